@@ -1,0 +1,36 @@
+# Every target sets up what it needs. The machine needs only Python 3.11 or newer, and make.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
+	--custom-compile-command "make lock" pyproject.toml
+
+.PHONY: demo test check bench lock
+
+demo: .venv/runtime.stamp
+	$(BIN)/trainshed run examples/regression
+
+test: check
+	$(BIN)/pytest
+
+check: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/runtime.stamp
+	$(BIN)/python benchmarks/startup.py
+
+lock: .venv/runtime.stamp
+	$(LOCK) --group dev --output-file locks/dev.lock
+	$(LOCK) --constraints locks/dev.lock --no-annotate --output-file locks/runtime.lock
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Trainshed needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/%.stamp: locks/%.lock pyproject.toml | $(BIN)/pip
+	$(PIP) install --require-hashes --requirement $<
+	$(PIP) install --no-deps --editable .
+	@touch $@

@@ -1,0 +1,58 @@
+"""Run Amazon SageMaker training scripts unchanged on your own machines.
+
+>>> job = trainshed.run("train.py", channels={"train": "data"}, hyperparameters={"epochs": 2})
+>>> job.status, job.final_metrics, job.model_path
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trainshed.client.api import dry_run, get_job, list_jobs, load_spec, run, submit
+    from trainshed.client.job import Job
+    from trainshed.vocabulary.errors import InputError, JobFailedError, JobNotFoundError, TrainshedError
+    from trainshed.vocabulary.failure import Failure
+    from trainshed.vocabulary.spec import Channel, JobSpec
+    from trainshed.vocabulary.status import Status
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Channel",
+    "Failure",
+    "InputError",
+    "Job",
+    "JobFailedError",
+    "JobNotFoundError",
+    "JobSpec",
+    "Status",
+    "TrainshedError",
+    "dry_run",
+    "get_job",
+    "list_jobs",
+    "load_spec",
+    "run",
+    "submit",
+]
+
+_SOURCES = (
+    "vocabulary.errors",
+    "vocabulary.failure",
+    "vocabulary.spec",
+    "vocabulary.status",
+    "client.job",
+    "client.api",
+)
+
+
+def __getattr__(name: str) -> Any:
+    # Supervisors and agents import this package too, and should not pay for the client.
+    if name in __all__:
+        for source in _SOURCES:
+            if found := getattr(import_module(f"{__name__}.{source}"), name, None):
+                return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

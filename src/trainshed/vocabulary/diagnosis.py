@@ -1,0 +1,183 @@
+"""From a process's exit status and last output to a `Failure` that names the cause."""
+
+import re
+import signal
+
+from msgspec import Struct
+
+from trainshed.vocabulary.contract import OPT_ML
+from trainshed.vocabulary.failure import DISK_FULL, DISK_FULL_HINT, Failure, FailureKind
+from trainshed.vocabulary.text import TRACEBACK, without_escapes
+
+_LAST_LINES = 14
+_LINE_LENGTH = 400
+# Graph errors of TensorFlow run to dozens of lines. Further back than this, it was a handled exception.
+_LINES_AFTER_EXCEPTION = 150
+
+_FRAMEWORK_OF_MODULE = {
+    "tensorflow": "tensorflow",
+    "keras": "tensorflow",
+    "torch": "pytorch",
+    "sklearn": "sklearn",
+    "xgboost": "xgboost",
+    "mxnet": "mxnet",
+}
+_PACKAGE_OF_MODULE = {
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "dotenv": "python-dotenv",
+    "pkg_resources": "'setuptools<81'",
+    "skimage": "scikit-image",
+    "yaml": "pyyaml",
+}
+_SMALLER = "Try a smaller batch, fewer data-loading workers or fewer hosts."
+
+# The first pattern found in the last lines gives the hint; `{0}` is the pattern's first group.
+_HINTS = (
+    (DISK_FULL, DISK_FULL_HINT),
+    (
+        r"CUDA out of memory|CUDA_ERROR_OUT_OF_MEMORY|OOM when allocating.*GPU",
+        "The GPU ran out of memory. Try a smaller batch or a smaller model.",
+    ),
+    (
+        r"MemoryError|std::bad_alloc|[Cc]an(?:not|'t) allocate memory|OOM when allocating",
+        f"The script ran out of memory. {_SMALLER}",
+    ),
+    (
+        r"error: unrecognized arguments: (.*)",
+        "The script does not accept {0}. Each hyperparameter is passed as --NAME VALUE, spelt as given"
+        " (- and _ differ); pass a bare flag through args, or after -- on the command line.",
+    ),
+    (
+        r"error: the following arguments are required: (.*)",
+        "The script needs {0}. Give each as a hyperparameter: --hp NAME=VALUE.",
+    ),
+    (
+        r"error: argument (\S+): expected one argument",
+        "argparse takes a value that starts with - for an option. Pass it through args, as {0}=VALUE.",
+    ),
+    (r"error: argument (\S+): invalid", "The script rejects the value of {0}. Check that hyperparameter."),
+    (r"No such option:? '?(-[\w-]+)", "The script does not accept {0}. Check the hyperparameters' names."),
+    (
+        r"KeyError: 'SM_CHANNEL_([^']+)'",
+        "The script reads a channel that the job does not have. Add --channel {lower}=PATH.",
+    ),
+    (r"KeyError: 'SM_HP_([^']+)'", "The script reads a hyperparameter. Add --hp {lower}=VALUE."),
+    (
+        r"Invalid cross-device link",
+        "Channels, /tmp and the rest of /opt/ml are separate file systems, and a folder that came with a"
+        " channel cannot be renamed in place. shutil.move works where os.rename does not.",
+    ),
+)
+
+
+class Ending(Struct, frozen=True):
+    """What an agent saw of a process that ended badly."""
+
+    host: str
+    rank: int | None
+    returncode: int  # negative for a signal
+    at: float
+    tail: str
+    traceback_at: float | None = None  # when the last traceback was printed
+    failure_file: str = ""  # the script's own output/failure
+    oom_killed: bool = False  # the kernel's out-of-memory killer struck while it ran
+    private: bool = True
+
+
+def diagnose(ending: Ending) -> Failure:
+    lines = _visible_lines(ending.tail)
+    killer = _signal_name(-ending.returncode) if ending.returncode < 0 else None
+    raised = _exception_index(lines) if ending.returncode == 1 else None
+    if raised is not None:
+        message = lines[raised]
+        lines = lines[_traceback_index(lines) :]
+    else:
+        message = "" if killer or not lines else lines[-1].strip()
+    last_lines = "\n".join(lines[-_LAST_LINES:])
+    return Failure(
+        FailureKind.SCRIPT,
+        ending.failure_file.strip() or message,
+        # A process can take seconds to exit after its exception, and its peers may die first.
+        at=ending.traceback_at if raised is not None and ending.traceback_at else ending.at,
+        host=ending.host,
+        rank=ending.rank,
+        exit_code=None if killer else ending.returncode,
+        signal=killer,
+        last_lines=last_lines,
+        hint=_signal_hint(ending) or _output_hint(f"{ending.failure_file}\n{message}\n{last_lines}", ending),
+    )
+
+
+def _visible_lines(tail: str) -> list[str]:
+    """The lines as a terminal would leave them: a progress bar counts once."""
+    lines = (line.rstrip().rpartition("\r")[2] for line in without_escapes(tail).split("\n"))
+    printable = (re.sub(r"[\x00-\x08\x0b-\x1f]", "", line[:_LINE_LENGTH]) for line in lines)
+    return [line for line in printable if line.strip()]
+
+
+def _traceback_index(lines: list[str]) -> int | None:
+    return next((index for index in reversed(range(len(lines))) if TRACEBACK in lines[index]), None)
+
+
+def _exception_index(lines: list[str]) -> int | None:
+    """The line that names the exception of the last traceback."""
+    start = _traceback_index(lines)
+    if start is None:
+        return None
+    margin = lines[start].partition(TRACEBACK)[0]  # PyTorch puts "[rank0]: " before every line
+    for index in range(start + 1, len(lines)):
+        if re.match(r"[A-Za-z_][\w.<>]*(:|$)", lines[index].removeprefix(margin)):
+            return index if len(lines) - index <= _LINES_AFTER_EXCEPTION else None
+    return None
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def _signal_hint(ending: Ending) -> str | None:
+    # A shell reports its child's signal as an exit code of 128 and the number.
+    number = -ending.returncode if ending.returncode < 0 else ending.returncode - 128
+    if number == signal.SIGKILL:
+        if ending.oom_killed:
+            return f"The kernel killed it because the machine ran out of memory. {_SMALLER}"
+        return "Trainshed did not send this SIGKILL. Unless somebody did, the machine ran out of memory."
+    if number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL):
+        return "Native code crashed. To see the Python stack, run again with --env PYTHONFAULTHANDLER=1."
+    return None
+
+
+def _output_hint(text: str, ending: Ending) -> str | None:
+    if missing := re.findall(r"No module named '([\w.]+)'", text):
+        return _missing_module_hint(missing[-1])
+    for pattern, hint in _HINTS:
+        if match := re.search(pattern, text):
+            found = match[1] if match.groups() else ""
+            return hint.format(found, lower=found.lower())
+    if not ending.private and re.search(rf"(?<![\w.-]){OPT_ML}\b", text):
+        return (
+            f"The script names {OPT_ML} itself, which exists only in the full mode."
+            " `trainshed doctor` says how to get it; or read the paths from the SM_* variables."
+        )
+    if match := re.search(rf"No such file or directory: '{OPT_ML}/input/data/([\w.-]+)", text):
+        return f'Check that the job has a channel named "{match[1]}", and that it holds this file.'
+    return None
+
+
+def _missing_module_hint(module: str) -> str:
+    if "." in module:
+        package = module.partition(".")[0]
+        return f"This version of {package} has no {module}. Pin the version that the script was written for."
+    if framework := _FRAMEWORK_OF_MODULE.get(module):
+        return f"The job's environment lacks {module}. Add --framework {framework}."
+    return (
+        f"The job's environment lacks {module}. If it is a package, add --with"
+        f" {_PACKAGE_OF_MODULE.get(module, module)} or list it in requirements.txt; if it is your own code,"
+        " check source_dir and the ignore files."
+    )

@@ -1,0 +1,35 @@
+"""Errors whose message is written for the user, and is shown without a traceback."""
+
+from collections.abc import Iterable
+
+
+class TrainshedError(Exception):
+    """The base of every error that Trainshed raises on purpose."""
+
+
+class InputError(TrainshedError):
+    """The request was refused, and nothing was changed."""
+
+
+class JobNotFoundError(InputError):
+    """No job has this name."""
+
+
+class JobFailedError(TrainshedError):
+    """A job that was expected to complete did not."""
+
+
+def did_you_mean(word: str, options: Iterable[str]) -> str:
+    """A sentence that offers the nearest option, with a leading space; empty if none is near."""
+    import difflib
+
+    by_folded = {option.casefold(): option for option in options}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
+
+
+def explain(error: BaseException) -> str:
+    """An error as one phrase: an OSError loses its number and keeps its file."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error) if isinstance(error, TrainshedError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,63 @@
+"""What agents and the supervisor say to each other.
+
+An agent is sent its `HostPlan`, answers `Ready`, and waits for `Start`, so that no script runs
+until every host can. It ends with `Finished`. A closed lifeline means stop.
+"""
+
+from msgspec import Struct
+
+from trainshed.vocabulary.failure import Failure
+from trainshed.vocabulary.status import Phase
+
+
+class Start(Struct, frozen=True, tag=True):
+    """Start the processes."""
+
+
+class Stop(Struct, frozen=True, tag=True):
+    """Send SIGTERM now, and SIGKILL after the grace. A later `Stop` can only shorten it."""
+
+    grace_s: float
+
+
+class Output(Struct, frozen=True, tag=True):
+    """A piece of what a process printed: many lines, or part of one."""
+
+    at: float
+    host: str
+    rank: int | None  # None for set-up commands, such as `pip install .`
+    text: str
+
+
+class Notice(Struct, frozen=True, tag=True):
+    """One line from Trainshed itself."""
+
+    at: float
+    text: str
+    warning: bool = False
+
+
+class Progress(Struct, frozen=True, tag=True):
+    phase: Phase
+    message: str
+
+
+class Ready(Struct, frozen=True, tag=True):
+    """The host is prepared."""
+
+    environment: str  # the folder of the cached environment
+
+
+class Failed(Struct, frozen=True, tag=True):
+    failure: Failure
+
+
+class Finished(Struct, frozen=True, tag=True):
+    """No process of this host is left, and its tree will not change again."""
+
+    cut_short: bool  # whether a stop, rather than the script, ended it
+
+
+Command = Start | Stop
+LogEntry = Output | Notice
+Event = Output | Notice | Progress | Ready | Failed | Finished

@@ -1,0 +1,87 @@
+"""A job in its resolved form: data that can be printed, compared and sent to another process."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from trainshed.vocabulary.contract import OPT_ML, Config
+from trainshed.vocabulary.spec import Channel
+
+
+class EntryKind(StrEnum):
+    SCRIPT = "script"  # python -- train.py
+    PACKAGE = "package"  # pip install . && python -m train
+    PROGRAM = "program"  # ./train.sh, or any other executable
+
+
+class EnvironmentRequest(Struct, frozen=True):
+    """The Python environment that a job needs."""
+
+    python: str  # the interpreter's absolute path
+    inherit: bool  # whether the job starts from that interpreter's packages
+    framework: str | None = None
+    gpu: bool = False
+    requirements: list[str] = []  # lines of a requirements file whose paths start at the job's code
+    provided: list[str] = []  # distributions that drop-ins stand in for, and that are not installed
+
+
+class Resolution(Struct, frozen=True):
+    """What a spec left open, as settled at submission."""
+
+    entry_kind: EntryKind
+    environment: EnvironmentRequest
+    gpus_per_host: int
+
+
+class Host(Struct, frozen=True):
+    """One host, as an engine reserved it."""
+
+    name: str
+    address: str
+    interface: str
+    cpus: int
+    gpus: list[str]  # entries for CUDA_VISIBLE_DEVICES
+    free_port: int
+    folder: str  # the host's own scratch folder
+    private: bool  # whether it gets namespaces, and so a real /opt/ml
+
+    @property
+    def siblings_folder(self) -> str:
+        """The folder that holds all of the job's hosts on this machine."""
+        return self.folder.rpartition("/")[0]
+
+    @property
+    def tree(self) -> str:
+        """Where the host's /opt/ml tree lies on disk."""
+        return f"{self.folder}/ml"
+
+    @property
+    def root(self) -> str:
+        """Where the script sees that tree."""
+        return OPT_ML if self.private else self.tree
+
+
+class Process(Struct, frozen=True):
+    """One process of a host. `python` in argv means the job's interpreter."""
+
+    rank: int
+    argv: list[str]
+    env: dict[str, str] = {}
+    awaited: bool = True  # a host is done when these are; the others, such as servers, are then ended
+
+
+class HostPlan(Struct, frozen=True):
+    """All that an agent needs to run one host."""
+
+    host: Host
+    addresses: dict[str, str]  # of all the job's hosts, in order
+    code: str  # the snapshot
+    entry_point: str
+    entry_kind: EntryKind
+    environment: EnvironmentRequest
+    drop_ins: bool
+    config: Config
+    channels: dict[str, Channel]
+    env: dict[str, str]
+    env_defaults: dict[str, str]  # apply only where the user's own environment is silent
+    processes: list[Process]

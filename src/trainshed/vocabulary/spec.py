@@ -1,0 +1,75 @@
+"""What a user asks for. `spec_parsing` makes one from untrusted values."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FRAMEWORKS = ("tensorflow", "pytorch", "sklearn", "xgboost", "mxnet")
+
+Distribution = Literal[
+    "mpi",
+    "smdistributed",
+    "torch_distributed",
+    "multi_worker_mirrored",
+    "parameter_server",
+    "tf_cluster",
+    "tf_coordinator",
+]
+
+
+class Channel(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """One named input of a job."""
+
+    source: str
+    mode: Literal["File", "FastFile", "Pipe"] = "File"
+    sharded: bool = False
+    compression: Literal["None", "Gzip"] = "None"
+    record_wrapper: Literal["None", "RecordIO"] = "None"
+    shuffle_seed: int | None = None
+    content_type: str | None = None
+
+
+class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """A training job. The fields are the keys of a job file, described in docs/job-file.md."""
+
+    entry_point: str
+    name: str | None = None
+    source_dir: str = "."
+    framework: str | None = None
+    compat: Literal["keras2", "tf1"] | None = None
+    requirements: list[str] = []
+    python: str | None = None
+    drop_ins: bool = True
+    hosts: int = 1
+    gpus: int | None = None
+    instance_type: str = "local"
+    distribution: Distribution | None = None
+    processes_per_host: int | None = None
+    servers: int | None = None
+    args: list[str] = []
+    output: str | None = None
+    checkpoints: str | None = None
+    max_restarts: int = 0
+    max_run: float | None = None
+    stop_grace: float = 120
+    engine: Literal["local", "ray"] = "local"
+    address: str | None = None
+    hyperparameters: dict[str, Any] = {}
+    environment: dict[str, str] = {}
+    metrics: dict[str, str] = {}
+    channels: dict[str, Channel] = {}
+
+
+def split_framework(framework: str) -> tuple[str, str | None]:
+    """`"tensorflow==2.15"` as its name and its version, if it has one."""
+    name, separator, version = framework.partition("==")
+    return name.strip(), version.strip() if separator else None
+
+
+def is_uri(location: str) -> bool:
+    return "://" in location
+
+
+def is_python_version(python: str) -> bool:
+    """Whether the `python` key holds a version, rather than naming an interpreter."""
+    return python.replace(".", "").isdecimal()

@@ -1,0 +1,118 @@
+"""What a well-typed `JobSpec` must also satisfy."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from trainshed.vocabulary.errors import InputError, did_you_mean
+from trainshed.vocabulary.spec import FRAMEWORKS, JobSpec, is_uri, split_framework
+
+MAX_HOSTS = 250  # simulated hosts share one /24 of loopback addresses
+MAX_NAME_LENGTH = 63
+
+
+def check(spec: JobSpec) -> None:
+    """Raise an `InputError` for the first rule that the spec breaks."""
+    for rule in (_names, _numbers, _framework, _texts, _channels, _metrics):
+        for problem in rule(spec):
+            raise InputError(problem)
+
+
+def check_supported(spec: JobSpec) -> None:
+    """Refuse settings that a job file may hold but that this version cannot carry out."""
+    asked = {
+        "compat": spec.compat,
+        "distribution": spec.distribution,
+        "processes_per_host above 1": (spec.processes_per_host or 1) > 1,
+        "servers": spec.servers,
+        "checkpoints (they are kept with the job)": spec.checkpoints,
+        "max_restarts": spec.max_restarts,
+        'engine = "ray"': spec.engine != "local" or spec.address,
+        f"a URI as source_dir ({spec.source_dir})": is_uri(spec.source_dir),
+        f"a URI as output ({spec.output})": is_uri(spec.output or ""),
+    }
+    for name, channel in spec.channels.items():
+        asked |= {
+            f'a URI as the source of channel "{name}" ({channel.source})': is_uri(channel.source),
+            f"channels.{name}.compression": channel.compression != "None",
+            f"channels.{name}.record_wrapper": channel.record_wrapper != "None",
+            f"channels.{name}.shuffle_seed": channel.shuffle_seed is not None,
+        }
+    if refused := [setting for setting, used in asked.items() if used]:
+        raise InputError(f"This version of Trainshed does not support {', '.join(refused)}.")
+
+
+def _names(spec: JobSpec) -> Iterator[str]:
+    if spec.name is not None and not (
+        len(spec.name) <= MAX_NAME_LENGTH and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", spec.name)
+    ):
+        yield (
+            f'"{spec.name}" cannot name a job: use up to {MAX_NAME_LENGTH} letters, digits, "-", "_" and ".",'
+            " starting with a letter or a digit."
+        )
+    for table in ("hyperparameters", "environment"):
+        for name in getattr(spec, table):
+            if not name or "=" in name or "\0" in name:
+                yield f'{name!r} cannot be a name in {table}: a name is not empty and holds no "=" or NUL.'
+
+
+def _numbers(spec: JobSpec) -> Iterator[str]:
+    if not 1 <= spec.hosts <= MAX_HOSTS:
+        yield f"hosts must be from 1 to {MAX_HOSTS}, not {spec.hosts}."
+    least = {"gpus": 0, "processes_per_host": 1, "servers": 1, "max_restarts": 0, "stop_grace": 0}
+    for key, bound in least.items():
+        value = getattr(spec, key)
+        if value is not None and not bound <= value < math.inf:
+            yield f"{key} must be {bound} or more, not {value}."
+    if spec.max_run is not None and not 0 < spec.max_run < math.inf:
+        yield f"max_run must be a positive number of seconds, not {spec.max_run:g}."
+
+
+def _framework(spec: JobSpec) -> Iterator[str]:
+    if spec.framework is None:
+        return
+    name, version = split_framework(spec.framework)
+    if name not in FRAMEWORKS:
+        yield (
+            f'framework must be one of {", ".join(FRAMEWORKS)}, optionally with "==VERSION",'
+            f' not "{spec.framework}".{did_you_mean(name, FRAMEWORKS)}'
+        )
+    if version is not None and not re.fullmatch(r"\d+(\.\d+)*(\.\*|\.?[a-z]+\d+)?", version):
+        yield f'"{version}" is not a version of {name}. Write it like "{name}==2.1" or "{name}==2.1.0".'
+
+
+def _texts(spec: JobSpec) -> Iterator[str]:
+    paths = {key: getattr(spec, key) for key in ("entry_point", "source_dir", "python", "output")}
+    paths |= {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
+    yield from (f"{key} is empty." for key, value in paths.items() if value == "")
+    texts = [
+        *paths.items(),
+        *(("args", arg) for arg in spec.args),
+        *(("requirements", line) for line in spec.requirements),
+        *((f"environment.{name}", value) for name, value in spec.environment.items()),
+        *((f"hyperparameters.{name}", value) for name, value in spec.hyperparameters.items()),
+    ]
+    for key, value in texts:
+        if isinstance(value, str) and "\0" in value:
+            yield f"{key} holds a NUL character, which cannot be passed to a process."
+
+
+def _channels(spec: JobSpec) -> Iterator[str]:
+    seen: dict[str, str] = {}
+    for name in spec.channels:
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name) or not name.strip("."):
+            yield f'"{name}" cannot name a channel: use up to 64 letters, digits, "-", "_" and ".".'
+        if (twin := seen.setdefault(name.upper(), name)) != name:
+            yield f'The channels "{twin}" and "{name}" would share SM_CHANNEL_{name.upper()}. Rename one.'
+        stem, _, epoch = name.rpartition("_")
+        if epoch.isdigit() and stem in spec.channels and spec.channels[stem].mode == "Pipe":
+            yield f'The channel "{name}" has the name of a FIFO of the Pipe channel "{stem}". Rename one.'
+
+
+def _metrics(spec: JobSpec) -> Iterator[str]:
+    for name, pattern in spec.metrics.items():
+        try:
+            if not re.compile(pattern).groups:
+                yield f"metrics.{name} needs parentheses around the number, as in 'loss=(\\S+)'."
+        except re.error as error:
+            yield f"metrics.{name} is not a regular expression: {error}."

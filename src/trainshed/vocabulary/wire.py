@@ -1,0 +1,40 @@
+"""JSON, one value a line: the only form in which anything crosses a process boundary or is stored.
+
+The standard library does the text and msgspec the types, because msgspec's own JSON has no NaN
+(a legal hyperparameter) and no lone surrogates (a legal file name).
+"""
+
+import json
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+def encode(value: object) -> bytes:
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode() + b"\n"
+
+
+def decode(line: bytes | str, kind: type[T]) -> T:
+    return msgspec.convert(json.loads(line), kind)
+
+
+class Decoder(Generic[T]):
+    """Turns a byte stream, however it is cut, back into values."""
+
+    def __init__(self, kind: Any, *, skip_damaged: bool = False) -> None:
+        self._kind = kind
+        self._skip_damaged = skip_damaged  # for files, which a power cut or a full disk can tear
+        self._unfinished = b""
+
+    def feed(self, data: bytes) -> list[T]:
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        values = []
+        for line in lines:
+            try:
+                values.append(decode(line, self._kind))
+            except (ValueError, msgspec.ValidationError):
+                if not self._skip_damaged:
+                    raise
+        return values
