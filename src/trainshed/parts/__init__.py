@@ -1,0 +1,1 @@
+"""Independent parts: files, environments, the sandbox, processes, the store and strategies."""

@@ -1,0 +1,1 @@
+"""Python environments for jobs: built once with uv, cached, and never changed by a job."""

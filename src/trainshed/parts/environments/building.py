@@ -1,0 +1,173 @@
+"""Turning a `Recipe` into a cached environment, once."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+
+from trainshed.parts.environments import pip_settings, uv
+from trainshed.parts.environments.interpreters import version_text
+from trainshed.parts.environments.presets import Build
+from trainshed.parts.environments.recipe import Recipe
+from trainshed.parts.environments.requirements import canonical, name_of
+from trainshed.parts.environments.virtual_env import VirtualEnv
+from trainshed.parts.files import remove_tree
+from trainshed.parts.locks import locked
+from trainshed.vocabulary.errors import InputError, TrainshedError
+from trainshed.vocabulary.text import duration_text
+
+Say = Callable[[str], None]
+
+_PROGRESS_WORDS = ("Downloading", "Building", "Prepared", "Installed", "Bytecode")
+# PyTorch's own index is only the first of several places to look, so it gets little patience.
+_IMPATIENT = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "5"}
+
+
+def check(recipe: Recipe) -> None:
+    """Raise an `InputError` unless the requirements resolve. Installs nothing, and leaves nothing."""
+    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
+        environment = VirtualEnv(Path(scratch, "env"), recipe.interpreter)
+        environment.create()
+        with _inherited_as_installed(recipe, environment) as present:
+            _Installer(recipe, environment).choose_build(present)
+
+
+def build(recipe: Recipe, say: Say) -> None:
+    """Build the environment unless it is there. Safe against a second builder, and after a killed one."""
+    prefix = recipe.environment.prefix
+    waiting = "Waiting for the same environment, which another job or host is building"
+    with locked(prefix.with_name(f"{prefix.name}.lock"), lambda: say(waiting) if recipe.installs else None) as lock:
+        if recipe.ready_mark.exists():
+            return
+        remove_tree(prefix)
+        try:
+            _fill(recipe, say if recipe.installs else lambda _: None, lock)
+        except BaseException:
+            remove_tree(prefix)
+            raise
+        recipe.ready_mark.touch()
+
+
+def _fill(recipe: Recipe, say: Say, lock: int) -> None:
+    began = time.monotonic()
+    say(f"Building the environment, once: {recipe.title}")
+    environment = recipe.environment
+    environment.create(recipe.inherited_folders)
+    installer = _Installer(recipe, environment, [lock])
+    if recipe.installs:
+        with _inherited_as_installed(recipe, environment) as present:
+            installer.install(installer.choose_build(present), say)
+    if not recipe.inherits_pip:
+        installer.install_pip()
+    environment.add_pip_commands()
+    if recipe.framework:
+        say(f"Checking that {recipe.framework.preset.module} imports")
+        _check_import(environment, recipe.framework.preset.module)
+    say(f"The environment is ready after {duration_text(time.monotonic() - began)}")
+
+
+class _Installer:
+    def __init__(self, recipe: Recipe, environment: VirtualEnv, keep: Sequence[int] = ()) -> None:
+        self._recipe = recipe
+        self._environment = environment
+        self._keep = keep
+
+    def choose_build(self, present: set[str]) -> Build:
+        recipe, framework = self._recipe, self._recipe.framework
+        builds = iter([Build([])])
+        if framework:
+            builds = framework.builds(gpu=recipe.request.gpu, present=present, requested=recipe.requirements.names)
+        for candidate in builds:
+            try:
+                patience = _IMPATIENT if candidate.uv_args else None
+                lines = self._uv(["--dry-run", *self._arguments(candidate)], env=patience)
+            except uv.UvError as error:
+                complaint = error
+                continue
+            if candidate.rival not in {name_of(line[3:]) for line in lines if line.startswith(" + ")}:
+                return candidate
+        python = version_text(recipe.interpreter.version[:2])
+        raise InputError(f"The job's requirements cannot be installed on Python {python}: {complaint}")
+
+    def install(self, chosen: Build, say: Say) -> None:
+        def report(line: str) -> None:
+            if line.strip().startswith(_PROGRESS_WORDS):
+                say(f"  {line.strip()}")
+
+        if chosen.notice:
+            say(chosen.notice)
+        arguments = self._arguments(chosen)
+        self._uv(arguments, on_line=report)
+        if files := self._recipe.requirements.project_files:
+            # Only so that a warm job needs no network. If this fails, the job's own pip will say why.
+            with suppress(uv.UvError):
+                self._uv([*arguments, "--no-build-isolation", *(f"--requirements={f}" for f in files)], on_line=report)
+
+    def install_pip(self) -> None:
+        if (self._environment.site / "pip").exists():
+            return
+        if wheel := self._recipe.interpreter.pip_wheel:
+            with suppress(uv.UvError):  # the user's constraints may rule this version out
+                self._uv(["--offline", wheel])
+                return
+        self._uv(["pip"])
+
+    def _arguments(self, candidate: Build) -> list[str]:
+        recipe, prefix = self._recipe, self._environment.prefix
+        lines = [*candidate.requirements, *(recipe.framework.basics if recipe.framework else [])]
+        files = {"requirements": lines + recipe.requirements.lines, "constraints": candidate.constraints}
+        arguments = list(candidate.uv_args)
+        for kind, content in files.items():
+            if content:
+                (prefix / f"{kind}.txt").write_text("\n".join(content) + "\n", encoding="utf-8")
+                arguments.append(f"--{kind}={(prefix / f'{kind}.txt').as_uri()}")
+        return arguments
+
+    def _uv(self, arguments: list[str], env: dict[str, str] | None = None, on_line: Say = lambda _: None) -> list[str]:
+        # Copies, since an edit to a hard-linked file would poison uv's cache. Bytecode, since jobs cannot
+        # leave any here, and TensorFlow imports four times slower without it.
+        command = ["pip", "install", f"--python={self._environment.python}", "--link-mode=copy", "--compile-bytecode"]
+        command += [*pip_settings.read().uv_install_args(), *arguments]
+        return uv.run(command, env=env, on_line=on_line, keep=self._keep)
+
+
+@contextmanager
+def _inherited_as_installed(recipe: Recipe, environment: VirtualEnv) -> Iterator[set[str]]:
+    """Show uv the inherited distributions, so that it keeps those that satisfy a requirement, as pip would.
+
+    uv looks only at the environment's own folder. Each gets a record there that owns no files.
+    """
+    records: dict[str, Path] = {}
+    for distribution in metadata.distributions(path=recipe.inherited_folders):
+        name, version = (distribution.metadata.get_all(field, [""])[0] for field in ("Name", "Version"))
+        name = canonical(name)
+        if name and version and name not in records:
+            record = records[name] = environment.site / f"{name.replace('-', '_')}-{version}.dist-info"
+            record.mkdir()
+            fields = [f"Name: {name}", f"Version: {version}"]
+            fields += [f"Requires-Dist: {need}" for need in distribution.requires or []]
+            fields += [f"Provides-Extra: {extra}" for extra in distribution.metadata.get_all("Provides-Extra") or []]
+            (record / "METADATA").write_text("\n".join(["Metadata-Version: 2.1", *fields, ""]), encoding="utf-8")
+            (record / "RECORD").touch()
+    yield set(records)
+    for record in records.values():
+        if (record / "RECORD").exists() and not (record / "RECORD").stat().st_size:
+            remove_tree(record)
+
+
+def _check_import(environment: VirtualEnv, module: str) -> None:
+    result = subprocess.run(
+        [environment.python, "-I", "-c", f"import {module}"],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+        check=False,
+    )
+    if result.returncode:
+        last_lines = "\n".join(result.stderr.strip().splitlines()[-8:])
+        raise TrainshedError(f"{module} does not import beside the job's requirements:\n{last_lines}")

@@ -1,0 +1,88 @@
+"""What an environment will hold, and so where in the cache it belongs."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from trainshed.parts import paths
+from trainshed.parts.environments import interpreters
+from trainshed.parts.environments.interpreters import OLDEST, Interpreter, version_text
+from trainshed.parts.environments.keys import digest
+from trainshed.parts.environments.presets import Framework
+from trainshed.parts.environments.requirements import Requirements
+from trainshed.parts.environments.virtual_env import VirtualEnv
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.plan import EnvironmentRequest
+from trainshed.vocabulary.spec import JobSpec, is_python_version
+from trainshed.vocabulary.text import some_of
+
+_LAYOUT = 1  # raise it when environments of an older Trainshed must not be used again
+
+
+def choose_python(spec: JobSpec, say: Callable[[str], None]) -> tuple[Interpreter, bool]:
+    """The job's interpreter, and whether the job starts from its packages."""
+    if spec.python and is_python_version(spec.python):
+        wanted = tuple(int(part) for part in spec.python.split(".") if part)
+        _require_supported(wanted if len(wanted) > 1 else (*wanted, OLDEST[1]), "The job asks for")
+
+        def matches(version: tuple[int, ...]) -> bool:
+            return version >= OLDEST and all(a == b for a, b in zip(version, wanted, strict=False))
+
+        return interpreters.find(wanted, matches, say), False
+    if spec.framework and not spec.python:
+        oldest, newest = Framework(spec.framework).pythons
+        return interpreters.find(newest, lambda version: oldest <= version[:2] <= newest, say), False
+    interpreter = interpreters.named(spec.python) if spec.python else interpreters.default()
+    _require_supported(interpreter.version, f"{interpreter.executable} is")
+    return interpreter, True
+
+
+def _require_supported(version: tuple[int, ...], subject: str) -> None:
+    if version < OLDEST:
+        raise InputError(f"{subject} Python {version_text(version)}; jobs need {version_text(OLDEST)} or newer.")
+
+
+class Recipe:
+    """Making one needs no network and starts no process, which is what makes a warm job quick."""
+
+    def __init__(self, request: EnvironmentRequest, code: Path) -> None:
+        self.request = request
+        self.interpreter = interpreters.inspect(request.python)
+        self.framework = Framework(request.framework) if request.framework else None
+        self.requirements = Requirements(request.requirements, code, request.provided)
+        self.inherited_folders = self.interpreter.site_folders if request.inherit else []
+        self.inherits_pip = any(os.path.isdir(f"{folder}/pip") for folder in self.inherited_folders)
+        self.installs = bool(self.framework or self.requirements.lines)
+        label = self.framework.name if self.framework else "python"
+        folder = f"{label}-{version_text(self.interpreter.version[:2])}-{self._key()}"
+        self.environment = VirtualEnv(paths.cache() / "environments" / folder, self.interpreter)
+        self.ready_mark = self.environment.prefix / "ready"  # written last
+
+    @property
+    def title(self) -> str:
+        names = sorted(self.requirements.names - {""})
+        wanted = [self.request.framework] if self.request.framework else []
+        return some_of([f"Python {version_text(self.interpreter.version)}", *wanted, *names], 6)
+
+    def _key(self) -> str:
+        # The index is not part of the key: a built environment stays usable when the network changes.
+        return digest(
+            [
+                _LAYOUT,
+                self.interpreter.base_executable,
+                self.interpreter.version,
+                self.inherited_folders,
+                self._inherited_distributions() if self.installs else self.inherits_pip,
+                self.framework and [self.request.framework, self.framework.basics, self.request.gpu],
+                self.requirements.key,
+            ]
+        )
+
+    def _inherited_distributions(self) -> list[str]:
+        """What is installed on top depends on what lies below."""
+        names = []
+        for folder in self.inherited_folders:
+            with suppress(OSError):
+                names += sorted(name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info")))
+        return names

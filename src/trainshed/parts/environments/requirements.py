@@ -1,0 +1,124 @@
+"""A job's requirements, flattened into lines that uv can read from anywhere, and a key for the cache."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from trainshed.parts.environments.keys import content_digest
+from trainshed.parts.files import read_text
+from trainshed.vocabulary.errors import InputError
+
+_OPTION = r"(-[rcfe]|--requirement|--constraint|--find-links|--editable)[\s=]*(.+)"
+_LOCAL = r"(?:[\w.\[\],-]+\s*@\s*)?(?:file:(?://)?)?(?P<path>[^\[;]+?)(?P<extras>\[[^]]*\])?(?P<marker>\s*;.*)?"
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+_PROJECT_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def name_of(requirement: str) -> str:
+    found = re.match(r"[A-Za-z0-9][\w.-]*", requirement)
+    return canonical(found[0]) if found else ""
+
+
+class Requirements:
+    """Paths start at `code`, which differs from job to job, so the key holds content and never a path."""
+
+    def __init__(self, lines: Iterable[str], code: Path, provided: Iterable[str] = ()) -> None:
+        self.lines: list[str] = []
+        self.key: list[str] = []
+        self.projects: list[str] = []  # the user's own packages: installed in each job, since they change
+        self.project_files: list[Path] = []  # where those list their dependencies, which are cached
+        self.skipped: list[str] = []
+        self._code = code
+        self._provided = set(provided)
+        self._included: set[Path] = set()
+        self._add_all(lines, code)
+
+    @property
+    def names(self) -> set[str]:
+        return set(map(name_of, self.lines))
+
+    def _add_all(self, lines: Iterable[str], folder: Path) -> None:
+        for line in _logical_lines(lines):
+            if option := re.fullmatch(_OPTION, line):
+                self._add_option(option[1].lstrip("-")[0], option[2].strip("\"'"), folder)
+            else:
+                self._add_requirement(line)
+
+    def _add_option(self, letter: str, value: str, folder: Path) -> None:
+        if letter == "e":
+            self._add_requirement(value if "://" in value or value.startswith((".", "/")) else f"./{value}")
+        elif "://" in value or "${" in value:
+            self._keep(f"-{letter} {value}")
+        elif letter == "f":
+            links = folder / value
+            if links.exists():
+                listing = sorted((path.name, path.stat().st_size) for path in links.glob("*") if path.exists())
+                self._keep(f"-f {links.resolve().as_uri()}", key=f"-f {listing}")
+        elif letter == "c":
+            path = _existing(folder / value, value)
+            self._keep(f"-c {path.as_uri()}", key=f"-c {content_digest(path)}")
+        elif (path := _existing(folder / value, value)) not in self._included:
+            self._included.add(path)
+            self._add_all(read_text(path).splitlines(), path.parent)
+
+    def _add_requirement(self, line: str) -> None:
+        local = re.fullmatch(_LOCAL, line)
+        if line.startswith("-") or not local or not _is_path(local["path"]):
+            if name_of(line) in self._provided:
+                self.skipped.append(name_of(line))
+            else:
+                self._keep(line)
+            return
+        name = unquote(local["path"]) if "file:" in line else local["path"]
+        path, extras = _existing(self._code / name, name), local["extras"] or ""
+        if path.is_dir():
+            self._add_project(path, os.path.join(".", name) + extras)
+        else:
+            rest = f"{extras} {local['marker'] or ''}"
+            self._keep(path.as_uri() + rest, key=f"{path.name} {content_digest(path)}{rest}")
+
+    def _add_project(self, folder: Path, argument: str) -> None:
+        import tomllib
+
+        settings = folder / "pyproject.toml"
+        try:
+            tables = tomllib.loads(read_text(settings)) if settings.is_file() else {}
+        except ValueError as error:
+            raise InputError(f"The pyproject.toml in {argument} is not valid TOML: {error}.") from None
+        if not tables and not (folder / "setup.py").is_file():
+            raise InputError(f"The requirement {argument} is a folder with no setup.py or pyproject.toml.")
+        for tool in tables.get("build-system", {}).get("requires", ["setuptools", "wheel"]):
+            self._keep(tool)
+        self.projects.append(argument)
+        self.project_files.append(settings if "project" in tables else folder / "setup.py")
+        self.key += [content_digest(folder / name) for name in _PROJECT_FILES if (folder / name).is_file()]
+
+    def _keep(self, line: str, key: str | None = None) -> None:
+        self.lines.append(line)
+        self.key.append(key or line)
+
+
+def _logical_lines(lines: Iterable[str]) -> Iterator[str]:
+    text = re.sub(r"(^|\s)#.*", r"\1", "\n".join(lines).replace("\u00a0", " ").replace("\ufeff", ""))
+    return filter(None, map(str.strip, re.sub(r"\\[ \t]*\n", " ", text).splitlines()))
+
+
+def _is_path(text: str) -> bool:
+    if ":" in text or "${" in text:
+        return False
+    return text.startswith(".") or "/" in text or text.endswith(_ARCHIVES)
+
+
+def _existing(path: Path, written: str) -> Path:
+    if not path.exists():
+        raise InputError(
+            f'The requirements name "{written}", which is not in the job\'s code.'
+            " It must lie inside source_dir, and no ignore file may name it."
+        )
+    return path.resolve()

@@ -1,0 +1,72 @@
+"""The files of a virtual environment. Written directly, because a job cannot wait for `venv`."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from trainshed.parts.environments.interpreters import Interpreter, version_text
+
+RUNTIME_VARIABLE = "TRAINSHED_RUNTIME"
+
+# Runs when any interpreter of a job starts. The folder comes from a variable, since caches outlive installs.
+_STARTUP_HOOK = (
+    f"import os, sys; folder = os.environ.get({RUNTIME_VARIABLE!r}); "
+    "folder and (folder in sys.path or sys.path.append(folder), __import__('trainshed_job.startup'))\n"
+)
+_PIP = "import runpy\nrunpy.run_module('pip', run_name='__main__', alter_sys=True)\n"
+_PYTHON_SHEBANG = rb"#!\S*python\S*\n|#!/bin/sh\n'''exec' .*\n' '''\n"
+_MAX_SHEBANG = 127
+
+
+class VirtualEnv:
+    def __init__(self, prefix: Path, interpreter: Interpreter) -> None:
+        self.prefix = prefix
+        self.interpreter = interpreter
+        self.bin = prefix / "bin"
+        self.python = self.bin / "python"
+        self.site = prefix / interpreter.site_layout
+
+    def create(self, sees: Iterable[str] = ()) -> None:
+        """Make an empty environment that also imports from, but never installs into, the folders it `sees`."""
+        base, version = self.interpreter.base_executable, self.interpreter.version
+        self.site.mkdir(parents=True)
+        self.bin.mkdir()
+        (self.prefix / "lib64").symlink_to("lib")
+        (self.prefix / "pyvenv.cfg").write_bytes(
+            os.fsencode(
+                f"home = {os.path.dirname(base)}\ninclude-system-site-packages = false\n"
+                f"version = {version_text(version)}\n"
+            )
+        )
+        for name in self._versioned("python"):
+            (self.bin / name).symlink_to(base)
+        folders = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in sees)
+        (self.site / "_trainshed.pth").write_text(folders + _STARTUP_HOOK)
+
+    def add_pip_commands(self) -> None:
+        """Without a `pip` of its own on PATH, a job's `pip install` would change some other environment."""
+        for name in self._versioned("pip"):
+            self._write_script(name, _PIP.encode())
+
+    def layer(self, prefix: Path) -> "VirtualEnv":
+        """A new environment on top of this one, with its commands, that takes all installs."""
+        layer = VirtualEnv(prefix, self.interpreter)
+        layer.create([str(self.site)])
+        for command in self.bin.iterdir():
+            if command.is_file() and not command.is_symlink():
+                with command.open("rb") as file:
+                    if shebang := re.match(_PYTHON_SHEBANG, start := file.read(8192)):
+                        layer._write_script(command.name, start[shebang.end() :] + file.read())
+        return layer
+
+    def _versioned(self, name: str) -> list[str]:
+        return [name + version_text(self.interpreter.version[:length]) for length in range(3)]
+
+    def _write_script(self, name: str, body: bytes) -> None:
+        shebang = f"#!{self.python}\n"
+        if len(shebang) > _MAX_SHEBANG or " " in shebang:  # more than the kernel can take
+            shebang = f"#!/bin/sh\n'''exec' {shlex.quote(str(self.python))} \"$0\" \"$@\"\n' '''\n"
+        (self.bin / name).write_bytes(os.fsencode(shebang) + body)
+        (self.bin / name).chmod(0o755)

@@ -1,0 +1,49 @@
+"""The one owner of where things are kept."""
+
+import os
+from pathlib import Path
+
+_IN_JOB = Path(__file__).parent.parent / "in_job"
+DROP_INS = _IN_JOB / "drop_ins"
+JOB_RUNTIME = _IN_JOB / "runtime"
+
+
+def home() -> Path:
+    """The job store, logs and artifacts."""
+    return _folder("TRAINSHED_HOME", "user_data_dir")
+
+
+def cache() -> Path:
+    """Built environments. Safe to delete while no job runs, and to share between homes."""
+    return _folder("TRAINSHED_CACHE", "user_cache_dir")
+
+
+def _folder(variable: str, platform_default: str) -> Path:
+    if not (chosen := os.environ.get(variable)):
+        import platformdirs
+
+        chosen = getattr(platformdirs, platform_default)("trainshed")
+    return Path(chosen).expanduser().resolve()
+
+
+class JobPaths:
+    """A job is a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.code = folder / "code"
+        self.log = folder / "log.jsonl"
+        self.output = folder / "output"
+        self.checkpoints = folder / "checkpoints"
+        self.hosts = folder / "hosts"
+        self.lock = folder / "supervisor.lock"  # held for as long as the supervisor lives
+        self.crash_log = folder / "supervisor.err"
+        self.reserve = folder / "reserve"  # deleted to make room for the verdict on a full disk
+
+    @classmethod
+    def of(cls, home: Path, name: str) -> "JobPaths":
+        return cls(home / "jobs" / name)
+
+    def artifacts(self, output: str | None) -> Path:
+        """The folder for model.tar.gz and output.tar.gz, given the job's `output` key."""
+        return Path(output, self.folder.name, "output") if output else self.output

@@ -1,0 +1,120 @@
+"""From a job and its hosts to one `HostPlan` each. Pure."""
+
+import os
+from collections.abc import Sequence
+
+from trainshed.parts import strategies
+from trainshed.vocabulary import contract
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.plan import EntryKind, Host, HostPlan, Resolution
+from trainshed.vocabulary.spec import JobSpec, split_framework
+
+MAX_VARIABLE_BYTES = 128 * 1024 - 1  # Linux's limit for one variable or argument
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+)
+
+
+def plan_hosts(name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence[Host], code: str) -> list[HostPlan]:
+    configs = [_config(name, spec, host, hosts) for host in hosts]
+    views = [
+        contract.training_env(config, job_name=name, root=host.root, cpus=host.cpus, gpus=len(host.gpus))
+        for host, config in zip(hosts, configs, strict=True)
+    ]
+    command = _command(spec.entry_point, resolution.entry_kind) + contract.user_args(views[0]["hyperparameters"])
+    processes = strategies.place(spec, command, hosts)
+    plans = [
+        HostPlan(
+            host=host,
+            addresses={peer.name: peer.address for peer in hosts},
+            code=code,
+            entry_point=spec.entry_point,
+            entry_kind=resolution.entry_kind,
+            environment=resolution.environment,
+            drop_ins=spec.drop_ins,
+            config=config,
+            channels=spec.channels,
+            env=_master(spec, hosts[0]) | spec.environment | _identity(name, host) | contract.variables(view),
+            env_defaults=_defaults(spec, host, len(processes[host.name])),
+            processes=processes[host.name],
+        )
+        for host, config, view in zip(hosts, configs, views, strict=True)
+    ]
+    _check_sizes(plans[0])
+    return plans
+
+
+def _config(name: str, spec: JobSpec, host: Host, hosts: Sequence[Host]) -> contract.Config:
+    names = [peer.name for peer in hosts]
+    return contract.Config(
+        contract.encode_hyperparameters(
+            spec.hyperparameters, job_name=name, entry_point=spec.entry_point, code_dir=f"{host.root}/code"
+        ),
+        contract.input_data_config(spec.channels),
+        contract.resource_config(host.name, names, interface=host.interface, instance_type=spec.instance_type),
+    )
+
+
+def _command(entry_point: str, kind: EntryKind) -> list[str]:
+    match kind:
+        case EntryKind.SCRIPT:
+            return ["python", "--", entry_point]
+        case EntryKind.PACKAGE:
+            return ["python", "-m", entry_point.removesuffix(".py").replace("/", ".")]
+        case EntryKind.PROGRAM:
+            return [f"./{entry_point}"]
+
+
+def _framework(spec: JobSpec) -> str | None:
+    return spec.framework and split_framework(spec.framework)[0]
+
+
+def _master(spec: JobSpec, first: Host) -> dict[str, str]:
+    """What SageMaker's PyTorch image sets. A job that names no framework may well be PyTorch."""
+    if _framework(spec) not in ("pytorch", None):
+        return {}
+    return {"MASTER_ADDR": first.name if first.private else first.address, "MASTER_PORT": str(first.free_port)}
+
+
+def _identity(name: str, host: Host) -> dict[str, str]:
+    return {
+        "TRAINING_JOB_NAME": name,
+        "TRAINING_JOB_ARN": contract.job_arn(name),
+        "SAGEMAKER_JOB_NAME": name,
+        "SAGEMAKER_REGION": contract.REGION,
+        "SAGEMAKER_BASE_DIR": host.root,
+        "CURRENT_HOST": host.name,
+        "CUDA_VISIBLE_DEVICES": ",".join(host.gpus),
+    }
+
+
+def _defaults(spec: JobSpec, host: Host, process_count: int) -> dict[str, str]:
+    defaults = dict.fromkeys(_THREAD_VARIABLES, str(max(1, host.cpus // process_count)))
+    defaults |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
+    defaults |= {"GLOO_SOCKET_IFNAME": host.interface, "NCCL_SOCKET_IFNAME": host.interface}
+    if host.gpus:
+        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi numbers them
+    if _framework(spec) == "tensorflow":
+        defaults["TF_CPP_MIN_LOG_LEVEL"] = "1"
+    return defaults
+
+
+def _check_sizes(plan: HostPlan) -> None:
+    texts = {f"The variable {name}": f"{name}={value}" for name, value in plan.env.items()}
+    texts["An argument"] = max(plan.processes[0].argv, key=len)
+    for what, text in texts.items():
+        try:
+            size = len(os.fsencode(text))
+        except UnicodeEncodeError as error:
+            raise InputError(f"{what} cannot be passed to a process: {error}.") from None
+        if size > MAX_VARIABLE_BYTES:
+            raise InputError(
+                f"{what} would be {size:,} bytes, and a process can be given at most {MAX_VARIABLE_BYTES:,}."
+                " Pass large values as a file in a channel, not as hyperparameters."
+            )

@@ -1,0 +1,96 @@
+"""Starting Trainshed's own processes: the supervisor and the agents."""
+
+import gc
+import importlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+_forking_allowed = False
+
+
+def allow_forking() -> None:
+    """Declare that this process runs only Trainshed, so that `launch` may fork it.
+
+    A fork saves the 50 ms of starting Python again. It is never done to somebody else's process,
+    such as a notebook's kernel, nor on macOS, whose system libraries do not survive it.
+    """
+    global _forking_allowed  # noqa: PLW0603
+    _forking_allowed = sys.platform == "linux"
+
+
+def launch(module: str, args: Sequence[str], stdio: Sequence[int], keep: Sequence[int] = ()) -> Callable[[], int]:
+    """Run `module.main(args)` in a new session that inherits only `stdio` and `keep`.
+
+    Returns a function that waits for the process and gives its exit status.
+    """
+    if _forking_allowed and threading.active_count() == 1:
+        main = importlib.import_module(module).main
+        pid = fork(lambda: _become(main, args, stdio, keep))
+        return lambda: wait_for(pid)
+
+    import subprocess
+
+    # The parent's import path is passed on, since a notebook may have added Trainshed to it by hand.
+    program = f"import sys; sys.path[:] = {_import_path()!r}; import {module} as m; m.main(sys.argv[1:])"
+    stdin, stdout, stderr = stdio
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", program, *args],
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        pass_fds=keep,
+        start_new_session=True,
+    ).wait
+
+
+def fork(action: Callable[[], object]) -> int:
+    """Run `action` in a child that never returns into the caller's code. Returns the child's id."""
+    if (pid := os.fork()) == 0:
+        _exit_after(action)
+    return pid
+
+
+def wait_for(pid: int) -> int:
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def reset_signals() -> None:
+    """Undo what `nohup` or a shell's `&` did, since an ignored signal stays ignored in every descendant."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _exit_after(action: Callable[[], object]) -> NoReturn:
+    status = 1
+    try:
+        action()
+        status = 0
+    except BaseException:
+        import traceback
+
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+    finally:
+        os._exit(status)
+
+
+def _become(main: Callable[[list[str]], None], args: Sequence[str], stdio: Sequence[int], keep: Sequence[int]) -> None:
+    gc.freeze()  # a collected file object of the parent's would close a descriptor that is ours by then
+    os.setsid()
+    for target, source in enumerate(stdio):
+        os.dup2(source, target)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor not in keep:
+            os.closerange(descriptor, descriptor + 1)
+    main(list(args))
+
+
+def _import_path() -> list[str]:
+    # Without the working folder, where a user's own `random.py` would shadow the standard library's.
+    ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    script_folder = [] if sys.flags.safe_path else sys.path[:1]
+    return [entry for entry in sys.path if os.path.isabs(entry) and entry not in script_folder] + [ours]

@@ -1,0 +1,83 @@
+"""The copy of a job's code that is taken at submission."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from trainshed.parts import trees
+from trainshed.parts.ignore_rules import IgnoreRules
+from trainshed.parts.trees import Choice, Entry
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.spec import JobSpec
+from trainshed.vocabulary.text import size_text
+
+MAX_FILES = 200_000
+MAX_BYTES = 5_000_000_000
+
+_NEVER = {".git", ".hg", "__pycache__", ".ipynb_checkpoints"}
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+
+
+def take_snapshot(spec: JobSpec, target: Path, own_folders: Iterable[Path]) -> None:
+    """Copy `source_dir` to `target`, less what is ignored and less Trainshed's `own_folders`.
+
+    Channel data inside `source_dir` is not copied: a link leads to the channel instead.
+    """
+    root = Path(spec.source_dir).resolve()
+    rules = IgnoreRules(root, spec.entry_point)
+    needed = {"requirements.txt", spec.entry_point, *map(str, Path(spec.entry_point).parents)}
+    own = {str(folder) for folder in own_folders}
+    output = spec.output and os.path.realpath(spec.output)
+    channels = {os.path.realpath(channel.source): name for name, channel in spec.channels.items()}
+    links: dict[str, Entry] = {}
+
+    def choose(entry: Entry) -> Choice:
+        if entry.name in needed:
+            return Choice.TAKE
+        if os.path.basename(entry.name) in _NEVER or entry.path in own or _is_environment(entry):
+            return Choice.LEAVE
+        if entry.path == output or rules.ignores(entry.name, is_folder=entry.is_folder):
+            return Choice.EMPTY
+        if entry.path in channels:
+            if link := _link_to_channel(entry, spec, channels[entry.path]):
+                links[entry.name] = link
+                return Choice.LEAVE
+            return Choice.EMPTY
+        return Choice.TAKE
+
+    entries = list(_within_limits(trees.walk(str(root), choose), root))
+    trees.copy([*entries, *links.values()], target)
+
+
+def _is_environment(entry: Entry) -> bool:
+    return entry.is_folder and any(os.path.exists(f"{entry.path}/{mark}") for mark in _ENVIRONMENT_MARKS)
+
+
+def _link_to_channel(entry: Entry, spec: JobSpec, name: str) -> Entry | None:
+    channel = spec.channels[name]
+    if channel.mode == "Pipe":
+        return None
+    inner = "" if os.path.isdir(entry.path) else f"/{os.path.basename(channel.source)}"
+    up = "../" * (entry.name.count("/") + 1)
+    return Entry(entry.name, entry.path, link=f"{up}input/data/{name}{inner}")
+
+
+def _within_limits(entries: Iterator[Entry], root: Path) -> Iterator[Entry]:
+    sizes: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    total = 0
+    for count, entry in enumerate(entries, 1):
+        size = 0 if entry.is_folder or entry.link else os.stat(entry.path).st_size
+        top = entry.name.partition("/")[0]
+        sizes[top] += size
+        counts[top] += 1
+        total += size
+        if count > MAX_FILES or total > MAX_BYTES:
+            largest = (counts if count > MAX_FILES else sizes).most_common(1)[0][0]
+            raise InputError(
+                f"The code folder {root} holds more than {MAX_FILES:,} files or {size_text(MAX_BYTES)},"
+                f' above all in "{largest}". Name that in a .trainshedignore file, pass it as a channel,'
+                " or move the script to a folder of its own."
+            )
+        yield entry

@@ -1,0 +1,48 @@
+"""What the store holds about a job."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from trainshed.vocabulary.failure import Failure
+from trainshed.vocabulary.plan import Resolution
+from trainshed.vocabulary.spec import JobSpec
+from trainshed.vocabulary.status import Phase
+
+
+class Facts(Struct, frozen=True, omit_defaults=True):
+    """What becomes known while a job runs."""
+
+    supervisor_pid: int | None = None
+    private: bool | None = None  # whether its hosts had a real /opt/ml
+    environment: str | None = None
+    started_at: float | None = None  # when the script started
+    failures: list[Failure] = []  # the cause, then its aftermath
+    model: str | None = None
+    model_files: int = 0
+    output: str | None = None
+
+
+class JobRecord(Struct, frozen=True):
+    id: int
+    name: str
+    spec: JobSpec
+    resolution: Resolution
+    phase: Phase
+    created_at: float
+    ended_at: float | None
+    facts: Facts
+
+
+class Transition(NamedTuple):
+    at: float
+    phase: Phase
+    message: str
+
+
+class MetricPoint(NamedTuple):
+    name: str
+    value: float
+    at: float
+    host: str
+    rank: int

@@ -1,0 +1,74 @@
+"""Listing and copying a user's folder so that the result stands on its own, whatever its links do."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.parts.files import copy_file, is_within
+
+
+class Entry(NamedTuple):
+    name: str  # relative to the root of the walk
+    path: str  # where the content really is
+    is_folder: bool = False
+    link: str | None = None  # if set, the entry stays a link, with this text
+
+
+class Choice(Enum):
+    TAKE = auto()
+    EMPTY = auto()  # a folder without its content; a file is left out
+    LEAVE = auto()
+
+
+Chooser = Callable[[Entry], Choice]
+
+
+def walk(root: str, choose: Chooser = lambda _: Choice.TAKE, *, keep_links: bool = True) -> Iterator[Entry]:
+    """Every folder and regular file below `root`, parents first.
+
+    A link that leads outside is replaced by what it leads to. One that stays inside remains a link if
+    `keep_links`; one that dangles or would loop always does.
+    """
+    root = os.path.realpath(root)
+
+    def describe(child: os.DirEntry[str], name: str, ancestors: dict[str, str]) -> Entry | None:
+        path = os.path.realpath(child.path) if child.is_symlink() else child.path
+        if child.is_symlink() and not os.path.exists(path):
+            return Entry(name, path, link=os.readlink(child.path))
+        inside = ancestors.get(path)
+        if inside is None and keep_links and child.is_symlink() and is_within(path, root):
+            inside = os.path.relpath(path, root)
+        if inside is not None:
+            return Entry(name, path, link=os.path.relpath(f"/{inside}", f"/{os.path.dirname(name)}"))
+        return Entry(name, path, child.is_dir()) if child.is_dir() or child.is_file() else None
+
+    def descend(folder: str, prefix: str, ancestors: dict[str, str]) -> Iterator[Entry]:
+        with os.scandir(folder) as listing:
+            children = sorted(listing, key=lambda child: child.name)
+        for child in children:
+            if (entry := describe(child, prefix + child.name, ancestors)) is None:
+                continue
+            choice = choose(entry)
+            if choice is Choice.TAKE or (choice is Choice.EMPTY and entry.is_folder):
+                yield entry
+            if choice is Choice.TAKE and entry.is_folder:
+                yield from descend(entry.path, f"{entry.name}/", {**ancestors, entry.path: entry.name})
+
+    return descend(root, "", {root: "."})
+
+
+def copy(entries: Iterable[Entry], target: Path) -> None:
+    """Make `target` hold these entries. Everything in it is writable."""
+    target.mkdir(parents=True, exist_ok=True)
+    for entry in entries:
+        path = os.path.join(target, entry.name)
+        if entry.link is not None:
+            os.symlink(entry.link, path)
+        elif entry.is_folder:
+            os.makedirs(path, exist_ok=True)
+        else:
+            if not os.path.isdir(parent := os.path.dirname(path)):
+                os.makedirs(parent)
+            copy_file(entry.path, path)
