@@ -1,0 +1,75 @@
+"""The agent's two pipes to whoever started it."""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from trainshed.vocabulary import wire
+from trainshed.vocabulary.events import Command, Event, Notice, Stop
+from trainshed.vocabulary.plan import HostPlan
+
+LIFELINE = 0
+_EVENTS = 1
+_ORPHAN_GRACE_S = 5  # with the supervisor gone, nobody could cut a long grace short
+
+
+class Link:
+    def __init__(self) -> None:
+        self.is_open = True
+        self._decoder: wire.Decoder[Command] = wire.Decoder(Command)
+        self._commands: list[Command] = []
+        self._sending = threading.Lock()
+
+    def receive_plan(self) -> HostPlan | None:
+        """The first line; None if the sender went away before it."""
+        data = b""
+        while b"\n" not in data:
+            if not (more := os.read(LIFELINE, 1 << 16)):
+                return None
+            data += more
+        line, _, rest = data.partition(b"\n")
+        self._commands += self._decoder.feed(rest)
+        return wire.decode(line, HostPlan)
+
+    def receive(self) -> list[Command]:
+        """Wait for commands. The other end closes even if its holder is killed outright, and that means stop."""
+        while not self._commands:
+            if data := os.read(LIFELINE, 1 << 16):
+                self._commands += self._decoder.feed(data)
+            else:
+                self.is_open = False
+                self._commands.append(Stop(_ORPHAN_GRACE_S))
+        commands, self._commands = self._commands, []
+        return commands
+
+    def send(self, event: Event) -> None:
+        data = memoryview(wire.encode(event))
+        with self._sending, suppress(BrokenPipeError):
+            while data:
+                data = data[os.write(_EVENTS, data) :]
+
+    def say(self, text: str) -> None:
+        self.send(Notice(time.time(), text))
+
+    def warn(self, text: str) -> None:
+        self.send(Notice(time.time(), text, warning=True))
+
+    @contextmanager
+    def exit_on_any_command(self) -> Iterator[None]:
+        """Before `Ready`, the only thing that can come is a stop, and there is nothing to save."""
+        done = threading.Event()
+
+        def watch() -> None:
+            if not self._commands:
+                select.select([LIFELINE], [], [])
+            if not done.is_set():
+                os._exit(0)
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()

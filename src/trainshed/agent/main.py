@@ -1,0 +1,52 @@
+"""An agent is two processes. The keeper makes the namespaces and outlives the worker, which does the rest.
+
+With namespaces, the worker is the host's PID 1, and the kernel ends every process of the host with it.
+Without them, each of the two adopts orphans and sweeps up, so that either may be killed.
+"""
+
+import time
+
+from trainshed.agent.link import Link
+from trainshed.agent.preparation import prepare
+from trainshed.agent.workload import Workload
+from trainshed.parts import processes
+from trainshed.parts.sandbox import linux, namespaces
+from trainshed.parts.sandbox.sweeping import sweep
+from trainshed.vocabulary.errors import TrainshedError, explain
+from trainshed.vocabulary.events import Failed, Finished, Ready, Start
+from trainshed.vocabulary.failure import from_error
+from trainshed.vocabulary.plan import HostPlan
+
+
+def main(_: list[str]) -> None:
+    processes.reset_signals()
+    link = Link()
+    if (plan := link.receive_plan()) is None:
+        return
+    linux.set_process_name("trainshed-keep")
+    linux.adopt_orphans()
+    try:
+        if plan.host.private:
+            namespaces.unshare_host()
+    except OSError as error:
+        cause = TrainshedError(f"Cannot make the host's namespaces: {explain(error)}")
+        link.send(Failed(from_error(cause, time.time(), host=plan.host.name)))
+        return
+    processes.wait_for(processes.fork(lambda: _work(plan, link)))
+    sweep(plan.host.folder, private=False)
+
+
+def _work(plan: HostPlan, link: Link) -> None:
+    linux.set_process_name("trainshed-agent")
+    linux.adopt_orphans()
+    cut_short = True
+    try:
+        with link.exit_on_any_command():
+            prepared = prepare(plan, link)
+        link.send(Ready(prepared.cached_environment))
+        if link.receive() == [Start()]:  # with a stop right behind it, nothing is started
+            cut_short = Workload(plan, prepared, link).run()
+    except Exception as error:
+        link.send(Failed(from_error(error, time.time(), host=plan.host.name)))
+    sweep(plan.host.folder, private=plan.host.private)
+    link.send(Finished(cut_short))

@@ -1,0 +1,127 @@
+"""Everything that happens on a host before its processes start."""
+
+import codecs
+import json
+import os
+import shutil
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.agent.link import Link
+from trainshed.agent.variables import process_variables
+from trainshed.channels.delivery import deliver
+from trainshed.parts.environments.recipe import Recipe
+from trainshed.parts.environments.virtual_env import VirtualEnv
+from trainshed.parts.files import copy_file
+from trainshed.parts.sandbox import namespaces
+from trainshed.parts.sandbox.overlay import Overlay
+from trainshed.vocabulary import contract
+from trainshed.vocabulary.errors import TrainshedError, explain
+from trainshed.vocabulary.events import Failed, Output, Progress
+from trainshed.vocabulary.failure import from_error
+from trainshed.vocabulary.plan import EntryKind, HostPlan
+from trainshed.vocabulary.status import Phase
+
+
+class Prepared(NamedTuple):
+    python: str
+    variables: dict[str, str]
+    cached_environment: str
+
+
+def prepare(plan: HostPlan, link: Link) -> Prepared:
+    host = plan.host
+    if host.private:
+        namespaces.become_host(host.name)
+    _lay_out_tree(plan)
+    recipe = Recipe(plan.environment, Path(host.tree, "code"))
+    if not recipe.ready_mark.exists():
+        from trainshed.parts.environments import building
+
+        building.build(recipe, link.say)
+    environment = _own_environment(recipe.environment, plan)
+    _deliver_channels(plan, link)
+    if host.private:
+        namespaces.mount_hosts_file(plan.addresses, Path(host.folder))
+        namespaces.mount_opt_ml(host.tree)
+    os.chdir(f"{host.root}/code")
+    variables = process_variables(plan, environment, recipe)
+    prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix))
+    if recipe.requirements.projects:
+        _install_projects(recipe.requirements.projects, prepared, plan, link)
+    return prepared
+
+
+def _lay_out_tree(plan: HostPlan) -> None:
+    tree = Path(plan.host.tree)
+    for folder in contract.FOLDERS:
+        (tree / folder).mkdir(parents=True)
+    for name in plan.config.__struct_fields__:
+        (tree / f"input/config/{name}.json").write_text(json.dumps(getattr(plan.config, name)))
+    shutil.copytree(plan.code, tree / "code", symlinks=True, copy_function=copy_file)
+    if plan.entry_kind is EntryKind.PROGRAM:
+        _make_runnable(tree / "code" / plan.entry_point)
+
+
+def _make_runnable(program: Path) -> None:
+    """Mend the host's copy of a script that was saved on Windows, or has no execute bit."""
+    with program.open("rb") as file:
+        is_text = b"\0" not in file.read(1024).partition(b"\n")[0]
+    if is_text:
+        text = program.read_bytes().removeprefix(codecs.BOM_UTF8)
+        if text.partition(b"\n")[0].endswith(b"\r"):
+            text = text.replace(b"\r\n", b"\n")
+        program.write_bytes(text)
+    program.chmod(0o755)
+
+
+def _own_environment(cached: VirtualEnv, plan: HostPlan) -> VirtualEnv:
+    """The cached environment in a form that the job may change."""
+    scratch = Path(plan.host.folder, "environment")
+    if plan.host.private:
+        try:
+            Overlay(scratch).mount(str(cached.prefix), str(cached.prefix))
+        except OSError:
+            return cached.layer(scratch / "layer")
+        return cached
+    return cached.layer(scratch)
+
+
+def _deliver_channels(plan: HostPlan, link: Link) -> None:
+    def described(name: str, error: OSError) -> TrainshedError:
+        return TrainshedError(f'Cannot deliver channel "{name}": {explain(error)}')
+
+    def fail(name: str, error: OSError) -> None:
+        link.send(Failed(from_error(described(name, error), time.time(), host=plan.host.name)))
+
+    if plan.channels:
+        link.send(Progress(Phase.DOWNLOADING, "Putting the channels in place"))
+    for name in plan.channels:
+        try:
+            deliver(name, plan, link.warn, partial(fail, name))
+        except OSError as error:
+            raise described(name, error) from None
+
+
+def _install_projects(projects: list[str], prepared: Prepared, plan: HostPlan, link: Link) -> None:
+    """Install the user's own packages. Their build tools and dependencies are in the cached environment."""
+    arguments = ["install", "--quiet", "--no-build-isolation", "--disable-pip-version-check", *projects]
+    link.say(f"Installing the job's own code: pip install {' '.join(projects)}")
+    result = subprocess.run(
+        [prepared.python, "-m", "pip", *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        # With the code on the import path, pip would take what it has just built there for installed.
+        env={**prepared.variables, "PYTHONPATH": "", "PYTHONSAFEPATH": "1"},
+        errors="backslashreplace",
+        check=False,
+    )
+    if result.stdout:
+        link.send(Output(time.time(), plan.host.name, None, result.stdout))
+    if result.returncode:
+        last_lines = "\n".join(result.stdout.strip().splitlines()[-15:])
+        raise TrainshedError(f"pip install {' '.join(projects)} failed:\n{last_lines}")

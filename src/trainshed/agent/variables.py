@@ -1,0 +1,39 @@
+"""The variables of a job's processes: the plan's, on top of those that the job was submitted with."""
+
+import json
+import os
+
+from trainshed.parts import paths
+from trainshed.parts.environments.recipe import Recipe
+from trainshed.parts.environments.virtual_env import RUNTIME_VARIABLE, VirtualEnv
+from trainshed.parts.sandbox.sweeping import MARK
+from trainshed.vocabulary.plan import HostPlan
+
+# Each would take the job's interpreter, or what the job installs, out of the job's own environment.
+_NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
+
+
+def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -> dict[str, str]:
+    host, inherit = plan.host, plan.environment.inherit
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in _NOT_INHERITED and not name.startswith("SM_")
+    }
+    if not inherit:
+        inherited.pop("PYTHONPATH", None)
+    variables = plan.env_defaults | inherited | plan.env
+    code = f"{host.root}/code"
+    commands = [environment.bin, recipe.environment.bin, inherit and os.path.dirname(plan.environment.python)]
+    return variables | {
+        "PATH": _search_path(*commands, variables.get("PATH", os.defpath)),
+        "PYTHONPATH": _search_path(code, plan.drop_ins and paths.DROP_INS, variables.get("PYTHONPATH")),
+        "PWD": code,
+        "VIRTUAL_ENV": str(environment.prefix),
+        "PIP_USER": "0",
+        RUNTIME_VARIABLE: str(paths.JOB_RUNTIME),
+        "TRAINSHED_HOSTS": "" if host.private else json.dumps(plan.addresses),
+        MARK: host.folder,
+    }
+
+
+def _search_path(*entries: object) -> str:
+    return os.pathsep.join(dict.fromkeys(str(entry) for entry in entries if entry))

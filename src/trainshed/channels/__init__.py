@@ -1,0 +1,1 @@
+"""How a channel's data reaches a host."""

@@ -1,0 +1,152 @@
+"""Showing a user's data inside a host with no copy, so that no write can reach the original.
+
+Each folder gets an overlay. So does whatever a link leads to outside it: left alone, a relative link
+would break, and an absolute one would let writes through.
+"""
+
+import itertools
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from trainshed.channels import listing
+from trainshed.parts import trees
+from trainshed.parts.files import copy_file
+from trainshed.parts.sandbox.overlay import Overlay, mount_points
+from trainshed.vocabulary.errors import explain
+from trainshed.vocabulary.plan import HostPlan
+
+_LINKED = "input/linked"  # where the folders of files that links lead to are shown
+
+
+class Mounter:
+    """Mounts one channel. Places are relative to the host's /opt/ml."""
+
+    def __init__(self, plan: HostPlan, channel: str) -> None:
+        self.refusals: list[str] = []  # why some part had to be copied after all
+        self._plan = plan
+        self._channel = channel
+        self._tree = Path(plan.host.tree)
+        self._shown: dict[str, str] = {}  # real folder -> its place
+        self._linked: dict[str, str | None] = {}  # the same, for folders of linked files; None if refused
+        self._real_folders: dict[str, str] = {}
+        self._mount_points = mount_points()
+        self._numbers = itertools.count()
+        self._owner = os.geteuid(), os.getegid()
+
+    def show(self, source: str, place: str) -> None:
+        if os.path.isdir(source):
+            self._show_folder(os.path.realpath(source), place)
+        else:
+            self._show_file(source, place)
+
+    def _show_folder(self, folder: str, place: str) -> None:
+        self._shown[folder] = place
+        overlay = self._new_overlay()
+        nested = []
+        for name, entry in self._irregular(folder, overlay):
+            real = self._resolve(entry) if entry.is_symlink() else entry.path
+            cover = f"{overlay.upper}/{name}"
+            _make_folder(os.path.dirname(cover))
+            if (known := self._place_of(real)) and entry.is_symlink():
+                os.symlink(f"{self._plan.host.root}/{known}", cover)
+            elif os.path.isdir(real):
+                _make_folder(cover)  # a real folder, as in S3, so that os.walk enters it
+                self._shown[real] = f"{place}/{name}"
+                nested.append((real, f"{place}/{name}"))
+            elif os.path.isfile(real):
+                self._link_file(real, cover)
+        if self._mount(overlay, folder, place):
+            for real, inner in nested:
+                self._show_folder(real, inner)
+        else:
+            trees.copy(listing.entries(folder, self._plan), self._tree / place)
+
+    def _show_file(self, source: str, place: str) -> None:
+        """One file of a folder, as an overlay that hides the rest; or a copy, where that is less work."""
+        folder, name = os.path.split(source)
+        real = os.path.realpath(source)
+        if os.path.islink(source) or real in self._mount_points:
+            (self._tree / place).mkdir()
+            self._link_file(real, f"{self._tree}/{place}/{name}")
+            return
+        others = [other for other in os.listdir(folder) if other != name]
+        if os.path.getsize(source) > (len(others) + 100) * 20_000:  # hiding a name costs as much as 20 kB
+            overlay = self._new_overlay()
+            if self._mount(overlay, folder, place, hidden=others):
+                return
+        trees.copy(listing.entries(source, self._plan), self._tree / place)
+
+    def _irregular(self, root: str, overlay: Overlay) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """The links that may lead outside, and the mount points. This is the only cost per file."""
+        pending = [(root, "")]
+        own, mounts = self._plan.host.siblings_folder, self._mount_points
+        while pending:
+            folder, prefix = pending.pop()
+            try:
+                with os.scandir(folder) as children:
+                    entries = [c for c in children if not c.is_file(follow_symlinks=False) or c.path in mounts]
+            except PermissionError:
+                continue  # such as lost+found; the script cannot read it either
+            for entry in entries:
+                name = prefix + entry.name
+                if entry.path in mounts or (entry.is_symlink() and _may_leave(entry.path, prefix)):
+                    yield name, entry
+                elif entry.is_dir(follow_symlinks=False) and entry.path != own:
+                    pending.append((entry.path, f"{name}/"))
+                    if not self._is_ours(entry):  # the overlay shows the owner and mode of the upper folder
+                        _make_folder(f"{overlay.upper}/{name}")
+
+    def _is_ours(self, folder: os.DirEntry[str]) -> bool:
+        status = folder.stat()
+        return (status.st_uid, status.st_gid) == self._owner and bool(status.st_mode & stat.S_IWUSR)
+
+    def _resolve(self, link: os.DirEntry[str]) -> str:
+        """`realpath`, but quick for a folder of a hundred thousand links into the same few places."""
+        folder, name = os.path.split(os.path.join(os.path.dirname(link.path), os.readlink(link.path)))
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder)
+        path = os.path.join(self._real_folders[folder], name)
+        return os.path.realpath(path) if name in ("", ".", "..") or os.path.islink(path) else path
+
+    def _place_of(self, real: str) -> str | None:
+        folder = real
+        while folder not in self._shown:
+            folder, separator, _ = folder.rpartition("/")
+            if not separator:
+                return None
+        return self._shown[folder] + real[len(folder) :]
+
+    def _link_file(self, real: str, cover: str) -> None:
+        folder, name = os.path.split(real)
+        if folder not in self._linked:
+            place = f"{_LINKED}/{self._channel}/{len(self._linked)}"
+            self._linked[folder] = place if self._mount(self._new_overlay(), folder, place) else None
+        if self._linked[folder] and real not in self._mount_points:
+            os.symlink(f"{self._plan.host.root}/{self._linked[folder]}/{name}", cover)
+        else:
+            copy_file(real, cover)
+
+    def _new_overlay(self) -> Overlay:
+        return Overlay(Path(self._plan.host.folder, "overlays", self._channel, str(next(self._numbers))))
+
+    def _mount(self, overlay: Overlay, folder: str, place: str, hidden: list[str] | None = None) -> bool:
+        _make_folder(f"{self._tree}/{place}")
+        try:
+            for name in hidden or ():
+                overlay.hide(name)
+            overlay.mount(folder, f"{self._tree}/{place}")
+        except OSError as error:
+            self.refusals.append(f"{folder} ({explain(error)})")
+            return False
+        return True
+
+
+def _may_leave(link: str, prefix: str) -> bool:
+    return os.path.normpath(os.path.join(prefix, os.readlink(link))).startswith(("/", ".."))
+
+
+def _make_folder(path: str) -> None:
+    if not os.path.isdir(path):
+        os.makedirs(path)

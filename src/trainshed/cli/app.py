@@ -1,0 +1,52 @@
+"""The command group, and how errors become messages and exit codes."""
+
+import io
+import os
+import sys
+
+import click
+
+from trainshed import __version__
+from trainshed.cli import doctor, jobs, run
+from trainshed.cli.terminal import EXIT_CODES, REFUSED
+from trainshed.parts import processes
+from trainshed.vocabulary.errors import InputError, TrainshedError, explain
+from trainshed.vocabulary.status import Status
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (TrainshedError, OSError) as error:
+            click.echo(f"{click.style('Error:', fg='red')} {explain(error)}", err=True)
+            ctx.exit(REFUSED if isinstance(error, InputError) else EXIT_CODES[Status.FAILED])
+        except KeyboardInterrupt:
+            ctx.exit(EXIT_CODES[Status.STOPPED])
+
+
+@click.group(
+    cls=_Commands,
+    commands=[run.run, jobs.list_, jobs.show, jobs.logs, jobs.wait, jobs.stop, jobs.rm, doctor.doctor],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="trainshed")
+def app() -> None:
+    """Run Amazon SageMaker training scripts unchanged on this machine."""
+
+
+def run_app() -> None:
+    for _ in range(3):  # were stdin closed, a lock file would take its number and then be replaced
+        if (descriptor := os.open(os.devnull, os.O_RDWR)) > 2:
+            os.close(descriptor)
+            break
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    processes.allow_forking()
+    app(prog_name="trainshed")

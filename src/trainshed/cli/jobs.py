@@ -1,0 +1,152 @@
+"""The commands that look at jobs, and end them."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from trainshed.cli import terminal
+from trainshed.client import api
+from trainshed.client.summary import duration, result_rows
+from trainshed.vocabulary.contract import host_names
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.status import Status
+from trainshed.vocabulary.text import some_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LISTED_BY_DEFAULT = 50
+
+
+def _job_argument(**options: Any) -> Callable[[F], F]:
+    def complete(_: click.Context, __: click.Parameter, start: str) -> list[str]:
+        return [job.name for job in api.list_jobs(limit=500) if job.name.startswith(start)]
+
+    return click.argument("job", shell_complete=complete, **options)
+
+
+@click.command("list")
+@click.option("--status", type=click.Choice([s.value for s in Status], case_sensitive=False), help="Only these.")
+@click.option("--all", "-a", "everything", is_flag=True, help=f"More than the newest {_LISTED_BY_DEFAULT}.")
+@click.option("--json", "as_json", is_flag=True, help="All of them, as SageMaker's TrainingJobSummaries.")
+def list_(status: str | None, everything: bool, as_json: bool) -> None:
+    """List the jobs, newest first."""
+    limit = None if everything or as_json else _LISTED_BY_DEFAULT + 1
+    records = list(api.list_records(status=status, limit=limit))
+    if as_json:
+        from trainshed.client.description import summarise
+
+        click.echo(json.dumps([summarise(record) for record in records], indent=2))
+        return
+    if not records:
+        click.echo("No such jobs." if status else "No jobs yet. Start one with `trainshed run`.", err=True)
+        return
+    width = max(len(record.name) for record in records)
+    click.secho(f"{'NAME':{width}}  {'STATUS':18}  {'CREATED':19}  DURATION", bold=True)
+    for record in records[: limit and _LISTED_BY_DEFAULT]:
+        phase = click.style(f"{record.phase:18}", fg=terminal.STATUS_COLOURS[record.phase.status])
+        click.echo(f"{record.name:{width}}  {phase}  {terminal.local_time(record.created_at)}  {duration(record)}")
+    if len(records) == limit:
+        click.echo("There are older jobs; --all lists them too.", err=True)
+
+
+@click.command()
+@_job_argument()
+@click.option("--json", "as_json", is_flag=True, help="In the shape of SageMaker's DescribeTrainingJob.")
+@click.option("--metrics", "series", is_flag=True, help="Every value of the job's metrics, as CSV.")
+def show(job: str, as_json: bool, series: bool) -> None:
+    """Show a job's status, settings and results."""
+    handle = api.get_job(job)
+    if series:
+        import csv
+
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(["metric", "value", "time", "host", "rank"])
+        writer.writerows(point for points in handle.metrics().values() for point in points)
+        return
+    description = handle.describe()
+    if as_json:
+        click.echo(json.dumps(description, indent=2))
+        return
+    record = handle.record
+    spec, status = record.spec, record.phase.status
+    doing = "" if status.ended else f": {description['SecondaryStatusTransitions'][-1]['StatusMessage']}"
+    rows = [
+        ("Status", click.style(record.phase, fg=terminal.STATUS_COLOURS[status]) + doing),
+        ("Created", terminal.local_time(record.created_at)),
+        ("Duration", duration(record)),
+        ("Script", f"{spec.entry_point} in {spec.source_dir}"),
+        ("Framework", spec.framework or ""),
+        ("Hosts", str(spec.hosts)),
+        ("Channels", "\n".join(f"{name}: {channel.source}" for name, channel in spec.channels.items())),
+        ("Hyperparameters", "\n".join(f"{name} = {value!r}" for name, value in spec.hyperparameters.items())),
+        *result_rows(record, handle.final_metrics),
+        ("Checkpoints", description["Trainshed"]["Checkpoints"] or ""),
+        ("Folder", description["Trainshed"]["Folder"]),
+    ]
+    click.secho(record.name, bold=True)
+    terminal.print_rows([row for row in rows if row[1]], width=15)
+
+
+@click.command()
+@_job_argument()
+@click.option("--follow", "-f", is_flag=True, help="Go on until the job ends. Ctrl-C leaves the job running.")
+@click.option("--host", metavar="NAME", help="Only what this host printed.")
+@click.option("--rank", metavar="N", type=click.IntRange(0), help="Only what this rank printed.")
+@click.option("--timestamps", "-t", is_flag=True, help="Start each line with its time.")
+@click.option("--raw", is_flag=True, help="Leave out the tags of host and rank.")
+def logs(job: str, follow: bool, host: str | None, rank: int | None, timestamps: bool, raw: bool) -> None:
+    """Print a job's log."""
+    handle = api.get_job(job)
+    if host is not None and host not in (hosts := host_names(handle.spec.hosts)):
+        raise InputError(f'{handle.name} has no host "{host}". It has {some_of(hosts)}.')
+    entries = handle.log_entries(follow=follow, host=host, rank=rank)
+    terminal.log_view(tags=not raw, timestamps=timestamps).print(entries, sys.stdout, sys.stderr if raw else sys.stdout)
+
+
+@click.command(short_help="Wait for a job to end, and exit as `run` does.")
+@_job_argument()
+@click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0), help="Give up with exit code 124.")
+def wait(job: str, timeout: float | None) -> None:
+    """Wait for a job to end. Exit codes: 0 Completed, 1 Failed, 130 Stopped."""
+    handle = api.get_job(job)
+    try:
+        handle.wait(timeout)
+    except TimeoutError as error:
+        click.echo(str(error), err=True)
+        sys.exit(terminal.TIMED_OUT)
+    sys.exit(terminal.print_verdict(handle))
+
+
+@click.command(short_help="Stop a job, and keep what it saved.")
+@_job_argument()
+@click.option("--now", is_flag=True, help="Give the script no time to save.")
+@click.option("--no-wait", is_flag=True, help="Return as soon as the job has been asked.")
+def stop(job: str, now: bool, no_wait: bool) -> None:
+    """Send the script SIGTERM, give it the job's stop_grace to save, and keep what it saved."""
+    handle = api.get_job(job)
+    handle.stop(now=now)
+    if no_wait:
+        return
+    try:
+        handle.wait(timeout=2)
+    except TimeoutError:
+        text = f"The script has {handle.spec.stop_grace:g} s to end; `trainshed stop --now` ends it at once"
+        click.echo(terminal.notice("Waiting for the job to end" if now else text), nl=False, err=True)
+        handle.wait()
+    terminal.print_verdict(handle)
+
+
+@click.command(short_help="Remove jobs, with their logs and artifacts.")
+@_job_argument(nargs=-1, required=True)
+@click.option("--force", "-f", is_flag=True, help="End a running job first.")
+def rm(job: tuple[str, ...], force: bool) -> None:
+    """Remove jobs, with their logs and artifacts. Archives that `output` put elsewhere stay."""
+    handles = {handle.name: handle for handle in map(api.get_job, job)}
+    if not force and (running := [name for name, handle in handles.items() if not handle.status.ended]):
+        raise InputError(f"Still running: {some_of(running)}. Nothing was removed; stop first, or add --force.")
+    for name, handle in handles.items():
+        handle.remove(force=force)
+        click.echo(f"Removed {name}")

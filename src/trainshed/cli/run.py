@@ -1,0 +1,83 @@
+"""`trainshed run`."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from trainshed.cli import terminal
+from trainshed.cli.spec_flags import as_settings, spec_flags
+from trainshed.client import api
+from trainshed.client.job import Job
+from trainshed.vocabulary.plan import HostPlan
+from trainshed.vocabulary.status import Status
+
+
+@click.command(short_help="Run a script or a job file, and stream its log.")
+@click.argument("target", type=click.Path())
+@click.argument("args", nargs=-1, metavar="[-- ARGS]")
+@spec_flags
+@click.option("--detach", "-d", is_flag=True, help="Print the job's name and return once it is recorded.")
+@click.option("--dry-run", is_flag=True, help="Print each host's commands and variables, and run nothing.")
+def run(target: str, args: tuple[str, ...], detach: bool, dry_run: bool, **flags: Any) -> None:
+    """Run TARGET: a script, a job file (.toml or .json), or a folder that holds job.toml.
+
+    Flags override the job file, and ARGS go to the script after the hyperparameters. Ctrl-C stops the job and
+    keeps what it saved; a second Ctrl-C ends it at once. Closing the terminal leaves it running.
+
+    \b
+    Exit codes: 0 Completed, 1 Failed, 2 input refused, 130 Stopped.
+    Example: trainshed run train.py --channel train=data --hp epochs=2 --framework pytorch
+    """
+    if args and "--" not in sys.argv:
+        raise click.UsageError(f'Got an extra argument "{args[0]}". Arguments for the script go after "--".')
+    settings = as_settings({**flags, "args": args})
+    if dry_run:
+        _print_plans(api.dry_run(target, **settings))
+        return
+    job = api.submit(target, **settings)
+    if detach:
+        click.echo(job.name)
+        return
+    _stop_on_interrupt(job)
+    click.echo(terminal.notice(f"Started {job.name}"), nl=False, err=True)
+    terminal.log_view().print(job.log_entries(follow=True), sys.stdout, sys.stderr)
+    sys.exit(terminal.print_verdict(job))
+
+
+def _stop_on_interrupt(job: Job) -> None:
+    """The log goes on while the job stops, so that the script can be seen to save."""
+    count = 0
+
+    def on_interrupt(*_: object) -> None:
+        nonlocal count
+        count += 1
+        if count > 2:
+            sys.exit(terminal.EXIT_CODES[Status.STOPPED])  # only the archives are left, and they go on
+        job.stop(now=count == 2)
+        text = "Ending the script now" if count == 2 else "Stopping the job. Press Ctrl-C again to end it at once"
+        os.write(2, f"\n{terminal.notice(text)}".encode())  # the interrupted code may be inside a print
+
+    signal.signal(signal.SIGINT, on_interrupt)
+
+
+def _print_plans(plans: Sequence[HostPlan]) -> None:
+    import shlex
+
+    for plan in plans:
+        host, environment = plan.host, plan.environment
+        python = environment.python + (", with its packages" if environment.inherit else "")
+        variables = {name: value for name, value in plan.env_defaults.items() if name not in os.environ} | plan.env
+        rows = [
+            ("Folder", f"{host.root}/code"),
+            ("Python", python),
+            ("Installs", ", ".join(filter(None, [environment.framework, *environment.requirements]))),
+            *(("Channel", f"{name}: {channel.source} ({channel.mode})") for name, channel in plan.channels.items()),
+            *((f"Rank {process.rank}", shlex.join(process.argv)) for process in plan.processes),
+            ("Variables", "\n".join(f"{name}={shlex.quote(value)}" for name, value in sorted(variables.items()))),
+        ]
+        click.secho(host.name, bold=True)
+        terminal.print_rows([row for row in rows if row[1]], width=9)

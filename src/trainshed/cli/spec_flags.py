@@ -1,0 +1,81 @@
+"""The flags that mirror a job file's keys."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from trainshed.vocabulary.contract import parse_hyperparameter
+from trainshed.vocabulary.errors import InputError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _flag(*names: str, metavar: str | None = None, help: str, **options: Any) -> Callable[[F], F]:
+    return click.option(*names, metavar=metavar, help=help, default=None, **options)
+
+
+def _table_flag(*names: str, metavar: str, help: str) -> Callable[[F], F]:
+    return click.option(*names, metavar=metavar, help=f"{help} May be repeated.", multiple=True)
+
+
+_FLAGS: list[Callable[[Any], Any]] = [
+    _table_flag("--channel", "channels", metavar="NAME=PATH", help="A folder or a file of input."),
+    _table_flag("--channel-set", metavar="NAME.KEY=VALUE", help="A setting of a channel, such as train.mode=Pipe."),
+    _table_flag(
+        "--hp", "hyperparameters", metavar="NAME=VALUE", help="A hyperparameter: JSON if it is that, else text."
+    ),
+    _table_flag("--metric", "metrics", metavar="NAME=REGEX", help="A number to collect from the log."),
+    _table_flag("--env", "environment", metavar="NAME=VALUE", help="A variable for the script."),
+    _flag("--framework", metavar="NAME[==VERSION]", help="tensorflow, pytorch, sklearn, xgboost or mxnet."),
+    _table_flag("--with", "requirements", metavar="REQUIREMENT", help="A package to install."),
+    _flag("--python", metavar="VERSION|PATH", help="A version, or an interpreter whose packages the job starts from."),
+    _flag("--name", metavar="NAME", help="Default: the script's name and the time."),
+    _flag("--source-dir", type=click.Path(), help="The code to snapshot. Default: the script's folder."),
+    _flag("--entry-point", type=click.Path(), help="The script, relative to the source folder."),
+    _flag("--output", type=click.Path(), help="Put the archives in PATH/NAME/output. Default: with the job."),
+    _flag("--hosts", metavar="N", type=int, help="How many hosts to simulate. Default: 1."),
+    _flag("--gpus", metavar="N", type=int, help="GPUs for each host. Default: an equal share of all."),
+    _flag("--instance-type", metavar="TYPE", help="What the script is told that it runs on. Default: local."),
+    _flag("--max-run", metavar="SECONDS", type=float, help="Stop the script after this long."),
+    _flag("--stop-grace", metavar="SECONDS", type=float, help="Time between SIGTERM and SIGKILL. Default: 120."),
+    _flag("--drop-ins/--no-drop-ins", help="Whether Trainshed's stand-ins for SageMaker's modules are importable."),
+    # Keys that this version knows only to refuse by name.
+    *(
+        _flag(f"--{key}", help="", hidden=True)
+        for key in ("compat", "distribution", "checkpoints", "engine", "address")
+    ),
+    *(_flag(f"--{key}", help="", hidden=True, type=int) for key in ("processes-per-host", "servers", "max-restarts")),
+]
+
+
+def spec_flags(command: F) -> F:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+def as_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as values of a job file."""
+    settings = {key: value for key, value in flags.items() if value is not None and value != ()}
+    tables = {"channels": "--channel", "hyperparameters": "--hp", "metrics": "--metric", "environment": "--env"}
+    for key in tables.keys() & settings.keys():
+        settings[key] = dict(_pair(tables[key], text) for text in settings[key])
+    if "hyperparameters" in settings:
+        settings["hyperparameters"] = {n: parse_hyperparameter(v) for n, v in settings["hyperparameters"].items()}
+    channels = {name: {"source": source} for name, source in settings.pop("channels", {}).items()}
+    for text in settings.pop("channel_set", ()):
+        dotted, value = _pair("--channel-set", text)
+        name, _, key = dotted.rpartition(".")
+        if not name:
+            raise InputError(f'--channel-set takes NAME.KEY=VALUE, such as train.mode=Pipe, not "{text}".')
+        channels.setdefault(name, {})[key] = parse_hyperparameter(value)
+    return settings | ({"channels": channels} if channels else {})
+
+
+def _pair(flag: str, text: str) -> tuple[str, str]:
+    name, separator, value = text.partition("=")
+    if not (name.strip() and separator):
+        example = f"{flag} train={text}" if flag == "--channel" and not separator else f"{flag} NAME=VALUE"
+        raise InputError(f'{flag} takes a name, "=" and a value, not "{text}". Write: {example}')
+    return name.strip(), value

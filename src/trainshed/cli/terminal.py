@@ -1,0 +1,56 @@
+"""How jobs look in a terminal."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable
+
+import click
+
+from trainshed.client.job import Job
+from trainshed.client.log_view import LogView
+from trainshed.client.summary import duration, result_rows
+from trainshed.vocabulary.events import Notice
+from trainshed.vocabulary.status import Status
+
+EXIT_CODES = {Status.COMPLETED: 0, Status.FAILED: 1, Status.STOPPED: 130}
+REFUSED = 2
+TIMED_OUT = 124
+
+STATUS_COLOURS = {
+    Status.IN_PROGRESS: "cyan",
+    Status.STOPPING: "yellow",
+    Status.COMPLETED: "green",
+    Status.FAILED: "red",
+    Status.STOPPED: "yellow",
+}
+
+
+def log_view(*, tags: bool = True, timestamps: bool = False) -> LogView:
+    colour = sys.stdout.isatty() and sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    return LogView(tags=tags, timestamps=timestamps, colour=colour)
+
+
+def notice(text: str) -> str:
+    return log_view().notice(Notice(time.time(), text))
+
+
+def print_rows(rows: Iterable[tuple[str, str]], width: int = 8) -> None:
+    """Never wrapped, so that paths can be copied."""
+    for label, text in rows:
+        body = text.replace("\n", "\n" + " " * (width + 3))
+        click.echo(f"  {click.style(label.ljust(width), bold=True)} {body}")
+
+
+def print_verdict(job: Job) -> int:
+    """Say how an ended job ended, and return the matching exit code."""
+    record = job.record
+    status = record.phase.status
+    verdict = status.value if record.phase.value == status.value else f"{status} ({record.phase})"
+    click.echo(f"{click.style(verdict, fg=STATUS_COLOURS[status], bold=True)}: {job.name}, in {duration(record)}")
+    print_rows(result_rows(record, job.final_metrics if record.spec.metrics else {}))
+    return EXIT_CODES[status]
+
+
+def local_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))

@@ -1,0 +1,1 @@
+"""The Python API: a job spec in, a job handle out."""

@@ -1,0 +1,85 @@
+"""The functions of the Python API. Each takes a target and settings, as `trainshed run` takes a target and flags."""
+
+import sys
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from trainshed.client import loading, submission
+from trainshed.client.job import Job
+from trainshed.client.liveness import settled
+from trainshed.client.loading import Target
+from trainshed.client.log_view import LogView
+from trainshed.parts import paths
+from trainshed.parts.store.database import open_store
+from trainshed.parts.store.records import JobRecord
+from trainshed.vocabulary.events import Notice
+from trainshed.vocabulary.plan import HostPlan
+from trainshed.vocabulary.spec import JobSpec
+from trainshed.vocabulary.status import Status
+
+
+def load_spec(target: Target | None = None, /, **settings: Any) -> JobSpec:
+    """The checked spec for a script, a job file, a folder with job.toml or a `JobSpec`.
+
+    `settings` are keys of a job file, and override the target's. Raises `InputError`.
+    """
+    return loading.load(target, settings)
+
+
+def submit(target: Target | None = None, /, **settings: Any) -> Job:
+    """Record a job, start it in the background and return at once. It outlives this process."""
+    return Job(submission.submit(loading.load(target, settings), _say), paths.home())
+
+
+def run(target: Target | None = None, /, **settings: Any) -> Job:
+    """Submit a job and print its log until it ends, however it ends; `Job.check` raises if it failed.
+
+    An interrupt stops the job, a second one stops it at once, and either is raised when it has ended.
+    """
+    job = submit(target, **settings)
+    try:
+        job.follow()
+    except KeyboardInterrupt:
+        try:
+            job.stop()
+            _say(f"Stopping {job.name}. Interrupt again to end it at once")
+            job.wait()
+        except KeyboardInterrupt:
+            job.stop(now=True)
+            job.wait()
+        raise
+    failure = job.failure
+    _say(f"{job.name}: {job.record.phase}" + (f": {failure.reason}" if failure else ""))
+    return job
+
+
+def dry_run(target: Target | None = None, /, **settings: Any) -> list[HostPlan]:
+    """What each host would run, with its variables. Records nothing and installs nothing."""
+    return submission.preview(loading.load(target, settings), _say)
+
+
+def get_job(name: str) -> Job:
+    """The job with this name. Raises `JobNotFoundError`."""
+    home = paths.home()
+    with open_store(home) as store:
+        return Job(store.get(name).name, home)
+
+
+def list_jobs(*, status: Status | str | None = None, limit: int | None = None) -> list[Job]:
+    """The jobs, newest first."""
+    home = paths.home()
+    return [Job(record.name, home) for record in list_records(status=status, limit=limit)]
+
+
+def list_records(*, status: Status | str | None = None, limit: int | None = None) -> Iterator[JobRecord]:
+    home = paths.home()
+    wanted = None if status is None else Status(status)
+    with open_store(home) as store:
+        records = (settled(record, store, home) for record in store.newest_first())
+        yield from islice((record for record in records if wanted in (None, record.phase.status)), limit)
+
+
+def _say(text: str) -> None:
+    print(LogView().notice(Notice(time.time(), text)), end="", file=sys.stderr, flush=True)

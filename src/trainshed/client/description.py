@@ -1,0 +1,106 @@
+"""A job in the shape of SageMaker's DescribeTrainingJob, with our own fields under `Trainshed`."""
+
+import math
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.store.database import Store
+from trainshed.parts.store.records import JobRecord, Transition
+from trainshed.vocabulary import contract
+from trainshed.vocabulary.spec import Channel
+
+
+def summarise(record: JobRecord) -> dict[str, str]:
+    """An entry of ListTrainingJobs."""
+    return {
+        "TrainingJobName": record.name,
+        "TrainingJobArn": contract.job_arn(record.name),
+        "TrainingJobStatus": record.phase.status.value,
+        "SecondaryStatus": record.phase.value,
+        "CreationTime": _time(record.created_at),
+        **({"TrainingEndTime": _time(record.ended_at)} if record.ended_at else {}),
+    }
+
+
+def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]:
+    """Plain JSON values. As in SageMaker, a key with no value is left out; NaN and infinity become null."""
+    spec, facts = record.spec, record.facts
+    transitions = store.transitions(record.id)
+    started, ended = facts.started_at, record.ended_at
+    description = {
+        **summarise(record),
+        "FailureReason": facts.failures[0].reason if facts.failures else None,
+        "ModelArtifacts": {"S3ModelArtifacts": facts.model} if facts.model else None,
+        "FinalMetricDataList": [
+            {"MetricName": point.name, "Value": point.value, "Timestamp": _time(point.at)}
+            for point in store.last_metrics(record)
+        ],
+        "HyperParameters": contract.encode_hyperparameters(
+            spec.hyperparameters, job_name=record.name, entry_point=spec.entry_point, code_dir=str(paths.code)
+        ),
+        "AlgorithmSpecification": {
+            "TrainingInputMode": "File",
+            "MetricDefinitions": [{"Name": name, "Regex": regex} for name, regex in spec.metrics.items()],
+        },
+        "InputDataConfig": [_channel(name, channel) for name, channel in spec.channels.items()],
+        "OutputDataConfig": {"S3OutputPath": spec.output or str(paths.folder.parent)},
+        "ResourceConfig": {"InstanceType": spec.instance_type, "InstanceCount": spec.hosts},
+        "StoppingCondition": {"MaxRuntimeInSeconds": math.ceil(spec.max_run)} if spec.max_run else {},
+        "Environment": spec.environment,
+        "TrainingStartTime": started and _time(started),
+        "LastModifiedTime": _time(transitions[-1].at) if transitions else None,
+        "TrainingTimeInSeconds": started and round((ended or time.time()) - started),
+        "SecondaryStatusTransitions": list(map(_transition, transitions, [*transitions[1:], None])),
+        "Trainshed": _our_fields(record, paths),
+    }
+    present = {key: value for key, value in description.items() if value is not None}
+    return dict(_finite(msgspec.to_builtins(present)))
+
+
+def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
+    facts = record.facts
+    return {
+        "Spec": record.spec,
+        "Folder": str(paths.folder),
+        "Sandbox": {True: "full", False: "paths", None: None}[facts.private],
+        "Python": record.resolution.environment.python,
+        "EnvironmentFolder": facts.environment,
+        "GpusPerHost": record.resolution.gpus_per_host,
+        "SupervisorPid": None if record.phase.status.ended else facts.supervisor_pid,
+        "Failures": facts.failures,
+        "OutputArtifacts": facts.output,
+        "Checkpoints": str(paths.checkpoints) if paths.checkpoints.exists() else None,
+    }
+
+
+def _channel(name: str, channel: Channel) -> dict[str, Any]:
+    config = contract.input_data_config({name: channel})[name]
+    source = {"S3DataType": "S3Prefix", "S3Uri": channel.source}
+    return {
+        "ChannelName": name,
+        "DataSource": {"S3DataSource": source | {"S3DataDistributionType": config.pop("S3DistributionType")}},
+        "InputMode": config.pop("TrainingInputMode"),
+        "CompressionType": channel.compression,
+        **config,
+    }
+
+
+def _transition(this: Transition, following: Transition | None) -> dict[str, str]:
+    end = {"EndTime": _time(following.at)} if following else {}
+    return {"Status": this.phase.value, "StartTime": _time(this.at), **end, "StatusMessage": this.message}
+
+
+def _time(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

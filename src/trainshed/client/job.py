@@ -1,0 +1,149 @@
+"""The handle on a job. It holds only a name, so every answer is current."""
+
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from trainshed.client.liveness import settled
+from trainshed.client.log_view import LogView
+from trainshed.parts.files import remove_tree
+from trainshed.parts.locks import is_locked
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.store import log
+from trainshed.parts.store.database import Store, open_store
+from trainshed.parts.store.records import JobRecord, MetricPoint
+from trainshed.vocabulary.errors import InputError, JobFailedError
+from trainshed.vocabulary.events import LogEntry, Output
+from trainshed.vocabulary.failure import Failure
+from trainshed.vocabulary.spec import JobSpec
+from trainshed.vocabulary.status import Status, StopRequest
+
+
+class Job:
+    """Get one from `trainshed.run`, `submit`, `get_job` or `list_jobs`."""
+
+    def __init__(self, name: str, home: Path) -> None:
+        self.name = name
+        self._home = home
+        self._paths = JobPaths.of(home, name)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name}>"
+
+    def _repr_html_(self) -> str:
+        from trainshed.client.summary import as_html
+
+        return as_html(self.record, self.final_metrics)
+
+    @property
+    def record(self) -> JobRecord:
+        """All that the store holds, as of one moment."""
+        with self._opened() as (record, _):
+            return record
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.record.spec
+
+    @property
+    def status(self) -> Status:
+        return self.record.phase.status
+
+    @property
+    def failure(self) -> Failure | None:
+        """The first failure, which is the cause of any others."""
+        return next(iter(self.record.facts.failures), None)
+
+    @property
+    def model_path(self) -> Path | None:
+        """model.tar.gz, once it is whole."""
+        return Path(path) if (path := self.record.facts.model) else None
+
+    @property
+    def output_path(self) -> Path | None:
+        """output.tar.gz, if the script wrote to SM_OUTPUT_DATA_DIR."""
+        return Path(path) if (path := self.record.facts.output) else None
+
+    @property
+    def final_metrics(self) -> dict[str, float]:
+        """The latest value of each metric that has one."""
+        with self._opened() as (record, store):
+            return {point.name: point.value for point in store.last_metrics(record)}
+
+    def metrics(self) -> dict[str, list[MetricPoint]]:
+        """Every value of each metric, in the order printed."""
+        with self._opened() as (record, store):
+            return {name: store.metric_series(record.id, name) for name in record.spec.metrics}
+
+    def describe(self) -> dict[str, Any]:
+        """The job in the shape of SageMaker's DescribeTrainingJob, as `trainshed show --json` prints it."""
+        from trainshed.client.description import describe
+
+        with self._opened() as (record, store):
+            return describe(record, store, self._paths)
+
+    def log_entries(
+        self, *, follow: bool = False, host: str | None = None, rank: int | None = None
+    ) -> Iterator[LogEntry]:
+        """The log, piece by piece and in bounded memory. With `follow`, until the job has ended."""
+        for entry in log.read(self._paths.log, self._is_live if follow else lambda: False):
+            source = (entry.host, entry.rank) if isinstance(entry, Output) else (None, None)
+            if host in (None, source[0]) and rank in (None, source[1]):
+                yield entry
+
+    def logs(self, *, host: str | None = None, rank: int | None = None, tags: bool = True) -> str:
+        """The log so far, as one text."""
+        return "".join(text for text, _ in LogView(tags=tags).pieces(self.log_entries(host=host, rank=rank)))
+
+    def follow(self) -> Self:
+        """Print the log from its start until the job has ended."""
+        LogView().print(self.log_entries(follow=True), sys.stdout, sys.stderr)
+        return self
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """Wait for the end. After `timeout` seconds, raise TimeoutError and leave the job running."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        pauses = log.poll_pauses()
+        while self._is_live():
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{self.name} is still {self.record.phase} after {timeout:g} s.")
+            time.sleep(next(pauses))
+        return self.status
+
+    def check(self) -> Self:
+        """Wait for the end, and raise `JobFailedError` with the cause unless the job completed."""
+        if self.wait() is not Status.COMPLETED:
+            cause = f": {failure.reason}" if (failure := self.failure) else "."
+            raise JobFailedError(f"{self.name} ended as {self.record.phase}{cause}")
+        return self
+
+    def stop(self, *, now: bool = False) -> None:
+        """Ask the job to stop, and return at once. Safe to repeat; a finished job keeps its status.
+
+        The script gets SIGTERM and then `stop_grace` seconds, or with `now` none. What it saved is kept.
+        """
+        with self._opened() as (record, store):
+            store.request_stop(record.id, StopRequest.NOW if now else StopRequest.GRACEFUL)
+
+    def remove(self, *, force: bool = False) -> None:
+        """Delete the job and its folder; archives that `output` put elsewhere stay. `force` stops it first."""
+        if not self.status.ended:
+            if not force:
+                raise InputError(f"{self.name} is still running. Stop it first, or force its removal.")
+            self.stop(now=True)
+        self.wait()
+        with self._opened() as (record, store):
+            remove_tree(self._paths.folder)  # first, so that a removal that is cut off can be repeated
+            store.remove(record.id)
+
+    def _is_live(self) -> bool:
+        return is_locked(self._paths.lock)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[JobRecord, Store]]:
+        with open_store(self._home) as store:
+            yield settled(store.get(self.name), store, self._home), store

@@ -1,0 +1,44 @@
+"""No job stays InProgress after its supervisor has died: whoever reads it next says so."""
+
+import shutil
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trainshed.parts.locks import is_locked
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.store.database import Store
+from trainshed.parts.store.records import JobRecord
+from trainshed.vocabulary.failure import DISK_FULL_HINT, Failure, FailureKind
+from trainshed.vocabulary.status import Phase
+
+_NEARLY_FULL_BYTES = 1 << 20
+
+
+def settled(record: JobRecord, store: Store, home: Path) -> JobRecord:
+    """The record as it is now, which is Failed if nobody is left to end the job."""
+    paths = JobPaths.of(home, record.name)
+    if record.phase.status.ended or is_locked(paths.lock):
+        return record
+    failure = _loss(paths, home)
+    try:
+        paths.reserve.unlink(missing_ok=True)
+        store.end(record.id, Phase.FAILED, failure.headline, failures=[failure])  # unless it has just ended
+    except (OSError, sqlite3.OperationalError):  # the answer is true, even where it cannot be stored
+        return replace(record, phase=Phase.FAILED, facts=replace(record.facts, failures=[failure]))
+    return store.find(record.name) or record
+
+
+def _loss(paths: JobPaths, home: Path) -> Failure:
+    last_lines = ""
+    with suppress(OSError):
+        last_lines = "\n".join(paths.crash_log.read_text(errors="replace").splitlines()[-10:])
+    message = "The job's supervisor ended without a verdict"
+    message += "" if last_lines else ": it was killed, or the machine restarted"
+    hint = f"Whatever the script had saved is in {paths.hosts}." if paths.hosts.exists() else None
+    if shutil.disk_usage(home).free < _NEARLY_FULL_BYTES:
+        hint = DISK_FULL_HINT
+    return Failure(FailureKind.LOST, message, time.time(), last_lines=last_lines, hint=hint)

@@ -1,0 +1,63 @@
+"""A job's log as text for people."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+from trainshed.vocabulary.events import LogEntry, Notice, Output
+
+_COLOURS = (36, 32, 35, 34, 33)
+
+
+class LogView:
+    """Tags each line with its host and rank. A line that another source cuts into goes on under a new tag."""
+
+    def __init__(self, *, tags: bool = True, timestamps: bool = False, colour: bool = False) -> None:
+        self._tags = tags
+        self._timestamps = timestamps
+        self._colour = colour
+        self._open_line: tuple[str, int | None] | None = None  # whose line has not been ended
+
+    def pieces(self, entries: Iterable[LogEntry]) -> Iterator[tuple[str, bool]]:
+        """Pieces of text, each with whether it is Trainshed's own rather than the script's."""
+        for entry in entries:
+            source = (entry.host, entry.rank) if isinstance(entry, Output) else None
+            if self._open_line not in (None, source):
+                self._open_line = None
+                yield "\n", False
+            yield (self._output(entry), False) if isinstance(entry, Output) else (self.notice(entry), True)
+        if self._open_line:
+            yield "\n", False
+
+    def print(self, entries: Iterable[LogEntry], out: TextIO, err: TextIO) -> None:
+        for text, is_ours in self.pieces(entries):
+            stream = err if is_ours else out
+            stream.write(text)
+            stream.flush()
+
+    def notice(self, notice: Notice) -> str:
+        label = self._painted("trainshed: warning:", 33) if notice.warning else self._painted("trainshed:", 2)
+        return f"{self._time(notice.at)}{label} {notice.text}\n"
+
+    def _output(self, output: Output) -> str:
+        prefix = self._time(output.at) + self._tag(output)
+        body, newline = (output.text[:-1], "\n") if output.text.endswith("\n") else (output.text, "")
+        text = ("" if self._open_line else prefix) + body.replace("\n", f"\n{prefix}") + newline
+        self._open_line = None if newline else (output.host, output.rank)
+        # A progress bar redraws its line from the start, and would wipe the tag out.
+        return re.sub(r"\r(?=[^\r\n])", f"\r{prefix}", text) if "\r" in text else text
+
+    def _tag(self, output: Output) -> str:
+        if not self._tags:
+            return ""
+        tag = f"[{output.host}]" if output.rank is None else f"[{output.host}:{output.rank}]"
+        return self._painted(tag, _COLOURS[(output.rank or 0) % len(_COLOURS)]) + " "
+
+    def _time(self, at: float) -> str:
+        if not self._timestamps:
+            return ""
+        return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(at))}.{int(at % 1 * 1000):03} "
+
+    def _painted(self, text: str, code: int) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if self._colour else text

@@ -1,0 +1,98 @@
+"""Checking a spec against this machine, and settling what it leaves open. Changes nothing."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trainshed.client.loading import absolute, missing
+from trainshed.engines.local import gpus_per_host
+from trainshed.parts import machine
+from trainshed.parts.environments.presets import Framework
+from trainshed.parts.environments.recipe import choose_python
+from trainshed.parts.files import is_within
+from trainshed.vocabulary import spec_rules
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.plan import EntryKind, EnvironmentRequest, Resolution
+from trainshed.vocabulary.spec import JobSpec
+from trainshed.vocabulary.text import counted
+
+_REPLACED_BY_DROP_INS = ["sagemaker-containers", "sagemaker-mxnet-training", "sagemaker-training"]
+
+
+def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], None]) -> tuple[JobSpec, Resolution]:
+    """The spec with a plain, relative entry point, and its resolution."""
+    spec_rules.check_supported(spec)
+    spec = replace(spec, entry_point=_entry_point(spec))
+    _check_channels(spec)
+    kind = _entry_kind(spec)
+    gpus = _gpus(spec, warn)
+    interpreter, inherit = choose_python(spec, say)
+    environment = EnvironmentRequest(
+        interpreter.executable,
+        inherit,
+        spec.framework,
+        gpu=gpus > 0,
+        requirements=_requirements(spec, kind, warn),
+        provided=_REPLACED_BY_DROP_INS if spec.drop_ins else [],
+    )
+    return spec, Resolution(kind, environment, gpus)
+
+
+def _entry_point(spec: JobSpec) -> str:
+    if not os.path.isdir(spec.source_dir):
+        if os.path.exists(spec.source_dir):
+            raise InputError(f"source_dir must be a folder, and {spec.source_dir} is a file.")
+        raise missing("The code folder (source_dir)", spec.source_dir)
+    path = absolute(spec.source_dir, spec.entry_point)
+    if not os.path.exists(path):
+        raise missing("The script (entry_point)", path)
+    if not os.path.isfile(path):
+        raise InputError(f"entry_point must be a file, and {path} is not.")
+    resolved = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    for script, folder in ((path, spec.source_dir), (resolved, os.path.realpath(spec.source_dir))):
+        if is_within(script, folder):
+            return os.path.relpath(script, folder)
+    raise InputError(f"The script {path} lies outside the code folder {spec.source_dir}. Set source_dir.")
+
+
+def _check_channels(spec: JobSpec) -> None:
+    for name, channel in spec.channels.items():
+        what = f'The source of channel "{name}"'
+        if not os.path.exists(channel.source):
+            raise missing(what, channel.source)
+        if not (os.path.isdir(channel.source) or os.path.isfile(channel.source)):
+            raise InputError(f"{what} must be a folder or a regular file, and {channel.source} is neither.")
+        if not os.access(channel.source, os.R_OK):
+            raise InputError(f"{what} cannot be read: permission is denied for {channel.source}.")
+
+
+def _entry_kind(spec: JobSpec) -> EntryKind:
+    if spec.entry_point.endswith(".sh"):
+        return EntryKind.PROGRAM
+    if Path(spec.source_dir, "setup.py").is_file():
+        return EntryKind.PACKAGE
+    return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.PROGRAM
+
+
+def _gpus(spec: JobSpec, warn: Callable[[str], None]) -> int:
+    if spec.gpus is None and spec.framework and not Framework(spec.framework).preset.uses_gpus:
+        return 0
+    each = gpus_per_host(spec.hosts, spec.gpus)
+    if spec.gpus is None and spec.hosts > 1 and not each and (present := len(machine.visible_gpus())):
+        warn(f"{counted(present, 'GPU')} cannot be shared among {spec.hosts} hosts, so the job runs on the CPU")
+    return each
+
+
+def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -> list[str]:
+    lines = ["."] if kind is EntryKind.PACKAGE else []
+    if Path(spec.source_dir, "requirements.txt").is_file():
+        if kind is EntryKind.PROGRAM:
+            warn(
+                "As on SageMaker, requirements.txt is installed only for a Python entry point."
+                ' To have it all the same, add --with "-r requirements.txt"'
+            )
+        else:
+            lines.append("-r requirements.txt")
+    return [*lines, *spec.requirements]

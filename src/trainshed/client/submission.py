@@ -1,0 +1,146 @@
+"""Recording a job and handing it to its supervisor. Until the last step, a refusal leaves nothing behind."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from trainshed.client.resolving import resolve
+from trainshed.engines.local import LocalEngine
+from trainshed.parts import paths, processes
+from trainshed.parts.environments.recipe import Recipe
+from trainshed.parts.files import remove_tree
+from trainshed.parts.locks import is_locked, locked
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.planning import plan_hosts
+from trainshed.parts.snapshot import take_snapshot
+from trainshed.parts.store import log
+from trainshed.parts.store.database import Store, open_store
+from trainshed.vocabulary.errors import InputError, TrainshedError, explain
+from trainshed.vocabulary.events import Notice
+from trainshed.vocabulary.plan import Host, HostPlan, Resolution
+from trainshed.vocabulary.spec import JobSpec
+from trainshed.vocabulary.spec_rules import MAX_NAME_LENGTH
+
+Say = Callable[[str], None]
+
+_RESERVE_BYTES = 256 * 1024  # enough for SQLite to record a verdict
+_ABANDONED_AFTER_S = 60
+
+
+def submit(spec: JobSpec, say: Say) -> str:
+    """Start the job and return its name. `say` is told of anything slow that comes before that."""
+    home = paths.home()
+    warnings: list[str] = []
+    spec, resolution = resolve(spec, say, warnings.append)
+    _check_plannable(spec, resolution, home)
+    with open_store(home) as store:
+        if spec.name:
+            _check_name_is_free(spec.name, spec, store, home)
+        _check_output_is_writable(spec)
+    try:
+        with _staging(home) as (staged, lock):
+            take_snapshot(spec, staged.code, own_folders=(home, paths.cache()))
+            _check_environment(Recipe(resolution.environment, staged.code), say, warnings.append)
+            log.append(staged.log, [Notice(time.time(), text, warning=True) for text in warnings])
+            staged.reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeros would take no room on some file systems
+            name = _record(spec, resolution, staged, home)
+            _start_supervisor(home, name, lock)
+    except OSError as error:
+        raise TrainshedError(f"Cannot submit the job: {explain(error)}") from None
+    return name
+
+
+def preview(spec: JobSpec, say: Say) -> list[HostPlan]:
+    """The plans that the job would run. Records nothing and installs nothing."""
+    spec, resolution = resolve(spec, say, say)
+    name = spec.name or _default_name(spec)
+    job = JobPaths.of(paths.home(), name)
+    hosts, warnings = LocalEngine(job.hosts).preview(spec.hosts, resolution.gpus_per_host)
+    for warning in warnings:
+        say(warning)
+    return plan_hosts(name, spec, resolution, hosts, str(job.code))
+
+
+def _check_plannable(spec: JobSpec, resolution: Resolution, home: Path) -> None:
+    """Planning finds unknown placeholders and oversized values, and can be tried on any host."""
+    name = spec.name or _default_name(spec)
+    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], 0, str(JobPaths.of(home, name).hosts), private=False)
+    plan_hosts(name, spec, resolution, [stand_in], "")
+
+
+def _check_name_is_free(name: str, spec: JobSpec, store: Store, home: Path) -> None:
+    job = JobPaths.of(home, name)
+    if taken := store.find(name):
+        raise InputError(
+            f'A job named "{taken.name}" already exists ({taken.phase}).'
+            f" Choose another --name, or remove it with `trainshed rm {taken.name}`."
+        )
+    for path in (job.folder, *(job.artifacts(spec.output) / f"{kind}.tar.gz" for kind in ("model", "output"))):
+        if os.path.exists(path):
+            raise InputError(f"{path} already exists and would be overwritten. Move it, or choose another --name.")
+
+
+def _check_output_is_writable(spec: JobSpec) -> None:
+    """Found now, rather than after hours of training."""
+    if spec.output:
+        nearest = next(path for path in (Path(spec.output), *Path(spec.output).parents) if os.path.lexists(path))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise InputError(f"output cannot be written: {nearest} is not a writable folder.")
+
+
+def _check_environment(recipe: Recipe, say: Say, warn: Say) -> None:
+    for name in recipe.requirements.skipped:
+        warn(f"{name} is not installed, since Trainshed brings its own; drop_ins = false installs the real one")
+    if recipe.installs and not recipe.ready_mark.exists():
+        from trainshed.parts.environments import building
+
+        say("Resolving the job's requirements")
+        building.check(recipe)
+
+
+@contextmanager
+def _staging(home: Path) -> Iterator[tuple[JobPaths, int]]:
+    """A job's folder under a provisional name, with the lock that its supervisor will inherit."""
+    area = home / "staging"
+    for left in area.glob("*"):  # by a submitter that was killed
+        with suppress(OSError):
+            if time.time() - left.stat().st_mtime > _ABANDONED_AFTER_S and not is_locked(JobPaths(left).lock):
+                remove_tree(left)
+    staged = JobPaths(area / os.urandom(8).hex())
+    try:
+        with locked(staged.lock) as lock:
+            yield staged, lock
+    finally:
+        remove_tree(staged.folder)
+
+
+def _record(spec: JobSpec, resolution: Resolution, staged: JobPaths, home: Path) -> str:
+    with open_store(home) as store, store.transaction():
+        name = spec.name or _default_name(spec)
+        while not spec.name and store.find(name):
+            name = _default_name(spec)
+        _check_name_is_free(name, spec, store, home)
+        store.add(name, spec, resolution)
+        folder = JobPaths.of(home, name).folder
+        folder.parent.mkdir(exist_ok=True)
+        staged.folder.rename(folder)
+    return name
+
+
+def _start_supervisor(home: Path, name: str, lock: int) -> None:
+    with open(os.devnull, "r+b") as nothing, JobPaths.of(home, name).crash_log.open("ab") as errors:
+        stdio = nothing.fileno(), nothing.fileno(), errors.fileno()
+        processes.launch("trainshed.supervisor.main", [str(home), name], stdio, keep=[lock])()
+
+
+def _default_name(spec: JobSpec) -> str:
+    """The script's name and the time in UTC, in the SDK's form."""
+    import unicodedata
+
+    now = time.time()
+    suffix = f"{time.strftime('-%Y-%m-%d-%H-%M-%S', time.gmtime(now))}-{int(now % 1 * 1000):03}"
+    stem = unicodedata.normalize("NFKD", Path(spec.entry_point).stem).encode("ascii", "ignore").decode()
+    return (re.sub(r"[^A-Za-z0-9]+", "-", stem)[: MAX_NAME_LENGTH - len(suffix)].strip("-") or "job") + suffix

@@ -1,0 +1,46 @@
+"""What the supervisor asks of any engine."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from trainshed.vocabulary.events import Command, Event
+from trainshed.vocabulary.plan import Host, HostPlan
+
+
+class Reservation(NamedTuple):
+    hosts: list[Host]
+    warnings: list[str]  # ways in which these hosts fall short of SageMaker's
+
+
+class Unavailable(NamedTuple):
+    """Not now, but perhaps later."""
+
+    reason: str
+
+
+class Gang(Protocol):
+    """The running agents of one attempt."""
+
+    @property
+    def is_running(self) -> bool:
+        """Whether any agent may still send something."""
+
+    def send(self, command: Command) -> None:
+        """Tell every agent that is still there."""
+
+    def receive(self, timeout_s: float) -> list[tuple[str, Event | None]]:
+        """What has come, with each sender's host. None is a host's last item, whether or not it finished."""
+
+    def close(self) -> None:
+        """Cut the lifelines, and wait until no agent is left."""
+
+
+class Engine(Protocol):
+    def reserve(self, count: int, gpus_each: int) -> Reservation | Unavailable:
+        """Reserve all the hosts or none. Never waits."""
+
+    def start(self, plans: Sequence[HostPlan]) -> Gang:
+        """Start an agent on each reserved host."""
+
+    def release(self) -> None:
+        """Give the hosts back. Safe to repeat."""

@@ -1,0 +1,100 @@
+"""Hosts simulated on this machine. They share its network, each with a loopback address of its own."""
+
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from trainshed.engines.api import Gang, Reservation, Unavailable
+from trainshed.engines.piped_gang import PipedGang
+from trainshed.parts import machine
+from trainshed.parts.locks import try_lock
+from trainshed.parts.machine import Gpu
+from trainshed.parts.sandbox import namespaces
+from trainshed.vocabulary.contract import host_names
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.plan import Host, HostPlan
+from trainshed.vocabulary.text import counted
+
+
+def gpus_per_host(hosts: int, asked: int | None) -> int:
+    """What was asked for, if this machine can ever give it; by default, an equal share of its GPUs."""
+    if asked == 0:
+        return 0
+    present = len(machine.visible_gpus())
+    if asked is not None and asked * hosts > present:
+        raise InputError(
+            f"The job needs {counted(asked * hosts, 'GPU')} ({asked} on each of {counted(hosts, 'host')}),"
+            f" and this machine shows {present}. Lower gpus, or check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        )
+    return present // hosts if asked is None else asked
+
+
+class LocalEngine:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._gpus: list[Gpu] | None = None
+        self._gpu_locks: list[int] = []
+
+    def reserve(self, count: int, gpus_each: int) -> Reservation | Unavailable:
+        wanted = count * gpus_each
+        gpus = self._take_gpus(wanted) if wanted else []
+        if len(gpus) < wanted:
+            self.release()
+            return Unavailable(f"Waiting for {counted(wanted, 'GPU')}; other jobs leave {len(gpus)} free")
+        return self._reservation(count, gpus_each, gpus)
+
+    def preview(self, count: int, gpus_each: int) -> Reservation:
+        """The hosts that an idle machine would give. Reserves nothing."""
+        return self._reservation(count, gpus_each, machine.visible_gpus() if gpus_each else [])
+
+    def start(self, plans: Sequence[HostPlan]) -> Gang:
+        return PipedGang(plans, keep=self._gpu_locks)  # a GPU is busy until the last agent has gone
+
+    def release(self) -> None:
+        while self._gpu_locks:
+            os.close(self._gpu_locks.pop())
+
+    def _take_gpus(self, wanted: int) -> list[Gpu]:
+        self._gpus = self._gpus or machine.visible_gpus()
+        taken: list[Gpu] = []
+        for gpu in self._gpus:
+            # Outside the home, so that all of a user's homes share the GPUs.
+            if len(taken) < wanted and (lock := try_lock(Path(f"/tmp/trainshed-{os.getuid()}-{gpu.uuid}.lock"))):
+                self._gpu_locks.append(lock)
+                taken.append(gpu)
+        return taken
+
+    def _reservation(self, count: int, gpus_each: int, gpus: Sequence[Gpu]) -> Reservation:
+        obstacle = namespaces.obstacle()
+        cpus = max(1, machine.usable_cpus() // count)
+        hosts = [
+            Host(
+                name=name,
+                address=_address(index),
+                interface="lo" if sys.platform == "linux" else "lo0",
+                cpus=cpus,
+                gpus=[gpu.device for gpu in gpus[index * gpus_each : (index + 1) * gpus_each]],
+                free_port=_free_port(),
+                folder=str(self._folder / name),
+                private=obstacle is None,
+            )
+            for index, name in enumerate(host_names(count))
+        ]
+        warning = f"No private /opt/ml ({obstacle}): the job runs through SM_* paths. See `trainshed doctor`."
+        return Reservation(hosts, [warning] if obstacle else [])
+
+
+def _address(index: int) -> str:
+    """Unlike those of other running jobs, so that two jobs can each bind algo-1:7777."""
+    if sys.platform != "linux":
+        return "127.0.0.1"  # the only loopback address that macOS has
+    high, low = divmod(os.getpid(), 256)
+    return f"127.{high % 254 + 1}.{low}.{index + 1}"
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,1 @@
+"""The older toolkit kept its helpers for frameworks here."""

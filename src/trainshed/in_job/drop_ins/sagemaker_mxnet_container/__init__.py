@@ -1,0 +1,1 @@
+"""Trainshed's stand-in for the helpers of SageMaker's MXNet image."""

@@ -1,0 +1,1 @@
+"""One detached process per job. It alone decides how the job ends."""

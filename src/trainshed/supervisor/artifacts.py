@@ -1,0 +1,54 @@
+"""Turning what the hosts saved into the job's archives and checkpoints."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from trainshed.parts import machine
+from trainshed.parts.archives import write_archive
+from trainshed.parts.merging import Member, merge
+from trainshed.vocabulary.plan import Host
+from trainshed.vocabulary.text import some_of
+
+
+class Collector:
+    def __init__(self, hosts: Sequence[Host], warn: Callable[[str], None]) -> None:
+        self.facts: dict[str, Any] = {}  # what has been written so far
+        self._hosts = hosts
+        self._warn = warn
+
+    def archive(self, folder: Path, *, completed: bool) -> None:
+        """Write an archive for each folder that holds anything. A completed job always has a model.tar.gz."""
+        for fact, source in (("model", "model"), ("output", "output/data")):
+            members = self._merged(source)
+            if members or (completed and fact == "model"):
+                if leaving := [member.name for member in members if _leads_outside(member)]:
+                    self._warn(f"{source}: these links are archived without what they lead to: {some_of(leaving)}")
+                write_archive(members, folder / f"{fact}.tar.gz", threads=machine.usable_cpus())
+                self.facts[fact] = str(folder / f"{fact}.tar.gz")
+            if fact == "model":
+                self.facts["model_files"] = sum(not member.is_folder for member in members)
+
+    def keep_checkpoints(self, folder: Path) -> None:
+        for member in self._merged("checkpoints"):
+            target = folder / member.name
+            (target if member.is_folder else target.parent).mkdir(parents=True, exist_ok=True)
+            if not member.is_folder:
+                os.rename(member.path, target)
+
+    def _merged(self, source: str) -> list[Member]:
+        merged = merge({host.name: Path(host.tree, source) for host in self._hosts})
+        if merged.clashes:
+            self._warn(f"{source}: hosts saved different content under one name: {some_of(merged.clashes)}")
+        if merged.left_out:
+            self._warn(f"{source}: sockets, FIFOs and devices cannot be kept: {some_of(merged.left_out)}")
+        return merged.members
+
+
+def _leads_outside(member: Member) -> bool:
+    if not stat.S_ISLNK(member.status.st_mode):
+        return False
+    target = os.path.normpath(os.path.join(os.path.dirname(member.name), os.readlink(member.path)))
+    return target.partition("/")[0] in ("", "..")

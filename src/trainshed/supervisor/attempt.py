@@ -1,0 +1,101 @@
+"""One run of a job's hosts, from their start until the last has gone."""
+
+import math
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from trainshed.engines.api import Gang
+from trainshed.supervisor.recorder import Recorder
+from trainshed.vocabulary.events import Event, Failed, Finished, Notice, Output, Progress, Ready, Start, Stop
+from trainshed.vocabulary.failure import Failure, FailureKind
+from trainshed.vocabulary.spec import JobSpec
+from trainshed.vocabulary.status import Phase, StopRequest
+from trainshed.vocabulary.text import duration_text
+
+POLL_S = 0.1  # how often the store is asked whether the user wants a stop
+_GRACE_AFTER_FAILURE_S = 3  # the peers of a dead rank are usually stuck, waiting for it
+
+
+class Outcome(Struct, frozen=True):
+    phase: Phase
+    failures: list[Failure] = []  # the first one leads
+
+
+class Attempt:
+    def __init__(self, gang: Gang, spec: JobSpec, recorder: Recorder, stop_request: Callable[[], StopRequest]) -> None:
+        self._gang = gang
+        self._spec = spec
+        self._recorder = recorder
+        self._stop_request = stop_request
+        self._ready: set[str] = set()
+        self._accounted_for: set[str] = set()
+        self._failures: list[Failure] = []
+        self._verdict: Phase | None = None  # why we are stopping the hosts, if we are
+        self._cut_short = False
+        self._grace_s = math.inf
+        self._deadline = math.inf
+
+    def run(self) -> Outcome:
+        next_poll = 0.0
+        while self._gang.is_running:
+            for host, event in self._gang.receive(POLL_S):
+                self._handle(host, event)
+            if self._recorder.failure:
+                self._stop(Phase.FAILED, _GRACE_AFTER_FAILURE_S)
+            if time.monotonic() >= next_poll:
+                self._check_for_stops()
+                next_poll = time.monotonic() + POLL_S / 2
+        return self._outcome()
+
+    def _handle(self, host: str, event: Event | None) -> None:
+        match event:
+            case Output() | Notice():
+                self._recorder.record(event)
+            case Progress(phase, message):
+                self._recorder.advance(phase, message)
+            case Ready(environment):
+                self._ready.add(host)
+                if len(self._ready) == self._spec.hosts and self._verdict is None:
+                    self._start(environment)
+            case Failed(failure):
+                self._fail(failure)
+            case Finished(cut_short):
+                self._accounted_for.add(host)
+                self._cut_short |= cut_short
+            case None if host not in self._accounted_for:
+                self._cut_short = True
+                if self._verdict is None:
+                    message = "Trainshed's agent was killed, and the host's processes were ended with it"
+                    self._fail(Failure(FailureKind.LOST, message, time.time(), host))
+
+    def _start(self, environment: str) -> None:
+        self._gang.send(Start())
+        self._deadline = time.monotonic() + (self._spec.max_run or math.inf)
+        self._recorder.advance(Phase.TRAINING, "The script is running", started_at=time.time(), environment=environment)
+
+    def _fail(self, failure: Failure) -> None:
+        self._failures.append(failure)
+        self._stop(Phase.FAILED, min(self._spec.stop_grace, _GRACE_AFTER_FAILURE_S))
+
+    def _check_for_stops(self) -> None:
+        if request := self._stop_request():
+            self._stop(Phase.STOPPED, 0 if request is StopRequest.NOW else self._spec.stop_grace)
+        elif time.monotonic() >= self._deadline and self._verdict is None:
+            message = f"The job has reached its max_run of {duration_text(self._spec.max_run or 0)}"
+            self._recorder.say(f"{message}, and is being stopped")
+            self._recorder.advance(Phase.STOPPING, message)
+            self._stop(Phase.MAX_RUNTIME_EXCEEDED, self._spec.stop_grace)
+
+    def _stop(self, verdict: Phase, grace_s: float) -> None:
+        self._verdict = self._verdict or verdict
+        if grace_s < self._grace_s:
+            self._grace_s = grace_s
+            self._gang.send(Stop(grace_s))
+
+    def _outcome(self) -> Outcome:
+        if self._cut_short and self._verdict not in (None, Phase.FAILED):
+            return Outcome(self._verdict)
+        failures = sorted(self._failures, key=lambda failure: failure.at)
+        return Outcome(Phase.FAILED if failures or self._cut_short else Phase.COMPLETED, failures)

@@ -1,0 +1,124 @@
+"""A job's life: reserve hosts, run them, keep what they saved, and record the verdict."""
+
+import os
+import resource
+import signal
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from trainshed.engines.api import Engine, Reservation
+from trainshed.engines.local import LocalEngine
+from trainshed.parts import processes
+from trainshed.parts.files import remove_tree
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.planning import plan_hosts
+from trainshed.parts.sandbox import linux
+from trainshed.parts.store.database import Store, open_store
+from trainshed.parts.store.records import JobRecord
+from trainshed.supervisor.attempt import POLL_S, Attempt, Outcome
+from trainshed.supervisor.recorder import Recorder
+from trainshed.vocabulary.failure import Failure, from_error
+from trainshed.vocabulary.plan import Host
+from trainshed.vocabulary.status import Phase, StopRequest
+
+
+def main(args: list[str]) -> None:
+    """Supervise the job with this home and name. The caller has passed on the job's lock, already held."""
+    home, name = Path(args[0]), args[1]
+    processes.reset_signals()
+    processes.allow_forking()
+    processes.fork(lambda: _supervise(home, name))  # the submitter's child ends here, so it owns no part of the job
+
+
+def _supervise(home: Path, name: str) -> None:
+    linux.set_process_name("trainshed-super")
+    _raise_file_limit()
+    with open_store(home) as store:
+        paths = JobPaths.of(home, name)
+        Supervisor(store, store.get(name), paths, LocalEngine(paths.hosts)).run()
+
+
+def _raise_file_limit() -> None:
+    """Each host takes two descriptors here, and macOS starts with 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < 1024:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+
+
+class Supervisor:
+    def __init__(self, store: Store, job: JobRecord, paths: JobPaths, engine: Engine) -> None:
+        self._store = store
+        self._job = job
+        self._paths = paths
+        self._engine = engine
+        self._recorder = Recorder(store, job, paths)
+        self._hosts: list[Host] = []
+        self._signalled = StopRequest.NONE
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        try:
+            outcome = self._run_hosts()
+        except Exception as error:
+            outcome = Outcome(Phase.FAILED, [from_error(error, time.time())])
+        finally:
+            self._engine.release()
+        self._recorder.finish_metrics()
+        facts, trouble = self._collect(completed=outcome.phase is Phase.COMPLETED)
+        self._paths.reserve.unlink(missing_ok=True)
+        failures = [*outcome.failures, *filter(None, (self._recorder.failure, trouble))]
+        failures.sort(key=lambda failure: failure.at)
+        phase = Phase.FAILED if failures else outcome.phase
+        message = failures[0].headline if failures else f"The job has ended: {phase}"
+        self._store.end(self._job.id, phase, message, failures=failures, **facts)
+
+    def _run_hosts(self) -> Outcome:
+        job = self._job
+        if (reservation := self._reserve()) is None:
+            return Outcome(Phase.STOPPED)
+        self._hosts = reservation.hosts
+        for warning in reservation.warnings:
+            self._recorder.warn(warning)
+        plans = plan_hosts(job.name, job.spec, job.resolution, self._hosts, str(self._paths.code))
+        with closing(self._engine.start(plans)) as gang:
+            facts = {"supervisor_pid": os.getpid(), "private": self._hosts[0].private}
+            self._recorder.advance(Phase.STARTING, "Preparing the hosts", **facts)
+            import trainshed.supervisor.artifacts  # noqa: F401  (now, while the agents work, rather than after them)
+
+            return Attempt(gang, job.spec, self._recorder, self._stop_request).run()
+
+    def _reserve(self) -> Reservation | None:
+        """Wait for the hosts. None if the job is stopped first."""
+        while not self._stop_request():
+            answer = self._engine.reserve(self._job.spec.hosts, self._job.resolution.gpus_per_host)
+            if isinstance(answer, Reservation):
+                return answer
+            self._recorder.advance(Phase.PENDING, answer.reason)
+            self._recorder.say(answer.reason)
+            time.sleep(2 * POLL_S)
+        return None
+
+    def _collect(self, *, completed: bool) -> tuple[dict[str, Any], Failure | None]:
+        """Keep what the hosts saved, and then clear them away. If it cannot be kept, they stay."""
+        from trainshed.supervisor.artifacts import Collector
+
+        self._recorder.advance(Phase.UPLOADING, "Writing the archives")
+        collector = Collector(self._hosts, self._recorder.warn)
+        try:
+            collector.archive(self._paths.artifacts(self._job.spec.output), completed=completed)
+            collector.keep_checkpoints(self._paths.checkpoints)
+        except Exception as error:
+            doing = f"archive what the script saved (it is still in {self._paths.hosts})"
+            return collector.facts, from_error(error, time.time(), doing=doing)
+        with suppress(OSError):
+            remove_tree(self._paths.hosts)
+        return collector.facts, None
+
+    def _stop_request(self) -> StopRequest:
+        return max(self._signalled, self._store.stop_request(self._job.id))
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._signalled = StopRequest.NOW if self._signalled else StopRequest.GRACEFUL

@@ -1,0 +1,69 @@
+"""Writing a running job's log, metrics and progress."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.store import log
+from trainshed.parts.store.database import Store
+from trainshed.parts.store.records import JobRecord
+from trainshed.supervisor.metrics import MetricScanner
+from trainshed.vocabulary.errors import TrainshedError
+from trainshed.vocabulary.events import LogEntry, Notice, Output
+from trainshed.vocabulary.failure import Failure, from_error
+from trainshed.vocabulary.status import Phase
+
+
+class Recorder:
+    """A write that fails raises nothing: it becomes `failure`, and the job is then stopped in good order."""
+
+    def __init__(self, store: Store, job: JobRecord, paths: JobPaths) -> None:
+        self.failure: Failure | None = None
+        self._store = store
+        self._job = job.id
+        self._paths = paths
+        self._scanner = MetricScanner(job.spec.metrics, self.warn)
+        self._said: set[str] = set()
+
+    def record(self, entry: LogEntry) -> None:
+        if isinstance(entry, Notice):
+            if entry.text in self._said:  # every host says the same things
+                return
+            self._said.add(entry.text)
+        with self._guarded("write the job's log"):
+            log.append(self._paths.log, [entry])
+        if isinstance(entry, Output) and (points := self._scanner.feed(entry)):
+            with self._guarded("store the job's metrics"):
+                self._store.add_metrics(self._job, points)
+
+    def say(self, text: str) -> None:
+        self.record(Notice(time.time(), text))
+
+    def warn(self, text: str) -> None:
+        self.record(Notice(time.time(), text, warning=True))
+
+    def advance(self, phase: Phase, message: str, **facts: Any) -> None:
+        with self._guarded("store the job's status"), self._store.transaction():
+            self._store.advance(self._job, phase, message)
+            self.learn(**facts)
+
+    def learn(self, **facts: Any) -> None:
+        if facts:
+            with self._guarded("store the job's status"):
+                self._store.learn(self._job, **facts)
+
+    def finish_metrics(self) -> None:
+        if points := self._scanner.finish(time.time()):
+            with self._guarded("store the job's metrics"):
+                self._store.add_metrics(self._job, points)
+
+    @contextmanager
+    def _guarded(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            cause = error if isinstance(error, OSError) else TrainshedError(str(error))
+            self.failure = self.failure or from_error(cause, time.time(), doing=doing)
