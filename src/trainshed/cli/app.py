@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from contextlib import suppress
 
 import click
 
@@ -49,4 +50,11 @@ def run_app() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     processes.allow_forking()
-    app(prog_name="trainshed")
+    try:
+        app(prog_name="trainshed")
+    except SystemExit as ending:
+        with suppress(OSError, AttributeError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(int(ending.code or 0))  # nothing is left open, and taking modules apart costs 10 ms
+        raise

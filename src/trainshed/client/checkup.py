@@ -43,7 +43,7 @@ class Finding(NamedTuple):
 
 
 def examine() -> list[Finding]:
-    obstacle = namespaces.obstacle()
+    obstacle = namespaces.obstacle(remembered=False)
     checks: dict[str, Callable[[], Finding]] = {
         "Sandbox": lambda: _sandbox(obstacle),
         "Home": _home,

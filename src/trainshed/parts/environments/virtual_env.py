@@ -42,7 +42,8 @@ class VirtualEnv:
         )
         for name in self._versioned("python"):
             (self.bin / name).symlink_to(base)
-        folders = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in sees)
+        # Python reads a virtual environment's .pth files twice, and the folders' own would run twice too.
+        folders = "".join(f"import site, sys; {f!a} in sys.path or site.addsitedir({f!a})\n" for f in sees)
         (self.site / "_trainshed.pth").write_text(folders + _STARTUP_HOOK)
 
     def add_pip_commands(self) -> None:

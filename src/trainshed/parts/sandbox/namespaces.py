@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.parts import processes
+from trainshed.parts import paths, processes
+from trainshed.parts.files import atomic_file
 from trainshed.parts.sandbox import linux
 from trainshed.vocabulary.contract import OPT_ML
 from trainshed.vocabulary.errors import explain
@@ -15,16 +16,48 @@ SWITCH = "TRAINSHED_SANDBOX"
 
 _HOST_NAMESPACES = linux.CLONE_NEWNS | linux.CLONE_NEWUTS | linux.CLONE_NEWPID
 _BIND = linux.MS_BIND | linux.MS_REC
+_DECIDING_FILES = (
+    "sys/kernel/random/boot_id",
+    "sys/kernel/apparmor_restrict_unprivileged_userns",
+    "sys/kernel/unprivileged_userns_clone",
+    "sys/user/max_user_namespaces",
+    "sys/user/max_mnt_namespaces",
+    "self/attr/current",
+    "self/mounts",
+    "self/status",
+)
 
 
-def obstacle() -> str | None:
-    """Why hosts cannot have namespaces here, or None if they can."""
+def obstacle(*, remembered: bool = True) -> str | None:
+    """Why hosts cannot have namespaces here, or None if they can.
+
+    Finding out takes 15 ms, so a yes is `remembered` for as long as nothing that bears on it changes.
+    """
     if os.environ.get(SWITCH, "").lower() in ("off", "0", "false", "no"):
         return f"{SWITCH} is off"
     if sys.platform != "linux":
         return "this system has no Linux namespaces"
+    memory, circumstances = paths.cache() / "sandbox-works", _circumstances()
+    with suppress(OSError):
+        if remembered and memory.read_bytes() == circumstances:
+            return None
     # Only real mounts tell: Ubuntu 24.04 grants the namespace, but not the right to use it.
-    return rehearse(_make_mount_point)
+    found = rehearse(_make_mount_point)
+    with suppress(OSError), atomic_file(memory, durable=False) as file:
+        file.write(b"" if found else circumstances)
+    return found
+
+
+def _circumstances() -> bytes:
+    """This boot, this container, this user's rights, and the settings that forbid namespaces."""
+    facts = [f"{os.geteuid()} {sys.executable}".encode(errors="replace")]
+    for name in _DECIDING_FILES:
+        with suppress(OSError), open(f"/proc/{name}", "rb") as file:
+            facts += [line for line in file if name != "self/status" or line.startswith((b"Cap", b"Seccomp"))]
+    for kind in ("user", "mnt", "pid"):
+        with suppress(OSError):
+            facts.append(os.readlink(f"/proc/self/ns/{kind}".encode()))
+    return b" ".join(facts)
 
 
 def rehearse(action: Callable[[], None]) -> str | None:

@@ -1,0 +1,71 @@
+"""What the benchmarks share: a peer's environment, a network with no way out, and fair timing."""
+
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from uv import find_uv_bin
+
+CACHE = Path(__file__).resolve().parent.parent / ".cache" / "benchmarks"
+TRAINSHED = str(Path(sys.executable).with_name("trainshed"))
+NO_AWS = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+    "AWS_DEFAULT_REGION": "us-east-1",
+}
+
+_CUT_OFF = "TRAINSHED_BENCHMARK_CUT_OFF"
+_LOOPBACK_UP = (
+    "import fcntl, os, socket, struct, sys;"
+    "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 0x41));"  # SIOCSIFFLAGS: up, running
+    "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+)
+
+
+def peer_environment(name: str, requirements: Sequence[str]) -> Path:
+    """A virtual environment with the peer in it, built on first use."""
+    folder = CACHE / name
+    if not (folder / "ready").exists():
+        uv = find_uv_bin()
+        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, folder], check=True)
+        subprocess.run([uv, "pip", "install", "--quiet", "--compile-bytecode", "-p", folder, *requirements], check=True)
+        (folder / "ready").touch()
+    return folder
+
+
+def cut_off_network() -> None:
+    """Start this benchmark again in a network namespace that has only loopback."""
+    if not os.environ.get(_CUT_OFF):
+        os.environ.update(NO_AWS, **{_CUT_OFF: "1"})
+        os.execvp("unshare", ["unshare", "--map-root-user", "--net", sys.executable, "-c", _LOOPBACK_UP, *sys.argv])
+
+
+def command(argv: Sequence[str | Path], **options: object) -> Callable[[], None]:
+    def run() -> None:
+        subprocess.run(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True, **options)  # type: ignore[call-overload]
+
+    return run
+
+
+def alternate(contenders: Mapping[str, Callable[[], None]], rounds: int) -> dict[str, float]:
+    """Median seconds of each contender, taking turns, after one warm-up round."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, run in contenders.items():
+            began = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - began)
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def hardware() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.partition(":")[2].strip() for line in lines if "model name" in line), platform.machine())
+    cores = len(os.sched_getaffinity(0))
+    return f"{cores} cores of {model}, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}"
