@@ -6,7 +6,6 @@ would break, and an absolute one would let writes through.
 
 import itertools
 import os
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -100,7 +99,8 @@ class Mounter:
 
     def _is_ours(self, folder: os.DirEntry[str]) -> bool:
         status = folder.stat()
-        return (status.st_uid, status.st_gid) == self._owner and bool(status.st_mode & stat.S_IWUSR)
+        # In a user namespace every stranger shows as `nobody`, and that may be our own name too.
+        return (status.st_uid, status.st_gid) == self._owner and os.access(folder, os.W_OK)
 
     def _resolve(self, link: os.DirEntry[str]) -> str:
         """`realpath`, but quick for a folder of a hundred thousand links into the same few places."""

@@ -1,6 +1,7 @@
 """Turning what the hosts saved into the job's archives and checkpoints."""
 
 import os
+import shutil
 import stat
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any
 
 from trainshed.parts import machine
 from trainshed.parts.archives import write_archive
+from trainshed.parts.files import is_within
 from trainshed.parts.merging import Member, merge
+from trainshed.vocabulary.contract import OPT_ML
 from trainshed.vocabulary.plan import Host
 from trainshed.vocabulary.text import some_of
 
@@ -24,7 +27,7 @@ class Collector:
         for fact, source in (("model", "model"), ("output", "output/data")):
             members = self._merged(source)
             if members or (completed and fact == "model"):
-                if leaving := [member.name for member in members if _leads_outside(member)]:
+                if leaving := [member.name for member in members if _leads_outside(member, source)]:
                     self._warn(f"{source}: these links are archived without what they lead to: {some_of(leaving)}")
                 write_archive(members, folder / f"{fact}.tar.gz", threads=machine.usable_cpus())
                 self.facts[fact] = str(folder / f"{fact}.tar.gz")
@@ -33,13 +36,16 @@ class Collector:
 
     def keep_checkpoints(self, folder: Path) -> None:
         for member in self._merged("checkpoints"):
+            own = self._hosts[0].siblings_folder
             target = folder / member.name
             (target if member.is_folder else target.parent).mkdir(parents=True, exist_ok=True)
-            if not member.is_folder:
+            if not member.is_folder and is_within(os.path.realpath(os.path.dirname(member.path)), own):
                 os.rename(member.path, target)
+            elif not member.is_folder:  # reached through a link, and not ours to move
+                shutil.copy2(member.path, target, follow_symlinks=False)
 
     def _merged(self, source: str) -> list[Member]:
-        merged = merge({host.name: Path(host.tree, source) for host in self._hosts})
+        merged = merge({host.name: _on_disk(host, source) for host in self._hosts})
         if merged.clashes:
             self._warn(f"{source}: hosts saved different content under one name: {some_of(merged.clashes)}")
         if merged.left_out:
@@ -47,8 +53,17 @@ class Collector:
         return merged.members
 
 
-def _leads_outside(member: Member) -> bool:
+def _on_disk(host: Host, folder: str) -> Path:
+    """A script may have replaced the folder by a link into its own /opt/ml, which is not ours."""
+    path = Path(host.tree, folder)
+    if path.is_symlink() and (target := path.readlink()).is_relative_to(host.root):
+        return host.tree / target.relative_to(host.root)
+    return path
+
+
+def _leads_outside(member: Member, folder: str) -> bool:
     if not stat.S_ISLNK(member.status.st_mode):
         return False
-    target = os.path.normpath(os.path.join(os.path.dirname(member.name), os.readlink(member.path)))
-    return target.partition("/")[0] in ("", "..")
+    root = f"{OPT_ML}/{folder}"
+    target = os.path.join(root, os.path.dirname(member.name), os.readlink(member.path))
+    return not is_within(os.path.normpath(target), root)

@@ -66,6 +66,11 @@ _HINTS = (
     ),
     (r"KeyError: 'SM_HP_([^']+)'", "The script reads a hyperparameter. Add --hp {lower}=VALUE."),
     (
+        rf"(?:Permission denied|Value too large for defined data type): '{OPT_ML}/input/data/",
+        "A channel takes new files anywhere, but a file that is read-only, or that belongs to another user or"
+        " group, cannot be changed in it. Write under a new name, or pass a copy of the data that is your own.",
+    ),
+    (
         r"Invalid cross-device link",
         "Channels, /tmp and the rest of /opt/ml are separate file systems, and a folder that came with a"
         " channel cannot be renamed in place. shutil.move works where os.rename does not.",

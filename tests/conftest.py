@@ -1,0 +1,88 @@
+import functools
+import os
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from trainshed.parts.files import remove_tree
+from trainshed.parts.sandbox import namespaces
+
+from support.as_nobody import NOBODY
+from support.shed import Shed, until
+
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy")
+
+
+@contextmanager
+def open_folder():
+    """Unlike pytest's own folders, one that another user can reach."""
+    folder = Path(tempfile.mkdtemp(prefix="trainshed-test-")).resolve()
+    folder.chmod(0o755)
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def caches():
+    with open_folder() as folder:
+        os.environ.update(TRAINSHED_HOME=str(folder / "home"), TRAINSHED_CACHE=str(folder / "own"))
+        if os.geteuid() == 0:
+            (folder / "nobody").mkdir()
+            os.chown(folder / "nobody", NOBODY, NOBODY)
+        yield folder
+
+
+@functools.cache
+def obstacle():
+    return namespaces.obstacle(remembered=False)
+
+
+def shed_in(mode, caches):
+    if mode != "paths" and obstacle():
+        pytest.skip(f"needs namespaces: {obstacle()}")
+    if mode == "unprivileged" and os.geteuid() != 0:
+        pytest.skip("the full mode is already being tested without root")
+    with open_folder() as root:
+        shed = Shed(root, caches / ("nobody" if mode == "unprivileged" else "own"), mode)
+        yield shed
+        try:
+            until(lambda: not shed.processes(), "every process of the test has ended", timeout=10)
+        finally:
+            for process in shed.processes():
+                with suppress(psutil.Error):
+                    process.kill()
+
+
+@pytest.fixture
+def shed(caches):
+    """The best mode that this machine has."""
+    yield from shed_in("paths" if obstacle() else "full", caches)
+
+
+@pytest.fixture(params=["full", "unprivileged", "paths"])
+def any_shed(request, caches):
+    yield from shed_in(request.param, caches)
+
+
+@pytest.fixture(params=["full", "unprivileged"])
+def full_shed(request, caches):
+    yield from shed_in(request.param, caches)
+
+
+@pytest.fixture
+def paths_shed(caches):
+    yield from shed_in("paths", caches)
+
+
+@pytest.fixture
+def here(shed, monkeypatch):
+    """`shed`, for the Python API in this very process."""
+    for name, value in shed.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(shed.work)
+    return shed

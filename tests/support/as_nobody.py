@@ -1,0 +1,37 @@
+"""Run a command as `nobody`. Started by root: `as_nobody.py NEEDED_PATH... -- COMMAND...`.
+
+Python may live below a folder that only root can enter. In a mount namespace of this process's own,
+each such folder is covered by an empty one that holds only what the command needs.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from trainshed.parts.sandbox import linux
+
+NOBODY = 65534
+
+
+def open_up(needed):
+    linux.unshare(linux.CLONE_NEWNS)
+    linux.mount("", "/", flags=linux.MS_REC | linux.MS_SLAVE)
+    handles = {path: os.open(path, os.O_PATH) for path in needed}
+    for path in needed:
+        closed = next((f for f in reversed(path.parents) if f.exists() and not f.stat().st_mode & 0o001), None)
+        if closed:
+            linux.mount("tmpfs", str(closed), "tmpfs", options="mode=755")
+    for path, handle in handles.items():
+        if not path.exists():
+            path.mkdir(parents=True)
+            linux.mount(f"/proc/self/fd/{handle}", str(path), flags=linux.MS_BIND | linux.MS_REC)
+
+
+if __name__ == "__main__":
+    split = sys.argv.index("--")
+    os.umask(0o022)
+    open_up(sorted(Path(path).resolve() for path in sys.argv[1:split]))
+    os.setgroups([])
+    os.setgid(NOBODY)
+    os.setuid(NOBODY)
+    os.execvp(sys.argv[split + 1], sys.argv[split + 1 :])

@@ -1,0 +1,152 @@
+"""A user's machine in miniature: a working folder, a home, and the installed command."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import textwrap
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.as_nobody import NOBODY
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+SHARED = REPOSITORY.parent / "shared"
+BIN = Path(sys.executable).parent
+
+PRELUDE = """\
+import json, os, signal, socket, subprocess, sys, time
+from pathlib import Path
+env = os.environ
+model, output = Path(env["SM_MODEL_DIR"]), Path(env["SM_OUTPUT_DATA_DIR"])
+host = env["SM_CURRENT_HOST"]
+def report(value): print("REPORT", json.dumps(value, default=str))
+"""
+
+
+def shared(path):
+    if not (SHARED / path).exists():
+        pytest.skip(f"needs {path} from the shared folder beside the checkout")
+    return SHARED / path
+
+
+def until(condition, what, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+    return value
+
+
+def reports(text):
+    """What scripts passed to `report`, by host."""
+    lines = (line.partition("] REPORT ") for line in text.split("\n"))
+    return {tag.lstrip("[").partition(":")[0]: json.loads(value) for tag, found, value in lines if found}
+
+
+class Shed:
+    """`mode` is "full", "unprivileged" (full, as `nobody`) or "paths" (no namespaces)."""
+
+    def __init__(self, root, cache, mode):
+        self.root, self.mode = root, mode
+        self.work, self.home, self.cache = root / "work", root / "home", cache
+        self.work.mkdir()
+        self.prefix = []
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "TRAINSHED_"))}
+        self.env |= {
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "TRAINSHED_HOME": str(self.home),
+            "TRAINSHED_CACHE": str(cache),
+            "CUDA_VISIBLE_DEVICES": "",
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_NO_INDEX": "1",
+        }
+        if mode == "paths":
+            self.env["TRAINSHED_SANDBOX"] = "off"
+        if mode == "unprivileged":
+            needed = (sys.base_prefix, sys.prefix, REPOSITORY)
+            self.prefix = [sys.executable, Path(__file__).with_name("as_nobody.py"), *needed, "--"]
+            self.env |= {"HOME": str(root), "PYTHONDONTWRITEBYTECODE": "1"}
+
+    @property
+    def private(self):
+        return self.mode != "paths"
+
+    def use_index(self):
+        """Go back to the pip settings of whoever runs the tests."""
+        del self.env["PIP_CONFIG_FILE"], self.env["PIP_NO_INDEX"]
+        self.env |= {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+
+    def write(self, name, content=""):
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+        return path
+
+    def script(self, body, name="code/train.py"):
+        return self.write(name, PRELUDE + textwrap.dedent(body))
+
+    def popen(self, *args, env=None, program="trainshed", **options):
+        if self.mode == "unprivileged":
+            for path in (self.root, self.work, *self.work.rglob("*")):
+                os.lchown(path, NOBODY, NOBODY)
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work} | options
+        command = [*self.prefix, program, *args]
+        return subprocess.Popen(command, env=self.env | (env or {}), errors="replace", encoding="utf-8", **options)
+
+    def cli(self, *args, expect=0, **options):
+        process = self.popen(*args, **options)
+        stdout, stderr = process.communicate()
+        assert process.returncode == expect, f"exit code {process.returncode}\n{stdout and stdout[-5000:]}\n{stderr}"
+        assert "Traceback" not in stderr
+        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+    def run(self, body, *flags, name="job", **options):
+        return self.cli("run", self.script(body), "--name", name, *flags, **options)
+
+    def report(self, body, *flags, **options):
+        """Run a script on one host and return what it reported."""
+        return reports(self.run(body, *flags, **options).stdout)["algo-1"]
+
+    def start(self, body, *flags, name="job", **options):
+        """Detach a job, and wait until its script has printed "up"."""
+        self.run(body, "--detach", *flags, name=name, **options)
+        until(lambda: "] up" in self.cli("logs", name).stdout, "the script is up")
+
+    def refused(self, *args, **options):
+        """The message of a refusal, which must have left nothing behind."""
+        before = self._jobs()
+        result = self.cli(*args, expect=2, **options)
+        assert self._jobs() == before
+        assert result.stderr.count("Error:") == 1
+        return result.stderr
+
+    def show(self, name="job"):
+        return json.loads(self.cli("show", name, "--json").stdout)
+
+    def model(self, name="job"):
+        """The files of a job's model.tar.gz, with their text."""
+        return archived(self.show(name)["ModelArtifacts"]["S3ModelArtifacts"])
+
+    def processes(self):
+        """Every live process that was started with this home."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.pid != os.getpid() and process.environ().get("TRAINSHED_HOME") == str(self.home):
+                    found.append(process)
+        return found
+
+    def _jobs(self):
+        folders = [*self.home.glob("jobs/*"), *self.home.glob("staging/*")]
+        return sorted(folders), self.cli("list", "--json").stdout
+
+
+def archived(path):
+    with tarfile.open(path, "r|gz") as archive:
+        return {m.name: archive.extractfile(m).read().decode(errors="replace") for m in archive if m.isfile()}

@@ -1,0 +1,51 @@
+"""Tiny packages and a package index, so that environments can be tested with no network."""
+
+import functools
+import http.server
+import threading
+import zipfile
+from contextlib import contextmanager
+
+
+def make_wheel(folder, name, version, *, requires=(), module=None, code="", command=False):
+    """A wheel whose module knows its version."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = name.replace("-", "_")
+    module, info = module or stem, f"{stem}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {need}\n" for need in requires)
+    files = {
+        f"{module}.py": f"import sys\nversion = {version!r}\ndef main(): print(sys.prefix)\n{code}",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {module}:main\n" if command else "",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    path = folder / f"{stem}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for member, text in files.items():
+            wheel.writestr(member, text)
+    return path
+
+
+@contextmanager
+def serving(folder, tls=None):
+    """Serve a folder on loopback. `server.asked` lists the requests; as a proxy, it refuses them all."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(403)
+
+        def log_message(self, *_):
+            server.asked.append(self.path)
+
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder))
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.asked = []
+    server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield server
+    finally:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,173 @@
+"""What a script sees: the tree, the config files, the variables and argv."""
+
+import json
+import math
+import shutil
+
+import pytest
+
+from trainshed.vocabulary import contract
+
+from support.shed import SHARED, reports, shared
+
+VECTORS = SHARED / "contract/vectors.json"
+CASES = json.loads(VECTORS.read_text())["cases"] if VECTORS.exists() else [{"name": "absent"}]
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+DUMP = "report({'argv': sys.argv[1:], 'env': dict(env), 'cwd': os.getcwd(), 'script': sys.argv[0]})"
+
+
+def comparable(variables):
+    """Without what depends on the machine, in the way that the vectors prescribe."""
+    kept = {k: v for k, v in variables.items() if k.startswith("SM_") and not k.startswith("SM_NUM_")}
+    view = {k: v for k, v in json.loads(kept["SM_TRAINING_ENV"]).items() if not k.startswith("num_")}
+    return kept | {"SM_TRAINING_ENV": json.dumps(view, sort_keys=True, separators=(",", ":"))}
+
+
+@every_case
+def test_recorded_config_files_give_the_recorded_variables_and_argv(case):
+    shared("contract/vectors.json")
+    config = contract.Config(case["hyperparameters_json"], case["channels"], case["resourceconfig_json"])
+    view = contract.training_env(config, job_name="job-1", root="/opt/ml", cpus=1, gpus=0)
+    variables = comparable(contract.variables(view))
+    for name in case.get("env_lost_to_shell", []):
+        del variables[name]
+    assert variables == case["expected_env"]
+    assert contract.user_args(view["hyperparameters"]) == case["expected_argv"]
+
+
+@every_case
+def test_a_real_job_sees_what_was_recorded(case, shed):
+    shared("contract/vectors.json")
+    if not shed.private:
+        pytest.skip("the recorded paths need a real /opt/ml")
+    # What the SDK sent, as a user would write it: it adds model_dir and the location of the code.
+    sent = {name: contract.parse_hyperparameter(text) for name, text in case["hyperparameters_json"].items()}
+    shed.write("data/part")
+    shed.script(DUMP)
+    shed.write("code/train.sh", 'exec python train.py "$@"')
+    channels = {
+        name: {"source": "../data", "mode": config["TrainingInputMode"], "content_type": config.get("ContentType")}
+        | {"sharded": config["S3DistributionType"] == "ShardedByS3Key"}
+        for name, config in case["channels"].items()
+    }
+    job = {"name": "job-1", "entry_point": case["entry_point"], "hosts": len(case["hosts"])}
+    job |= {"instance_type": "ml.m5.xlarge", "hyperparameters": sent, "channels": channels}
+    seen = reports(shed.cli("run", shed.write("code/job.json", json.dumps(job))).stdout)[case["current_host"]]
+
+    assert seen["argv"] == case["expected_argv"]
+    variables = {name: value.replace('"lo"', '"eth0"') for name, value in comparable(seen["env"]).items()}
+    variables["SM_NETWORK_INTERFACE_NAME"] = "eth0"  # ours is the one that the hosts really use
+    expected = case["expected_env"]
+    if "instance_groups" not in case["resourceconfig_json"]:  # our resourceconfig.json always has them
+        expected = {k: v for k, v in expected.items() if not any(w in k for w in ("INSTANCE", "RESOURCE", "_ENV"))}
+    assert {name: variables.get(name) for name in expected} == expected
+    assert variables.keys() - case["expected_env"].keys() <= set(case.get("env_lost_to_shell", []))
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c.get("estimator") != "Estimator"], ids=lambda c: c["name"])
+def test_typed_hyperparameters_are_encoded_as_the_sdk_encodes_them(case):
+    shared("contract/vectors.json")
+    typed = eval(case["hyperparameters_python"], {"nan": math.nan, "inf": math.inf})
+    encoded = contract.encode_hyperparameters(
+        typed, job_name="job-1", entry_point=case["entry_point"], code_dir="s3://bucket/job-1/source/sourcedir.tar.gz"
+    )
+    added_by_the_estimator = ("model_dir", "sagemaker_parameter_server_enabled")
+    assert encoded == {k: v for k, v in case["hyperparameters_json"].items() if k not in added_by_the_estimator}
+
+
+def test_hyperparameters_reach_argv_with_no_shell_between(any_shed):
+    values = ["text=$HOME; `ls` * 'q' \"x\"", "n=3", "flag=true", "none=null", "batch-size=8", "zip=007", "city=Zürich"]
+    values += ['opt={"b": 1, "a": [2]}', "sagemaker_secret=1"]
+    flags = [word for value in values for word in ("--hp", value)]
+    seen = any_shed.report(DUMP, *flags, "--", "--val", "{rank}/{world_size}", "{{rank}}", '{"a": 1}')
+    assert seen["argv"] == [
+        *("--batch-size", "8", "--city", "Zürich", "--flag", "True", "-n", "3", "--none", ""),
+        *("--opt", "a=[2],b=1", "--text", "$HOME; `ls` * 'q' \"x\"", "--zip", "007"),
+        *("--val", "0/1", "{rank}", '{"a": 1}'),
+    ]
+    assert (seen["env"]["SM_HP_BATCH-SIZE"], seen["env"]["SM_HP_FLAG"]) == ("8", "true")
+    assert seen["env"]["SM_FRAMEWORK_PARAMS"] == '{"sagemaker_secret":1}'
+
+
+def test_the_tree_and_its_config_files(any_shed):
+    any_shed.write("data/a.csv")
+    seen = any_shed.report(
+        """
+        root = model.parent
+        report({
+            "root": root, "cwd": os.getcwd(), "first_import_path": env["PYTHONPATH"].split(":")[0],
+            "folders": sorted(str(p.relative_to(root)) for p in root.rglob("*") if p.is_dir()),
+            "stale": env.get("SM_CHANNEL_OLD"), "job": env["TRAINING_JOB_NAME"], "own": env["MINE"],
+            **{p.stem: json.loads(p.read_text()) for p in Path(env["SM_INPUT_CONFIG_DIR"]).iterdir()},
+        })
+        """,
+        *("--channel", "train=data", "--channel-set", "train.content_type=text/csv", "--hp", "name=x"),
+        *("--env", "MINE=a=b"),
+        env={"SM_CHANNEL_OLD": "from another job"},
+    )
+    assert (seen["root"] == "/opt/ml") == any_shed.private
+    assert seen["cwd"] == seen["first_import_path"] == f"{seen['root']}/code"
+    assert " ".join(seen["folders"]) == (
+        "checkpoints code input input/config input/data input/data/train model output output/data output/intermediate"
+    )
+    assert (seen["stale"], seen["job"], seen["own"]) == (None, "job", "a=b")
+    assert seen["hyperparameters"]["name"] == '"x"'
+    assert seen["resourceconfig"]["hosts"] == ["algo-1"]
+    assert seen["inputdataconfig"]["train"] == {
+        "TrainingInputMode": "File",
+        "S3DistributionType": "FullyReplicated",
+        "RecordWrapperType": "None",
+        "ContentType": "text/csv",
+    }
+
+
+def test_a_nested_script_imports_from_the_source_root(any_shed):
+    any_shed.write("code/library.py", "answer = 42")
+    any_shed.script("import library; report([sys.argv[0], library.answer])", "code/scripts/my träin.py")
+    for target in ("scripts/my träin.py", "code/scripts/my träin.py"):
+        result = any_shed.cli("run", target, "--source-dir", "code")
+        assert reports(result.stdout)["algo-1"] == ["scripts/my träin.py", 42]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("train.sh", b'#!/bin/sh\nprintf "<%s>" "$@"\n'),
+        ("train.sh", b'printf "<%s>" "$@"\n'),
+        ("train.sh", b'\xef\xbb\xbf#!/usr/bin/env bash\r\nargs=("$@")\r\nprintf "<%s>" "${args[@]}"\r\n'),
+        ("train", b'#!/usr/bin/env python\nimport sys\nprint("".join(f"<{a}>" for a in sys.argv[1:]))\n'),
+    ],
+    ids=["shell", "no #! line", "saved on Windows", "bare"],
+)
+def test_programs_get_their_arguments_whole(any_shed, name, content):
+    script = any_shed.write(name, content)
+    assert "<--title><a  b;*>" in any_shed.cli("run", name, "--hp", "title=a  b;*").stdout
+    assert script.read_bytes() == content
+
+
+def test_a_compiled_program_is_an_entry_point(shed):
+    shutil.copyfile(shutil.which("echo"), shed.work / "train")
+    assert "] --epochs 2\n" in shed.cli("run", "train", "--hp", "epochs=2").stdout
+
+
+def test_the_toolkits_helpers_are_importable(any_shed):
+    any_shed.write("data/a")
+    seen = any_shed.report(
+        """
+        import sagemaker_containers
+        from sagemaker_containers.beta.framework import content_types, encoders, env as old, modules, worker
+        from sagemaker_training import environment
+        e = environment.Environment()
+        assert dict(e) == dict(sagemaker_containers.training_env()) == json.loads(os.environ["SM_TRAINING_ENV"])
+        assert e.channel_input_dirs["train"] == environment.channel_path("train") and old.model_dir == str(model)
+        response = worker.Response(encoders.encode([[1, 2]], content_types.JSON), mimetype=content_types.JSON)
+        report([e.hyperparameters, e.is_master, e.to_cmd_args(), response.response,
+                environment.read_hyperparameters()["sagemaker_program"]])
+        """,
+        *("--hp", "lr=0.5", "--channel", "train=data", "--with", "sagemaker_training>=4"),
+    )
+    assert seen == [{"lr": 0.5}, True, ["--lr", "0.5"], "[[1, 2]]", "train.py"]
+
+
+def test_drop_ins_can_be_switched_off(shed):
+    assert "No module named" in shed.run("import sagemaker_training", "--no-drop-ins", expect=1).stdout

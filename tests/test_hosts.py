@@ -1,0 +1,70 @@
+"""Several hosts on one machine, and their shares of its cores and GPUs."""
+
+import uuid
+from pathlib import Path
+
+import pytest
+
+from trainshed.parts.machine import usable_cpus
+
+from support.shed import archived, reports, until
+
+GPUS = "report([env['CUDA_VISIBLE_DEVICES'], env['SM_NUM_GPUS']])"
+
+
+@pytest.fixture
+def gpu_shed(shed):
+    """A machine whose nvidia-smi lists four GPUs."""
+    machine = uuid.uuid4()
+    lines = "".join(f"GPU {number}: NVIDIA A10G (UUID: GPU-{machine}-{number})\n" for number in range(4))
+    shed.write("bin/nvidia-smi", f"#!/bin/sh\nprintf '{lines}'\n").chmod(0o755)
+    shed.env["PATH"] = f"{shed.work}/bin:{shed.env['PATH']}"
+    del shed.env["CUDA_VISIBLE_DEVICES"]
+    yield shed
+    for lock in Path("/tmp").glob(f"trainshed-*-GPU-{machine}-*.lock"):
+        lock.unlink()
+
+
+def test_each_host_has_its_own_tree_and_they_are_merged(any_shed):
+    result = any_shed.run(
+        """
+        (model / "shards").mkdir()
+        (model / "shards" / host).write_text(host)
+        (model / "same").write_text("same")
+        (model / "clash").write_text(host)
+        (output / host).touch()
+        (model.parent / "checkpoints" / host).touch()
+        """,
+        *("--hosts", "2"),
+    )
+    assert any_shed.model() == {"shards/algo-1": "algo-1", "shards/algo-2": "algo-2", "same": "same", "clash": "algo-1"}
+    (warning,) = (line for line in result.stderr.splitlines() if "different content" in line)
+    assert warning.endswith(": clash (kept algo-1's, not algo-2's)")
+    assert set(archived(any_shed.show()["Trainshed"]["OutputArtifacts"])) == {"algo-1", "algo-2"}
+    assert sorted(path.name for path in (any_shed.home / "jobs/job/checkpoints").iterdir()) == ["algo-1", "algo-2"]
+
+
+def test_threads_default_to_the_hosts_share_unless_the_user_chose(shed):
+    script = "report([env[name] for name in ('OMP_NUM_THREADS', 'MKL_NUM_THREADS', 'OPENBLAS_NUM_THREADS')])"
+    shed.env.pop("OMP_NUM_THREADS", None)
+    seen = shed.report(script, "--hosts", "2", "--env", "MKL_NUM_THREADS=7", env={"OPENBLAS_NUM_THREADS": "5"})
+    assert seen == [str(max(1, usable_cpus() // 2)), "7", "5"]
+
+
+def test_gpus_are_shared_out_among_the_hosts(gpu_shed):
+    assert reports(gpu_shed.run(GPUS, "--hosts", "2").stdout) == {"algo-1": ["0,1", "2"], "algo-2": ["2,3", "2"]}
+    assert gpu_shed.report(GPUS, name="narrowed", env={"CUDA_VISIBLE_DEVICES": "3,1"}) == ["3,1", "2"]
+    assert gpu_shed.report(GPUS, "--gpus", "0", name="none") == ["", "0"]
+    assert "runs on the CPU" in gpu_shed.run(GPUS, "--hosts", "5", name="too-many").stderr
+
+
+def test_a_job_whose_gpus_are_taken_waits_as_pending(gpu_shed):
+    gpu_shed.start("print('up'); time.sleep(600)", "--gpus", "3", name="holder")
+    for name in ("waiter", "quitter"):
+        gpu_shed.run(GPUS, "--gpus", "2", "--detach", name=name)
+        until(lambda name=name: gpu_shed.show(name)["SecondaryStatus"] == "Pending", "the job is pending")
+    assert gpu_shed.report(GPUS, "--gpus", "1", name="small") == ["3", "1"]
+    assert gpu_shed.cli("stop", "quitter").stdout.startswith("Stopped")
+    gpu_shed.cli("stop", "holder")
+    gpu_shed.cli("wait", "waiter")
+    assert reports(gpu_shed.cli("logs", "waiter").stdout)["algo-1"][1] == "2"
