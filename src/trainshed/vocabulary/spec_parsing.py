@@ -152,8 +152,10 @@ def _scalar(key: str, value: Any, kind: Any) -> Any:
         kind = get_args(kind)[0]  # `X | None`, and None is never given
     if get_origin(kind) is Literal:
         return _choice(key, value, get_args(kind))
+    if isinstance(value, float):  # some programs write every number with a point
+        value = int(value) if kind is int and value.is_integer() else float(value)
     try:
-        return msgspec.convert(float(value) if isinstance(value, float) else value, kind)
+        return msgspec.convert(value, kind)
     except msgspec.ValidationError:
         raise _wrong_type(key, _KINDS[kind], value) from None
 

@@ -47,7 +47,7 @@ def _names(spec: JobSpec) -> Iterator[str]:
         len(spec.name) <= MAX_NAME_LENGTH and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", spec.name)
     ):
         yield (
-            f'"{spec.name}" cannot name a job: use up to {MAX_NAME_LENGTH} letters, digits, "-", "_" and ".",'
+            f'{spec.name!r} cannot name a job: use up to {MAX_NAME_LENGTH} letters, digits, "-", "_" and ".",'
             " starting with a letter or a digit."
         )
     for table in ("hyperparameters", "environment"):

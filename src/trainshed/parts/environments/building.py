@@ -153,6 +153,8 @@ def _inherited_as_installed(recipe: Recipe, environment: VirtualEnv) -> Iterator
             fields += [f"Provides-Extra: {extra}" for extra in distribution.metadata.get_all("Provides-Extra") or []]
             (record / "METADATA").write_text("\n".join(["Metadata-Version: 2.1", *fields, ""]), encoding="utf-8")
             (record / "RECORD").touch()
+            if entry_points := distribution.read_text("entry_points.txt"):  # setuptools finds its commands there
+                (record / "entry_points.txt").write_text(entry_points, encoding="utf-8")
     yield set(records)
     for record in records.values():
         if (record / "RECORD").exists() and not (record / "RECORD").stat().st_size:

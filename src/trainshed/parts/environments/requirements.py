@@ -1,6 +1,5 @@
 """A job's requirements, flattened into lines that uv can read from anywhere, and a key for the cache."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -78,7 +77,7 @@ class Requirements:
         name = unquote(local["path"]) if "file:" in line else local["path"]
         path, extras = _existing(self._code / name, name), local["extras"] or ""
         if path.is_dir():
-            self._add_project(path, os.path.join(".", name) + extras)
+            self._add_project(path, (name if name.startswith((".", "/")) else f"./{name}") + extras)
         else:
             rest = f"{extras} {local['marker'] or ''}"
             self._keep(path.as_uri() + rest, key=f"{path.name} {content_digest(path)}{rest}")
