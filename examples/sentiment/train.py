@@ -1,0 +1,127 @@
+"""A convolutional network that tells good reviews from bad, with Horovod's Keras API: an ordinary SageMaker script."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import horovod.tensorflow.keras as hvd
+import numpy as np
+import tensorflow as tf
+from tensorflow import keras
+
+
+class Reviews(NamedTuple):
+    tokens: np.ndarray
+    labels: np.ndarray
+
+    def select(self, rows: slice) -> Reviews:
+        return Reviews(self.tokens[rows], self.labels[rows])
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--batch-size", type=int, default=32, help="for each rank")
+    parser.add_argument("--learning-rate", type=float, default=0.001, help="multiplied by the number of ranks")
+    parser.add_argument("--embedding-size", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--train", type=Path, default=os.environ["SM_CHANNEL_TRAIN"])
+    parser.add_argument("--test", type=Path, default=os.environ["SM_CHANNEL_TEST"])
+    parser.add_argument("--model-dir", type=Path, default=os.environ["SM_MODEL_DIR"])
+    return parser.parse_args()
+
+
+def use_own_gpu() -> None:
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus:
+        tf.config.set_visible_devices(gpus[hvd.local_rank()], "GPU")
+
+
+def load(folder: Path, split: str) -> Reviews:
+    return Reviews(np.load(folder / f"x_{split}.npy"), np.load(folder / f"y_{split}.npy"))
+
+
+def equal_shard(reviews: Reviews) -> Reviews:
+    """This rank's share. The remainder is dropped: a rank with one more step would wait for the others in vain."""
+    count = len(reviews.labels)
+    if count < hvd.size():
+        raise ValueError(f"{count} reviews are too few to share among {hvd.size()} ranks.")
+    return reviews.select(slice(hvd.rank(), count - count % hvd.size(), hvd.size()))
+
+
+def make_model(length: int, vocabulary_size: int, embedding_size: int) -> keras.Model:
+    return keras.Sequential(
+        [
+            keras.Input((length,), dtype="int32", name="tokens"),
+            keras.layers.Embedding(vocabulary_size, embedding_size),
+            keras.layers.Dropout(0.2),
+            keras.layers.Conv1D(250, 3, activation="relu"),
+            keras.layers.GlobalMaxPooling1D(),
+            keras.layers.Dense(250, activation="relu"),
+            keras.layers.Dropout(0.2),
+            keras.layers.Dense(1, activation="sigmoid"),
+        ]
+    )
+
+
+def print_epoch(epoch: int, logs: dict[str, float]) -> None:
+    if hvd.rank() == 0:
+        names = ("loss", "accuracy", "val_loss", "val_accuracy")
+        print(f"epoch={epoch + 1}", *(f"{name}={logs[name]:.4f}" for name in names), flush=True)
+
+
+def fit(model: keras.Model, reviews: Reviews, args: argparse.Namespace) -> None:
+    """Train on nine tenths of the reviews, which prepare.py has shuffled, and validate on the rest."""
+    held_out = len(reviews.labels) // 10
+    rate = args.learning_rate * hvd.size()
+    # A batch holds nearly as many tokens as the embedding has rows, so a sparse gradient would be no smaller.
+    optimizer = hvd.DistributedOptimizer(keras.optimizers.Adam(rate), sparse_as_dense=True)
+    model.compile(optimizer, loss="binary_crossentropy", metrics=["accuracy"])
+    model.fit(
+        *equal_shard(reviews.select(slice(held_out, None))),
+        validation_data=tuple(equal_shard(reviews.select(slice(held_out)))),
+        batch_size=args.batch_size,
+        epochs=args.epochs,
+        verbose=0,
+        callbacks=[
+            hvd.callbacks.BroadcastGlobalVariablesCallback(0),
+            hvd.callbacks.LearningRateWarmupCallback(initial_lr=rate, warmup_epochs=1),
+            hvd.callbacks.LearningRateScheduleCallback(initial_lr=rate, multiplier=0.25, start_epoch=1),
+            hvd.callbacks.MetricAverageCallback(),
+            keras.callbacks.LambdaCallback(on_epoch_end=print_epoch),
+        ],
+    )
+
+
+def count_correct(model: keras.Model, reviews: Reviews) -> tuple[int, int]:
+    """How many reviews all ranks together got right, and how many they scored: each exactly once."""
+    tokens, labels = reviews.select(slice(hvd.rank(), None, hvd.size()))
+    positive = model.predict(tokens, batch_size=64, verbose=0)[:, 0] > 0.5
+    correct, scored = hvd.allreduce(np.array([np.sum(positive == labels), len(labels)]), op=hvd.Sum)
+    return int(correct), int(scored)
+
+
+def main() -> None:
+    args = parse_args()
+    hvd.init()
+    use_own_gpu()
+    keras.utils.set_random_seed(args.seed + hvd.rank())
+    training, test = load(args.train, "train"), load(args.test, "test")
+    vocabulary = args.train / "vocabulary.json"
+
+    model = make_model(training.tokens.shape[1], len(json.loads(vocabulary.read_text())), args.embedding_size)
+    fit(model, training, args)
+    correct, scored = count_correct(model, test)
+    if hvd.rank() == 0:
+        print(f"test_accuracy={correct / scored:.4f} test_reviews={scored}")
+        model.export(str(args.model_dir / "1"), verbose=False)
+        shutil.copyfile(vocabulary, args.model_dir / vocabulary.name)
+
+
+if __name__ == "__main__":
+    main()
