@@ -1,0 +1,1 @@
+"""The CamVid road scenes."""

@@ -1,0 +1,1 @@
+"""ENet, by Paszke, Chaurasia, Kim and Culurciello (2016)."""
