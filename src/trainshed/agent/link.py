@@ -34,16 +34,19 @@ class Link:
         self._commands += self._decoder.feed(rest)
         return wire.decode(line, HostPlan)
 
-    def receive(self) -> list[Command]:
-        """Wait for commands. The other end closes even if its holder is killed outright, and that means stop."""
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._commands)
+
+    def receive(self) -> Command:
+        """Wait for a command. The other end closes even if its holder is killed outright, and that means stop."""
         while not self._commands:
             if data := os.read(LIFELINE, 1 << 16):
                 self._commands += self._decoder.feed(data)
             else:
                 self.is_open = False
                 self._commands.append(Stop(_ORPHAN_GRACE_S))
-        commands, self._commands = self._commands, []
-        return commands
+        return self._commands.pop(0)
 
     def send(self, event: Event) -> None:
         data = memoryview(wire.encode(event))

@@ -44,7 +44,7 @@ def _work(plan: HostPlan, link: Link) -> None:
         with link.exit_on_any_command():
             prepared = prepare(plan, link)
         link.send(Ready(prepared.cached_environment))
-        if link.receive() == [Start()]:  # with a stop right behind it, nothing is started
+        if link.receive() == Start():
             cut_short = Workload(plan, prepared, link).run()
     except Exception as error:
         link.send(Failed(from_error(error, time.time(), host=plan.host.name)))

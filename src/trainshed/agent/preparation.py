@@ -16,7 +16,7 @@ from trainshed.channels.delivery import deliver
 from trainshed.parts.environments.recipe import Recipe
 from trainshed.parts.environments.virtual_env import VirtualEnv
 from trainshed.parts.files import copy_file
-from trainshed.parts.sandbox import namespaces
+from trainshed.parts.sandbox import linux, namespaces
 from trainshed.parts.sandbox.overlay import Overlay
 from trainshed.vocabulary import contract
 from trainshed.vocabulary.errors import TrainshedError, explain
@@ -47,11 +47,13 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
     if host.private:
         namespaces.mount_hosts_file(plan.addresses, Path(host.folder))
         namespaces.mount_opt_ml(host.tree)
-    os.chdir(f"{host.root}/code")
+    os.chdir(plan.workplace)
     variables = process_variables(plan, environment, recipe)
     prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix))
     if recipe.requirements.projects:
         _install_projects(recipe.requirements.projects, prepared, plan, link)
+    if host.network is not None:
+        linux.join_network(host.network)  # last, because all before it may need the machine's network
     return prepared
 
 

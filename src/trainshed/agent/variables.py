@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 from trainshed.parts import paths
 from trainshed.parts.environments.recipe import Recipe
@@ -21,8 +22,10 @@ def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -
     if not inherit:
         inherited.pop("PYTHONPATH", None)
     variables = plan.env_defaults | inherited | plan.env
-    code = f"{host.root}/code"
+    code = plan.workplace
     commands = [environment.bin, recipe.environment.bin, inherit and os.path.dirname(plan.environment.python)]
+    if library := _mpi_library(recipe):
+        variables.setdefault("MPI4PY_LIBMPI", library)  # mpi4py would look only in the job's own layer
     return variables | {
         "PATH": _search_path(*commands, variables.get("PATH", os.defpath)),
         "PYTHONPATH": _search_path(code, plan.drop_ins and paths.DROP_INS, variables.get("PYTHONPATH")),
@@ -33,6 +36,13 @@ def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -
         "TRAINSHED_HOSTS": "" if host.private else json.dumps(plan.addresses),
         MARK: host.folder,
     }
+
+
+def _mpi_library(recipe: Recipe) -> str | None:
+    if "mpich" not in recipe.requirements.names:
+        return None
+    prefixes = [recipe.environment.prefix, *(Path(folder).parents[2] for folder in recipe.inherited_folders)]
+    return next((str(path) for prefix in prefixes for path in prefix.glob("lib/libmpi.*12*")), None)
 
 
 def _search_path(*entries: object) -> str:

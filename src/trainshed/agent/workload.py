@@ -11,13 +11,14 @@ from pathlib import Path
 
 from trainshed.agent.link import LIFELINE, Link
 from trainshed.agent.output import HOLD_S, OutputStream
+from trainshed.agent.pmi import PmiServer
 from trainshed.agent.preparation import Prepared
 from trainshed.parts.machine import oom_kill_count
 from trainshed.parts.sandbox import linux
 from trainshed.vocabulary.errors import TrainshedError, explain
-from trainshed.vocabulary.events import Failed, Output, Stop
+from trainshed.vocabulary.events import Command, Departed, Failed, Output, Release, Stop
 from trainshed.vocabulary.failure import MAX_REASON_LENGTH
-from trainshed.vocabulary.plan import EntryKind, HostPlan, Process
+from trainshed.vocabulary.plan import HostPlan, Process
 
 
 def _starter(program: str, prepared: Prepared) -> list[str]:
@@ -32,17 +33,18 @@ def _starter(program: str, prepared: Prepared) -> list[str]:
 
 
 class _Child:
-    def __init__(self, process: Process, plan: HostPlan, prepared: Prepared, link: Link) -> None:
+    def __init__(self, process: Process, plan: HostPlan, prepared: Prepared, link: Link, pmi: int | None) -> None:
         self.process = process
         # A shell passes no signal on to the program that it waits for, so its whole group is addressed.
         # Python is addressed alone: its data-loading workers must live while its handler saves.
-        self._as_group = plan.entry_kind is EntryKind.PROGRAM
+        self._as_group = process.argv[0] != "python"
         program, *args = process.argv
         reader, writer = os.pipe()
         try:
             self.popen = subprocess.Popen(
                 [*_starter(program, prepared), *args],
-                env=prepared.variables | process.env,
+                env=prepared.variables | process.env | ({"PMI_FD": str(pmi)} if pmi else {}),
+                pass_fds=[pmi] if pmi else [],
                 stdin=subprocess.DEVNULL,
                 stdout=writer,
                 stderr=writer,
@@ -82,13 +84,14 @@ class Workload:
         self._wakeup = self._wake_on_child_exit()
         self._selector.register(LIFELINE, selectors.EVENT_READ)
         self._selector.register(self._wakeup, selectors.EVENT_READ)
-        self._children = [_Child(process, plan, prepared, link) for process in plan.processes]
-        for child in self._children:
-            self._selector.register(child.output.descriptor, selectors.EVENT_READ, child.output)
+        self._pmi = PmiServer(len(plan.addresses), len(plan.processes), link.send)
+        self._children = [self._start(process, prepared) for process in plan.processes]
 
     def run(self) -> bool:
         """Return when the awaited processes have ended, with whether a stop came before that."""
         while self._is_busy():
+            while self._link.has_unread:
+                self._obey(self._link.receive())
             for key, _ in self._selector.select(self._timeout()):
                 self._on_readable(key)
             for child in self._children:
@@ -97,6 +100,17 @@ class Workload:
         for child in self._children:
             child.output.drain()
         return self._stopped_at is not None
+
+    def _start(self, process: Process, prepared: Prepared) -> _Child:
+        if process.uses_mpi:
+            connection, its_end = self._pmi.connect(process.rank)
+            self._selector.register(connection.descriptor, selectors.EVENT_READ, connection)
+            with its_end:
+                child = _Child(process, self._plan, prepared, self._link, its_end.fileno())
+        else:
+            child = _Child(process, self._plan, prepared, self._link, None)
+        self._selector.register(child.output.descriptor, selectors.EVENT_READ, child.output)
+        return child
 
     def _is_busy(self) -> bool:
         if self._stopped_at is None:
@@ -113,13 +127,21 @@ class Workload:
             os.read(self._wakeup, 4096)
         elif key.fd == LIFELINE:
             self._reap()  # a script that has already ended was not stopped
-            for command in self._link.receive():
-                if isinstance(command, Stop) and self._is_busy():
-                    self._stop(command.grace_s)
+            self._obey(self._link.receive())
             if not self._link.is_open:
                 self._selector.unregister(LIFELINE)
         elif key.data.pump() == 0:
             self._selector.unregister(key.fd)
+
+    def _obey(self, command: Command) -> None:
+        match command:
+            case Stop(grace_s) if self._is_busy():
+                self._stop(grace_s)
+            case Release(values):
+                self._pmi.release(values)
+            case Departed(rank):
+                os.makedirs(self._plan.host.departed_folder, exist_ok=True)
+                Path(self._plan.host.departed_folder, str(rank)).touch()
 
     def _stop(self, grace_s: float) -> None:
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
@@ -138,6 +160,8 @@ class Workload:
                         child.output.drain()
                         if child.popen.returncode:
                             self._report(child, child.popen.returncode)
+                        elif child.process.uses_mpi:
+                            self._link.send(Departed(child.process.rank))
 
     def _report(self, child: _Child, returncode: int) -> None:
         from trainshed.vocabulary.diagnosis import Ending, diagnose
@@ -153,6 +177,8 @@ class Workload:
                 self._failure_file(),
                 oom_killed=oom_kill_count() > self._oom_kills,
                 private=self._plan.host.private,
+                shares_network=self._plan.host.network is None,
+                compat=self._plan.environment.compat,
             )
         )
         if self._stopped_at is None or failure.at < self._stopped_at:  # how it takes our SIGTERM is no failure

@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from trainshed import __version__
-from trainshed.cli import doctor, jobs, run
+from trainshed.cli import doctor, horovodrun, jobs, run
 from trainshed.cli.terminal import EXIT_CODES, REFUSED
 from trainshed.parts import processes
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
@@ -33,7 +33,17 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run.run, jobs.list_, jobs.show, jobs.logs, jobs.wait, jobs.stop, jobs.rm, doctor.doctor],
+    commands=[
+        run.run,
+        jobs.list_,
+        jobs.show,
+        jobs.logs,
+        jobs.wait,
+        jobs.stop,
+        jobs.rm,
+        horovodrun.horovodrun,
+        doctor.doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="trainshed")

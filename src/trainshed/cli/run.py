@@ -41,7 +41,12 @@ def run(target: str, args: tuple[str, ...], detach: bool, dry_run: bool, **flags
     job = api.submit(target, **settings)
     if detach:
         click.echo(job.name)
-        return
+    else:
+        attend(job)
+
+
+def attend(job: Job) -> None:
+    """Stream a new job's log, and exit with its verdict."""
     _stop_on_interrupt(job)
     click.echo(terminal.notice(f"Started {job.name}"), nl=False, err=True)
     terminal.log_view().print(job.log_entries(follow=True), sys.stdout, sys.stderr)
@@ -72,11 +77,17 @@ def _print_plans(plans: Sequence[HostPlan]) -> None:
         python = environment.python + (", with its packages" if environment.inherit else "")
         variables = {name: value for name, value in plan.env_defaults.items() if name not in os.environ} | plan.env
         rows = [
-            ("Folder", f"{host.root}/code"),
+            ("Folder", plan.workplace),
             ("Python", python),
             ("Installs", ", ".join(filter(None, [environment.framework, *environment.requirements]))),
             *(("Channel", f"{name}: {channel.source} ({channel.mode})") for name, channel in plan.channels.items()),
-            *((f"Rank {process.rank}", shlex.join(process.argv)) for process in plan.processes),
+            *(
+                (
+                    f"Rank {process.rank}",
+                    "".join(f"{n}={shlex.quote(v)} " for n, v in process.env.items()) + shlex.join(process.argv),
+                )
+                for process in plan.processes
+            ),
             ("Variables", "\n".join(f"{name}={shlex.quote(value)}" for name, value in sorted(variables.items()))),
         ]
         click.secho(host.name, bold=True)

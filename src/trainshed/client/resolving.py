@@ -1,6 +1,7 @@
 """Checking a spec against this machine, and settling what it leaves open. Changes nothing."""
 
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,23 +9,33 @@ from msgspec.structs import replace
 
 from trainshed.client.loading import absolute, missing
 from trainshed.engines.local import gpus_per_host
-from trainshed.parts import machine
+from trainshed.parts import machine, strategies
 from trainshed.parts.environments.presets import Framework
 from trainshed.parts.environments.recipe import choose_python
 from trainshed.parts.files import is_within
+from trainshed.parts.sandbox import namespaces
 from trainshed.vocabulary import spec_rules
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import EntryKind, EnvironmentRequest, Resolution
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.text import counted
 
-_REPLACED_BY_DROP_INS = ["sagemaker-containers", "sagemaker-mxnet-training", "sagemaker-training"]
+_REPLACED_BY_DROP_INS = [
+    "horovod",
+    "sagemaker-containers",
+    "sagemaker-mxnet-training",
+    "sagemaker-training",
+    "smdistributed-dataparallel",
+]
+_MPI = ["mpi4py>=4", "mpich"]
 
 
 def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], None]) -> tuple[JobSpec, Resolution]:
     """The spec with a plain, relative entry point, and its resolution."""
     spec_rules.check_supported(spec)
     spec = replace(spec, entry_point=_entry_point(spec))
+    if spec.network == "private" and (obstacle := namespaces.obstacle()):
+        raise InputError(f'network = "private" needs namespaces ({obstacle}). See `trainshed doctor`.')
     _check_channels(spec)
     kind = _entry_kind(spec)
     gpus = _gpus(spec, warn)
@@ -34,10 +45,11 @@ def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], Non
         inherit,
         spec.framework,
         gpu=gpus > 0,
+        compat=spec.compat,
         requirements=_requirements(spec, kind, warn),
         provided=_REPLACED_BY_DROP_INS if spec.drop_ins else [],
     )
-    return spec, Resolution(kind, environment, gpus)
+    return spec, Resolution(kind, environment, gpus, strategies.processes_per_host(spec, gpus))
 
 
 def _entry_point(spec: JobSpec) -> str:
@@ -46,6 +58,10 @@ def _entry_point(spec: JobSpec) -> str:
             raise InputError(f"source_dir must be a folder, and {spec.source_dir} is a file.")
         raise missing("The code folder (source_dir)", spec.source_dir)
     path = absolute(spec.source_dir, spec.entry_point)
+    if spec.in_place and not spec.entry_point.endswith(".py"):
+        if spec.entry_point == "python" or shutil.which(path if "/" in spec.entry_point else spec.entry_point):
+            return spec.entry_point
+        raise InputError(f'"{spec.entry_point}" is not a command on PATH, nor the path of an executable file.')
     if not os.path.exists(path):
         raise missing("The script (entry_point)", path)
     if not os.path.isfile(path):
@@ -69,6 +85,8 @@ def _check_channels(spec: JobSpec) -> None:
 
 
 def _entry_kind(spec: JobSpec) -> EntryKind:
+    if spec.in_place:
+        return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.COMMAND
     if spec.entry_point.endswith(".sh"):
         return EntryKind.PROGRAM
     if Path(spec.source_dir, "setup.py").is_file():
@@ -87,7 +105,7 @@ def _gpus(spec: JobSpec, warn: Callable[[str], None]) -> int:
 
 def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -> list[str]:
     lines = ["."] if kind is EntryKind.PACKAGE else []
-    if Path(spec.source_dir, "requirements.txt").is_file():
+    if not spec.in_place and Path(spec.source_dir, "requirements.txt").is_file():
         if kind is EntryKind.PROGRAM:
             warn(
                 "As on SageMaker, requirements.txt is installed only for a Python entry point."
@@ -95,4 +113,4 @@ def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -
             )
         else:
             lines.append("-r requirements.txt")
-    return [*lines, *spec.requirements]
+    return [*lines, *spec.requirements, *(_MPI if strategies.STRATEGIES[spec.distribution].uses_mpi else [])]

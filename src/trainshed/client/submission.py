@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trainshed.client.resolving import resolve
+from trainshed.engines.api import Needs
 from trainshed.engines.local import LocalEngine
 from trainshed.parts import paths, processes
 from trainshed.parts.environments.recipe import Recipe
@@ -58,7 +59,7 @@ def preview(spec: JobSpec, say: Say) -> list[HostPlan]:
     spec, resolution = resolve(spec, say, say)
     name = spec.name or _default_name(spec)
     job = JobPaths.of(paths.home(), name)
-    hosts, warnings = LocalEngine(job.hosts).preview(spec.hosts, resolution.gpus_per_host)
+    hosts, warnings = LocalEngine(job.hosts).preview(Needs.of(spec, resolution))
     for warning in warnings:
         say(warning)
     return plan_hosts(name, spec, resolution, hosts, str(job.code))
@@ -67,7 +68,7 @@ def preview(spec: JobSpec, say: Say) -> list[HostPlan]:
 def _check_plannable(spec: JobSpec, resolution: Resolution, home: Path) -> None:
     """Planning finds unknown placeholders and oversized values, and can be tried on any host."""
     name = spec.name or _default_name(spec)
-    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], 0, str(JobPaths.of(home, name).hosts), private=False)
+    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], [0], str(JobPaths.of(home, name).hosts), private=False)
     plan_hosts(name, spec, resolution, [stand_in], "")
 
 

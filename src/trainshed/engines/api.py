@@ -4,7 +4,19 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from trainshed.vocabulary.events import Command, Event
-from trainshed.vocabulary.plan import Host, HostPlan
+from trainshed.vocabulary.plan import Host, HostPlan, Resolution
+from trainshed.vocabulary.spec import JobSpec
+
+
+class Needs(NamedTuple):
+    hosts: int
+    gpus_each: int
+    ports_each: int
+    private_network: bool
+
+    @classmethod
+    def of(cls, spec: JobSpec, resolution: Resolution) -> "Needs":
+        return cls(spec.hosts, resolution.gpus_per_host, resolution.processes_per_host, spec.network == "private")
 
 
 class Reservation(NamedTuple):
@@ -36,7 +48,7 @@ class Gang(Protocol):
 
 
 class Engine(Protocol):
-    def reserve(self, count: int, gpus_each: int) -> Reservation | Unavailable:
+    def reserve(self, needs: Needs) -> Reservation | Unavailable:
         """Reserve all the hosts or none. Never waits."""
 
     def start(self, plans: Sequence[HostPlan]) -> Gang:

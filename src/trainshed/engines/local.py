@@ -1,12 +1,15 @@
-"""Hosts simulated on this machine. They share its network, each with a loopback address of its own."""
+"""Hosts simulated on this machine. They have loopback addresses, or a private network."""
 
 import os
 import socket
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from trainshed.engines.api import Gang, Reservation, Unavailable
+from msgspec.structs import replace
+
+from trainshed.engines.api import Gang, Needs, Reservation, Unavailable
 from trainshed.engines.piped_gang import PipedGang
 from trainshed.parts import machine
 from trainshed.parts.locks import try_lock
@@ -35,26 +38,33 @@ class LocalEngine:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._gpus: list[Gpu] | None = None
-        self._gpu_locks: list[int] = []
+        self._held: list[int] = []  # descriptors of GPU locks and network namespaces
 
-    def reserve(self, count: int, gpus_each: int) -> Reservation | Unavailable:
-        wanted = count * gpus_each
+    def reserve(self, needs: Needs) -> Reservation | Unavailable:
+        wanted = needs.hosts * needs.gpus_each
         gpus = self._take_gpus(wanted) if wanted else []
         if len(gpus) < wanted:
             self.release()
             return Unavailable(f"Waiting for {counted(wanted, 'GPU')}; other jobs leave {len(gpus)} free")
-        return self._reservation(count, gpus_each, gpus)
+        hosts, warnings = self._reservation(needs, gpus)
+        if needs.private_network:
+            from trainshed.parts.sandbox.network import make_network
 
-    def preview(self, count: int, gpus_each: int) -> Reservation:
+            networks = make_network([host.address for host in hosts])
+            self._held += networks
+            hosts = [replace(host, network=network) for host, network in zip(hosts, networks, strict=False)]
+        return Reservation(hosts, warnings)
+
+    def preview(self, needs: Needs) -> Reservation:
         """The hosts that an idle machine would give. Reserves nothing."""
-        return self._reservation(count, gpus_each, machine.visible_gpus() if gpus_each else [])
+        return self._reservation(needs, machine.visible_gpus() if needs.gpus_each else [])
 
     def start(self, plans: Sequence[HostPlan]) -> Gang:
-        return PipedGang(plans, keep=self._gpu_locks)  # a GPU is busy until the last agent has gone
+        return PipedGang(plans, keep=self._held)  # a GPU is busy until the last agent has gone
 
     def release(self) -> None:
-        while self._gpu_locks:
-            os.close(self._gpu_locks.pop())
+        while self._held:
+            os.close(self._held.pop())
 
     def _take_gpus(self, wanted: int) -> list[Gpu]:
         self._gpus = self._gpus or machine.visible_gpus()
@@ -62,31 +72,33 @@ class LocalEngine:
         for gpu in self._gpus:
             # Outside the home, so that all of a user's homes share the GPUs.
             if len(taken) < wanted and (lock := try_lock(Path(f"/tmp/trainshed-{os.getuid()}-{gpu.uuid}.lock"))):
-                self._gpu_locks.append(lock)
+                self._held.append(lock)
                 taken.append(gpu)
         return taken
 
-    def _reservation(self, count: int, gpus_each: int, gpus: Sequence[Gpu]) -> Reservation:
+    def _reservation(self, needs: Needs, gpus: Sequence[Gpu]) -> Reservation:
         obstacle = namespaces.obstacle()
-        cpus = max(1, machine.usable_cpus() // count)
+        cpus = max(1, machine.usable_cpus() // needs.hosts)
+        ports = _free_ports(needs.hosts * needs.ports_each)
+        loopback = "lo" if sys.platform == "linux" else "lo0"
         hosts = [
             Host(
                 name=name,
-                address=_address(index),
-                interface="lo" if sys.platform == "linux" else "lo0",
+                address=f"10.77.0.{index + 1}" if needs.private_network else _loopback_address(index),
+                interface="eth0" if needs.private_network else loopback,
                 cpus=cpus,
-                gpus=[gpu.device for gpu in gpus[index * gpus_each : (index + 1) * gpus_each]],
-                free_port=_free_port(),
+                gpus=[gpu.device for gpu in gpus[index * needs.gpus_each : (index + 1) * needs.gpus_each]],
+                free_ports=ports[index :: needs.hosts],
                 folder=str(self._folder / name),
                 private=obstacle is None,
             )
-            for index, name in enumerate(host_names(count))
+            for index, name in enumerate(host_names(needs.hosts))
         ]
         warning = f"No private /opt/ml ({obstacle}): the job runs through SM_* paths. See `trainshed doctor`."
         return Reservation(hosts, [warning] if obstacle else [])
 
 
-def _address(index: int) -> str:
+def _loopback_address(index: int) -> str:
     """Unlike those of other running jobs, so that two jobs can each bind algo-1:7777."""
     if sys.platform != "linux":
         return "127.0.0.1"  # the only loopback address that macOS has
@@ -94,7 +106,9 @@ def _address(index: int) -> str:
     return f"127.{high % 254 + 1}.{low}.{index + 1}"
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:  # all are held at once, so that they differ
+        probes = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for probe in probes:
+            probe.bind(("127.0.0.1", 0))
+        return [probe.getsockname()[1] for probe in probes]

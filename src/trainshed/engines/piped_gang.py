@@ -17,6 +17,8 @@ class _Agent:
         self.decoder: wire.Decoder[Event] = wire.Decoder(Event, skip_damaged=True)
         its_lifeline, self.lifeline = os.pipe()
         self.events, its_events = os.pipe()
+        self.unsent = b""
+        os.set_blocking(self.lifeline, False)
         try:
             self.wait = processes.launch("trainshed.agent.main", [], (its_lifeline, its_events, 2), keep)
         finally:
@@ -24,8 +26,16 @@ class _Agent:
             os.close(its_events)
 
     def send(self, message: HostPlan | Command) -> None:
-        with suppress(BrokenPipeError), open(self.lifeline, "wb", closefd=False) as pipe:
-            pipe.write(wire.encode(message))
+        self.unsent += wire.encode(message)
+        self.flush()
+
+    def flush(self) -> None:
+        """Never waits: the agent may itself be waiting for us to read."""
+        try:
+            with suppress(BlockingIOError):
+                self.unsent = self.unsent[os.write(self.lifeline, self.unsent) :]
+        except BrokenPipeError:
+            self.unsent = b""
 
 
 class PipedGang:
@@ -46,6 +56,9 @@ class PipedGang:
 
     def receive(self, timeout_s: float) -> list[tuple[str, Event | None]]:
         received: list[tuple[str, Event | None]] = []
+        for waiting in (agent for agent in self._agents if agent.unsent):
+            waiting.flush()
+            timeout_s = min(timeout_s, 0.001)
         for key, _ in self._selector.select(timeout_s):
             agent: _Agent = key.data
             if data := os.read(agent.events, 1 << 18):

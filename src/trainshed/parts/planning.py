@@ -34,13 +34,14 @@ def plan_hosts(name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence
             host=host,
             addresses={peer.name: peer.address for peer in hosts},
             code=code,
+            workplace=spec.source_dir if spec.in_place else f"{host.root}/code",
             entry_point=spec.entry_point,
             entry_kind=resolution.entry_kind,
             environment=resolution.environment,
             drop_ins=spec.drop_ins,
             config=config,
             channels=spec.channels,
-            env=_master(spec, hosts[0]) | spec.environment | _identity(name, host) | contract.variables(view),
+            env=_for_framework(spec, hosts[0]) | spec.environment | _identity(name, host) | contract.variables(view),
             env_defaults=_defaults(spec, host, len(processes[host.name])),
             processes=processes[host.name],
         )
@@ -54,7 +55,10 @@ def _config(name: str, spec: JobSpec, host: Host, hosts: Sequence[Host]) -> cont
     names = [peer.name for peer in hosts]
     return contract.Config(
         contract.encode_hyperparameters(
-            spec.hyperparameters, job_name=name, entry_point=spec.entry_point, code_dir=f"{host.root}/code"
+            spec.hyperparameters | strategies.framework_parameters(spec),
+            job_name=name,
+            entry_point=spec.entry_point,
+            code_dir=f"{host.root}/code",
         ),
         contract.input_data_config(spec.channels),
         contract.resource_config(host.name, names, interface=host.interface, instance_type=spec.instance_type),
@@ -69,17 +73,19 @@ def _command(entry_point: str, kind: EntryKind) -> list[str]:
             return ["python", "-m", entry_point.removesuffix(".py").replace("/", ".")]
         case EntryKind.PROGRAM:
             return [f"./{entry_point}"]
+        case EntryKind.COMMAND:
+            return [entry_point]
 
 
 def _framework(spec: JobSpec) -> str | None:
     return spec.framework and split_framework(spec.framework)[0]
 
 
-def _master(spec: JobSpec, first: Host) -> dict[str, str]:
-    """What SageMaker's PyTorch image sets. A job that names no framework may well be PyTorch."""
-    if _framework(spec) not in ("pytorch", None):
-        return {}
-    return {"MASTER_ADDR": first.name if first.private else first.address, "MASTER_PORT": str(first.free_port)}
+def _for_framework(spec: JobSpec, first: Host) -> dict[str, str]:
+    variables: dict[str, str] = {"TRAINSHED_COMPAT": spec.compat or ""}
+    if _framework(spec) in ("pytorch", None):  # as SageMaker's image does; a job that names none may be PyTorch
+        variables |= {"MASTER_ADDR": first.reachable_as, "MASTER_PORT": str(first.free_ports[0])}
+    return variables
 
 
 def _identity(name: str, host: Host) -> dict[str, str]:
@@ -98,6 +104,9 @@ def _defaults(spec: JobSpec, host: Host, process_count: int) -> dict[str, str]:
     defaults = dict.fromkeys(_THREAD_VARIABLES, str(max(1, host.cpus // process_count)))
     defaults |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
     defaults |= {"GLOO_SOCKET_IFNAME": host.interface, "NCCL_SOCKET_IFNAME": host.interface}
+    if strategies.STRATEGIES[spec.distribution].uses_mpi:
+        # Left to itself, MPICH listens on every interface, and may pass between hosts by shared memory.
+        defaults |= {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": host.interface}
     if host.gpus:
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi numbers them
     if _framework(spec) == "tensorflow":

@@ -24,6 +24,9 @@ def take_snapshot(spec: JobSpec, target: Path, own_folders: Iterable[Path]) -> N
 
     Channel data inside `source_dir` is not copied: a link leads to the channel instead.
     """
+    if spec.in_place:
+        target.mkdir()
+        return
     root = Path(spec.source_dir).resolve()
     rules = IgnoreRules(root, spec.entry_point)
     needed = {"requirements.txt", spec.entry_point, *map(str, Path(spec.entry_point).parents)}

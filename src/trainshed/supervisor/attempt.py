@@ -1,15 +1,31 @@
 """One run of a job's hosts, from their start until the last has gone."""
 
 import math
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
 from trainshed.engines.api import Gang
 from trainshed.supervisor.recorder import Recorder
-from trainshed.vocabulary.events import Event, Failed, Finished, Notice, Output, Progress, Ready, Start, Stop
+from trainshed.supervisor.rendezvous import Rendezvous
+from trainshed.vocabulary.events import (
+    Arrived,
+    Departed,
+    Event,
+    Failed,
+    Finished,
+    Notice,
+    Output,
+    Progress,
+    Ready,
+    Release,
+    Start,
+    Stop,
+)
 from trainshed.vocabulary.failure import Failure, FailureKind
+from trainshed.vocabulary.plan import HostPlan
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Phase, StopRequest
 from trainshed.vocabulary.text import duration_text
@@ -24,11 +40,20 @@ class Outcome(Struct, frozen=True):
 
 
 class Attempt:
-    def __init__(self, gang: Gang, spec: JobSpec, recorder: Recorder, stop_request: Callable[[], StopRequest]) -> None:
+    def __init__(
+        self,
+        gang: Gang,
+        plans: Sequence[HostPlan],
+        spec: JobSpec,
+        recorder: Recorder,
+        stop_request: Callable[[], StopRequest],
+    ) -> None:
         self._gang = gang
         self._spec = spec
         self._recorder = recorder
         self._stop_request = stop_request
+        hosts = {process.rank: plan.host.name for plan in plans for process in plan.processes if process.uses_mpi}
+        self._rendezvous = Rendezvous(hosts, os.environ | spec.environment, recorder.warn)
         self._ready: set[str] = set()
         self._accounted_for: set[str] = set()
         self._failures: list[Failure] = []
@@ -42,6 +67,7 @@ class Attempt:
         while self._gang.is_running:
             for host, event in self._gang.receive(POLL_S):
                 self._handle(host, event)
+            self._serve_rendezvous()
             if self._recorder.failure:
                 self._stop(Phase.FAILED, _GRACE_AFTER_FAILURE_S)
             if time.monotonic() >= next_poll:
@@ -56,21 +82,37 @@ class Attempt:
             case Progress(phase, message):
                 self._recorder.advance(phase, message)
             case Ready(environment):
-                self._ready.add(host)
-                if len(self._ready) == self._spec.hosts and self._verdict is None:
-                    self._start(environment)
+                self._on_ready(host, environment)
+            case Arrived():
+                self._rendezvous.arrive(event)
+            case Departed(rank):
+                self._rendezvous.depart(rank)
+                self._gang.send(event)
             case Failed(failure):
                 self._fail(failure)
             case Finished(cut_short):
                 self._accounted_for.add(host)
                 self._cut_short |= cut_short
             case None if host not in self._accounted_for:
-                self._cut_short = True
-                if self._verdict is None:
-                    message = "Trainshed's agent was killed, and the host's processes were ended with it"
-                    self._fail(Failure(FailureKind.LOST, message, time.time(), host))
+                self._on_lost(host)
 
-    def _start(self, environment: str) -> None:
+    def _on_lost(self, host: str) -> None:
+        self._cut_short = True
+        if self._verdict is None:
+            message = "Trainshed's agent was killed, and the host's processes were ended with it"
+            self._fail(Failure(FailureKind.LOST, message, time.time(), host))
+
+    def _serve_rendezvous(self) -> None:
+        decision = self._rendezvous.decide()
+        if isinstance(decision, Release):
+            self._gang.send(decision)
+        elif decision and self._verdict is None:
+            self._fail(decision)
+
+    def _on_ready(self, host: str, environment: str) -> None:
+        self._ready.add(host)
+        if len(self._ready) < self._spec.hosts or self._verdict is not None:
+            return
         self._gang.send(Start())
         self._deadline = time.monotonic() + (self._spec.max_run or math.inf)
         self._recorder.advance(Phase.TRAINING, "The script is running", started_at=time.time(), environment=environment)

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from trainshed.engines.api import Engine, Reservation
+from trainshed.engines.api import Engine, Needs, Reservation
 from trainshed.engines.local import LocalEngine
 from trainshed.parts import processes
 from trainshed.parts.files import remove_tree
@@ -88,12 +88,12 @@ class Supervisor:
             self._recorder.advance(Phase.STARTING, "Preparing the hosts", **facts)
             import trainshed.supervisor.artifacts  # noqa: F401  (now, while the agents work, rather than after them)
 
-            return Attempt(gang, job.spec, self._recorder, self._stop_request).run()
+            return Attempt(gang, plans, job.spec, self._recorder, self._stop_request).run()
 
     def _reserve(self) -> Reservation | None:
         """Wait for the hosts. None if the job is stopped first."""
         while not self._stop_request():
-            answer = self._engine.reserve(self._job.spec.hosts, self._job.resolution.gpus_per_host)
+            answer = self._engine.reserve(Needs.of(self._job.spec, self._job.resolution))
             if isinstance(answer, Reservation):
                 return answer
             self._recorder.advance(Phase.PENDING, answer.reason)

@@ -20,6 +20,25 @@ class Stop(Struct, frozen=True, tag=True):
     grace_s: float
 
 
+class Arrived(Struct, frozen=True, tag=True):
+    """A rank waits at MPI's start-up barrier, with values for the others."""
+
+    rank: int
+    values: dict[str, str]
+
+
+class Release(Struct, frozen=True, tag=True):
+    """All ranks have arrived, with these values."""
+
+    values: dict[str, str]
+
+
+class Departed(Struct, frozen=True, tag=True):
+    """An MPI rank has exited with 0. Its agent tells the supervisor, which tells all agents."""
+
+    rank: int
+
+
 class Output(Struct, frozen=True, tag=True):
     """A piece of what a process printed: many lines, or part of one."""
 
@@ -58,6 +77,6 @@ class Finished(Struct, frozen=True, tag=True):
     cut_short: bool  # whether a stop, rather than the script, ended it
 
 
-Command = Start | Stop
+Command = Start | Stop | Release | Departed
 LogEntry = Output | Notice
-Event = Output | Notice | Progress | Ready | Failed | Finished
+Event = Output | Notice | Progress | Ready | Arrived | Departed | Failed | Finished

@@ -12,6 +12,7 @@ class EntryKind(StrEnum):
     SCRIPT = "script"  # python -- train.py
     PACKAGE = "package"  # pip install . && python -m train
     PROGRAM = "program"  # ./train.sh, or any other executable
+    COMMAND = "command"  # a program on PATH or in the user's own folder, as it is
 
 
 class EnvironmentRequest(Struct, frozen=True):
@@ -21,6 +22,7 @@ class EnvironmentRequest(Struct, frozen=True):
     inherit: bool  # whether the job starts from that interpreter's packages
     framework: str | None = None
     gpu: bool = False
+    compat: str | None = None
     requirements: list[str] = []  # lines of a requirements file whose paths start at the job's code
     provided: list[str] = []  # distributions that drop-ins stand in for, and that are not installed
 
@@ -31,6 +33,7 @@ class Resolution(Struct, frozen=True):
     entry_kind: EntryKind
     environment: EnvironmentRequest
     gpus_per_host: int
+    processes_per_host: int = 1
 
 
 class Host(Struct, frozen=True):
@@ -41,9 +44,20 @@ class Host(Struct, frozen=True):
     interface: str
     cpus: int
     gpus: list[str]  # entries for CUDA_VISIBLE_DEVICES
-    free_port: int
+    free_ports: list[int]  # one for each process
     folder: str  # the host's own scratch folder
     private: bool  # whether it gets namespaces, and so a real /opt/ml
+    network: int | None = None  # an inherited descriptor of its network namespace, if it has its own
+
+    @property
+    def reachable_as(self) -> str:
+        """What native code on the other hosts must call it."""
+        return self.name if self.private else self.address
+
+    @property
+    def departed_folder(self) -> str:
+        """Gains a file for each rank of the job that has ended well, so that no other waits for it."""
+        return f"{self.folder}/departed"
 
     @property
     def siblings_folder(self) -> str:
@@ -68,6 +82,7 @@ class Process(Struct, frozen=True):
     argv: list[str]
     env: dict[str, str] = {}
     awaited: bool = True  # a host is done when these are; the others, such as servers, are then ended
+    uses_mpi: bool = False
 
 
 class HostPlan(Struct, frozen=True):
@@ -76,6 +91,7 @@ class HostPlan(Struct, frozen=True):
     host: Host
     addresses: dict[str, str]  # of all the job's hosts, in order
     code: str  # the snapshot
+    workplace: str  # the working folder: the host's copy of the code, or for a job in place the user's own
     entry_point: str
     entry_kind: EntryKind
     environment: EnvironmentRequest

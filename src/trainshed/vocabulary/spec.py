@@ -35,6 +35,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     entry_point: str
     name: str | None = None
     source_dir: str = "."
+    in_place: bool = False
     framework: str | None = None
     compat: Literal["keras2", "tf1"] | None = None
     requirements: list[str] = []
@@ -46,6 +47,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     distribution: Distribution | None = None
     processes_per_host: int | None = None
     servers: int | None = None
+    network: Literal["shared", "private"] = "shared"
     args: list[str] = []
     output: str | None = None
     checkpoints: str | None = None

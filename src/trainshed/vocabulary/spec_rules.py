@@ -8,6 +8,7 @@ from trainshed.vocabulary.errors import InputError, did_you_mean
 from trainshed.vocabulary.spec import FRAMEWORKS, JobSpec, is_uri, split_framework
 
 MAX_HOSTS = 250  # simulated hosts share one /24 of loopback addresses
+MAX_RANKS = 256
 MAX_NAME_LENGTH = 63
 
 
@@ -21,9 +22,9 @@ def check(spec: JobSpec) -> None:
 def check_supported(spec: JobSpec) -> None:
     """Refuse settings that a job file may hold but that this version cannot carry out."""
     asked = {
-        "compat": spec.compat,
-        "distribution": spec.distribution,
-        "processes_per_host above 1": (spec.processes_per_host or 1) > 1,
+        'compat = "tf1"': spec.compat == "tf1",
+        f'distribution = "{spec.distribution}"': spec.distribution
+        in ("parameter_server", "tf_cluster", "tf_coordinator"),
         "servers": spec.servers,
         "checkpoints (they are kept with the job)": spec.checkpoints,
         "max_restarts": spec.max_restarts,
@@ -64,6 +65,10 @@ def _numbers(spec: JobSpec) -> Iterator[str]:
         value = getattr(spec, key)
         if value is not None and not bound <= value < math.inf:
             yield f"{key} must be {bound} or more, not {value}."
+    if (spec.processes_per_host or 1) > 1 and spec.distribution is None:
+        yield 'processes_per_host needs a distribution, such as "mpi" or "torch_distributed".'
+    if (ranks := spec.hosts * (spec.processes_per_host or 1)) > MAX_RANKS:
+        yield f"hosts times processes_per_host must be at most {MAX_RANKS}, not {ranks}."
     if spec.max_run is not None and not 0 < spec.max_run < math.inf:
         yield f"max_run must be a positive number of seconds, not {spec.max_run:g}."
 
@@ -77,6 +82,8 @@ def _framework(spec: JobSpec) -> Iterator[str]:
             f'framework must be one of {", ".join(FRAMEWORKS)}, optionally with "==VERSION",'
             f' not "{spec.framework}".{did_you_mean(name, FRAMEWORKS)}'
         )
+    if spec.compat and name != "tensorflow":
+        yield f'compat = "{spec.compat}" is for TensorFlow, and the framework is {name}.'
     if version is not None and not re.fullmatch(r"\d+(\.\d+)*(\.\*|\.?[a-z]+\d+)?", version):
         yield f'"{version}" is not a version of {name}. Write it like "{name}==2.1" or "{name}==2.1.0".'
 

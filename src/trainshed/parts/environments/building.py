@@ -61,6 +61,10 @@ def _fill(recipe: Recipe, say: Say, lock: int) -> None:
     if recipe.installs:
         with _inherited_as_installed(recipe, environment) as present:
             installer.install(installer.choose_build(present), say)
+            if recipe.request.compat:
+                installer.install_keras2(say)
+        if recipe.request.inherit:
+            environment.adopt_commands(Path(recipe.interpreter.executable).parent)
     if not recipe.inherits_pip:
         installer.install_pip()
     environment.add_pip_commands()
@@ -106,6 +110,17 @@ class _Installer:
             # Only so that a warm job needs no network. If this fails, the job's own pip will say why.
             with suppress(uv.UvError):
                 self._uv([*arguments, "--no-build-isolation", *(f"--requirements={f}" for f in files)], on_line=report)
+
+    def install_keras2(self, say: Say) -> None:
+        """From 2.16 on, Keras 2 is a package apart, which must have TensorFlow's minor version."""
+        found = metadata.distributions(path=[str(self._environment.site)])
+        versions = [d.version for d in found if canonical(d.name) in ("tensorflow", "tensorflow-cpu")]
+        if not versions:
+            raise TrainshedError("compat needs TensorFlow, which the job does not have. Add --framework tensorflow.")
+        major, minor = map(int, versions[0].split(".")[:2])
+        if (major, minor) >= (2, 16):
+            say("  Adding Keras 2")
+            self._uv(["--no-deps", f"tf-keras=={major}.{minor}.*"])  # it would bring a second TensorFlow
 
     def install_pip(self) -> None:
         if (self._environment.site / "pip").exists():

@@ -53,7 +53,7 @@ class Recipe:
         self.requirements = Requirements(request.requirements, code, request.provided)
         self.inherited_folders = self.interpreter.site_folders if request.inherit else []
         self.inherits_pip = any(os.path.isdir(f"{folder}/pip") for folder in self.inherited_folders)
-        self.installs = bool(self.framework or self.requirements.lines)
+        self.installs = bool(self.framework or self.requirements.lines or request.compat)
         label = self.framework.name if self.framework else "python"
         folder = f"{label}-{version_text(self.interpreter.version[:2])}-{self._key()}"
         self.environment = VirtualEnv(paths.cache() / "environments" / folder, self.interpreter)
@@ -76,6 +76,7 @@ class Recipe:
                 self._inherited_distributions() if self.installs else self.inherits_pip,
                 self.framework and [self.request.framework, self.framework.basics, self.request.gpu],
                 self.requirements.key,
+                self.request.compat,
             ]
         )
 

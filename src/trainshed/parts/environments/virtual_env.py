@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from trainshed.parts.environments.interpreters import Interpreter, version_text
@@ -55,12 +56,16 @@ class VirtualEnv:
         """A new environment on top of this one, with its commands, that takes all installs."""
         layer = VirtualEnv(prefix, self.interpreter)
         layer.create([str(self.site)])
-        for command in self.bin.iterdir():
-            if command.is_file() and not command.is_symlink():
-                with command.open("rb") as file:
-                    if shebang := re.match(_PYTHON_SHEBANG, start := file.read(8192)):
-                        layer._write_script(command.name, start[shebang.end() :] + file.read())
+        layer.adopt_commands(self.bin)
         return layer
+
+    def adopt_commands(self, folder: Path) -> None:
+        """Copy the folder's Python commands, such as `torchrun`, so that they see this environment's packages."""
+        for command in folder.iterdir():
+            if command.is_file() and not command.is_symlink() and not os.path.lexists(self.bin / command.name):
+                with suppress(PermissionError), command.open("rb") as file:
+                    if shebang := re.match(_PYTHON_SHEBANG, start := file.read(8192)):
+                        self._write_script(command.name, start[shebang.end() :] + file.read())
 
     def _versioned(self, name: str) -> list[str]:
         return [name + version_text(self.interpreter.version[:length]) for length in range(3)]

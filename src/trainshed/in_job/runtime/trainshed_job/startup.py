@@ -6,3 +6,13 @@ if os.environ.get("TRAINSHED_HOSTS"):
     from trainshed_job import host_names
 
     host_names.install(os.environ["TRAINSHED_HOSTS"])
+
+if os.environ.get("TRAINSHED_COMPAT") == "keras2":
+    from trainshed_job import keras2
+
+    keras2.install()
+
+if "PMI_FD" in os.environ:
+    from trainshed_job import mpi_exit
+
+    mpi_exit.install()

@@ -1,0 +1,81 @@
+"""The transport for ranks that are all on one host: meetings and reductions go through one shared window."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Sequence
+
+import numpy as np
+from mpi4py import MPI
+
+from trainshed_job.collectives.transport import MpiTransport
+from trainshed_job.collectives.waiting import Watch
+
+_SLOT_BYTES = 512 << 10  # small enough to stay in cache between one rank's write and the others' reads
+_WORDS = 16  # of each rank's control block, which has its own cache lines: a counter, then two headers
+
+
+class SharedMemoryTransport(MpiTransport):
+    """Slots and headers come in pairs, used in turn: a rank can be at most one barrier ahead of a reader."""
+
+    def __init__(self, comm: Any, watch: Watch) -> None:
+        super().__init__(comm, watch)
+        control_bytes = self.size * _WORDS * 8
+        total = control_bytes + 2 * self.size * _SLOT_BYTES
+        self._window = MPI.Win.Allocate_shared(total if self.rank == 0 else 0, comm=comm)
+        self._window.Lock_all(MPI.MODE_NOCHECK)
+        memory = np.frombuffer(self._window.Shared_query(0)[0], np.uint8, total)
+        self._control = memoryview(memory[:control_bytes]).cast("q")
+        self._counters = self._control[::_WORDS]
+        self._slots = memory[control_bytes:].reshape(2, self.size, _SLOT_BYTES)
+        self._typed_slots: dict[Any, Any] = {}
+        self._barriers = self._meetings = self._reductions = 0
+        self._fence = self._window.Sync
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._spin_s = 0.002 if self.size <= cores else 0.0002
+        self._counters[self.rank] = 0
+        self._fence()
+        self._finish(comm.Ibarrier())
+
+    def meet(self, first: int, second: int) -> list[tuple[int, int]]:
+        self._meetings += 1
+        control, offset = self._control, 2 + 2 * (self._meetings & 1)
+        control[self.rank * _WORDS + offset] = first
+        control[self.rank * _WORDS + offset + 1] = second
+        self._barrier()
+        return list(zip(control[offset::_WORDS], control[offset + 1 :: _WORDS]))
+
+    def stage(self, dtype: Any) -> Any:
+        return self._current_slots(dtype)[self.rank]
+
+    def reduce(self, staged: Any, combine: Any) -> Sequence[Any]:
+        slots = self._current_slots(staged.dtype)
+        self._reductions += 1
+        self._barrier()
+        if self.size == 2:
+            return slots
+        # Each rank reduces its own share of all slots into the first.
+        share = slice(staged.size * self.rank // self.size, staged.size * (self.rank + 1) // self.size)
+        total = slots[0][share]
+        for slot in slots[1:]:
+            combine(total, slot[share], out=total)
+        self._barrier()
+        return slots[:1]
+
+    def _current_slots(self, dtype: Any) -> list[Any]:
+        if dtype not in self._typed_slots:
+            self._typed_slots[dtype] = [list(half) for half in self._slots.view(dtype)]
+        return self._typed_slots[dtype][self._reductions & 1]
+
+    def _barrier(self) -> None:
+        count = self._barriers = self._barriers + 1
+        counters = self._counters
+        self._fence()
+        counters[self.rank] = count
+        if min(counters) < count:
+            self._watch.wait(lambda: min(counters) >= count, self._absent, self._spin_s)
+        self._fence()
+
+    def _absent(self) -> list[int]:
+        self._comm.Iprobe()  # a peer may still need our MPI to finish the last transfer
+        return [rank for rank, count in enumerate(self._counters) if count < self._barriers]

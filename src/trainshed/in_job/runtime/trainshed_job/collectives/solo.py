@@ -1,0 +1,32 @@
+"""The transport of a world of one rank, which needs no MPI."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+
+class SoloTransport:
+    rank, size = 0, 1
+
+    def __init__(self) -> None:
+        self._stage = np.empty(512 << 10, np.uint8)
+
+    def meet(self, first: int, second: int) -> list[tuple[int, int]]:
+        return [(first, second)]
+
+    def stage(self, dtype: Any) -> Any:
+        return self._stage.view(dtype)
+
+    def reduce(self, staged: Any, combine: Any) -> Sequence[Any]:
+        return (staged,)
+
+    def broadcast(self, array: Any, root: int) -> None:
+        pass
+
+    def allgather(self, mine: Any, everyones: Any, sizes: Sequence[int]) -> None:
+        everyones.reshape(-1)[:] = mine.reshape(-1)
+
+    def alltoall(self, sent: Any, sent_sizes: Sequence[int], received: Any, received_sizes: Sequence[int]) -> None:
+        self.allgather(sent, received, received_sizes)

@@ -1,0 +1,42 @@
+"""A trace of one rank's collectives, in the format that Perfetto and chrome://tracing open."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from typing import Any
+
+
+class Timeline:
+    """Written as it goes. Both viewers accept the file of a job that died before closing it."""
+
+    def __init__(self, path: str, *, mark_cycles: bool) -> None:
+        self._file = open(path, "w", buffering=1)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._mark_cycles = mark_cycles
+        self._began = time.time()
+        start = {"start_time_since_epoch_in_micros": int(self._began * 1e6)}
+        self._file.write(
+            "[" + json.dumps({"name": "process_name", "ph": "M", "pid": 0, "args": {"name": "rank 0", **start}})
+        )
+
+    def record(self, kind: str, name: str | None, submitted_at: float, began: float) -> None:
+        """An operation that has just ended: its wait for the other ranks, and its transfer."""
+        details = {"tensor": f"{kind}.{name or 'noname'}"}
+        for title, start, end in ((f"NEGOTIATE_{kind}", submitted_at, began), (kind, began, time.time())):
+            self._write(title.upper(), start, ph="X", dur=(end - start) * 1e6, args=details)
+
+    def mark_cycle(self) -> None:
+        if self._mark_cycles:
+            self._write("CYCLE_START", time.time(), ph="i", s="g")
+
+    def close(self) -> None:
+        with self._lock, self._file:
+            self._file.write("]\n")
+
+    def _write(self, name: str, at: float, **fields: Any) -> None:
+        event = {"name": name, "pid": 0, "tid": 0, "ts": (at - self._began) * 1e6, **fields}
+        with self._lock:
+            if not self._file.closed:
+                self._file.write(",\n" + json.dumps(event))

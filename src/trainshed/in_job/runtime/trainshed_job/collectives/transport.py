@@ -1,0 +1,89 @@
+"""Moving bytes between ranks with MPI. Every call is made by all ranks, in one order, by one thread at a time."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Sequence
+
+import numpy as np
+from mpi4py import MPI
+
+from trainshed_job.collectives.waiting import Watch
+
+_STAGE_BYTES = 4 << 20
+_SPIN_FOR_PEERS_S = 0.002
+_SPIN_FOR_DATA_S = 1.0  # MPI moves data only while it is being called
+_NATIVE_OPS = {np.add: MPI.SUM, np.minimum: MPI.MIN, np.maximum: MPI.MAX, np.multiply: MPI.PROD}
+
+
+class MpiTransport:
+    """Calls are non-blocking and polled, since MPI's own waiting holds a core and notices no stall."""
+
+    def __init__(self, comm: Any, watch: Watch) -> None:
+        self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        self._comm = comm
+        self._watch = watch
+        self._peers = [rank for rank in range(self.size) if rank != self.rank]
+        self._headers = np.zeros((self.size, 2), np.int64)
+        self._stage = np.empty(_STAGE_BYTES, np.uint8)
+        self._inbox = np.empty(_STAGE_BYTES, np.uint8)
+        # A message to and from each peer, rather than an allgather, tells who has not come.
+        self._receives = [comm.Recv_init(self._headers[peer], peer) for peer in self._peers]
+        self._meeting = self._receives + [comm.Send_init(self._headers[self.rank], peer) for peer in self._peers]
+
+    def meet(self, first: int, second: int) -> list[tuple[int, int]]:
+        """Wait for all ranks, and return the two numbers that each brought."""
+        self._headers[self.rank] = first, second
+        MPI.Prequest.Startall(self._meeting)
+        self._watch.wait(
+            lambda: MPI.Request.Testall(self._meeting),
+            lambda: [peer for peer, receive in zip(self._peers, self._receives) if not receive.Get_status()],
+            _SPIN_FOR_PEERS_S,
+        )
+        return list(map(tuple, self._headers.tolist()))
+
+    def stage(self, dtype: Any) -> Any:
+        """The buffer to fill before `reduce`."""
+        return self._stage.view(dtype)
+
+    def reduce(self, staged: Any, combine: Any) -> Sequence[Any]:
+        """One array, or two still to be combined, holding the reduction of a filled start of the stage."""
+        if self.size == 2:  # one exchange, where MPI would make two
+            received = self._inbox.view(staged.dtype)[: staged.size]
+            peer = 1 - self.rank
+            self._finish(self._comm.Irecv(_raw(received), peer, 1), self._comm.Isend(_raw(staged), peer, 1))
+            return (staged, received) if self.rank == 0 else (received, staged)
+        if staged.dtype.kind in "iuf" and staged.dtype.itemsize >= 4:
+            self._finish(self._comm.Iallreduce(MPI.IN_PLACE, staged, _NATIVE_OPS[combine]))
+        else:
+            element, operation = _user_operation(staged.dtype, combine)
+            self._finish(self._comm.Iallreduce(MPI.IN_PLACE, [_raw(staged), staged.size, element], operation))
+        return (staged,)
+
+    def broadcast(self, array: Any, root: int) -> None:
+        self._finish(self._comm.Ibcast(_raw(array), root))
+
+    def allgather(self, mine: Any, everyones: Any, sizes: Sequence[int]) -> None:
+        """`sizes` are in bytes, here and below."""
+        self._finish(self._comm.Iallgatherv(_raw(mine), [_raw(everyones), sizes]))
+
+    def alltoall(self, sent: Any, sent_sizes: Sequence[int], received: Any, received_sizes: Sequence[int]) -> None:
+        self._finish(self._comm.Ialltoallv([_raw(sent), sent_sizes], [_raw(received), received_sizes]))
+
+    def _finish(self, *requests: Any) -> None:
+        self._watch.wait(lambda: MPI.Request.Testall(requests), lambda: self._peers, _SPIN_FOR_DATA_S)
+
+
+def _raw(array: Any) -> Any:
+    return array.reshape(-1).view(np.uint8)
+
+
+@functools.lru_cache(maxsize=None)
+def _user_operation(dtype: Any, combine: Any) -> tuple[Any, Any]:
+    """For the types that MPI cannot reduce, such as float16."""
+
+    def apply(incoming: Any, total: Any, _: Any) -> None:
+        result = np.frombuffer(total, dtype)
+        combine(np.frombuffer(incoming, dtype), result, out=result)
+
+    return MPI.BYTE.Create_contiguous(dtype.itemsize).Commit(), MPI.Op.Create(apply, commute=True)
