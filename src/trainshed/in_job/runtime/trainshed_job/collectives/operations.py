@@ -72,7 +72,10 @@ class Operation:
     def __init__(self, items: Sequence[Any], setting: Any = None, extra: Any = None) -> None:
         self.items = list(map(_contiguous, items))
         self.labels: Sequence[str] | None = None  # names of the items, for errors
-        self.offer = setting, tuple(map(_form, self.items)), extra
+        self.offer = setting, self.forms(), extra
+
+    def forms(self) -> tuple[Any, ...]:
+        return tuple(map(_form, self.items))
 
     def check(self, offers: Offers, size: int) -> None:
         """Raise unless the offers fit together. Equal offers are not checked."""

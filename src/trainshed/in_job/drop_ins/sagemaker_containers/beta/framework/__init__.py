@@ -2,10 +2,9 @@
 
 import sys
 
-from sagemaker_training import content_types, encoders
-
 from sagemaker_containers import training_env
 from sagemaker_containers.beta.framework import env, worker
+from sagemaker_training import content_types, encoders
 
 __all__ = ["content_types", "encoders", "env", "modules", "training_env", "transformer", "worker"]
 

@@ -1,0 +1,54 @@
+"""The parts of Horovod that are not offered. Each says so, rather than doing something else."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from trainshed_job.collectives import world
+
+
+class ProcessSet:
+    def __init__(self, *_: Any, **__: Any) -> None:
+        add_process_set()
+
+
+class _AllRanks:
+    process_set_id = 0
+
+    @property
+    def ranks(self) -> list[int]:
+        return list(range(self.size()))
+
+    def size(self) -> int:
+        return world.connect().size
+
+    def rank(self) -> int:
+        return world.connect().rank
+
+    def included(self) -> bool:
+        return True
+
+
+class _Elastic:
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise NotImplementedError(f"Trainshed's Horovod does not offer elastic training (hvd.elastic.{name}).")
+
+
+global_process_set = _AllRanks()
+elastic = _Elastic()
+
+
+def add_process_set(*_: Any, **__: Any) -> NoReturn:
+    raise NotImplementedError(
+        "Trainshed's Horovod does not offer process sets: all ranks take part in every operation."
+    )
+
+
+remove_process_set = add_process_set
+
+
+def require_all_ranks(process_set: Any) -> None:
+    if process_set is not global_process_set and process_set is not None:
+        add_process_set()

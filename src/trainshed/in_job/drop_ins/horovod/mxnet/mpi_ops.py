@@ -1,0 +1,120 @@
+"""The collectives on NDArrays. Each waits for its result, so `priority` means nothing."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import mxnet as mx
+import numpy as np
+
+from horovod.common import basics
+from horovod.common.compression import compressions
+from trainshed_job.collectives.operations import Allgather, Allreduce, Alltoall, Broadcast, Reducescatter, Rows
+from trainshed_job.collectives.reduction import Op
+from trainshed_job.collectives.world import rule_of
+
+Compression = compressions(
+    lambda tensor: np.issubdtype(tensor.dtype, np.floating),
+    lambda tensor, dtype: tensor.astype(dtype, copy=False),
+    "float16",
+)
+
+
+def _array(tensor: Any) -> Any:
+    if getattr(tensor, "stype", None) == "row_sparse":
+        return Rows(tensor.indices.asnumpy(), tensor.data.asnumpy(), tuple(tensor.shape))
+    return tensor.asnumpy()
+
+
+def _tensor(array: Any, like: Any) -> Any:
+    if type(array) is not Rows:
+        make = mx.np.array if isinstance(like, mx.np.ndarray) else mx.nd.array
+        return make(array, ctx=like.context, dtype=array.dtype)
+    indices, places = np.unique(array.indices, return_inverse=True)  # MXNet wants each row once, in order
+    values = Rows(places, array.values, (len(indices), *array.shape[1:])).dense()
+    return mx.nd.sparse.row_sparse_array((values, indices), array.shape, ctx=like.context, dtype=values.dtype)
+
+
+def _stored(results: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
+    for result, tensor in zip(results, tensors):
+        result.copyto(tensor)
+    return list(tensors)
+
+
+def grouped_allreduce(
+    tensors: Sequence[Any],
+    average: bool | None = None,
+    name: str | None = None,
+    priority: int = 0,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: Any = None,
+    op: int | None = None,
+) -> list[Any]:
+    operation = Allreduce(
+        list(map(_array, tensors)), rule_of(average, op, prescale_factor, postscale_factor), in_place=True
+    )
+    return list(map(_tensor, basics.current(process_set).run(operation, name), tensors))
+
+
+def grouped_allreduce_(tensors: Sequence[Any], *args: Any, **options: Any) -> list[Any]:
+    return _stored(grouped_allreduce(tensors, *args, **options), tensors)
+
+
+def allreduce(tensor: Any, *args: Any, **options: Any) -> Any:
+    return grouped_allreduce([tensor], *args, **options)[0]
+
+
+def allreduce_(tensor: Any, *args: Any, **options: Any) -> Any:
+    return grouped_allreduce_([tensor], *args, **options)[0]
+
+
+def grouped_allgather(
+    tensors: Sequence[Any], name: str | None = None, priority: int = 0, process_set: Any = None
+) -> list[Any]:
+    gathered = basics.current(process_set).run(Allgather(list(map(_array, tensors))), name)
+    return [_tensor(rows, tensor) for (rows, _), tensor in zip(gathered, tensors)]
+
+
+def allgather(tensor: Any, *args: Any, **options: Any) -> Any:
+    return grouped_allgather([tensor], *args, **options)[0]
+
+
+def broadcast(tensor: Any, root_rank: int, name: str | None = None, priority: int = 0, process_set: Any = None) -> Any:
+    world = basics.current(process_set)
+    return _tensor(world.run(Broadcast([tensor.asnumpy()], root_rank, world.size, in_place=True), name)[0], tensor)
+
+
+def broadcast_(tensor: Any, *args: Any, **options: Any) -> Any:
+    return _stored([broadcast(tensor, *args, **options)], [tensor])[0]
+
+
+def alltoall(
+    tensor: Any, splits: Any = None, name: str | None = None, priority: int = 0, process_set: Any = None
+) -> Any:
+    """The rows received; and if `splits` is given, also how many came from each rank."""
+    world = basics.current(process_set)
+    counts = splits.asnumpy() if hasattr(splits, "asnumpy") else splits
+    rows, received = world.run(Alltoall(tensor.asnumpy(), counts, world.size), name)
+    return (
+        _tensor(rows, tensor)
+        if splits is None
+        else (_tensor(rows, tensor), _tensor(np.array(received, np.int32), tensor))
+    )
+
+
+def grouped_reducescatter(
+    tensors: Sequence[Any],
+    op: int = Op.Average,
+    name: str | None = None,
+    priority: int = 0,
+    process_set: Any = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+) -> list[Any]:
+    operation = Reducescatter([t.asnumpy() for t in tensors], rule_of(None, op, prescale_factor, postscale_factor))
+    return list(map(_tensor, basics.current(process_set).run(operation, name), tensors))
+
+
+def reducescatter(tensor: Any, *args: Any, **options: Any) -> Any:
+    return grouped_reducescatter([tensor], *args, **options)[0]

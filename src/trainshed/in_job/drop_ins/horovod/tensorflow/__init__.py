@@ -1,0 +1,43 @@
+"""Horovod for TensorFlow: eagerly, inside `tf.function`, and in TensorFlow 1 graphs."""
+
+import importlib
+from typing import Any
+
+from horovod.common.basics import *
+from horovod.tensorflow import saving
+from horovod.tensorflow.compression import Compression
+from horovod.tensorflow.functions import (
+    BroadcastGlobalVariablesHook,
+    allgather_object,
+    broadcast_global_variables,
+    broadcast_object,
+    broadcast_object_fn,
+    broadcast_variables,
+)
+from horovod.tensorflow.mpi_ops import (
+    allgather,
+    allreduce,
+    alltoall,
+    broadcast,
+    broadcast_,
+    grouped_allgather,
+    grouped_allreduce,
+    grouped_reducescatter,
+    init,
+    join,
+    local_rank_op,
+    local_size_op,
+    rank_op,
+    reducescatter,
+    size_op,
+)
+from horovod.tensorflow.optimizer import DistributedOptimizer
+from horovod.tensorflow.tape import DistributedGradientTape, PartialDistributedGradientTape
+
+saving.take_turns()
+
+
+def __getattr__(name: str) -> Any:
+    if name == "SyncBatchNormalization":  # only this needs Keras
+        return importlib.import_module(f"{__name__}.sync_batch_norm").SyncBatchNormalization
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

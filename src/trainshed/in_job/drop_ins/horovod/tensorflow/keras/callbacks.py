@@ -1,0 +1,176 @@
+"""Horovod's Keras callbacks, with the signatures of old releases as well as new."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Iterable
+
+import numpy as np
+import tensorflow as tf
+
+from horovod.common import basics
+from horovod.tensorflow.functions import broadcast_variables
+from horovod.tensorflow.gradients import identity
+from horovod.tensorflow.keras.functions import broadcast_global_variables
+
+
+def _read(variable: Any) -> float:
+    return float(variable.numpy() if tf.executing_eagerly() else tf.keras.backend.get_value(variable))
+
+
+def _write(variable: Any, value: float) -> None:
+    if tf.executing_eagerly():
+        variable.assign(value)
+    else:
+        tf.keras.backend.set_value(variable, value)
+
+
+class BroadcastGlobalVariablesCallback(tf.keras.callbacks.Callback):
+    """Gives all ranks the root's weights before the first batch, and its optimizer state after it, once that exists."""
+
+    def __init__(self, root_rank: int = 0, device: str = "", local_variables: Iterable[Any] | None = None) -> None:
+        super().__init__()
+        self.root_rank = root_rank
+        self.broadcast_done = False
+        self._local = list(local_variables or ())
+        self._supports_tf_logs = True  # spares Keras 2 from fetching the logs after each batch
+
+    def register_local_var(self, var: Any) -> None:
+        self._local.append(var)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if not self.broadcast_done and all(basics.allgather_object(bool(self.model.built))):
+            self._broadcast(self.model.weights)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if not self.broadcast_done:
+            state = self.model.optimizer.variables
+            self._broadcast([*self.model.weights, *(state() if callable(state) else state)])
+            self.broadcast_done = True
+
+    on_batch_end = on_train_batch_end
+
+    def _broadcast(self, variables: Iterable[Any]) -> None:
+        if not tf.executing_eagerly():
+            broadcast_global_variables(self.root_rank)
+            return
+        local = set(map(identity, self._local))
+        broadcast_variables([v for v in variables if identity(v) not in local], self.root_rank)
+
+
+class MetricAverageCallback(tf.keras.callbacks.Callback):
+    """Averages each epoch's logs. A metric that only some ranks have is averaged over those."""
+
+    def __init__(self, device: str = "") -> None:
+        super().__init__()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        arrays = {name: np.asarray(value) for name, value in (logs or {}).items()}
+        everyones = basics.allgather_object(
+            {name: array for name, array in arrays.items() if array.dtype.kind in "iuf"}
+        )
+        for name in dict.fromkeys(name for metrics in everyones for name in metrics) if logs is not None else ():
+            mean = np.mean([metrics[name] for metrics in everyones if name in metrics], axis=0)
+            logs[name] = mean if mean.ndim else float(mean)
+
+
+class LearningRateScheduleCallback(tf.keras.callbacks.Callback):
+    """Sets the rate to `initial_lr * multiplier(epoch)`, from `start_epoch` until before `end_epoch`.
+
+    Scripts from before Horovod 0.21 give no `initial_lr`, and mean the optimizer's rate. For them a constant
+    multiplier is just that; in later releases it is a decay for each epoch.
+    """
+
+    def __init__(
+        self,
+        initial_lr: Any = None,
+        multiplier: float | Callable[[float], float] | None = None,
+        start_epoch: int = 0,
+        end_epoch: int | None = None,
+        staircase: bool = True,
+        momentum_correction: bool = True,
+        steps_per_epoch: int | None = None,
+    ) -> None:
+        super().__init__()
+        if multiplier is None:  # it used to be the first argument
+            initial_lr, multiplier = None, initial_lr
+        if multiplier is None:
+            raise ValueError("LearningRateScheduleCallback needs a multiplier.")
+        self.initial_lr, self.start_epoch, self.end_epoch = initial_lr, start_epoch, end_epoch
+        self.staircase, self.momentum_correction, self.steps_per_epoch = staircase, momentum_correction, steps_per_epoch
+        self.multiplier = multiplier if callable(multiplier) else self._from_constant(multiplier)
+        self.current_epoch = 0
+        self._momentum_to_restore: float | None = None
+        self._supports_tf_logs = True
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if self.initial_lr is None:
+            self.initial_lr = _read(self._optimizer.learning_rate)
+        self.steps_per_epoch = self.steps_per_epoch or self.params.get("steps")
+        if not self.staircase and not self.steps_per_epoch:
+            raise ValueError(f"Keras does not know the length of an epoch. Give {type(self).__name__} steps_per_epoch.")
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.current_epoch = epoch
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        epoch = self.current_epoch
+        if epoch < self.start_epoch or (self.end_epoch is not None and epoch >= self.end_epoch):
+            return
+        if not self.staircase:
+            self._set_rate(epoch + batch / (self.steps_per_epoch or 1))
+        elif batch == 0:
+            self._set_rate(epoch)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self._momentum_to_restore is not None:
+            _write(self._optimizer.momentum, self._momentum_to_restore)
+            self._momentum_to_restore = None
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if logs is not None:
+            logs["lr"] = _read(self._optimizer.learning_rate)
+
+    @property
+    def _optimizer(self) -> Any:
+        return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+
+    def _from_constant(self, factor: float) -> Callable[[float], float]:
+        return (lambda _: factor) if self.initial_lr is None else (lambda epoch: factor ** (epoch - self.start_epoch))
+
+    def _set_rate(self, epoch: float) -> None:
+        rate, momentum = self._optimizer.learning_rate, getattr(self._optimizer, "momentum", None)
+        if not hasattr(rate, "assign"):
+            raise ValueError(f"{type(self).__name__} cannot change a learning rate that is a schedule.")
+        new_rate = self.initial_lr * self.multiplier(epoch)
+        # Goyal et al., 2017. Only Keras's legacy optimizers hold their momentum in a variable that can be changed.
+        if self.momentum_correction and hasattr(momentum, "assign") and (old_rate := _read(rate)):
+            self._momentum_to_restore = _read(momentum)
+            _write(momentum, self._momentum_to_restore * new_rate / old_rate)
+        _write(rate, new_rate)
+
+
+class LearningRateWarmupCallback(LearningRateScheduleCallback):
+    """Raises the rate in a straight line from `initial_lr / size()` to `initial_lr` over `warmup_epochs`."""
+
+    def __init__(
+        self,
+        initial_lr: Any = None,
+        warmup_epochs: float | None = None,
+        momentum_correction: bool = True,
+        steps_per_epoch: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        if warmup_epochs is None and isinstance(initial_lr, int):  # it used to be the first argument
+            initial_lr, warmup_epochs = None, initial_lr
+        self.warmup_epochs, self.verbose = 5 if warmup_epochs is None else warmup_epochs, verbose
+        end: Any = self.warmup_epochs
+        super().__init__(initial_lr, self._ramp, 0, end, False, momentum_correction, steps_per_epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        if self.verbose and basics.rank() == 0 and epoch < self.warmup_epochs <= epoch + 1:
+            print(f"\nEpoch {epoch + 1}: the learning rate has warmed up to {_read(self._optimizer.learning_rate):g}.")
+
+    def _ramp(self, epoch: float) -> float:
+        progress = min(1.0, (epoch + 1 / (self.steps_per_epoch or 1)) / self.warmup_epochs)  # at the batch's end
+        return (1 + progress * (basics.size() - 1)) / basics.size()

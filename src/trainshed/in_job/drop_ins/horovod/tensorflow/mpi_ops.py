@@ -1,0 +1,249 @@
+"""The collectives on tensors, with their gradients. Arguments that name devices or scopes mean nothing here."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from horovod.common import basics
+from horovod.tensorflow import bridge, nccl
+from horovod.tensorflow.compression import Compression
+from horovod.tensorflow.exchange import allreduce_all
+from trainshed_job.collectives.operations import Allgather, Alltoall, Broadcast, Reducescatter
+from trainshed_job.collectives.reduction import Op, Rule
+from trainshed_job.collectives.world import rule_of
+
+no_autograph = tf.autograph.experimental.do_not_convert
+
+
+def init(comm: Any = None, process_sets: Any = None) -> None:
+    basics.init(comm, process_sets)
+    nccl.connect()
+
+
+def _suffixed(name: str | None) -> str | None:
+    return name and f"{name}.gradient"
+
+
+def _any_rows(tensor: Any) -> tuple[Any, Any]:
+    return tensor.dtype, tf.TensorShape([None]).concatenate(tensor.shape[1:]) if tensor.shape.rank is not None else None
+
+
+def _tensors(values: Sequence[Any]) -> list[Any]:
+    return [tf.convert_to_tensor(value) for value in values]
+
+
+def _differentiable(forward: Any, tensors: Sequence[Any]) -> list[Any]:
+    """`forward` returns its results and a function from their gradients to those of its inputs."""
+
+    @tf.custom_gradient
+    def function(*inputs: Any) -> Any:
+        results, backward = forward(list(inputs))
+        return results, lambda *gradients: backward(_tensors(gradients))
+
+    return list(function(*_tensors(tensors))) if tensors else []
+
+
+def _allreduce(tensors: Sequence[Any], rule: Rule, compression: Any, name: str | None) -> list[Any]:
+    if any(isinstance(tensor, tf.IndexedSlices) for tensor in tensors):
+        return allreduce_all(tensors, rule, compression, name)
+
+    def selective(_: Any, mine: Any, gradient: Any) -> list[Any]:
+        return [basics.current().selective_gradient(mine, gradient, rule)]
+
+    def forward(inputs: list[Any]) -> Any:
+        def backward(gradients: list[Any]) -> list[Any]:
+            if rule.op in (Op.Min, Op.Max, Op.Product):
+                return [
+                    bridge.call(selective, pair, [(pair[0].dtype, pair[0].shape)], None)[0]
+                    for pair in zip(inputs, gradients)
+                ]
+            return _allreduce(gradients, rule, compression, _suffixed(name))
+
+        return allreduce_all(inputs, rule, compression, name), backward
+
+    return _differentiable(forward, tensors)
+
+
+@no_autograph
+def allreduce(
+    tensor: Any,
+    average: bool | None = None,
+    device_dense: str = "",
+    device_sparse: str = "",
+    compression: Any = Compression.none,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    name: str | None = None,
+    process_set: Any = None,
+    ignore_name_scope: bool = False,
+) -> Any:
+    basics.current(process_set)
+    return _allreduce([tensor], rule_of(average, op, prescale_factor, postscale_factor), compression, name)[0]
+
+
+@no_autograph
+def grouped_allreduce(
+    tensors: Sequence[Any],
+    average: bool | None = None,
+    device_dense: str = "",
+    device_sparse: str = "",
+    compression: Any = Compression.none,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: Any = None,
+    ignore_name_scope: bool = False,
+    name: str | None = None,
+) -> list[Any]:
+    basics.current(process_set)
+    return _allreduce(tensors, rule_of(average, op, prescale_factor, postscale_factor), compression, name)
+
+
+@no_autograph
+def grouped_allgather(
+    tensors: Sequence[Any], name: str | None = None, ignore_name_scope: bool = False, process_set: Any = None
+) -> list[Any]:
+    rank = basics.current(process_set).rank
+
+    def step(run: bridge.Run, *arrays: Any) -> list[Any]:
+        gathered = run(Allgather(arrays))
+        mine = [[sum(counts[:rank]), sum(counts[: rank + 1])] for _, counts in gathered]
+        return [*(rows for rows, _ in gathered), np.array(mine, np.int64)]
+
+    def forward(inputs: list[Any]) -> Any:
+        outputs = [(t.dtype, [None]) if t.shape.rank == 0 else _any_rows(t) for t in inputs]
+        *results, mine = bridge.call(step, inputs, [*outputs, (tf.int64, [len(inputs), 2])], name)
+
+        def backward(gradients: list[Any]) -> list[Any]:
+            averages = _allreduce(gradients, Rule(), Compression.none, _suffixed(name))
+            return [tf.reshape(g[mine[i, 0] : mine[i, 1]], tf.shape(inputs[i])) for i, g in enumerate(averages)]
+
+        return results, backward
+
+    return _differentiable(forward, tensors)
+
+
+@no_autograph
+def allgather(tensor: Any, name: str | None = None, ignore_name_scope: bool = False, process_set: Any = None) -> Any:
+    return grouped_allgather([tensor], name, process_set=process_set)[0]
+
+
+def broadcast_all(tensors: Sequence[Any], root_rank: int, name: str | None) -> list[Any]:
+    """One operation for many tensors, with no gradient."""
+    size, tensors = basics.size(), _tensors(tensors)
+    outputs = [(tensor.dtype, tensor.shape) for tensor in tensors]
+    return bridge.call(lambda run, *arrays: run(Broadcast(arrays, root_rank, size)), tensors, outputs, name)
+
+
+@no_autograph
+def broadcast(
+    tensor: Any, root_rank: int, name: str | None = None, ignore_name_scope: bool = False, process_set: Any = None
+) -> Any:
+    is_root = basics.current(process_set).rank == root_rank
+
+    def backward(gradients: list[Any]) -> list[Any]:
+        (average,) = _allreduce(gradients, Rule(), Compression.none, _suffixed(name))
+        return [average if is_root else average * 0]  # it must depend on the collective, or a graph would skip that
+
+    return _differentiable(lambda inputs: (broadcast_all(inputs, root_rank, name), backward), [tensor])[0]
+
+
+@no_autograph
+def broadcast_(variables: Sequence[Any], root_rank: int, name: str | None = None, process_set: Any = None) -> list[Any]:
+    basics.current(process_set)
+    values = broadcast_all(variables, root_rank, name) if variables else []
+    # A variable of a mixed-precision layer may read as another type than it is stored in.
+    return [variable.assign(tf.cast(value, variable.dtype)) for variable, value in zip(variables, values)]
+
+
+@no_autograph
+def alltoall(
+    tensor: Any, splits: Any = None, name: str | None = None, ignore_name_scope: bool = False, process_set: Any = None
+) -> Any:
+    """The rows received; and if `splits` is given, also how many came from each rank."""
+    size = basics.current(process_set).size
+
+    def step(run: bridge.Run, rows: Any, counts: Any = None) -> list[Any]:
+        result, received = run(Alltoall(rows, counts, size))
+        return [result, np.array(received, np.int32)]
+
+    def forward(inputs: list[Any]) -> Any:
+        given = inputs if splits is None else [*inputs, splits]
+        result, received = bridge.call(step, given, [_any_rows(inputs[0]), (tf.int32, [size])], name)
+        return [result, received], lambda gradients: alltoall(gradients[0], received, _suffixed(name))[:1]
+
+    result, received = _differentiable(forward, [tensor])
+    return result if splits is None else (result, received)
+
+
+def _reducescatter(tensors: Sequence[Any], rule: Rule, compression: Any, name: str | None) -> list[Any]:
+    factor = rule.prescale * rule.postscale * (basics.size() if rule.op == Op.Sum else 1)
+
+    def backward(gradients: list[Any]) -> list[Any]:
+        if rule.op not in (Op.Sum, Op.Average):
+            raise NotImplementedError(f"reducescatter has no gradient for {rule.op.name}.")
+        return grouped_allgather([gradient * factor for gradient in gradients], _suffixed(name))
+
+    def forward(inputs: list[Any]) -> Any:
+        outputs = list(map(_any_rows, inputs))
+        return bridge.call(lambda run, *arrays: run(Reducescatter(arrays, rule)), inputs, outputs, name), backward
+
+    packed = [compression.compress(tensor) for tensor in _tensors(tensors)]
+    results = _differentiable(forward, [tensor for tensor, _ in packed])
+    return [compression.decompress(result, context) for result, (_, context) in zip(results, packed)]
+
+
+@no_autograph
+def reducescatter(
+    tensor: Any,
+    device_dense: str = "",
+    compression: Any = Compression.none,
+    op: int = Op.Average,
+    name: str | None = None,
+    process_set: Any = None,
+    ignore_name_scope: bool = False,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+) -> Any:
+    basics.current(process_set)
+    return _reducescatter([tensor], rule_of(None, op, prescale_factor, postscale_factor), compression, name)[0]
+
+
+@no_autograph
+def grouped_reducescatter(
+    tensors: Sequence[Any],
+    device_dense: str = "",
+    compression: Any = Compression.none,
+    op: int = Op.Average,
+    process_set: Any = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+) -> list[Any]:
+    basics.current(process_set)
+    return _reducescatter(tensors, rule_of(None, op, prescale_factor, postscale_factor), compression, None)
+
+
+@no_autograph
+def join() -> Any:
+    """Contribute zeros to the other ranks' sums until all have joined. Gives the last rank to do so."""
+    return bridge.call(lambda *_: [np.array(basics.current().join(), np.int32)], [], [(tf.int32, [])], None)[0]
+
+
+def size_op(process_set_id: int = 0, name: str | None = None) -> Any:
+    return tf.constant(basics.size(), name=name)
+
+
+def local_size_op(name: str | None = None) -> Any:
+    return tf.constant(basics.local_size(), name=name)
+
+
+def rank_op(name: str | None = None) -> Any:
+    return tf.constant(basics.rank(), name=name)
+
+
+def local_rank_op(name: str | None = None) -> Any:
+    return tf.constant(basics.local_rank(), name=name)

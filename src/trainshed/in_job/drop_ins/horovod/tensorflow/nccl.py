@@ -1,0 +1,107 @@
+"""Sums and averages on a GPU, through TensorFlow's own collective operations and so its own NCCL.
+
+TRAINSHED_NCCL=off stages them through host memory instead. TRAINSHED_NCCL=force takes this way on a CPU too, with
+TensorFlow's ring in place of NCCL.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import socket
+from typing import Any, Sequence
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from horovod.common import basics
+from horovod.common.devices import IS_FORCED, uses_nccl
+from horovod.tensorflow import bridge
+from trainshed_job.collectives.operations import Allreduce
+from trainshed_job.collectives.reduction import Op, Rule
+
+_GROUP_KEY = 7001
+_TYPES = (tf.float16, tf.float32, tf.float64)
+
+
+@functools.lru_cache(maxsize=None)
+def connect() -> bool:
+    """Make the ranks a TensorFlow cluster, if they have GPUs. It starts with TensorFlow's devices, not before."""
+    if not uses_nccl() or basics.size() == 1:
+        return False
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        host = os.environ["MASTER_ADDR"] if basics.current().is_one_host else os.environ["SM_CURRENT_HOST"]
+        address = f"{socket.gethostbyname(host)}:{probe.getsockname()[1]}"
+        is_early = tf.executing_eagerly() and context.context()._context_handle is None
+        workers = basics.allgather_object(address if is_early else None)
+    if not all(workers):  # some rank has used TensorFlow already
+        return False
+    task = f"/job:worker/replica:0/task:{basics.rank()}"
+    context.context().configure_collective_ops("/job:worker/replica:0/task:0", device_filters=[task])
+    server = tf.train.ServerDef(
+        cluster=tf.train.ClusterSpec({"worker": workers}).as_cluster_def(),
+        default_session_config=context.context().config,
+        job_name="worker",
+        task_index=basics.rank(),
+        protocol="grpc",
+    )
+    context.context().enable_collective_ops(server)
+    return True
+
+
+def is_in_use(rule: Rule) -> bool:
+    """The same on every rank."""
+    return rule.op in (Op.Sum, Op.Average) and connect() and tf.compat.v1.executing_eagerly_outside_functions()
+
+
+def suitable(tensors: Sequence[Any]) -> list[int]:
+    """Which of the tensors could go this way."""
+    if not IS_FORCED and len(tf.config.get_visible_devices("GPU")) != 1:  # each rank must have chosen its own
+        return []
+    return [
+        index
+        for index, tensor in enumerate(tensors)
+        if isinstance(tensor, tf.Tensor) and tensor.dtype in _TYPES and tensor.shape.num_elements()
+    ]
+
+
+def all_agree(tensors: Sequence[Any], chosen: Sequence[int], rule: Rule) -> Any:
+    """Whether every rank brings the same. NCCL would hang where they do not, and the core can say why."""
+    key = _key(
+        [rule, len(tensors), [(index, tensors[index].dtype.name, tensors[index].shape.as_list()) for index in chosen]]
+    )
+    mine, size = np.array([1, key], np.int64), basics.size()
+
+    def step(run: bridge.Run) -> list[Any]:
+        return [np.array((run(Allreduce([mine], Rule(Op.Sum)))[0] == size * mine).all())]
+
+    return bridge.call(step, [], [(tf.bool, [])], None)[0]
+
+
+def allreduce(tensors: Sequence[Any], rule: Rule) -> list[Any]:
+    results = list(tensors)
+    factor = rule.postscale / (basics.size() if rule.op == Op.Average else 1)
+    for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+        members = [index for index, tensor in enumerate(tensors) if tensor.dtype == dtype]
+        sizes = [tensors[index].shape.num_elements() for index in members]
+        with tf.device("CPU:0" if IS_FORCED else "GPU:0"):
+            total = tf.raw_ops.CollectiveReduceV2(
+                input=tf.concat([tf.reshape(tensors[index], [-1]) for index in members], 0) * rule.prescale,
+                group_size=basics.size(),
+                group_key=_GROUP_KEY,
+                instance_key=_key([dtype.name, sum(sizes)]),
+                ordering_token=[],
+                merge_op="Add",
+                final_op="Id",
+                communication_hint="ring" if IS_FORCED else "nccl",
+            )
+            for index, part in zip(members, tf.split(total * factor, sizes)):
+                results[index] = tf.reshape(part, tensors[index].shape)
+    return results
+
+
+def _key(description: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(description).encode(), digest_size=4).digest(), "little") >> 1

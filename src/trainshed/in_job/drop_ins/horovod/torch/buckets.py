@@ -1,0 +1,131 @@
+"""Averaging a model's gradients in a few large operations."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Any, Mapping, NamedTuple, Sequence
+
+import torch
+
+from horovod.common import basics
+from horovod.torch import operations
+from horovod.torch.handles import Handle
+from trainshed_job.collectives.reduction import Rule
+
+_DEFAULT_BUCKET_BYTES = 16 << 20
+
+
+class Settings(NamedTuple):
+    rule: Rule
+    compression: Any
+    sparse_as_dense: bool
+
+
+class Bucket:
+    def __init__(self, parameters: Sequence[Any], names: Mapping[Any, str], settings: Settings) -> None:
+        self.parameters = parameters
+        self.ready = 0  # parameters whose last backward pass has come
+        self.handle: Handle | None = None
+        self._labels = [f"the gradient of {names[parameter]}" for parameter in parameters]
+        self._name = f"gradients up to {names[parameters[0]]}"
+        self._settings = settings
+
+    def prepare(self) -> Handle:
+        """A parameter with no gradient counts as zero, and keeps having none if no rank has one."""
+        rule, compression, sparse_as_dense = self._settings
+        gradients = [parameter.grad for parameter in self.parameters]
+        if sparse_as_dense:
+            gradients = [g.to_dense() if g is not None and g.is_sparse else g for g in gradients]
+        packed = [(None, None) if gradient is None else compression.compress(gradient) for gradient in gradients]
+        sent = [tensor for tensor, _ in packed]
+        self.handle = operations.allreduce(sent, rule, self._name, in_place=True, likes=self.parameters)
+        self.handle.operation.labels = self._labels
+
+        def assign(averages: Sequence[Any]) -> None:
+            for parameter, average, (tensor, context) in zip(self.parameters, averages, packed):
+                result = average if tensor is None else compression.decompress(average, context)
+                if result is not parameter.grad:
+                    parameter.grad = result
+
+        return self.handle.then(assign)
+
+
+class GradientBuckets:
+    """Buckets are fixed by the order of the parameters, so that they are the same on every rank.
+
+    Over a network or on a GPU, each is sent as soon as the backward pass has filled it. On one host's CPUs the transfer
+    is only a copy, made by the very cores that compute, so everything goes at once when the step is taken.
+    """
+
+    def __init__(self, names: Mapping[Any, str], settings: Settings, passes: int) -> None:
+        self.passes = passes
+        self._seen: dict[int, int] = {}  # backward passes of each parameter since the last step
+        self._overlaps = not basics.current().is_one_host or any(parameter.is_cuda for parameter in names)
+        limit = int(os.environ.get("HOROVOD_FUSION_THRESHOLD", _DEFAULT_BUCKET_BYTES)) if self._overlaps else None
+        self._buckets = [Bucket(group, names, settings) for group in _partition(list(names)[::-1], limit)]
+        hooks = [
+            _after_accumulation(parameter, self._hook(parameter, index))
+            for index, bucket in enumerate(self._buckets)
+            for parameter in bucket.parameters
+            if parameter.requires_grad
+        ]
+        self.close = weakref.finalize(self, lambda: [hook.remove() for hook, _ in hooks])
+
+    @property
+    def is_midway(self) -> bool:
+        """Whether gradients that are due to be averaged have not been yet."""
+        return any(bucket.ready for bucket in self._buckets)
+
+    def synchronize(self) -> None:
+        handles = [bucket.handle or self._begin(bucket) for bucket in self._buckets]
+        self._seen.clear()
+        for bucket in self._buckets:
+            bucket.ready, bucket.handle = 0, None
+        for handle in handles:
+            handle.wait()
+
+    def _begin(self, bucket: Bucket) -> Handle:
+        handle = bucket.prepare()
+        return handle.start(unique=False) if self._overlaps else handle
+
+    def _hook(self, parameter: Any, index: int) -> Any:
+        owner, key = weakref.ref(self), id(parameter)  # an optimizer that is dropped must stop listening
+
+        def hook(*_: Any) -> None:
+            if buckets := owner():
+                buckets._on_gradient(key, buckets._buckets[index])
+
+        return hook
+
+    def _on_gradient(self, key: int, bucket: Bucket) -> None:
+        count = self._seen[key] = self._seen.get(key, 0) + 1
+        if count > self.passes:
+            raise AssertionError(
+                f"A gradient was computed {count} times before step(), and backward_passes_per_step is {self.passes}."
+            )
+        if count == self.passes:
+            bucket.ready += 1
+            if self._overlaps and bucket.ready == sum(p.requires_grad for p in bucket.parameters):
+                self._begin(bucket)
+
+
+def _partition(parameters: Sequence[Any], limit: int | None) -> list[list[Any]]:
+    groups: list[list[Any]] = [[]]
+    size = 0
+    for parameter in parameters:
+        if limit is not None and size >= limit and groups[-1]:
+            groups.append([])
+            size = 0
+        groups[-1].append(parameter)
+        size += parameter.numel() * parameter.element_size()
+    return groups
+
+
+def _after_accumulation(parameter: Any, hook: Any) -> tuple[Any, Any]:
+    """The hook's handle, and whatever must stay alive for it to be called."""
+    if hasattr(parameter, "register_post_accumulate_grad_hook"):
+        return parameter.register_post_accumulate_grad_hook(hook), None
+    with torch.enable_grad():  # before PyTorch 2.1
+        accumulator = parameter.expand_as(parameter).grad_fn.next_functions[0][0]
+    return accumulator.register_hook(hook), accumulator

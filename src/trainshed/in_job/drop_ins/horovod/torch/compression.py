@@ -1,0 +1,9 @@
+"""Sending PyTorch's floats as half floats."""
+
+import torch
+
+from horovod.common.compression import Compressor, compressions
+
+__all__ = ["Compression", "Compressor"]
+
+Compression = compressions(torch.is_floating_point, torch.Tensor.to, torch.float16)

@@ -1,0 +1,137 @@
+"""The collectives that wait for their result, with Horovod's gradients."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Sequence
+
+import torch
+
+from horovod.common import basics
+from horovod.torch import operations
+from horovod.torch.arrays import to_array, to_tensor
+from horovod.torch.compression import Compression
+from trainshed_job.collectives.reduction import Op, Rule
+from trainshed_job.collectives.world import rule_of
+
+Forward = Callable[[Sequence[Any]], Any]  # inputs -> (results, a function from their gradients to the inputs')
+
+
+class _Collective(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Forward, *tensors: Any) -> tuple[Any, ...]:
+        results, ctx.gradient = function(tensors)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        return (None, *ctx.gradient(gradients))
+
+
+def _apply(forward: Forward, tensors: Sequence[Any], compression: Any = Compression.none) -> list[Any]:
+    packed = [compression.compress(tensor) for tensor in tensors]
+    inputs = [tensor for tensor, _ in packed]
+    is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    results = _Collective.apply(forward, *inputs) if is_tracked else forward(inputs)[0]
+    return [compression.decompress(result, context) for result, (_, context) in zip(results, packed)]
+
+
+def _allreduce(
+    tensors: Sequence[Any], rule: Rule, name: str | None = None, compression: Any = Compression.none
+) -> list[Any]:
+    def forward(inputs: Sequence[Any]) -> Any:
+        def backward(gradients: Sequence[Any]) -> list[Any]:
+            if rule.op not in (Op.Min, Op.Max, Op.Product):
+                return _allreduce(gradients, rule)
+            selective = basics.current().selective_gradient
+            return [to_tensor(selective(to_array(x), to_array(g), rule), x) for x, g in zip(inputs, gradients)]
+
+        return operations.allreduce(inputs, rule, name).wait(), backward
+
+    return _apply(forward, tensors, compression)
+
+
+def grouped_allreduce(
+    tensors: Sequence[Any],
+    average: bool | None = None,
+    name: str | None = None,
+    compression: Any = Compression.none,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: Any = None,
+) -> list[Any]:
+    basics.current(process_set)
+    return _allreduce(tensors, rule_of(average, op, prescale_factor, postscale_factor), name, compression)
+
+
+def allreduce(tensor: Any, *args: Any, **options: Any) -> Any:
+    """`grouped_allreduce` for one tensor."""
+    return grouped_allreduce([tensor], *args, **options)[0]
+
+
+def grouped_allgather(tensors: Sequence[Any], name: str | None = None, process_set: Any = None) -> list[Any]:
+    rank = basics.current(process_set).rank
+
+    def forward(inputs: Sequence[Any]) -> Any:
+        gathered = operations.allgather(inputs, name).wait()
+        mine = [(sum(counts[:rank]), counts[rank], tensor.shape) for (_, counts), tensor in zip(gathered, inputs)]
+
+        def backward(gradients: Sequence[Any]) -> list[Any]:
+            averages = _allreduce(gradients, Rule())
+            return [g.narrow(0, start, count).view(shape) for g, (start, count, shape) in zip(averages, mine)]
+
+        return [rows for rows, _ in gathered], backward
+
+    return _apply(forward, tensors)
+
+
+def allgather(tensor: Any, name: str | None = None, process_set: Any = None) -> Any:
+    return grouped_allgather([tensor], name, process_set)[0]
+
+
+def broadcast(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Any:
+    is_root = basics.current(process_set).rank == root_rank
+
+    def backward(gradients: Sequence[Any]) -> list[Any]:
+        return [_allreduce(gradients, Rule())[0] * is_root]
+
+    return _apply(lambda inputs: (operations.broadcast(inputs, root_rank, name).wait(), backward), [tensor])[0]
+
+
+def alltoall(tensor: Any, splits: Any = None, name: str | None = None, process_set: Any = None) -> Any:
+    """The rows received; and if `splits` is given, also how many came from each rank."""
+    basics.current(process_set)
+    counts = []
+
+    def forward(inputs: Sequence[Any]) -> Any:
+        result, received = operations.alltoall(inputs[0], splits, name).wait()
+        counts.append(received)
+        return [result], lambda gradients: alltoall(gradients[0], received)[:1]
+
+    (result,) = _apply(forward, [tensor])
+    return result if splits is None else (result, counts[0])
+
+
+def grouped_reducescatter(
+    tensors: Sequence[Any],
+    name: str | None = None,
+    compression: Any = Compression.none,
+    op: int = Op.Average,
+    process_set: Any = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+) -> list[Any]:
+    size, rule = basics.current(process_set).size, rule_of(None, op, prescale_factor, postscale_factor)
+
+    def backward(gradients: Sequence[Any]) -> list[Any]:
+        if rule.op not in (Op.Sum, Op.Average):
+            raise NotImplementedError(f"reducescatter has no gradient for {rule.op.name}.")
+        factor = rule.prescale * rule.postscale * (size if rule.op == Op.Sum else 1)
+        return grouped_allgather([gradient * factor for gradient in gradients])
+
+    return _apply(lambda inputs: (operations.reducescatter(inputs, rule, name).wait(), backward), tensors, compression)
+
+
+def reducescatter(tensor: Any, *args: Any, **options: Any) -> Any:
+    """`grouped_reducescatter` for one tensor."""
+    return grouped_reducescatter([tensor], *args, **options)[0]

@@ -1,0 +1,41 @@
+"""Making all ranks start alike."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping
+
+import torch
+
+from horovod.common import basics
+from horovod.torch import operations
+
+
+def broadcast_parameters(params: Any, root_rank: int) -> None:
+    """`params` is a `state_dict()`, or pairs of names and tensors such as `named_parameters()`."""
+    pairs = params.items() if isinstance(params, Mapping) else params
+    named = [pair if isinstance(pair, tuple) else (f"tensor {index}", pair) for index, pair in enumerate(pairs)]
+    named = [(name, tensor) for name, tensor in named if torch.is_tensor(tensor)]
+    handle = operations.broadcast([tensor for _, tensor in named], root_rank, "parameters", in_place=True)
+    handle.operation.labels = [name for name, _ in named]
+    handle.wait()
+
+
+def broadcast_optimizer_state(optimizer: Any, root_rank: int, model: Any = None) -> None:
+    """Give every rank the root's state and settings, whether or not its own optimizer has taken a step."""
+    is_root = basics.rank() == root_rank
+    state = basics.broadcast_object(_on_cpu(optimizer.state_dict()) if is_root else None, root_rank, "optimizer")
+    if not is_root:
+        groups = optimizer.param_groups
+        optimizer.load_state_dict(state)
+        for group, loaded in zip(groups, optimizer.param_groups):  # a scheduler may hold on to the old groups
+            group.update(loaded)
+        optimizer.param_groups = groups
+
+
+def _on_cpu(value: Any) -> Any:
+    """Unpickled, a tensor would land on the root's GPU rather than on this rank's."""
+    if isinstance(value, dict):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_on_cpu, value))
+    return value.cpu() if torch.is_tensor(value) else value

@@ -1,0 +1,43 @@
+"""An operation that is under way."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from horovod.common import basics
+from trainshed_job.collectives.operations import Operation
+
+
+class Handle:
+    """Made idle, so that a call that waits at once involves no other thread."""
+
+    def __init__(self, operation: Operation, name: str | None, convert: Callable[[Any], Any]) -> None:
+        self.operation = operation
+        self._name = name
+        self._convert = convert
+        self._request: Any = None
+
+    def start(self, *, unique: bool = True) -> Handle:
+        self._request = basics.current().submit(self.operation, self._name, unique=unique)
+        return self
+
+    def then(self, convert: Callable[[Any], Any]) -> Handle:
+        first = self._convert
+        self._convert = lambda result: convert(first(result))
+        return self
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self._request.done)
+
+    def wait(self) -> Any:
+        world = basics.current()
+        return self._convert(world.wait(self._request) if self._request else world.run(self.operation, self._name))
+
+
+def poll(handle: Handle) -> bool:
+    return handle.is_done
+
+
+def synchronize(handle: Handle) -> Any:
+    return handle.wait()

@@ -1,0 +1,113 @@
+"""The asynchronous and in-place collectives, which have no gradients."""
+
+from __future__ import annotations
+
+from operator import itemgetter
+from typing import Any, Callable, Sequence
+
+import torch
+
+from horovod.common import basics
+from horovod.torch import operations
+from horovod.torch.handles import Handle
+from trainshed_job.collectives.reduction import Op
+from trainshed_job.collectives.world import rule_of
+
+_only = itemgetter(0)
+
+
+def _allreduce_form(*, grouped: bool, in_place: bool, waits: bool) -> Callable[..., Any]:
+    def form(
+        tensor: Any = None,
+        average: bool | None = None,
+        name: str | None = None,
+        op: int | None = None,
+        prescale_factor: float = 1.0,
+        postscale_factor: float = 1.0,
+        process_set: Any = None,
+        *,
+        tensors: Any = None,  # the first argument's name in the grouped forms
+    ) -> Any:
+        basics.current(process_set)
+        given = list(tensors or tensor) if grouped else [tensor]
+        handle = operations.allreduce(
+            given, rule_of(average, op, prescale_factor, postscale_factor), name, in_place=in_place
+        )
+        handle = handle if grouped else handle.then(_only)
+        return handle.wait() if waits else handle.start()
+
+    return form
+
+
+allreduce_ = _allreduce_form(grouped=False, in_place=True, waits=True)
+allreduce_async = _allreduce_form(grouped=False, in_place=False, waits=False)
+allreduce_async_ = _allreduce_form(grouped=False, in_place=True, waits=False)
+grouped_allreduce_ = _allreduce_form(grouped=True, in_place=True, waits=True)
+grouped_allreduce_async = _allreduce_form(grouped=True, in_place=False, waits=False)
+grouped_allreduce_async_ = _allreduce_form(grouped=True, in_place=True, waits=False)
+
+
+def sparse_allreduce_async(tensor: Any, name: str | None, op: int, process_set: Any = None) -> Callable[[], Any]:
+    """Returns a function that waits for the sparse result."""
+    size, tensor = basics.current(process_set).size, tensor.coalesce()
+    if op not in (Op.Sum, Op.Average):
+        raise NotImplementedError("Sparse tensors can only be summed or averaged.")
+    handle = operations.allgather([tensor.indices().T, tensor.values()], name).start()
+
+    def wait() -> Any:
+        (indices, _), (values, _) = handle.wait()
+        values = values / size if op == Op.Average else values
+        return torch.sparse_coo_tensor(indices.T, values, tensor.shape, check_invariants=False)
+
+    return wait
+
+
+def grouped_allgather_async(tensors: Sequence[Any], name: str | None = None, process_set: Any = None) -> Handle:
+    basics.current(process_set)
+    return operations.allgather(tensors, name).then(lambda results: list(map(_only, results))).start()
+
+
+def allgather_async(tensor: Any, name: str | None = None, process_set: Any = None) -> Handle:
+    return grouped_allgather_async([tensor], name, process_set).then(_only)
+
+
+def broadcast_async(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Handle:
+    basics.current(process_set)
+    return operations.broadcast([tensor], root_rank, name).then(_only).start()
+
+
+def broadcast_async_(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Handle:
+    basics.current(process_set)
+    return operations.broadcast([tensor], root_rank, name, in_place=True).then(_only).start()
+
+
+def broadcast_(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Any:
+    basics.current(process_set)
+    return operations.broadcast([tensor], root_rank, name, in_place=True).wait()[0]
+
+
+def alltoall_async(tensor: Any, splits: Any = None, name: str | None = None, process_set: Any = None) -> Handle:
+    basics.current(process_set)
+    handle = operations.alltoall(tensor, splits, name)
+    return (handle.then(_only) if splits is None else handle).start()
+
+
+def grouped_reducescatter_async(
+    tensors: Sequence[Any],
+    name: str | None = None,
+    op: int = Op.Average,
+    process_set: Any = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+) -> Handle:
+    basics.current(process_set)
+    return operations.reducescatter(tensors, rule_of(None, op, prescale_factor, postscale_factor), name).start()
+
+
+def reducescatter_async(tensor: Any, *args: Any, **options: Any) -> Handle:
+    return grouped_reducescatter_async([tensor], *args, **options).then(_only)
+
+
+def join(device: int = -1) -> int:
+    """Contribute zeros to the other ranks' sums until all have joined. Returns the last rank to do so."""
+    return basics.current().join()

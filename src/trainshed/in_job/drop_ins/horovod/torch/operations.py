@@ -1,0 +1,65 @@
+"""Each collective on lists of tensors, as a handle that has not been started."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import torch
+
+from horovod.common import basics
+from horovod.torch import nccl
+from horovod.torch.arrays import store, to_array, to_tensor
+from horovod.torch.handles import Handle
+from trainshed_job.collectives.operations import Allgather, Allreduce, Alltoall, Broadcast, Reducescatter
+from trainshed_job.collectives.reduction import Rule
+
+
+def _converter(tensors: Sequence[Any], likes: Sequence[Any], *, in_place: bool) -> Any:
+    def convert(array: Any, tensor: Any, like: Any) -> Any:
+        if array is None:
+            return None
+        return store(array, tensor) if in_place and tensor is not None else to_tensor(array, like)
+
+    return lambda arrays: list(map(convert, arrays, tensors, likes))
+
+
+def allreduce(
+    tensors: Sequence[Any], rule: Rule, name: str | None, *, in_place: bool = False, likes: Sequence[Any] | None = None
+) -> Handle:
+    """A tensor may be None, if `likes` says what it would be like."""
+    likes = likes or tensors
+    if not nccl.can_take(likes, rule):
+        operation = Allreduce(list(map(to_array, tensors)), rule, in_place=in_place)
+        return Handle(operation, name, _converter(tensors, likes, in_place=in_place))
+
+    def placed(result: Any, tensor: Any) -> Any:
+        if in_place and tensor is not None and not tensor.is_sparse:
+            tensor.detach().copy_(result)
+            return tensor
+        return result
+
+    return Handle(nccl.DeviceAllreduce(tensors, likes, rule), name, lambda results: list(map(placed, results, tensors)))
+
+
+def allgather(tensors: Sequence[Any], name: str | None) -> Handle:
+    """Gives, for each tensor, all ranks' rows and how many came from each."""
+
+    def convert(results: Any) -> list[Any]:
+        return [(to_tensor(rows, tensor), counts) for (rows, counts), tensor in zip(results, tensors)]
+
+    return Handle(Allgather(list(map(to_array, tensors))), name, convert)
+
+
+def broadcast(tensors: Sequence[Any], root: int, name: str | None, *, in_place: bool = False) -> Handle:
+    operation = Broadcast(list(map(to_array, tensors)), root, basics.size(), in_place=in_place)
+    return Handle(operation, name, _converter(tensors, tensors, in_place=in_place))
+
+
+def alltoall(tensor: Any, splits: Any, name: str | None) -> Handle:
+    """Gives the rows received, and how many came from each rank."""
+    operation = Alltoall(to_array(tensor), to_array(splits) if torch.is_tensor(splits) else splits, basics.size())
+    return Handle(operation, name, lambda got: (to_tensor(got[0], tensor), torch.tensor(got[1], dtype=torch.int32)))
+
+
+def reducescatter(tensors: Sequence[Any], rule: Rule, name: str | None) -> Handle:
+    return Handle(Reducescatter(list(map(to_array, tensors)), rule), name, _converter(tensors, tensors, in_place=False))

@@ -1,0 +1,150 @@
+"""`DistributedOptimizer` for PyTorch."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from contextlib import contextmanager
+from typing import Any, Callable, Iterable, Iterator
+
+import torch
+
+from horovod.common import basics
+from horovod.torch.buckets import GradientBuckets, Settings
+from horovod.torch.compression import Compression
+from horovod.torch.differentiable import grouped_allreduce
+from trainshed_job.collectives.reduction import Op
+from trainshed_job.collectives.world import gradient_rule
+
+
+class _Distributed:
+    """Mixed in before the optimizer's own class."""
+
+    param_groups: Any
+    _parameter_names: dict[Any, str]
+    _settings: Settings
+    backward_passes_per_step: int
+    _buckets: GradientBuckets | None = None
+    _is_synchronized = False
+    _skips_synchronize = False
+
+    def _listen(self) -> None:
+        for parameter in _parameters(self):
+            self._parameter_names.setdefault(parameter, f"parameter {len(self._parameter_names)}")
+        if self._buckets:
+            self._buckets.close()
+        if basics.size() > 1:
+            names = {parameter: self._parameter_names[parameter] for parameter in _parameters(self)}
+            self._buckets = GradientBuckets(names, self._settings, self.backward_passes_per_step)
+
+    def add_param_group(self, param_group: Any) -> None:
+        super().add_param_group(param_group)  # type: ignore[misc]
+        self._listen()
+
+    def set_backward_passes_per_step(self, passes: int) -> None:
+        self.backward_passes_per_step = passes
+        if self._buckets:
+            self._buckets.passes = passes
+
+    def synchronize(self) -> None:
+        """Average the gradients now, for instance to clip them. Then take the step inside `skip_synchronize()`."""
+        if self._buckets:
+            self._buckets.synchronize()
+        self._is_synchronized = True
+
+    @contextmanager
+    def skip_synchronize(self) -> Iterator[None]:
+        self._skips_synchronize = True
+        try:
+            yield
+        finally:
+            self._skips_synchronize = False
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        def averaged_closure() -> Any:
+            loss = closure and closure()
+            self._synchronize_for_step()
+            return loss
+
+        if closure is None:
+            self._synchronize_for_step()
+        return super().step(closure and averaged_closure)  # type: ignore[misc]
+
+    def zero_grad(self, *args: Any, **kwargs: Any) -> None:
+        if self._buckets and self._buckets.is_midway:
+            raise AssertionError("zero_grad() came after backward() but before step() or synchronize().")
+        super().zero_grad(*args, **kwargs)  # type: ignore[misc]
+
+    def _synchronize_for_step(self) -> None:
+        if not self._skips_synchronize:
+            if self._is_synchronized:
+                warnings.warn(
+                    "optimizer.step() called without optimizer.skip_synchronize() after optimizer.synchronize(),"
+                    " so the gradients travel twice.",
+                    stacklevel=3,
+                )
+            self.synchronize()
+        self._is_synchronized = False
+
+
+class _AddingUpdates(_Distributed):
+    """Adasum combines the steps that the ranks would take alone, not their gradients."""
+
+    def _listen(self) -> None:
+        pass
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        parameters = [parameter for parameter in _parameters(self) if parameter.requires_grad]
+        starts = [parameter.detach().clone() for parameter in parameters]
+        loss = super().step(closure)
+        with torch.no_grad():
+            steps = [parameter - start for parameter, start in zip(parameters, starts)]
+            steps = grouped_allreduce(steps, name="updates", compression=self._settings.compression, op=Op.Adasum)
+            for parameter, start, combined in zip(parameters, starts, steps):
+                parameter.copy_(start + combined)
+        return loss
+
+
+def _parameters(optimizer: Any) -> list[Any]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _checked_names(optimizer: Any, named_parameters: Iterable[Any] | None) -> dict[Any, str]:
+    if named_parameters is None:
+        return {}
+    pairs = list(named_parameters)
+    if not all(isinstance(pair, tuple) for pair in pairs):
+        raise ValueError("named_parameters must be pairs of a name and a parameter, as model.named_parameters() gives.")
+    if repeated := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
+        raise ValueError(f"Names in named_parameters must be unique, and these are not: {', '.join(repeated)}")
+    names = {parameter: name for name, parameter in pairs}
+    if unnamed := sum(parameter not in names for parameter in _parameters(optimizer)):
+        raise ValueError(f"named_parameters leaves {unnamed} of the optimizer's parameters without a name.")
+    return names
+
+
+def DistributedOptimizer(
+    optimizer: Any,
+    named_parameters: Iterable[Any] | None = None,
+    compression: Any = Compression.none,
+    backward_passes_per_step: int = 1,
+    op: int = Op.Average,
+    gradient_predivide_factor: float = 1.0,
+    num_groups: int = 0,
+    groups: Any = None,
+    sparse_as_dense: bool = False,
+    process_set: Any = None,
+) -> Any:
+    """A new optimizer that shares the given one's groups and state. `groups` has no effect: all is fused."""
+    basics.current(process_set)
+    plain = type(optimizer)
+    distributed: Any = object.__new__(
+        type(plain.__name__, (_AddingUpdates if op == Op.Adasum else _Distributed, plain), {})
+    )
+    # A scheduler may have given the old one a `step` of its own, which would pass ours by.
+    vars(distributed).update({name: value for name, value in vars(optimizer).items() if name != "step"})
+    distributed._parameter_names = _checked_names(optimizer, named_parameters)
+    distributed._settings = Settings(gradient_rule(op, gradient_predivide_factor), compression, sparse_as_dense)
+    distributed.backward_passes_per_step = backward_passes_per_step
+    distributed._listen()
+    return distributed

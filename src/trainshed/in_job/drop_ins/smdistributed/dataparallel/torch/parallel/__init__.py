@@ -1,0 +1,3 @@
+"""The older API's model wrapper."""
+
+from smdistributed.dataparallel.torch.parallel.distributed import DistributedDataParallel

@@ -1,0 +1,101 @@
+"""Importing this registers the backend "smddp" with `torch.distributed`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Sequence
+
+import torch
+import torch.distributed as dist
+
+from horovod.common import basics
+from horovod.torch import operations
+from trainshed_job.collectives.reduction import Op, Rule
+
+NAME = "smddp"
+_OPS = {"SUM": Op.Sum, "AVG": Op.Average, "MIN": Op.Min, "MAX": Op.Max, "PRODUCT": Op.Product}
+
+
+def _rule(options: Any) -> Rule:
+    asked = dist.ReduceOp.SUM if options is None else options.reduceOp
+    for name, op in _OPS.items():
+        if asked == getattr(dist.ReduceOp, name):
+            return Rule(op)
+    raise NotImplementedError(f"The {NAME} backend reduces only by {', '.join(_OPS)}.")
+
+
+def _finished(result: Any) -> Any:
+    future = torch.futures.Future()
+    future.set_result(result)
+    return torch._C._distributed_c10d._create_work_from_future(future)
+
+
+def _fill(targets: Sequence[Any], sources: Sequence[Any]) -> Any:
+    for target, source in zip(targets, sources):
+        target.detach().copy_(source.reshape(target.shape))
+    return _finished(list(targets))
+
+
+class _OnCore(dist.ProcessGroup):
+    """Each call is done when it returns."""
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    def allreduce(self, tensors: Sequence[Any], options: Any = None) -> Any:
+        results = operations.allreduce(tensors, _rule(options), None, in_place=True).wait()
+        for tensor, result in zip(tensors, results):
+            if tensor.is_sparse:
+                tensor.detach().copy_(result)
+        return _finished(results)
+
+    allreduce_coalesced = allreduce
+
+    def reduce(self, tensors: Sequence[Any], options: Any) -> Any:
+        results = operations.allreduce(tensors, _rule(options), None).wait()
+        return _fill(tensors if self.rank() == options.rootRank else [], results)
+
+    def broadcast(self, tensors: Sequence[Any], options: Any) -> Any:
+        return _finished(operations.broadcast(tensors, options.rootRank, None, in_place=True).wait())
+
+    def allgather(self, outputs: Sequence[Sequence[Any]], tensors: Sequence[Any], options: Any = None) -> Any:
+        ((rows, counts),) = operations.allgather(tensors, None).wait()
+        return _fill(outputs[0], rows.split(counts))
+
+    def _allgather_base(self, output: Any, tensor: Any, options: Any = None) -> Any:
+        return _fill([output], operations.allgather([tensor], None).wait()[0])
+
+    all_gather_single = _allgather_base
+
+    def _reduce_scatter_base(self, output: Any, tensor: Any, options: Any = None) -> Any:
+        return _fill([output], operations.reducescatter([tensor], _rule(options), None).wait())
+
+    reduce_scatter_single = _reduce_scatter_base
+
+    def reduce_scatter(self, outputs: Sequence[Any], tensors: Sequence[Sequence[Any]], options: Any = None) -> Any:
+        return self._reduce_scatter_base(outputs[0], torch.stack(list(tensors[0])), options)
+
+    def alltoall_base(
+        self, output: Any, tensor: Any, output_splits: Any, input_splits: Any, options: Any = None
+    ) -> Any:
+        return _fill([output], operations.alltoall(tensor, input_splits or None, None).wait())
+
+    all_to_all_single = alltoall_base
+
+    def barrier(self, options: Any = None) -> Any:
+        basics.barrier()
+        return _finished([])
+
+
+def _create(store: Any, rank: int, size: int, timeout: Any) -> Any:
+    if torch.cuda.is_available() and os.environ.get("TRAINSHED_NCCL") != "off":
+        return dist.ProcessGroupNCCL(store, rank, size)
+    basics.init()
+    if size != basics.size():
+        raise NotImplementedError(
+            f'The {NAME} backend offers only the group of all ranks, with distribution = "smdistributed".'
+        )
+    return _OnCore(rank, size)
+
+
+dist.Backend.register_backend(NAME, _create, devices=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
