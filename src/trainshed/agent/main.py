@@ -7,6 +7,7 @@ Without them, each of the two adopts orphans and sweeps up, so that either may b
 import time
 
 from trainshed.agent.link import Link
+from trainshed.agent.pmi import remove_shared_memory
 from trainshed.agent.preparation import prepare
 from trainshed.agent.workload import Workload
 from trainshed.parts import processes
@@ -34,6 +35,8 @@ def main(_: list[str]) -> None:
         return
     processes.wait_for(processes.fork(lambda: _work(plan, link)))
     sweep(plan.host.folder, private=False)
+    if any(process.uses_mpi for process in plan.processes):
+        remove_shared_memory(plan)
 
 
 def _work(plan: HostPlan, link: Link) -> None:

@@ -7,24 +7,41 @@ pass through the supervisor, so MPI needs no ssh, no daemon and no port of ours,
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
+from trainshed.parts.environments.keys import digest
 from trainshed.vocabulary.events import Arrived
+from trainshed.vocabulary.plan import HostPlan
 
 _FIXED_ANSWERS = {
     "init": "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0",
     "get_maxes": "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024",
     "get_appnum": "cmd=appnum appnum=0",
-    "get_my_kvsname": "cmd=my_kvsname kvsname=trainshed",
     "get_universe_size": "cmd=universe_size size=-1",
     "finalize": "cmd=finalize_ack",
 }
 
 
+def _world_name(plan: HostPlan) -> str:
+    """The same on all of a job's hosts, and unlike any other job's: MPICH names its shared memory after it."""
+    return digest([plan.env["TRAINING_JOB_NAME"], plan.addresses, plan.processes[0].env.get("MASTER_PORT")])
+
+
+def remove_shared_memory(plan: HostPlan) -> None:
+    """MPICH 5 leaves these files to MPI_Finalize, which a rank that is killed never reaches."""
+    number = 2166136261
+    for byte in _world_name(plan).encode():  # FNV-1a
+        number = (number ^ byte) * 16777619 % 2**32
+    for kind in ("shm", "vci"):
+        Path(f"/dev/shm/mpich_{kind}_{number:x}_{list(plan.addresses).index(plan.host.name)}").unlink(missing_ok=True)
+
+
 class PmiServer:
     """Serves the ranks of one host."""
 
-    def __init__(self, hosts: int, per_host: int, tell_supervisor: Callable[[Arrived], None]) -> None:
-        self.values = {"PMI_process_mapping": f"(vector,(0,{hosts},{per_host}))"}
+    def __init__(self, plan: HostPlan, tell_supervisor: Callable[[Arrived], None]) -> None:
+        self.answers = _FIXED_ANSWERS | {"get_my_kvsname": f"cmd=my_kvsname kvsname={_world_name(plan)}"}
+        self.values = {"PMI_process_mapping": f"(vector,(0,{len(plan.addresses)},{len(plan.processes)}))"}
         self.tell_supervisor = tell_supervisor
         self._connections: list[PmiConnection] = []
 
@@ -65,8 +82,8 @@ class PmiConnection:
 
     def _handle(self, request: dict[str, str]) -> None:
         command, key = request.get("cmd"), request.get("key", "")
-        if command in _FIXED_ANSWERS:
-            self.answer(_FIXED_ANSWERS[command])
+        if command in self._server.answers:
+            self.answer(self._server.answers[command])
         elif command == "put":
             self._server.values[key] = self._unshared[key] = request.get("value", "")
             self.answer("cmd=put_result rc=0")

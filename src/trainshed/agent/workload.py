@@ -84,7 +84,7 @@ class Workload:
         self._wakeup = self._wake_on_child_exit()
         self._selector.register(LIFELINE, selectors.EVENT_READ)
         self._selector.register(self._wakeup, selectors.EVENT_READ)
-        self._pmi = PmiServer(len(plan.addresses), len(plan.processes), link.send)
+        self._pmi = PmiServer(plan, link.send)
         self._children = [self._start(process, prepared) for process in plan.processes]
 
     def run(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from horovod.common.basics import *
 from horovod.tensorflow import saving
 from horovod.tensorflow.compression import Compression
-from horovod.tensorflow.functions import (
+from horovod.tensorflow.functions import (  # type: ignore[assignment]  # two of them also take a session
     BroadcastGlobalVariablesHook,
     allgather_object,
     broadcast_global_variables,
