@@ -58,6 +58,8 @@ def test_links_work_wherever_they_lead_and_writes_do_not_follow_them_out(any_she
         "data/folder": "../store/folder",
         "store/folder/onward": "../../far/away",
         "store/folder/back": "../../data",
+        "data/alias": "sub",
+        "data/sideways": "folder/../blob",
         "data/loop": ".",
         "data/dangling": "../nowhere",
     }
@@ -67,6 +69,9 @@ def test_links_work_wherever_they_lead_and_writes_do_not_follow_them_out(any_she
     write_all = "for path in files:\n    if path.exists(): path.write_text('x')\n(train / 'folder/new').touch()"
     assert any_shed.report(READ_ALL + write_all, *TRAIN) == {
         "sub/own": "own",
+        "alias/own": "own",
+        "alias/relative": "blob",
+        "sideways": "blob",
         "inside": "own",
         "inside-absolute": "own",
         "sub/relative": "blob",
@@ -100,6 +105,7 @@ def test_a_single_file_is_alone_in_its_channel(any_shed, kind):
 
 @pytest.mark.parametrize("source", ["data", "data/big"])
 def test_the_full_mode_copies_nothing_even_when_the_data_lies_beside_the_script(full_shed, source):
+    full_shed.write(".gitignore", "data/" * (source == "data"))
     full_shed.write("data/big", os.urandom(30_000_000))
     script = full_shed.script(
         f"""

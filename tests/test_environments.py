@@ -217,3 +217,28 @@ def test_a_pyenv_shim_is_followed_without_being_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYENV_VERSION", raising=False)
     assert interpreters.inspect(str(tmp_path / "shims/python3")).executable == str(real)
+
+
+def test_a_relative_import_path_starts_at_the_submitters_folder(any_shed):
+    any_shed.write("lib/mine.py", "value = 1")
+    assert any_shed.report("import mine; report(mine.value)", env={"PYTHONPATH": "lib"}) == 1
+
+
+def test_a_change_to_any_constraint_gives_a_new_environment(shed):
+    with_wheels(shed)
+    script = "import alpha; report(alpha.version)"
+    shed.write("code/requirements.txt", "${WANTED}\n-c limits/outer.txt")
+    shed.write("code/limits/outer.txt", "-r inner.txt")
+    shed.env["WANTED"] = "alpha"
+    for version in ("1.0", "2.0"):
+        shed.write("code/limits/inner.txt", f"alpha=={version}")
+        assert shed.report(script, name=version) == version
+    shed.write("code/limits/inner.txt")
+    assert shed.report(script, name="free") == "2.0"
+    assert shed.report(script, env={"PIP_CONSTRAINT": str(shed.write("pins.txt", "alpha<2"))}) == "1.0"
+
+
+def test_the_commands_of_inherited_packages_see_what_is_installed_on_top(shed):
+    with_wheels(shed)
+    shed.write("code/test_it.py", "def test_it(): import alpha")
+    assert "1 passed" in shed.run("subprocess.run(['pytest', 'test_it.py'], check=True)", "--with", "alpha").stdout

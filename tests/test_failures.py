@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from trainshed.vocabulary.diagnosis import Ending, diagnose
+from trainshed.vocabulary.failure import Crash
 
 
 def test_an_exception_is_named_with_its_host_and_rank_and_the_peers_are_stopped(any_shed):
@@ -84,15 +85,33 @@ def test_a_program_that_cannot_start_is_explained(any_shed):
     assert "Check the program on its #! line" in any_shed.cli("run", "train", expect=1).stdout
 
 
-def test_the_exception_is_found_among_margins_colours_and_later_noise():
-    tail = (
-        "Traceback (most recent call last):\n  File 'a'\nKeyError: 'handled'\n10%\r100%\n"
-        "[rank1]: Traceback (most recent call last):\n[rank1]:   File 'b'\n"
-        "[rank1]: \x1b[31mtorch.OutOfMemoryError\x1b[0m: CUDA out of memory\nwandb: finishing\n"
+def test_a_traceback_that_was_only_printed_is_not_taken_for_the_cause(shed):
+    shed.run(
+        """
+        import traceback
+        marker = Path(env["MARKER"])
+        if host == "algo-2":
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+            try: import apex
+            except ImportError: traceback.print_exc()
+            subprocess.run([sys.executable, "-c", "1 / 0"])
+            marker.touch()
+            time.sleep(600)
+        while not marker.exists(): time.sleep(0.01)
+        raise ValueError("the cause")
+        """,
+        *("--hosts", "2", "--env", f"MARKER={shed.work}/marker"),
+        expect=1,
     )
-    failure = diagnose(Ending("algo-1", 1, 1, at=2.0, tail=tail, traceback_at=1.0))
-    assert (failure.message, failure.at) == ("[rank1]: torch.OutOfMemoryError: CUDA out of memory", 1.0)
-    assert failure.hint.startswith("The GPU ran out of memory")
+    assert [failure["message"] for failure in shed.show()["Trainshed"]["Failures"]] == ["ValueError: the cause"]
+
+
+def test_a_long_exception_gives_its_gist():
+    text = (
+        "InvalidArgumentError: Graph execution error:\n\nDetected at x\n\x1b[1mA label is 7\x1b[0m\n\t [[{{node x}}]]"
+    )
+    failure = diagnose(Ending("algo-1", 1, 1, at=2.0, tail="later noise", crash=Crash(1.0, 3, text, text)))
+    assert (failure.message, failure.at) == ("InvalidArgumentError: Graph execution error: A label is 7", 1.0)
 
 
 def test_the_kernels_killer_is_named_and_a_reason_fits_sagemakers_limit():

@@ -129,3 +129,10 @@ def test_installed_outside_the_checkout_it_runs_a_job(shed, source):
     found = shed.report(script, program=shed.work / "installed/bin/trainshed")
     assert found.startswith(str(shed.work / "installed"))
     assert not list(shed.work.glob("installed/lib/*/site-packages/sagemaker*"))
+
+
+def test_a_package_named_by_a_flag_is_snapshotted_and_its_folder_left_alone(shed):
+    shed.write("library/setup.py", "from setuptools import setup; setup(name='mine', py_modules=['mine'])")
+    shed.write("library/mine.py", "value = 1")
+    assert shed.report("import mine; report(mine.value)", "--with", "./library") == 1
+    assert sorted(path.name for path in (shed.work / "library").iterdir()) == ["mine.py", "setup.py"]

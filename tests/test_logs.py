@@ -65,7 +65,7 @@ def test_a_reader_that_stalls_or_leaves_does_not_hold_the_job_up(shed):
     shed.cli("wait", "job")
     run.stdout.close()
     assert "Traceback" not in run.stderr.read()
-    run.wait()
+    assert run.wait() == 0
 
 
 def test_metrics_are_stored_as_series(shed):

@@ -27,11 +27,14 @@ def test_history_environments_and_ignored_files_stay_out_and_their_folders_arriv
         ".trainshedignore": "notes.txt\n!config.yaml",
         "sub/.gitignore": "local.py\n!best.ckpt",
         **dict.fromkeys([".git/HEAD", "env/pyvenv.cfg", "conda/conda-meta/x", "__pycache__/a.pyc", "home/jobs.db"], ""),
-        **dict.fromkeys(["logs/old.log", "a.ckpt", "notes.txt", "config.yaml", "out/earlier/model.tar.gz"], ""),
+        **dict.fromkeys(
+            ["logs/old.log", "a.ckpt", "notes.txt", "config.yaml", "out/old/output/model.tar.gz", "out/net.py"], ""
+        ),
         **dict.fromkeys(["sub/local.py", "sub/best.ckpt", "sub/b.ckpt", "local.py"], ""),
     }
     assert " ".join(taken(tmp_path / "code", files, output=str(tmp_path / "code/out"))) == (
-        ".gitignore .trainshedignore config.yaml empty/ local.py logs/ out/ sub/ sub/.gitignore sub/best.ckpt train.py"
+        ".gitignore .trainshedignore config.yaml empty/ local.py logs/ out/ out/net.py out/old/ out/old/output/"
+        " sub/ sub/.gitignore sub/best.ckpt train.py"
     )
 
 

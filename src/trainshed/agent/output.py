@@ -5,8 +5,6 @@ import os
 import time
 from collections.abc import Callable
 
-from trainshed.vocabulary.text import TRACEBACK
-
 HOLD_S = 0.1  # how long the start of a line waits for its end, so that hosts do not cut into each other's lines
 _READ_SIZE = 1 << 16
 _TAIL_LENGTH = 1 << 16
@@ -16,7 +14,6 @@ class OutputStream:
     def __init__(self, descriptor: int, emit: Callable[[str], None]) -> None:
         self.descriptor = descriptor
         self.tail = ""
-        self.traceback_at: float | None = None
         self._emit = emit
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._held = ""
@@ -34,8 +31,6 @@ class OutputStream:
         except BlockingIOError:
             return None
         text = self._decoder.decode(data, final=not data)
-        if TRACEBACK in self.tail[1 - len(TRACEBACK) :] + text:
-            self.traceback_at = time.time()
         self.tail = (self.tail + text)[-_TAIL_LENGTH:]
         lines, newline, rest = (self._held + text).rpartition("\n")
         if newline or not self._held:

@@ -43,12 +43,12 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
 
         building.build(recipe, link.say)
     environment = _own_environment(recipe.environment, plan)
+    variables = process_variables(plan, environment, recipe)
     _deliver_channels(plan, link)
     if host.private:
         namespaces.mount_hosts_file(plan.addresses, Path(host.folder))
         namespaces.mount_opt_ml(host.tree)
     os.chdir(plan.workplace)
-    variables = process_variables(plan, environment, recipe)
     prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix))
     if recipe.requirements.projects:
         _install_projects(recipe.requirements.projects, prepared, plan, link)
@@ -117,6 +117,7 @@ def _install_projects(projects: list[str], prepared: Prepared, plan: HostPlan, l
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        cwd=f"{plan.host.root}/code",
         # With the code on the import path, pip would take what it has just built there for installed.
         env={**prepared.variables, "PYTHONPATH": "", "PYTHONSAFEPATH": "1"},
         errors="backslashreplace",

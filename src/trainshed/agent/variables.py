@@ -19,8 +19,8 @@ def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -
     inherited = {
         name: value for name, value in os.environ.items() if name not in _NOT_INHERITED and not name.startswith("SM_")
     }
-    if not inherit:
-        inherited.pop("PYTHONPATH", None)
+    if (import_path := inherited.pop("PYTHONPATH", "")) and inherit:  # its entries start at the submitter's folder
+        inherited["PYTHONPATH"] = _search_path(*map(os.path.abspath, filter(None, import_path.split(os.pathsep))))
     variables = plan.env_defaults | inherited | plan.env
     code = plan.workplace
     commands = [environment.bin, recipe.environment.bin, inherit and os.path.dirname(plan.environment.python)]

@@ -15,9 +15,10 @@ from trainshed.agent.pmi import PmiServer
 from trainshed.agent.preparation import Prepared
 from trainshed.parts.machine import oom_kill_count
 from trainshed.parts.sandbox import linux
+from trainshed.vocabulary import wire
 from trainshed.vocabulary.errors import TrainshedError, explain
 from trainshed.vocabulary.events import Command, Departed, Failed, Output, Release, Stop
-from trainshed.vocabulary.failure import MAX_REASON_LENGTH
+from trainshed.vocabulary.failure import MAX_REASON_LENGTH, Crash
 from trainshed.vocabulary.plan import HostPlan, Process
 
 
@@ -38,12 +39,14 @@ class _Child:
         # A shell passes no signal on to the program that it waits for, so its whole group is addressed.
         # Python is addressed alone: its data-loading workers must live while its handler saves.
         self._as_group = process.argv[0] != "python"
+        self._crash_note = Path(plan.host.folder, f"crash-{process.rank}.json")
+        own = {"TRAINSHED_CRASH_NOTE": str(self._crash_note)} | ({"PMI_FD": str(pmi)} if pmi else {})
         program, *args = process.argv
         reader, writer = os.pipe()
         try:
             self.popen = subprocess.Popen(
                 [*_starter(program, prepared), *args],
-                env=prepared.variables | process.env | ({"PMI_FD": str(pmi)} if pmi else {}),
+                env=prepared.variables | process.env | own,
                 pass_fds=[pmi] if pmi else [],
                 stdin=subprocess.DEVNULL,
                 stdout=writer,
@@ -63,6 +66,13 @@ class _Child:
     @property
     def is_running(self) -> bool:
         return self.popen.returncode is None
+
+    def crash(self) -> Crash | None:
+        """The uncaught exception of this Python, or of the last one that this shell started."""
+        with suppress(OSError, ValueError):
+            crash = wire.decode(self._crash_note.read_bytes(), Crash)
+            return crash if self._as_group or crash.pid == self.popen.pid else None
+        return None
 
     def send_signal(self, number: int) -> bool:
         """Returns whether anything was there to take it."""
@@ -173,7 +183,7 @@ class Workload:
                 returncode,
                 time.time(),
                 child.output.tail,
-                child.output.traceback_at,
+                child.crash(),
                 self._failure_file(),
                 oom_killed=oom_kill_count() > self._oom_kills,
                 private=self._plan.host.private,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trainshed.channels import listing
 from trainshed.parts import trees
-from trainshed.parts.files import copy_file
+from trainshed.parts.files import copy_file, is_within
 from trainshed.parts.sandbox.overlay import Overlay, mount_points
 from trainshed.vocabulary.errors import explain
 from trainshed.vocabulary.plan import HostPlan
@@ -40,25 +40,27 @@ class Mounter:
         else:
             self._show_file(source, place)
 
-    def _show_folder(self, folder: str, place: str) -> None:
-        self._shown[folder] = place
+    def _show_folder(self, folder: str, place: str, way: tuple[str, ...] = ()) -> None:
+        """`way` is the links that led here."""
+        self._shown.setdefault(folder, place)
         overlay = self._new_overlay()
         nested = []
         for name, entry in self._irregular(folder, overlay):
             real = self._resolve(entry) if entry.is_symlink() else entry.path
             cover = f"{overlay.upper}/{name}"
             _make_folder(os.path.dirname(cover))
-            if (known := self._place_of(real)) and entry.is_symlink():
+            is_folder = os.path.isdir(real)
+            descends = is_folder and not any(is_within(link, real) for link in (*way, entry.path))  # or it would loop
+            if (known := self._place_of(real)) and entry.is_symlink() and not descends:
                 os.symlink(f"{self._plan.host.root}/{known}", cover)
-            elif os.path.isdir(real):
+            elif is_folder:
                 _make_folder(cover)  # a real folder, as in S3, so that os.walk enters it
-                self._shown[real] = f"{place}/{name}"
-                nested.append((real, f"{place}/{name}"))
+                nested.append((real, f"{place}/{name}", (*way, entry.path)))
             elif os.path.isfile(real):
                 self._link_file(real, cover)
         if self._mount(overlay, folder, place):
-            for real, inner in nested:
-                self._show_folder(real, inner)
+            for inner in nested:
+                self._show_folder(*inner)
         else:
             trees.copy(listing.entries(folder, self._plan), self._tree / place)
 
@@ -78,7 +80,7 @@ class Mounter:
         trees.copy(listing.entries(source, self._plan), self._tree / place)
 
     def _irregular(self, root: str, overlay: Overlay) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """The links that may lead outside, and the mount points. This is the only cost per file."""
+        """The links that lead to folders or may lead outside, and the mount points. This is the only cost per file."""
         pending = [(root, "")]
         own, mounts = self._plan.host.siblings_folder, self._mount_points
         while pending:
@@ -90,7 +92,7 @@ class Mounter:
                 continue  # such as lost+found; the script cannot read it either
             for entry in entries:
                 name = prefix + entry.name
-                if entry.path in mounts or (entry.is_symlink() and _may_leave(entry.path, prefix)):
+                if entry.path in mounts or (entry.is_symlink() and (_may_leave(entry.path, prefix) or entry.is_dir())):
                     yield name, entry
                 elif entry.is_dir(follow_symlinks=False) and entry.path != own:
                     pending.append((entry.path, f"{name}/"))
@@ -144,7 +146,9 @@ class Mounter:
 
 
 def _may_leave(link: str, prefix: str) -> bool:
-    return os.path.normpath(os.path.join(prefix, os.readlink(link))).startswith(("/", ".."))
+    text = os.readlink(link)
+    climbs_after_descending = "/../" in text.lstrip("./")  # where that leads depends on the links on the way
+    return climbs_after_descending or os.path.normpath(os.path.join(prefix, text)).startswith(("/", ".."))
 
 
 def _make_folder(path: str) -> None:

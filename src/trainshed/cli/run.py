@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -49,8 +50,12 @@ def attend(job: Job) -> None:
     """Stream a new job's log, and exit with its verdict."""
     _stop_on_interrupt(job)
     click.echo(terminal.notice(f"Started {job.name}"), nl=False, err=True)
-    terminal.log_view().print(job.log_entries(follow=True), sys.stdout, sys.stderr)
-    sys.exit(terminal.print_verdict(job))
+    try:
+        terminal.log_view().print(job.log_entries(follow=True), sys.stdout, sys.stderr)
+        sys.exit(terminal.print_verdict(job))
+    except BrokenPipeError:  # `head` has had enough, or Ctrl-C has ended `tee`; the exit code is still the job's
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(terminal.EXIT_CODES[job.wait()])
 
 
 def _stop_on_interrupt(job: Job) -> None:
@@ -64,7 +69,8 @@ def _stop_on_interrupt(job: Job) -> None:
             sys.exit(terminal.EXIT_CODES[Status.STOPPED])  # only the archives are left, and they go on
         job.stop(now=count == 2)
         text = "Ending the script now" if count == 2 else "Stopping the job. Press Ctrl-C again to end it at once"
-        os.write(2, f"\n{terminal.notice(text)}".encode())  # the interrupted code may be inside a print
+        with suppress(BrokenPipeError):
+            os.write(2, f"\n{terminal.notice(text)}".encode())  # the interrupted code may be inside a print
 
     signal.signal(signal.SIGINT, on_interrupt)
 

@@ -14,6 +14,7 @@ from trainshed.client.log_view import LogView
 from trainshed.parts import paths
 from trainshed.parts.store.database import open_store
 from trainshed.parts.store.records import JobRecord
+from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.plan import HostPlan
 from trainshed.vocabulary.spec import JobSpec
@@ -75,7 +76,9 @@ def list_jobs(*, status: Status | str | None = None, limit: int | None = None) -
 
 def list_records(*, status: Status | str | None = None, limit: int | None = None) -> Iterator[JobRecord]:
     home = paths.home()
-    wanted = None if status is None else Status(status)
+    wanted = {known.lower(): known for known in Status}.get(str(status).lower())
+    if status is not None and wanted is None:
+        raise InputError(f"status must be one of {', '.join(Status)}, not {status!r}.")
     with open_store(home) as store:
         records = (settled(record, store, home) for record in store.newest_first())
         yield from islice((record for record in records if wanted in (None, record.phase.status)), limit)

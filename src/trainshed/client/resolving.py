@@ -14,6 +14,7 @@ from trainshed.parts.environments.presets import Framework
 from trainshed.parts.environments.recipe import choose_python
 from trainshed.parts.files import is_within
 from trainshed.parts.sandbox import namespaces
+from trainshed.parts.snapshot import local_packages
 from trainshed.vocabulary import spec_rules
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import EntryKind, EnvironmentRequest, Resolution
@@ -113,4 +114,9 @@ def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -
             )
         else:
             lines.append("-r requirements.txt")
-    return [*lines, *spec.requirements, *(_MPI if strategies.STRATEGIES[spec.distribution].uses_mpi else [])]
+    copied = {line: copy for line, (_, copy) in local_packages(spec).items()}
+    return [
+        *lines,
+        *(copied.get(line, line) for line in spec.requirements),
+        *(_MPI if strategies.STRATEGIES[spec.distribution].uses_mpi else []),
+    ]

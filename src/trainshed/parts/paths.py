@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from trainshed.vocabulary.errors import InputError
+
 _IN_JOB = Path(__file__).parent.parent / "in_job"
 DROP_INS = _IN_JOB / "drop_ins"
 JOB_RUNTIME = _IN_JOB / "runtime"
@@ -23,7 +25,10 @@ def _folder(variable: str, platform_default: str) -> Path:
         import platformdirs
 
         chosen = getattr(platformdirs, platform_default)("trainshed")
-    return Path(chosen).expanduser().resolve()
+    folder = Path(chosen).expanduser().resolve()
+    if os.pathsep in str(folder):
+        raise InputError(f'{variable} cannot hold a "{os.pathsep}", which would split PATH and PYTHONPATH: {folder}')
+    return folder
 
 
 class JobPaths:

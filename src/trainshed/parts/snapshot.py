@@ -1,8 +1,9 @@
 """The copy of a job's code that is taken at submission."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from trainshed.parts import trees
@@ -15,18 +16,35 @@ from trainshed.vocabulary.text import size_text
 MAX_FILES = 200_000
 MAX_BYTES = 5_000_000_000
 
+_PACKAGES = ".trainshed-packages"
 _NEVER = {".git", ".hg", "__pycache__", ".ipynb_checkpoints"}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
-def take_snapshot(spec: JobSpec, target: Path, own_folders: Iterable[Path]) -> None:
+def take_snapshot(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> None:
     """Copy `source_dir` to `target`, less what is ignored and less Trainshed's `own_folders`.
 
     Channel data inside `source_dir` is not copied: a link leads to the channel instead.
     """
-    if spec.in_place:
-        target.mkdir()
-        return
+    target.mkdir()
+    for line, (folder, _) in local_packages(spec).items():
+        copy = target / _PACKAGES / str(spec.requirements.index(line))
+        _copy_code(JobSpec("setup.py", source_dir=folder), copy, own_folders)
+    if not spec.in_place:
+        _copy_code(spec, target, own_folders)
+
+
+def local_packages(spec: JobSpec) -> dict[str, tuple[str, str]]:
+    """The requirements that name a folder, each with that folder and the line that names its copy in the snapshot."""
+    found = {}
+    for line in spec.requirements:
+        folder, bracket, extras = line.partition("[") if line.endswith("]") else (line, "", "")
+        if os.path.isabs(folder) and os.path.isdir(folder):
+            found[line] = folder, f"./{_PACKAGES}/{spec.requirements.index(line)}{bracket}{extras}"
+    return found
+
+
+def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> None:
     root = Path(spec.source_dir).resolve()
     rules = IgnoreRules(root, spec.entry_point)
     needed = {"requirements.txt", spec.entry_point, *map(str, Path(spec.entry_point).parents)}
@@ -40,17 +58,19 @@ def take_snapshot(spec: JobSpec, target: Path, own_folders: Iterable[Path]) -> N
             return Choice.TAKE
         if os.path.basename(entry.name) in _NEVER or entry.path in own or _is_environment(entry):
             return Choice.LEAVE
-        if entry.path == output or rules.ignores(entry.name, is_folder=entry.is_folder):
-            return Choice.EMPTY
-        if entry.path in channels:
-            if link := _link_to_channel(entry, spec, channels[entry.path]):
-                links[entry.name] = link
-                return Choice.LEAVE
-            return Choice.EMPTY
-        return Choice.TAKE
+        if output and re.fullmatch(rf"{re.escape(output)}/[^/]+/output/(model|output)\.tar\.gz", entry.path):
+            return Choice.LEAVE
+        if entry.path in channels and (link := _link_to_channel(entry, spec, channels[entry.path])):
+            links[entry.name] = link
+            return Choice.LEAVE
+        is_left_out = entry.path in channels or rules.ignores(entry.name, is_folder=entry.is_folder)
+        return Choice.EMPTY if is_left_out else Choice.TAKE
 
-    entries = list(_within_limits(trees.walk(str(root), choose), root))
-    trees.copy([*entries, *links.values()], target)
+    try:
+        entries = list(_within_limits(trees.walk(str(root), choose), root))
+        trees.copy([*entries, *links.values()], target)
+    except PermissionError as error:
+        raise InputError(f"Cannot read {error.filename}, in the job's code. Name it in .trainshedignore.") from None
 
 
 def _is_environment(entry: Entry) -> bool:

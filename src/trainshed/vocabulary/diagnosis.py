@@ -6,13 +6,11 @@ import signal
 from msgspec import Struct
 
 from trainshed.vocabulary.contract import OPT_ML
-from trainshed.vocabulary.failure import DISK_FULL, DISK_FULL_HINT, Failure, FailureKind
-from trainshed.vocabulary.text import TRACEBACK, without_escapes
+from trainshed.vocabulary.failure import DISK_FULL, DISK_FULL_HINT, Crash, Failure, FailureKind
+from trainshed.vocabulary.text import without_escapes
 
 _LAST_LINES = 14
 _LINE_LENGTH = 400
-# Graph errors of TensorFlow run to dozens of lines. Further back than this, it was a handled exception.
-_LINES_AFTER_EXCEPTION = 150
 
 _FRAMEWORK_OF_MODULE = {
     "tensorflow": "tensorflow",
@@ -100,7 +98,7 @@ class Ending(Struct, frozen=True):
     returncode: int  # negative for a signal
     at: float
     tail: str
-    traceback_at: float | None = None  # when the last traceback was printed
+    crash: Crash | None = None
     failure_file: str = ""  # the script's own output/failure
     oom_killed: bool = False  # the kernel's out-of-memory killer struck while it ran
     private: bool = True
@@ -109,27 +107,30 @@ class Ending(Struct, frozen=True):
 
 
 def diagnose(ending: Ending) -> Failure:
-    lines = _visible_lines(ending.tail)
+    crash = ending.crash
     killer = _signal_name(-ending.returncode) if ending.returncode < 0 else None
-    raised = _exception_index(lines) if ending.returncode == 1 else None
-    if raised is not None:
-        message = lines[raised]
-        lines = lines[_traceback_index(lines) :]
-    else:
-        message = "" if killer or not lines else lines[-1].strip()
+    lines = _visible_lines(crash.traceback if crash else ending.tail)
+    message = _gist(crash.exception) if crash else "" if killer or not lines else lines[-1].strip()
     last_lines = "\n".join(lines[-_LAST_LINES:])
+    evidence = f"{ending.failure_file}\n{crash.exception if crash else last_lines}"
     return Failure(
         FailureKind.SCRIPT,
         ending.failure_file.strip() or message,
-        # A process can take seconds to exit after its exception, and its peers may die first.
-        at=ending.traceback_at if raised is not None and ending.traceback_at else ending.at,
+        at=crash.at if crash else ending.at,  # it can take seconds to exit, and its peers may die first
         host=ending.host,
         rank=ending.rank,
         exit_code=None if killer else ending.returncode,
         signal=killer,
         last_lines=last_lines,
-        hint=_signal_hint(ending) or _output_hint(f"{ending.failure_file}\n{message}\n{last_lines}", ending),
+        hint=_output_hint(evidence, ending) if crash else _signal_hint(ending) or _output_hint(evidence, ending),
     )
+
+
+def _gist(exception: str) -> str:
+    """The first line. Where that only announces the rest, as TensorFlow's do, also the last that says something."""
+    first, *rest = (line.strip() for line in _visible_lines(exception))
+    telling = [line for line in rest if not line.startswith("[[")]
+    return f"{first} {telling[-1]}" if first.endswith(":") and telling else first
 
 
 def _visible_lines(tail: str) -> list[str]:
@@ -137,22 +138,6 @@ def _visible_lines(tail: str) -> list[str]:
     lines = (line.rstrip().rpartition("\r")[2] for line in without_escapes(tail).split("\n"))
     printable = (re.sub(r"[\x00-\x08\x0b-\x1f]", "", line[:_LINE_LENGTH]) for line in lines)
     return [line for line in printable if line.strip()]
-
-
-def _traceback_index(lines: list[str]) -> int | None:
-    return next((index for index in reversed(range(len(lines))) if TRACEBACK in lines[index]), None)
-
-
-def _exception_index(lines: list[str]) -> int | None:
-    """The line that names the exception of the last traceback."""
-    start = _traceback_index(lines)
-    if start is None:
-        return None
-    margin = lines[start].partition(TRACEBACK)[0]  # PyTorch puts "[rank0]: " before every line
-    for index in range(start + 1, len(lines)):
-        if re.match(r"[A-Za-z_][\w.<>]*(:|$)", lines[index].removeprefix(margin)):
-            return index if len(lines) - index <= _LINES_AFTER_EXCEPTION else None
-    return None
 
 
 def _signal_name(number: int) -> str:

@@ -20,6 +20,15 @@ class FailureKind(StrEnum):
     INTERNAL = "internal"  # a bug of ours
 
 
+class Crash(Struct, frozen=True):
+    """An uncaught exception, as the job's interpreter noted it."""
+
+    at: float
+    pid: int
+    exception: str
+    traceback: str
+
+
 class Failure(Struct, frozen=True, omit_defaults=True):
     kind: FailureKind
     message: str

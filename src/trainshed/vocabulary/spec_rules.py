@@ -121,5 +121,5 @@ def _metrics(spec: JobSpec) -> Iterator[str]:
         try:
             if not re.compile(pattern).groups:
                 yield f"metrics.{name} needs parentheses around the number, as in 'loss=(\\S+)'."
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             yield f"metrics.{name} is not a regular expression: {error}."

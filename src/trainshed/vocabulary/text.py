@@ -2,8 +2,6 @@
 
 import re
 
-TRACEBACK = "Traceback (most recent call last):"
-
 
 def without_escapes(text: str) -> str:
     """The text without a terminal's colour and cursor codes."""

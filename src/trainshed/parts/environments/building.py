@@ -1,6 +1,7 @@
 """Turning a `Recipe` into a cached environment, once."""
 
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -95,7 +96,8 @@ class _Installer:
             if candidate.rival not in {name_of(line[3:]) for line in lines if line.startswith(" + ")}:
                 return candidate
         python = version_text(recipe.interpreter.version[:2])
-        raise InputError(f"The job's requirements cannot be installed on Python {python}: {complaint}")
+        reason = re.sub(r" in `?\S*/requirements\.txt`?( at position \d+)?", "", str(complaint))  # ours, not the user's
+        raise InputError(f"The job's requirements cannot be installed on Python {python}: {reason}")
 
     def install(self, chosen: Build, say: Say) -> None:
         def report(line: str) -> None:

@@ -77,7 +77,12 @@ def named(command: str) -> Interpreter:
         command = f"{command}/bin/python"
     if not (found := shutil.which(command)):
         raise InputError(f'There is no Python at "{command}". Give a version, such as 3.11, or a path.')
-    return inspect(os.path.abspath(found))
+    try:
+        return inspect(os.path.abspath(found))
+    except InputError:  # pyenv's shim of a version that is installed but not chosen
+        if wanted := _version_in(f"/{command}"):
+            return find(wanted, lambda version: version[:2] == wanted[:2], lambda _: None)
+        raise
 
 
 def default() -> Interpreter:

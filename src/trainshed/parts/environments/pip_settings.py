@@ -25,6 +25,10 @@ class PipSettings:
         """URLs, and absolute paths. pip passes over a folder that is missing, where uv would stop."""
         return [place for place in self._places("find-links") if "://" in place or os.path.exists(place)]
 
+    @property
+    def constraints(self) -> list[str]:
+        return self._places("constraint")
+
     def uv_defaults(self) -> dict[str, str]:
         """As variables, because an index's URL may hold a password, and anyone can read a command line."""
         values = {
@@ -33,7 +37,7 @@ class PipSettings:
             "UV_FIND_LINKS": ",".join(map(_as_url, self.find_links)),
             "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's way: the best version of all the indexes
             "UV_INSECURE_HOST": " ".join(self._values.get("trusted-host", "").split()),
-            "UV_CONSTRAINT": " ".join(self._places("constraint")),
+            "UV_CONSTRAINT": " ".join(self.constraints),
             "UV_HTTP_TIMEOUT": self._values.get("timeout", "").partition(".")[0],
             "UV_HTTP_RETRIES": self._values.get("retries"),
             "UV_PRERELEASE": "allow" if self._is_on("pre") else None,

@@ -10,7 +10,7 @@ from trainshed.parts.environments import interpreters
 from trainshed.parts.environments.interpreters import OLDEST, Interpreter, version_text
 from trainshed.parts.environments.keys import digest
 from trainshed.parts.environments.presets import Framework
-from trainshed.parts.environments.requirements import Requirements
+from trainshed.parts.environments.requirements import Requirements, constraints_key
 from trainshed.parts.environments.virtual_env import VirtualEnv
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import EnvironmentRequest
@@ -41,6 +41,12 @@ def choose_python(spec: JobSpec, say: Callable[[str], None]) -> tuple[Interprete
 def _require_supported(version: tuple[int, ...], subject: str) -> None:
     if version < OLDEST:
         raise InputError(f"{subject} Python {version_text(version)}; jobs need {version_text(OLDEST)} or newer.")
+
+
+def _pips_constraints() -> list[object]:
+    from trainshed.parts.environments import pip_settings
+
+    return [constraints_key(Path(place)) for place in pip_settings.read().constraints]
 
 
 class Recipe:
@@ -77,6 +83,7 @@ class Recipe:
                 self.framework and [self.request.framework, self.framework.basics, self.request.gpu],
                 self.requirements.key,
                 self.request.compat,
+                self.installs and _pips_constraints(),
             ]
         )
 

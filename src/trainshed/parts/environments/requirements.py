@@ -1,5 +1,6 @@
 """A job's requirements, flattened into lines that uv can read from anywhere, and a key for the cache."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,6 +23,15 @@ def canonical(name: str) -> str:
 def name_of(requirement: str) -> str:
     found = re.match(r"[A-Za-z0-9][\w.-]*", requirement)
     return canonical(found[0]) if found else ""
+
+
+def constraints_key(path: Path, outer: tuple[Path, ...] = ()) -> list[object]:
+    """The content of a constraints file and of those that it includes."""
+    if path.resolve() in outer or not path.is_file():
+        return []
+    lines = list(_logical_lines(read_text(path).splitlines()))
+    included = [path.parent / option[2] for line in lines if (option := re.fullmatch(_OPTION, line))]
+    return [lines, *(constraints_key(inner, (*outer, path.resolve())) for inner in included)]
 
 
 class Requirements:
@@ -61,13 +71,13 @@ class Requirements:
                 self._keep(f"-f {links.resolve().as_uri()}", key=f"-f {listing}")
         elif letter == "c":
             path = _existing(folder / value, value)
-            self._keep(f"-c {path.as_uri()}", key=f"-c {content_digest(path)}")
+            self._keep(f"-c {path.as_uri()}", key=f"-c {constraints_key(path)}")
         elif (path := _existing(folder / value, value)) not in self._included:
             self._included.add(path)
             self._add_all(read_text(path).splitlines(), path.parent)
 
     def _add_requirement(self, line: str) -> None:
-        local = re.fullmatch(_LOCAL, line)
+        local = re.fullmatch(_LOCAL, re.sub(r"#(egg|subdirectory)=[\w.-]+", "", line))
         if line.startswith("-") or not local or not _is_path(local["path"]):
             if name_of(line) in self._provided:
                 self.skipped.append(name_of(line))
@@ -77,7 +87,9 @@ class Requirements:
         name = unquote(local["path"]) if "file:" in line else local["path"]
         path, extras = _existing(self._code / name, name), local["extras"] or ""
         if path.is_dir():
-            self._add_project(path, (name if name.startswith((".", "/")) else f"./{name}") + extras)
+            self._add_project(
+                path, (name if name.startswith((".", "/")) else f"./{name}") + extras + (local["marker"] or "")
+            )
         else:
             rest = f"{extras} {local['marker'] or ''}"
             self._keep(path.as_uri() + rest, key=f"{path.name} {content_digest(path)}{rest}")
@@ -105,7 +117,9 @@ class Requirements:
 
 def _logical_lines(lines: Iterable[str]) -> Iterator[str]:
     text = re.sub(r"(^|\s)#.*", r"\1", "\n".join(lines).replace("\u00a0", " ").replace("\ufeff", ""))
-    return filter(None, map(str.strip, re.sub(r"\\[ \t]*\n", " ", text).splitlines()))
+    for line in filter(None, map(str.strip, re.sub(r"\\[ \t]*\n", " ", text).splitlines())):
+        # In a URL a variable is likely a password, which uv fills in itself and which must not be written down.
+        yield line if "://" in line else re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), line)
 
 
 def _is_path(text: str) -> bool:

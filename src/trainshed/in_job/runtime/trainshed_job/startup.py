@@ -2,6 +2,11 @@
 
 import os
 
+if "TRAINSHED_CRASH_NOTE" in os.environ:
+    from trainshed_job import crash_note
+
+    crash_note.install(os.environ["TRAINSHED_CRASH_NOTE"])
+
 if os.environ.get("TRAINSHED_HOSTS"):
     from trainshed_job import host_names
 

@@ -36,7 +36,9 @@ def allreduce_all(
         return [results[index] for index in range(len(tensors))]
 
     agreed = nccl.all_agree(tensors, chosen, rule)
-    return tf.cond(agreed, on_device, lambda: _through_host(tensors, rule, compression, name, like), strict=True)
+    return tf.compat.v1.cond(
+        agreed, on_device, lambda: _through_host(tensors, rule, compression, name, like), strict=True
+    )
 
 
 def _through_host(

@@ -83,7 +83,9 @@ class Averager:
 
         with tf.control_dependencies(added):
             count = self.counter.assign((self.counter + 1) % self.settings.passes)
-            return tf.cond(tf.equal(count, 0), exchange, lambda: [tf.zeros_like(total) for total in sums], strict=True)
+            return tf.compat.v1.cond(
+                tf.equal(count, 0), exchange, lambda: [tf.zeros_like(total) for total in sums], strict=True
+            )
 
     def on_last_pass(self, after: Sequence[Any], apply: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """Call `apply` only if the gradients in `after` ended a step. Returns an operation, in a graph."""

@@ -30,12 +30,14 @@ class Bucket:
         self._labels = [f"the gradient of {names[parameter]}" for parameter in parameters]
         self._name = f"gradients up to {names[parameters[0]]}"
         self._settings = settings
+        self._sparse: set[int] = set()  # gradients that only travel dense: their optimizer may need them sparse
 
     def prepare(self) -> Handle:
         """A parameter with no gradient counts as zero, and keeps having none if no rank has one."""
         rule, compression, sparse_as_dense = self._settings
         gradients = [parameter.grad for parameter in self.parameters]
         if sparse_as_dense:
+            self._sparse.update(index for index, g in enumerate(gradients) if g is not None and g.is_sparse)
             gradients = [g.to_dense() if g is not None and g.is_sparse else g for g in gradients]
         packed = [(None, None) if gradient is None else compression.compress(gradient) for gradient in gradients]
         sent = [tensor for tensor, _ in packed]
@@ -47,6 +49,8 @@ class Bucket:
                 result = average if tensor is None else compression.decompress(average, context)
                 if result is not parameter.grad:
                     parameter.grad = result
+            for parameter in (self.parameters[index] for index in self._sparse):
+                parameter.grad = None if parameter.grad is None else parameter.grad.to_sparse(1)
 
         return self.handle.then(assign)
 

@@ -30,6 +30,18 @@ def broadcast_optimizer_state(optimizer: Any, root_rank: int, model: Any = None)
         for group, loaded in zip(groups, optimizer.param_groups):  # a scheduler may hold on to the old groups
             group.update(loaded)
         optimizer.param_groups = groups
+    if not optimizer.state:
+        _leave_zero_gradients(optimizer, model)
+
+
+def _leave_zero_gradients(optimizer: Any, model: Any) -> None:
+    """Horovod takes a step on zeros to make a fresh optimizer's state; scripts read the gradients left."""
+    sparse = (
+        {module.weight for module in model.modules() if getattr(module, "sparse", False)} if model is not None else ()
+    )
+    for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
+        if parameter.requires_grad and parameter not in sparse and not isinstance(optimizer, torch.optim.SparseAdam):
+            parameter.grad = torch.zeros_like(parameter)
 
 
 def _on_cpu(value: Any) -> Any:
