@@ -31,6 +31,8 @@ def open_folder():
 def caches():
     with open_folder() as folder:
         os.environ.update(TRAINSHED_HOME=str(folder / "home"), TRAINSHED_CACHE=str(folder / "own"))
+        if kept := os.environ.get("TRAINSHED_TEST_CACHE"):  # saves building the frameworks' environments again
+            (folder / "own").symlink_to(Path(kept).resolve())
         if os.geteuid() == 0:
             (folder / "nobody").mkdir()
             os.chown(folder / "nobody", NOBODY, NOBODY)

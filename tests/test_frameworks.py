@@ -6,8 +6,6 @@ import sys
 
 import pytest
 
-from trainshed.parts.environments import pip_settings
-
 from support.shed import REPOSITORY, reports, shared
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
@@ -74,8 +72,6 @@ def test_tensorflow_trains(shed):
 
 
 def test_pytorch_joins_two_hosts(shed):
-    if pip_settings.read().find_links:
-        shed.env["TRAINSHED_TORCH_BACKEND"] = "off"  # this machine has its own source of wheels
     script = """
     import torch, torch.distributed as dist
     hosts = json.loads(env["SM_HOSTS"])

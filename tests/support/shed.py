@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from trainshed.parts.environments import pip_settings
+
 from support.as_nobody import NOBODY
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -81,6 +83,8 @@ class Shed:
         """Go back to the pip settings of whoever runs the tests."""
         del self.env["PIP_CONFIG_FILE"], self.env["PIP_NO_INDEX"]
         self.env |= {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+        if pip_settings.read().find_links:
+            self.env["TRAINSHED_TORCH_BACKEND"] = "off"  # this machine has its own source of wheels
 
     def write(self, name, content=""):
         path = self.work / name

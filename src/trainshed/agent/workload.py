@@ -4,83 +4,21 @@ import math
 import os
 import selectors
 import signal
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from trainshed.agent.child import Child
 from trainshed.agent.link import LIFELINE, Link
-from trainshed.agent.output import HOLD_S, OutputStream
+from trainshed.agent.output import HOLD_S
 from trainshed.agent.pmi import PmiServer
 from trainshed.agent.preparation import Prepared
 from trainshed.parts.machine import oom_kill_count
-from trainshed.parts.sandbox import linux
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.errors import TrainshedError, explain
-from trainshed.vocabulary.events import Command, Departed, Failed, Output, Release, Stop
-from trainshed.vocabulary.failure import MAX_REASON_LENGTH, Crash
+from trainshed.vocabulary.events import Command, Departed, Failed, Release, Stop
+from trainshed.vocabulary.failure import MAX_REASON_LENGTH
 from trainshed.vocabulary.plan import HostPlan, Process
 
-
-def _starter(program: str, prepared: Prepared) -> list[str]:
-    if program == "python":
-        return [prepared.python]
-    if program.startswith("./"):
-        with open(program, "rb") as file:
-            first_line = file.readline(1024)
-        if not first_line.startswith(b"#!") and b"\0" not in first_line:
-            return ["/bin/sh", program]  # what a shell does with text that has no #! line
-    return [program]
-
-
-class _Child:
-    def __init__(self, process: Process, plan: HostPlan, prepared: Prepared, link: Link, pmi: int | None) -> None:
-        self.process = process
-        # A shell passes no signal on to the program that it waits for, so its whole group is addressed.
-        # Python is addressed alone: its data-loading workers must live while its handler saves.
-        self._as_group = process.argv[0] != "python"
-        self._crash_note = Path(plan.host.folder, f"crash-{process.rank}.json")
-        own = {"TRAINSHED_CRASH_NOTE": str(self._crash_note)} | ({"PMI_FD": str(pmi)} if pmi else {})
-        program, *args = process.argv
-        reader, writer = os.pipe()
-        try:
-            self.popen = subprocess.Popen(
-                [*_starter(program, prepared), *args],
-                env=prepared.variables | process.env | own,
-                pass_fds=[pmi] if pmi else [],
-                stdin=subprocess.DEVNULL,
-                stdout=writer,
-                stderr=writer,
-                start_new_session=True,
-                preexec_fn=None if plan.host.private else linux.die_with_parent,  # noqa: PLW1509
-            )
-        except OSError as error:
-            advice = ". Check the program on its #! line" if isinstance(error, FileNotFoundError) else ""
-            raise TrainshedError(f"Cannot start {program}: {explain(error)}{advice}") from None
-        finally:
-            os.close(writer)
-        self.output = OutputStream(
-            reader, lambda text: link.send(Output(time.time(), plan.host.name, process.rank, text))
-        )
-
-    @property
-    def is_running(self) -> bool:
-        return self.popen.returncode is None
-
-    def crash(self) -> Crash | None:
-        """The uncaught exception of this Python, or of the last one that this shell started."""
-        with suppress(OSError, ValueError):
-            crash = wire.decode(self._crash_note.read_bytes(), Crash)
-            return crash if self._as_group or crash.pid == self.popen.pid else None
-        return None
-
-    def send_signal(self, number: int) -> bool:
-        """Returns whether anything was there to take it."""
-        with suppress(ProcessLookupError, PermissionError):
-            if self._as_group or self.is_running:
-                (os.killpg if self._as_group else os.kill)(self.popen.pid, number)
-                return True
-        return False
+_LINGER_S = 1.5
 
 
 class Workload:
@@ -90,6 +28,7 @@ class Workload:
         self._selector = selectors.DefaultSelector()
         self._stopped_at: float | None = None
         self._kill_at = math.inf
+        self._next_look = 0.0
         self._oom_kills = oom_kill_count()
         self._wakeup = self._wake_on_child_exit()
         self._selector.register(LIFELINE, selectors.EVENT_READ)
@@ -107,18 +46,19 @@ class Workload:
             for child in self._children:
                 child.output.release()
             self._reap()
+            self._report_lingering_crashes()
         for child in self._children:
             child.output.drain()
         return self._stopped_at is not None
 
-    def _start(self, process: Process, prepared: Prepared) -> _Child:
+    def _start(self, process: Process, prepared: Prepared) -> Child:
         if process.uses_mpi:
             connection, its_end = self._pmi.connect(process.rank)
             self._selector.register(connection.descriptor, selectors.EVENT_READ, connection)
             with its_end:
-                child = _Child(process, self._plan, prepared, self._link, its_end.fileno())
+                child = Child(process, self._plan, prepared, self._link, its_end.fileno())
         else:
-            child = _Child(process, self._plan, prepared, self._link, None)
+            child = Child(process, self._plan, prepared, self._link, None)
         self._selector.register(child.output.descriptor, selectors.EVENT_READ, child.output)
         return child
 
@@ -130,7 +70,7 @@ class Workload:
     def _timeout(self) -> float | None:
         if self._stopped_at is not None:
             return 0.02  # the members of a shell's group are not all our children, and end unannounced
-        return HOLD_S / 2 if any(child.output.is_holding for child in self._children) else None
+        return HOLD_S / 2 if any(child.output.is_holding for child in self._children) else _LINGER_S / 4
 
     def _on_readable(self, key: selectors.SelectorKey) -> None:
         if key.fd == self._wakeup:
@@ -173,9 +113,22 @@ class Workload:
                         elif child.process.uses_mpi:
                             self._link.send(Departed(child.process.rank))
 
-    def _report(self, child: _Child, returncode: int) -> None:
+    def _report_lingering_crashes(self) -> None:
+        """A thread or an exit handler can keep a rank alive after its exception, while its peers wait for it."""
+        if time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + _LINGER_S / 8
+            for child in (child for child in self._children if child.process.uses_mpi and child.is_running):
+                if (crash := child.crash()) and crash.pid == child.popen.pid and time.time() - crash.at > _LINGER_S:
+                    self._report(child, None)
+
+    def _report(self, child: Child, returncode: int | None) -> None:
         from trainshed.vocabulary.diagnosis import Ending, diagnose
 
+        if child.is_reported:
+            return
+        child.is_reported = True
+        if self._stopped_at is not None and returncode == -signal.SIGTERM:
+            returncode = None  # the signal was ours
         failure = diagnose(
             Ending(
                 self._plan.host.name,

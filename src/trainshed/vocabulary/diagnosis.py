@@ -95,7 +95,7 @@ class Ending(Struct, frozen=True):
 
     host: str
     rank: int | None
-    returncode: int  # negative for a signal
+    returncode: int | None  # negative for a signal; None if it crashed and has not exited by itself
     at: float
     tail: str
     crash: Crash | None = None
@@ -108,7 +108,7 @@ class Ending(Struct, frozen=True):
 
 def diagnose(ending: Ending) -> Failure:
     crash = ending.crash
-    killer = _signal_name(-ending.returncode) if ending.returncode < 0 else None
+    killer = _signal_name(-ending.returncode) if ending.returncode and ending.returncode < 0 else None
     lines = _visible_lines(crash.traceback if crash else ending.tail)
     message = _gist(crash.exception) if crash else "" if killer or not lines else lines[-1].strip()
     last_lines = "\n".join(lines[-_LAST_LINES:])
@@ -130,7 +130,7 @@ def _gist(exception: str) -> str:
     """The first line. Where that only announces the rest, as TensorFlow's do, also the last that says something."""
     first, *rest = (line.strip() for line in _visible_lines(exception))
     telling = [line for line in rest if not line.startswith("[[")]
-    return f"{first} {telling[-1]}" if first.endswith(":") and telling else first
+    return f"{first} {telling[-1 if ' ' in first else 0]}" if first.endswith(":") and telling else first
 
 
 def _visible_lines(tail: str) -> list[str]:
@@ -149,7 +149,8 @@ def _signal_name(number: int) -> str:
 
 def _signal_hint(ending: Ending) -> str | None:
     # A shell reports its child's signal as an exit code of 128 and the number.
-    number = -ending.returncode if ending.returncode < 0 else ending.returncode - 128
+    code = ending.returncode or 0
+    number = -code if code < 0 else code - 128
     if number == signal.SIGKILL:
         if ending.oom_killed:
             return f"The kernel killed it because the machine ran out of memory. {_SMALLER}"

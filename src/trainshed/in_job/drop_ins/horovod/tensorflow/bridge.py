@@ -74,7 +74,7 @@ def _on_a_thread_of_its_own(
     """
 
     @tf.function(autograph=False)
-    def mapped(_: Any, *tensors: Any) -> Any:
+    def mapped(filler: Any, *tensors: Any) -> Any:
         return tf.numpy_function(lambda *arrays: function(*map(np.asarray, arrays)), tensors, dtypes)
 
     inputs = [tf.constant(0), *inputs]  # a dataset's element cannot be empty

@@ -59,5 +59,19 @@ def load_model(
     objects = {**{kind.__name__: kind for kind in custom_optimizers or ()}, **(custom_objects or {})}
     model = tf.keras.models.load_model(filepath, custom_objects=objects)
     if getattr(model, "optimizer", None) is not None:
+        if str(filepath).endswith((".h5", ".hdf5")) and getattr(model.optimizer, "_trainable_variables", None) == []:
+            _reload_optimizer(model, filepath)
         distribute(model.optimizer, Settings(compression=compression))
     return model
+
+
+def _reload_optimizer(model: Any, filepath: Any) -> None:
+    """From an HDF5 file, Keras 3 builds the optimizer for no variables, and it can then take no step."""
+    import h5py
+    from keras.src.legacy.saving.legacy_h5_format import load_optimizer_weights_from_hdf5_group
+
+    model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
+    model.optimizer.build(model.trainable_variables)
+    with h5py.File(filepath, "r") as file:
+        if "optimizer_weights" in file:
+            model.optimizer.set_weights([weights[()] for weights in load_optimizer_weights_from_hdf5_group(file)])

@@ -16,8 +16,8 @@ NAME = "smddp"
 _OPS = {"SUM": Op.Sum, "AVG": Op.Average, "MIN": Op.Min, "MAX": Op.Max, "PRODUCT": Op.Product}
 
 
-def _rule(options: Any) -> Rule:
-    asked = dist.ReduceOp.SUM if options is None else options.reduceOp
+def _rule(opts: Any) -> Rule:
+    asked = dist.ReduceOp.SUM if opts is None else opts.reduceOp
     for name, op in _OPS.items():
         if asked == getattr(dist.ReduceOp, name):
             return Rule(op)
@@ -42,8 +42,8 @@ class _OnCore(dist.ProcessGroup):
     def getBackendName(self) -> str:
         return NAME
 
-    def allreduce(self, tensors: Sequence[Any], options: Any = None) -> Any:
-        results = operations.allreduce(tensors, _rule(options), None, in_place=True).wait()
+    def allreduce(self, tensors: Sequence[Any], opts: Any = None) -> Any:
+        results = operations.allreduce(tensors, _rule(opts), None, in_place=True).wait()
         for tensor, result in zip(tensors, results):
             if tensor.is_sparse:
                 tensor.detach().copy_(result)
@@ -51,38 +51,36 @@ class _OnCore(dist.ProcessGroup):
 
     allreduce_coalesced = allreduce
 
-    def reduce(self, tensors: Sequence[Any], options: Any) -> Any:
-        results = operations.allreduce(tensors, _rule(options), None).wait()
-        return _fill(tensors if self.rank() == options.rootRank else [], results)
+    def reduce(self, tensors: Sequence[Any], opts: Any) -> Any:
+        results = operations.allreduce(tensors, _rule(opts), None).wait()
+        return _fill(tensors if self.rank() == opts.rootRank else [], results)
 
-    def broadcast(self, tensors: Sequence[Any], options: Any) -> Any:
-        return _finished(operations.broadcast(tensors, options.rootRank, None, in_place=True).wait())
+    def broadcast(self, tensors: Sequence[Any], opts: Any) -> Any:
+        return _finished(operations.broadcast(tensors, opts.rootRank, None, in_place=True).wait())
 
-    def allgather(self, outputs: Sequence[Sequence[Any]], tensors: Sequence[Any], options: Any = None) -> Any:
+    def allgather(self, outputs: Sequence[Sequence[Any]], tensors: Sequence[Any], opts: Any = None) -> Any:
         ((rows, counts),) = operations.allgather(tensors, None).wait()
         return _fill(outputs[0], rows.split(counts))
 
-    def _allgather_base(self, output: Any, tensor: Any, options: Any = None) -> Any:
+    def _allgather_base(self, output: Any, tensor: Any, opts: Any = None) -> Any:
         return _fill([output], operations.allgather([tensor], None).wait()[0])
 
     all_gather_single = _allgather_base
 
-    def _reduce_scatter_base(self, output: Any, tensor: Any, options: Any = None) -> Any:
-        return _fill([output], operations.reducescatter([tensor], _rule(options), None).wait())
+    def _reduce_scatter_base(self, output: Any, tensor: Any, opts: Any = None) -> Any:
+        return _fill([output], operations.reducescatter([tensor], _rule(opts), None).wait())
 
     reduce_scatter_single = _reduce_scatter_base
 
-    def reduce_scatter(self, outputs: Sequence[Any], tensors: Sequence[Sequence[Any]], options: Any = None) -> Any:
-        return self._reduce_scatter_base(outputs[0], torch.stack(list(tensors[0])), options)
+    def reduce_scatter(self, outputs: Sequence[Any], tensors: Sequence[Sequence[Any]], opts: Any = None) -> Any:
+        return self._reduce_scatter_base(outputs[0], torch.stack(list(tensors[0])), opts)
 
-    def alltoall_base(
-        self, output: Any, tensor: Any, output_splits: Any, input_splits: Any, options: Any = None
-    ) -> Any:
+    def alltoall_base(self, output: Any, tensor: Any, output_splits: Any, input_splits: Any, opts: Any = None) -> Any:
         return _fill([output], operations.alltoall(tensor, input_splits or None, None).wait())
 
     all_to_all_single = alltoall_base
 
-    def barrier(self, options: Any = None) -> Any:
+    def barrier(self, opts: Any = None) -> Any:
         basics.barrier()
         return _finished([])
 

@@ -23,4 +23,6 @@ class DistributedDataParallel(torch.nn.parallel.DistributedDataParallel):
         """The device is the module's own. A parameter that some rank did not use counts as zero there."""
         init_process_group()
         options.setdefault("find_unused_parameters", True)
-        super().__init__(module, broadcast_buffers=broadcast_buffers, bucket_cap_mb=bucket_cap_mb or 25, **options)
+        if not broadcast_buffers:  # newer releases warn at the mere mention of it
+            options["broadcast_buffers"] = False
+        super().__init__(module, bucket_cap_mb=bucket_cap_mb or 25, **options)

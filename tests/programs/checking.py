@@ -1,0 +1,29 @@
+"""These programs run as ranks of a job. Importing a framework takes long, so each holds many checks."""
+
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+
+
+def close(actual, expected, tolerance=1e-5):
+    np.testing.assert_allclose(np.asarray(actual), np.asarray(expected), rtol=tolerance, atol=tolerance)
+
+
+@contextmanager
+def raises(*words):
+    try:
+        yield
+    except Exception as error:
+        if not all(word in str(error) for word in words):
+            raise
+    else:
+        raise AssertionError(f"nothing was raised that says {words}")
+
+
+def run_checks(namespace):
+    """Run the functions named `check_*`; with arguments, those whose names hold one of them."""
+    for name, check in list(namespace.items()):
+        if name.startswith("check_") and any(word in name for word in sys.argv[1:] or [""]):
+            check()
+            print("PASSED", name)

@@ -1,0 +1,227 @@
+"""N ranks with batch B must end with the weights of one process with batch N x B, on Keras 2 or 3."""
+
+import functools
+import os
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import horovod.keras as hvk
+import horovod.tensorflow as hvd
+import smdistributed.dataparallel.tensorflow as sdp
+import smdistributed.dataparallel.tensorflow.keras as sdk
+
+from checking import close, raises, run_checks
+
+hvd.init()
+rank, size = hvd.rank(), hvd.size()
+IS_KERAS_3 = hasattr(keras, "ops")
+assert keras.Model is tf.keras.Model
+assert (os.environ["TRAINSHED_COMPAT"] == "keras2") != IS_KERAS_3
+random = np.random.default_rng(0)
+IDS, TARGETS = random.integers(20, size=(4, size, 6, 3)), random.normal(size=(4, size, 6, 1)).astype("float32")
+MINE, ALL = slice(rank, rank + 1), slice(0, size)
+SGD = functools.partial(keras.optimizers.SGD, 0.1, momentum=0.9)
+
+
+def batches(ranks):
+    return IDS[:, ranks].reshape(4, -1, 3), TARGETS[:, ranks].reshape(4, -1, 1)
+
+
+def network(seed, norm=keras.layers.Identity):
+    keras.utils.set_random_seed(seed)
+    layers = [keras.layers.Embedding(50, 4), keras.layers.Flatten(), norm(), keras.layers.Dense(1)]
+    return keras.Sequential([keras.Input((3,), dtype="int64"), *layers])
+
+
+def fit(model, ranks, optimizer=None, callbacks=(), **options):
+    if optimizer:
+        model.compile(optimizer, "mse", **options)
+    model.fit(tf.data.Dataset.from_tensor_slices(batches(ranks)), callbacks=list(callbacks), shuffle=False, verbose=0)
+    return model
+
+
+def same_weights(ours, whole, tolerance=1e-5):
+    for mine, expected in zip(ours.get_weights(), whole.get_weights(), strict=True):
+        close(mine, expected, tolerance)
+
+
+@functools.cache
+def reference():
+    return fit(network(0), ALL, SGD())
+
+
+def fit_distributed(optimizer, face=hvk, model=None, **options):
+    return fit(model or network(rank), MINE, optimizer, [face.callbacks.BroadcastGlobalVariablesCallback(0)], **options)
+
+
+def check_keras_parity():
+    same_weights(fit_distributed(hvk.DistributedOptimizer(SGD())), reference())
+    same_weights(fit_distributed(sdk.DistributedOptimizer(SGD(), sparse_as_dense=True), sdk), reference())
+
+
+def check_keras_options():
+    halved = sdp.DistributedOptimizer(SGD(), compression=hvd.Compression.fp16)
+    same_weights(fit_distributed(halved, run_eagerly=True), reference(), 2e-3)
+    if not IS_KERAS_3:
+        legacy = hvk.DistributedOptimizer(keras.optimizers.legacy.SGD(0.1, momentum=0.9), gradient_predivide_factor=2.0)
+        same_weights(fit_distributed(legacy), fit(network(0), ALL, keras.optimizers.legacy.SGD(0.1, momentum=0.9)))
+    whole = network(0)
+    whole.compile(SGD(), "mse")
+    whole.fit(IDS.reshape(-1, 3), TARGETS.reshape(-1, 1), batch_size=12 * size, shuffle=False, verbose=0)
+    accumulating = hvk.DistributedOptimizer(SGD(), backward_passes_per_step=2, average_aggregated_gradients=True)
+    same_weights(fit_distributed(accumulating), whole)
+
+
+def check_xla_forced_on():
+    same_weights(fit_distributed(hvk.DistributedOptimizer(SGD()), jit_compile=True), reference())
+    inner = tf.function(lambda x: x * 2, jit_compile=True)
+    outer = tf.function(lambda x: hvd.allreduce(inner(x), op=hvd.Sum), jit_compile=True)
+    for shape in ([1], [2]):
+        close(outer(tf.ones(shape)), [2 * size] * shape[0])
+    assert "HloModule" in inner.experimental_get_compiler_ir(tf.ones(1))()
+
+
+def check_an_overflow_on_one_rank_is_skipped_by_all():
+    optimizer = keras.mixed_precision.LossScaleOptimizer(hvk.DistributedOptimizer(keras.optimizers.SGD(1.0)))
+    weight = (keras.Variable if IS_KERAS_3 else tf.Variable)(0.0)
+    for gradient in (np.inf if rank else 1.0, rank * 2.0**14):
+        optimizer.apply_gradients([(tf.constant(gradient), weight)])
+    close(weight.numpy(), -(size - 1) / 2 * (1 if IS_KERAS_3 else 2.0**14))  # Keras 3 unscales by itself
+
+
+def check_tape_parity_with_sparse_and_unused_variables():
+    def trained(ranks, wrap, compiled):
+        model, extra, optimizer = network(0), tf.Variable(1.0), keras.optimizers.SGD(0.1)
+        variables = [*model.trainable_variables, extra]
+
+        def step(ids, targets):
+            with wrap(tf.GradientTape()) as tape:
+                loss = tf.reduce_mean(tf.square(model(ids) - targets))
+                if ranks.start == 0:
+                    loss += extra**2 * (1 if ranks is MINE else 1 / size)
+            gradients = tape.gradient(loss, variables)
+            assert isinstance(gradients[0], tf.IndexedSlices)
+            optimizer.apply_gradients(zip(gradients, variables, strict=True))
+
+        step = tf.function(step) if compiled else step
+        for ids, targets in zip(*batches(ranks), strict=True):
+            step(ids, targets)
+        return [variable.numpy() for variable in variables]
+
+    whole = trained(ALL, lambda tape: tape, False)
+    for wrap, compiled in ((hvd.DistributedGradientTape, False), (sdp.DistributedGradientTape, True)):
+        for mine, expected in zip(trained(MINE, wrap, compiled), whole, strict=True):
+            close(mine, expected)
+
+
+def check_sync_batch_norm_parity():
+    ours = fit_distributed(hvk.DistributedOptimizer(SGD()), model=network(rank, hvd.SyncBatchNormalization))
+    same_weights(ours, fit(network(0, keras.layers.BatchNormalization), ALL, SGD()), 1e-3)
+
+
+def check_a_saved_model_reloads_and_goes_on_averaging():
+    model = fit_distributed(hvk.DistributedOptimizer(SGD()))
+    for name in ("model.keras", "model.h5", *([] if IS_KERAS_3 else ["saved_model"])):
+        model.save(name)  # all ranks of a host, to one path
+        hvd.barrier()
+        whole = fit(network(0), ALL, SGD())
+        if name == "saved_model":  # Keras 2 itself drops the momentum in this format
+            whole.save(f"whole-{rank}")
+            whole = keras.models.load_model(f"whole-{rank}")
+        same_weights(fit(hvk.load_model(name), MINE), fit(whole, ALL))
+
+
+def check_ranks_export_to_one_folder_at_once():
+    model = tf.Module()
+    model.weights = [tf.Variable(tf.ones(200_000)) for _ in range(5)]
+    for _ in range(5):
+        hvd.barrier()
+        tf.saved_model.save(model, "exported")
+    hvd.barrier()
+    assert len(tf.saved_model.load("exported").weights) == 5
+
+
+def check_callbacks_with_old_and_new_signatures():
+    def rates(callback):
+        model, seen = network(0), []
+        note = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: seen.append((logs["lr"], logs["loss"])))
+        model.compile(hvk.DistributedOptimizer(keras.optimizers.SGD(0.06)), "mse")
+        ids, targets = batches(MINE)
+        model.fit(
+            ids[0], targets[0], epochs=3, callbacks=[hvk.callbacks.MetricAverageCallback(), callback, note], verbose=0
+        )
+        assert hvd.allgather_object(seen) == [seen] * size
+        return [rate for rate, _ in seen]
+
+    warming = [0.06 * (1 + (size - 1) / 2) / size, 0.06, 0.06]
+    close(rates(hvk.callbacks.LearningRateWarmupCallback(warmup_epochs=2)), warming)
+    close(rates(hvk.callbacks.LearningRateWarmupCallback(0.12, 2)), np.multiply(warming, 2))
+    close(rates(hvk.callbacks.LearningRateScheduleCallback(start_epoch=1, multiplier=0.5)), [0.06, 0.03, 0.03])
+
+
+def check_operations_and_their_gradients():
+    functions = {
+        lambda x: hvd.allreduce(x, average=False): (sum(range(size + 1)), size),
+        lambda x: hvd.allreduce(x, op=hvd.Min): (1, size * (rank == 0)),
+        lambda x: hvd.grouped_allreduce([x, x])[1]: ((size + 1) / 2, 1),
+        lambda x: hvd.broadcast(x, size - 1): (size, rank == size - 1),
+        lambda x: hvd.alltoall(x, [1] * size)[0]: (1, 1),
+        hvd.allgather: (1, 1),
+        hvd.reducescatter: ((size + 1) / 2, 1),
+        sdp.oob_allreduce: ((size + 1) / 2, 1),
+    }
+
+    def evaluate(function):
+        x = tf.fill([size], rank + 1.0)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = function(x)
+        return result[0], tape.gradient(result, x)[0]
+
+    for function, expected in functions.items():
+        close(evaluate(function), expected)
+        close(tf.function(functools.partial(evaluate, function))(), expected)
+    for dtype in (tf.float32, tf.bfloat16, tf.int32):
+        large = tf.function(lambda x: hvd.allreduce(x, op=hvd.Sum))(tf.ones(3_000_000, dtype))
+        assert (large.dtype, int(tf.reduce_min(large))) == (dtype, size)
+    for _ in range(rank):
+        tf.function(hvd.allreduce)(1.0)
+    assert hvd.join() == size - 1
+    with raises('allreduce "loss"', "(1,) on rank 0"):
+        tf.function(lambda: hvd.allreduce(tf.ones(rank + 1), name="loss"))()
+
+
+def check_tensorflow_1_graphs():
+    v1 = tf.compat.v1
+    config = v1.ConfigProto(inter_op_parallelism_threads=1, use_per_session_threads=True)
+
+    def trained(ranks, wrap, hooks):
+        with tf.Graph().as_default():
+            table = v1.get_variable("table", initializer=tf.ones((50, 1)) * (1 + ranks.start))
+            bias = v1.get_variable("bias", initializer=float(ranks.start))
+            ids, targets = v1.placeholder(tf.int64, (None, 3)), v1.placeholder(tf.float32, (None, 1))
+            loss = tf.reduce_mean(tf.square(tf.reduce_sum(tf.gather(table, ids), 1) + bias - targets))
+            step = wrap(v1.train.MomentumOptimizer(0.1, 0.9)).minimize(loss)
+            with v1.train.MonitoredTrainingSession(hooks=hooks, config=config) as session:
+                for batch in zip(*batches(ranks), strict=True):
+                    session.run(step, dict(zip((ids, targets), batch, strict=True)))
+                return np.append(*session.run([table, bias]))
+
+    hooks = [hvd.BroadcastGlobalVariablesHook(0)]
+    close(trained(MINE, hvd.DistributedOptimizer, hooks), trained(ALL, lambda optimizer: optimizer, []))
+    for options in ({"backward_passes_per_step": 2}, {"op": hvd.Adasum}):
+        weights = trained(MINE, functools.partial(hvd.DistributedOptimizer, **options), hooks)
+        assert weights[-1] != 0
+        close(weights, hvd.broadcast_object(weights))
+    # Each rank reaches these in another order, and has one thread to run them on.
+    with tf.Graph().as_default(), v1.Session(config=config) as session:
+        inputs = [tf.random.uniform([], n, n) for n in range(20)]
+        for n in sorted(range(20), reverse=bool(rank))[1:]:
+            with tf.control_dependencies([inputs[n + 1 if rank else n - 1]]):
+                inputs[n] = inputs[n] + tf.random.uniform([], 0, 0)
+        close(session.run([hvd.allreduce(tensor) for tensor in inputs]), range(20))
+
+
+run_checks(globals())

@@ -1,0 +1,158 @@
+"""N ranks with batch B must end with the weights of one process with batch N x B."""
+
+import copy
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+import horovod.torch as hvd
+import smdistributed.dataparallel.torch.distributed as sdp
+from smdistributed.dataparallel.torch.parallel.distributed import DistributedDataParallel
+
+from checking import close, raises, run_checks
+
+hvd.init()
+rank, size = hvd.rank(), hvd.size()
+torch.manual_seed(0)
+IDS, TARGETS = torch.randint(20, (4, size, 6, 3)), torch.randn(4, size, 6, 1)  # step, rank, example
+
+
+class Network(nn.Module):
+    def __init__(self, sparse=False, norm=nn.Identity):
+        super().__init__()
+        self.embedding, self.norm = nn.Embedding(50, 4, sparse=sparse), norm(4)
+        self.head, self.extra, self.unused = nn.Linear(4, 1), nn.Linear(4, 1), nn.Linear(4, 1)
+
+    def forward(self, ids, first_rank=0):
+        """Only rank 0's examples pass through `extra`."""
+        hidden = self.norm(self.embedding(ids.flatten(0, 1)).mean(1)).view(len(ids), -1, 4)
+        result = self.head(hidden)
+        return result if first_rank else torch.cat([result[:1] + self.extra(hidden[:1]), result[1:]])
+
+
+def sgd(network, **options):
+    return torch.optim.SGD(network.parameters(), 0.1, **options)
+
+
+def train(network, optimizer, ranks, passes=1):
+    for step, (ids, targets) in enumerate(zip(IDS, TARGETS, strict=True)):
+        (network(ids[ranks], ranks.start) - targets[ranks]).square().mean().backward()
+        if step % passes == passes - 1:
+            optimizer.step()
+            optimizer.zero_grad()
+    return network
+
+
+def same_weights(ours, whole, tolerance=1e-5):
+    for mine, expected in zip(ours.state_dict().values(), whole.state_dict().values(), strict=True):
+        close(mine, expected, tolerance)
+
+
+def parity(*, sparse=False, norms=(nn.Identity, nn.Identity), optimizer=sgd, passes=1, tolerance=1e-5, **options):
+    torch.manual_seed(rank)
+    ours, whole = Network(sparse, norms[0]), Network(sparse, norms[1])
+    hvd.broadcast_parameters(ours.state_dict(), 0)
+    whole.load_state_dict(ours.state_dict())
+    distributed = hvd.DistributedOptimizer(
+        optimizer(ours), ours.named_parameters(), backward_passes_per_step=passes, **options
+    )
+    train(ours, distributed, slice(rank, rank + 1), passes)
+    same_weights(ours, train(whole, optimizer(whole), slice(0, size), passes), tolerance)
+
+
+def check_dense_parity_with_unused_parameters():
+    parity(optimizer=lambda network: sgd(network, momentum=0.9, weight_decay=0.1))
+    parity(optimizer=lambda network: torch.optim.AdamW(network.parameters(), 0.01), tolerance=1e-4)
+
+
+def check_parity_with_each_option():
+    parity(passes=2)
+    parity(gradient_predivide_factor=4.0, groups=2)
+    parity(compression=hvd.Compression.fp16, tolerance=2e-3)
+
+
+def check_sparse_parity():
+    parity(sparse=True)
+    parity(sparse=True, sparse_as_dense=True)
+    network = Network(sparse=True)
+    optimizer = hvd.DistributedOptimizer(sgd(network))
+    network(IDS[0, rank : rank + 1]).sum().backward()
+    optimizer.synchronize()
+    assert network.embedding.weight.grad.is_sparse
+    assert network.unused.weight.grad is None
+
+
+def check_sync_batch_norm_parity():
+    parity(norms=(hvd.SyncBatchNorm, nn.BatchNorm1d), tolerance=1e-4)
+
+
+def check_optimizer_state_and_an_earlier_scheduler():
+    network = Network()
+    plain = sgd(network, momentum=0.5 + rank / 10)
+    scheduler = torch.optim.lr_scheduler.StepLR(plain, 1, 0.5)
+    if rank == 0:
+        train(network, plain, slice(0, 1))
+    optimizer = hvd.DistributedOptimizer(plain)
+    hvd.broadcast_parameters(network.named_parameters(), 0)
+    hvd.broadcast_optimizer_state(optimizer, 0)
+    scheduler.step()
+    train(network, optimizer, slice(rank, rank + 1))
+    assert (optimizer.param_groups[0]["lr"], optimizer.param_groups[0]["momentum"]) == (0.05, 0.5)
+    close(network.head.weight.detach(), hvd.broadcast(network.head.weight.detach(), 0), 0)
+
+
+def check_adasum_adds_orthogonal_steps():
+    weights = nn.Parameter(torch.zeros(size))
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weights], 1), op=hvd.Adasum)
+    weights[rank].backward()
+    optimizer.step()
+    close(weights.detach(), -torch.ones(size))
+
+
+def check_operations_and_their_gradients():
+    def gradient(function):
+        x = torch.full((size,), rank + 1.0, requires_grad=True)
+        function(x).sum().backward()
+        return float(x.grad[0])
+
+    assert gradient(lambda x: hvd.allreduce(x, average=False)) == size
+    assert gradient(lambda x: hvd.allreduce(x, op=hvd.Max)) == size * (rank == size - 1)
+    close(gradient(lambda x: hvd.allreduce(x, op=hvd.Product)), size * torch.arange(1, size + 1).prod() / (rank + 1))
+    assert [gradient(hvd.allgather), gradient(hvd.alltoall), gradient(hvd.reducescatter)] == [1, 1, 1]
+    assert gradient(lambda x: hvd.broadcast(x, 0)) == (rank == 0)
+    strided = torch.full((2, 3), float(rank), dtype=torch.bfloat16).T
+    assert hvd.synchronize(hvd.allreduce_async_(strided, op=hvd.Sum)) is strided
+    assert strided.unique().tolist() == [sum(range(size))]
+
+
+def check_what_is_not_offered_says_so():
+    with raises("does not offer process sets"):
+        hvd.ProcessSet([0])
+    with raises("does not offer elastic"):
+        hvd.elastic.run(print)
+
+
+def check_smdistributed_parity_and_collectives():
+    sdp.init_process_group()
+    assert (dist.get_backend(), sdp.get_rank(), sdp.get_world_size()) == ("smddp", rank, size)
+    for sparse in (False, True):
+        torch.manual_seed(rank)
+        network = Network(sparse)
+        wrapped = DistributedDataParallel(network)
+        whole = copy.deepcopy(network)
+        train(wrapped, sgd(network), slice(rank, rank + 1))
+        same_weights(network, train(whole, sgd(whole), slice(0, size)))
+    mine, ranks = torch.tensor([float(rank)] * size), list(range(size))
+    gathered, exchanged, joined = [torch.empty(size) for _ in ranks], torch.empty(size), torch.empty(size * size)
+    sdp.all_gather(gathered, mine)
+    sdp.all_to_all_single(exchanged, mine)
+    dist.all_gather_into_tensor(joined, mine)
+    assert [int(part[0]) for part in gathered] == exchanged.tolist() == joined[::size].tolist() == ranks
+    dist.reduce_scatter_tensor(exchanged, joined)
+    sdp.all_reduce(mine, sdp.ReduceOp.AVERAGE, async_op=True).wait()
+    sdp.barrier()
+    assert (exchanged[0], mine[0]) == (size * rank, (size - 1) / 2)
+
+
+run_checks(globals())

@@ -1,0 +1,108 @@
+"""The collectives core and each framework's face, on real ranks. The checks themselves are in `programs`."""
+
+import platform
+import re
+
+import pytest
+
+from support.shed import REPOSITORY, shared
+
+pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
+ONE_HOST = {ranks: ("--processes-per-host", str(ranks)) for ranks in (1, 2, 3)}
+TWO_HOSTS, THREE_HOSTS = ("--hosts", "2"), ("--hosts", "3")
+KERAS_2 = ("--compat", "keras2")
+
+
+def run_checks(shed, program, *flags, only=(), **options):
+    """Run a program's checks on every rank, and see that each rank passed each of them."""
+    shed.use_index()
+    path = REPOSITORY / "tests/programs" / program
+    result = shed.cli(
+        "run", path, "--name", "job", "--distribution", "mpi", "--max-run", "600", *flags, "--", *only, **options
+    )
+    spec = shed.show()["Trainshed"]["Spec"]
+    ranks = spec.get("hosts", 1) * spec.get("processes_per_host", 1)
+    checks = [name for name in re.findall(r"def (check_\w+)", path.read_text()) if any(w in name for w in only or [""])]
+    assert checks
+    assert sorted(re.findall(r"PASSED (\w+)", result.stdout)) == sorted(checks * ranks)
+    return result
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [*ONE_HOST.values(), TWO_HOSTS, ("--hosts", "2", "--processes-per-host", "2"), ("--processes-per-host", "8")],
+    ids=" ".join,
+)
+def test_the_core(shed, layout):
+    run_checks(shed, "core.py", "--with", "numpy", *layout)
+
+
+def test_the_core_in_every_mode(any_shed):
+    run_checks(any_shed, "core.py", "--with", "numpy", *THREE_HOSTS, only=["other_collectives"])
+
+
+@pytest.mark.parametrize("layout", [ONE_HOST[2], THREE_HOSTS], ids=" ".join)
+def test_pytorch(shed, layout):
+    run_checks(shed, "with_torch.py", "--framework", "pytorch", *layout, "--env", "HOROVOD_FUSION_THRESHOLD=30")
+
+
+@pytest.mark.parametrize("compat", [(), KERAS_2], ids=["Keras 3", "Keras 2"])
+def test_tensorflow_on_two_ranks(shed, compat):
+    result = run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow", *compat, *ONE_HOST[2])
+    assert "runs without XLA" in result.stdout
+
+
+@pytest.mark.parametrize("compat", [(), KERAS_2], ids=["Keras 3", "Keras 2"])
+def test_tensorflow_on_three_ranks(shed, compat):
+    only = ["keras_parity", "tape_parity", "tensorflow_1"]
+    run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow", *compat, *THREE_HOSTS, only=only)
+
+
+def test_the_oldest_tensorflow(shed):
+    run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow==2.15", *KERAS_2, *ONE_HOST[2])
+
+
+@pytest.mark.parametrize(
+    ("program", "framework", "only"),
+    [("with_torch.py", "pytorch", ["parity"]), ("with_tensorflow.py", "tensorflow", ["keras_parity", "tape_parity"])],
+)
+def test_the_way_that_gpu_tensors_take_with_the_cpu_standing_in(shed, program, framework, only):
+    run_checks(shed, program, "--framework", framework, *ONE_HOST[2], "--env", "TRAINSHED_NCCL=force", only=only)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="MXNet's wheels are for x86-64")
+@pytest.mark.parametrize("layout", [ONE_HOST[2], THREE_HOSTS], ids=" ".join)
+def test_mxnet(shed, layout):
+    run_checks(shed, "with_mxnet.py", "--framework", "mxnet", *layout)
+
+
+def test_the_reference_sentiment_script(shed):
+    """Its 250 steps are fixed, so the batches are tiny. A review's label is given away by all its words."""
+    source = shared("reference-scripts/sentiment_horovod.py").read_text()
+    shed.use_index()
+    shed.write("unchanged/train.py", source.encode())
+    shed.write("corrected/train.py", source.replace("SparseCategoricalCrossentropy", "BinaryCrossentropy").encode())
+    make_data = f"""
+    import numpy as np
+    for kind in ("zeros", "real"):
+        for split, count in (("train", 250), ("test", 16)):
+            folder = Path({str(shed.work)!r}, kind, split)
+            folder.mkdir(parents=True)
+            labels = np.arange(count) % 2 * (kind == "real")
+            np.save(folder / f"x_{{split}}.npy", np.random.randint(5, size=(count, 400)) + 5 * labels[:, None])
+            np.save(folder / f"y_{{split}}.npy", labels)
+    """
+    shed.run(make_data, "--framework", "tensorflow", name="data")
+
+    def run(script, data, name, *flags, expect=0):
+        channels = [word for split in ("train", "test") for word in ("--channel", f"{split}={data}/{split}")]
+        flags = ("--framework", "tensorflow", "--distribution", "mpi", *ONE_HOST[2], *channels, *flags)
+        shed.cli("run", f"{script}/train.py", "--name", name, "--hp", "batch_size=1", *flags, expect=expect)
+        return shed.show(name)
+
+    assert "--compat keras2" in run("unchanged", "zeros", "keras3", expect=1)["FailureReason"]
+    run("unchanged", "zeros", "zeros", *KERAS_2)
+    assert "saved_model.pb" in shed.model("zeros")
+    assert "label value of 1" in run("unchanged", "real", "real", *KERAS_2, expect=1)["FailureReason"].splitlines()[0]
+    learnt = run("corrected", "real", "learns", *KERAS_2, "--metric", r"accuracy=val_accuracy: (\S+)")
+    assert learnt["FinalMetricDataList"][0]["Value"] > 0.9
