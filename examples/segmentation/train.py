@@ -8,13 +8,14 @@ import os
 from pathlib import Path
 
 import numpy as np
-import smdistributed.dataparallel.tensorflow as sdp
 import tensorflow as tf
 from datasets.camvid.loader import DatasetLoader
 from enet.model import ENetModel, ENetParams
 from trainer.data_parallel import Trainer, TrainerParams
 from trainer.logging import SMMetricsLogger
 from trainer.scores import Scores
+
+import smdistributed.dataparallel.tensorflow as sdp
 
 
 def parse_args() -> argparse.Namespace:

@@ -9,10 +9,11 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-import horovod.tensorflow.keras as hvd
 import numpy as np
 import tensorflow as tf
 from tensorflow import keras
+
+import horovod.tensorflow.keras as hvd
 
 
 class Reviews(NamedTuple):

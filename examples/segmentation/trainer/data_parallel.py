@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 import numpy as np
-import smdistributed.dataparallel.tensorflow as sdp
 import tensorflow as tf
 from datasets.camvid.loader import DatasetLoader
 from tensorflow import keras
 
+import smdistributed.dataparallel.tensorflow as sdp
 from trainer import batches
 from trainer.checkpoint import BestCheckpoint
 from trainer.scores import Scores, class_weights, confusion_matrix, weighted_loss
