@@ -21,6 +21,7 @@ check: .venv/dev.stamp
 
 bench: .venv/runtime.stamp
 	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/collectives.py
 
 lock: .venv/runtime.stamp
 	$(LOCK) --group dev --output-file locks/dev.lock

@@ -41,13 +41,13 @@ def check_all_ranks_get_the_same_bits_and_results_are_not_overwritten():
 
 
 def check_sparse_missing_and_mixed_items():
-    rows = Rows(np.array([rank, 0]), np.ones((2, 2)), (5, 2))
-    items = [rows, rows if rank else None, rows if rank else np.ones((5, 2)), None]
+    rows = Rows(np.array([rank, 0]), np.ones((2, 2)), (9, 2))
+    items = [rows, rows if rank else None, rows if rank else np.ones((9, 2)), None]
     sparse, partial, mixed, nowhere = world.run(Allreduce(items, Rule(Op.Sum)))
     total = np.sum(world.allgather_object(rows.dense()), 0)
     zeros = world.broadcast_object(rows.dense(), 0)
     close(sparse.dense(), total)
-    close(partial.dense(), total - zeros)
+    close(partial.dense() if size > 1 else 0, total - zeros)
     close(mixed, total - zeros + 1)
     assert nowhere is None
 

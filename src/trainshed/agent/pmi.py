@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.parts.environments.keys import digest
-from trainshed.vocabulary.events import Arrived
+from trainshed.vocabulary.events import Arrived, Began, Event
 from trainshed.vocabulary.plan import HostPlan
 
 _FIXED_ANSWERS = {
@@ -39,7 +39,7 @@ def remove_shared_memory(plan: HostPlan) -> None:
 class PmiServer:
     """Serves the ranks of one host."""
 
-    def __init__(self, plan: HostPlan, tell_supervisor: Callable[[Arrived], None]) -> None:
+    def __init__(self, plan: HostPlan, tell_supervisor: Callable[[Event], None]) -> None:
         self.answers = _FIXED_ANSWERS | {"get_my_kvsname": f"cmd=my_kvsname kvsname={_world_name(plan)}"}
         self.values = {"PMI_process_mapping": f"(vector,(0,{len(plan.addresses)},{len(plan.processes)}))"}
         self.tell_supervisor = tell_supervisor
@@ -82,6 +82,8 @@ class PmiConnection:
 
     def _handle(self, request: dict[str, str]) -> None:
         command, key = request.get("cmd"), request.get("key", "")
+        if command == "init":
+            self._server.tell_supervisor(Began(self._rank))
         if command in self._server.answers:
             self.answer(self._server.answers[command])
         elif command == "put":

@@ -12,12 +12,15 @@ from trainshed.vocabulary.plan import HostPlan
 
 # Each would take the job's interpreter, or what the job installs, out of the job's own environment.
 _NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
+_ANOTHER_JOBS = ("SM_", "PMI_", "OMPI_COMM_WORLD_")  # when the submitter is itself in a job or a rank
 
 
 def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -> dict[str, str]:
     host, inherit = plan.host, plan.environment.inherit
     inherited = {
-        name: value for name, value in os.environ.items() if name not in _NOT_INHERITED and not name.startswith("SM_")
+        name: value
+        for name, value in os.environ.items()
+        if name not in _NOT_INHERITED and not name.startswith(_ANOTHER_JOBS)
     }
     if (import_path := inherited.pop("PYTHONPATH", "")) and inherit:  # its entries start at the submitter's folder
         inherited["PYTHONPATH"] = _search_path(*map(os.path.abspath, filter(None, import_path.split(os.pathsep))))

@@ -12,6 +12,7 @@ from trainshed.supervisor.recorder import Recorder
 from trainshed.supervisor.rendezvous import Rendezvous
 from trainshed.vocabulary.events import (
     Arrived,
+    Began,
     Departed,
     Event,
     Failed,
@@ -83,10 +84,10 @@ class Attempt:
                 self._recorder.advance(phase, message)
             case Ready(environment):
                 self._on_ready(host, environment)
-            case Arrived():
-                self._rendezvous.arrive(event)
-            case Departed(rank):
-                self._rendezvous.depart(rank)
+            case Began() | Arrived():
+                self._rendezvous.note(event)
+            case Departed():
+                self._rendezvous.note(event)
                 self._gang.send(event)
             case Failed(failure):
                 self._fail(failure)

@@ -1,10 +1,10 @@
-"""The barrier at which MPI's ranks exchange addresses. It knows who is missing, and so never hangs silently."""
+"""Where MPI's ranks meet to start. It knows who is missing, and so never hangs silently."""
 
 import math
 import time
 from collections.abc import Callable, Mapping
 
-from trainshed.vocabulary.events import Arrived, Release
+from trainshed.vocabulary.events import Arrived, Began, Departed, Release
 from trainshed.vocabulary.failure import Failure, FailureKind
 from trainshed.vocabulary.text import duration_text, some_of
 
@@ -26,32 +26,35 @@ class Rendezvous:
         self._warn = warn
         self._warn_after = _seconds(variables, "HOROVOD_STALL_CHECK_TIME_SECONDS", 60)
         self._fail_after = _seconds(variables, "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", 600)
-        self._waiting: dict[int, float] = {}  # rank -> since when
+        self._begun: dict[int, float] = {}  # rank -> when
+        self._waiting: set[int] = set()
         self._departed: set[int] = set()
         self._values: dict[str, str] = {}
-        self._has_met = False
 
-    def arrive(self, arrival: Arrived) -> None:
-        self._waiting[arrival.rank] = time.monotonic()
-        self._values |= arrival.values
-
-    def depart(self, rank: int) -> None:
-        self._departed.add(rank)
+    def note(self, event: Began | Arrived | Departed) -> None:
+        match event:
+            case Began(rank):
+                self._begun.setdefault(rank, time.monotonic())
+            case Arrived(rank, values):
+                self._waiting.add(rank)
+                self._values |= values
+            case Departed(rank):
+                self._departed.add(rank)
 
     def decide(self) -> Release | Failure | None:
         """Let the waiting ranks go, give up on them, or neither."""
-        if not self._waiting:
-            return None
-        missing = sorted(self._hosts.keys() - self._waiting.keys() - self._departed)
-        if self._departed and not self._has_met:
-            return self._blame(
-                min(self._departed), "ended without starting MPI, and the others cannot start without it"
-            )
-        if not missing:
+        if self._begun and (missing := sorted(self._hosts.keys() - self._begun.keys())):
+            return self._judge(missing)
+        if self._waiting and len(self._waiting | self._departed) == len(self._hosts):
             release = Release(self._values)
-            self._waiting, self._values, self._has_met = {}, {}, True
+            self._waiting, self._values = set(), {}
             return release
-        waited = 0 if self._has_met else time.monotonic() - min(self._waiting.values())  # later ones are MPI_Finalize
+        return None
+
+    def _judge(self, missing: list[int]) -> Failure | None:
+        if gone := self._departed.intersection(missing):
+            return self._blame(min(gone), "ended without starting MPI, and the others cannot start without it")
+        waited = time.monotonic() - min(self._begun.values())
         if waited > self._fail_after:
             return self._blame(missing[0], f"has not started MPI after {duration_text(waited)}")
         if waited > self._warn_after:

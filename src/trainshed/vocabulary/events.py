@@ -20,8 +20,14 @@ class Stop(Struct, frozen=True, tag=True):
     grace_s: float
 
 
+class Began(Struct, frozen=True, tag=True):
+    """A rank has begun to start MPI, and cannot finish that without the others."""
+
+    rank: int
+
+
 class Arrived(Struct, frozen=True, tag=True):
-    """A rank waits at MPI's start-up barrier, with values for the others."""
+    """A rank waits at the launcher's barrier, with values for the others."""
 
     rank: int
     values: dict[str, str]
@@ -79,4 +85,4 @@ class Finished(Struct, frozen=True, tag=True):
 
 Command = Start | Stop | Release | Departed
 LogEntry = Output | Notice
-Event = Output | Notice | Progress | Ready | Arrived | Departed | Failed | Finished
+Event = Output | Notice | Progress | Ready | Began | Arrived | Departed | Failed | Finished
