@@ -50,7 +50,7 @@ def compare(title: str, contenders: dict[str, list[str | Path]], rounds: int) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=["tensorflow", "tcp", "torch"])
     options = parser.parse_args()
     python = peer_python()
@@ -63,11 +63,15 @@ def main() -> None:
     def pair(script: str, layout: list[str]) -> dict[str, list[str | Path]]:
         return {"Horovod": job(script, *layout, "--no-drop-ins"), "Trainshed": job(script, *layout)}
 
+    def floors(script: str) -> dict[str, list[str | Path]]:
+        return {"no exchange": job(script, *ONE_HOST, "--", "apart"), "one rank": [*ONE_CORE, *job(script)]}
+
     comparisons = {
-        "tensorflow": pair("with_tensorflow.py", ONE_HOST) | {"one rank": [*ONE_CORE, *job("with_tensorflow.py")]},
+        "tensorflow": pair("with_tensorflow.py", ONE_HOST) | floors("with_tensorflow.py"),
         "tcp": pair("with_tensorflow.py", TCP),
         "torch": pair("with_torch.py", ONE_HOST)
-        | {"DDP": job("with_torch.py", *ONE_HOST, "--", "ddp"), "one rank": [*ONE_CORE, *job("with_torch.py")]},
+        | {"DDP": job("with_torch.py", *ONE_HOST, "--", "ddp")}
+        | floors("with_torch.py"),
     }
     with tempfile.TemporaryDirectory() as home:
         os.environ["TRAINSHED_HOME"] = home

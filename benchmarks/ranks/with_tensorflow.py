@@ -1,5 +1,9 @@
-"""An ordinary Horovod script. It runs unchanged on the real Horovod and on Trainshed's."""
+"""An ordinary Horovod script. It runs unchanged on the real Horovod and on Trainshed's.
 
+Given `apart`, the ranks exchange nothing: that is the time which no library can go below.
+"""
+
+import sys
 from typing import Any
 
 import tensorflow as tf
@@ -9,11 +13,12 @@ import horovod.tensorflow as hvd
 from timing import measure
 
 layers = tf.keras.layers
+APART = "apart" in sys.argv
 
 
 def time_allreduce(name: str, size: int, repeats: int) -> None:
     tensor = tf.random.normal([size // 4])
-    function = tf.function(lambda x: hvd.allreduce(x))  # noqa: PLW0108
+    function = tf.function(lambda x: x if APART else hvd.allreduce(x))
     measure(name, lambda: function(tensor), repeats, reports=hvd.rank() == 0)
 
 
@@ -24,7 +29,7 @@ def time_training(name: str, model: Any, inputs: Any, repeats: int) -> None:
     def step() -> None:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.square(model(inputs, training=True) - labels))
-        gradients = hvd.DistributedGradientTape(tape).gradient(loss, model.trainable_variables)
+        gradients = (tape if APART else hvd.DistributedGradientTape(tape)).gradient(loss, model.trainable_variables)
         optimizer.apply_gradients(zip(gradients, model.trainable_variables))
 
     measure(name, step, repeats, reports=hvd.rank() == 0)

@@ -1,4 +1,7 @@
-"""One training step, on Horovod (the real one or Trainshed's) or, given `ddp`, on PyTorch's own DDP over gloo."""
+"""One training step, on Horovod (the real one or Trainshed's) or, given `ddp`, on PyTorch's own DDP over gloo.
+
+Given `apart`, the ranks exchange nothing.
+"""
 
 import os
 import sys
@@ -15,7 +18,7 @@ def time_training(name: str, width: int, batch: int, repeats: int) -> None:
     optimizer = torch.optim.SGD(model.parameters(), 0.001, momentum=0.9)
     if "ddp" in sys.argv:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    else:
+    elif "apart" not in sys.argv:
         optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
     inputs = torch.randn(batch, width)
 

@@ -14,9 +14,6 @@ from horovod.tensorflow import xla
 Run = Callable[[Any], Any]
 Step = Callable[..., Sequence[Any]]  # (run, *arrays) -> arrays
 
-# Below this, the copy that `numpy_function` makes of its input is cheaper than the set-up of `py_function`.
-_NO_COPY_FROM_BYTES = 2 << 20
-
 
 def call(step: Step, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]], name: str | None) -> list[Any]:
     """Run `step` on the inputs' values. `outputs` has the type and the static shape of each result.
@@ -59,9 +56,8 @@ def _tensor(array: Any) -> Any:
 
 
 def _in_graph(function: Callable[..., Any], inputs: Sequence[Any], dtypes: Sequence[Any]) -> Sequence[Any]:
-    if sum((tensor.shape.num_elements() or 0) * tensor.dtype.size for tensor in inputs) < _NO_COPY_FROM_BYTES:
-        return tf.numpy_function(lambda *arrays: function(*map(np.asarray, arrays)), inputs, dtypes)
-    return tf.py_function(lambda *tensors: list(map(_tensor, function(*map(_array, tensors)))), inputs, dtypes)
+    """The arrays are the tensors' own memory, and aligned results become tensors with no copy either."""
+    return tf.numpy_function(lambda *arrays: function(*map(np.asarray, arrays)), inputs, dtypes)
 
 
 def _on_a_thread_of_its_own(
@@ -75,7 +71,7 @@ def _on_a_thread_of_its_own(
 
     @tf.function(autograph=False)
     def mapped(filler: Any, *tensors: Any) -> Any:
-        return tf.numpy_function(lambda *arrays: function(*map(np.asarray, arrays)), tensors, dtypes)
+        return _in_graph(function, tensors, dtypes)
 
     inputs = [tf.constant(0), *inputs]  # a dataset's element cannot be empty
     concrete = mapped.get_concrete_function(*(tf.TensorSpec(None, tensor.dtype) for tensor in inputs))

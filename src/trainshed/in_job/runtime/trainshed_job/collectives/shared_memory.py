@@ -11,7 +11,8 @@ from mpi4py import MPI
 from trainshed_job.collectives.transport import MpiTransport
 from trainshed_job.collectives.waiting import Watch
 
-_SLOT_BYTES = 512 << 10  # small enough to stay in cache between one rank's write and the others' reads
+_ALL_SLOTS_BYTES = 4 << 20  # small enough to stay in cache between one rank's write and the others' reads
+_SMALLEST_SLOT_BYTES = 256 << 10
 _WORDS = 16  # of each rank's control block, which has its own cache lines: a counter, then two headers
 
 
@@ -21,13 +22,14 @@ class SharedMemoryTransport(MpiTransport):
     def __init__(self, comm: Any, watch: Watch) -> None:
         super().__init__(comm, watch)
         control_bytes = self.size * _WORDS * 8
-        total = control_bytes + 2 * self.size * _SLOT_BYTES
+        slot_bytes = max(_SMALLEST_SLOT_BYTES, _ALL_SLOTS_BYTES >> (self.size - 1).bit_length())
+        total = control_bytes + 2 * self.size * slot_bytes
         self._window = MPI.Win.Allocate_shared(total if self.rank == 0 else 0, comm=comm)
         self._window.Lock_all(MPI.MODE_NOCHECK)
         memory = np.frombuffer(self._window.Shared_query(0)[0], np.uint8, total)
         self._control = memoryview(memory[:control_bytes]).cast("q")
         self._counters = self._control[::_WORDS]
-        self._slots = memory[control_bytes:].reshape(2, self.size, _SLOT_BYTES)
+        self._slots = memory[control_bytes:].reshape(2, self.size, slot_bytes)
         self._typed_slots: dict[Any, Any] = {}
         self._barriers = self._meetings = self._reductions = 0
         self._fence = self._window.Sync
