@@ -1,7 +1,9 @@
-# Every target sets up what it needs. The machine needs only Python 3.11 or newer, and make.
+# Every target sets up what it needs. The machine needs Python 3.11 or newer, and make; for `test` and `bench`,
+# also micromamba, unless MinIO's server is on PATH.
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+MINIO := $(or $(shell command -v minio),.cache/minio/bin/minio)
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock" pyproject.toml
 
@@ -10,7 +12,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
 
-test: check
+test: check $(MINIO)
 	$(BIN)/pytest
 
 check: .venv/dev.stamp
@@ -19,13 +21,19 @@ check: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/runtime.stamp
+bench: .venv/dev.stamp $(MINIO)
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/collectives.py
+	$(BIN)/python benchmarks/pipes.py
+	$(BIN)/python benchmarks/downloads.py
 
 lock: .venv/runtime.stamp
 	$(LOCK) --group dev --output-file locks/dev.lock
 	$(LOCK) --constraints locks/dev.lock --no-annotate --output-file locks/runtime.lock
+
+.cache/minio/bin/minio:
+	@command -v micromamba >/dev/null || { echo "The S3 tests need micromamba, or minio, on PATH." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/.cache/minio --channel conda-forge minio-server
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Trainshed needs Python 3.11 or newer: make PYTHON=python3.11")'

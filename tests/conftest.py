@@ -10,10 +10,15 @@ import pytest
 from trainshed.parts.files import remove_tree
 from trainshed.parts.sandbox import namespaces
 
+from support import s3
 from support.as_nobody import NOBODY
 from support.shed import Shed, until
 
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy")
+os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
 
 
 @contextmanager
@@ -88,3 +93,25 @@ def here(shed, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(shed.work)
     return shed
+
+
+@pytest.fixture(scope="session")
+def s3_port(tmp_path_factory):
+    with s3.minio(tmp_path_factory.mktemp("minio")) as port:
+        yield port
+
+
+@pytest.fixture
+def proxy(s3_port):
+    with s3.Proxy(s3_port) as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def bucket(s3_port, proxy, request):
+    """An empty bucket, which the test's shed reaches through `proxy`."""
+    settings = {"AWS_ENDPOINT_URL": proxy.url, "AWS_ACCESS_KEY_ID": s3.KEY, "AWS_SECRET_ACCESS_KEY": s3.SECRET}
+    for name in {"shed", "any_shed", "full_shed", "paths_shed"}.intersection(request.fixturenames):
+        request.getfixturevalue(name).env |= settings
+    return s3.Bucket(s3_port)

@@ -158,26 +158,21 @@ def test_a_sharded_channel_is_dealt_out_whole(any_shed):
     }
 
 
-def test_a_pipe_gives_the_files_in_order_every_epoch_and_survives_an_early_close(any_shed):
-    any_shed.write("data/b", b"b" * 1_000_000)
-    any_shed.write("data/a/1", "first")
-    seen = any_shed.report(
-        """
-        def epoch(number, size=-1):
-            with open(f"{env['SM_CHANNEL_TRAIN']}_{number}") as fifo:
-                text = fifo.read(size)
-            return [text[:6], len(text)]
-        report([epoch(0), *(epoch(n, 2) for n in range(1, 40)), epoch(40)])
-        """,
-        *(*TRAIN, "--channel-set", "train.mode=pipe", "--channel", "unread=data", "--channel-set", "unread.mode=Pipe"),
-    )
-    assert seen == [["firstb", 1_000_005], *[["fi", 2]] * 39, ["firstb", 1_000_005]]
+def test_a_shard_is_no_copy_and_takes_writes_that_reach_nothing(full_shed):
+    files = [full_shed.write(f"data/{name}", bytes(5_000_000)) for name in ("a", "sub/b")]
+    script = """
+        (path,) = (path for path in Path(env["SM_CHANNEL_TRAIN"]).rglob("*") if path.is_file())
+        report([path.lstat().st_size < 1000, len(path.read_bytes())])
+        path.write_text("spoilt")
+    """
+    result = full_shed.run(script, *TRAIN, "--channel-set", "train.sharded=true", "--hosts", "2")
+    assert list(reports(result.stdout).values()) == [[True, 5_000_000]] * 2
+    assert [file.stat().st_size for file in files] == [5_000_000] * 2
 
 
-def test_a_pipe_whose_source_fails_is_never_taken_for_a_whole_epoch(shed):
-    shed.write("data/a", "a")
-    gone = shed.write("data/b", "b")
-    script = f"os.remove({str(gone)!r}); open(env['SM_CHANNEL_TRAIN'] + '_0').read(); print('the epoch ended')"
-    result = shed.run(script, *TRAIN, "--channel-set", "train.mode=Pipe", expect=1)
-    assert 'Cannot deliver channel "train"' in result.stdout
-    assert "the epoch ended" not in result.stdout
+def test_fastfile_is_read_only(full_shed):
+    full_shed.write("data/a", "a")
+    script = READ_ALL + "(train / 'a').write_text('b')"
+    result = full_shed.run(script, *TRAIN, "--channel-set", "train.mode=FastFile", expect=1)
+    assert reports(result.stdout)["algo-1"] == {"a": "a"}
+    assert "A FastFile channel is read-only" in full_shed.show()["FailureReason"]

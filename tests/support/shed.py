@@ -51,6 +51,12 @@ def reports(text):
     return {tag.lstrip("[").partition(":")[0]: json.loads(value) for tag, found, value in lines if found}
 
 
+def train(source, mode="File", **settings):
+    """The flags for a channel named train."""
+    pairs = (("--channel-set", f"train.{key}={value}") for key, value in {"mode": mode, **settings}.items())
+    return ["--channel", f"train={source}", *(word for pair in pairs for word in pair)]
+
+
 class Shed:
     """`mode` is "full", "unprivileged" (full, as `nobody`) or "paths" (no namespaces)."""
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from trainshed.agent.link import Link
 from trainshed.agent.variables import process_variables
-from trainshed.channels.delivery import deliver
+from trainshed.channels.delivery import Delivery
 from trainshed.parts.environments.recipe import Recipe
 from trainshed.parts.environments.virtual_env import VirtualEnv
 from trainshed.parts.files import copy_file
@@ -30,6 +30,7 @@ class Prepared(NamedTuple):
     python: str
     variables: dict[str, str]
     cached_environment: str
+    listings: dict[str, str]
 
 
 def prepare(plan: HostPlan, link: Link) -> Prepared:
@@ -44,12 +45,12 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
         building.build(recipe, link.say)
     environment = _own_environment(recipe.environment, plan)
     variables = process_variables(plan, environment, recipe)
-    _deliver_channels(plan, link)
+    listings = _deliver_channels(plan, link)
     if host.private:
         namespaces.mount_hosts_file(plan.addresses, Path(host.folder))
         namespaces.mount_opt_ml(host.tree)
     os.chdir(plan.workplace)
-    prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix))
+    prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix), listings)
     if recipe.requirements.projects:
         _install_projects(recipe.requirements.projects, prepared, plan, link)
     if host.network is not None:
@@ -92,20 +93,28 @@ def _own_environment(cached: VirtualEnv, plan: HostPlan) -> VirtualEnv:
     return cached.layer(scratch)
 
 
-def _deliver_channels(plan: HostPlan, link: Link) -> None:
-    def described(name: str, error: OSError) -> TrainshedError:
-        return TrainshedError(f'Cannot deliver channel "{name}": {explain(error)}')
+def _deliver_channels(plan: HostPlan, link: Link) -> dict[str, str]:
+    """Returns the fingerprints of the sharded ones."""
 
-    def fail(name: str, error: OSError) -> None:
-        link.send(Failed(from_error(described(name, error), time.time(), host=plan.host.name)))
+    def described(name: str, error: Exception) -> Exception:
+        is_expected = isinstance(error, OSError | TrainshedError)
+        return TrainshedError(f'Cannot deliver channel "{name}": {explain(error)}') if is_expected else error
 
-    if plan.channels:
+    def fail(name: str, error: Exception) -> None:
+        if name not in failed:
+            failed.add(name)
+            link.send(Failed(from_error(described(name, error), time.time(), host=plan.host.name)))
+
+    failed: set[str] = set()
+    deliveries = {name: Delivery(name, plan, link.send, partial(fail, name)) for name in plan.channels}
+    if deliveries:
         link.send(Progress(Phase.DOWNLOADING, "Putting the channels in place"))
-    for name in plan.channels:
+    for name, delivery in deliveries.items():
         try:
-            deliver(name, plan, link.warn, partial(fail, name))
-        except OSError as error:
+            delivery.deliver()
+        except (OSError, TrainshedError) as error:
             raise described(name, error) from None
+    return {name: delivery.fingerprint for name, delivery in deliveries.items() if delivery.fingerprint}
 
 
 def _install_projects(projects: list[str], prepared: Prepared, plan: HostPlan, link: Link) -> None:

@@ -1,35 +1,142 @@
-"""Putting each channel in place, in the way that its mode and the host allow."""
+"""Putting a channel in place, in the way that its source, its mode and the host allow.
 
-from collections.abc import Callable
+Most channels are a whole local folder, so all that only the others need is imported late.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from trainshed.channels import listing
+from trainshed.channels import local
 from trainshed.parts import trees
+from trainshed.parts.sandbox import linux
+from trainshed.vocabulary.errors import explain
+from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.plan import HostPlan
-from trainshed.vocabulary.text import some_of
+from trainshed.vocabulary.text import counted, some_of
+
+if TYPE_CHECKING:
+    from trainshed.channels.catalog import Catalog, Item
+    from trainshed.channels.mounting import Mounter
+    from trainshed.parts.storage.blobs import Blob
 
 
-def deliver(name: str, plan: HostPlan, warn: Callable[[str], None], fail: Callable[[OSError], None]) -> None:
-    """Make one channel readable below input/data. `fail` is for errors that come while the script runs."""
-    channel = plan.channels[name]
-    place = f"input/data/{name}"
-    target = Path(plan.host.tree, place)
-    if channel.mode == "Pipe" or channel.sharded:
-        files = listing.objects(channel, plan)
-        if not files:
-            warn(f'Channel "{name}" has no file for {plan.host.name}')
-        if channel.mode == "Pipe":
-            from trainshed.channels.pipe import start_feeding
+class Delivery:
+    """`fail` is for errors that come while the script runs."""
 
-            start_feeding(target, [file.path for file in files], fail)
+    def __init__(
+        self, name: str, plan: HostPlan, report: Callable[[Notice], None], fail: Callable[[Exception], None]
+    ) -> None:
+        self.fingerprint: str | None = None  # of a sharded channel's listing, on which all hosts must agree
+        self._name = name
+        self._channel = plan.channels[name]
+        self._plan = plan
+        self._report = report
+        self._fail = fail
+        self._place = f"input/data/{name}"
+        self._target = Path(plan.host.tree, self._place)
+        self._title = f'channel "{name}"' + f" on {plan.host.name}" * (len(plan.addresses) > 1)
+
+    def deliver(self) -> None:
+        if not self._channel.is_plain_folder:
+            self._deliver_items()
+        elif self._plan.host.private:
+            self._mount(lambda mounter: mounter.show(self._channel.source, self._place))
         else:
-            trees.copy(files, target)
-    elif plan.host.private:
+            trees.copy(local.entries(self._channel.source, self._plan.host.siblings_folder), self._target)
+        if self._channel.mode == "FastFile" and self._plan.host.private:
+            with suppress(OSError):  # before Linux 5.12 it stays writable, which does the data no harm
+                linux.make_read_only(str(self._target))
+
+    def _deliver_items(self) -> None:
+        from trainshed.channels.catalog import Catalog, fingerprint
+        from trainshed.channels.naming import as_files
+
+        catalog = Catalog(self._channel, self._plan.host.siblings_folder)
+        items = catalog.items(self._warn)
+        if self._channel.sharded and (hosts := len(self._plan.addresses)) > 1:
+            self.fingerprint = fingerprint(items)
+            if len(items) < hosts:
+                self._warn(
+                    f'Channel "{self._name}" has {counted(len(items), "file")} for {hosts} hosts, so there is no file'
+                    f" for {some_of(list(self._plan.addresses)[len(items) :])}"
+                )
+        if self._channel.mode == "Pipe":
+            self._feed(catalog, items)
+            return
+        files = as_files(self._share(items), self._warn)
+        if not any(blob.is_remote for blob in files.values()):
+            self._place_local(files)
+        elif not (self._channel.mode == "FastFile" and self._serve_on_demand(catalog, files)):
+            self._download(catalog, files)
+
+    def _share(self, items: Sequence["Item"], epoch: int = 0) -> Sequence["Item"]:
+        from trainshed.vocabulary.sharding import share
+
+        hosts = list(self._plan.addresses)
+        return share(items, self._channel, host=hosts.index(self._plan.host.name), hosts=len(hosts), epoch=epoch)
+
+    def _feed(self, catalog: "Catalog", items: Sequence["Item"]) -> None:
+        from trainshed.channels.pipe import start_feeding
+        from trainshed.channels.streaming import Stream
+
+        def send(epoch: int, fifo: int) -> None:
+            Stream(self._channel, catalog, fifo, self._plan.host.folder).send(self._share(items, epoch))
+
+        start_feeding(self._target, send, self._fail)
+
+    def _place_local(self, files: Mapping[str, "Blob"]) -> None:
+        entries = [trees.Entry(name, blob.location) for name, blob in files.items()]
+        if self._plan.host.private:
+            self._mount(lambda mounter: mounter.show_files(entries, self._place))
+        else:
+            trees.copy(entries, self._target)
+
+    def _serve_on_demand(self, catalog: "Catalog", files: Mapping[str, "Blob"]) -> bool:
+        from trainshed.channels import fuse
+        from trainshed.channels.on_demand import BlockReader
+
+        reader = BlockReader(catalog.s3.read)
+
+        def read(path: str, offset: int, size: int) -> bytes:
+            try:
+                return reader.read(files[path], offset, size)
+            except Exception as error:
+                self._fail(error)
+                raise
+
+        obstacle = "that needs the full mode"
+        if self._plan.host.private:
+            self._target.mkdir()
+            try:
+                fuse.mount({path: blob.size for path, blob in files.items()}, read, str(self._target))
+            except OSError as error:
+                obstacle = explain(error)
+            else:
+                return True
+        self._warn(f'Channel "{self._name}" is downloaded first, since FUSE cannot be used ({obstacle})')
+        return False
+
+    def _download(self, catalog: "Catalog", files: Mapping[str, "Blob"]) -> None:
+        from trainshed.parts.storage.downloading import download
+
+        # Behind an overlay nothing can write to the files, so the cache may share them.
+        private = self._plan.host.private
+        folder = Path(self._plan.host.folder, "downloads", self._name) if private else self._target
+        done = download(catalog.s3, files, folder, self._title, self._report, may_link=private)
+        self._report(Notice(time.time(), f"{self._title[0].upper()}{self._title[1:]}: {done}"))
+        if private:
+            self._mount(lambda mounter: mounter.show(str(folder), self._place))
+
+    def _mount(self, action: Callable[["Mounter"], None]) -> None:
         from trainshed.channels.mounting import Mounter
 
-        mounter = Mounter(plan, name)
-        mounter.show(channel.source, place)
+        action(mounter := Mounter(self._plan, self._name))
         if mounter.refusals:
-            warn(f'Channel "{name}" was copied, since no overlay could be put on {some_of(mounter.refusals, 2)}')
-    else:
-        trees.copy(listing.entries(channel.source, plan), target)
+            where = some_of(mounter.refusals, 2)
+            self._warn(f'Channel "{self._name}" was copied, since no overlay could be put on {where}')
+
+    def _warn(self, text: str) -> None:
+        self._report(Notice(time.time(), text, warning=True))

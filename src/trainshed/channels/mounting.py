@@ -6,10 +6,10 @@ would break, and an absolute one would let writes through.
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from trainshed.channels import listing
+from trainshed.channels import local
 from trainshed.parts import trees
 from trainshed.parts.files import copy_file, is_within
 from trainshed.parts.sandbox.overlay import Overlay, mount_points
@@ -40,6 +40,17 @@ class Mounter:
         else:
             self._show_file(source, place)
 
+    def show_files(self, files: Sequence[trees.Entry], place: str) -> None:
+        """A choice of files, as links into one overlay of the folder that holds them all."""
+        _make_folder(f"{self._tree}/{place}")
+        reals = [os.path.realpath(file.path) if os.path.islink(file.path) else file.path for file in files]
+        common = os.path.commonpath({os.path.dirname(real) for real in reals} or ["/"])
+        is_whole = not any(is_within(path, common) for path in (*self._mount_points - {common}, str(self._tree)))
+        for file, real in zip(files, reals, strict=True):
+            cover = f"{self._tree}/{place}/{file.name}"
+            _make_folder(os.path.dirname(cover))
+            self._link_file(real, cover, common if is_whole else None)
+
     def _show_folder(self, folder: str, place: str, way: tuple[str, ...] = ()) -> None:
         """`way` is the links that led here."""
         self._shown.setdefault(folder, place)
@@ -62,7 +73,7 @@ class Mounter:
             for inner in nested:
                 self._show_folder(*inner)
         else:
-            trees.copy(listing.entries(folder, self._plan), self._tree / place)
+            trees.copy(local.entries(folder, self._plan.host.siblings_folder), self._tree / place)
 
     def _show_file(self, source: str, place: str) -> None:
         """One file of a folder, as an overlay that hides the rest; or a copy, where that is less work."""
@@ -77,7 +88,7 @@ class Mounter:
             overlay = self._new_overlay()
             if self._mount(overlay, folder, place, hidden=others):
                 return
-        trees.copy(listing.entries(source, self._plan), self._tree / place)
+        trees.copy(local.entries(source), self._tree / place)
 
     def _irregular(self, root: str, overlay: Overlay) -> Iterator[tuple[str, os.DirEntry[str]]]:
         """The links that lead to folders or may lead outside, and the mount points. This is the only cost per file."""
@@ -120,8 +131,8 @@ class Mounter:
                 return None
         return self._shown[folder] + real[len(folder) :]
 
-    def _link_file(self, real: str, cover: str) -> None:
-        folder, name = os.path.split(real)
+    def _link_file(self, real: str, cover: str, through: str | None = None) -> None:
+        folder, name = (through, real[len(through) :].lstrip("/")) if through else os.path.split(real)
         if folder not in self._linked:
             place = f"{_LINKED}/{self._channel}/{len(self._linked)}"
             self._linked[folder] = place if self._mount(self._new_overlay(), folder, place) else None

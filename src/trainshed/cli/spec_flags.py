@@ -20,7 +20,7 @@ def _table_flag(*names: str, metavar: str, help: str) -> Callable[[F], F]:
 
 
 _FLAGS: list[Callable[[Any], Any]] = [
-    _table_flag("--channel", "channels", metavar="NAME=PATH", help="A folder or a file of input."),
+    _table_flag("--channel", "channels", metavar="NAME=PATH", help="Input: a folder, a file, or s3://BUCKET/PREFIX."),
     _table_flag("--channel-set", metavar="NAME.KEY=VALUE", help="A setting of a channel, such as train.mode=Pipe."),
     _table_flag(
         "--hp", "hyperparameters", metavar="NAME=VALUE", help="A hyperparameter: JSON if it is that, else text."
@@ -33,7 +33,7 @@ _FLAGS: list[Callable[[Any], Any]] = [
     _flag("--name", metavar="NAME", help="Default: the script's name and the time."),
     _flag("--source-dir", type=click.Path(), help="The code to snapshot. Default: the script's folder."),
     _flag("--entry-point", type=click.Path(), help="The script, relative to the source folder."),
-    _flag("--output", type=click.Path(), help="Put the archives in PATH/NAME/output. Default: with the job."),
+    _flag("--output", type=click.Path(), help="A folder or s3:// URI for NAME/output. Default: with the job."),
     _flag("--hosts", metavar="N", type=int, help="How many hosts to simulate. Default: 1."),
     _flag("--distribution", metavar="KIND", help="mpi, smdistributed, torch_distributed or multi_worker_mirrored."),
     _flag("--processes-per-host", metavar="N", type=int, help="Ranks on each host. Default: one for each GPU, or 1."),

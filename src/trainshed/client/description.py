@@ -34,7 +34,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
     description = {
         **summarise(record),
         "FailureReason": facts.failures[0].reason if facts.failures else None,
-        "ModelArtifacts": {"S3ModelArtifacts": facts.model} if facts.model else None,
+        "ModelArtifacts": {"S3ModelArtifacts": facts.model_uri or facts.model} if facts.model else None,
         "FinalMetricDataList": [
             {"MetricName": point.name, "Value": point.value, "Timestamp": _time(point.at)}
             for point in store.last_metrics(record)
@@ -72,19 +72,22 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "GpusPerHost": record.resolution.gpus_per_host,
         "SupervisorPid": None if record.phase.status.ended else facts.supervisor_pid,
         "Failures": facts.failures,
-        "OutputArtifacts": facts.output,
+        "OutputArtifacts": facts.output_uri or facts.output,
         "Checkpoints": str(paths.checkpoints) if paths.checkpoints.exists() else None,
     }
 
 
 def _channel(name: str, channel: Channel) -> dict[str, Any]:
     config = contract.input_data_config({name: channel})[name]
-    source = {"S3DataType": "S3Prefix", "S3Uri": channel.source}
+    source: dict[str, Any] = {"S3DataType": channel.data_type, "S3Uri": channel.source}
+    if channel.attribute_names:
+        source["AttributeNames"] = channel.attribute_names
     return {
         "ChannelName": name,
         "DataSource": {"S3DataSource": source | {"S3DataDistributionType": config.pop("S3DistributionType")}},
         "InputMode": config.pop("TrainingInputMode"),
         "CompressionType": channel.compression,
+        **({} if channel.shuffle_seed is None else {"ShuffleConfig": {"Seed": channel.shuffle_seed}}),
         **config,
     }
 

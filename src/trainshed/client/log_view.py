@@ -8,16 +8,24 @@ from typing import TextIO
 from trainshed.vocabulary.events import LogEntry, Notice, Output
 
 _COLOURS = (36, 32, 35, 34, 33)
+_BAR_WIDTH = 16
+_PROGRESS_LINE_EVERY_S = 10
+_WIPE = "\r\x1b[K"
 
 
 class LogView:
-    """Tags each line with its host and rank. A line that another source cuts into goes on under a new tag."""
+    """Tags each line with its host and rank. A line that another source cuts into goes on under a new tag.
+
+    With `colour`, which means a terminal, a transfer is one bar that is drawn again; without, a line now and then.
+    """
 
     def __init__(self, *, tags: bool = True, timestamps: bool = False, colour: bool = False) -> None:
         self._tags = tags
         self._timestamps = timestamps
         self._colour = colour
         self._open_line: tuple[str, int | None] | None = None  # whose line has not been ended
+        self._shows_bar = False
+        self._progress_at = 0.0
 
     def pieces(self, entries: Iterable[LogEntry]) -> Iterator[tuple[str, bool]]:
         """Pieces of text, each with whether it is Trainshed's own rather than the script's."""
@@ -26,7 +34,15 @@ class LogView:
             if self._open_line not in (None, source):
                 self._open_line = None
                 yield "\n", False
-            yield (self._output(entry), False) if isinstance(entry, Output) else (self.notice(entry), True)
+            if self._shows_bar:
+                self._shows_bar = False
+                yield _WIPE, True
+            if isinstance(entry, Output):
+                yield self._output(entry), False
+            else:
+                yield (self.notice(entry) if entry.progress is None else self._progress(entry, entry.progress)), True
+        if self._shows_bar:
+            yield "\n", True
         if self._open_line:
             yield "\n", False
 
@@ -39,6 +55,19 @@ class LogView:
     def notice(self, notice: Notice) -> str:
         label = self._painted("trainshed: warning:", 33) if notice.warning else self._painted("trainshed:", 2)
         return f"{self._time(notice.at)}{label} {notice.text}\n"
+
+    def _progress(self, notice: Notice, done: float) -> str:
+        if self._colour:
+            import shutil
+
+            self._shows_bar = True
+            filled = round(done * _BAR_WIDTH)
+            bar = self._painted("━" * filled, 36) + self._painted("─" * (_BAR_WIDTH - filled), 2)
+            return f"{bar} {notice.text[: max(0, shutil.get_terminal_size().columns - _BAR_WIDTH - 2)]}"
+        if notice.at - self._progress_at < _PROGRESS_LINE_EVERY_S:
+            return ""
+        self._progress_at = notice.at
+        return self.notice(notice)
 
     def _output(self, output: Output) -> str:
         prefix = self._time(output.at) + self._tag(output)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from trainshed.client.data_checks import check_channels
 from trainshed.client.loading import absolute, missing
 from trainshed.engines.local import gpus_per_host
 from trainshed.parts import machine, strategies
@@ -25,6 +26,7 @@ _REPLACED_BY_DROP_INS = [
     "horovod",
     "sagemaker-containers",
     "sagemaker-mxnet-training",
+    "sagemaker-tensorflow",
     "sagemaker-training",
     "smdistributed-dataparallel",
 ]
@@ -37,7 +39,7 @@ def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], Non
     spec = replace(spec, entry_point=_entry_point(spec))
     if spec.network == "private" and (obstacle := namespaces.obstacle()):
         raise InputError(f'network = "private" needs namespaces ({obstacle}). See `trainshed doctor`.')
-    _check_channels(spec)
+    check_channels(spec, warn)
     kind = _entry_kind(spec)
     gpus = _gpus(spec, warn)
     interpreter, inherit = choose_python(spec, say)
@@ -72,17 +74,6 @@ def _entry_point(spec: JobSpec) -> str:
         if is_within(script, folder):
             return os.path.relpath(script, folder)
     raise InputError(f"The script {path} lies outside the code folder {spec.source_dir}. Set source_dir.")
-
-
-def _check_channels(spec: JobSpec) -> None:
-    for name, channel in spec.channels.items():
-        what = f'The source of channel "{name}"'
-        if not os.path.exists(channel.source):
-            raise missing(what, channel.source)
-        if not (os.path.isdir(channel.source) or os.path.isfile(channel.source)):
-            raise InputError(f"{what} must be a folder or a regular file, and {channel.source} is neither.")
-        if not os.access(channel.source, os.R_OK):
-            raise InputError(f"{what} cannot be read: permission is denied for {channel.source}.")
 
 
 def _entry_kind(spec: JobSpec) -> EntryKind:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from trainshed.client.data_checks import check_not_taken, check_output
 from trainshed.client.resolving import resolve
 from trainshed.engines.api import Needs
 from trainshed.engines.local import LocalEngine
@@ -40,7 +41,8 @@ def submit(spec: JobSpec, say: Say) -> str:
     with open_store(home) as store:
         if spec.name:
             _check_name_is_free(spec.name, spec, store, home)
-        _check_output_is_writable(spec)
+    if spec.output:
+        check_output(spec.output, spec.name or _default_name(spec))
     try:
         with _staging(home) as (staged, lock):
             take_snapshot(spec, staged.code, own_folders=(home, paths.cache()))
@@ -73,23 +75,12 @@ def _check_plannable(spec: JobSpec, resolution: Resolution, home: Path) -> None:
 
 
 def _check_name_is_free(name: str, spec: JobSpec, store: Store, home: Path) -> None:
-    job = JobPaths.of(home, name)
     if taken := store.find(name):
         raise InputError(
             f'A job named "{taken.name}" already exists ({taken.phase}).'
             f" Choose another --name, or remove it with `trainshed rm {taken.name}`."
         )
-    for path in (job.folder, *(job.artifacts(spec.output) / f"{kind}.tar.gz" for kind in ("model", "output"))):
-        if os.path.exists(path):
-            raise InputError(f"{path} already exists and would be overwritten. Move it, or choose another --name.")
-
-
-def _check_output_is_writable(spec: JobSpec) -> None:
-    """Found now, rather than after hours of training."""
-    if spec.output:
-        nearest = next(path for path in (Path(spec.output), *Path(spec.output).parents) if os.path.lexists(path))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            raise InputError(f"output cannot be written: {nearest} is not a writable folder.")
+    check_not_taken(JobPaths.of(home, name), spec.output)
 
 
 def _check_environment(recipe: Recipe, say: Say, warn: Say) -> None:

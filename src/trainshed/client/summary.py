@@ -24,8 +24,10 @@ def result_rows(record: JobRecord, metrics: Mapping[str, float]) -> Rows:
     width = max(map(len, metrics), default=0)
     rows.append(("Metrics", "\n".join(f"{name:{width}}  {value:.6g}" for name, value in metrics.items())))
     if facts.model:
-        rows.append(("Model", facts.model + ("" if facts.model_files else " (empty: nothing was saved)")))
-    rows.append(("Output", facts.output or ""))
+        rows.append(
+            ("Model", (facts.model_uri or facts.model) + ("" if facts.model_files else " (empty: nothing was saved)"))
+        )
+    rows.append(("Output", facts.output_uri or facts.output or ""))
     return [row for row in rows if row[1]]
 
 

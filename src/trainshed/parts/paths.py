@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.locations import is_s3
 
 _IN_JOB = Path(__file__).parent.parent / "in_job"
 DROP_INS = _IN_JOB / "drop_ins"
@@ -16,7 +17,7 @@ def home() -> Path:
 
 
 def cache() -> Path:
-    """Built environments. Safe to delete while no job runs, and to share between homes."""
+    """Built environments and downloads. Safe to delete while no job runs, and to share between homes."""
     return _folder("TRAINSHED_CACHE", "user_cache_dir")
 
 
@@ -50,5 +51,9 @@ class JobPaths:
         return cls(home / "jobs" / name)
 
     def artifacts(self, output: str | None) -> Path:
-        """The folder for model.tar.gz and output.tar.gz, given the job's `output` key."""
-        return Path(output, self.folder.name, "output") if output else self.output
+        """The folder for model.tar.gz and output.tar.gz, given the job's `output` key. S3 gets copies of them."""
+        return Path(output, self.folder.name, "output") if output and not is_s3(output) else self.output
+
+
+def remote_artifacts(output: str, name: str) -> str:
+    return f"{output.rstrip('/')}/{name}/output"

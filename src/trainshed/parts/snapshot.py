@@ -50,7 +50,7 @@ def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> No
     needed = {"requirements.txt", spec.entry_point, *map(str, Path(spec.entry_point).parents)}
     own = {str(folder) for folder in own_folders}
     output = spec.output and os.path.realpath(spec.output)
-    channels = {os.path.realpath(channel.source): name for name, channel in spec.channels.items()}
+    channels = {os.path.realpath(c.source): name for name, c in spec.channels.items() if c.data_type == "S3Prefix"}
     links: dict[str, Entry] = {}
 
     def choose(entry: Entry) -> Choice:

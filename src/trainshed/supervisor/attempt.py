@@ -56,6 +56,7 @@ class Attempt:
         hosts = {process.rank: plan.host.name for plan in plans for process in plan.processes if process.uses_mpi}
         self._rendezvous = Rendezvous(hosts, os.environ | spec.environment, recorder.warn)
         self._ready: set[str] = set()
+        self._listings: dict[str, str] = {}
         self._accounted_for: set[str] = set()
         self._failures: list[Failure] = []
         self._verdict: Phase | None = None  # why we are stopping the hosts, if we are
@@ -82,7 +83,8 @@ class Attempt:
                 self._recorder.record(event)
             case Progress(phase, message):
                 self._recorder.advance(phase, message)
-            case Ready(environment):
+            case Ready(environment, listings):
+                self._compare_listings(host, listings)
                 self._on_ready(host, environment)
             case Began() | Arrived():
                 self._rendezvous.note(event)
@@ -109,6 +111,12 @@ class Attempt:
             self._gang.send(decision)
         elif decision and self._verdict is None:
             self._fail(decision)
+
+    def _compare_listings(self, host: str, listings: dict[str, str]) -> None:
+        for name, fingerprint in listings.items():
+            if self._listings.setdefault(name, fingerprint) != fingerprint and self._verdict is None:
+                message = f'Channel "{name}" changed while the hosts listed it, so their shards would not add up'
+                self._fail(Failure(FailureKind.SETUP, message, time.time(), host))
 
     def _on_ready(self, host: str, environment: str) -> None:
         self._ready.add(host)

@@ -12,7 +12,7 @@ from trainshed.engines.api import Engine, Needs, Reservation
 from trainshed.engines.local import LocalEngine
 from trainshed.parts import processes
 from trainshed.parts.files import remove_tree
-from trainshed.parts.paths import JobPaths
+from trainshed.parts.paths import JobPaths, remote_artifacts
 from trainshed.parts.planning import plan_hosts
 from trainshed.parts.sandbox import linux
 from trainshed.parts.store.database import Store, open_store
@@ -20,6 +20,7 @@ from trainshed.parts.store.records import JobRecord
 from trainshed.supervisor.attempt import POLL_S, Attempt, Outcome
 from trainshed.supervisor.recorder import Recorder
 from trainshed.vocabulary.failure import Failure, from_error
+from trainshed.vocabulary.locations import is_s3
 from trainshed.vocabulary.plan import Host
 from trainshed.vocabulary.status import Phase, StopRequest
 
@@ -115,7 +116,22 @@ class Supervisor:
             return collector.facts, from_error(error, time.time(), doing=doing)
         with suppress(OSError):
             remove_tree(self._paths.hosts)
-        return collector.facts, None
+        return collector.facts, self._publish(collector.facts)
+
+    def _publish(self, facts: dict[str, Any]) -> Failure | None:
+        """Upload the archives if the output is in S3, and add their URIs to `facts`."""
+        output = self._job.spec.output or ""
+        archives: dict[str, Path] = {kind: Path(facts[kind]) for kind in ("model", "output") if kind in facts}
+        if not (is_s3(output) and archives):
+            return None
+        try:
+            from trainshed.supervisor.publishing import publish
+
+            for kind, uri in publish(archives, remote_artifacts(output, self._job.name), self._recorder.record):
+                facts[f"{kind}_uri"] = uri
+        except Exception as error:
+            return from_error(error, time.time(), doing=f"upload the archives (they are in {self._paths.output})")
+        return None
 
     def _stop_request(self) -> StopRequest:
         return max(self._signalled, self._store.stop_request(self._job.id))

@@ -29,7 +29,7 @@ class Recorder:
         self._said: set[str] = set()
 
     def record(self, entry: LogEntry) -> None:
-        if isinstance(entry, Notice):
+        if isinstance(entry, Notice) and entry.progress is None:
             if entry.text in self._said:  # every host says the same things
                 return
             self._said.add(entry.text)

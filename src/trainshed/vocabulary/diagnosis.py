@@ -83,6 +83,10 @@ _HINTS = (
         " group, cannot be changed in it. Write under a new name, or pass a copy of the data that is your own.",
     ),
     (
+        r"Read-only file system: .*/input/data/",
+        'A FastFile channel is read-only. Write elsewhere, or use mode = "File".',
+    ),
+    (
         r"Invalid cross-device link",
         "Channels, /tmp and the rest of /opt/ml are separate file systems, and a folder that came with a"
         " channel cannot be renamed in place. shutil.move works where os.rename does not.",

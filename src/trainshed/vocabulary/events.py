@@ -60,6 +60,7 @@ class Notice(Struct, frozen=True, tag=True):
     at: float
     text: str
     warning: bool = False
+    progress: float | None = None  # from 0 to 1, if it tells how far a transfer has come
 
 
 class Progress(Struct, frozen=True, tag=True):
@@ -71,6 +72,7 @@ class Ready(Struct, frozen=True, tag=True):
     """The host is prepared."""
 
     environment: str  # the folder of the cached environment
+    listings: dict[str, str] = {}  # a fingerprint of each sharded channel
 
 
 class Failed(Struct, frozen=True, tag=True):

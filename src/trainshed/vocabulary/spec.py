@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from trainshed.vocabulary.locations import is_s3
+
 FRAMEWORKS = ("tensorflow", "pytorch", "sklearn", "xgboost", "mxnet")
 
 Distribution = Literal[
@@ -27,6 +29,13 @@ class Channel(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     record_wrapper: Literal["None", "RecordIO"] = "None"
     shuffle_seed: int | None = None
     content_type: str | None = None
+    data_type: Literal["S3Prefix", "ManifestFile", "AugmentedManifestFile"] = "S3Prefix"
+    attribute_names: list[str] = []
+
+    @property
+    def is_plain_folder(self) -> bool:
+        """Whether every host sees a local source just as it is, so that it need not be listed."""
+        return not (is_s3(self.source) or self.data_type != "S3Prefix" or self.sharded or self.mode == "Pipe")
 
 
 class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -66,10 +75,6 @@ def split_framework(framework: str) -> tuple[str, str | None]:
     """`"tensorflow==2.15"` as its name and its version, if it has one."""
     name, separator, version = framework.partition("==")
     return name.strip(), version.strip() if separator else None
-
-
-def is_uri(location: str) -> bool:
-    return "://" in location
 
 
 def is_python_version(python: str) -> bool:

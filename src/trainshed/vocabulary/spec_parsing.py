@@ -13,7 +13,8 @@ import msgspec
 
 from trainshed.vocabulary import spec_rules
 from trainshed.vocabulary.errors import InputError, did_you_mean
-from trainshed.vocabulary.spec import Channel, JobSpec, is_python_version, is_uri
+from trainshed.vocabulary.locations import is_uri
+from trainshed.vocabulary.spec import Channel, JobSpec, is_python_version
 
 S = TypeVar("S", JobSpec, Channel)
 
@@ -30,6 +31,11 @@ _SDK_NAMES = {
     "script": "entry_point",
     "path": "source",
     "input_mode": "mode",
+    "s3_data": "source",
+    "s3_data_type": "data_type",
+    "record_wrapping": "record_wrapper",
+    "shuffle_config": "shuffle_seed",
+    "output_path": "output",
 }
 
 
@@ -121,6 +127,8 @@ def _build(kind: type[S], values: Mapping[str, Any], prefix: str) -> S:
 
 def _field(key: str, value: Any, kind: Any) -> Any:
     if get_origin(kind) is list:
+        if isinstance(value, str) and key.endswith(".attribute_names"):  # as it is typed in a flag
+            value = [name.strip() for name in value.split(",")]
         if not isinstance(value, list | tuple):
             raise _wrong_type(key, 'a list, such as ["a", "b"]', value)
         return [_scalar(f"each item of {key}", _text(item), str) for item in value]

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 from trainshed.vocabulary.errors import InputError, did_you_mean
-from trainshed.vocabulary.spec import FRAMEWORKS, JobSpec, is_uri, split_framework
+from trainshed.vocabulary.locations import fault, is_uri
+from trainshed.vocabulary.spec import FRAMEWORKS, JobSpec, split_framework
 
 MAX_HOSTS = 250  # simulated hosts share one /24 of loopback addresses
 MAX_RANKS = 256
@@ -14,7 +15,7 @@ MAX_NAME_LENGTH = 63
 
 def check(spec: JobSpec) -> None:
     """Raise an `InputError` for the first rule that the spec breaks."""
-    for rule in (_names, _numbers, _framework, _texts, _channels, _metrics):
+    for rule in (_names, _numbers, _framework, _texts, _locations, _channels, _metrics):
         for problem in rule(spec):
             raise InputError(problem)
 
@@ -30,15 +31,7 @@ def check_supported(spec: JobSpec) -> None:
         "max_restarts": spec.max_restarts,
         'engine = "ray"': spec.engine != "local" or spec.address,
         f"a URI as source_dir ({spec.source_dir})": is_uri(spec.source_dir),
-        f"a URI as output ({spec.output})": is_uri(spec.output or ""),
     }
-    for name, channel in spec.channels.items():
-        asked |= {
-            f'a URI as the source of channel "{name}" ({channel.source})': is_uri(channel.source),
-            f"channels.{name}.compression": channel.compression != "None",
-            f"channels.{name}.record_wrapper": channel.record_wrapper != "None",
-            f"channels.{name}.shuffle_seed": channel.shuffle_seed is not None,
-        }
     if refused := [setting for setting, used in asked.items() if used]:
         raise InputError(f"This version of Trainshed does not support {', '.join(refused)}.")
 
@@ -102,6 +95,21 @@ def _texts(spec: JobSpec) -> Iterator[str]:
     for key, value in texts:
         if isinstance(value, str) and "\0" in value:
             yield f"{key} holds a NUL character, which cannot be passed to a process."
+
+
+def _locations(spec: JobSpec) -> Iterator[str]:
+    places = {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
+    for key, location in (places | {"output": spec.output or ""}).items():
+        if problem := fault(location):
+            yield f"{key} {problem}."
+    for name, channel in spec.channels.items():
+        is_augmented = channel.data_type == "AugmentedManifestFile"
+        if is_augmented and channel.mode != "Pipe":
+            yield f'An augmented manifest can only be streamed. Set channels.{name}.mode = "Pipe".'
+        if is_augmented and not channel.attribute_names:
+            yield f'channels.{name}.attribute_names must say what to send of each line, as ["source-ref", "label"].'
+        if channel.attribute_names and not is_augmented:
+            yield f'channels.{name}.attribute_names needs data_type = "AugmentedManifestFile".'
 
 
 def _channels(spec: JobSpec) -> Iterator[str]:

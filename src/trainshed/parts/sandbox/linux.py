@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import struct
 import sys
 
 CLONE_NEWNS = 0x00020000
@@ -11,6 +12,7 @@ CLONE_NEWUSER = 0x10000000
 CLONE_NEWPID = 0x20000000
 CLONE_NEWNET = 0x40000000
 
+MS_RDONLY = 0x1
 MS_NOSUID = 0x2
 MS_NODEV = 0x4
 MS_NOEXEC = 0x8
@@ -18,6 +20,9 @@ MS_BIND = 0x1000
 MS_REC = 0x4000
 MS_SLAVE = 0x80000
 
+_SYS_MOUNT_SETATTR = 442
+_AT_FDCWD = -100
+_AT_RECURSIVE = 0x8000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -37,6 +42,14 @@ def join_network(descriptor: int) -> None:
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
     texts = [os.fsencode(text) or None for text in (source, target, kind, options)]
     _check(_libc.mount(*texts[:3], ctypes.c_ulong(flags), texts[3]), f"mount {kind or 'on ' + target}")
+
+
+def make_read_only(folder: str) -> None:
+    """With all that is mounted below it. A plain remount would fail on a mount that is nosuid."""
+    mount(folder, folder, flags=MS_BIND | MS_REC)
+    attributes = struct.pack("4Q", MS_RDONLY, 0, 0, 0)
+    call, base, flags, size = map(ctypes.c_long, (_SYS_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, len(attributes)))
+    _check(_libc.syscall(call, base, os.fsencode(folder), flags, attributes, size), "mount_setattr")
 
 
 def set_hostname(name: str) -> None:

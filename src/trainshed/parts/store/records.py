@@ -21,6 +21,8 @@ class Facts(Struct, frozen=True, omit_defaults=True):
     model: str | None = None
     model_files: int = 0
     output: str | None = None
+    model_uri: str | None = None  # of the archives' copies in S3
+    output_uri: str | None = None
 
 
 class JobRecord(Struct, frozen=True):

@@ -1,0 +1,14 @@
+"""What a local source holds."""
+
+import os
+from collections.abc import Iterator
+
+from trainshed.parts import trees
+from trainshed.parts.trees import Choice, Entry
+
+
+def entries(source: str, own_folder: str = "") -> Iterator[Entry]:
+    """A file, or all below a folder, less the folder of the job's own hosts: a channel may lie above that."""
+    if not os.path.isdir(source):
+        return iter([Entry(os.path.basename(source), source)])
+    return trees.walk(source, lambda e: Choice.LEAVE if e.path == own_folder else Choice.TAKE, keep_links=False)

@@ -1,0 +1,41 @@
+"""From keys, which may be any text, to paths that stay inside a channel."""
+
+from collections.abc import Callable, Iterable
+
+from trainshed.channels.catalog import Item
+from trainshed.parts.storage.blobs import Blob, StorageError
+from trainshed.vocabulary.text import some_of
+
+
+def safe_path(name: str) -> str:
+    parts = [part.replace("\0", "%00") for part in name.split("/") if part not in ("", ".")]
+    return "/".join("%2E%2E" if part == ".." else part for part in parts) or "%2E"
+
+
+def as_files(items: Iterable[Item], warn: Callable[[str], None]) -> dict[str, Blob]:
+    """Each item's path. Raises rather than let one file hide another."""
+    files: dict[str, Blob] = {}
+    renamed = []
+    for name, (blob,) in items:
+        assert isinstance(blob, Blob)  # values come only from augmented manifests, and those only through a pipe
+        path = safe_path(name)
+        if (other := files.setdefault(path, blob)) != blob:
+            raise StorageError(f'{other.location} and {blob.location} would both be the file "{path}"')
+        if path.count("%") != name.count("%"):
+            renamed.append(f'"{name}" is "{path}"')
+    if renamed:
+        warn(f"Some names cannot be paths inside a channel: {some_of(renamed, 2)}")
+    for folder in _folders(files) & files.keys():
+        if files[folder].size or not files[folder].is_remote:
+            raise StorageError(f'"{folder}" would be both a folder and the file {files[folder].location}')
+        del files[folder]  # some programs mark a folder by an empty object of its name
+    return files
+
+
+def _folders(paths: Iterable[str]) -> set[str]:
+    folders = set()
+    for path in paths:
+        folder = path
+        while (folder := folder.rpartition("/")[0]) and folder not in folders:
+            folders.add(folder)
+    return folders

@@ -1,0 +1,134 @@
+"""The bytes of one epoch of a Pipe channel."""
+
+import errno
+import io
+import os
+import struct
+import sys
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from trainshed.channels.catalog import Catalog, Item
+from trainshed.parts.storage.blobs import Blob, Part, StorageError
+from trainshed.parts.storage.parallel import ahead
+from trainshed.vocabulary.spec import Channel
+
+_CHUNK_BYTES = 1 << 20
+_PART_BYTES = 4 << 20
+_READ_AHEAD_BYTES = 64 << 20
+_RECORDIO_MAGIC = 0xCED7230A
+_LONGEST_RECORDIO_PART = (1 << 29) - 4  # the length field has 29 bits
+
+
+class Stream:
+    """Writes items to a descriptor. `scratch` is a folder for objects whose length must be known before they go."""
+
+    def __init__(self, channel: Channel, catalog: Catalog, target: int, scratch: str) -> None:
+        self._unpacks = channel.compression == "Gzip"
+        self._wraps = channel.record_wrapper == "RecordIO"
+        self._catalog = catalog
+        self._target = target
+        self._scratch = scratch
+        self._can_splice = sys.platform == "linux"
+
+    def send(self, items: Sequence[Item]) -> None:
+        with closing(self._read_ahead(items)) as fetched:
+            for part in (part for item in items for part in item.parts):
+                if isinstance(part, bytes):
+                    self._frame(io.BytesIO(part), len(part), "a value")
+                elif part.is_remote:
+                    pieces = (next(fetched) for _ in part.parts(_PART_BYTES))
+                    self._send_object(_Joined(pieces), part.size, part.location)
+                else:
+                    with open(part.location, "rb", buffering=0) as file:
+                        self._send_object(file, os.fstat(file.fileno()).st_size, part.location)
+
+    def _read_ahead(self, items: Sequence[Item]) -> Generator[bytes, None, None]:
+        def read(part: Part) -> bytes:
+            return self._catalog.s3.read(part)
+
+        blobs = (part for item in items for part in item.parts if isinstance(part, Blob) and part.is_remote)
+        parts = (part for blob in blobs for part in blob.parts(_PART_BYTES))
+        return ahead(read, parts, lambda part: part.end - part.start, _READ_AHEAD_BYTES)
+
+    def _send_object(self, source: Any, size: int, location: str) -> None:
+        if not self._unpacks:
+            self._frame(source, size, location)
+        elif not self._wraps:
+            for chunk in _unpacked(source, location):
+                self._write(chunk)
+        else:
+            with tempfile.SpooledTemporaryFile(_PART_BYTES, dir=self._scratch) as whole:
+                size = sum(map(whole.write, _unpacked(source, location)))
+                whole.seek(0)
+                self._frame(whole, size, location)
+
+    def _frame(self, source: Any, size: int, location: str) -> None:
+        if not self._wraps:
+            self._copy(source, size, location)
+            return
+        for start in range(0, size or 1, _LONGEST_RECORDIO_PART):
+            length = min(size - start, _LONGEST_RECORDIO_PART)
+            is_first, is_last = start == 0, start + length == size
+            flag = (0 if is_last else 1) if is_first else (3 if is_last else 2)
+            self._write(struct.pack("<II", _RECORDIO_MAGIC, flag << 29 | length))
+            self._copy(source, length, location)
+            self._write(bytes(-length % 4))
+
+    def _copy(self, source: Any, count: int, location: str) -> None:
+        while count:
+            moved = self._splice(source, count)
+            if moved is None:
+                moved = self._write(source.read(min(count, _CHUNK_BYTES)))
+            if not moved:
+                raise StorageError(f"{location} became shorter while it was being read")
+            count -= moved
+
+    def _splice(self, source: Any, count: int) -> int | None:
+        """Hand the pipe the file's own pages, with no copy. None where that cannot be done."""
+        if self._can_splice and type(source) is io.FileIO:
+            try:
+                return os.splice(source.fileno(), self._target, min(count, 1 << 30))
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EPERM):
+                    error.filename = source.name
+                    raise
+                self._can_splice = False
+        return None
+
+    def _write(self, data: bytes | memoryview) -> int:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._target, rest) :]
+        return len(data)
+
+
+class _Joined:
+    """Pieces as a file."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = pieces
+        self._rest = memoryview(b"")
+
+    def read(self, size: int) -> memoryview:
+        self._rest = self._rest or memoryview(next(self._pieces, b""))
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+    def readinto(self, buffer: memoryview) -> int:
+        taken = self.read(len(buffer))
+        buffer[: len(taken)] = taken
+        return len(taken)
+
+
+def _unpacked(source: Any, location: str) -> Iterator[bytes]:
+    from isal import igzip, isal_zlib
+
+    try:
+        with igzip.IGzipFile(fileobj=source, mode="rb") as file:  # type: ignore[no-untyped-call]
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
+    except (igzip.BadGzipFile, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
+        raise StorageError(f'{location} is not whole gzip data ({error}), and compression is "Gzip"') from None

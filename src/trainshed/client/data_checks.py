@@ -1,0 +1,78 @@
+"""Checking, before a job is recorded, that its channels can be read and its output written."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from trainshed.client.loading import missing
+from trainshed.parts.paths import JobPaths, remote_artifacts
+from trainshed.vocabulary.errors import InputError, TrainshedError, explain
+from trainshed.vocabulary.locations import is_s3
+from trainshed.vocabulary.spec import Channel, JobSpec
+
+_ARCHIVES = ("model.tar.gz", "output.tar.gz")
+_TAKEN = "{} already exists and would be overwritten. Move it, or choose another --name."
+
+
+def check_channels(spec: JobSpec, warn: Callable[[str], None]) -> None:
+    for name, channel in spec.channels.items():
+        if not is_s3(channel.source):
+            _check_path(f'The source of channel "{name}"', channel)
+        if not channel.is_plain_folder:
+            _check_content(name, channel)
+        for key in ("compression", "record_wrapper"):
+            if channel.mode != "Pipe" and getattr(channel, key) != "None":
+                warn(f"As on SageMaker, channels.{name}.{key} changes the data only in Pipe mode")
+
+
+def check_not_taken(job: JobPaths, output: str | None) -> None:
+    for path in (job.folder, *(job.artifacts(output) / archive for archive in _ARCHIVES)):
+        if os.path.exists(path):
+            raise InputError(_TAKEN.format(path))
+
+
+def check_output(output: str, name: str) -> None:
+    """Found now, rather than after hours of training."""
+    if is_s3(output):
+        _check_remote_output(remote_artifacts(output, name))
+        return
+    nearest = next(path for path in (Path(output), *Path(output).parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(f"output cannot be written: {nearest} is not a writable folder.")
+
+
+def _check_path(what: str, channel: Channel) -> None:
+    if not os.path.exists(channel.source):
+        raise missing(what, channel.source)
+    if not (os.path.isdir(channel.source) or os.path.isfile(channel.source)):
+        raise InputError(f"{what} must be a folder or a regular file, and {channel.source} is neither.")
+    if not os.access(channel.source, os.R_OK):
+        raise InputError(f"{what} cannot be read: permission is denied for {channel.source}.")
+
+
+def _check_content(name: str, channel: Channel) -> None:
+    from trainshed.channels.catalog import Catalog
+    from trainshed.parts.storage import download_cache
+
+    download_cache.limit_bytes()
+    try:
+        with closing(Catalog(channel)) as catalog:
+            catalog.check()
+    except (TrainshedError, OSError) as error:
+        raise InputError(f'Channel "{name}" cannot be read: {explain(error).rstrip(".")}.') from None
+
+
+def _check_remote_output(folder: str) -> None:
+    from trainshed.parts.storage.blobs import StorageError
+    from trainshed.parts.storage.s3 import S3
+
+    try:
+        with closing(S3()) as s3:
+            s3.check_writable(f"{folder}/{_ARCHIVES[0]}")
+            for archive in _ARCHIVES:
+                with suppress(StorageError):  # writing may be allowed where reading is not
+                    if found := s3.find(f"{folder}/{archive}"):
+                        raise InputError(_TAKEN.format(found.location))
+    except StorageError as error:
+        raise InputError(f"output cannot be written: {str(error).rstrip('.')}.") from None

@@ -1,0 +1,124 @@
+"""A Pipe channel, from the script's side: finding it, and taking its epochs in turn."""
+
+from __future__ import annotations
+
+import difflib
+import fcntl
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import Any, Iterator
+
+from trainshed_job.pipes import framing
+
+_OPT_ML = "/opt/ml"
+_FIFO_WAIT_S = 120
+_PIPE_BYTES = 1 << 20
+
+
+class PipeChannelError(ValueError):
+    """The job has no such Pipe channel, or it cannot be read as asked."""
+
+
+class PipeChannel:
+    """Each iteration gives the next epoch's records, as bytes. A host's readers share one count of epochs."""
+
+    def __init__(
+        self,
+        channel: str,
+        record_format: str = "RecordIO",
+        *,
+        max_corrupted_records_to_skip: int = 0,
+        state_dir: str = f"{_OPT_ML}/pipe_state",
+        pipe_dir: str = f"{_OPT_ML}/input/data",
+        config_dir: str = f"{_OPT_ML}/input/config",
+    ) -> None:
+        self.channel = channel
+        self.record_format = record_format
+        self.max_corrupted_records_to_skip = max_corrupted_records_to_skip
+        self.state_dir, self.pipe_dir = _located(state_dir), _located(pipe_dir)
+        self.input_data_config = _input_data_config(_located(config_dir))
+        self._check_channel()
+        try:
+            framing.check_format(record_format, max_corrupted_records_to_skip)
+        except ValueError as error:
+            raise PipeChannelError(str(error)) from None
+        os.makedirs(self.state_dir, exist_ok=True)
+
+    def __iter__(self) -> Iterator[bytes]:
+        for block in self.blocks():
+            yield from block
+
+    def blocks(self) -> Iterator[list[bytes]]:
+        """The next epoch's records, in lists of a few megabytes."""
+        epoch = self._claim_epoch()
+        with self._open(f"{self.pipe_dir}/{self.channel}_{epoch}") as fifo:
+            if sys.platform == "linux":
+                with suppress(OSError):
+                    fcntl.fcntl(fifo, 1031, _PIPE_BYTES)  # F_SETPIPE_SZ, which has no name before Python 3.10
+            title = f'Channel "{self.channel}", epoch {epoch}'
+            yield from framing.PARSERS[self.record_format](fifo, title, self.max_corrupted_records_to_skip).blocks()
+
+    def _check_channel(self) -> None:
+        modes = {name: config.get("TrainingInputMode", "File") for name, config in self.input_data_config.items()}
+        known = "The job's channels: " + (", ".join(f"{name} ({mode})" for name, mode in modes.items()) or "none")
+        if self.channel not in modes:
+            near = difflib.get_close_matches(str(self.channel), modes, 1)
+            advice = f' Did you mean "{near[0]}"?' if near else ""
+            raise PipeChannelError(f'There is no channel "{self.channel}".{advice} {known}.')
+        if modes[self.channel].lower() != "pipe":
+            raise PipeChannelError(
+                f'Channel "{self.channel}" is not in Pipe mode: add --channel-set {self.channel}.mode=Pipe. {known}.'
+            )
+
+    def _claim_epoch(self) -> int:
+        """The files are those of AWS's reader."""
+        stem = f"{self.state_dir}/.{self.channel}-pipe_mode"
+        with open(f"{stem}-lock", "a") as lock, open(os.open(f"{stem}-state", os.O_RDWR | os.O_CREAT), "r+") as state:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            epoch = int(state.read().strip() or 0)
+            state.seek(0)
+            state.write(str(epoch + 1))
+        return epoch
+
+    def _open(self, path: str) -> Any:
+        began = time.monotonic()
+        while True:
+            with suppress(FileNotFoundError):
+                return open(path, "rb", buffering=0)
+            if (waited := time.monotonic() - began) > _FIFO_WAIT_S or self._is_past(path):
+                raise PipeChannelError(
+                    f"{path} does not exist. An epoch can be read only once: if the script opens FIFOs itself,"
+                    " it cannot also use this reader on that channel."
+                )
+            time.sleep(min(0.001 + waited / 10, 0.1))
+
+    @staticmethod
+    def _is_past(path: str) -> bool:
+        """FIFOs are made in order, so if a later one is there and this one is not, it has been used."""
+        folder, name = os.path.split(path)
+        stem, _, epoch = name.rpartition("_")
+        names = os.listdir(folder)
+        others = (other.rpartition("_") for other in names)
+        return name not in names and any(s == stem and n.isdigit() and int(n) > int(epoch) for s, _, n in others)
+
+
+def _located(path: str) -> str:
+    """Without namespaces, the job's /opt/ml lies elsewhere."""
+    path = os.fspath(path)
+    is_within = path.startswith(f"{_OPT_ML}/") and not path.startswith(f"{_base()}/")
+    return _base() + path[len(_OPT_ML) :] if is_within else path
+
+
+def _base() -> str:
+    return os.environ.get("SAGEMAKER_BASE_DIR", _OPT_ML)
+
+
+def _input_data_config(folder: str) -> dict[str, Any]:
+    try:
+        with open(f"{folder}/inputdataconfig.json", encoding="utf-8-sig") as file:
+            return json.load(file)
+    except FileNotFoundError:
+        raise PipeChannelError(f"{folder}/inputdataconfig.json does not exist. Is this running in a job?") from None

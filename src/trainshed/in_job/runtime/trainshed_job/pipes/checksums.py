@@ -1,0 +1,80 @@
+"""Verifying the CRC-32C of thousands of TFRecords at once, with nothing but NumPy.
+
+The libraries for CRC-32C are compiled for one Python, and a job's interpreter may have none. But a message followed by
+its CRC is a multiple of the CRC's polynomial, and so is any row of such messages. So a whole block is sound if one long
+division leaves nothing, and dividing by a multiple of the polynomial that has only four terms is a few XORs of slices.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+
+_POLYNOMIAL = 0x11EDC6F41
+_MASK_DELTA = 0xA282EAD8
+# x^_DEGREE and these terms add up to a multiple of the polynomial. They still do with all exponents doubled.
+_DEGREE = 5685
+_LOWER_TERMS = (1362, 426, 0)
+_TAIL_BYTES = 2 * _DEGREE
+
+
+class Verifier:
+    def __init__(self) -> None:
+        self._scratch = np.empty(0, np.uint8)
+
+    def damaged(self, data: Any, bounds: Sequence[int]) -> Iterator[int]:
+        """The indices of the records with a wrong checksum. Record `i` lies from `bounds[i]` to `bounds[i + 1]`."""
+        edges = np.array(bounds, np.int64)
+        pending = [(0, len(bounds) - 1)] if len(bounds) > 1 else []
+        while pending:
+            first, last = pending.pop()
+            starts, ends = edges[first:last], edges[first + 1 : last + 1]
+            if self._is_sound(data, np.concatenate([starts, starts + 12]), np.concatenate([starts + 8, ends - 4])):
+                continue
+            if last - first == 1:
+                yield first
+            else:
+                pending += [((first + last) // 2, last), (first, (first + last) // 2)]
+
+    def has_sound_length(self, data: Any, start: int) -> bool:
+        return self._is_sound(data, np.array([start]), np.array([start + 8]))
+
+    def _is_sound(self, data: Any, messages: Any, checksums: Any) -> bool:
+        """Takes the places of messages that lie back to back, each followed by its masked CRC."""
+        start, size = int(messages[0]), int(checksums[-1] + 4 - messages[0])
+        if size > len(self._scratch):
+            self._scratch = np.empty(size + size // 8, np.uint8)
+        block = self._scratch[:size]
+        block[:] = np.frombuffer(data, np.uint8, size, start)
+        words = np.ndarray((size - 3,), "<u4", block, 0, (1,))  # one at every byte
+        rotated = words[checksums - start] - np.uint32(_MASK_DELTA)
+        words[checksums - start] = ~(rotated << 15 | rotated >> 17)  # the CRC unmasked, and before its last inversion
+        words[messages - start] ^= np.uint32(0xFFFFFFFF)  # the CRC's initial value
+        return _divides(block)
+
+
+def _divides(block: Any) -> bool:
+    """Whether the polynomial divides these bytes, whose first bit is the highest term. They are overwritten."""
+    while len(block) > _TAIL_BYTES:
+        scale = 1 << (len(block) // _DEGREE).bit_length() - 1
+        if 4 * len(block) < 5 * _DEGREE * scale:  # it would take too little off
+            scale //= 2
+        count = min(len(block) - _DEGREE * scale, (_DEGREE - _LOWER_TERMS[0]) * scale)
+        for term in _LOWER_TERMS:
+            distance = (_DEGREE - term) * scale
+            block[distance : distance + count] ^= block[:count]
+        block = block[count:]
+    bits = np.unpackbits(block, bitorder="little")
+    return not np.bitwise_xor.reduce(_powers()[-len(bits) :] * bits)
+
+
+@functools.lru_cache(maxsize=None)
+def _powers() -> Any:
+    """The remainder of each power of x, from the highest that a tail has down to x^0."""
+    powers = [1]
+    for _ in range(8 * _TAIL_BYTES - 1):
+        shifted = powers[-1] << 1
+        powers.append(shifted ^ _POLYNOMIAL if shifted >> 32 else shifted)
+    return np.array(powers[::-1], np.uint32)

@@ -1,0 +1,51 @@
+"""Downloading many objects, or large ones, into files."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from trainshed.parts.storage.blobs import Blob, Part, StorageError
+from trainshed.parts.storage.download_cache import DownloadCache
+from trainshed.parts.storage.meter import Meter
+from trainshed.parts.storage.parallel import ahead
+from trainshed.parts.storage.s3 import S3
+from trainshed.vocabulary.events import Notice
+from trainshed.vocabulary.text import counted, size_text
+
+_PART_BYTES = 32 << 20  # a part goes to disk as it arrives, so its size costs no memory
+
+
+def download(
+    s3: S3, files: Mapping[str, Blob], folder: Path, title: str, report: Callable[[Notice], None], *, may_link: bool
+) -> str:
+    """Fill `folder` with these files, by relative name. Returns what was done, in words."""
+    targets = {f"{folder}/{name}": blob for name, blob in files.items()}
+    for parent in {str(folder), *map(os.path.dirname, targets)}:
+        os.makedirs(parent, exist_ok=True)
+    cache = DownloadCache(s3.endpoint, may_link=may_link)
+    with cache.turn(list(files.values())):
+        missing = {path: blob for path, blob in targets.items() if blob.size == 0 or not cache.take(blob, path)}
+        total = sum(blob.size for blob in missing.values())
+        if total > (free := shutil.disk_usage(folder).free):
+            raise StorageError(
+                f"it needs {size_text(total)}, and the disk of TRAINSHED_HOME has {size_text(free)} free."
+                " The modes FastFile and Pipe need no room"
+            )
+        meter = Meter(f"Downloading {title}", total, report)
+
+        def fetch(work: tuple[str, Part]) -> None:
+            path, part = work
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+                file.seek(part.start)
+                for chunk in s3.chunks(part):
+                    meter.add(file.write(chunk))
+
+        parts = ((p, part) for p, blob in missing.items() for part in [*blob.parts(_PART_BYTES)] or [Part(blob, 0, 0)])
+        for _ in ahead(fetch, parts):
+            pass
+        if total:
+            cache.keep(missing)
+    cached = len(files) - len(missing)
+    done = [f"{counted(len(missing), 'file')} downloaded, {meter.summary}"] * bool(missing)
+    return "; ".join(done + [f"{counted(cached, 'file')} from the cache"] * bool(cached))

@@ -1,0 +1,129 @@
+"""Listing, reading and writing S3."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, closing, suppress
+from itertools import groupby
+from pathlib import Path
+
+from trainshed.parts.storage import s3_client
+from trainshed.parts.storage.blobs import PART_BYTES, Blob, Part
+from trainshed.parts.storage.parallel import THREADS, ahead
+from trainshed.parts.storage.s3_client import S3Error
+from trainshed.vocabulary.locations import split_s3
+
+_CHUNK_BYTES = 1 << 20
+_PAGE = 1000
+_KEYS_FOR_A_REQUEST = 30  # listing this many keys costs as much as asking for one
+
+
+class S3:
+    """Safe to share between threads. Close it before a fork."""
+
+    def __init__(self) -> None:
+        self._client = s3_client.connect()
+        self.endpoint: str = self._client.meta.endpoint_url
+        self._attempts: int = self._client.meta.config.retries.get("total_max_attempts", 5)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def listing(self, prefix: str, *, after: str = "") -> Iterator[Blob]:
+        """The objects whose URIs begin with this text, a page at a time. `after` is a key."""
+        bucket, key = split_s3(prefix)
+        options = {"StartAfter": after} if after else {}
+        with self._explained(prefix):
+            for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key, **options):
+                for entry in page.get("Contents", ()):
+                    yield Blob(f"s3://{bucket}/{entry['Key']}", entry["Size"], entry.get("ETag", ""))
+
+    def find(self, uri: str) -> Blob | None:
+        bucket, key = split_s3(uri)
+        try:
+            with self._explained(uri):
+                answer = self._client.head_object(Bucket=bucket, Key=key) if key else None
+        except S3Error as error:
+            if error.status != 404:
+                raise
+            return None
+        return answer and Blob(uri, answer["ContentLength"], answer.get("ETag", ""))
+
+    def find_all(self, uris: Collection[str]) -> dict[str, Blob]:
+        """Those that exist. They are taken from a listing for as long as that is quicker than asking for each."""
+        found: dict[str, Blob] = {}
+        for _, group in groupby(sorted(uris), lambda uri: split_s3(uri)[0]):
+            with suppress(S3Error):  # reading may be allowed where listing is not
+                found |= self._find_by_listing(list(group))
+        rest = ahead(self.find, [uri for uri in uris if uri not in found])
+        return found | {blob.location: blob for blob in rest if blob}
+
+    def read(self, part: Part) -> bytes:
+        return b"".join(self.chunks(part))
+
+    def read_all(self, uri: str) -> bytes:
+        bucket, key = split_s3(uri)
+        with self._explained(uri):  # unlike a HEAD, a GET that fails says why
+            answer = self._client.get_object(Bucket=bucket, Key=key or "/")
+            answer["Body"].close()
+        return self.read(Part(Blob(uri, answer["ContentLength"], answer.get("ETag", "")), 0, answer["ContentLength"]))
+
+    def chunks(self, part: Part) -> Iterator[bytes]:
+        """A read that breaks goes on from where it broke, and only in the same version of the object."""
+        failures = 0
+        while part.start < part.end:
+            try:
+                for chunk in self._get(part):
+                    yield chunk
+                    part, failures = part._replace(start=part.start + len(chunk)), 0
+            except S3Error as error:
+                failures += 1
+                if not error.may_pass or failures >= max(2, self._attempts):
+                    raise
+                time.sleep(min(0.05 * 4 ** (failures - 1), 20))
+
+    def upload(self, path: Path, uri: str, on_progress: Callable[[int], None]) -> None:
+        """In parallel parts, if it is large. The object appears whole or not at all."""
+        from boto3.s3.transfer import TransferConfig
+
+        config = TransferConfig(multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES, max_concurrency=THREADS)
+        with self._explained(uri):
+            self._client.upload_file(str(path), *split_s3(uri), Config=config, Callback=on_progress)
+
+    def check_writable(self, uri: str) -> None:
+        """Begins an upload and gives it up, which leaves no object behind."""
+        bucket, key = split_s3(uri)
+        with self._explained(uri):
+            upload = self._client.create_multipart_upload(Bucket=bucket, Key=key)
+        with suppress(S3Error), self._explained(uri):
+            self._client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload["UploadId"])
+
+    def _find_by_listing(self, uris: list[str]) -> dict[str, Blob]:
+        wanted, found = set(uris), {}
+        listing = self.listing(os.path.commonprefix(uris), after=split_s3(uris[0])[1][:-1])  # noqa: RUF071
+        for seen, blob in enumerate(listing, 1):
+            if blob.location in wanted:
+                found[blob.location] = blob
+            if blob.location >= uris[-1] or seen >= _PAGE + _KEYS_FOR_A_REQUEST * len(found):
+                break
+        return found
+
+    def _get(self, part: Part) -> Iterator[bytes]:
+        blob, start, end = part
+        bucket, key = split_s3(blob.location)
+        options = {"IfMatch": blob.etag} if blob.etag else {}
+        if end - start < blob.size:  # a whole object is asked for as such, since only that has a checksum
+            options["Range"] = f"bytes={start}-{end - 1}"
+        with self._explained(blob.location):
+            answer = self._client.get_object(Bucket=bucket, Key=key, **options)
+            with closing(answer["Body"]) as body:
+                if (sent := answer.get("ContentLength", end - start)) != end - start:
+                    raise S3Error(f"{blob.location}: the server sent {sent:,} bytes where {end - start:,} were due")
+                while chunk := body.read(_CHUNK_BYTES):
+                    start += len(chunk)
+                    yield chunk
+        if start < end:
+            raise S3Error(f"{blob.location}: the server ended its answer early", may_pass=True)
+
+    def _explained(self, uri: str) -> AbstractContextManager[None]:
+        return s3_client.explained(uri, self._client)
