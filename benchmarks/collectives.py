@@ -6,21 +6,15 @@ Linux only. Horovod comes from conda-forge, through `micromamba`.
 
 import argparse
 import os
-import re
-import statistics
 import subprocess
-import tempfile
 from pathlib import Path
 
-from harness import CACHE, TRAINSHED, cut_off_network, hardware
+from harness import CACHE, RANKS, TRAINSHED, cut_off_network, hardware, reported, scratch_home
 
-RANKS = Path(__file__).parent / "ranks"
 PEER = ["horovod=0.28.1=*mpich*", "tensorflow=2.15.*=cpu*", "pytorch=*=cpu*", "mpi4py"]
 ONE_HOST = ["--processes-per-host", "2"]
 TCP = ["--hosts", "2", "--network", "private"]
 ONE_CORE = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
-
-Times = dict[str, dict[str, list[float]]]  # work -> contender -> milliseconds
 
 
 def peer_python() -> Path:
@@ -31,17 +25,9 @@ def peer_python() -> Path:
 
 
 def compare(title: str, contenders: dict[str, list[str | Path]], rounds: int) -> None:
-    times: Times = {}
-    for _ in range(rounds):
-        for contender, command in contenders.items():
-            log = subprocess.run(command, capture_output=True, text=True, check=False)
-            if log.returncode:
-                raise SystemExit(f"{contender} failed:\n{log.stdout[-3000:]}{log.stderr[-3000:]}")
-            for milliseconds, work in re.findall(r"RESULT (\S+) (.*)", log.stdout):
-                times.setdefault(work, {}).setdefault(contender, []).append(float(milliseconds))
+    times = reported(contenders, rounds)
     print(f"\n{title:44}" + "".join(f"{name:>12}" for name in contenders) + "   against the faster peer")
-    for work, results in times.items():
-        medians = {name: statistics.median(values) for name, values in results.items()}
+    for work, medians in times.items():
         peer = min(medians[name] for name in ("Horovod", "DDP") if name in medians)
         print(
             f"{work:44}" + "".join(f"{ms:12.3f}" for ms in medians.values()) + f"   {peer / medians['Trainshed']:.2f}x"
@@ -73,13 +59,11 @@ def main() -> None:
         | {"DDP": job("with_torch.py", *ONE_HOST, "--", "ddp")}
         | floors("with_torch.py"),
     }
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["TRAINSHED_HOME"] = home
+    with scratch_home():
         subprocess.run(job("timing.py"), capture_output=True, check=True)  # builds the environment, while it still can
     cut_off_network()
     print(hardware())
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["TRAINSHED_HOME"] = home
+    with scratch_home():
         for name, contenders in comparisons.items():
             if options.only in (None, name):
                 compare(f"{name}: median milliseconds", contenders, options.rounds)

@@ -16,7 +16,7 @@ def records(channel: str) -> tf.data.Dataset:
     """Keras wants to know an epoch's length, and a stream does not say, so its first epoch is spent counting."""
     stream = PipeModeDataset(channel, record_format="TFRecord")
     count = stream.reduce(tf.constant(0, tf.int64), lambda total, _: total + 1)
-    return stream.apply(tf.data.experimental.assert_cardinality(count))
+    return tf.data.experimental.assert_cardinality(count)(stream)  # `apply` would give a v1 dataset, which forgets it
 
 
 def parse(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

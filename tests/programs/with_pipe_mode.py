@@ -119,5 +119,5 @@ for name, check in list(globals().items()):
     if name.startswith("check_"):
         check()
         print("PASSED", name)
-unfinished = iter(tfrecords().repeat().prefetch(100_000))  # still reading when the script ends
+unfinished = iter(tfrecords().repeat().prefetch(20_000))  # still reading when the script ends
 next(unfinished)

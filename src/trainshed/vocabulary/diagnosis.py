@@ -12,6 +12,11 @@ from trainshed.vocabulary.text import without_escapes
 _LAST_LINES = 14
 _LINE_LENGTH = 400
 
+# What TensorFlow says of its own workings before it comes to the cause.
+_TENSORFLOW_PREAMBLE = (
+    r"\{\{function_node \S+\}\} |Error in user-defined function passed to .*? iterator: Iterator::\S+ "
+)
+
 _FRAMEWORK_OF_MODULE = {
     "tensorflow": "tensorflow",
     "keras": "tensorflow",
@@ -132,7 +137,7 @@ def diagnose(ending: Ending) -> Failure:
 
 def _gist(exception: str) -> str:
     """The first line. Where that only announces the rest, as TensorFlow's do, also the last that says something."""
-    first, *rest = (line.strip() for line in _visible_lines(exception))
+    first, *rest = (line.strip() for line in _visible_lines(re.sub(_TENSORFLOW_PREAMBLE, "", exception)))
     telling = [line for line in rest if not line.startswith("[[")]
     return f"{first} {telling[-1 if ' ' in first else 0]}" if first.endswith(":") and telling else first
 
