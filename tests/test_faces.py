@@ -5,27 +5,10 @@ import re
 
 import pytest
 
-from support.shed import REPOSITORY, shared
+from support.ranks import KERAS_2, ONE_HOST, THREE_HOSTS, TWO_HOSTS, run_checks
+from support.shed import shared
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
-ONE_HOST = {ranks: ("--processes-per-host", str(ranks)) for ranks in (1, 2, 3)}
-TWO_HOSTS, THREE_HOSTS = ("--hosts", "2"), ("--hosts", "3")
-KERAS_2 = ("--compat", "keras2")
-
-
-def run_checks(shed, program, *flags, only=(), **options):
-    """Run a program's checks on every rank, and see that each rank passed each of them."""
-    shed.use_index()
-    path = REPOSITORY / "tests/programs" / program
-    result = shed.cli(
-        "run", path, "--name", "job", "--distribution", "mpi", "--max-run", "600", *flags, "--", *only, **options
-    )
-    spec = shed.show()["Trainshed"]["Spec"]
-    ranks = spec.get("hosts", 1) * spec.get("processes_per_host", 1)
-    checks = [name for name in re.findall(r"def (check_\w+)", path.read_text()) if any(w in name for w in only or [""])]
-    assert checks
-    assert sorted(re.findall(r"PASSED (\w+)", result.stdout)) == sorted(checks * ranks)
-    return result
 
 
 @pytest.mark.parametrize(

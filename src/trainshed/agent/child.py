@@ -35,7 +35,7 @@ class Child:
         # A shell passes no signal on to the program that it waits for, so its whole group is addressed.
         # Python is addressed alone: its data-loading workers must live while its handler saves.
         self._as_group = process.argv[0] != "python"
-        self._crash_note = Path(plan.host.folder, f"crash-{process.rank}.json")
+        self._crash_note = Path(plan.host.folder, f"crash-{process.role or process.rank}.json")
         own = {"TRAINSHED_CRASH_NOTE": str(self._crash_note)} | ({"PMI_FD": str(pmi)} if pmi else {})
         program, *args = process.argv
         reader, writer = os.pipe()
@@ -56,7 +56,7 @@ class Child:
         finally:
             os.close(writer)
         self.output = OutputStream(
-            reader, lambda text: link.send(Output(time.time(), plan.host.name, process.rank, text))
+            reader, lambda text: link.send(Output(time.time(), plan.host.name, process.rank, text, process.role))
         )
 
     @property

@@ -64,6 +64,8 @@ def _lay_out_tree(plan: HostPlan) -> None:
         (tree / folder).mkdir(parents=True)
     for name in plan.config.__struct_fields__:
         (tree / f"input/config/{name}.json").write_text(json.dumps(getattr(plan.config, name)))
+    for name, text in plan.files.items():
+        (tree / name).write_text(text)
     shutil.copytree(plan.code, tree / "code", symlinks=True, copy_function=copy_file)
     if plan.entry_kind is EntryKind.PROGRAM:
         _make_runnable(tree / "code" / plan.entry_point)

@@ -14,7 +14,7 @@ from trainshed.agent.output import HOLD_S
 from trainshed.agent.pmi import PmiServer
 from trainshed.agent.preparation import Prepared
 from trainshed.parts.machine import oom_kill_count
-from trainshed.vocabulary.events import Command, Departed, Failed, Release, Stop
+from trainshed.vocabulary.events import Command, Departed, Dismiss, Failed, Release, Serving, Stop
 from trainshed.vocabulary.failure import MAX_REASON_LENGTH
 from trainshed.vocabulary.plan import HostPlan, Process
 
@@ -28,6 +28,9 @@ class Workload:
         self._selector = selectors.DefaultSelector()
         self._stopped_at: float | None = None
         self._kill_at = math.inf
+        self._is_cut_short = False
+        self._is_serving = False  # only servers are left
+        self._is_dismissed = False
         self._next_look = 0.0
         self._oom_kills = oom_kill_count()
         self._wakeup = self._wake_on_child_exit()
@@ -35,12 +38,14 @@ class Workload:
         self._selector.register(self._wakeup, selectors.EVENT_READ)
         self._pmi = PmiServer(plan, link.send)
         self._children = [self._start(process, prepared) for process in plan.processes]
+        self._ranks = [child for child in self._children if child.process.awaited]
 
     def run(self) -> bool:
-        """Return when the awaited processes have ended, with whether a stop came before that."""
+        """Return when the ranks have ended and no server is needed, with whether a stop came before the ranks' end."""
         while self._is_busy():
-            while self._link.has_unread:
+            if self._link.has_unread:
                 self._obey(self._link.receive())
+                continue
             for key, _ in self._selector.select(self._timeout()):
                 self._on_readable(key)
             for child in self._children:
@@ -49,10 +54,10 @@ class Workload:
             self._report_lingering_crashes()
         for child in self._children:
             child.output.drain()
-        return self._stopped_at is not None
+        return self._is_cut_short
 
     def _start(self, process: Process, prepared: Prepared) -> Child:
-        if process.uses_mpi:
+        if process.uses_mpi and process.rank is not None:
             connection, its_end = self._pmi.connect(process.rank)
             self._selector.register(connection.descriptor, selectors.EVENT_READ, connection)
             with its_end:
@@ -63,9 +68,17 @@ class Workload:
         return child
 
     def _is_busy(self) -> bool:
-        if self._stopped_at is None:
-            return any(child.is_running for child in self._children if child.process.awaited)
-        return time.monotonic() < self._kill_at and any(child.send_signal(0) for child in self._children)
+        if time.monotonic() >= self._kill_at:
+            return False
+        if self._has_ranks():
+            return True
+        if len(self._ranks) < len(self._children) and not self._is_serving:
+            self._is_serving = True
+            self._link.send(Serving())
+        return self._is_serving and not self._is_dismissed
+
+    def _has_ranks(self) -> bool:
+        return any(child.send_signal(0) if self._is_cut_short else child.is_running for child in self._ranks)
 
     def _timeout(self) -> float | None:
         if self._stopped_at is not None:
@@ -87,6 +100,8 @@ class Workload:
         match command:
             case Stop(grace_s) if self._is_busy():
                 self._stop(grace_s)
+            case Dismiss():
+                self._is_dismissed = True
             case Release(values):
                 self._pmi.release(values)
             case Departed(rank):
@@ -94,10 +109,12 @@ class Workload:
                 Path(self._plan.host.departed_folder, str(rank)).touch()
 
     def _stop(self, grace_s: float) -> None:
+        """Servers get no signal: a rank may need them to save."""
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
         if self._stopped_at is None:
             self._stopped_at = time.time()
-            for child in self._children:
+            self._is_cut_short = self._has_ranks()
+            for child in self._ranks:
                 child.send_signal(signal.SIGTERM)
 
     def _reap(self) -> None:
@@ -110,7 +127,7 @@ class Workload:
                         child.output.drain()
                         if child.popen.returncode:
                             self._report(child, child.popen.returncode)
-                        elif child.process.uses_mpi:
+                        elif child.process.uses_mpi and child.process.rank is not None:
                             self._link.send(Departed(child.process.rank))
 
     def _report_lingering_crashes(self) -> None:
@@ -137,11 +154,12 @@ class Workload:
                 time.time(),
                 child.output.tail,
                 child.crash(),
-                self._failure_file(),
+                "" if child.process.role else self._failure_file(),
                 oom_killed=oom_kill_count() > self._oom_kills,
                 private=self._plan.host.private,
                 shares_network=self._plan.host.network is None,
                 compat=self._plan.environment.compat,
+                role=child.process.role,
             )
         )
         if self._stopped_at is None or failure.at < self._stopped_at:  # how it takes our SIGTERM is no failure

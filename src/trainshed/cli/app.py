@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from trainshed import __version__
-from trainshed.cli import doctor, horovodrun, jobs, run
+from trainshed.cli import bandwidth, doctor, horovodrun, jobs, run
 from trainshed.cli.terminal import EXIT_CODES, REFUSED
 from trainshed.parts import processes
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
@@ -42,6 +42,7 @@ class _Commands(click.Group):
         jobs.stop,
         jobs.rm,
         horovodrun.horovodrun,
+        bandwidth.bandwidth,
         doctor.doctor,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -11,7 +11,7 @@ from trainshed.cli import terminal
 from trainshed.cli.run import attend
 from trainshed.client import api
 from trainshed.parts.files import read_text
-from trainshed.parts.strategies import escape_placeholders
+from trainshed.parts.strategies.placeholders import escape_placeholders
 from trainshed.vocabulary.errors import InputError
 
 _VARIABLES = {
@@ -65,7 +65,7 @@ def _hidden(command: Any) -> Any:
 @click.option("--stall-check-shutdown-time-seconds", type=click.FloatRange(0), help="Default: 600.")
 @click.option("--no-stall-check", is_flag=True, help="Wait for other ranks without limit.")
 @click.option("-cb", "--check-build", is_flag=True, help="Show what is supported.")
-@click.option("--compat", help="keras2, to run a Keras 2 script on a current TensorFlow.")
+@click.option("--compat", help="keras2 or tf1, to run an old script on a current TensorFlow.")
 @click.option("--name", help="The job's name.")
 @_hidden
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)

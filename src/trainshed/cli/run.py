@@ -89,11 +89,12 @@ def _print_plans(plans: Sequence[HostPlan]) -> None:
             *(("Channel", f"{name}: {channel.source} ({channel.mode})") for name, channel in plan.channels.items()),
             *(
                 (
-                    f"Rank {process.rank}",
+                    process.role or f"Rank {process.rank}",
                     "".join(f"{n}={shlex.quote(v)} " for n, v in process.env.items()) + shlex.join(process.argv),
                 )
                 for process in plan.processes
             ),
+            *(("File", f"{name}: {text}") for name, text in plan.files.items()),
             ("Variables", "\n".join(f"{name}={shlex.quote(value)}" for name, value in sorted(variables.items()))),
         ]
         click.secho(host.name, bold=True)

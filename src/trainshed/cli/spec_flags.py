@@ -1,12 +1,13 @@
 """The flags that mirror a job file's keys."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
 from trainshed.vocabulary.contract import parse_hyperparameter
 from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.spec import Distribution
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,10 +36,11 @@ _FLAGS: list[Callable[[Any], Any]] = [
     _flag("--entry-point", type=click.Path(), help="The script, relative to the source folder."),
     _flag("--output", type=click.Path(), help="A folder or s3:// URI for NAME/output. Default: with the job."),
     _flag("--hosts", metavar="N", type=int, help="How many hosts to simulate. Default: 1."),
-    _flag("--distribution", metavar="KIND", help="mpi, smdistributed, torch_distributed or multi_worker_mirrored."),
+    _flag("--distribution", metavar="KIND", help=f"{', '.join(get_args(Distribution))}."),
+    _flag("--servers", metavar="N", type=int, help="Parameter servers of tf_cluster or tf_coordinator. Default: 1."),
     _flag("--processes-per-host", metavar="N", type=int, help="Ranks on each host. Default: one for each GPU, or 1."),
     _flag("--network", metavar="KIND", help="private gives each host a network of its own, with no way out."),
-    _flag("--compat", metavar="KIND", help="keras2 runs a Keras 2 script on a current TensorFlow."),
+    _flag("--compat", metavar="KIND", help="keras2 or tf1: run an old script on a current TensorFlow."),
     _flag("--in-place/--no-in-place", help="Run in the source folder itself, with no snapshot."),
     _flag("--gpus", metavar="N", type=int, help="GPUs for each host. Default: an equal share of all."),
     _flag("--instance-type", metavar="TYPE", help="What the script is told that it runs on. Default: local."),
@@ -47,7 +49,7 @@ _FLAGS: list[Callable[[Any], Any]] = [
     _flag("--drop-ins/--no-drop-ins", help="Whether Trainshed's stand-ins for SageMaker's modules are importable."),
     # Keys that this version knows only to refuse by name.
     *(_flag(f"--{key}", help="", hidden=True) for key in ("checkpoints", "engine", "address")),
-    *(_flag(f"--{key}", help="", hidden=True, type=int) for key in ("servers", "max-restarts")),
+    _flag("--max-restarts", help="", hidden=True, type=int),
 ]
 
 

@@ -23,14 +23,14 @@ class LogView:
         self._tags = tags
         self._timestamps = timestamps
         self._colour = colour
-        self._open_line: tuple[str, int | None] | None = None  # whose line has not been ended
+        self._open_line: tuple[str, object] | None = None  # whose line has not been ended
         self._shows_bar = False
         self._progress_at = 0.0
 
     def pieces(self, entries: Iterable[LogEntry]) -> Iterator[tuple[str, bool]]:
         """Pieces of text, each with whether it is Trainshed's own rather than the script's."""
         for entry in entries:
-            source = (entry.host, entry.rank) if isinstance(entry, Output) else None
+            source = (entry.host, entry.role or entry.rank) if isinstance(entry, Output) else None
             if self._open_line not in (None, source):
                 self._open_line = None
                 yield "\n", False
@@ -73,14 +73,15 @@ class LogView:
         prefix = self._time(output.at) + self._tag(output)
         body, newline = (output.text[:-1], "\n") if output.text.endswith("\n") else (output.text, "")
         text = ("" if self._open_line else prefix) + body.replace("\n", f"\n{prefix}") + newline
-        self._open_line = None if newline else (output.host, output.rank)
+        self._open_line = None if newline else (output.host, output.role or output.rank)
         # A progress bar redraws its line from the start, and would wipe the tag out.
         return re.sub(r"\r(?=[^\r\n])", f"\r{prefix}", text) if "\r" in text else text
 
     def _tag(self, output: Output) -> str:
         if not self._tags:
             return ""
-        tag = f"[{output.host}]" if output.rank is None else f"[{output.host}:{output.rank}]"
+        process = output.role or output.rank
+        tag = f"[{output.host}]" if process is None else f"[{output.host}:{process}]"
         return self._painted(tag, _COLOURS[(output.rank or 0) % len(_COLOURS)]) + " "
 
     def _time(self, at: float) -> str:

@@ -52,7 +52,8 @@ def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], Non
         requirements=_requirements(spec, kind, warn),
         provided=_REPLACED_BY_DROP_INS if spec.drop_ins else [],
     )
-    return spec, Resolution(kind, environment, gpus, strategies.processes_per_host(spec, gpus))
+    ranks, ports = strategies.processes_per_host(spec, gpus), strategies.ports_per_host(spec, gpus)
+    return spec, Resolution(kind, environment, gpus, ranks, ports)
 
 
 def _entry_point(spec: JobSpec) -> str:
@@ -109,5 +110,5 @@ def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -
     return [
         *lines,
         *(copied.get(line, line) for line in spec.requirements),
-        *(_MPI if strategies.STRATEGIES[spec.distribution].uses_mpi else []),
+        *(_MPI if strategies.of(spec).uses_mpi else []),
     ]

@@ -70,7 +70,8 @@ def preview(spec: JobSpec, say: Say) -> list[HostPlan]:
 def _check_plannable(spec: JobSpec, resolution: Resolution, home: Path) -> None:
     """Planning finds unknown placeholders and oversized values, and can be tried on any host."""
     name = spec.name or _default_name(spec)
-    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], [0], str(JobPaths.of(home, name).hosts), private=False)
+    ports = [0] * resolution.ports_per_host * spec.hosts
+    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], ports, str(JobPaths.of(home, name).hosts), private=False)
     plan_hosts(name, spec, resolution, [stand_in], "")
 
 

@@ -16,7 +16,8 @@ class Needs(NamedTuple):
 
     @classmethod
     def of(cls, spec: JobSpec, resolution: Resolution) -> "Needs":
-        return cls(spec.hosts, resolution.gpus_per_host, resolution.processes_per_host, spec.network == "private")
+        ports = max(resolution.processes_per_host, resolution.ports_per_host)  # older records have only the first
+        return cls(spec.hosts, resolution.gpus_per_host, ports, spec.network == "private")
 
 
 class Reservation(NamedTuple):

@@ -9,6 +9,7 @@ from trainshed.vocabulary.locations import is_s3
 _IN_JOB = Path(__file__).parent.parent / "in_job"
 DROP_INS = _IN_JOB / "drop_ins"
 JOB_RUNTIME = _IN_JOB / "runtime"
+BANDWIDTH_SCRIPT = _IN_JOB / "bandwidth" / "bandwidth.py"
 
 
 def home() -> Path:

@@ -7,7 +7,7 @@ from trainshed.parts import strategies
 from trainshed.vocabulary import contract
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import EntryKind, Host, HostPlan, Resolution
-from trainshed.vocabulary.spec import JobSpec, split_framework
+from trainshed.vocabulary.spec import JobSpec
 
 MAX_VARIABLE_BYTES = 128 * 1024 - 1  # Linux's limit for one variable or argument
 
@@ -29,6 +29,7 @@ def plan_hosts(name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence
     ]
     command = _command(spec.entry_point, resolution.entry_kind) + contract.user_args(views[0]["hyperparameters"])
     processes = strategies.place(spec, command, hosts)
+    files = strategies.files(spec, hosts)
     plans = [
         HostPlan(
             host=host,
@@ -42,8 +43,9 @@ def plan_hosts(name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence
             config=config,
             channels=spec.channels,
             env=_for_framework(spec, hosts[0]) | spec.environment | _identity(name, host) | contract.variables(view),
-            env_defaults=_defaults(spec, host, len(processes[host.name])),
+            env_defaults=_defaults(spec, host, strategies.processes_per_host(spec, len(host.gpus))),
             processes=processes[host.name],
+            files=files,
         )
         for host, config, view in zip(hosts, configs, views, strict=True)
     ]
@@ -77,13 +79,9 @@ def _command(entry_point: str, kind: EntryKind) -> list[str]:
             return [entry_point]
 
 
-def _framework(spec: JobSpec) -> str | None:
-    return spec.framework and split_framework(spec.framework)[0]
-
-
 def _for_framework(spec: JobSpec, first: Host) -> dict[str, str]:
     variables: dict[str, str] = {"TRAINSHED_COMPAT": spec.compat or ""}
-    if _framework(spec) in ("pytorch", None):  # as SageMaker's image does; a job that names none may be PyTorch
+    if spec.framework_name in ("pytorch", None):  # as SageMaker's image does; a job that names none may be PyTorch
         variables |= {"MASTER_ADDR": first.reachable_as, "MASTER_PORT": str(first.free_ports[0])}
     return variables
 
@@ -104,12 +102,12 @@ def _defaults(spec: JobSpec, host: Host, process_count: int) -> dict[str, str]:
     defaults = dict.fromkeys(_THREAD_VARIABLES, str(max(1, host.cpus // process_count)))
     defaults |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
     defaults |= {"GLOO_SOCKET_IFNAME": host.interface, "NCCL_SOCKET_IFNAME": host.interface}
-    if strategies.STRATEGIES[spec.distribution].uses_mpi:
+    if strategies.of(spec).uses_mpi:
         # Left to itself, MPICH listens on every interface, and may pass between hosts by shared memory.
         defaults |= {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": host.interface}
     if host.gpus:
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi numbers them
-    if _framework(spec) == "tensorflow":
+    if spec.framework_name == "tensorflow":
         defaults["TF_CPP_MIN_LOG_LEVEL"] = "1"
     return defaults
 

@@ -14,6 +14,7 @@ from trainshed.vocabulary.events import (
     Arrived,
     Began,
     Departed,
+    Dismiss,
     Event,
     Failed,
     Finished,
@@ -22,6 +23,7 @@ from trainshed.vocabulary.events import (
     Progress,
     Ready,
     Release,
+    Serving,
     Start,
     Stop,
 )
@@ -53,11 +55,12 @@ class Attempt:
         self._spec = spec
         self._recorder = recorder
         self._stop_request = stop_request
-        hosts = {process.rank: plan.host.name for plan in plans for process in plan.processes if process.uses_mpi}
+        hosts = {p.rank: plan.host.name for plan in plans for p in plan.processes if p.uses_mpi and p.rank is not None}
         self._rendezvous = Rendezvous(hosts, os.environ | spec.environment, recorder.warn)
         self._ready: set[str] = set()
         self._listings: dict[str, str] = {}
         self._accounted_for: set[str] = set()
+        self._with_ranks = {plan.host.name for plan in plans}
         self._failures: list[Failure] = []
         self._verdict: Phase | None = None  # why we are stopping the hosts, if we are
         self._cut_short = False
@@ -69,6 +72,8 @@ class Attempt:
         while self._gang.is_running:
             for host, event in self._gang.receive(POLL_S):
                 self._handle(host, event)
+                if event is None or isinstance(event, Serving | Finished):
+                    self._on_ranks_ended(host)
             self._serve_rendezvous()
             if self._recorder.failure:
                 self._stop(Phase.FAILED, _GRACE_AFTER_FAILURE_S)
@@ -91,13 +96,18 @@ class Attempt:
             case Departed():
                 self._rendezvous.note(event)
                 self._gang.send(event)
-            case Failed(failure):
+            case Failed(failure) if self._with_ranks or not failure.role:  # a server's end no longer matters
                 self._fail(failure)
             case Finished(cut_short):
                 self._accounted_for.add(host)
                 self._cut_short |= cut_short
             case None if host not in self._accounted_for:
                 self._on_lost(host)
+
+    def _on_ranks_ended(self, host: str) -> None:
+        if self._with_ranks == {host}:
+            self._gang.send(Dismiss())
+        self._with_ranks.discard(host)
 
     def _on_lost(self, host: str) -> None:
         self._cut_short = True

@@ -5,6 +5,7 @@ import signal
 
 from msgspec import Struct
 
+from trainshed.vocabulary.compat_hints import compat_hint
 from trainshed.vocabulary.contract import OPT_ML
 from trainshed.vocabulary.failure import DISK_FULL, DISK_FULL_HINT, Crash, Failure, FailureKind
 from trainshed.vocabulary.text import without_escapes
@@ -35,20 +36,6 @@ _PACKAGE_OF_MODULE = {
     "skimage": "scikit-image",
     "yaml": "pyyaml",
 }
-_NEEDS_KERAS_2 = "|".join(
-    [
-        r"Keras 3",
-        r"A KerasTensor cannot be used as input to a TensorFlow function",
-        r"unexpected keyword argument '(experimental_run_tf_function|use_multiprocessing|workers|period)'",
-        r"Argument\(s\) not recognized: \{'(lr|decay)'",
-        r"Unrecognized keyword arguments passed to \w+",
-        r"Invalid filepath extension for saving|filepath provided must end in `\.|must end in `\.weights\.h5`",
-        r"No module named '(tensorflow\.)?keras\.(engine|layers\.\w+|utils\.\w+|optimizers?\W?\w*|preprocessing\.\w+)'",
-        r"module '(tensorflow\.)?keras[\w.]*' has no attribute|cannot import name '\w+' from '(tensorflow\.)?keras",
-        r"object has no attribute '(reset_states|fit_generator|predict_generator)'",
-        r"'(SGD|Adam\w*|RMSprop|Ada\w+|Nadam)' object has no attribute '(lr|minimize)'",
-    ]
-)
 _SMALLER = "Try a smaller batch, fewer data-loading workers or fewer hosts."
 
 # The first pattern found in the last lines gives the hint; `{0}` is the pattern's first group.
@@ -113,6 +100,7 @@ class Ending(Struct, frozen=True):
     private: bool = True
     shares_network: bool = True
     compat: str | None = None
+    role: str | None = None
 
 
 def diagnose(ending: Ending) -> Failure:
@@ -128,6 +116,7 @@ def diagnose(ending: Ending) -> Failure:
         at=crash.at if crash else ending.at,  # it can take seconds to exit, and its peers may die first
         host=ending.host,
         rank=ending.rank,
+        role=ending.role,
         exit_code=None if killer else ending.returncode,
         signal=killer,
         last_lines=last_lines,
@@ -170,8 +159,8 @@ def _signal_hint(ending: Ending) -> str | None:
 
 
 def _output_hint(text: str, ending: Ending) -> str | None:
-    if not ending.compat and re.search(_NEEDS_KERAS_2, text):
-        return "The script was written for Keras 2, and this TensorFlow has Keras 3. Add --compat keras2."
+    if hint := compat_hint(text, ending.compat):
+        return hint
     if ending.shares_network and re.search(r"(?i)address already in use|EADDRINUSE", text):
         return (
             "Simulated hosts share this machine's ports. If the script fixes its own, add --network private,"

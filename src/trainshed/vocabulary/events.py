@@ -45,13 +45,22 @@ class Departed(Struct, frozen=True, tag=True):
     rank: int
 
 
-class Output(Struct, frozen=True, tag=True):
+class Serving(Struct, frozen=True, tag=True):
+    """The host's ranks have ended, and its servers stay for those of the other hosts."""
+
+
+class Dismiss(Struct, frozen=True, tag=True):
+    """No host has a rank left, so the servers may go."""
+
+
+class Output(Struct, frozen=True, tag=True, omit_defaults=True):
     """A piece of what a process printed: many lines, or part of one."""
 
     at: float
     host: str
-    rank: int | None  # None for set-up commands, such as `pip install .`
+    rank: int | None  # None for a server, and for set-up commands such as `pip install .`
     text: str
+    role: str | None = None  # a server's
 
 
 class Notice(Struct, frozen=True, tag=True):
@@ -85,6 +94,6 @@ class Finished(Struct, frozen=True, tag=True):
     cut_short: bool  # whether a stop, rather than the script, ended it
 
 
-Command = Start | Stop | Release | Departed
+Command = Start | Stop | Release | Departed | Dismiss
 LogEntry = Output | Notice
-Event = Output | Notice | Progress | Ready | Began | Arrived | Departed | Failed | Finished
+Event = Output | Notice | Progress | Ready | Began | Arrived | Departed | Serving | Failed | Finished

@@ -39,10 +39,13 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     signal: str | None = None
     last_lines: str = ""
     hint: str | None = None
+    role: str | None = None  # if it was a server that failed
 
     @property
     def headline(self) -> str:
         place = self.host if self.rank is None else f"{self.host} rank {self.rank}"
+        if self.role:
+            place = f"the server {self.role} on {self.host}"
         if self.signal:
             place = f"{place} was killed by {self.signal}"
         elif self.exit_code is not None:

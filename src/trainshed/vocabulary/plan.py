@@ -34,6 +34,7 @@ class Resolution(Struct, frozen=True):
     environment: EnvironmentRequest
     gpus_per_host: int
     processes_per_host: int = 1
+    ports_per_host: int = 1
 
 
 class Host(Struct, frozen=True):
@@ -78,11 +79,12 @@ class Host(Struct, frozen=True):
 class Process(Struct, frozen=True):
     """One process of a host. `python` in argv means the job's interpreter."""
 
-    rank: int
+    rank: int | None  # a server has none
     argv: list[str]
     env: dict[str, str] = {}
-    awaited: bool = True  # a host is done when these are; the others, such as servers, are then ended
+    awaited: bool = True  # the job is done when these are, on all hosts; the others are then ended
     uses_mpi: bool = False
+    role: str | None = None  # what a server is called, such as ps-0
 
 
 class HostPlan(Struct, frozen=True):
@@ -101,3 +103,4 @@ class HostPlan(Struct, frozen=True):
     env: dict[str, str]
     env_defaults: dict[str, str]  # apply only where the user's own environment is silent
     processes: list[Process]
+    files: dict[str, str] = {}  # texts to write, by their paths in the tree

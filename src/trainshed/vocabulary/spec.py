@@ -70,6 +70,10 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     metrics: dict[str, str] = {}
     channels: dict[str, Channel] = {}
 
+    @property
+    def framework_name(self) -> str | None:
+        return self.framework and split_framework(self.framework)[0]
+
 
 def split_framework(framework: str) -> tuple[str, str | None]:
     """`"tensorflow==2.15"` as its name and its version, if it has one."""

@@ -15,7 +15,7 @@ MAX_NAME_LENGTH = 63
 
 def check(spec: JobSpec) -> None:
     """Raise an `InputError` for the first rule that the spec breaks."""
-    for rule in (_names, _numbers, _framework, _texts, _locations, _channels, _metrics):
+    for rule in (_names, _numbers, _framework, _servers, _texts, _locations, _channels, _metrics):
         for problem in rule(spec):
             raise InputError(problem)
 
@@ -23,10 +23,6 @@ def check(spec: JobSpec) -> None:
 def check_supported(spec: JobSpec) -> None:
     """Refuse settings that a job file may hold but that this version cannot carry out."""
     asked = {
-        'compat = "tf1"': spec.compat == "tf1",
-        f'distribution = "{spec.distribution}"': spec.distribution
-        in ("parameter_server", "tf_cluster", "tf_coordinator"),
-        "servers": spec.servers,
         "checkpoints (they are kept with the job)": spec.checkpoints,
         "max_restarts": spec.max_restarts,
         'engine = "ray"': spec.engine != "local" or spec.address,
@@ -79,6 +75,22 @@ def _framework(spec: JobSpec) -> Iterator[str]:
         yield f'compat = "{spec.compat}" is for TensorFlow, and the framework is {name}.'
     if version is not None and not re.fullmatch(r"\d+(\.\d+)*(\.\*|\.?[a-z]+\d+)?", version):
         yield f'"{version}" is not a version of {name}. Write it like "{name}==2.1" or "{name}==2.1.0".'
+
+
+def _servers(spec: JobSpec) -> Iterator[str]:
+    kind = f'distribution = "{spec.distribution}"'
+    if spec.distribution in ("tf_cluster", "tf_coordinator"):
+        if spec.framework_name not in (None, "tensorflow"):
+            yield f"{kind} is for TensorFlow, and the framework is {spec.framework_name}."
+        if (spec.servers or 1) > MAX_RANKS:
+            yield f"servers must be at most {MAX_RANKS}, not {spec.servers}."
+    elif spec.servers is not None:
+        yield 'servers is only for distribution = "tf_cluster" or "tf_coordinator".'
+    if spec.distribution == "parameter_server":
+        if spec.framework_name not in ("tensorflow", "mxnet"):
+            yield f"{kind} needs --framework tensorflow or mxnet, to know which servers to start."
+        if (spec.processes_per_host or 1) > 1:
+            yield f'{kind} runs the script once on each host. For more, use "tf_cluster".'
 
 
 def _texts(spec: JobSpec) -> Iterator[str]:

@@ -82,7 +82,7 @@ class Recipe:
                 self._inherited_distributions() if self.installs else self.inherits_pip,
                 self.framework and [self.request.framework, self.framework.basics, self.request.gpu],
                 self.requirements.key,
-                self.request.compat,
+                self.request.compat and "keras2",  # which is all that either kind installs
                 self.installs and _pips_constraints(),
             ]
         )

@@ -12,10 +12,15 @@ if os.environ.get("TRAINSHED_HOSTS"):
 
     host_names.install(os.environ["TRAINSHED_HOSTS"])
 
-if os.environ.get("TRAINSHED_COMPAT") == "keras2":
+if os.environ.get("TRAINSHED_COMPAT"):
     from trainshed_job import keras2
 
     keras2.install()
+
+if os.environ.get("TRAINSHED_COMPAT") == "tf1":
+    from trainshed_job import tensorflow1
+
+    tensorflow1.install()
 
 if "PMI_FD" in os.environ:
     from trainshed_job import mpi_exit

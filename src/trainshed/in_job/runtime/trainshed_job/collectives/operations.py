@@ -56,11 +56,18 @@ def _gather(transport: Any, mine: Any, counts: Sequence[int]) -> Any:
     return everyones
 
 
-def _exchange(transport: Any, mine: Any, sent: Sequence[int], received: Sequence[int]) -> Any:
-    result = np.empty((sum(received), *mine.shape[1:]), mine.dtype)
+def exchange(transport: Any, mine: Any, sent: Sequence[int], received: Sequence[int]) -> Any:
+    """Send each rank so many rows, in the order of the ranks, and return those that they sent here."""
+    (result,) = buffers.allocate(mine.dtype, [(sum(received), *mine.shape[1:])])
     row_bytes = math.prod(mine.shape[1:]) * mine.dtype.itemsize
     transport.alltoall(mine, [rows * row_bytes for rows in sent], result, [rows * row_bytes for rows in received])
     return result
+
+
+def _checked_root(root: int, size: int) -> int:
+    if not 0 <= root < size:
+        raise ValueError(f"root_rank must be from 0 to {size - 1}, not {root}.")
+    return int(root)
 
 
 class Operation:
@@ -189,13 +196,27 @@ class Allgather(Operation):
         return [(_gather(transport, item, rows), rows) for item, rows in zip(self.items, counts)]
 
 
+class Gather(Operation):
+    """Gives the root all ranks' rows, and the others none."""
+
+    kind = "gather"
+    rows_may_differ = True
+
+    def __init__(self, item: Any, root: int, size: int) -> None:
+        super().__init__([item], _checked_root(root, size))
+
+    def run(self, transport: Any, offers: Offers) -> Any:
+        item, root = self.items[0], self.offer[0]
+        received = [offer[1][0][1][0] * (transport.rank == root) for offer in offers.values()]
+        return exchange(transport, item, [len(item) * (rank == root) for rank in offers], received)
+
+
 class Broadcast(Operation):
     kind = "broadcast"
 
     def __init__(self, items: Sequence[Any], root: int, size: int, *, in_place: bool = False) -> None:
-        if not 0 <= root < size:
-            raise ValueError(f"root_rank must be from 0 to {size - 1}, not {root}.")
-        super().__init__(items if in_place else [np.array(item, order="C") for item in items], int(root))
+        root = _checked_root(root, size)
+        super().__init__(items if in_place else [np.array(item, order="C") for item in items], root)
 
     def run(self, transport: Any, offers: Offers) -> list[Any]:
         for item in self.items:
@@ -221,7 +242,7 @@ class Alltoall(Operation):
 
     def run(self, transport: Any, offers: Offers) -> tuple[Any, list[int]]:
         sent, received = self.offer[2], [offer[2][transport.rank] for offer in offers.values()]
-        return _exchange(transport, self.items[0][: sum(sent)], sent, received), received
+        return exchange(transport, self.items[0][: sum(sent)], sent, received), received
 
 
 class Reducescatter(Operation):
@@ -241,7 +262,7 @@ class Reducescatter(Operation):
         size, results = transport.size, []
         for item in self.items:
             shares = [len(item) // size + (rank < len(item) % size) for rank in range(size)]
-            parts = _exchange(transport, item, shares, [shares[transport.rank]] * size)
+            parts = exchange(transport, item, shares, [shares[transport.rank]] * size)
             reduction.scale(parts, self._rule.prescale, parts)
             results.append(functools.reduce(self._rule.combine, np.split(parts, size)))
             reduction.finish(results[-1], self._rule, size)
@@ -272,3 +293,15 @@ class Ordered(Operation):
 
     def run(self, transport: Any, offers: Offers) -> Any:
         return self._action()
+
+
+class Custom(Operation):
+    """Lends the transport to `action`, on all ranks at once, for several transfers at the price of one meeting."""
+
+    def __init__(self, kind: str, action: Callable[[Any], Any]) -> None:
+        super().__init__([])
+        self.kind = kind
+        self._action = action
+
+    def run(self, transport: Any, offers: Offers) -> Any:
+        return self._action(transport)

@@ -1,14 +1,15 @@
-"""The transport for ranks that are all on one host: meetings and reductions go through one shared window."""
+"""The transport for ranks that are all on one host: meetings, reductions and alltoalls go through one shared window."""
 
 from __future__ import annotations
 
+import itertools
 import os
 from typing import Any, Sequence
 
 import numpy as np
 from mpi4py import MPI
 
-from trainshed_job.collectives.transport import MpiTransport
+from trainshed_job.collectives.transport import MpiTransport, as_bytes
 from trainshed_job.collectives.waiting import Watch
 
 _ALL_SLOTS_BYTES = 4 << 20  # small enough to stay in cache between one rank's write and the others' reads
@@ -64,6 +65,25 @@ class SharedMemoryTransport(MpiTransport):
         self._barrier()
         return slots[:1]
 
+    def alltoall(self, sent: Any, sent_sizes: Sequence[int], received: Any, received_sizes: Sequence[int]) -> None:
+        """A slot is cut into a part for each peer, and filled until no rank has more to send."""
+        outgoing, incoming = _pieces(sent, sent_sizes), _pieces(received, received_sizes)
+        incoming[self.rank][:] = outgoing[self.rank]
+        most = max(sent_sizes[peer] for peer in self._peers)
+        room = self._slots.shape[2] // self.size & -64
+        for done in itertools.count(0, room):
+            slots = self._current_slots(np.uint8)
+            self._reductions += 1
+            for peer in self._peers:
+                piece = outgoing[peer][done : done + room]
+                slots[self.rank][peer * room : peer * room + len(piece)] = piece
+            is_last = max(self.meet(most, 0))[0] <= done + room
+            for peer in self._peers:
+                piece = incoming[peer][done : done + room]
+                piece[:] = slots[peer][self.rank * room : self.rank * room + len(piece)]
+            if is_last:
+                return
+
     def _current_slots(self, dtype: Any) -> list[Any]:
         if dtype not in self._typed_slots:
             self._typed_slots[dtype] = [list(half) for half in self._slots.view(dtype)]
@@ -81,3 +101,8 @@ class SharedMemoryTransport(MpiTransport):
     def _absent(self) -> list[int]:
         self._comm.Iprobe()  # a peer may still need our MPI to finish the last transfer
         return [rank for rank, count in enumerate(self._counters) if count < self._barriers]
+
+
+def _pieces(array: Any, sizes: Sequence[int]) -> list[Any]:
+    flat = as_bytes(array)
+    return [flat[end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes))]

@@ -51,30 +51,30 @@ class MpiTransport:
         if self.size == 2:  # one exchange, where MPI would make two
             received = self._inbox.view(staged.dtype)[: staged.size]
             peer = 1 - self.rank
-            self._finish(self._comm.Irecv(_raw(received), peer, 1), self._comm.Isend(_raw(staged), peer, 1))
+            self._finish(self._comm.Irecv(as_bytes(received), peer, 1), self._comm.Isend(as_bytes(staged), peer, 1))
             return (staged, received) if self.rank == 0 else (received, staged)
         if staged.dtype.kind in "iuf" and staged.dtype.itemsize >= 4:
             self._finish(self._comm.Iallreduce(MPI.IN_PLACE, staged, _NATIVE_OPS[combine]))
         else:
             element, operation = _user_operation(staged.dtype, combine)
-            self._finish(self._comm.Iallreduce(MPI.IN_PLACE, [_raw(staged), staged.size, element], operation))
+            self._finish(self._comm.Iallreduce(MPI.IN_PLACE, [as_bytes(staged), staged.size, element], operation))
         return (staged,)
 
     def broadcast(self, array: Any, root: int) -> None:
-        self._finish(self._comm.Ibcast(_raw(array), root))
+        self._finish(self._comm.Ibcast(as_bytes(array), root))
 
     def allgather(self, mine: Any, everyones: Any, sizes: Sequence[int]) -> None:
         """`sizes` are in bytes, here and below."""
-        self._finish(self._comm.Iallgatherv(_raw(mine), [_raw(everyones), sizes]))
+        self._finish(self._comm.Iallgatherv(as_bytes(mine), [as_bytes(everyones), sizes]))
 
     def alltoall(self, sent: Any, sent_sizes: Sequence[int], received: Any, received_sizes: Sequence[int]) -> None:
-        self._finish(self._comm.Ialltoallv([_raw(sent), sent_sizes], [_raw(received), received_sizes]))
+        self._finish(self._comm.Ialltoallv([as_bytes(sent), sent_sizes], [as_bytes(received), received_sizes]))
 
     def _finish(self, *requests: Any) -> None:
         self._watch.wait(lambda: MPI.Request.Testall(requests), lambda: self._peers, _SPIN_FOR_DATA_S)
 
 
-def _raw(array: Any) -> Any:
+def as_bytes(array: Any) -> Any:
     return array.reshape(-1).view(np.uint8)
 
 

@@ -1,0 +1,1 @@
+"""The package in which Hetu's script looks for its data."""

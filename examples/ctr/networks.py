@@ -1,0 +1,96 @@
+"""Four click-through-rate models. Each maps a row's numbers and ids to one logit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def _stack(inputs: int, hidden: int, dropout: float) -> nn.Sequential:
+    return nn.Sequential(
+        *(nn.Dropout(dropout), nn.Linear(inputs, hidden), nn.ReLU()),
+        *(nn.Dropout(dropout), nn.Linear(hidden, hidden), nn.ReLU()),
+    )
+
+
+class WideAndDeep(nn.Module):
+    """Cheng et al., 2016. An embedding's first value is its id's weight in the wide part."""
+
+    def __init__(self, numbers: int, columns: int, width: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.wide = nn.Linear(numbers, 1)
+        self.deep = nn.Sequential(_stack(numbers + columns * (width - 1), hidden, dropout), nn.Linear(hidden, 1))
+
+    def forward(self, numbers: Tensor, embeddings: Tensor) -> Tensor:
+        inputs = torch.cat([numbers, embeddings[:, :, 1:].flatten(1)], 1)
+        return self.wide(numbers) + embeddings[:, :, :1].sum(1) + self.deep(inputs)
+
+
+class DeepFM(WideAndDeep):
+    """Guo et al., 2017: adds the dot products of all pairs of embeddings."""
+
+    def forward(self, numbers: Tensor, embeddings: Tensor) -> Tensor:
+        factors = embeddings[:, :, 1:]
+        pairs = (factors.sum(1).square() - factors.square().sum(1)).sum(1, keepdim=True) / 2
+        return super().forward(numbers, embeddings) + pairs
+
+
+class DeepAndCross(nn.Module):
+    """Wang et al., 2017. Each cross layer raises the degree of the interactions by one."""
+
+    def __init__(self, numbers: int, columns: int, width: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        inputs = numbers + columns * width
+        self.weights = nn.Parameter(torch.randn(3, inputs, 1) * 0.01)
+        self.biases = nn.Parameter(torch.zeros(3, inputs))
+        self.deep = _stack(inputs, hidden, dropout)
+        self.output = nn.Linear(inputs + hidden, 1)
+
+    def forward(self, numbers: Tensor, embeddings: Tensor) -> Tensor:
+        crossed = inputs = torch.cat([numbers, embeddings.flatten(1)], 1)
+        for weight, bias in zip(self.weights, self.biases):
+            crossed = inputs * (crossed @ weight) + bias + crossed
+        return self.output(torch.cat([crossed, self.deep(inputs)], 1))
+
+
+class DeepCrossing(nn.Module):
+    """Shan et al., 2016: five residual units."""
+
+    def __init__(self, numbers: int, columns: int, width: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        inputs = numbers + columns * width
+        self.units = nn.ModuleList(
+            nn.Sequential(nn.Dropout(dropout), nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, inputs))
+            for _ in range(5)
+        )
+        for unit in self.units:  # each starts as its shortcut
+            nn.init.zeros_(unit[-1].weight)
+            nn.init.zeros_(unit[-1].bias)
+        self.output = nn.Linear(inputs, 1)
+
+    def forward(self, numbers: Tensor, embeddings: Tensor) -> Tensor:
+        values = torch.cat([numbers, embeddings.flatten(1)], 1) + 1  # at 0, the first ReLU would cut half off
+        for unit in self.units:
+            values = torch.relu(values + unit(values - 1))
+        return self.output(values - 1)
+
+
+HEADS = {"wdl": WideAndDeep, "deepfm": DeepFM, "dcn": DeepAndCross, "deep-crossing": DeepCrossing}
+
+
+class Model(nn.Module):
+    """Takes the arrays that `prepare.py` writes, and gives the probability of the label 1."""
+
+    def __init__(self, embedding: nn.Module, head: nn.Module, about: dict[str, Any]) -> None:
+        super().__init__()
+        self.embedding, self.head = embedding, head
+        self.register_buffer("means", torch.tensor(about["means"]))
+        self.register_buffer("deviations", torch.tensor(about["deviations"]))
+
+    def logits(self, numbers: Tensor, embeddings: Tensor) -> Tensor:
+        return self.head((numbers - self.means) / self.deviations, embeddings)
+
+    def forward(self, numbers: Tensor, ids: Tensor) -> Tensor:
+        return torch.sigmoid(self.logits(numbers, self.embedding(ids)))

@@ -1,0 +1,60 @@
+"""The rows of a text table, however it was saved: gzip or not, tabs or commas, with or without a header."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import gzip
+import io
+import zlib
+from pathlib import Path
+from typing import IO, Callable, Iterator, TypeVar
+
+T = TypeVar("T")
+
+
+class DataError(Exception):
+    """A file is not what its publisher's would be."""
+
+
+def _opened(path: Path) -> IO[str]:
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    raw = gzip.open(path) if is_packed else path.open("rb")  # noqa: SIM115
+    is_wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return io.TextIOWrapper(raw, "utf-16" if is_wide else "utf-8-sig", "replace")
+
+
+def _fields(line: str, width: int) -> list[str]:
+    delimiter = max("\t,;", key=line.count)
+    fields = line.rstrip("\n").split(delimiter)
+    if '"' in line:
+        fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    fields = [field.strip() for field in fields]
+    return fields if any(fields[width:]) else fields[:width]
+
+
+def _is_heading(fields: list[str]) -> bool:
+    """A title, a comment or the columns' names. Even a damaged row has a number, or else is very short."""
+    return not any(field.lstrip("-").replace(".", "").isdigit() for field in fields)
+
+
+def read_rows(path: Path, width: int, parse: Callable[[list[str]], T]) -> Iterator[T]:
+    """`parse` takes a row's fields, and raises ValueError for a bad one."""
+    number, has_rows = 0, False
+    try:
+        with _opened(path) as file:
+            for number, line in enumerate(file, 1):  # noqa: B007
+                fields = _fields(line, width)
+                if not any(fields) or line.startswith("|") or (not has_rows and _is_heading(fields)):
+                    continue
+                if len(fields) != width:
+                    raise ValueError(f"it has {len(fields)} fields, not {width}")
+                has_rows = True
+                yield parse(fields)
+    except (ValueError, csv.Error) as error:
+        raise DataError(f"{path}, line {number}: {error}.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise DataError(f"{path} is a damaged or unfinished gzip file, after line {number}.") from None
+    if not has_rows:
+        raise DataError(f"{path} has no rows.")

@@ -1,0 +1,108 @@
+"""The script of `trainshed bandwidth`, one rank a host. Rank 0 times, and the last rank is also the server."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import statistics
+import struct
+import sys
+import time
+from typing import Any, Callable
+
+import numpy as np
+
+from trainshed_job.collectives.operations import Allreduce
+from trainshed_job.collectives.reduction import Op, Rule
+from trainshed_job.collectives.world import World, connect
+
+SIZES = (4, 64 << 10, 1 << 20, 16 << 20)
+_REQUEST = struct.Struct("<QQ")  # how many bytes follow, and how many are wanted back
+_MEMORY = memoryview(bytearray(max(SIZES)))
+
+
+def link_bytes() -> int | None:
+    """What this host's interface has carried, by the kernel's count. Loopback counts each byte in both directions."""
+    if not os.path.exists("/proc/net/dev"):
+        return None
+    interface = os.environ["SM_NETWORK_INTERFACE_NAME"]
+    with open("/proc/net/dev") as table:
+        counts = next(line.partition(":")[2] for line in table if line.partition(":")[0].strip() == interface).split()
+    return int(counts[0]) + (0 if interface == "lo" else int(counts[8]))
+
+
+def measure(work: str, size: int, action: Callable[[], Any], agreed: Callable[[int], int]) -> dict[str, Any]:
+    def timed() -> float:
+        began = time.perf_counter()
+        action()
+        return time.perf_counter() - began
+
+    repeats = agreed(max(3, int(float(sys.argv[1]) / min(timed() for _ in range(3)))))
+    before = link_bytes()
+    seconds = statistics.median(timed() for _ in range(repeats))
+    crossed = None if before is None else (link_bytes() or 0) - before
+    return {"work": work, "bytes": size, "repeats": repeats, "seconds": seconds, "link_bytes": crossed}
+
+
+def time_allreduce(world: World, size: int) -> dict[str, Any]:
+    array = np.zeros(size // 4, np.float32)
+    return measure(
+        "allreduce",
+        size,
+        lambda: world.run(Allreduce([array], Rule(Op.Sum), in_place=True)),
+        lambda repeats: world.broadcast_object(repeats, 0),
+    )
+
+
+def receive(connection: socket.socket, size: int) -> memoryview:
+    rest = _MEMORY[:size]
+    while rest:
+        if not (count := connection.recv_into(rest)):
+            raise ConnectionError("The other host closed the connection.")
+        rest = rest[count:]
+    return _MEMORY[:size]
+
+
+def time_server(connection: socket.socket, work: str, size: int) -> dict[str, Any]:
+    sent, wanted = (size, 1) if work == "push" else (0, size)
+    message = _REQUEST.pack(sent, wanted) + bytes(sent)
+
+    def ask() -> None:
+        connection.sendall(message)
+        receive(connection, wanted)
+
+    return measure(work, size, ask, int)
+
+
+def serve(listener: socket.socket, secret: bytes) -> None:
+    """The first client that knows the secret, until it wants nothing."""
+    while True:
+        with listener.accept()[0] as connection:
+            if connection.recv(len(secret), socket.MSG_WAITALL) != secret:
+                continue
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while any(request := _REQUEST.unpack(receive(connection, _REQUEST.size))):
+                receive(connection, request[0])
+                connection.sendall(_MEMORY[: request[1]])
+            return
+
+
+def main() -> None:
+    world = connect()
+    results = [time_allreduce(world, size) for size in SIZES]
+    with socket.create_server((os.environ["SM_CURRENT_HOST"], 0)) as listener:
+        address, secret = world.broadcast_object((listener.getsockname(), os.urandom(16)), world.size - 1)
+        if world.rank == world.size - 1:
+            serve(listener, secret)
+    if world.rank == 0:
+        with socket.create_connection(address) as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.sendall(secret)
+            results += [time_server(connection, work, size) for work in ("push", "pull") for size in SIZES]
+            connection.sendall(_REQUEST.pack(0, 0))
+        print("MEASURED", json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

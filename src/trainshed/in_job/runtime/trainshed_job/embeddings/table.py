@@ -1,0 +1,173 @@
+"""A sharded table, on NumPy. The frameworks' layers are thin faces on it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from typing import Any, Callable, NamedTuple, NoReturn
+
+import numpy as np
+
+from trainshed_job.collectives import buffers
+from trainshed_job.collectives.errors import require_agreement
+from trainshed_job.collectives.operations import Custom, Gather, exchange
+from trainshed_job.collectives.world import connect
+from trainshed_job.embeddings import checkpoints
+from trainshed_job.embeddings.layout import Layout
+from trainshed_job.embeddings.optimizers import SGD, Optimizer
+
+Initializer = Callable[[Any, "tuple[int, int]"], Any]  # from a NumPy generator and a shape
+
+_numbers = itertools.count()
+
+
+class Lookup(NamedTuple):
+    """`rows[places]` are the embeddings of the ids. Each row is there once, with its key."""
+
+    rows: Any
+    places: Any
+    keys: Any
+
+
+class Table:
+    """Making a table, and each method but `add_gradient`, is a collective: all ranks must call it, in one order.
+
+    `initializer` is the deviation of a normal distribution, or a function. The rows that it gives depend on `seed`,
+    which by default counts the tables made so far, and not on the number of ranks.
+    """
+
+    def __init__(
+        self,
+        rows: int,
+        width: int,
+        optimizer: Optimizer | None = None,
+        *,
+        initializer: float | Initializer = 0.01,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        number = next(_numbers)
+        self.rows, self.width, self.name = int(rows), int(width), name or f"table-{number}"
+        self.optimizer = SGD() if optimizer is None else optimizer
+        if min(self.rows, self.width) < 1:
+            raise ValueError(f"A table needs at least one row and one column, not {rows} by {width}.")
+        if not isinstance(self.optimizer, Optimizer):
+            raise TypeError(f"A table takes SGD, Adagrad or Adam of trainshed_job.embeddings, not {optimizer!r}.")
+        self.steps = 0
+        self.world = connect()
+        self.layout = Layout(self.rows, self.world.size)
+        described = f"{self.rows} by {self.width}, with {type(self.optimizer).__name__}"
+        require_agreement(f'table "{self.name}"', dict(enumerate(self.world.allgather_object(described, self.name))))
+        shape = (len(self.layout.lanes_of(self.world.rank)) * self.layout.lane_rows, self.width)
+        self.shard = np.empty(shape, np.float32)
+        self.state = [np.full(shape, value, np.float32) for value in self.optimizer.initial_state]
+        self._gradients: list[tuple[Any, Any]] = []
+        self._initialise(initializer, number if seed is None else seed)
+
+    def lookup(self, ids: Any) -> Lookup:
+        """Fetch the rows of these ids, of any shape. A rank that needs none passes an empty array."""
+        ids = self._checked(np.asarray(ids))
+        keys, places = np.unique(self.layout.keys(ids.reshape(-1)), return_inverse=True)
+
+        def pull(transport: Any) -> Any:
+            sent, asked, wanted = self._route(transport, keys)
+            (found,) = buffers.allocate(self.shard.dtype, [(len(wanted), self.width)])
+            np.take(self.shard, wanted, 0, found, "clip")  # the default mode would copy through a buffer
+            return exchange(transport, found, asked, sent)
+
+        return Lookup(self.world.run(Custom("lookup", pull), self.name), places.reshape(ids.shape), keys)
+
+    def add_gradient(self, keys: Any, gradient: Any) -> None:
+        """Keep the gradient of a lookup's `rows` for the next step."""
+        if np.shape(gradient) != (len(keys), self.width):
+            raise ValueError(f"The gradient of {len(keys)} rows of {self.width} has the shape {np.shape(gradient)}.")
+        self._gradients.append((keys, np.ascontiguousarray(gradient, np.float32)))
+
+    def drop_gradients(self) -> None:
+        self._gradients.clear()
+
+    def step(self) -> None:
+        """Apply the gradients added since the last step, averaged over the ranks."""
+        gradients, self._gradients = self._gradients, []
+        keys, gradient = _summed(gradients or [(np.empty(0, np.int64), np.empty((0, self.width), np.float32))])
+
+        def push(transport: Any) -> list[tuple[Any, Any]]:
+            sent, given, places = self._route(transport, keys)
+            received, bounds = exchange(transport, gradient, sent, given), [0, *itertools.accumulate(given)]
+            return [(places[start:end], received[start:end]) for start, end in zip(bounds, bounds[1:])]
+
+        arrived = self.world.run(Custom("update", push), self.name)
+        for places, total in arrived if self.optimizer.is_linear else [_summed(arrived)]:
+            if self.world.size > 1:
+                total *= 1 / self.world.size  # noqa: PLW2901
+            state = [array.take(places, 0) for array in self.state]
+            rows = self.shard.take(places, 0)
+            rows -= self.optimizer.descent(total, state, self.steps)
+            for array, changed in zip([self.shard, *self.state], [rows, *state]):
+                array[places] = changed
+        self.steps += 1
+
+    def gather(self, root: int = 0) -> Any:
+        """The whole table on `root`, and None on the other ranks. It travels a lane at a time."""
+        layout, rank = self.layout, self.world.rank
+        whole = np.empty((self.rows, self.width), np.float32) if rank == root else None
+        for turn, first in enumerate(range(0, layout.lanes, layout.ranks)):
+            mine = self.shard[turn * layout.lane_rows : (turn + 1) * layout.lane_rows]
+            lanes = self.world.run(Gather(mine, root, layout.ranks), self.name)
+            if whole is not None:
+                for lane, values in enumerate(lanes.reshape(-1, layout.lane_rows, self.width), first):
+                    whole[lane :: layout.lanes] = values[: len(range(lane, self.rows, layout.lanes))]
+        return whole
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the rows and the optimizer's state. The checkpoint before is removed once every rank has written."""
+        checkpoints.save(self, os.fspath(folder))
+
+    def load(self, folder: str | os.PathLike[str]) -> None:
+        """Read the newest whole checkpoint, however many ranks wrote it."""
+        self.drop_gradients()
+        checkpoints.load(self, os.fspath(folder))
+
+    def by_lane(self, array: Any) -> Any:
+        return array.reshape(-1, self.layout.lane_rows, self.width)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f'Table "{self.name}" is spread over the ranks, and cannot be copied. Use save or plain_model.')
+
+    def _initialise(self, initializer: float | Initializer, seed: int) -> None:
+        for lane, values in zip(self.layout.lanes_of(self.world.rank), self.by_lane(self.shard)):
+            chance = np.random.default_rng([seed, lane])
+            if callable(initializer):
+                values[...] = initializer(chance, values.shape)
+            else:
+                chance.standard_normal(dtype=np.float32, out=values)
+                values *= initializer
+
+    def _checked(self, ids: Any) -> Any:
+        if ids.size and ids.dtype.kind not in "iu":
+            raise TypeError(f'The ids for table "{self.name}" must be integers, not {ids.dtype}.')
+        if ids.size and (ids.min() < 0 or ids.max() >= self.rows):
+            place = np.argwhere((ids < 0) | (ids >= self.rows))[0].tolist()
+            raise IndexError(
+                f'The id {ids[tuple(place)]}, at {place} on rank {self.world.rank}, is outside table "{self.name}",'
+                f" whose ids go from 0 to {self.rows - 1}."
+            )
+        return ids.astype(np.int64, copy=False)
+
+    def _route(self, transport: Any, keys: Any) -> tuple[list[int], list[int], Any]:
+        """Send each key to its holder. Returns the counts sent and received, and the received keys' places here."""
+        ones = [1] * transport.size
+        counts = self.layout.counts(keys)
+        sent, received = counts.tolist(), exchange(transport, counts, ones, ones).tolist()
+        return sent, received, exchange(transport, keys, sent, received) - transport.rank * self.layout.stride
+
+
+def _summed(parts: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Pairs of sorted, distinct keys and their gradients, as one such pair."""
+    if len(parts) == 1:
+        return parts[0]
+    keys = np.unique(np.concatenate([keys for keys, _ in parts]))
+    total = np.zeros((len(keys), parts[0][1].shape[1]), np.float32)
+    for own_keys, gradient in parts:
+        total[keys.searchsorted(own_keys)] += gradient
+    return keys, total

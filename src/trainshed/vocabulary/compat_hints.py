@@ -1,0 +1,53 @@
+"""Telling from an error that a script was written for an older TensorFlow or Keras."""
+
+import re
+
+_NEEDS_KERAS_2 = "|".join(
+    [
+        r"Keras 3",
+        r"A KerasTensor cannot be used as input to a TensorFlow function",
+        r"unexpected keyword argument '(experimental_run_tf_function|use_multiprocessing|workers|period)'",
+        r"Argument\(s\) not recognized: \{'(lr|decay)'",
+        r"Unrecognized keyword arguments passed to \w+",
+        r"Invalid filepath extension for saving|filepath provided must end in `\.|must end in `\.weights\.h5`",
+        r"No module named '(tensorflow\.)?keras\.(engine|layers\.\w+|utils\.\w+|optimizers?\W?\w*|preprocessing\.\w+)'",
+        r"module '(tensorflow\.)?keras[\w.]*' has no attribute|cannot import name '\w+' from '(tensorflow\.)?keras",
+        r"object has no attribute '(reset_states|fit_generator|predict_generator)'",
+        r"'(SGD|Adam\w*|RMSprop|Ada\w+|Nadam)' object has no attribute '(lr|minimize)'",
+    ]
+)
+_TENSORFLOW_1_NAMES = (
+    r"\w*Session\w*|placeholder\w*|ConfigProto|GPUOptions|GraphKeys|GraphDef|Run(Options|Metadata)|app|flags|logging"
+    r"|gfile|layers|python_io|\w*variable\w*|\w*_initializer|\w*_default_graph|\w*_collection|\w+_partitioner"
+    r"|(set_)?random_\w+|truncated_normal|to_(float|int32|int64)|log|div|assign(_add|_sub)?|py_func|\w*FixedLenFeature"
+    r"|parse_\w*example|decode_(raw|csv)|\w+_eager_execution|disable_v2_behavior|AUTO_REUSE|VarLenFeature"
+)
+_NEEDS_TENSORFLOW_1 = "|".join(
+    [
+        rf"(module 'tensorflow' has no attribute|cannot import name) '({_TENSORFLOW_1_NAMES})'( from 'tensorflow'|\W*$|\.)",
+        r"module 'tensorflow\.(_api\.v2\.)?train' has no attribute",
+        r"module 'tensorflow\.(_api\.v2\.)?(summary|nn)' has no attribute '(FileWriter|merge\w*|\w*rnn\w*|xw_plus_b)'",
+        r"(not compatible with|not supported when) eager execution|The Session graph is empty",
+        r"Cannot assign a device for operation[\s\S]*GPU",
+    ]
+)
+
+
+def _lacks(module: str, text: str) -> bool:
+    return bool(
+        re.search(rf"module named 'tensorflow\.{module}|module 'tensorflow[\w.]*' has no attribute '{module}'", text)
+    )
+
+
+def compat_hint(text: str, compat: str | None) -> str | None:
+    if _lacks("contrib", text):
+        return (
+            "tf.contrib is in no TensorFlow 2, even with compat. Parts of it live on in tf-slim and tensorflow-addons."
+        )
+    if _lacks("estimator", text):
+        return "Estimators left TensorFlow in 2.16. Use --framework tensorflow==2.15."
+    if compat != "tf1" and re.search(_NEEDS_TENSORFLOW_1, text):
+        return "The script was written for TensorFlow 1. Add --compat tf1."
+    if not compat and re.search(_NEEDS_KERAS_2, text):
+        return "The script was written for Keras 2, and this TensorFlow has Keras 3. Add --compat keras2."
+    return None
