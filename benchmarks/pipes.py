@@ -18,6 +18,7 @@ PEER = ["sagemaker-tensorflow==2.14.0.1.20.0", "tensorflow-cpu==2.14.1", "numpy<
 PEER_PYTHON = (3, 10)
 RECORDS = 100_000
 RECORD_BYTES = 3 * 1024
+SMALL_FILES = "TFRecord-small-files"  # these go through the FIFO, as data from S3 does
 FRAMINGS = {"TFRecord": tfrecord, "RecordIO": recordio, "TextLine": lambda record: record + b"\n"}
 
 
@@ -27,34 +28,31 @@ def write_channels(scratch: Path) -> None:
     for name, frame in FRAMINGS.items():
         (scratch / name).mkdir()
         (scratch / name / "data").write_bytes(b"".join(map(frame, records)))
+    (scratch / SMALL_FILES).mkdir()
+    for start in range(0, RECORDS, 1000):
+        (scratch / SMALL_FILES / f"{start:06}").write_bytes(b"".join(map(tfrecord, records[start : start + 1000])))
     os.sync()
 
 
-def job(python: Path, script: str, channels: dict[str, Path | str], mode: str, *flags: str) -> list[str | Path]:
+def job(python: Path, script: str, channels: dict[str, Path | str], *flags: str) -> list[str | Path]:
     argv: list[str | Path] = [TRAINSHED, "run", RANKS / script, "--python", python]
     for name, source in channels.items():
-        argv += ["--channel", f"{name}={source}", "--channel-set", f"{name}.mode={mode}"]
+        argv += ["--channel", f"{name}={source}", "--channel-set", f"{name}.mode=Pipe"]
     return [*argv, *flags]
 
 
 def time_records(python: Path, scratch: Path, rounds: int) -> None:
-    def reader(name: str, mode: str, *flags: str) -> list[str | Path]:
-        channels = {name: scratch / name for name in FRAMINGS}
-        return job(python, "read_records.py", channels, mode, *flags, "--", name, str(RECORDS))
-
-    contenders = {
-        "AWS": reader("cat", "File", "--no-drop-ins"),
-        "Trainshed": reader("pipe", "Pipe"),
-        "plain file": reader("file", "File"),
-    }
-    print(f"\n{'Records a second':20}" + "".join(f"{name:>12}" for name in contenders) + "   against AWS")
-    for framing, times in reported(contenders, rounds).items():
-        rates = "".join(f"{RECORDS / ms * 1000:12,.0f}" for ms in times.values())
-        print(f"{framing:20}{rates:36}   {times['AWS'] / times['Trainshed']:.2f}x")
+    channels = {name: scratch / name for name in (*FRAMINGS, SMALL_FILES)}
+    rates = reported({"": job(python, "read_records.py", channels, "--", str(scratch), str(RECORDS))}, rounds)
+    readers = ("AWS", "Trainshed", "plain file")
+    print(f"\n{'Records a second':24}" + "".join(f"{name:>12}" for name in readers) + "   against AWS")
+    for channel in channels:
+        row = [rates[key][""] for reader in readers if (key := f"{channel}, {reader}") in rates]
+        print(f"{channel:24}{''.join(f'{rate:12,.0f}' for rate in row):36}   {row[1] / row[0]:.2f}x")
 
 
 def time_bytes(python: Path, file: Path, rounds: int) -> None:
-    rates = reported({"": job(python, "read_bytes.py", {"train": file}, "Pipe", "--", str(file))}, rounds)
+    rates = reported({"": job(python, "read_bytes.py", {"train": file}, "--", str(file))}, rounds)
     print("\nRaw bytes")
     for name, rate in rates.items():
         print(f"  {name:36} {rate['']:.2f} GB/s   {rate[''] / rates['cat']['']:.2f} of cat")
@@ -71,9 +69,7 @@ def measure_memory(python: Path, file: Path, scratch: Path) -> None:
                 times = -(-gigabytes * 10**9 // file.stat().st_size)
                 manifest.write_text(json.dumps([{"prefix": prefix}, *[file.name] * times]))
                 flags = ("--channel-set", "train.data_type=ManifestFile")
-                contenders[f"{source}, {gigabytes} GB"] = job(
-                    python, "read_stream.py", {"train": manifest}, "Pipe", *flags
-                )
+                contenders[f"{source}, {gigabytes} GB"] = job(python, "read_stream.py", {"train": manifest}, *flags)
         print(f"\n{'Peak memory':20}" + "".join(f"{name:>14}" for name in contenders))
         for subject, sizes in reported(contenders, 1).items():
             print(f"{subject:20}" + "".join(f"{size:14.1f}" for size in sizes.values()))
@@ -81,13 +77,13 @@ def measure_memory(python: Path, file: Path, scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4)
     rounds = parser.parse_args().rounds
     os.environ["TRAINSHED_CACHE"] = str(CACHE / "environments")
     base = interpreters.find(PEER_PYTHON, lambda version: version[:2] == PEER_PYTHON, print)
     python = harness.peer_environment("pipe-mode", PEER, base.executable) / "bin/python"
     with harness.scratch_home():  # builds the environment, while it still can
-        subprocess.run(job(python, "timing.py", {}, ""), capture_output=True, check=True)
+        subprocess.run(job(python, "timing.py", {}), capture_output=True, check=True)
     harness.cut_off_network()
     print(harness.hardware())
     with harness.scratch_home() as scratch:

@@ -1,7 +1,6 @@
 """The collectives core and each framework's face, on real ranks. The checks themselves are in `programs`."""
 
 import platform
-import re
 
 import pytest
 

@@ -71,7 +71,9 @@ def tasks(processes):
 def test_sagemakers_tensorflow_cluster(here):
     settings = {"framework": "tensorflow", "distribution": "parameter_server"}
     assert tasks(planned(here, hosts=3, **settings)) == {
-        ("algo-1", 0): "master 0", ("algo-2", 1): "worker 0", ("algo-3", 2): "worker 1",
+        ("algo-1", 0): "master 0",
+        ("algo-2", 1): "worker 0",
+        ("algo-3", 2): "worker 1",
         **{(f"algo-{index + 1}", f"ps-{index}"): f"ps {index}" for index in range(3)},
     }
     assert planned(here, **settings) == {("algo-1", 0): {}}

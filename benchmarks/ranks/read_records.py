@@ -1,48 +1,48 @@
-"""Time epochs of the channels `TFRecord`, `RecordIO` and `TextLine` into `.batch(1024)`, by the reader named."""
+"""Time epochs of each channel into `.batch(1024)`. All readers are in this one process, and take turns."""
 
+import importlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import tensorflow as tf
 
-from sagemaker_tensorflow import PipeModeDataset
-
-from timing import measure
-
-READER, RECORDS = sys.argv[1], int(sys.argv[2])
+DATA, RECORDS, EPOCHS = Path(sys.argv[1]), int(sys.argv[2]), 4
 
 
-def data_file(name: str) -> str:
-    return f"/opt/ml/input/data/{name}/data"
+def reader_class(folders: list[str]) -> type:
+    """Both packages have one name."""
+    for name in [name for name in sys.modules if name.startswith("sagemaker_tensorflow")]:
+        del sys.modules[name]
+    sys.path[:0] = folders
+    return importlib.import_module("sagemaker_tensorflow").PipeModeDataset
 
 
-def fed_by_cat(name: str) -> tf.data.Dataset:
+def fed_by_cat(file: Path, framing: str) -> tf.data.Dataset:
     folder = tempfile.mkdtemp(dir="/opt/ml")
-    Path(folder, "inputdataconfig.json").write_text(json.dumps({name: {"TrainingInputMode": "Pipe"}}))
-    for epoch in range(20):
-        os.mkfifo(f"{folder}/{name}_{epoch}")
-    subprocess.Popen(
-        ["sh", "-c", 'for n in $(seq 0 19); do cat "$0" > "$1$n"; done', data_file(name), f"{folder}/{name}_"]
-    )
-    return PipeModeDataset(name, name, state_dir=f"{folder}/state", pipe_dir=folder, config_dir=folder)
+    Path(folder, "inputdataconfig.json").write_text(json.dumps({"data": {"TrainingInputMode": "Pipe"}}))
+    fifos = [f"{folder}/data_{epoch}" for epoch in range(EPOCHS)]
+    for fifo in fifos:
+        os.mkfifo(fifo)
+    subprocess.Popen(["sh", "-c", 'for fifo; do cat "$0" > "$fifo"; done', file, *fifos])
+    return Theirs("data", framing, state_dir=f"{folder}/state", pipe_dir=folder, config_dir=folder)
 
 
-def from_the_file(name: str) -> "tf.data.Dataset | None":
-    reader = {"TFRecord": tf.data.TFRecordDataset, "TextLine": tf.data.TextLineDataset}.get(name)
-    return reader and reader(data_file(name))
-
-
-def read_epoch(batches: tf.data.Dataset) -> None:
-    if (count := sum(batch.shape[0] for batch in batches)) != RECORDS:
-        raise SystemExit(f"{READER} read {count} records of {RECORDS}")
-
-
-for name in ("TFRecord", "RecordIO", "TextLine"):
-    records = {"pipe": lambda name: PipeModeDataset(name, name), "cat": fed_by_cat, "file": from_the_file}[READER](name)
-    if records is not None:
-        batches = records.batch(1024)
-        measure(name, lambda batches=batches: read_epoch(batches), 5, reports=True)
+Ours = reader_class([])
+Theirs = reader_class([folder for folder in sys.path if folder.endswith("site-packages")])
+assert "drop_ins" not in sys.modules[Theirs.__module__].__file__
+for channel in json.loads(os.environ["SM_CHANNELS"]):
+    framing = channel.partition("-")[0]
+    readers = {"AWS": fed_by_cat(DATA / framing / "data", framing), "Trainshed": Ours(channel, framing)}
+    if plain := {"TFRecord": tf.data.TFRecordDataset, "TextLine": tf.data.TextLineDataset}.get(framing):
+        readers["plain file"] = plain(str(DATA / framing / "data"))
+    for _ in range(EPOCHS):
+        for name, records in readers.items():
+            began = time.perf_counter()
+            if (count := sum(batch.shape[0] for batch in records.batch(1024))) != RECORDS:
+                raise SystemExit(f"{name} read {count} records of {RECORDS}")
+            print(f"RESULT {RECORDS / (time.perf_counter() - began)} {channel}, {name}")

@@ -80,10 +80,14 @@ class Delivery:
 
     def _feed(self, catalog: "Catalog", items: Sequence["Item"]) -> None:
         from trainshed.channels.pipe import start_feeding
-        from trainshed.channels.streaming import Stream
+        from trainshed.channels.streaming import Listings, Stream
+
+        listings = Listings(Path(self._plan.host.tree, "input/listings", self._name), self._channel, items)
 
         def send(epoch: int, fifo: int) -> None:
-            Stream(self._channel, catalog, fifo, self._plan.host.folder).send(self._share(items, epoch))
+            share = self._share(items, epoch)
+            listings.write(epoch, share)
+            Stream(self._channel, catalog, fifo, self._plan.host.folder).send(share)
 
         start_feeding(self._target, send, self._fail)
 

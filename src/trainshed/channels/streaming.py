@@ -2,12 +2,14 @@
 
 import errno
 import io
+import json
 import os
 import struct
 import sys
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from trainshed.channels.catalog import Catalog, Item
@@ -20,6 +22,31 @@ _PART_BYTES = 4 << 20
 _READ_AHEAD_BYTES = 64 << 20
 _RECORDIO_MAGIC = 0xCED7230A
 _LONGEST_RECORDIO_PART = (1 << 29) - 4  # the length field has 29 bits
+_LISTED_FROM_BYTES = 16 << 20  # a reader pays some milliseconds for each file that it opens itself
+_KEPT_LISTINGS = 1000  # a reader takes its epoch's at once, but may have many rivals
+
+
+class Listings:
+    """Where an epoch is just large local files, their paths are offered too, for a reader that prefers them."""
+
+    def __init__(self, folder: Path, channel: Channel, items: Sequence[Item]) -> None:
+        self._folder = folder
+        self._is_offered = channel.compression == channel.record_wrapper == "None" and _are_large_and_local(items)
+        if self._is_offered:
+            folder.mkdir(parents=True)
+
+    def write(self, epoch: int, items: Sequence[Item]) -> None:
+        if self._is_offered:
+            paths = [part.location for item in items for part in item.parts if isinstance(part, Blob)]
+            (self._folder / str(epoch)).write_text(json.dumps(paths))
+            (self._folder / str(epoch - _KEPT_LISTINGS)).unlink(missing_ok=True)
+
+
+def _are_large_and_local(items: Sequence[Item]) -> bool:
+    parts = [part for item in items for part in item.parts]
+    paths = [part.location for part in parts if isinstance(part, Blob) and not part.is_remote]
+    sample = paths[:: len(paths) // 100 + 1]
+    return len(paths) == len(parts) and sum(map(os.path.getsize, sample)) >= _LISTED_FROM_BYTES * len(sample)
 
 
 class Stream:

@@ -24,7 +24,8 @@ _TENSORFLOW_1_NAMES = (
 )
 _NEEDS_TENSORFLOW_1 = "|".join(
     [
-        rf"(module 'tensorflow' has no attribute|cannot import name) '({_TENSORFLOW_1_NAMES})'( from 'tensorflow'|\W*$|\.)",
+        rf"module 'tensorflow' has no attribute '({_TENSORFLOW_1_NAMES})'",
+        rf"cannot import name '({_TENSORFLOW_1_NAMES})' from 'tensorflow'",
         r"module 'tensorflow\.(_api\.v2\.)?train' has no attribute",
         r"module 'tensorflow\.(_api\.v2\.)?(summary|nn)' has no attribute '(FileWriter|merge\w*|\w*rnn\w*|xw_plus_b)'",
         r"(not compatible with|not supported when) eager execution|The Session graph is empty",

@@ -7,6 +7,7 @@ from typing import Any, Iterator
 
 import tensorflow as tf
 
+from sagemaker_tensorflow import shortcut
 from sagemaker_tensorflow.feeding import blocks_from
 from trainshed_job.pipes import PipeChannel, PipeChannelError, framing
 
@@ -53,7 +54,10 @@ class PipeModeDataset(tf.compat.v1.data.Dataset):
                 return _timed(source.blocks(), channel, benchmark_records_interval, at_end=benchmark)
             return source.blocks()
 
-        self._records = blocks_from(next_epoch).prefetch(1).unbatch()
+        if shortcut.is_open_to(source) and not (benchmark or benchmark_records_interval):
+            self._records = shortcut.records_of(source)
+        else:
+            self._records = blocks_from(next_epoch).prefetch(1).unbatch()
         super().__init__()
 
     @property

@@ -99,7 +99,7 @@ class Table:
         arrived = self.world.run(Custom("update", push), self.name)
         for places, total in arrived if self.optimizer.is_linear else [_summed(arrived)]:
             if self.world.size > 1:
-                total *= 1 / self.world.size  # noqa: PLW2901
+                np.multiply(total, 1 / self.world.size, out=total)
             state = [array.take(places, 0) for array in self.state]
             rows = self.shard.take(places, 0)
             rows -= self.optimizer.descent(total, state, self.steps)
@@ -141,7 +141,7 @@ class Table:
                 values[...] = initializer(chance, values.shape)
             else:
                 chance.standard_normal(dtype=np.float32, out=values)
-                values *= initializer
+                np.multiply(values, initializer, out=values)
 
     def _checked(self, ids: Any) -> Any:
         if ids.size and ids.dtype.kind not in "iu":

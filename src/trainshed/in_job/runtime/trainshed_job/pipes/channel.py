@@ -58,8 +58,28 @@ class PipeChannel:
             if sys.platform == "linux":
                 with suppress(OSError):
                     fcntl.fcntl(fifo, 1031, _PIPE_BYTES)  # F_SETPIPE_SZ, which has no name before Python 3.10
-            title = f'Channel "{self.channel}", epoch {epoch}'
-            yield from framing.PARSERS[self.record_format](fifo, title, self.max_corrupted_records_to_skip).blocks()
+            parser = framing.PARSERS[self.record_format](fifo, self._title(epoch), self.max_corrupted_records_to_skip)
+            yield from parser.blocks()
+
+    @property
+    def lists_files(self) -> bool:
+        """Whether an epoch is just some large local files, which `files` can name."""
+        return os.path.isdir(self._listings)
+
+    def files(self) -> tuple[list[str], str]:
+        """Take the next epoch as the paths of its files. Also returns what to call it."""
+        epoch = self._claim_epoch()
+        with self._open(f"{self.pipe_dir}/{self.channel}_{epoch}") as fifo:
+            fifo.read(1)  # the listing is written before the first byte
+            with open(f"{self._listings}/{epoch}") as listing:
+                return json.load(listing), self._title(epoch)
+
+    @property
+    def _listings(self) -> str:
+        return f"{self.pipe_dir}/../listings/{self.channel}"
+
+    def _title(self, epoch: int) -> str:
+        return f'Channel "{self.channel}", epoch {epoch}'
 
     def _check_channel(self) -> None:
         modes = {name: config.get("TrainingInputMode", "File") for name, config in self.input_data_config.items()}

@@ -33,6 +33,10 @@ class _Parser:
     def blocks(self) -> Iterator[list[bytes]]:
         raise NotImplementedError
 
+    def begin_at(self, records: int, offset: int) -> None:
+        """Count from here, since the source is the rest of a stream."""
+        self._passed, self._window.offset = records, offset
+
     def _place(self, start: int) -> str:
         return f"{self._title}: record {self._passed + 1}, at byte {self._window.offset + start},"
 
