@@ -49,6 +49,8 @@ def time_records(python: Path, scratch: Path, rounds: int) -> None:
     for channel in channels:
         row = [rates[key][""] for reader in readers if (key := f"{channel}, {reader}") in rates]
         print(f"{channel:24}{''.join(f'{rate:12,.0f}' for rate in row):36}   {row[1] / row[0]:.2f}x")
+    first, theirs = (rates[f"TFRecord, {reader}"][""] for reader in ("first epoch", "AWS"))
+    print(f"{'TFRecord, first epoch':24}{theirs:12,.0f}{first:12,.0f}{'':12}   {first / theirs:.2f}x")
 
 
 def time_bytes(python: Path, file: Path, rounds: int) -> None:

@@ -99,6 +99,7 @@ def test_large_local_files_read_as_the_stream_does(shed, framework):
         assert shortcut.is_open_to(stream := PipeChannel(name, "TFRecord"))
         results[name] = read(record.numpy() for record in PipeModeDataset(name, "TFRecord"))
         assert results[name] == read(stream), results[name]
+        assert results[name] == read(record.numpy() for record in PipeModeDataset(name, "TFRecord")), "the second time"
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         twice = PipeModeDataset("sound", "TFRecord").repeat(2).map(lambda record: tf.strings.substr(record, 0, 3))
         assert read(session.run(twice.batch(999).make_one_shot_iterator().get_next())) == results["sound"] * 2

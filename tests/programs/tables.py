@@ -111,7 +111,8 @@ def check_bad_checkpoints_are_named_and_a_save_cut_short_loses_nothing():
 
 def check_a_checkpoint_goes_on_as_if_never_saved():
     """It is that of the job before, which had another number of ranks."""
-    resumed, unbroken = Table(2100, 1, Adam(0.1), seed=7), Table(2100, 1, Adam(0.1), seed=1)
+    resumed = Table(2100, 1, Adam(0.1))
+    unbroken = Table(2100, 1, Adam(0.1), seed=1, initializer=lambda chance, shape: chance.random(shape))
     resumed.load(FOLDER / "handed-on")
     assert resumed.steps > 0
     for _ in range(resumed.steps + 1):

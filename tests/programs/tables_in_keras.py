@@ -37,7 +37,9 @@ def check_parity():
     ):
         layer = ShardedEmbedding(ROWS, WIDTH, ours, initializer=0.5)
         start = hvd.broadcast_object(layer.table.gather(), 0)
-        sharded, whole = model_of(layer), model_of(keras.layers.Embedding(ROWS, WIDTH))
+        # This makes the gradient dense. Keras 3's Adagrad squares a sparse one before it adds repeated rows up.
+        plain_layer = keras.layers.Embedding(ROWS, WIDTH, embeddings_regularizer=keras.regularizers.L2(1e-20))
+        sharded, whole = model_of(layer), model_of(plain_layer)
         whole.set_weights([start, *whole.get_weights()[1:]])
         fit(whole, theirs(), 0, 1, **options)
         fit(sharded, hvd.DistributedOptimizer(theirs()), hvd.rank(), hvd.size(), **options)

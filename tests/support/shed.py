@@ -87,7 +87,7 @@ class Shed:
 
     def use_index(self):
         """Go back to the pip settings of whoever runs the tests."""
-        del self.env["PIP_CONFIG_FILE"], self.env["PIP_NO_INDEX"]
+        self.env = {name: value for name, value in self.env.items() if name not in ("PIP_CONFIG_FILE", "PIP_NO_INDEX")}
         self.env |= {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
         if pip_settings.read().find_links:
             self.env["TRAINSHED_TORCH_BACKEND"] = "off"  # this machine has its own source of wheels

@@ -1,7 +1,8 @@
 """Large local TFRecord files skip the FIFO: TensorFlow's own reader takes them, and verifies their checksums.
 
 That reader's errors name no record. So they are silenced, which ends its stretch early, and only a stretch that ends
-early goes on to Python, which finds the fault and raises.
+early goes on to Python, which finds the fault and raises. That costs time for every record, so a file that has been
+found sound is read with no such guard in later epochs.
 """
 
 from __future__ import annotations
@@ -31,10 +32,12 @@ def records_of(channel: PipeChannel) -> Any:
         for piece in stretches(*channel.files()):
             if isinstance(piece, Stretch):
                 yield [os.fsencode(piece.path), b"%d" % piece.offset, b"%d" % piece.records, json.dumps(piece).encode()]
+            elif isinstance(piece, str):
+                yield [os.fsencode(piece), b"0", b"-1", b""]
             else:
                 yield [os.devnull.encode(), b"0", b"%d" % len(piece), b"", *piece]
 
-    return blocks_from(next_epoch).prefetch(1).flat_map(_records)
+    return blocks_from(next_epoch).flat_map(_records)
 
 
 @_no_autograph
@@ -43,8 +46,9 @@ def _records(piece: Any) -> Any:
     reader = tf.raw_ops.TFRecordDatasetV2(
         filenames=piece[:1], compression_type="", buffer_size=_BUFFER_BYTES, byte_offsets=[offset]
     )
-    native = tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string)).ignore_errors()
-    return native.concatenate(tf.data.Dataset.from_tensors(piece).map(_rest).unbatch()).take(count)
+    native = tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string))
+    guarded = native.ignore_errors().concatenate(tf.data.Dataset.from_tensors(piece).map(_rest).unbatch()).take(count)
+    return tf.cond(count < 0, lambda: native, lambda: guarded)
 
 
 @_no_autograph

@@ -41,7 +41,7 @@ def _adapt(current: Any) -> None:
     old.disable_v2_behavior()
     _place_softly(current)
     for name, member in vars(old).items():
-        if isinstance(member, ModuleType) and member.__name__.startswith(f"{old.__name__}.") and name != "compat":
+        if isinstance(member, ModuleType) and ".compat.v1." in member.__name__ and name != "compat":
             sys.modules.setdefault(f"tensorflow.{name}", member)  # for `from tensorflow.train import ...`
 
     class Face(ModuleType):
@@ -49,6 +49,10 @@ def _adapt(current: Any) -> None:
             asker = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
             is_old = asker not in _CURRENT and not name.startswith("_") and name != "compat" and hasattr(old, name)
             return getattr(old if is_old else current, name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if not (isinstance(value, ModuleType) and hasattr(current, name)):  # an import would hide the old module
+                super().__setattr__(name, value)
 
         def __dir__(self) -> list[str]:
             return sorted({*dir(old), *dir(current)})

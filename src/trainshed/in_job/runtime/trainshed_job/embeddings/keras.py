@@ -32,8 +32,11 @@ class ShardedEmbedding(keras.layers.Layer):
         self.table = Table(rows, width, optimizer, name=self.name, **options)
         self.handle = self.add_weight(name="handle", shape=(), initializer="zeros", constraint=_Stepping(self.table))
 
-    @_no_autograph
     def call(self, ids: Any) -> Any:
+        return self._embed(ids)  # the decorator would hide this signature from Keras 2
+
+    @_no_autograph
+    def _embed(self, ids: Any) -> Any:
         table = self.table
         ids = tf.convert_to_tensor(ids)
         if not ids.dtype.is_integer:
@@ -111,7 +114,7 @@ def plain_model(model: Any, root: int = 0) -> Any:
     def rebuilt(layer: Any) -> Any:
         if isinstance(layer, ShardedEmbedding):
             return plain[layer.name]
-        if not _layers(layer):
+        if not isinstance(layer, keras.layers.Layer) or not _layers(layer):
             return layer
         if not isinstance(layer, keras.Sequential) and not hasattr(layer, "_nodes_by_depth"):
             raise TypeError(

@@ -15,6 +15,8 @@ from trainshed_job.pipes import framing
 
 _STRETCH_BYTES = 64 << 20
 _length_at = struct.Struct("<Q").unpack_from
+_sound: dict[tuple[str, int, int], int] = {}  # how many records a file has, by its path, size and time of change
+_faulty: set[str] = set()
 
 
 class Stretch(NamedTuple):
@@ -26,23 +28,33 @@ class Stretch(NamedTuple):
     bytes_before: int
 
 
-def stretches(paths: Sequence[str], title: str) -> Iterator[Stretch | list[bytes]]:
-    """From the first record that does not lie within one file, the records themselves are given, in blocks."""
+def stretches(paths: Sequence[str], title: str) -> Iterator[Stretch | str | list[bytes]]:
+    """Each must be read before the next is asked for. A file that was read whole before is given as its path.
+
+    From the first record that does not lie within one file, the records themselves are given, in blocks.
+    """
     records = position = 0
     for index, path in enumerate(paths):
         with open(path, "rb") as file:
-            offset, size = 0, os.fstat(file.fileno()).st_size
-            while offset < size:
-                count, length = _walk(file.fileno(), offset, size)
+            status = os.fstat(file.fileno())
+            version, offset, before = (path, status.st_size, status.st_ctime_ns), 0, records
+            if version in _sound and path not in _faulty:
+                yield path
+                offset, records = status.st_size, records + _sound[version]
+            while offset < status.st_size:
+                count, length = _walk(file.fileno(), offset, status.st_size)
+                stretch = Stretch(path, offset, count, title, records, position + offset)
                 if not count:
-                    yield from _parsed(paths[index:], Stretch(path, offset, 0, title, records, position))
+                    yield from _parsed(paths[index:], stretch)
                     return
-                yield Stretch(path, offset, count, title, records, position)
-                offset, records, position = offset + length, records + count, position + length
+                yield stretch
+                offset, records = offset + length, records + count
+        _sound[version], position = records - before, position + offset
 
 
 def explain(stretch: Stretch) -> NoReturn:
     """Raise for whatever kept the other reader from the end of this stretch."""
+    _faulty.add(stretch.path)
     seen = 0
     for block in _parsed([stretch.path], stretch):
         if (seen := seen + len(block)) >= stretch.records:
