@@ -26,6 +26,7 @@ bench: .venv/dev.stamp $(MINIO)
 	$(BIN)/python benchmarks/collectives.py
 	$(BIN)/python benchmarks/pipes.py
 	$(BIN)/python benchmarks/downloads.py
+	$(BIN)/python benchmarks/embeddings.py
 
 lock: .venv/runtime.stamp
 	$(LOCK) --group dev --output-file locks/dev.lock

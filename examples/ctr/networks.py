@@ -89,8 +89,8 @@ class Model(nn.Module):
         self.register_buffer("means", torch.tensor(about["means"]))
         self.register_buffer("deviations", torch.tensor(about["deviations"]))
 
-    def logits(self, numbers: Tensor, embeddings: Tensor) -> Tensor:
-        return self.head((numbers - self.means) / self.deviations, embeddings)
+    def logits(self, numbers: Tensor, ids: Tensor) -> Tensor:
+        return self.head((numbers - self.means) / self.deviations, self.embedding(ids))
 
     def forward(self, numbers: Tensor, ids: Tensor) -> Tensor:
-        return torch.sigmoid(self.logits(numbers, self.embedding(ids)))
+        return torch.sigmoid(self.logits(numbers, ids))

@@ -30,7 +30,6 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--batch-size", type=int, default=256, help="of all ranks together")
     parser.add_argument("--learning-rate", type=float, default=0.001, help="Adam's, for the dense weights")
     parser.add_argument("--table-rate", type=float, default=0.02, help="Adagrad's, for the table")
-    parser.add_argument("--decay", type=float, default=0.0, help="the weight of the embeddings' squares in the loss")
     parser.add_argument("--dropout", type=float, default=0.3)
     parser.add_argument("--width", type=int, default=8, help="of an embedding")
     parser.add_argument("--hidden", type=int, default=128)
@@ -66,10 +65,9 @@ def train_epoch(
         batch = order[start : start + args.batch_size]
         numbers, ids, labels = tensors(model, split, batch)
         optimizer.zero_grad()
-        embeddings = model.embedding(ids)
-        logits = model.logits(numbers, embeddings)
+        logits = model.logits(numbers, ids)
         total = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
-        ((total + args.decay * embeddings.square().sum()) * hvd.size() / len(batch)).backward()
+        (total * hvd.size() / len(batch)).backward()  # the ranks' mean is then the batch's, however it was split
         optimizer.step()
 
 

@@ -65,9 +65,12 @@ class GradientBuckets:
     def __init__(self, names: Mapping[Any, str], settings: Settings, passes: int) -> None:
         self.passes = passes
         self._seen: dict[int, int] = {}  # backward passes of each parameter since the last step
-        self._overlaps = not basics.current().is_one_host or any(parameter.is_cuda for parameter in names)
+        on_gpu = any(parameter.is_cuda for parameter in names)
+        self._overlaps = on_gpu or not basics.current().is_one_host
         limit = int(os.environ.get("HOROVOD_FUSION_THRESHOLD", _DEFAULT_BUCKET_BYTES)) if self._overlaps else None
         self._buckets = [Bucket(group, names, settings) for group in _partition(list(names)[::-1], limit)]
+        if len(self._buckets) == 1 and not on_gpu:  # it is full only when there is nothing left to overlap with
+            self._overlaps = False
         hooks = [
             _after_accumulation(parameter, self._hook(parameter, index))
             for index, bucket in enumerate(self._buckets)

@@ -56,7 +56,7 @@ def _gather(transport: Any, mine: Any, counts: Sequence[int]) -> Any:
     return everyones
 
 
-def exchange(transport: Any, mine: Any, sent: Sequence[int], received: Sequence[int]) -> Any:
+def _exchange(transport: Any, mine: Any, sent: Sequence[int], received: Sequence[int]) -> Any:
     """Send each rank so many rows, in the order of the ranks, and return those that they sent here."""
     (result,) = buffers.allocate(mine.dtype, [(sum(received), *mine.shape[1:])])
     row_bytes = math.prod(mine.shape[1:]) * mine.dtype.itemsize
@@ -208,7 +208,7 @@ class Gather(Operation):
     def run(self, transport: Any, offers: Offers) -> Any:
         item, root = self.items[0], self.offer[0]
         received = [offer[1][0][1][0] * (transport.rank == root) for offer in offers.values()]
-        return exchange(transport, item, [len(item) * (rank == root) for rank in offers], received)
+        return _exchange(transport, item, [len(item) * (rank == root) for rank in offers], received)
 
 
 class Broadcast(Operation):
@@ -242,7 +242,7 @@ class Alltoall(Operation):
 
     def run(self, transport: Any, offers: Offers) -> tuple[Any, list[int]]:
         sent, received = self.offer[2], [offer[2][transport.rank] for offer in offers.values()]
-        return exchange(transport, self.items[0][: sum(sent)], sent, received), received
+        return _exchange(transport, self.items[0][: sum(sent)], sent, received), received
 
 
 class Reducescatter(Operation):
@@ -262,7 +262,7 @@ class Reducescatter(Operation):
         size, results = transport.size, []
         for item in self.items:
             shares = [len(item) // size + (rank < len(item) % size) for rank in range(size)]
-            parts = exchange(transport, item, shares, [shares[transport.rank]] * size)
+            parts = _exchange(transport, item, shares, [shares[transport.rank]] * size)
             reduction.scale(parts, self._rule.prescale, parts)
             results.append(functools.reduce(self._rule.combine, np.split(parts, size)))
             reduction.finish(results[-1], self._rule, size)

@@ -66,10 +66,14 @@ class SharedMemoryTransport(MpiTransport):
         return slots[:1]
 
     def alltoall(self, sent: Any, sent_sizes: Sequence[int], received: Any, received_sizes: Sequence[int]) -> None:
-        """A slot is cut into a part for each peer, and filled until no rank has more to send."""
         outgoing, incoming = _pieces(sent, sent_sizes), _pieces(received, received_sizes)
         incoming[self.rank][:] = outgoing[self.rank]
-        most = max(sent_sizes[peer] for peer in self._peers)
+        self.swap(outgoing, incoming)
+
+    def swap(self, outgoing: Sequence[Any], incoming: Sequence[Any]) -> None:
+        """A slot is cut into a part for each peer, and filled until no rank has more to send."""
+        outgoing, incoming = list(map(as_bytes, outgoing)), list(map(as_bytes, incoming))
+        most = max(len(outgoing[peer]) for peer in self._peers)
         room = self._slots.shape[2] // self.size & -64
         for done in itertools.count(0, room):
             slots = self._current_slots(np.uint8)

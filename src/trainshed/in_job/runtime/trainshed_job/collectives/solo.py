@@ -30,3 +30,6 @@ class SoloTransport:
 
     def alltoall(self, sent: Any, sent_sizes: Sequence[int], received: Any, received_sizes: Sequence[int]) -> None:
         self.allgather(sent, received, received_sizes)
+
+    def swap(self, outgoing: Sequence[Any], incoming: Sequence[Any]) -> None:
+        pass

@@ -70,6 +70,11 @@ class MpiTransport:
     def alltoall(self, sent: Any, sent_sizes: Sequence[int], received: Any, received_sizes: Sequence[int]) -> None:
         self._finish(self._comm.Ialltoallv([as_bytes(sent), sent_sizes], [as_bytes(received), received_sizes]))
 
+    def swap(self, outgoing: Sequence[Any], incoming: Sequence[Any]) -> None:
+        """Send each peer its array, and fill each peer's. This rank's own two are left alone."""
+        receives = [self._comm.Irecv(as_bytes(incoming[peer]), peer, 2) for peer in self._peers]
+        self._finish(*receives, *(self._comm.Isend(as_bytes(outgoing[peer]), peer, 2) for peer in self._peers))
+
     def _finish(self, *requests: Any) -> None:
         self._watch.wait(lambda: MPI.Request.Testall(requests), lambda: self._peers, _SPIN_FOR_DATA_S)
 

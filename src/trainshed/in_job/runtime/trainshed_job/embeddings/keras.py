@@ -45,7 +45,9 @@ class ShardedEmbedding(keras.layers.Layer):
         @tf.custom_gradient
         @_no_autograph
         def embedded(handle: Any) -> Any:
-            rows, places, keys = tf.numpy_function(table.lookup, [ids], [tf.float32, tf.int64, tf.int64])
+            rows, places, keys = tf.numpy_function(
+                lambda ids: table.lookup(ids)[:3], [ids], [tf.float32, tf.int64, tf.int64]
+            )
 
             @_no_autograph
             def backward(gradient: Any) -> Any:

@@ -32,7 +32,7 @@ class Layout:
         depths = ids // self.lanes
         return self._lane_keys[ids - depths * self.lanes] + depths
 
-    def counts(self, keys: Any) -> Any:
-        """How many of these sorted keys each rank holds."""
-        bounds = keys.searchsorted(self._first_keys)
-        return bounds[1:] - bounds[:-1]
+    def ranges(self, keys: Any) -> list[slice]:
+        """Each rank's part of these sorted keys."""
+        bounds = keys.searchsorted(self._first_keys).tolist()
+        return list(map(slice, bounds, bounds[1:]))

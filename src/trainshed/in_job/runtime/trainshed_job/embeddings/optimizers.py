@@ -14,7 +14,6 @@ class Optimizer:
     """`learning_rate` is a number, which may be changed between steps, or a function of the steps taken so far."""
 
     initial_state: tuple[float, ...] = ()  # one array of the table's shape is kept for each
-    is_linear = False  # whether a row's gradients may be applied one after another
 
     def __init__(self, learning_rate: Rate) -> None:
         if not (callable(learning_rate) or 0 <= learning_rate < math.inf):
@@ -30,8 +29,6 @@ class Optimizer:
 
 
 class SGD(Optimizer):
-    is_linear = True
-
     def __init__(self, learning_rate: Rate = 0.01) -> None:
         super().__init__(learning_rate)
 

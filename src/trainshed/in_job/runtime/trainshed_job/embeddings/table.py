@@ -10,7 +10,7 @@ import numpy as np
 
 from trainshed_job.collectives import buffers
 from trainshed_job.collectives.errors import require_agreement
-from trainshed_job.collectives.operations import Custom, Gather, exchange
+from trainshed_job.collectives.operations import Custom, Gather
 from trainshed_job.collectives.world import connect
 from trainshed_job.embeddings import checkpoints
 from trainshed_job.embeddings.layout import Layout
@@ -18,6 +18,7 @@ from trainshed_job.embeddings.optimizers import SGD, Optimizer
 
 Initializer = Callable[[Any, "tuple[int, int]"], Any]  # from a NumPy generator and a shape
 
+_FLOAT = np.dtype(np.float32)
 _numbers = itertools.count()
 
 
@@ -27,6 +28,8 @@ class Lookup(NamedTuple):
     rows: Any
     places: Any
     keys: Any
+    users: Any  # the ids' flat positions, grouped by row,
+    starts: Any  # and where each row's group starts
 
 
 class Table:
@@ -54,6 +57,7 @@ class Table:
         if not isinstance(self.optimizer, Optimizer):
             raise TypeError(f"A table takes SGD, Adagrad or Adam of trainshed_job.embeddings, not {optimizer!r}.")
         self.steps = 0
+        self.add_rows = _add_rows  # a framework may have a kernel that does it in one pass
         self.world = connect()
         self.layout = Layout(self.rows, self.world.size)
         described = f"{self.rows} by {self.width}, with {type(self.optimizer).__name__}"
@@ -67,15 +71,18 @@ class Table:
     def lookup(self, ids: Any) -> Lookup:
         """Fetch the rows of these ids, of any shape. A rank that needs none passes an empty array."""
         ids = self._checked(np.asarray(ids))
-        keys, places = np.unique(self.layout.keys(ids.reshape(-1)), return_inverse=True)
+        keys, places, users, starts = _distinct(self.layout.keys(ids.reshape(-1)))
 
         def pull(transport: Any) -> Any:
-            sent, asked, wanted = self._route(transport, keys)
-            (found,) = buffers.allocate(self.shard.dtype, [(len(wanted), self.width)])
-            np.take(self.shard, wanted, 0, found, "clip")  # the default mode would copy through a buffer
-            return exchange(transport, found, asked, sent)
+            ranges, asked = self._route(transport, keys)
+            rows, *found = buffers.allocate(_FLOAT, [(len(part), self.width) for part in (keys, *asked)])
+            found[transport.rank] = rows[ranges[transport.rank]]
+            for wanted, target in zip(asked, found):
+                self.shard.take(wanted, 0, target, "clip")  # the default mode would copy through a buffer
+            transport.swap(found, [rows[part] for part in ranges])
+            return rows
 
-        return Lookup(self.world.run(Custom("lookup", pull), self.name), places.reshape(ids.shape), keys)
+        return Lookup(self.world.run(Custom("lookup", pull), self.name), places.reshape(ids.shape), keys, users, starts)
 
     def add_gradient(self, keys: Any, gradient: Any) -> None:
         """Keep the gradient of a lookup's `rows` for the next step."""
@@ -92,18 +99,21 @@ class Table:
         keys, gradient = _summed(gradients or [(np.empty(0, np.int64), np.empty((0, self.width), np.float32))])
 
         def push(transport: Any) -> list[tuple[Any, Any]]:
-            sent, given, places = self._route(transport, keys)
-            received, bounds = exchange(transport, gradient, sent, given), [0, *itertools.accumulate(given)]
-            return [(places[start:end], received[start:end]) for start, end in zip(bounds, bounds[1:])]
+            ranges, places = self._route(transport, keys)
+            received = buffers.allocate(_FLOAT, [(len(part), self.width) for part in places])
+            received[transport.rank] = gradient[ranges[transport.rank]]
+            transport.swap([gradient[part] for part in ranges], received)
+            return list(zip(places, received))
 
         arrived = self.world.run(Custom("update", push), self.name)
-        for places, total in arrived if self.optimizer.is_linear else [_summed(arrived)]:
-            if self.world.size > 1:
-                np.multiply(total, 1 / self.world.size, out=total)
+        if type(self.optimizer) is SGD:  # the ranks' gradients need not be added up first
+            for places, part in arrived:
+                self.add_rows(self.shard, places, part, -self.optimizer.rate(self.steps) / self.world.size)
+        else:
+            places, total = _summed(arrived)
             state = [array.take(places, 0) for array in self.state]
-            rows = self.shard.take(places, 0)
-            rows -= self.optimizer.descent(total, state, self.steps)
-            for array, changed in zip([self.shard, *self.state], [rows, *state]):
+            self.add_rows(self.shard, places, self.optimizer.descent(total / self.world.size, state, self.steps), -1)
+            for array, changed in zip(self.state, state):
                 array[places] = changed
         self.steps += 1
 
@@ -154,12 +164,32 @@ class Table:
             )
         return ids.astype(np.int64, copy=False)
 
-    def _route(self, transport: Any, keys: Any) -> tuple[list[int], list[int], Any]:
-        """Send each key to its holder. Returns the counts sent and received, and the received keys' places here."""
-        ones = [1] * transport.size
-        counts = self.layout.counts(keys)
-        sent, received = counts.tolist(), exchange(transport, counts, ones, ones).tolist()
-        return sent, received, exchange(transport, keys, sent, received) - transport.rank * self.layout.stride
+    def _route(self, transport: Any, keys: Any) -> tuple[list[slice], list[Any]]:
+        """Send each key to its holder. Returns each rank's part of the keys, and the places here that each named."""
+        ranges = self.layout.ranges(keys)
+        sent = [keys[part] - rank * self.layout.stride for rank, part in enumerate(ranges)]
+        counts = np.array([[[len(part)] for part in sent]] * 2)
+        transport.swap(*counts)
+        received = [np.empty(count, np.int64) for count in counts[1]]
+        received[transport.rank] = sent[transport.rank]
+        transport.swap(sent, received)
+        return ranges, received
+
+
+def _distinct(values: Any) -> tuple[Any, Any, Any, Any]:
+    """As `np.unique` with its inverse, but also the order that sorts the values, and where each run starts in it."""
+    order = values.argsort()
+    ordered, is_first = values[order], np.ones(len(values), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
+    inverse, starts = np.empty(len(values), np.int64), is_first.nonzero()[0]
+    inverse[order] = is_first.cumsum() - 1
+    return ordered[starts], inverse, order, starts
+
+
+def _add_rows(array: Any, places: Any, rows: Any, factor: float) -> None:
+    changed = rows * np.float32(factor)
+    changed += array.take(places, 0)
+    array[places] = changed
 
 
 def _summed(parts: list[tuple[Any, Any]]) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from trainshed_job.embeddings.optimizers import Optimizer
-from trainshed_job.embeddings.table import Table
+from trainshed_job.embeddings.table import Lookup, Table
 
 
 class ShardedEmbedding(torch.nn.Module):
@@ -22,14 +22,15 @@ class ShardedEmbedding(torch.nn.Module):
     def __init__(self, rows: int, width: int, optimizer: Optimizer | None = None, **options: Any) -> None:
         super().__init__()
         self.table = Table(rows, width, optimizer, **options)
+        self.table.add_rows = _add_rows
         self.handle = torch.nn.Parameter(torch.empty(0))
         self.handle.sharded_table = self.table
 
     def forward(self, ids: Any) -> Any:
-        rows, places, keys = self.table.lookup(ids.cpu().numpy())
+        found = self.table.lookup(ids.cpu().numpy())
         if self.handle.grad is None:  # zero_grad() has come, perhaps with no step before it
             self.table.drop_gradients()
-        return _Spread.apply(self.handle, torch.from_numpy(rows), torch.from_numpy(places), self.table, keys)
+        return _Spread.apply(self.handle, self.table, found)
 
     def extra_repr(self) -> str:
         return f"{self.table.rows}, {self.table.width}"
@@ -39,18 +40,24 @@ class _Spread(torch.autograd.Function):
     """From each distinct row to its places, and the gradient's way back."""
 
     @staticmethod
-    def forward(context: Any, handle: Any, rows: Any, places: Any, table: Table, keys: Any) -> Any:
-        places = places.to(handle.device)
-        context.saved = places.reshape(-1), table, keys
-        return torch.embedding(rows.to(handle.device, handle.dtype), places)
+    def forward(context: Any, handle: Any, table: Table, found: Lookup) -> Any:
+        context.saved = table, found.keys, found.users, found.starts
+        return torch.embedding(
+            torch.from_numpy(found.rows).to(handle), torch.from_numpy(found.places).to(handle.device)
+        )
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
-        places, table, keys = context.saved
-        total = gradient.new_zeros((len(keys), table.width), dtype=torch.float32)
-        total.index_add_(0, places, gradient.reshape(-1, table.width).float())
-        table.add_gradient(keys, total.cpu().numpy())
-        return gradient.new_empty(0), None, None, None, None
+        table, keys, *groups = context.saved
+        if len(keys):
+            users, starts = (torch.from_numpy(array).to(gradient.device) for array in groups)
+            flat = gradient.reshape(-1, table.width).float()
+            table.add_gradient(keys, torch.nn.functional.embedding_bag(users, flat, starts, mode="sum").cpu().numpy())
+        return gradient.new_empty(0), None, None
+
+
+def _add_rows(array: Any, places: Any, rows: Any, factor: float) -> None:
+    torch.from_numpy(array).index_add_(0, torch.from_numpy(places), torch.from_numpy(rows), alpha=factor)
 
 
 def _step_tables(optimizer: Any, *_: Any) -> None:
