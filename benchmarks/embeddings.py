@@ -26,12 +26,20 @@ def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--script", type=Path, default=SHARED / "reference-scripts/ctr_parameter_server.py")
     parser.add_argument("--criteo", type=Path, default=SHARED / "data/criteo/train.txt.gz")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     return parser.parse_args()
 
 
 def sharded(face: str, data: Path, layout: list[str], rows: int = 0) -> list[str | Path]:
-    flags = ["--framework", FRAMEWORKS[face], "--distribution", "mpi", "--channel", f"data={data}", *layout]
+    flags = [
+        "--framework",
+        FRAMEWORKS.get(face, "pytorch"),
+        "--distribution",
+        "mpi",
+        "--channel",
+        f"data={data}",
+        *layout,
+    ]
     return [TRAINSHED, "run", RANKS / "wide_and_deep.py", *flags, "--", face, str(rows)]
 
 
@@ -49,6 +57,7 @@ def reference_step(scratch: Path) -> float:
 def compare(scratch: Path, rounds: int) -> None:
     layouts = {"two hosts": TWO_HOSTS, "one host": ONE_HOST}
     ours = {f"{f}, {name}": sharded(f, scratch / "data", flags) for name, flags in layouts.items() for f in FRAMEWORKS}
+    ours["pytorch, no exchange"] = sharded("apart", scratch / "data", ONE_HOST)
     turns = [
         {"parameter server, two hosts": reference_step(scratch), **reported(ours, 1)["step"]} for _ in range(rounds)
     ]

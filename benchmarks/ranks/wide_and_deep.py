@@ -21,7 +21,8 @@ ROWS = int(sys.argv[2]) or IDS
 Step = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
 
 
-def in_pytorch() -> Step:
+def in_pytorch(*, apart: bool = False) -> Step:
+    """`apart` is the floor: each rank has a whole table of PyTorch's own, and exchanges nothing."""
     import torch
     from torch import nn
 
@@ -29,12 +30,15 @@ def in_pytorch() -> Step:
     from trainshed_job.embeddings.torch import ShardedEmbedding
 
     hvd.init()
-    embedding, output = ShardedEmbedding(ROWS, WIDTH, SGD(RATE)), nn.Linear(26 * WIDTH, 1, bias=False)
+    embedding = nn.Embedding(ROWS, WIDTH, sparse=True) if apart else ShardedEmbedding(ROWS, WIDTH, SGD(RATE))
+    output = nn.Linear(26 * WIDTH, 1, bias=False)
     deep_output = nn.Linear(HIDDEN, 1, bias=False)  # the output layer in two parts, which saves joining its inputs
     first, second, third = (nn.Linear(inputs, HIDDEN, bias=False) for inputs in (13, HIDDEN, HIDDEN))
     model = nn.ModuleList([embedding, first, second, third, output, deep_output])
     hvd.broadcast_parameters(model.state_dict(), root_rank=0)
-    optimizer = hvd.DistributedOptimizer(torch.optim.SGD(model.parameters(), RATE), model.named_parameters())
+    optimizer = torch.optim.SGD(model.parameters(), RATE)
+    if not apart:
+        optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
 
     def step(*batch: np.ndarray) -> float:
         numbers, ids, labels = map(torch.from_numpy, batch)
@@ -82,7 +86,7 @@ def main() -> None:
         arrays[1] = np.random.default_rng(0).choice(ROWS, IDS, replace=False).astype(np.int32)[arrays[1]]
     steps = len(arrays[0]) // world.size // BATCH
     batches = [[array[(world.rank * steps + n) * BATCH :][:BATCH] for array in arrays] for n in range(steps)]
-    step = {"pytorch": in_pytorch, "keras": in_keras}[sys.argv[1]]()
+    step = {"pytorch": in_pytorch, "keras": in_keras, "apart": lambda: in_pytorch(apart=True)}[sys.argv[1]]()
     first_loss = np.mean([step(*batch) for batch in batches])
     began = time.perf_counter()
     losses = [np.mean([step(*batch) for batch in batches]) for _ in range(EPOCHS)]
