@@ -125,7 +125,8 @@ def test_every_model_learns_on_any_number_of_ranks_and_exports_what_it_scored(sh
     script = """
     import numpy as np, torch
     os.chdir(env["SM_CHANNEL_DATA"])
-    numbers, ids, labels = (torch.tensor(np.load(f"test_{name}.npy")) for name in ("dense_feats", "sparse_feats", "labels"))
+    parts = ("dense_feats", "sparse_feats", "labels")
+    numbers, ids, labels = (torch.tensor(np.load(f"test_{part}.npy")) for part in parts)
     scores = torch.export.load("model.pt2").module()(numbers, ids)
     report((scores[labels == 1][:, None] > scores[labels == 0]).float().mean().item())
     """
