@@ -61,7 +61,7 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
 def _lay_out_tree(plan: HostPlan) -> None:
     tree = Path(plan.host.tree)
     for folder in contract.FOLDERS:
-        (tree / folder).mkdir(parents=True)
+        (tree / folder).mkdir(parents=True, exist_ok=True)  # the checkpoints are there already
     for name in plan.config.__struct_fields__:
         (tree / f"input/config/{name}.json").write_text(json.dumps(getattr(plan.config, name)))
     for name, text in plan.files.items():

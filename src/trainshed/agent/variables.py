@@ -37,6 +37,7 @@ def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -
         "PIP_USER": "0",
         RUNTIME_VARIABLE: str(paths.JOB_RUNTIME),
         "TRAINSHED_HOSTS": "" if host.private else json.dumps(plan.addresses),
+        "TRAINSHED_MARKS": host.marks_folder,
         MARK: host.folder,
     }
 

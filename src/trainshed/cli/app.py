@@ -40,6 +40,8 @@ class _Commands(click.Group):
         jobs.logs,
         jobs.wait,
         jobs.stop,
+        jobs.interrupt,
+        jobs.resume,
         jobs.rm,
         horovodrun.horovodrun,
         bandwidth.bandwidth,

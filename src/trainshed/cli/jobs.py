@@ -1,13 +1,15 @@
-"""The commands that look at jobs, and end them."""
+"""The commands that look at jobs, end them and start them again."""
 
 import json
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
 from trainshed.cli import terminal
+from trainshed.cli.run import attend
 from trainshed.client import api
 from trainshed.client.summary import duration, result_rows
 from trainshed.vocabulary.contract import host_names
@@ -63,7 +65,7 @@ def show(job: str, as_json: bool, series: bool) -> None:
         import csv
 
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(["metric", "value", "time", "host", "rank"])
+        writer.writerow(["metric", "value", "time", "host", "rank", "attempt"])
         writer.writerows(point for points in handle.metrics().values() for point in points)
         return
     description = handle.describe()
@@ -95,14 +97,19 @@ def show(job: str, as_json: bool, series: bool) -> None:
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends. Ctrl-C leaves the job running.")
 @click.option("--host", metavar="NAME", help="Only what this host printed.")
 @click.option("--rank", metavar="N", type=click.IntRange(0), help="Only what this rank printed.")
+@click.option("--attempt", metavar="N", type=click.IntRange(1), help="Only this attempt's part.")
 @click.option("--timestamps", "-t", is_flag=True, help="Start each line with its time.")
 @click.option("--raw", is_flag=True, help="Leave out the tags of host and rank.")
-def logs(job: str, follow: bool, host: str | None, rank: int | None, timestamps: bool, raw: bool) -> None:
+def logs(
+    job: str, follow: bool, host: str | None, rank: int | None, attempt: int | None, timestamps: bool, raw: bool
+) -> None:
     """Print a job's log."""
     handle = api.get_job(job)
     if host is not None and host not in (hosts := host_names(handle.spec.hosts)):
         raise InputError(f'{handle.name} has no host "{host}". It has {some_of(hosts)}.')
-    entries = handle.log_entries(follow=follow, host=host, rank=rank)
+    if attempt and not follow and attempt > (latest := handle.record.facts.attempt):
+        raise InputError(f"{handle.name} has no attempt {attempt}. Its latest is {latest}.")
+    entries = handle.log_entries(follow=follow, host=host, rank=rank, attempt=attempt)
     terminal.log_view(tags=not raw, timestamps=timestamps).print(entries, sys.stdout, sys.stderr if raw else sys.stdout)
 
 
@@ -137,6 +144,40 @@ def stop(job: str, now: bool, no_wait: bool) -> None:
         click.echo(terminal.notice("Waiting for the job to end" if now else text), nl=False, err=True)
         handle.wait()
     terminal.print_verdict(handle)
+
+
+@click.command(short_help="Rehearse a spot interruption.")
+@_job_argument()
+@click.option("--grace", metavar="SECONDS", type=float, help="Until SIGKILL. Default: the job's stop_grace.")
+@click.option("--no-wait", is_flag=True, help="Return as soon as the job has been asked.")
+def interrupt(job: str, grace: float | None, no_wait: bool) -> None:
+    """Send the script SIGTERM, give it time to save, and start it again from its checkpoints."""
+    handle = api.get_job(job)
+    before = handle.record.facts.attempt
+    handle.interrupt(grace=grace)
+    while not no_wait:
+        record = handle.record
+        if record.phase.status.ended:
+            terminal.print_verdict(handle)
+            return
+        if record.facts.attempt > before and record.facts.attempt_started_at:
+            click.echo(f"{handle.name} is running again, as attempt {record.facts.attempt}")
+            return
+        time.sleep(0.05)
+
+
+@click.command(short_help="Continue a job that has ended, from its checkpoints.")
+@_job_argument()
+@click.option("--detach", "-d", is_flag=True, help="Print the job's name and return.")
+def resume(job: str, detach: bool) -> None:
+    """Start another attempt of a job that has ended, stream its log, and exit as `run` does."""
+    handle = api.get_job(job)
+    attempt = handle.record.facts.attempt + 1
+    handle.resume()
+    if detach:
+        click.echo(handle.name)
+    else:
+        attend(handle, attempt)
 
 
 @click.command(short_help="Remove jobs, with their logs and artifacts.")

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import dropwhile
 from typing import Any
 
 import click
@@ -46,12 +47,15 @@ def run(target: str, args: tuple[str, ...], detach: bool, dry_run: bool, **flags
         attend(job)
 
 
-def attend(job: Job) -> None:
-    """Stream a new job's log, and exit with its verdict."""
+def attend(job: Job, attempt: int = 1) -> None:
+    """Stream a job's log from the start of an attempt, and exit with its verdict."""
+    entries = job.log_entries(follow=True)
+    if attempt > 1:
+        entries = dropwhile(lambda entry: getattr(entry, "attempt", None) != attempt, entries)
     _stop_on_interrupt(job)
     click.echo(terminal.notice(f"Started {job.name}"), nl=False, err=True)
     try:
-        terminal.log_view().print(job.log_entries(follow=True), sys.stdout, sys.stderr)
+        terminal.log_view().print(entries, sys.stdout, sys.stderr)
         sys.exit(terminal.print_verdict(job))
     except BrokenPipeError:  # `head` has had enough, or Ctrl-C has ended `tee`; the exit code is still the job's
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

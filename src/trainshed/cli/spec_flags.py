@@ -35,6 +35,8 @@ _FLAGS: list[Callable[[Any], Any]] = [
     _flag("--source-dir", type=click.Path(), help="The code to snapshot. Default: the script's folder."),
     _flag("--entry-point", type=click.Path(), help="The script, relative to the source folder."),
     _flag("--output", type=click.Path(), help="A folder or s3:// URI for NAME/output. Default: with the job."),
+    _flag("--checkpoints", type=click.Path(), help="A folder or s3:// URI to mirror them to. Default: with the job."),
+    _flag("--max-restarts", metavar="N", type=int, help="How often to start a failed script again. Default: 0."),
     _flag("--hosts", metavar="N", type=int, help="How many hosts to simulate. Default: 1."),
     _flag("--distribution", metavar="KIND", help=f"{', '.join(get_args(Distribution))}."),
     _flag("--servers", metavar="N", type=int, help="Parameter servers of tf_cluster or tf_coordinator. Default: 1."),
@@ -48,8 +50,7 @@ _FLAGS: list[Callable[[Any], Any]] = [
     _flag("--stop-grace", metavar="SECONDS", type=float, help="Time between SIGTERM and SIGKILL. Default: 120."),
     _flag("--drop-ins/--no-drop-ins", help="Whether Trainshed's stand-ins for SageMaker's modules are importable."),
     # Keys that this version knows only to refuse by name.
-    *(_flag(f"--{key}", help="", hidden=True) for key in ("checkpoints", "engine", "address")),
-    _flag("--max-restarts", help="", hidden=True, type=int),
+    *(_flag(f"--{key}", help="", hidden=True) for key in ("engine", "address")),
 ]
 
 

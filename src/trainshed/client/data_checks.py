@@ -1,4 +1,4 @@
-"""Checking, before a job is recorded, that its channels can be read and its output written."""
+"""Checking, before a job is recorded, that its channels can be read and its output and checkpoints written."""
 
 import os
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from trainshed.client.loading import missing
+from trainshed.parts.files import is_within
 from trainshed.parts.paths import JobPaths, remote_artifacts
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
 from trainshed.vocabulary.locations import is_s3
@@ -36,10 +37,26 @@ def check_output(output: str, name: str) -> None:
     """Found now, rather than after hours of training."""
     if is_s3(output):
         _check_remote_output(remote_artifacts(output, name))
+    else:
+        _check_writable("output", output)
+
+
+def check_checkpoints(spec: JobSpec, home: Path) -> None:
+    if not (location := spec.checkpoints):
         return
-    nearest = next(path for path in (Path(output), *Path(output).parents) if os.path.lexists(path))
+    if is_s3(location):
+        _check_remote_checkpoints(f"{location.rstrip('/')}/")
+        return
+    _check_writable("checkpoints", location)
+    for what, folder in (("the job's code", spec.source_dir), ("TRAINSHED_HOME", str(home))):
+        if is_within(os.path.realpath(folder), os.path.realpath(location)):
+            raise InputError(f"checkpoints needs a folder of its own, and {location} holds {what}.")
+
+
+def _check_writable(key: str, folder: str) -> None:
+    nearest = next(path for path in (Path(folder), *Path(folder).parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise InputError(f"output cannot be written: {nearest} is not a writable folder.")
+        raise InputError(f"{key} cannot be written: {nearest} is not a writable folder.")
 
 
 def _check_path(what: str, channel: Channel) -> None:
@@ -76,3 +93,15 @@ def _check_remote_output(folder: str) -> None:
                         raise InputError(_TAKEN.format(found.location))
     except StorageError as error:
         raise InputError(f"output cannot be written: {str(error).rstrip('.')}.") from None
+
+
+def _check_remote_checkpoints(prefix: str) -> None:
+    from trainshed.parts.storage.blobs import StorageError
+    from trainshed.parts.storage.s3 import S3
+
+    try:
+        with closing(S3()) as s3:
+            next(s3.listing(prefix), None)
+            s3.check_writable(f"{prefix}checkpoint")
+    except StorageError as error:
+        raise InputError(f"checkpoints cannot be used: {str(error).rstrip('.')}.") from None

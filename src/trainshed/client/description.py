@@ -9,7 +9,7 @@ import msgspec
 
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.store.database import Store
-from trainshed.parts.store.records import JobRecord, Transition
+from trainshed.parts.store.records import JobRecord, PastAttempt, Transition
 from trainshed.vocabulary import contract
 from trainshed.vocabulary.spec import Channel
 
@@ -51,6 +51,8 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
         "ResourceConfig": {"InstanceType": spec.instance_type, "InstanceCount": spec.hosts},
         "StoppingCondition": {"MaxRuntimeInSeconds": math.ceil(spec.max_run)} if spec.max_run else {},
         "Environment": spec.environment,
+        "CheckpointConfig": spec.checkpoints
+        and {"S3Uri": spec.checkpoints, "LocalPath": f"{contract.OPT_ML}/checkpoints"},
         "TrainingStartTime": started and _time(started),
         "LastModifiedTime": _time(transitions[-1].at) if transitions else None,
         "TrainingTimeInSeconds": started and round((ended or time.time()) - started),
@@ -73,7 +75,18 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "SupervisorPid": None if record.phase.status.ended else facts.supervisor_pid,
         "Failures": facts.failures,
         "OutputArtifacts": facts.output_uri or facts.output,
-        "Checkpoints": str(paths.checkpoints) if paths.checkpoints.exists() else None,
+        "Checkpoints": record.spec.checkpoints or (str(paths.checkpoints) if paths.checkpoints.exists() else None),
+        "Attempt": facts.attempt,
+        "PastAttempts": list(map(_past_attempt, facts.past_attempts)),
+    }
+
+
+def _past_attempt(attempt: PastAttempt) -> dict[str, Any]:
+    return {
+        "Status": attempt.phase.value,
+        "StartTime": attempt.started_at and _time(attempt.started_at),
+        "EndTime": _time(attempt.ended_at),
+        "FailureReason": attempt.failures[0].reason if attempt.failures else None,
     }
 
 

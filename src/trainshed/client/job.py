@@ -87,17 +87,22 @@ class Job:
             return describe(record, store, self._paths)
 
     def log_entries(
-        self, *, follow: bool = False, host: str | None = None, rank: int | None = None
+        self, *, follow: bool = False, host: str | None = None, rank: int | None = None, attempt: int | None = None
     ) -> Iterator[LogEntry]:
         """The log, piece by piece and in bounded memory. With `follow`, until the job has ended."""
+        current = 1
         for entry in log.read(self._paths.log, self._is_live if follow else lambda: False):
+            current = current if isinstance(entry, Output) else entry.attempt or current
             source = (entry.host, entry.rank) if isinstance(entry, Output) else (None, None)
-            if host in (None, source[0]) and rank in (None, source[1]):
+            if host in (None, source[0]) and rank in (None, source[1]) and attempt in (None, current):
                 yield entry
 
-    def logs(self, *, host: str | None = None, rank: int | None = None, tags: bool = True) -> str:
+    def logs(
+        self, *, host: str | None = None, rank: int | None = None, attempt: int | None = None, tags: bool = True
+    ) -> str:
         """The log so far, as one text."""
-        return "".join(text for text, _ in LogView(tags=tags).pieces(self.log_entries(host=host, rank=rank)))
+        entries = self.log_entries(host=host, rank=rank, attempt=attempt)
+        return "".join(text for text, _ in LogView(tags=tags).pieces(entries))
 
     def follow(self) -> Self:
         """Print the log from its start until the job has ended."""
@@ -129,8 +134,27 @@ class Job:
         with self._opened() as (record, store):
             store.request_stop(record.id, StopRequest.NOW if now else StopRequest.GRACEFUL)
 
+    def interrupt(self, *, grace: float | None = None) -> None:
+        """Rehearse a spot interruption, and return at once: SIGTERM, `grace` seconds, and another attempt.
+
+        The default grace is the job's `stop_grace`.
+        """
+        if grace is not None and not 0 <= grace < math.inf:
+            raise InputError(f"grace must be 0 seconds or more, not {grace}.")
+        with self._opened() as (record, store):
+            if record.phase.status is not Status.IN_PROGRESS:
+                raise InputError(f"{self.name} is {record.phase}, so it cannot be interrupted. See `trainshed resume`.")
+            store.request_interruption(record.id, record.spec.stop_grace if grace is None else grace)
+
+    def resume(self) -> Self:
+        """Start another attempt of a job that has ended, from its checkpoints, and return at once."""
+        from trainshed.client.resuming import resume
+
+        resume(self.record, self._home)
+        return self
+
     def remove(self, *, force: bool = False) -> None:
-        """Delete the job and its folder; archives that `output` put elsewhere stay. `force` stops it first."""
+        """Delete the job and its folder; archives and checkpoints kept elsewhere stay. `force` stops it first."""
         if not self.status.ended:
             if not force:
                 raise InputError(f"{self.name} is still running. Stop it first, or force its removal.")

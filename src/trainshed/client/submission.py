@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from trainshed.client.data_checks import check_not_taken, check_output
+from trainshed.client.data_checks import check_checkpoints, check_not_taken, check_output
 from trainshed.client.resolving import resolve
 from trainshed.engines.api import Needs
 from trainshed.engines.local import LocalEngine
@@ -41,6 +41,7 @@ def submit(spec: JobSpec, say: Say) -> str:
     with open_store(home) as store:
         if spec.name:
             _check_name_is_free(spec.name, spec, store, home)
+    check_checkpoints(spec, home)
     if spec.output:
         check_output(spec.output, spec.name or _default_name(spec))
     try:
@@ -48,9 +49,9 @@ def submit(spec: JobSpec, say: Say) -> str:
             take_snapshot(spec, staged.code, own_folders=(home, paths.cache()))
             _check_environment(Recipe(resolution.environment, staged.code), say, warnings.append)
             log.append(staged.log, [Notice(time.time(), text, warning=True) for text in warnings])
-            staged.reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeros would take no room on some file systems
+            write_reserve(staged)
             name = _record(spec, resolution, staged, home)
-            _start_supervisor(home, name, lock)
+            start_supervisor(home, name, lock)
     except OSError as error:
         raise TrainshedError(f"Cannot submit the job: {explain(error)}") from None
     return name
@@ -123,7 +124,11 @@ def _record(spec: JobSpec, resolution: Resolution, staged: JobPaths, home: Path)
     return name
 
 
-def _start_supervisor(home: Path, name: str, lock: int) -> None:
+def write_reserve(job: JobPaths) -> None:
+    job.reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeros would take no room on some file systems
+
+
+def start_supervisor(home: Path, name: str, lock: int) -> None:
     with open(os.devnull, "r+b") as nothing, JobPaths.of(home, name).crash_log.open("ab") as errors:
         stdio = nothing.fileno(), nothing.fileno(), errors.fileno()
         processes.launch("trainshed.supervisor.main", [str(home), name], stdio, keep=[lock])()

@@ -8,6 +8,8 @@ from trainshed.vocabulary.text import duration_text, some_of
 
 Rows = list[tuple[str, str]]
 
+_PAST_SHOWN = 5
+
 
 def duration(record: JobRecord) -> str:
     return duration_text((record.ended_at or time.time()) - record.created_at)
@@ -21,6 +23,8 @@ def result_rows(record: JobRecord, metrics: Mapping[str, float]) -> Rows:
         details = "" if cause.last_lines == cause.message else cause.last_lines
         rows += [("Cause", cause.headline), ("", details), ("Hint", cause.hint or "")]
         rows.append(("Then", some_of([failure.headline for failure in aftermath], 3, "\n")))
+    causes = (past.failures[0].headline if past.failures else past.phase.value for past in facts.past_attempts)
+    rows.append(("Before", "\n".join([f"attempt {n}: {cause}" for n, cause in enumerate(causes, 1)][-_PAST_SHOWN:])))
     width = max(map(len, metrics), default=0)
     rows.append(("Metrics", "\n".join(f"{name:{width}}  {value:.6g}" for name, value in metrics.items())))
     if facts.model:

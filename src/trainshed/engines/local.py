@@ -38,9 +38,13 @@ class LocalEngine:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._gpus: list[Gpu] | None = None
-        self._held: list[int] = []  # descriptors of GPU locks and network namespaces
+        self._held: list[int] = []  # descriptors of locks and network namespaces
 
     def reserve(self, needs: Needs) -> Reservation | Unavailable:
+        # Agents hold this too, and those of a supervisor that was killed take some seconds to end.
+        if (lock := try_lock(self._folder.with_suffix(".lock"))) is None:
+            return Unavailable("Waiting for the processes of the attempt before to end")
+        self._held.append(lock)
         wanted = needs.hosts * needs.gpus_each
         gpus = self._take_gpus(wanted) if wanted else []
         if len(gpus) < wanted:

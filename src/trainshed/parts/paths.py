@@ -51,6 +51,10 @@ class JobPaths:
     def of(cls, home: Path, name: str) -> "JobPaths":
         return cls(home / "jobs" / name)
 
+    def attempt(self, number: int) -> Path:
+        """What an attempt left, if the job was resumed after it."""
+        return self.folder / "attempts" / str(number)
+
     def artifacts(self, output: str | None) -> Path:
         """The folder for model.tar.gz and output.tar.gz, given the job's `output` key. S3 gets copies of them."""
         return Path(output, self.folder.name, "output") if output and not is_s3(output) else self.output

@@ -21,7 +21,9 @@ _THREAD_VARIABLES = (
 )
 
 
-def plan_hosts(name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence[Host], code: str) -> list[HostPlan]:
+def plan_hosts(
+    name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence[Host], code: str, attempt: int = 1
+) -> list[HostPlan]:
     configs = [_config(name, spec, host, hosts) for host in hosts]
     views = [
         contract.training_env(config, job_name=name, root=host.root, cpus=host.cpus, gpus=len(host.gpus))
@@ -42,7 +44,10 @@ def plan_hosts(name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence
             drop_ins=spec.drop_ins,
             config=config,
             channels=spec.channels,
-            env=_for_framework(spec, hosts[0]) | spec.environment | _identity(name, host) | contract.variables(view),
+            env=_for_framework(spec, hosts[0])
+            | spec.environment
+            | _identity(name, host, attempt)
+            | contract.variables(view),
             env_defaults=_defaults(spec, host, strategies.processes_per_host(spec, len(host.gpus))),
             processes=processes[host.name],
             files=files,
@@ -86,8 +91,9 @@ def _for_framework(spec: JobSpec, first: Host) -> dict[str, str]:
     return variables
 
 
-def _identity(name: str, host: Host) -> dict[str, str]:
+def _identity(name: str, host: Host, attempt: int) -> dict[str, str]:
     return {
+        "TRAINSHED_ATTEMPT": str(attempt),
         "TRAINING_JOB_NAME": name,
         "TRAINING_JOB_ARN": contract.job_arn(name),
         "SAGEMAKER_JOB_NAME": name,

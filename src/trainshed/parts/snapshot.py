@@ -48,7 +48,7 @@ def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> No
     root = Path(spec.source_dir).resolve()
     rules = IgnoreRules(root, spec.entry_point)
     needed = {"requirements.txt", spec.entry_point, *map(str, Path(spec.entry_point).parents)}
-    own = {str(folder) for folder in own_folders}
+    own = {str(folder) for folder in own_folders} | {spec.checkpoints and os.path.realpath(spec.checkpoints)}
     output = spec.output and os.path.realpath(spec.output)
     channels = {os.path.realpath(c.source): name for name, c in spec.channels.items() if c.data_type == "S3Prefix"}
     links: dict[str, Entry] = {}

@@ -1,7 +1,6 @@
-"""Turning what the hosts saved into the job's archives and checkpoints."""
+"""Turning what the hosts saved into the job's archives."""
 
 import os
-import shutil
 import stat
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -33,16 +32,6 @@ class Collector:
                 self.facts[fact] = str(folder / f"{fact}.tar.gz")
             if fact == "model":
                 self.facts["model_files"] = sum(not member.is_folder for member in members)
-
-    def keep_checkpoints(self, folder: Path) -> None:
-        for member in self._merged("checkpoints"):
-            own = self._hosts[0].siblings_folder
-            target = folder / member.name
-            (target if member.is_folder else target.parent).mkdir(parents=True, exist_ok=True)
-            if not member.is_folder and is_within(os.path.realpath(os.path.dirname(member.path)), own):
-                os.rename(member.path, target)
-            elif not member.is_folder:  # reached through a link, and not ours to move
-                shutil.copy2(member.path, target, follow_symlinks=False)
 
     def _merged(self, source: str) -> list[Member]:
         merged = merge({host.name: _on_disk(host, source) for host in self._hosts})

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -40,6 +41,17 @@ _GRACE_AFTER_FAILURE_S = 3  # the peers of a dead rank are usually stuck, waitin
 class Outcome(Struct, frozen=True):
     phase: Phase
     failures: list[Failure] = []  # the first one leads
+    ran_s: float = 0  # from the script's start
+
+
+class Controls(NamedTuple):
+    """What an attempt asks of its supervisor."""
+
+    stop_request: Callable[[], StopRequest]
+    interruption: Callable[[], float | None]  # the grace, if one is asked for
+    on_poll: Callable[[], None]
+    on_start: Callable[[str], None]  # given the environment's folder
+    time_left_s: float
 
 
 class Attempt:
@@ -49,12 +61,12 @@ class Attempt:
         plans: Sequence[HostPlan],
         spec: JobSpec,
         recorder: Recorder,
-        stop_request: Callable[[], StopRequest],
+        controls: Controls,
     ) -> None:
         self._gang = gang
         self._spec = spec
         self._recorder = recorder
-        self._stop_request = stop_request
+        self._controls = controls
         hosts = {p.rank: plan.host.name for plan in plans for p in plan.processes if p.uses_mpi and p.rank is not None}
         self._rendezvous = Rendezvous(hosts, os.environ | spec.environment, recorder.warn)
         self._ready: set[str] = set()
@@ -65,10 +77,11 @@ class Attempt:
         self._verdict: Phase | None = None  # why we are stopping the hosts, if we are
         self._cut_short = False
         self._grace_s = math.inf
-        self._deadline = math.inf
+        self._started_at = math.inf
 
     def run(self) -> Outcome:
         next_poll = 0.0
+        self._controls.on_poll()
         while self._gang.is_running:
             for host, event in self._gang.receive(POLL_S):
                 self._handle(host, event)
@@ -79,6 +92,7 @@ class Attempt:
                 self._stop(Phase.FAILED, _GRACE_AFTER_FAILURE_S)
             if time.monotonic() >= next_poll:
                 self._check_for_stops()
+                self._controls.on_poll()
                 next_poll = time.monotonic() + POLL_S / 2
         return self._outcome()
 
@@ -133,17 +147,20 @@ class Attempt:
         if len(self._ready) < self._spec.hosts or self._verdict is not None:
             return
         self._gang.send(Start())
-        self._deadline = time.monotonic() + (self._spec.max_run or math.inf)
-        self._recorder.advance(Phase.TRAINING, "The script is running", started_at=time.time(), environment=environment)
+        self._started_at = time.monotonic()
+        self._controls.on_start(environment)
 
     def _fail(self, failure: Failure) -> None:
         self._failures.append(failure)
         self._stop(Phase.FAILED, min(self._spec.stop_grace, _GRACE_AFTER_FAILURE_S))
 
     def _check_for_stops(self) -> None:
-        if request := self._stop_request():
+        if request := self._controls.stop_request():
             self._stop(Phase.STOPPED, 0 if request is StopRequest.NOW else self._spec.stop_grace)
-        elif time.monotonic() >= self._deadline and self._verdict is None:
+        elif self._verdict is None and (grace_s := self._controls.interruption()) is not None:
+            self._recorder.advance(Phase.INTERRUPTED, f"The script has {duration_text(grace_s)} to save")
+            self._stop(Phase.INTERRUPTED, grace_s)
+        elif self._verdict is None and time.monotonic() - self._started_at >= self._controls.time_left_s:
             message = f"The job has reached its max_run of {duration_text(self._spec.max_run or 0)}"
             self._recorder.say(f"{message}, and is being stopped")
             self._recorder.advance(Phase.STOPPING, message)
@@ -156,7 +173,8 @@ class Attempt:
             self._gang.send(Stop(grace_s))
 
     def _outcome(self) -> Outcome:
+        ran_s = max(0, time.monotonic() - self._started_at)
         if self._cut_short and self._verdict not in (None, Phase.FAILED):
-            return Outcome(self._verdict)
+            return Outcome(self._verdict, [], ran_s)
         failures = sorted(self._failures, key=lambda failure: failure.at)
-        return Outcome(Phase.FAILED if failures or self._cut_short else Phase.COMPLETED, failures)
+        return Outcome(Phase.FAILED if failures or self._cut_short else Phase.COMPLETED, failures, ran_s)

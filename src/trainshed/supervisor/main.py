@@ -1,10 +1,12 @@
-"""A job's life: reserve hosts, run them, keep what they saved, and record the verdict."""
+"""A job's life: run attempts until one is the last, keep what they saved, and record the verdict."""
 
+import math
 import os
 import resource
 import signal
 import time
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,17 @@ from trainshed.parts.planning import plan_hosts
 from trainshed.parts.sandbox import linux
 from trainshed.parts.store.database import Store, open_store
 from trainshed.parts.store.records import JobRecord
-from trainshed.supervisor.attempt import POLL_S, Attempt, Outcome
+from trainshed.supervisor.attempt import POLL_S, Attempt, Controls, Outcome
+from trainshed.supervisor.checkpointing import Checkpointing
 from trainshed.supervisor.recorder import Recorder
-from trainshed.vocabulary.failure import Failure, from_error
+from trainshed.supervisor.restarts import Restart, Restarts
+from trainshed.vocabulary.errors import TrainshedError
+from trainshed.vocabulary.events import Notice
+from trainshed.vocabulary.failure import Failure, FailureKind, from_error
 from trainshed.vocabulary.locations import is_s3
 from trainshed.vocabulary.plan import Host
 from trainshed.vocabulary.status import Phase, StopRequest
+from trainshed.vocabulary.text import duration_text
 
 
 def main(args: list[str]) -> None:
@@ -58,16 +65,18 @@ class Supervisor:
         self._recorder = Recorder(store, job, paths)
         self._hosts: list[Host] = []
         self._signalled = StopRequest.NONE
+        self._started_at = job.facts.started_at
+        self._time_left_s = job.spec.max_run or math.inf
+        self._keeps_hosts = False  # they hold the only copy of something
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, self._on_sigterm)
         try:
-            outcome = self._run_hosts()
+            outcome = self._run_attempts()
         except Exception as error:
             outcome = Outcome(Phase.FAILED, [from_error(error, time.time())])
         finally:
             self._engine.release()
-        self._recorder.finish_metrics()
         facts, trouble = self._collect(completed=outcome.phase is Phase.COMPLETED)
         self._paths.reserve.unlink(missing_ok=True)
         failures = [*outcome.failures, *filter(None, (self._recorder.failure, trouble))]
@@ -76,20 +85,93 @@ class Supervisor:
         message = failures[0].headline if failures else f"The job has ended: {phase}"
         self._store.end(self._job.id, phase, message, failures=failures, **facts)
 
-    def _run_hosts(self) -> Outcome:
-        job = self._job
+    def _run_attempts(self) -> Outcome:
+        restarts = Restarts(self._job.spec.max_restarts)
+        self._begin_attempt("the job is resumed")
+        while True:
+            outcome = self._run_attempt()
+            self._engine.release()
+            self._recorder.finish_metrics()
+            self._time_left_s -= outcome.ran_s
+            restart = None if self._keeps_hosts or self._recorder.failure else restarts.after(outcome)
+            if not restart or self._time_left_s <= 0 or not self._pause(outcome, restart):
+                return self._as_last(outcome)
+            self._store.close_attempt(self._job.name, outcome.phase, outcome.failures, time.time())
+            self._recorder.attempt += 1
+            self._begin_attempt(restart.budget)
+
+    def _begin_attempt(self, reason: str) -> None:
+        if (number := self._recorder.attempt) > 1:
+            self._recorder.record(Notice(time.time(), f"Attempt {number} begins ({reason})", attempt=number))
+
+    def _pause(self, outcome: Outcome, restart: Restart) -> bool:
+        """Say why there will be another attempt, and wait for its time. False if the job is stopped first."""
+        cause = f"failed: {outcome.failures[0].headline}" if outcome.failures else "was interrupted"
+        wait = f". The next begins in {duration_text(restart.pause_s)}" if restart.pause_s else ""
+        self._recorder.warn(message := f"Attempt {self._recorder.attempt} {cause}{wait}")
+        self._recorder.advance(Phase.RESTARTING, message)
+        deadline = time.monotonic() + restart.pause_s
+        while time.monotonic() < deadline and not self._stop_request():
+            time.sleep(POLL_S)
+        return not self._stop_request()
+
+    def _as_last(self, outcome: Outcome) -> Outcome:
+        """An interruption is no way for a job to end."""
+        if outcome.phase is not Phase.INTERRUPTED or outcome.failures:
+            return outcome
+        if self._stop_request() or self._time_left_s <= 0:
+            return Outcome(Phase.STOPPED if self._stop_request() else Phase.MAX_RUNTIME_EXCEEDED)
+        return Outcome(Phase.FAILED, [Failure(FailureKind.LOST, "The job was interrupted too often", time.time())])
+
+    def _run_attempt(self) -> Outcome:
         if (reservation := self._reserve()) is None:
             return Outcome(Phase.STOPPED)
+        self._clear_hosts()
         self._hosts = reservation.hosts
         for warning in reservation.warnings:
             self._recorder.warn(warning)
-        plans = plan_hosts(job.name, job.spec, job.resolution, self._hosts, str(self._paths.code))
+        checkpoints = Checkpointing(self._job.spec, self._paths, self._hosts, self._recorder.warn)
+        try:
+            checkpoints.restore()
+        except (OSError, TrainshedError) as error:
+            doing = f"restore the checkpoints from {checkpoints.location}"
+            return Outcome(Phase.FAILED, [from_error(error, time.time(), doing=doing)])
+        outcome = self._run_hosts(checkpoints)
+        try:
+            checkpoints.finish(completed=outcome.phase is Phase.COMPLETED)
+        except (OSError, TrainshedError) as error:
+            self._keeps_hosts = True
+            doing = f"publish the checkpoints (they are still in {self._paths.hosts})"
+            return Outcome(Phase.FAILED, [*outcome.failures, from_error(error, time.time(), doing=doing)])
+        return outcome
+
+    def _clear_hosts(self) -> None:
+        """Those that an earlier supervisor left are set aside, since nobody has collected what they saved."""
+        if self._hosts:
+            remove_tree(self._paths.hosts)
+        elif self._paths.hosts.exists():
+            (aside := self._paths.attempt(self._recorder.attempt - 1)).mkdir(parents=True, exist_ok=True)
+            self._paths.hosts.rename(aside / "hosts")
+
+    def _run_hosts(self, checkpoints: Checkpointing) -> Outcome:
+        job = self._job
+        plans = plan_hosts(
+            job.name, job.spec, job.resolution, self._hosts, str(self._paths.code), self._recorder.attempt
+        )
+        interruption = partial(self._store.interruption, job.id)
+        controls = Controls(self._stop_request, interruption, checkpoints.look, self._on_start, self._time_left_s)
         with closing(self._engine.start(plans)) as gang:
             facts = {"supervisor_pid": os.getpid(), "private": self._hosts[0].private}
             self._recorder.advance(Phase.STARTING, "Preparing the hosts", **facts)
             import trainshed.supervisor.artifacts  # noqa: F401  (now, while the agents work, rather than after them)
 
-            return Attempt(gang, plans, job.spec, self._recorder, self._stop_request).run()
+            return Attempt(gang, plans, job.spec, self._recorder, controls).run()
+
+    def _on_start(self, environment: str) -> None:
+        now = time.time()
+        self._started_at = self._started_at or now
+        facts = {"started_at": self._started_at, "attempt_started_at": now, "environment": environment}
+        self._recorder.advance(Phase.TRAINING, "The script is running", **facts)
 
     def _reserve(self) -> Reservation | None:
         """Wait for the hosts. None if the job is stopped first."""
@@ -110,12 +192,12 @@ class Supervisor:
         collector = Collector(self._hosts, self._recorder.warn)
         try:
             collector.archive(self._paths.artifacts(self._job.spec.output), completed=completed)
-            collector.keep_checkpoints(self._paths.checkpoints)
         except Exception as error:
             doing = f"archive what the script saved (it is still in {self._paths.hosts})"
             return collector.facts, from_error(error, time.time(), doing=doing)
-        with suppress(OSError):
-            remove_tree(self._paths.hosts)
+        if self._hosts and not self._keeps_hosts:
+            with suppress(OSError):
+                remove_tree(self._paths.hosts)
         return collector.facts, self._publish(collector.facts)
 
     def _publish(self, facts: dict[str, Any]) -> Failure | None:

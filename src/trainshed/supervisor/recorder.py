@@ -9,7 +9,7 @@ from typing import Any
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.store import log
 from trainshed.parts.store.database import Store
-from trainshed.parts.store.records import JobRecord
+from trainshed.parts.store.records import JobRecord, MetricPoint
 from trainshed.supervisor.metrics import MetricScanner
 from trainshed.vocabulary.errors import TrainshedError
 from trainshed.vocabulary.events import LogEntry, Notice, Output
@@ -22,6 +22,7 @@ class Recorder:
 
     def __init__(self, store: Store, job: JobRecord, paths: JobPaths) -> None:
         self.failure: Failure | None = None
+        self.attempt = job.facts.attempt
         self._store = store
         self._job = job.id
         self._paths = paths
@@ -35,9 +36,8 @@ class Recorder:
             self._said.add(entry.text)
         with self._guarded("write the job's log"):
             log.append(self._paths.log, [entry])
-        if isinstance(entry, Output) and (points := self._scanner.feed(entry)):
-            with self._guarded("store the job's metrics"):
-                self._store.add_metrics(self._job, points)
+        if isinstance(entry, Output):
+            self._add_metrics(self._scanner.feed(entry))
 
     def say(self, text: str) -> None:
         self.record(Notice(time.time(), text))
@@ -56,9 +56,12 @@ class Recorder:
                 self._store.learn(self._job, **facts)
 
     def finish_metrics(self) -> None:
-        if points := self._scanner.finish(time.time()):
+        self._add_metrics(self._scanner.finish(time.time()))
+
+    def _add_metrics(self, points: list[MetricPoint]) -> None:
+        if points:
             with self._guarded("store the job's metrics"):
-                self._store.add_metrics(self._job, points)
+                self._store.add_metrics(self._job, (point._replace(attempt=self.attempt) for point in points))
 
     @contextmanager
     def _guarded(self, doing: str) -> Iterator[None]:

@@ -70,6 +70,7 @@ class Notice(Struct, frozen=True, tag=True):
     text: str
     warning: bool = False
     progress: float | None = None  # from 0 to 1, if it tells how far a transfer has come
+    attempt: int | None = None  # the number of the attempt that begins with this line
 
 
 class Progress(Struct, frozen=True, tag=True):

@@ -61,6 +61,11 @@ class Host(Struct, frozen=True):
         return f"{self.folder}/departed"
 
     @property
+    def marks_folder(self) -> str:
+        """Where the host's Pythons hold the files whose closing tells of their death."""
+        return f"{self.folder}/marks"
+
+    @property
     def siblings_folder(self) -> str:
         """The folder that holds all of the job's hosts on this machine."""
         return self.folder.rpartition("/")[0]

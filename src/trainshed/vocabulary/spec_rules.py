@@ -23,8 +23,6 @@ def check(spec: JobSpec) -> None:
 def check_supported(spec: JobSpec) -> None:
     """Refuse settings that a job file may hold but that this version cannot carry out."""
     asked = {
-        "checkpoints (they are kept with the job)": spec.checkpoints,
-        "max_restarts": spec.max_restarts,
         'engine = "ray"': spec.engine != "local" or spec.address,
         f"a URI as source_dir ({spec.source_dir})": is_uri(spec.source_dir),
     }
@@ -94,7 +92,7 @@ def _servers(spec: JobSpec) -> Iterator[str]:
 
 
 def _texts(spec: JobSpec) -> Iterator[str]:
-    paths = {key: getattr(spec, key) for key in ("entry_point", "source_dir", "python", "output")}
+    paths = {key: getattr(spec, key) for key in ("entry_point", "source_dir", "python", "output", "checkpoints")}
     paths |= {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
     yield from (f"{key} is empty." for key, value in paths.items() if value == "")
     texts = [
@@ -111,7 +109,7 @@ def _texts(spec: JobSpec) -> Iterator[str]:
 
 def _locations(spec: JobSpec) -> Iterator[str]:
     places = {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
-    for key, location in (places | {"output": spec.output or ""}).items():
+    for key, location in (places | {"output": spec.output or "", "checkpoints": spec.checkpoints or ""}).items():
         if problem := fault(location):
             yield f"{key} {problem}."
     for name, channel in spec.channels.items():

@@ -23,6 +23,8 @@ class Phase(StrEnum):
     DOWNLOADING = "Downloading"  # channels are being laid out
     TRAINING = "Training"
     UPLOADING = "Uploading"  # the script has ended; archives are being written
+    INTERRUPTED = "Interrupted"  # the script has been told to stop, and will be started again
+    RESTARTING = "Restarting"  # between two attempts
     STOPPING = "Stopping"
     COMPLETED = "Completed"
     FAILED = "Failed"

@@ -33,19 +33,24 @@ def download(
                 " The modes FastFile and Pipe need no room"
             )
         meter = Meter(f"Downloading {title}", total, report)
-
-        def fetch(work: tuple[str, Part]) -> None:
-            path, part = work
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
-                file.seek(part.start)
-                for chunk in s3.chunks(part):
-                    meter.add(file.write(chunk))
-
-        parts = ((p, part) for p, blob in missing.items() for part in [*blob.parts(_PART_BYTES)] or [Part(blob, 0, 0)])
-        for _ in ahead(fetch, parts):
-            pass
+        fetch_all(s3, missing, meter.add)
         if total:
             cache.keep(missing)
     cached = len(files) - len(missing)
     done = [f"{counted(len(missing), 'file')} downloaded, {meter.summary}"] * bool(missing)
     return "; ".join(done + [f"{counted(cached, 'file')} from the cache"] * bool(cached))
+
+
+def fetch_all(s3: S3, files: Mapping[str, Blob], on_progress: Callable[[int], None]) -> None:
+    """Write each object to its path, many parts at once."""
+
+    def fetch(work: tuple[str, Part]) -> None:
+        path, part = work
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+            file.seek(part.start)
+            for chunk in s3.chunks(part):
+                on_progress(file.write(chunk))
+
+    parts = ((path, part) for path, blob in files.items() for part in [*blob.parts(_PART_BYTES)] or [Part(blob, 0, 0)])
+    for _ in ahead(fetch, parts):
+        pass

@@ -90,6 +90,11 @@ class S3:
         with self._explained(uri):
             self._client.upload_file(str(path), *split_s3(uri), Config=config, Callback=on_progress)
 
+    def delete(self, uri: str) -> None:
+        bucket, key = split_s3(uri)
+        with self._explained(uri):
+            self._client.delete_object(Bucket=bucket, Key=key)
+
     def check_writable(self, uri: str) -> None:
         """Begins an upload and gives it up, which leaves no object behind."""
         bucket, key = split_s3(uri)

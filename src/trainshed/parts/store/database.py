@@ -9,10 +9,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainshed.parts.store.records import Facts, JobRecord, MetricPoint, Transition
+from trainshed.parts.store.records import Facts, JobRecord, MetricPoint, PastAttempt, Transition
 from trainshed.parts.store.schema import migrate
 from trainshed.vocabulary import wire
 from trainshed.vocabulary.errors import JobNotFoundError, TrainshedError, did_you_mean, explain
+from trainshed.vocabulary.failure import Failure
 from trainshed.vocabulary.plan import Resolution
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Phase, Status, StopRequest
@@ -102,6 +103,32 @@ class Store:
         row = self._db.execute("SELECT stop_request FROM jobs WHERE id = ?", (job,)).fetchone()
         return StopRequest(row[0]) if row else StopRequest.NOW
 
+    def request_interruption(self, job: int, grace_s: float) -> None:
+        self._db.execute("UPDATE jobs SET interrupt_grace = ? WHERE id = ?", (grace_s, job))
+
+    def interruption(self, job: int) -> float | None:
+        """The grace of the interruption that is asked for, if one is."""
+        row = self._db.execute("SELECT interrupt_grace FROM jobs WHERE id = ?", (job,)).fetchone()
+        return float(row[0]) if row and row[0] is not None else None
+
+    def close_attempt(self, name: str, phase: Phase, failures: list[Failure], ended_at: float) -> None:
+        """Put the latest attempt among the past ones."""
+        with self.transaction():
+            record = self.get(name)
+            past = [
+                *record.facts.past_attempts,
+                PastAttempt(phase, record.facts.attempt_started_at, ended_at, failures),
+            ]
+            self.learn(record.id, past_attempts=past, attempt_started_at=None, failures=[])
+            self._db.execute("UPDATE jobs SET interrupt_grace = NULL WHERE id = ?", (record.id,))
+
+    def reopen(self, record: JobRecord) -> None:
+        """Take a verdict back. The caller holds the job's lock."""
+        with self.transaction():
+            self.close_attempt(record.name, record.phase, record.facts.failures, record.ended_at or time.time())
+            self._db.execute("UPDATE jobs SET stop_request = 0, ended_at = NULL WHERE id = ?", (record.id,))
+            self._enter(record.id, Phase.STARTING, "The job is resumed")
+
     def end(self, job: int, phase: Phase, message: str, **facts: Any) -> None:
         """Give the verdict. Only the first one counts."""
         with self.transaction():
@@ -124,7 +151,7 @@ class Store:
 
     def add_metrics(self, job: int, points: Iterable[MetricPoint]) -> None:
         with self.transaction():
-            self._db.executemany("INSERT INTO metrics VALUES (?, ?, ?, ?, ?, ?)", ((job, *p) for p in points))
+            self._db.executemany("INSERT INTO metrics VALUES (?, ?, ?, ?, ?, ?, ?)", ((job, *p) for p in points))
 
     def metric_series(self, job: int, name: str) -> list[MetricPoint]:
         return self._points(job, name, "ASC")
@@ -133,7 +160,7 @@ class Store:
         return [point for name in job.spec.metrics for point in self._points(job.id, name, "DESC LIMIT 1")]
 
     def _points(self, job: int, name: str, order: str) -> list[MetricPoint]:
-        query = f"SELECT value, at, host, rank FROM metrics WHERE job = ? AND name = ? ORDER BY rowid {order}"
+        query = f"SELECT value, at, host, rank, attempt FROM metrics WHERE job = ? AND name = ? ORDER BY rowid {order}"
         rows = self._db.execute(query, (job, name))
         return [MetricPoint(name, math.nan if value is None else value, *rest) for value, *rest in rows]
 

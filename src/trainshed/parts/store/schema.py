@@ -38,6 +38,10 @@ MIGRATIONS = (
     );
     CREATE INDEX metrics_of_job ON metrics (job, name);
     """,
+    """
+    ALTER TABLE jobs ADD COLUMN interrupt_grace REAL; -- set while an interruption is asked for
+    ALTER TABLE metrics ADD COLUMN attempt INTEGER NOT NULL DEFAULT 1;
+    """,
 )
 
 

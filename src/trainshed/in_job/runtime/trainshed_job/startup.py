@@ -7,6 +7,11 @@ if "TRAINSHED_CRASH_NOTE" in os.environ:
 
     crash_note.install(os.environ["TRAINSHED_CRASH_NOTE"])
 
+if os.environ.get("TRAINSHED_MARKS"):
+    from trainshed_job import death_marks
+
+    death_marks.install(os.environ["TRAINSHED_MARKS"])
+
 if os.environ.get("TRAINSHED_HOSTS"):
     from trainshed_job import host_names
 

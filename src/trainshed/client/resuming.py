@@ -1,0 +1,53 @@
+"""Giving a job that has ended another attempt."""
+
+import os
+import time
+from pathlib import Path
+
+from trainshed.client.data_checks import check_channels, check_checkpoints
+from trainshed.client.submission import start_supervisor, write_reserve
+from trainshed.parts.files import copy_file
+from trainshed.parts.locks import try_lock
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.store.database import open_store
+from trainshed.parts.store.records import JobRecord
+from trainshed.vocabulary.errors import InputError
+
+_LOCK_PATIENCE_S = 2  # readers hold the lock for moments, and so does a supervisor after its verdict
+
+
+def resume(record: JobRecord, home: Path) -> None:
+    paths = JobPaths.of(home, record.name)
+    running = InputError(f"{record.name} is still running. `trainshed interrupt` restarts a running job.")
+    if not record.phase.status.ended:
+        raise running
+    if not paths.code.is_dir():
+        raise InputError(f"{record.name} cannot be resumed: its code, {paths.code}, is gone.")
+    check_channels(record.spec, lambda _: None)
+    check_checkpoints(record.spec, home)
+    deadline = time.monotonic() + _LOCK_PATIENCE_S
+    while (lock := try_lock(paths.lock)) is None:
+        if time.monotonic() > deadline:
+            raise running
+        time.sleep(0.01)
+    try:
+        write_reserve(paths)
+        with open_store(home) as store:
+            record = store.get(record.name)
+            _keep_archives(record, paths)
+            store.reopen(record)
+        start_supervisor(home, record.name, lock)
+    finally:
+        os.close(lock)
+
+
+def _keep_archives(record: JobRecord, paths: JobPaths) -> None:
+    """The next attempt's will take their place."""
+    folder = paths.attempt(record.facts.attempt)
+    for archive in (Path(path) for path in (record.facts.model, record.facts.output) if path):
+        if archive.exists() and not (kept := folder / archive.name).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(archive, kept)
+            except OSError:
+                copy_file(archive, kept)
