@@ -128,8 +128,11 @@ time.sleep(600)
 @pytest.mark.parametrize("death", ["os.kill(os.getpid(), 9)", "os.kill(os.getpid(), 15)", "os._exit(1)"])
 def test_what_a_dying_script_had_closed_is_kept_and_what_it_had_open_is_not(any_shed, death):
     script = f"""
+reader, writer = os.pipe()
 if os.fork() == 0:  # as a data loader's worker, which outlives its parent
+    os.write(writer, b"!")
     time.sleep(600)
+os.read(reader, 1)
 (folder / "closed").write_text("new")
 file = (folder / "deep/open").open("w")
 print("ne", end="", file=file, flush=True)

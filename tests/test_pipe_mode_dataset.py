@@ -122,6 +122,26 @@ def test_the_example_learns_and_exports(shed, example):
     assert "1/saved_model.pb" in shed.model()
 
 
+def test_the_example_trains_under_a_mirrored_strategy(shed, example):
+    """Two logical CPUs stand in for GPUs, and a small network for ResNet50, which takes a minute to mirror."""
+    write_batches(shed, 20)
+    prepare(shed, example, "cifar")
+    script = """
+        import tensorflow as tf, train
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+        layers = tf.keras.layers
+        train.make_model = lambda: tf.keras.Sequential(
+            [layers.Input((32, 32, 3)), layers.Rescaling(1 / 64), layers.Flatten(), layers.Dense(10, "softmax")]
+        )
+        train.train(train.parse_args(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+    """
+    shed.write("example/mirrored.py", script)
+    log = shed.cli("run", example, "--entry-point", "mirrored.py", "--name", "job", "--hp", "batch-size=4").stdout
+    assert float(re.search(r"test_accuracy=(\S+)", log)[1]) > 0.9
+    assert "1/saved_model.pb" in shed.model()
+
+
 def test_the_converter_interleaves_colours_and_names_what_is_wrong(shed, example):
     write_batches(shed, 2)
     archive = shutil.make_archive(shed.work / "cifar", "gztar", shed.work, "cifar")

@@ -105,14 +105,17 @@ def test_a_closed_terminal_does_not_end_the_job(shed, number):
     shed.cli("wait", "job")
 
 
-@pytest.mark.parametrize(
-    ("victim", "reason"), [("supervisor", "supervisor ended without a verdict"), ("agent", "agent was killed")]
-)
-def test_killing_one_of_our_processes_fails_the_job_and_leaves_nothing(any_shed, victim, reason):
+def test_killing_the_supervisor_fails_the_job_and_leaves_nothing(any_shed):
     any_shed.start(DAEMON + "print('up'); time.sleep(600)")
-    supervisor = psutil.Process(any_shed.show()["Trainshed"]["SupervisorPid"])
-    (supervisor if victim == "supervisor" else supervisor.children()[0].children()[0]).kill()
-    assert reason in any_shed.cli("wait", "job", expect=1).stdout
+    psutil.Process(any_shed.show()["Trainshed"]["SupervisorPid"]).kill()
+    assert "supervisor ended without a verdict" in any_shed.cli("wait", "job", expect=1).stdout
+    until(lambda: not any_shed.processes(), "no process is left")
+
+
+def test_killing_an_agent_loses_its_host_and_the_job_starts_again(any_shed):
+    any_shed.start(DAEMON + "print('up'); time.sleep(600 if env['TRAINSHED_ATTEMPT'] == '1' else 0)")
+    psutil.Process(any_shed.show()["Trainshed"]["SupervisorPid"]).children()[0].children()[0].kill()
+    assert "attempt 1: algo-1: Trainshed's agent was killed" in any_shed.cli("wait", "job").stdout
     until(lambda: not any_shed.processes(), "no process is left")
 
 

@@ -94,8 +94,10 @@ class Supervisor:
             self._recorder.finish_metrics()
             self._time_left_s -= outcome.ran_s
             restart = None if self._keeps_hosts or self._recorder.failure else restarts.after(outcome)
-            if not restart or self._time_left_s <= 0 or not self._pause(outcome, restart):
+            if not restart or self._time_left_s <= 0:
                 return self._as_last(outcome)
+            if not self._pause(outcome, restart):
+                return Outcome(Phase.STOPPED)
             self._store.close_attempt(self._job.name, outcome.phase, outcome.failures, time.time())
             self._recorder.attempt += 1
             self._begin_attempt(restart.budget)
