@@ -90,7 +90,7 @@ def test_adult_reads_the_same_however_it_was_saved(shed):
     ("line", "field", "text", "complaint"),
     [
         (3, 0, "2", "the label should be 0 or 1"),
-        (1, 4, "many", "field 5 should be a number, and is 'many'"),
+        (1, 4, "4.400", "field 5 should be a whole number, in plain digits, and is '4.400'"),
         (9, 20, "1.2E+45", "field 21 should be a hexadecimal id"),
         (2, 39, "a\tb", "it has 41 fields, not 40"),
     ],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from typing import NamedTuple
 
 CRITEO_FIELDS, ADULT_FIELDS = 40, 15
@@ -20,6 +21,7 @@ ADULT_CATEGORIES = {
     "country x occupation": (13, 6),
 }
 ADULT_NUMBERS = (0, 10, 11, 12)  # age, capital gain, capital loss, weekly hours
+_WHOLE_NUMBER = re.compile(r"[-+]?\d{1,18}(\.00?)?")  # pandas writes 4.0, but 4.000 may be four thousand
 _HEXADECIMAL = re.compile(r"[0-9a-fA-F]{1,15}")
 
 
@@ -30,12 +32,13 @@ class Row(NamedTuple):
 
 
 def _number(fields: list[str], index: int) -> float:
-    try:
-        if math.isfinite(value := float(fields[index])):
-            return value
-    except ValueError:
-        pass
-    raise ValueError(f"field {index + 1} should be a number, and is {fields[index]!r}")
+    if not _WHOLE_NUMBER.fullmatch(fields[index]):
+        raise ValueError(f"field {index + 1} should be a whole number, in plain digits, and is {fields[index]!r}")
+    return float(fields[index])
+
+
+def _category(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".") or "?"
 
 
 def _code(fields: list[str], index: int) -> int:
@@ -69,5 +72,5 @@ class Adult:
         codes = []
         for name, places in ADULT_CATEGORIES.items():
             known = self.codes[name]
-            codes.append(known.setdefault(" x ".join(fields[place] or "?" for place in places), len(known)))
+            codes.append(known.setdefault(" x ".join(_category(fields[place]) for place in places), len(known)))
         return Row(int(label == ">50K"), numbers, [*codes, (numbers[0] > 25) + (numbers[0] > 65)])
