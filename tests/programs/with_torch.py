@@ -129,8 +129,6 @@ def check_operations_and_their_gradients():
 def check_what_is_not_offered_says_so():
     with raises("does not offer process sets"):
         hvd.ProcessSet([0])
-    with raises("does not offer elastic"):
-        hvd.elastic.run(print)
 
 
 def check_smdistributed_parity_and_collectives():

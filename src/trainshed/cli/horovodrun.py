@@ -79,7 +79,7 @@ def horovodrun(command: tuple[str, ...], ranks: int | None, check_build: bool, *
         click.echo(_BUILD)
         return
     if elastic := _given(_ELASTIC, flags):
-        raise InputError(f"This version of Trainshed does not support elastic Horovod ({elastic}).")
+        raise InputError(f"This version of Trainshed does not support elastic host counts ({elastic}).")
     if ranks is None or not command:
         raise click.UsageError("Give the number of ranks and a command: horovodrun -np 2 python train.py")
     if idle := _given(f"{_IDLE_SWITCHES} {_IDLE_SETTINGS}", flags):

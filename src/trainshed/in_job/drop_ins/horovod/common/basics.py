@@ -9,7 +9,6 @@ from horovod.common.exceptions import HorovodInternalError
 from horovod.common.unsupported import (
     ProcessSet,
     add_process_set,
-    elastic,
     global_process_set,
     remove_process_set,
     require_all_ranks,
@@ -35,7 +34,6 @@ __all__ = [
     "cross_size",
     "cuda_built",
     "ddl_built",
-    "elastic",
     "global_process_set",
     "gloo_built",
     "gloo_enabled",

@@ -29,15 +29,7 @@ class _AllRanks:
         return True
 
 
-class _Elastic:
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise NotImplementedError(f"Trainshed's Horovod does not offer elastic training (hvd.elastic.{name}).")
-
-
 global_process_set = _AllRanks()
-elastic = _Elastic()
 
 
 def add_process_set(*_: Any, **__: Any) -> NoReturn:

@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from horovod.common.basics import *
-from horovod.tensorflow import saving
+from horovod.tensorflow import elastic, saving
 from horovod.tensorflow.compression import Compression
 from horovod.tensorflow.functions import (  # type: ignore[assignment]  # two of them also take a session
     BroadcastGlobalVariablesHook,

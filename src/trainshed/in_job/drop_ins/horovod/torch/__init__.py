@@ -1,6 +1,7 @@
 """Horovod for PyTorch."""
 
 from horovod.common.basics import *
+from horovod.torch import elastic
 from horovod.torch.compression import Compression
 from horovod.torch.differentiable import (
     allgather,

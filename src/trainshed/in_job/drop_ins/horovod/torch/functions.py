@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, Mapping
 
 import torch
@@ -23,15 +24,19 @@ def broadcast_parameters(params: Any, root_rank: int) -> None:
 def broadcast_optimizer_state(optimizer: Any, root_rank: int, model: Any = None) -> None:
     """Give every rank the root's state and settings, whether or not its own optimizer has taken a step."""
     is_root = basics.rank() == root_rank
-    state = basics.broadcast_object(_on_cpu(optimizer.state_dict()) if is_root else None, root_rank, "optimizer")
+    state = basics.broadcast_object(on_cpu(optimizer.state_dict()) if is_root else None, root_rank, "optimizer")
     if not is_root:
-        groups = optimizer.param_groups
-        optimizer.load_state_dict(state)
-        for group, loaded in zip(groups, optimizer.param_groups):  # a scheduler may hold on to the old groups
-            group.update(loaded)
-        optimizer.param_groups = groups
+        load_optimizer_state(optimizer, state)
     if not optimizer.state:
         _leave_zero_gradients(optimizer, model)
+
+
+def load_optimizer_state(optimizer: Any, state: Any) -> None:
+    groups = optimizer.param_groups
+    optimizer.load_state_dict(state)
+    for group, loaded in zip(groups, optimizer.param_groups):  # a scheduler may hold on to the old groups
+        group.update(loaded)
+    optimizer.param_groups = groups
 
 
 def _leave_zero_gradients(optimizer: Any, model: Any) -> None:
@@ -44,10 +49,13 @@ def _leave_zero_gradients(optimizer: Any, model: Any) -> None:
             parameter.grad = torch.zeros_like(parameter)
 
 
-def _on_cpu(value: Any) -> Any:
+def on_cpu(value: Any) -> Any:
     """Unpickled, a tensor would land on the root's GPU rather than on this rank's."""
     if isinstance(value, dict):
-        return {key: _on_cpu(item) for key, item in value.items()}
+        moved = copy.copy(value)  # a module's state has the versions of its layers in an attribute
+        for key, item in value.items():
+            moved[key] = on_cpu(item)
+        return moved
     if isinstance(value, list):
-        return list(map(_on_cpu, value))
+        return list(map(on_cpu, value))
     return value.cpu() if torch.is_tensor(value) else value

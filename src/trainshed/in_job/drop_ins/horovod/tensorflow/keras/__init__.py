@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from horovod.common.basics import *
 from horovod.tensorflow import Compression, allgather_object, broadcast_object, init, saving
-from horovod.tensorflow.keras import callbacks
+from horovod.tensorflow.keras import callbacks, elastic
 from horovod.tensorflow.keras.functions import (
     allgather,
     allreduce,

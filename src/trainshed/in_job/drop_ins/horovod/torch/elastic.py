@@ -1,0 +1,78 @@
+"""Elastic training in PyTorch."""
+
+from __future__ import annotations
+
+import copy
+import random
+from typing import Any, Iterator, Sized
+
+import torch
+
+from horovod.common import basics
+from horovod.common.elastic import ObjectState, State, run
+from horovod.torch.functions import load_optimizer_state, on_cpu
+
+__all__ = ["ElasticSampler", "ObjectState", "State", "TorchState", "run"]
+
+
+class TorchState(ObjectState):
+    """Whatever has a `state_dict` is restored in place: models, optimizers, schedulers and samplers."""
+
+    def __init__(self, model: Any = None, optimizer: Any = None, **values: Any) -> None:
+        super().__init__(model=model, optimizer=optimizer, **values)
+
+    def _capture(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in self._names}
+        return copy.deepcopy(on_cpu({n: v.state_dict() if _has_state(v) else v for n, v in values.items()}))
+
+    def _apply(self, snapshot: dict[str, Any]) -> None:
+        for name, saved in snapshot.items():
+            if isinstance(value := getattr(self, name), torch.optim.Optimizer):
+                load_optimizer_state(value, saved)
+            elif _has_state(value):
+                value.load_state_dict(saved)
+            else:
+                setattr(
+                    self, name, saved.to(value.device) if torch.is_tensor(saved) and torch.is_tensor(value) else saved
+                )
+
+
+def _has_state(value: Any) -> bool:
+    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+
+
+class ElasticSampler(torch.utils.data.Sampler):
+    """Deals out what is left of an epoch. The first of it is repeated to give all ranks equally much."""
+
+    def __init__(self, dataset: Sized, shuffle: bool = True, seed: int = 0) -> None:
+        self.dataset, self.shuffle, self.seed = dataset, shuffle, seed
+        self.set_epoch(0)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Call it at the end of an epoch: it forgets what was processed."""
+        self.load_state_dict({"epoch": epoch, "processed_num": 0})
+
+    def record_batch(self, batch_idx: int, batch_size: int) -> None:
+        self.processed_num += batch_size * basics.size()
+
+    def state_dict(self) -> dict[str, int]:
+        return {"epoch": self.epoch, "processed_num": self.processed_num}
+
+    def load_state_dict(self, state_dict: dict[str, int]) -> None:
+        self.epoch: int = state_dict["epoch"]
+        self.processed_num: int = state_dict["processed_num"]
+        self.reset()
+
+    def reset(self) -> None:
+        order = list(range(len(self.dataset)))
+        if self.shuffle:
+            random.Random(self.seed + self.epoch).shuffle(order)
+        left = order[self.processed_num :]
+        places = range(basics.rank(), len(left) + -len(left) % basics.size(), basics.size())
+        self.indices = [left[place % len(left)] for place in places]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.indices)
+
+    def __len__(self) -> int:
+        return len(self.indices)
