@@ -13,7 +13,7 @@ demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
 
 test: check $(MINIO)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 check: .venv/dev.stamp
 	$(BIN)/ruff check .

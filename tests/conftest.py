@@ -1,7 +1,7 @@
 import functools
 import os
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -19,6 +19,7 @@ for name in [name for name in os.environ if name.startswith("AWS_")]:
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy")
 os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, and threads that spin would starve each other
 
 
 @contextmanager
@@ -32,12 +33,19 @@ def open_folder():
         remove_tree(folder)
 
 
+def pytest_configure(config):
+    """Workers inherit this, and so share the frameworks' environments."""
+    if not os.environ.get("TRAINSHED_TEST_CACHE"):
+        stack = ExitStack()
+        os.environ["TRAINSHED_TEST_CACHE"] = str(stack.enter_context(open_folder()))
+        config.add_cleanup(stack.close)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def caches():
     with open_folder() as folder:
         os.environ.update(TRAINSHED_HOME=str(folder / "home"), TRAINSHED_CACHE=str(folder / "own"))
-        if kept := os.environ.get("TRAINSHED_TEST_CACHE"):  # saves building the frameworks' environments again
-            (folder / "own").symlink_to(Path(kept).resolve())
+        (folder / "own").symlink_to(Path(os.environ["TRAINSHED_TEST_CACHE"]).resolve())
         if os.geteuid() == 0:
             (folder / "nobody").mkdir()
             os.chown(folder / "nobody", NOBODY, NOBODY)

@@ -60,7 +60,8 @@ def test_a_failure_can_be_raised_and_is_shown_as_text(here):
 def test_interrupting_a_cell_stops_its_job_and_the_users_modules_do_not_shadow_ours(shed):
     shed.script("print('up'); time.sleep(600)")
     cell = "from trainshed import run; open('selectors.py', 'w').write('1/0'); run('code/train.py', name='job')"
-    kernel = shed.popen("-c", cell, program=sys.executable)
+    as_a_kernel_does = "import signal; signal.signal(2, signal.default_int_handler)"  # under `&`, it comes ignored
+    kernel = shed.popen("-c", f"{as_a_kernel_does}; {cell}", program=sys.executable)
     assert kernel.stdout.readline().endswith("up\n")
     kernel.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in kernel.communicate()[1]

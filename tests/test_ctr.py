@@ -136,6 +136,18 @@ def test_every_model_learns_on_any_number_of_ranks_and_exports_what_it_scored(sh
 
 @pytest.mark.index
 @pytest.mark.timeout(900)
+def test_training_goes_on_exactly_from_its_checkpoints(shed):
+    def scores(epochs, *flags):
+        log = shed.cli("run", EXAMPLE, "--channel", "data=data", "--hp", f"epochs={epochs}", *flags).stdout
+        return re.findall(r"\] (\w+_auc.*)", log)
+
+    shed.use_index()
+    prepare(shed, "criteo", shed.write("train.txt", table(clicks(1000))))
+    assert scores(2, "--checkpoints", "kept")[:2] + scores(4, "--checkpoints", "kept") == scores(4)
+
+
+@pytest.mark.index
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("model", "flags"),
     [

@@ -85,13 +85,24 @@ def unpack_camvid(shed, images_per_split):
             shed.write(name, files[name])
 
 
+def test_the_regression_example_goes_on_exactly(shed):
+    def score(*flags):
+        return re.search("test_rmse.*", shed.cli("run", REPOSITORY / "examples/regression", *flags).stdout)[0]
+
+    early = score("--checkpoints", "kept", "--hp", "epochs=2")
+    assert early != score("--checkpoints", "kept", "--hp", "epochs=4") == score("--hp", "epochs=4")
+
+
 def test_the_sentiment_example_learns_and_scores_every_review_once(shed):
     example = copy_example(shed, "sentiment")
     write_reviews(shed, "train", 285)  # 257 to train on: one more than two ranks take in 16 steps of 8
     write_reviews(shed, "test", 41)
     prepare(shed, example, "aclImdb")
-    result = shed.cli("run", example, "--name", "job", "--hp", "batch-size=8", "--hp", "epochs=3")
+    flags = ("--hp", "batch-size=8", "--checkpoints", "kept")
+    shed.cli("run", example, *flags, "--hp", "epochs=2")
+    result = shed.cli("run", example, "--name", "job", *flags, "--hp", "epochs=3")
 
+    assert re.findall(r"(?:epoch|steps)=(\d+)", result.stdout) == ["3", "48"]
     assert final_metrics(shed)["test_accuracy"] > 0.95
     assert re.findall(r"test_reviews=(\d+)", result.stdout) == ["41"]
     model = shed.model()
@@ -146,6 +157,10 @@ def test_the_segmentation_example_learns_and_scores_every_labelled_pixel_once(sh
     assert sum(map(sum, evaluation["confusion"])) == 7 * SCENE_WIDTH * (SCENE_HEIGHT - 1)
     assert final_metrics(shed)["test_mean_iou"] == pytest.approx(evaluation["mean_iou"], abs=1e-4)
     assert "1/saved_model.pb" in shed.model()
+
+    resumed = shed.cli("resume", "job").stdout
+    assert "### epoch" not in resumed
+    assert final_metrics(shed)["test_mean_iou"] == pytest.approx(evaluation["mean_iou"], abs=1e-4)
 
 
 @pytest.mark.parametrize(

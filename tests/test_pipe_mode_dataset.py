@@ -122,7 +122,7 @@ def test_the_example_learns_and_exports(shed, example):
     assert "1/saved_model.pb" in shed.model()
 
 
-def test_the_example_trains_under_a_mirrored_strategy(shed, example):
+def test_the_example_trains_and_resumes_under_a_mirrored_strategy(shed, example):
     """Two logical CPUs stand in for GPUs, and a small network for ResNet50, which takes a minute to mirror."""
     write_batches(shed, 20)
     prepare(shed, example, "cifar")
@@ -137,7 +137,10 @@ def test_the_example_trains_under_a_mirrored_strategy(shed, example):
         train.train(train.parse_args(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
     """
     shed.write("example/mirrored.py", script)
-    log = shed.cli("run", example, "--entry-point", "mirrored.py", "--name", "job", "--hp", "batch-size=4").stdout
+    flags = ("--entry-point", "mirrored.py", "--hp", "batch-size=4", "--checkpoints", "kept")
+    shed.cli("run", example, *flags, "--hp", "epochs=5")
+    log = shed.cli("run", example, *flags, "--name", "job").stdout
+    assert re.findall(r"(?:epoch|steps)=(\d+)", log) == ["6", "66"]
     assert float(re.search(r"test_accuracy=(\S+)", log)[1]) > 0.9
     assert "1/saved_model.pb" in shed.model()
 

@@ -67,6 +67,17 @@ def test_a_home_in_format_1_opens_whole(shed):
     shed.run("", name="new")
 
 
+def test_a_home_in_format_2_opens_whole(shed):
+    shed.home.mkdir()
+    with closing(sqlite3.connect(shed.home / "jobs.db")) as connection:
+        connection.executescript((REPOSITORY / "tests/formats/2/jobs.sql").read_text())
+    shed.write("../home/jobs/kept/log.jsonl", (REPOSITORY / "tests/formats/2/log.jsonl").read_bytes())
+    (first,) = shed.show("kept")["Trainshed"]["PastAttempts"]
+    assert "ValueError: on purpose" in first["FailureReason"]
+    assert [row[-2:] for row in shed.cli("show", "kept", "--metrics").stdout.split()[1:]] == [",1", ",2"]
+    assert "[algo-1:0] loss=0.5" in shed.cli("logs", "kept", "--attempt", "2").stdout
+
+
 def test_a_migration_keeps_the_rows_and_happens_whole_or_not_at_all(tmp_path):
     path = tmp_path / "jobs.db"
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:

@@ -7,7 +7,6 @@ import copy
 import math
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import networks
@@ -94,31 +93,57 @@ def export(model: networks.Model, split: prepared.Split, folder: Path) -> None:
         shutil.copyfile(prepared.folder() / name, folder / name)
 
 
-def train(args: argparse.Namespace, scratch: str) -> None:
-    torch.manual_seed(args.seed + hvd.rank())
-    model = make_model(args).to(f"cuda:{hvd.local_rank()}" if torch.cuda.is_available() else "cpu")
-    hvd.broadcast_parameters(model.state_dict(), root_rank=0)
-    optimizer = torch.optim.Adam(model.parameters(), args.learning_rate)
-    optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
-    rows = prepared.split("train")
+def commit(state: hvd.elastic.TorchState, loss: float, tables: Path) -> None:
+    """Each rank saves its part of the table under the epoch's number, and only then does the commit point to it."""
+    state.epoch += 1
+    if loss < state.best_loss:
+        state.best_loss, state.best_epoch, state.best_weights = (
+            loss,
+            state.epoch,
+            copy.deepcopy(state.model.state_dict()),
+        )
+    state.generators = hvd.allgather_object(torch.get_rng_state())
+    save_tables(state.model, tables / str(state.epoch))
+    state.commit()
+    hvd.barrier()
+    for folder in tables.iterdir():
+        if int(folder.name) not in (state.epoch, state.best_epoch):
+            shutil.rmtree(folder, ignore_errors=True)  # another rank of this host may be at it too
+    hvd.barrier()
+
+
+@hvd.elastic.run
+def fit(state: hvd.elastic.TorchState, args: argparse.Namespace) -> None:
+    """Go on from the last commit, if there is one, and end with the best epoch's weights."""
+    model, rows = state.model, prepared.split("train")
     held_out = math.ceil(len(rows.labels) / 10)
     training, validation = rows.take(slice(-held_out)), rows.take(slice(-held_out, None))
-    best_loss, best_weights = math.inf, None
-    for epoch in range(args.epochs):
-        train_epoch(model, optimizer, training, epoch, args)
-        if (loss := evaluate(model, validation, "val")["log_loss"]) < best_loss:
-            best_loss, best_weights = loss, copy.deepcopy(model.state_dict())
-            save_tables(model, scratch)
-    if best_weights is None:
+    tables = Path(os.environ["SM_INPUT_DIR"]).with_name("checkpoints") / "tables"
+    if state.epoch:
+        load_tables(model, tables / str(state.epoch))
+        torch.set_rng_state(state.generators[hvd.rank() % len(state.generators)])
+    for epoch in range(state.epoch, args.epochs):
+        train_epoch(model, state.optimizer, training, epoch, args)
+        commit(state, evaluate(model, validation, "val")["log_loss"], tables)
+    if not state.best_epoch:
         raise ValueError("No epoch gave a finite loss. Lower the learning rates, or raise epochs.")
-    model.load_state_dict(best_weights)
-    load_tables(model, scratch)
+    model.load_state_dict(state.best_weights)
+    load_tables(model, tables / str(state.best_epoch))
     evaluate(model, validation, "best_val")
+
+
+def main() -> None:
+    args = parse_args()
+    hvd.init()
+    torch.manual_seed(args.seed + hvd.rank())
+    model = make_model(args).to(f"cuda:{hvd.local_rank()}" if torch.cuda.is_available() else "cpu")
+    optimizer = torch.optim.Adam(model.parameters(), args.learning_rate)
+    optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
+    progress = {"epoch": 0, "generators": [], "best_epoch": 0, "best_loss": math.inf, "best_weights": None}
+    fit(hvd.elastic.TorchState(model, optimizer, **progress), args)
     evaluate(model, test := prepared.split("test"), "test")
     export(model, test, args.model_dir)
 
 
 if __name__ == "__main__":
-    hvd.init()
-    with tempfile.TemporaryDirectory(dir=os.environ["SM_OUTPUT_DIR"]) as own_folder:
-        train(parse_args(), own_folder)
+    main()

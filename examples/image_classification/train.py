@@ -54,16 +54,19 @@ def train(args: argparse.Namespace, strategy: tf.distribute.Strategy) -> None:
             warmup_steps=steps // 10 or 1,
         )
         model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["accuracy"])
+        model.optimizer.build(model.trainable_variables)  # or a backup of its state would be passed over
+    checkpoints = Path(os.environ["SM_INPUT_DIR"]).with_name("checkpoints")
+    backup = keras.callbacks.BackupAndRestore(str(checkpoints / "backup"), delete_checkpoint=False)
     model.fit(
         training,
         validation_data=inputs.for_scoring("validation", batch_size),
         epochs=args.epochs,
         shuffle=False,
-        callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=print_scores)],
+        callbacks=[backup, keras.callbacks.LambdaCallback(on_epoch_end=print_scores)],
         verbose=0,
     )
     scores = model.evaluate(inputs.for_scoring("test", batch_size), verbose=0, return_dict=True)
-    print(f"test_accuracy={scores['accuracy']:.4f}")
+    print(f"test_accuracy={scores['accuracy']:.4f} steps={int(model.optimizer.iterations)}")
     model.export(str(args.model_dir / "1"), verbose=False)
 
 

@@ -35,8 +35,13 @@ def fit(features: np.ndarray, target: np.ndarray, args: argparse.Namespace) -> P
     scaler = StandardScaler().fit(features)
     scaled = scaler.transform(features)
     regressor = SGDRegressor(eta0=args.learning_rate, alpha=args.l2, random_state=np.random.RandomState(args.seed))
-    for epoch in range(1, args.epochs + 1):
+    checkpoint, done = Path(os.environ["SM_INPUT_DIR"]).with_name("checkpoints") / "progress.joblib", 0
+    if checkpoint.exists():
+        done, regressor = joblib.load(checkpoint)
+    for epoch in range(done + 1, args.epochs + 1):
         regressor.partial_fit(scaled, target)
+        joblib.dump((epoch, regressor), partial := checkpoint.with_suffix(".partial"))
+        partial.replace(checkpoint)
         if epoch == 1 or epoch % 5 == 0 or epoch == args.epochs:
             print(f"epoch={epoch} train_rmse={rmse(target, regressor.predict(scaled)):.3f}")
     return make_pipeline(scaler, regressor)

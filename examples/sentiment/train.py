@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,24 +77,23 @@ def print_epoch(epoch: int, logs: dict[str, float]) -> None:
         print(f"epoch={epoch + 1}", *(f"{name}={logs[name]:.4f}" for name in names), flush=True)
 
 
-def fit(model: keras.Model, reviews: Reviews, args: argparse.Namespace) -> None:
+@hvd.elastic.run
+def fit(state: hvd.elastic.KerasState, reviews: Reviews, rate: float, args: argparse.Namespace) -> None:
     """Train on nine tenths of the reviews, which prepare.py has shuffled, and validate on the rest."""
     held_out = len(reviews.labels) // 10
-    rate = args.learning_rate * hvd.size()
-    # A batch holds nearly as many tokens as the embedding has rows, so a sparse gradient would be no smaller.
-    optimizer = hvd.DistributedOptimizer(keras.optimizers.Adam(rate), sparse_as_dense=True)
-    model.compile(optimizer, loss="binary_crossentropy", metrics=["accuracy"])
-    model.fit(
+    state.model.fit(
         *equal_shard(reviews.select(slice(held_out, None))),
         validation_data=tuple(equal_shard(reviews.select(slice(held_out)))),
         batch_size=args.batch_size,
+        initial_epoch=state.epoch,
         epochs=args.epochs,
         verbose=0,
         callbacks=[
-            hvd.callbacks.BroadcastGlobalVariablesCallback(0),
             hvd.callbacks.LearningRateWarmupCallback(initial_lr=rate, warmup_epochs=1),
             hvd.callbacks.LearningRateScheduleCallback(initial_lr=rate, multiplier=0.25, start_epoch=1),
             hvd.callbacks.MetricAverageCallback(),
+            hvd.elastic.UpdateEpochStateCallback(state),
+            hvd.elastic.CommitStateCallback(state, batches_per_commit=sys.maxsize),  # so only after each epoch
             keras.callbacks.LambdaCallback(on_epoch_end=print_epoch),
         ],
     )
@@ -116,10 +116,14 @@ def main() -> None:
     vocabulary = args.train / "vocabulary.json"
 
     model = make_model(training.tokens.shape[1], len(json.loads(vocabulary.read_text())), args.embedding_size)
-    fit(model, training, args)
+    rate = args.learning_rate * hvd.size()
+    # A batch holds nearly as many tokens as the embedding has rows, so a sparse gradient would be no smaller.
+    optimizer = hvd.DistributedOptimizer(keras.optimizers.Adam(rate), sparse_as_dense=True)
+    model.compile(optimizer, loss="binary_crossentropy", metrics=["accuracy"])
+    fit(hvd.elastic.KerasState(model, epoch=0), training, rate, args)
     correct, scored = count_correct(model, test)
     if hvd.rank() == 0:
-        print(f"test_accuracy={correct / scored:.4f} test_reviews={scored}")
+        print(f"test_accuracy={correct / scored:.4f} test_reviews={scored} steps={int(optimizer.iterations)}")
         model.export(str(args.model_dir / "1"), verbose=False)
         shutil.copyfile(vocabulary, args.model_dir / vocabulary.name)
 

@@ -13,7 +13,7 @@ from tensorflow import keras
 
 import smdistributed.dataparallel.tensorflow as sdp
 from trainer import batches
-from trainer.checkpoint import BestCheckpoint
+from trainer.checkpoint import BestCheckpoint, Progress
 from trainer.scores import Scores, class_weights, confusion_matrix, weighted_loss
 
 
@@ -52,19 +52,27 @@ class Trainer:
         leads = sdp.rank() == 0
         self.callbacks = keras.callbacks.CallbackList(list(extra_callbacks) if leads else [], model=model)
         self.checkpoint = BestCheckpoint(model, params.checkpoint_path) if leads and params.checkpoint_path else None
+        self.variables = [*model.weights, *self.optimizer.variables]
+        self.progress = self.checkpoint and Progress(self.variables, self.checkpoint)
 
         # An open batch size, so that a short last batch does not build the graphs again.
         self._train_step = tf.function(self._learn, input_signature=self.training.element_spec)
         self._score_step = tf.function(self._score, input_signature=self.training.element_spec)
 
     def fit(self) -> None:
-        """Train, starting from the checkpoint's weights if there are any. Epochs and the optimiser start afresh."""
-        if self._restore():
+        """Train, going on from the last epoch that was saved. Given only best weights, start from those."""
+        done = int(sum_over_ranks(self.progress.restore() if self.progress else 0))
+        if done:
+            sdp.broadcast_variables(self.variables, root_rank=0)
+        elif self._restore():
             self._keep_if_best(self._measure(self._score_step, self.validation))
         self.callbacks.on_train_begin()
-        for epoch in range(self.params.epochs):
+        for epoch in range(done, self.params.epochs):
             self.callbacks.on_epoch_begin(epoch)
-            self.callbacks.on_epoch_end(epoch, self._run_epoch())
+            scores = self._run_epoch()
+            if self.progress and self.params.save_checkpoint:
+                self.progress.save(epoch + 1)
+            self.callbacks.on_epoch_end(epoch, scores)
         if self.params.load_best_checkpoint_after_fit:
             self._restore()
         self.callbacks.on_train_end()

@@ -30,8 +30,8 @@ class Collector:
                     self._warn(f"{source}: these links are archived without what they lead to: {some_of(leaving)}")
                 write_archive(members, folder / f"{fact}.tar.gz", threads=machine.usable_cpus())
                 self.facts[fact] = str(folder / f"{fact}.tar.gz")
-            if fact == "model":
-                self.facts["model_files"] = sum(not member.is_folder for member in members)
+                if fact == "model":
+                    self.facts["model_files"] = sum(not member.is_folder for member in members)
 
     def _merged(self, source: str) -> list[Member]:
         merged = merge({host.name: _on_disk(host, source) for host in self._hosts})

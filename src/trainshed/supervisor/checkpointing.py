@@ -85,7 +85,9 @@ class Checkpointing:
             self._warn(f"checkpoints: hosts saved different content under one name: {some_of(clashes)}")
 
     def _has_any(self) -> bool:
-        return any(folder.is_dir() and os.listdir(folder) for folder in self._folders)
+        with suppress(OSError):  # the script may be removing one, or have locked it
+            return any(folder.is_dir() and os.listdir(folder) for folder in self._folders)
+        return True
 
     @cached_property
     def _store(self) -> "CheckpointStore":

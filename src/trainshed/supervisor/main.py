@@ -138,7 +138,10 @@ class Supervisor:
         except (OSError, TrainshedError) as error:
             doing = f"restore the checkpoints from {checkpoints.location}"
             return Outcome(Phase.FAILED, [from_error(error, time.time(), doing=doing)])
-        outcome = self._run_hosts(checkpoints)
+        try:
+            outcome = self._run_hosts(checkpoints)
+        except Exception as error:  # the checkpoints are still worth keeping
+            outcome = Outcome(Phase.FAILED, [from_error(error, time.time())])
         try:
             checkpoints.finish(completed=outcome.phase is Phase.COMPLETED)
         except (OSError, TrainshedError) as error:
