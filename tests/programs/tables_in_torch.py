@@ -43,6 +43,7 @@ def check_parity():
         whole = Model(torch.nn.Embedding.from_pretrained(torch.tensor(start), freeze=False, sparse=True))
         fit(whole, [theirs(whole.embedding.parameters(), 0.05), torch.optim.SGD(whole.dense.parameters(), 0.1)], 0, 1)
         optimizer = hvd.DistributedOptimizer(torch.optim.SGD(sharded.parameters(), 0.1), sharded.named_parameters())
+        hvd.broadcast_optimizer_state(optimizer, 0)
         fit(sharded, [optimizer], hvd.rank(), hvd.size())
         assert abs(whole.embedding.weight.detach().numpy() - start).max() > 0.01
         plain = plain_model(sharded)

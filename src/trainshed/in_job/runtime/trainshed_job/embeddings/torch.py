@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from trainshed_job.embeddings.optimizers import Optimizer
 from trainshed_job.embeddings.table import Lookup, Table
@@ -61,12 +61,17 @@ def _add_rows(array: Any, places: Any, rows: Any, factor: float) -> None:
 
 
 def _step_tables(optimizer: Any, *_: Any) -> None:
+    if id(optimizer) not in _stepping:  # a subclass's step that calls its base's has the hooks called twice
+        return
+    _stepping.remove(id(optimizer))
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if table := getattr(parameter, "sharded_table", None):
                 table.step()
 
 
+_stepping: set[int] = set()
+register_optimizer_step_pre_hook(lambda optimizer, *_: _stepping.add(id(optimizer)))
 register_optimizer_step_post_hook(_step_tables)
 
 
