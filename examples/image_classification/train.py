@@ -66,7 +66,7 @@ def train(args: argparse.Namespace, strategy: tf.distribute.Strategy) -> None:
         verbose=0,
     )
     scores = model.evaluate(inputs.for_scoring("test", batch_size), verbose=0, return_dict=True)
-    print(f"test_accuracy={scores['accuracy']:.4f} steps={int(model.optimizer.iterations)}")
+    print(f"test_accuracy={scores['accuracy']:.4f} steps={model.optimizer.iterations.numpy()}")
     model.export(str(args.model_dir / "1"), verbose=False)
 
 
