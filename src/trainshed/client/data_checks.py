@@ -1,9 +1,10 @@
 """Checking, before a job is recorded, that its channels can be read and its output and checkpoints written."""
 
 import os
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainshed.client.loading import missing
 from trainshed.parts.files import is_within
@@ -11,6 +12,9 @@ from trainshed.parts.paths import JobPaths, remote_artifacts
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
 from trainshed.vocabulary.locations import is_s3
 from trainshed.vocabulary.spec import Channel, JobSpec
+
+if TYPE_CHECKING:
+    from trainshed.parts.storage.s3 import S3
 
 _ARCHIVES = ("model.tar.gz", "output.tar.gz")
 _TAKEN = "{} already exists and would be overwritten. Move it, or choose another --name."
@@ -80,28 +84,31 @@ def _check_content(name: str, channel: Channel) -> None:
         raise InputError(f'Channel "{name}" cannot be read: {explain(error).rstrip(".")}.') from None
 
 
-def _check_remote_output(folder: str) -> None:
+@contextmanager
+def _s3(refusal: str) -> Iterator["S3"]:
+    """A client whose errors refuse the job, with these words before them."""
     from trainshed.parts.storage.blobs import StorageError
     from trainshed.parts.storage.s3 import S3
 
     try:
         with closing(S3()) as s3:
-            s3.check_writable(f"{folder}/{_ARCHIVES[0]}")
-            for archive in _ARCHIVES:
-                with suppress(StorageError):  # writing may be allowed where reading is not
-                    if found := s3.find(f"{folder}/{archive}"):
-                        raise InputError(_TAKEN.format(found.location))
+            yield s3
     except StorageError as error:
-        raise InputError(f"output cannot be written: {str(error).rstrip('.')}.") from None
+        raise InputError(f"{refusal}: {str(error).rstrip('.')}.") from None
+
+
+def _check_remote_output(folder: str) -> None:
+    from trainshed.parts.storage.blobs import StorageError
+
+    with _s3("output cannot be written") as s3:
+        s3.check_writable(f"{folder}/{_ARCHIVES[0]}")
+        for archive in _ARCHIVES:
+            with suppress(StorageError):  # writing may be allowed where reading is not
+                if found := s3.find(f"{folder}/{archive}"):
+                    raise InputError(_TAKEN.format(found.location))
 
 
 def _check_remote_checkpoints(prefix: str) -> None:
-    from trainshed.parts.storage.blobs import StorageError
-    from trainshed.parts.storage.s3 import S3
-
-    try:
-        with closing(S3()) as s3:
-            next(s3.listing(prefix), None)
-            s3.check_writable(f"{prefix}checkpoint")
-    except StorageError as error:
-        raise InputError(f"checkpoints cannot be used: {str(error).rstrip('.')}.") from None
+    with _s3("checkpoints cannot be used") as s3:
+        next(s3.listing(prefix), None)
+        s3.check_writable(f"{prefix}checkpoint")

@@ -58,7 +58,6 @@ class Checkpointing:
         if self._thread is None and (self._is_expected or self._has_any()):
             from trainshed.parts.checkpoints.writers import DeathWatch
 
-            self._begin()
             with suppress(OSError):
                 self._watch = DeathWatch(self._folders, [Path(host.marks_folder) for host in self._hosts])
             self._thread = threading.Thread(target=self._keep_mirroring, daemon=True)

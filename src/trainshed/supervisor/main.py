@@ -119,7 +119,7 @@ class Supervisor:
 
     def _as_last(self, outcome: Outcome) -> Outcome:
         """An interruption is no way for a job to end."""
-        if outcome.phase is not Phase.INTERRUPTED or outcome.failures:
+        if outcome.phase is not Phase.INTERRUPTED:
             return outcome
         if self._stop_request() or self._time_left_s <= 0:
             return Outcome(Phase.STOPPED if self._stop_request() else Phase.MAX_RUNTIME_EXCEEDED)

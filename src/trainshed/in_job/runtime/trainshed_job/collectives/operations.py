@@ -64,7 +64,7 @@ def _exchange(transport: Any, mine: Any, sent: Sequence[int], received: Sequence
     return result
 
 
-def _checked_root(root: int, size: int) -> int:
+def checked_root(root: int, size: int) -> int:
     if not 0 <= root < size:
         raise ValueError(f"root_rank must be from 0 to {size - 1}, not {root}.")
     return int(root)
@@ -203,7 +203,7 @@ class Gather(Operation):
     rows_may_differ = True
 
     def __init__(self, item: Any, root: int, size: int) -> None:
-        super().__init__([item], _checked_root(root, size))
+        super().__init__([item], checked_root(root, size))
 
     def run(self, transport: Any, offers: Offers) -> Any:
         item, root = self.items[0], self.offer[0]
@@ -215,7 +215,7 @@ class Broadcast(Operation):
     kind = "broadcast"
 
     def __init__(self, items: Sequence[Any], root: int, size: int, *, in_place: bool = False) -> None:
-        root = _checked_root(root, size)
+        root = checked_root(root, size)
         super().__init__(items if in_place else [np.array(item, order="C") for item in items], root)
 
     def run(self, transport: Any, offers: Offers) -> list[Any]:
@@ -283,22 +283,10 @@ class Objects(Operation):
         return lambda: [pickle.loads(piece) for piece in pieces if piece.size]  # the caller's thread takes the risk
 
 
-class Ordered(Operation):
-    """Calls `action` on all ranks at the same point among the collectives. With none, it is a barrier."""
-
-    def __init__(self, kind: str, setting: Any = None, action: Callable[[], Any] = lambda: None) -> None:
-        super().__init__([], setting)
-        self.kind = kind
-        self._action = action
-
-    def run(self, transport: Any, offers: Offers) -> Any:
-        return self._action()
-
-
 class Custom(Operation):
-    """Lends the transport to `action`, on all ranks at once, for several transfers at the price of one meeting."""
+    """Lends the transport to `action`, on all ranks at once, for the price of one meeting. With none, a barrier."""
 
-    def __init__(self, kind: str, action: Callable[[Any], Any]) -> None:
+    def __init__(self, kind: str, action: Callable[[Any], Any] = lambda _: None) -> None:
         super().__init__([])
         self.kind = kind
         self._action = action

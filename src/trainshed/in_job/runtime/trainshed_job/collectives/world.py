@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trainshed_job.collectives.errors import CollectiveError
-from trainshed_job.collectives.operations import Allgather, Objects, Ordered
+from trainshed_job.collectives.operations import Allgather, Custom, Objects, checked_root
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.scheduler import Scheduler
 from trainshed_job.collectives.solo import SoloTransport
@@ -38,16 +38,14 @@ class World:
             self.start_timeline(path, mark_cycles=os.environ.get("HOROVOD_TIMELINE_MARK_CYCLES") == "1")
 
     def barrier(self) -> None:
-        self.run(Ordered("barrier"))
+        self.run(Custom("barrier"))
 
     def join(self) -> int:
         """Contribute zeros to the other ranks' sums until all have joined. Returns the last rank to do so."""
-        return self.run(Ordered("join"))
+        return self.run(Custom("join"))
 
     def broadcast_object(self, value: Any, root: int, name: str | None = None) -> Any:
-        if not 0 <= root < self.size:
-            raise ValueError(f"root_rank must be from 0 to {self.size - 1}, not {root}.")
-        load = self.run(Objects(value, root, self.rank, _dumps), name)
+        load = self.run(Objects(value, checked_root(root, self.size), self.rank, _dumps), name)
         return value if self.rank == root else load()[0]
 
     def allgather_object(self, value: Any, name: str | None = None) -> list[Any]:
