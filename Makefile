@@ -29,7 +29,7 @@ bench: .venv/dev.stamp $(MINIO)
 	$(BIN)/python benchmarks/embeddings.py
 
 lock: .venv/runtime.stamp
-	$(LOCK) --group dev --output-file locks/dev.lock
+	$(LOCK) --extra ray --group dev --output-file locks/dev.lock
 	$(LOCK) --constraints locks/dev.lock --no-annotate --output-file locks/runtime.lock
 
 .cache/minio/bin/minio:

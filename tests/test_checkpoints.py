@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from trainshed.parts.checkpoints.mirror import Mirror
+from trainshed.parts.checkpoints.sources import Folders, Moment
 from trainshed.parts.checkpoints.stores import open_checkpoints
 
 from support.shed import reports, until
@@ -33,11 +34,33 @@ class Rig:
             folder.mkdir()
             for name, text in restored.items():
                 (folder / name).write_text(text)
-        self.mirror = Mirror(open_checkpoints(str(self.store), root, print), self.hosts, is_restored=True)
+        self.sources = Folders(self.hosts)
+        self.mirror = Mirror(open_checkpoints(str(self.store), root, print), self.sources, is_restored=True)
 
-    def after_a_pass(self, **options):
-        self.mirror.run_pass(lambda _: False, **options)
+    def after_a_pass(self, *, is_last=False):
+        self.mirror.run_pass(Moment.ENDED if is_last else Moment.RUNNING)
         return held(self.store)
+
+    def lose_the_second_host(self):
+        scan = self.sources.scan
+        self.sources.scan = lambda: [scan()[0], None]
+
+
+def test_a_lost_host_deletes_nothing_and_the_other_still_saves(tmp_path):
+    rig = Rig(tmp_path, old="1")
+    rig.lose_the_second_host()
+    (rig.hosts[0] / "old").rename(rig.hosts[0] / "new")
+    assert rig.after_a_pass(is_last=True) == {"old": "1", "new": "1"}
+
+
+def test_nothing_is_published_after_the_loss_of_a_host_that_wrote_its_own_part(tmp_path):
+    rig = Rig(tmp_path)
+    (rig.hosts[1] / "part-1").write_text("")
+    (rig.hosts[0] / "latest").write_text("part-1")
+    rig.after_a_pass(is_last=True)
+    rig.lose_the_second_host()
+    (rig.hosts[0] / "latest").write_text("part-22")
+    assert rig.after_a_pass(is_last=True) == {"part-1": "", "latest": "part-1"}
 
 
 @on_linux
@@ -98,7 +121,7 @@ def test_a_copy_that_is_cut_off_replaces_nothing_and_is_made_again(tmp_path, mon
     (rig.hosts[0] / "state").write_text("22")
     os.utime(rig.hosts[0] / "state", (1, 1))
     with monkeypatch.context() as patch:
-        patch.setattr("trainshed.parts.checkpoints.mirror.copy_file", half)
+        patch.setattr("trainshed.parts.checkpoints.sources.copy_file", half)
         with pytest.raises(OSError, match="No space"):
             rig.after_a_pass()
     assert held(rig.store) == {"state": "1"}

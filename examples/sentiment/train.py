@@ -61,9 +61,10 @@ def make_model(length: int, vocabulary_size: int, embedding_size: int) -> keras.
         [
             keras.Input((length,), dtype="int32", name="tokens"),
             keras.layers.Embedding(vocabulary_size, embedding_size),
-            keras.layers.Dropout(0.2),
+            keras.layers.SpatialDropout1D(0.3),
             keras.layers.Conv1D(250, 3, activation="relu"),
             keras.layers.GlobalMaxPooling1D(),
+            keras.layers.Dropout(0.3),
             keras.layers.Dense(250, activation="relu"),
             keras.layers.Dropout(0.2),
             keras.layers.Dense(1, activation="sigmoid"),

@@ -58,13 +58,13 @@ def train(source, mode="File", **settings):
 
 
 class Shed:
-    """`mode` is "full", "unprivileged" (full, as `nobody`) or "paths" (no namespaces)."""
+    """`mode` is "full", "unprivileged" (full, as `nobody`), "paths" (no namespaces), or "ray" (from a `Cluster`)."""
 
     def __init__(self, root, cache, mode):
         self.root, self.mode = root, mode
         self.work, self.home, self.cache = root / "work", root / "home", cache
         self.work.mkdir()
-        self.prefix = []
+        self.prefix, self.flags, self.cluster = [], (), None
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "TRAINSHED_"))}
         self.env |= {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
@@ -106,6 +106,8 @@ class Shed:
             for path in (self.root, self.work, *self.work.rglob("*")):
                 os.lchown(path, NOBODY, NOBODY)
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work} | options
+        if args[:1] == ("run",):
+            args = ("run", *self.flags, *args[1:])
         command = [*self.prefix, program, *args]
         return subprocess.Popen(command, env=self.env | (env or {}), errors="replace", encoding="utf-8", **options)
 
@@ -144,8 +146,8 @@ class Shed:
         return archived(self.show(name)["ModelArtifacts"]["S3ModelArtifacts"])
 
     def processes(self):
-        """Every live process that was started with this home."""
-        found = []
+        """Every live process that was started with this home, here or on a node."""
+        found = self.cluster.processes() if self.cluster else []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if process.pid != os.getpid() and process.environ().get("TRAINSHED_HOME") == str(self.home):

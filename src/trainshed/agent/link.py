@@ -16,6 +16,12 @@ _EVENTS = 1
 _ORPHAN_GRACE_S = 5  # with the supervisor gone, nobody could cut a long grace short
 
 
+def _read() -> bytes:
+    with suppress(ConnectionResetError):  # on another machine, the lifeline is a socket
+        return os.read(LIFELINE, 1 << 16)
+    return b""
+
+
 class Link:
     def __init__(self) -> None:
         self.is_open = True
@@ -27,7 +33,7 @@ class Link:
         """The first line; None if the sender went away before it."""
         data = b""
         while b"\n" not in data:
-            if not (more := os.read(LIFELINE, 1 << 16)):
+            if not (more := _read()):
                 return None
             data += more
         line, _, rest = data.partition(b"\n")
@@ -41,7 +47,7 @@ class Link:
     def receive(self) -> Command:
         """Wait for a command. The other end closes even if its holder is killed outright, and that means stop."""
         while not self._commands:
-            if data := os.read(LIFELINE, 1 << 16):
+            if data := _read():
                 self._commands += self._decoder.feed(data)
             else:
                 self.is_open = False
@@ -50,7 +56,7 @@ class Link:
 
     def send(self, event: Event) -> None:
         data = memoryview(wire.encode(event))
-        with self._sending, suppress(BrokenPipeError):
+        with self._sending, suppress(ConnectionError):
             while data:
                 data = data[os.write(_EVENTS, data) :]
 

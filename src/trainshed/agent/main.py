@@ -46,7 +46,7 @@ def _work(plan: HostPlan, link: Link) -> None:
     try:
         with link.exit_on_any_command():
             prepared = prepare(plan, link)
-        link.send(Ready(prepared.cached_environment, prepared.listings))
+        link.send(Ready(prepared.cached_environment, prepared.listings, prepared.packages))
         if link.receive() == Start():
             cut_short = Workload(plan, prepared, link).run()
     except Exception as error:

@@ -10,10 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from trainshed.agent.link import Link
 from trainshed.agent.variables import process_variables
 from trainshed.channels.delivery import Delivery
-from trainshed.parts.environments.recipe import Recipe
+from trainshed.parts.environments.recipe import Recipe, settle
 from trainshed.parts.environments.virtual_env import VirtualEnv
 from trainshed.parts.files import copy_file
 from trainshed.parts.sandbox import linux, namespaces
@@ -31,6 +33,7 @@ class Prepared(NamedTuple):
     variables: dict[str, str]
     cached_environment: str
     listings: dict[str, str]
+    packages: list[str]
 
 
 def prepare(plan: HostPlan, link: Link) -> Prepared:
@@ -38,6 +41,9 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
     if host.private:
         namespaces.become_host(host.name)
     _lay_out_tree(plan)
+    is_own = plan.environment.is_open
+    if is_own:
+        plan = replace(plan, environment=settle(plan.environment, link.say))
     recipe = Recipe(plan.environment, Path(host.tree, "code"))
     if not recipe.ready_mark.exists():
         from trainshed.parts.environments import building
@@ -50,7 +56,8 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
         namespaces.mount_hosts_file(plan.addresses, Path(host.folder))
         namespaces.mount_opt_ml(host.tree)
     os.chdir(plan.workplace)
-    prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix), listings)
+    packages = recipe.packages() if is_own else []
+    prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix), listings, packages)
     if recipe.requirements.projects:
         _install_projects(recipe.requirements.projects, prepared, plan, link)
     if host.network is not None:

@@ -12,7 +12,7 @@ from trainshed.parts.files import decode_text
 from trainshed.parts.storage.blobs import Blob, StorageError
 from trainshed.vocabulary.locations import is_s3, split_s3
 from trainshed.vocabulary.spec import Channel
-from trainshed.vocabulary.text import some_of
+from trainshed.vocabulary.text import counted, some_of
 
 if TYPE_CHECKING:
     from trainshed.parts.storage.s3 import S3
@@ -30,6 +30,14 @@ def fingerprint(items: Sequence[Item]) -> str:
     for item in items:
         digest.update(ascii(item).encode())
     return digest.hexdigest()
+
+
+def warn_of_idle_hosts(channel: str, items: Sequence[Item], hosts: list[str], warn: Callable[[str], None]) -> None:
+    if idle := hosts[len(items) :]:
+        warn(
+            f'Channel "{channel}" has {counted(len(items), "file")} for {len(hosts)} hosts, so there is no file'
+            f" for {some_of(idle)}"
+        )
 
 
 class Catalog:

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING
 from trainshed.channels import local
 from trainshed.parts import trees
 from trainshed.parts.sandbox import linux
+from trainshed.vocabulary import wire
 from trainshed.vocabulary.errors import explain
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.plan import HostPlan
-from trainshed.vocabulary.text import counted, some_of
+from trainshed.vocabulary.text import some_of
 
 if TYPE_CHECKING:
     from trainshed.channels.catalog import Catalog, Item
@@ -40,7 +41,7 @@ class Delivery:
         self._title = f'channel "{name}"' + f" on {plan.host.name}" * (len(plan.addresses) > 1)
 
     def deliver(self) -> None:
-        if not self._channel.is_plain_folder:
+        if not self._channel.is_plain_folder or self._name in self._plan.listings:
             self._deliver_items()
         elif self._plan.host.private:
             self._mount(lambda mounter: mounter.show(self._channel.source, self._place))
@@ -51,18 +52,17 @@ class Delivery:
                 linux.make_read_only(str(self._target))
 
     def _deliver_items(self) -> None:
-        from trainshed.channels.catalog import Catalog, fingerprint
+        from trainshed.channels.catalog import Catalog, Item, fingerprint, warn_of_idle_hosts
         from trainshed.channels.naming import as_files
 
         catalog = Catalog(self._channel, self._plan.host.siblings_folder)
-        items = catalog.items(self._warn)
-        if self._channel.sharded and (hosts := len(self._plan.addresses)) > 1:
-            self.fingerprint = fingerprint(items)
-            if len(items) < hosts:
-                self._warn(
-                    f'Channel "{self._name}" has {counted(len(items), "file")} for {hosts} hosts, so there is no file'
-                    f" for {some_of(list(self._plan.addresses)[len(items) :])}"
-                )
+        if listing := self._plan.listings.get(self._name):
+            items = wire.decode(Path(listing).read_bytes(), list[Item])
+        else:
+            items = catalog.items(self._warn)
+            if self._channel.sharded and len(self._plan.addresses) > 1:
+                self.fingerprint = fingerprint(items)
+                warn_of_idle_hosts(self._name, items, list(self._plan.addresses), self._warn)
         if self._channel.mode == "Pipe":
             self._feed(catalog, items)
             return

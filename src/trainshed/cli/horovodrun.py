@@ -25,8 +25,9 @@ _VARIABLES = {
 _IDLE_SWITCHES = "--mpi --gloo --verbose --autotune --no-autotune --disable-cache --tcp --hierarchical-allreduce"
 _IDLE_SETTINGS = (
     "--cycle-time-ms --cache-capacity --start-timeout --log-level --mpi-args --network-interface --ssh-port -p"
+    " --max-np --max-num-proc"
 )
-_ELASTIC = "--min-np --max-np --min-num-proc --max-num-proc --host-discovery-script"
+_DISCOVERY = "--host-discovery-script"
 
 _BUILD = """\
 Trainshed's Horovod
@@ -46,7 +47,7 @@ Available tensor operations:
 
 
 def _hidden(command: Any) -> Any:
-    for flags, is_flag in ((_IDLE_SWITCHES, True), (_IDLE_SETTINGS, False), (_ELASTIC, False)):
+    for flags, is_flag in ((_IDLE_SWITCHES, True), (_IDLE_SETTINGS, False), (_DISCOVERY, False)):
         for flag in flags.split():
             command = click.option(flag, is_flag=is_flag, hidden=True)(command)
     return command
@@ -56,6 +57,7 @@ def _hidden(command: Any) -> Any:
     short_help="Run a command as Horovod's launcher would.", context_settings={"allow_interspersed_args": False}
 )
 @click.option("-np", "--num-proc", "ranks", metavar="N", type=click.IntRange(1), help="How many ranks to start.")
+@click.option("--min-np", "--min-num-proc", metavar="N", type=click.IntRange(1), help="Go on with so few.")
 @click.option("-H", "--hosts", metavar="localhost:SLOTS,...", help="Each entry becomes a simulated host.")
 @click.option("-hostfile", "--hostfile", type=click.Path(), help="The same, as lines of `localhost slots=N`.")
 @click.option("--timeline-filename", type=click.Path(), help="Write a trace of rank 0's collectives.")
@@ -78,8 +80,8 @@ def horovodrun(command: tuple[str, ...], ranks: int | None, check_build: bool, *
     if check_build:
         click.echo(_BUILD)
         return
-    if elastic := _given(_ELASTIC, flags):
-        raise InputError(f"This version of Trainshed does not support elastic host counts ({elastic}).")
+    if _given(_DISCOVERY, flags):
+        raise InputError(f"{_DISCOVERY} is not supported. Use `trainshed run --engine ray --min-hosts N`.")
     if ranks is None or not command:
         raise click.UsageError("Give the number of ranks and a command: horovodrun -np 2 python train.py")
     if idle := _given(f"{_IDLE_SWITCHES} {_IDLE_SETTINGS}", flags):
@@ -94,6 +96,7 @@ def horovodrun(command: tuple[str, ...], ranks: int | None, check_build: bool, *
         in_place=True,
         distribution="mpi",
         hosts=hosts,
+        min_hosts=flags["min_np"] and min(hosts, -(-flags["min_np"] * hosts // ranks)),
         processes_per_host=ranks // hosts,
         environment=_variables(flags),
         compat=flags["compat"],

@@ -84,7 +84,7 @@ def _print_plans(plans: Sequence[HostPlan]) -> None:
 
     for plan in plans:
         host, environment = plan.host, plan.environment
-        python = environment.python + (", with its packages" if environment.inherit else "")
+        python = (environment.python or "chosen on the node") + (", with its packages" if environment.inherit else "")
         variables = {name: value for name, value in plan.env_defaults.items() if name not in os.environ} | plan.env
         rows = [
             ("Folder", plan.workplace),

@@ -37,20 +37,22 @@ _FLAGS: list[Callable[[Any], Any]] = [
     _flag("--output", type=click.Path(), help="A folder or s3:// URI for NAME/output. Default: with the job."),
     _flag("--checkpoints", type=click.Path(), help="A folder or s3:// URI to mirror them to. Default: with the job."),
     _flag("--max-restarts", metavar="N", type=int, help="How often to start a failed script again. Default: 0."),
-    _flag("--hosts", metavar="N", type=int, help="How many hosts to simulate. Default: 1."),
+    _flag("--hosts", metavar="N", type=int, help="How many hosts to run on. Default: 1."),
+    _flag("--min-hosts", metavar="N", type=int, help="Go on with as few as these when hosts are lost. Default: all."),
     _flag("--distribution", metavar="KIND", help=f"{', '.join(get_args(Distribution))}."),
     _flag("--servers", metavar="N", type=int, help="Parameter servers of tf_cluster or tf_coordinator. Default: 1."),
     _flag("--processes-per-host", metavar="N", type=int, help="Ranks on each host. Default: one for each GPU, or 1."),
     _flag("--network", metavar="KIND", help="private gives each host a network of its own, with no way out."),
     _flag("--compat", metavar="KIND", help="keras2 or tf1: run an old script on a current TensorFlow."),
     _flag("--in-place/--no-in-place", help="Run in the source folder itself, with no snapshot."),
-    _flag("--gpus", metavar="N", type=int, help="GPUs for each host. Default: an equal share of all."),
+    _flag("--cpus", metavar="N", type=int, help="CPUs for each host. Default: an equal share; on Ray, a node's."),
+    _flag("--gpus", metavar="N", type=int, help="GPUs for each host. Default: an equal share; on Ray, a node's."),
     _flag("--instance-type", metavar="TYPE", help="What the script is told that it runs on. Default: local."),
     _flag("--max-run", metavar="SECONDS", type=float, help="Stop the script after this long."),
     _flag("--stop-grace", metavar="SECONDS", type=float, help="Time between SIGTERM and SIGKILL. Default: 120."),
     _flag("--drop-ins/--no-drop-ins", help="Whether Trainshed's stand-ins for SageMaker's modules are importable."),
-    # Keys that this version knows only to refuse by name.
-    *(_flag(f"--{key}", help="", hidden=True) for key in ("engine", "address")),
+    _flag("--engine", metavar="KIND", help="local, or ray to run each host on a node of a cluster. Default: local."),
+    _flag("--address", metavar="ADDRESS", help="The Ray cluster: HEAD:6379, or ray://HEAD:10001. Default: auto."),
 ]
 
 

@@ -14,6 +14,7 @@ from trainshed.parts.store.database import Store
 from trainshed.parts.store.records import JobRecord
 from trainshed.vocabulary.failure import DISK_FULL_HINT, Failure, FailureKind
 from trainshed.vocabulary.status import Phase
+from trainshed.vocabulary.text import some_of
 
 _NEARLY_FULL_BYTES = 1 << 20
 
@@ -23,7 +24,7 @@ def settled(record: JobRecord, store: Store, home: Path) -> JobRecord:
     paths = JobPaths.of(home, record.name)
     if record.phase.status.ended or is_locked(paths.lock):
         return record
-    failure = _loss(paths, home)
+    failure = _loss(paths, home, list(record.facts.nodes.values()))
     try:
         paths.reserve.unlink(missing_ok=True)
         store.end(record.id, Phase.FAILED, failure.headline, failures=[failure])  # unless it has just ended
@@ -32,13 +33,14 @@ def settled(record: JobRecord, store: Store, home: Path) -> JobRecord:
     return store.find(record.name) or record
 
 
-def _loss(paths: JobPaths, home: Path) -> Failure:
+def _loss(paths: JobPaths, home: Path, elsewhere: list[str]) -> Failure:
     last_lines = ""
     with suppress(OSError):
         last_lines = "\n".join(paths.crash_log.read_text(errors="replace").splitlines()[-10:])
     message = "The job's supervisor ended without a verdict"
     message += "" if last_lines else ": it was killed, or the machine restarted"
-    hint = f"Whatever the script had saved is in {paths.hosts}." if paths.hosts.exists() else None
+    places = elsewhere or [str(paths.hosts)] * paths.hosts.exists()
+    hint = f"Whatever the script had saved is in {some_of(places, 3)}." if places else None
     if shutil.disk_usage(home).free < _NEARLY_FULL_BYTES:
         hint = DISK_FULL_HINT
     return Failure(FailureKind.LOST, message, time.time(), last_lines=last_lines, hint=hint)

@@ -12,7 +12,7 @@ from trainshed.client.loading import absolute, missing
 from trainshed.engines.local import gpus_per_host
 from trainshed.parts import machine, strategies
 from trainshed.parts.environments.presets import Framework
-from trainshed.parts.environments.recipe import choose_python
+from trainshed.parts.environments.recipe import settle
 from trainshed.parts.files import is_within
 from trainshed.parts.sandbox import namespaces
 from trainshed.parts.snapshot import local_packages
@@ -41,19 +41,37 @@ def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], Non
         raise InputError(f'network = "private" needs namespaces ({obstacle}). See `trainshed doctor`.')
     check_channels(spec, warn)
     kind = _entry_kind(spec)
+    check_engine(spec, warn)
     gpus = _gpus(spec, warn)
-    interpreter, inherit = choose_python(spec, say)
     environment = EnvironmentRequest(
-        interpreter.executable,
-        inherit,
-        spec.framework,
-        gpu=gpus > 0,
+        spec.python or "",
+        inherit=False,
+        framework=spec.framework,
+        gpu=bool(gpus),
         compat=spec.compat,
         requirements=_requirements(spec, kind, warn),
         provided=_REPLACED_BY_DROP_INS if spec.drop_ins else [],
+        is_open=True,
     )
-    ranks, ports = strategies.processes_per_host(spec, gpus), strategies.ports_per_host(spec, gpus)
-    return spec, Resolution(kind, environment, gpus, ranks, ports)
+    if spec.engine == "local":
+        environment = settle(environment, say)
+    ranks, ports = strategies.processes_per_host(spec, gpus or 0), strategies.ports_per_host(spec, gpus or 0)
+    return spec, Resolution(kind, environment, gpus or 0, ranks, ports, takes_any_gpus=gpus is None)
+
+
+def check_engine(spec: JobSpec, warn: Callable[[str], None]) -> None:
+    if spec.engine == "local":
+        if spec.address:
+            warn('address has no effect without engine = "ray": the job runs on this machine')
+        return
+    from importlib.util import find_spec
+
+    from trainshed.engines.ray import addresses
+
+    if not find_spec("ray"):
+        raise InputError('engine = "ray" needs Ray. Install Trainshed with its extra, as in: pip install ".[ray]"')
+    if obstacle := addresses.obstacle(address := addresses.chosen(spec.address)):
+        raise InputError(f"Cannot reach the Ray cluster at {address}: {obstacle}.")
 
 
 def _entry_point(spec: JobSpec) -> str:
@@ -87,9 +105,12 @@ def _entry_kind(spec: JobSpec) -> EntryKind:
     return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.PROGRAM
 
 
-def _gpus(spec: JobSpec, warn: Callable[[str], None]) -> int:
+def _gpus(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
+    """None leaves it to the cluster."""
     if spec.gpus is None and spec.framework and not Framework(spec.framework).preset.uses_gpus:
         return 0
+    if spec.engine == "ray":
+        return spec.gpus
     each = gpus_per_host(spec.hosts, spec.gpus)
     if spec.gpus is None and spec.hosts > 1 and not each and (present := len(machine.visible_gpus())):
         warn(f"{counted(present, 'GPU')} cannot be shared among {spec.hosts} hosts, so the job runs on the CPU")

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from trainshed.client.data_checks import check_channels, check_checkpoints
+from trainshed.client.resolving import check_engine
 from trainshed.client.submission import start_supervisor, write_reserve
 from trainshed.parts.files import copy_file
 from trainshed.parts.locks import try_lock
@@ -25,6 +26,7 @@ def resume(record: JobRecord, home: Path) -> None:
         raise InputError(f"{record.name} cannot be resumed: its code, {paths.code}, is gone.")
     check_channels(record.spec, lambda _: None)
     check_checkpoints(record.spec, home)
+    check_engine(record.spec, lambda _: None)
     deadline = time.monotonic() + _LOCK_PATIENCE_S
     while (lock := try_lock(paths.lock)) is None:
         if time.monotonic() > deadline:

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from trainshed.client.data_checks import check_checkpoints, check_not_taken, check_output
 from trainshed.client.resolving import resolve
 from trainshed.engines.api import Needs
 from trainshed.engines.local import LocalEngine
 from trainshed.parts import paths, processes
 from trainshed.parts.environments.recipe import Recipe
+from trainshed.parts.environments.requirements import Requirements
 from trainshed.parts.files import remove_tree
 from trainshed.parts.locks import is_locked, locked
 from trainshed.parts.paths import JobPaths
@@ -22,7 +25,7 @@ from trainshed.parts.store import log
 from trainshed.parts.store.database import Store, open_store
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
 from trainshed.vocabulary.events import Notice
-from trainshed.vocabulary.plan import Host, HostPlan, Resolution
+from trainshed.vocabulary.plan import EnvironmentRequest, Host, HostPlan, Resolution
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.spec_rules import MAX_NAME_LENGTH
 
@@ -47,7 +50,7 @@ def submit(spec: JobSpec, say: Say) -> str:
     try:
         with _staging(home) as (staged, lock):
             take_snapshot(spec, staged.code, own_folders=(home, paths.cache()))
-            _check_environment(Recipe(resolution.environment, staged.code), say, warnings.append)
+            _check_environment(resolution.environment, staged.code, say, warnings.append)
             log.append(staged.log, [Notice(time.time(), text, warning=True) for text in warnings])
             write_reserve(staged)
             name = _record(spec, resolution, staged, home)
@@ -62,7 +65,12 @@ def preview(spec: JobSpec, say: Say) -> list[HostPlan]:
     spec, resolution = resolve(spec, say, say)
     name = spec.name or _default_name(spec)
     job = JobPaths.of(paths.home(), name)
-    hosts, warnings = LocalEngine(job.hosts).preview(Needs.of(spec, resolution))
+    hosts, warnings, _ = LocalEngine(job.hosts).preview(Needs.of(spec, resolution))
+    if spec.engine == "ray":
+        hosts = [replace(host, gpus=list(map(str, range(resolution.gpus_per_host)))) for host in hosts]
+        warnings = [
+            "The addresses, ports, folders and CPUs are this machine's. On the cluster they will be the nodes'."
+        ]
     for warning in warnings:
         say(warning)
     return plan_hosts(name, spec, resolution, hosts, str(job.code))
@@ -85,10 +93,12 @@ def _check_name_is_free(name: str, spec: JobSpec, store: Store, home: Path) -> N
     check_not_taken(JobPaths.of(home, name), spec.output)
 
 
-def _check_environment(recipe: Recipe, say: Say, warn: Say) -> None:
-    for name in recipe.requirements.skipped:
+def _check_environment(request: EnvironmentRequest, code: Path, say: Say, warn: Say) -> None:
+    """Whether the requirements resolve on another machine, only that machine can tell."""
+    recipe = None if request.is_open else Recipe(request, code)
+    for name in (recipe.requirements if recipe else Requirements(request.requirements, code, request.provided)).skipped:
         warn(f"{name} is not installed, since Trainshed brings its own; drop_ins = false installs the real one")
-    if recipe.installs and not recipe.ready_mark.exists():
+    if recipe and recipe.installs and not recipe.ready_mark.exists():
         from trainshed.parts.environments import building
 
         say("Resolving the job's requirements")

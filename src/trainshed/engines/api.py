@@ -1,34 +1,64 @@
 """What the supervisor asks of any engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from trainshed.vocabulary.events import Command, Event
+from trainshed.parts.checkpoints.sources import Sources
+from trainshed.vocabulary.events import Command, Event, Notice
 from trainshed.vocabulary.plan import Host, HostPlan, Resolution
 from trainshed.vocabulary.spec import JobSpec
 
 
 class Needs(NamedTuple):
     hosts: int
-    gpus_each: int
-    ports_each: int
+    fewest_hosts: int
+    cpus_each: int | None  # None leaves it to the engine
+    gpus_each: int | None
+    ports_each: int  # and one more for each GPU that is left to the engine
     private_network: bool
+    lost_hosts: int = 0  # in the attempts before
 
     @classmethod
-    def of(cls, spec: JobSpec, resolution: Resolution) -> "Needs":
+    def of(cls, spec: JobSpec, resolution: Resolution, attempt: int = 1, lost_hosts: int = 0) -> "Needs":
         ports = max(resolution.processes_per_host, resolution.ports_per_host)  # older records have only the first
-        return cls(spec.hosts, resolution.gpus_per_host, ports, spec.network == "private")
+        fewest = spec.min_hosts if spec.min_hosts and attempt > 1 else spec.hosts
+        gpus = None if resolution.takes_any_gpus else resolution.gpus_per_host
+        return cls(spec.hosts, fewest, spec.cpus, gpus, ports, spec.network == "private", lost_hosts)
+
+
+class Disks(Protocol):
+    """The reserved hosts' files. Each host also has a folder of its name on this machine, which may be its own."""
+
+    @property
+    def checkpoints(self) -> Sources: ...
+
+    def furnish(
+        self,
+        plans: Sequence[HostPlan],
+        checkpoints: Path,
+        report: Callable[[Notice], None],
+        is_stopped: Callable[[], object],
+    ) -> list[HostPlan] | None:
+        """Give each host the checkpoints, and all that its plan names. Returns the plans as the hosts must read them.
+
+        None if the job is stopped first.
+        """
+
+    def bring_back(self, folders: Sequence[str], report: Callable[[Notice], None]) -> None:
+        """See that these parts of each host's tree are on this machine. Raises only after all hosts have been tried."""
 
 
 class Reservation(NamedTuple):
     hosts: list[Host]
     warnings: list[str]  # ways in which these hosts fall short of SageMaker's
+    disks: Disks
 
 
 class Unavailable(NamedTuple):
     """Not now, but perhaps later."""
 
-    reason: str
+    reason: str | None  # None while it is too early to tell
 
 
 class Gang(Protocol):
@@ -44,13 +74,16 @@ class Gang(Protocol):
     def receive(self, timeout_s: float) -> list[tuple[str, Event | None]]:
         """What has come, with each sender's host. None is a host's last item, whether or not it finished."""
 
+    def explain_loss(self, host: str) -> str:
+        """Why a host has fallen silent without finishing."""
+
     def close(self) -> None:
         """Cut the lifelines, and wait until no agent is left."""
 
 
 class Engine(Protocol):
-    def reserve(self, needs: Needs) -> Reservation | Unavailable:
-        """Reserve all the hosts or none. Never waits."""
+    def reserve(self, needs: Needs, timeout_s: float) -> Reservation | Unavailable:
+        """Reserve all the hosts or none. Is called again after `Unavailable`, which takes about `timeout_s`."""
 
     def start(self, plans: Sequence[HostPlan]) -> Gang:
         """Start an agent on each reserved host."""

@@ -1,17 +1,17 @@
 """Hosts simulated on this machine. They have loopback addresses, or a private network."""
 
 import os
-import socket
 import sys
+import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from trainshed.engines.api import Gang, Needs, Reservation, Unavailable
-from trainshed.engines.piped_gang import PipedGang
-from trainshed.parts import machine
+from trainshed.engines.local_disks import LocalDisks
+from trainshed.engines.piped_gang import PipedGang, Pipes
+from trainshed.parts import machine, processes
 from trainshed.parts.locks import try_lock
 from trainshed.parts.machine import Gpu
 from trainshed.parts.sandbox import namespaces
@@ -19,6 +19,8 @@ from trainshed.vocabulary.contract import host_names
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import Host, HostPlan
 from trainshed.vocabulary.text import counted
+
+_LOSS = "Trainshed's agent was killed, and the host's processes were ended with it"
 
 
 def gpus_per_host(hosts: int, asked: int | None) -> int:
@@ -40,35 +42,52 @@ class LocalEngine:
         self._gpus: list[Gpu] | None = None
         self._held: list[int] = []  # descriptors of locks and network namespaces
 
-    def reserve(self, needs: Needs) -> Reservation | Unavailable:
+    def reserve(self, needs: Needs, timeout_s: float) -> Reservation | Unavailable:
+        """A host that was lost stays so, if the job can do without it: that is how to rehearse `min_hosts`."""
+        answer = self._try(needs._replace(hosts=max(needs.fewest_hosts, needs.hosts - needs.lost_hosts)))
+        if isinstance(answer, Unavailable):
+            time.sleep(timeout_s)
+        return answer
+
+    def _try(self, needs: Needs) -> Reservation | Unavailable:
         # Agents hold this too, and those of a supervisor that was killed take some seconds to end.
         if (lock := try_lock(self._folder.with_suffix(".lock"))) is None:
             return Unavailable("Waiting for the processes of the attempt before to end")
         self._held.append(lock)
-        wanted = needs.hosts * needs.gpus_each
+        wanted = needs.hosts * (needs.gpus_each or 0)
         gpus = self._take_gpus(wanted) if wanted else []
         if len(gpus) < wanted:
             self.release()
             return Unavailable(f"Waiting for {counted(wanted, 'GPU')}; other jobs leave {len(gpus)} free")
-        hosts, warnings = self._reservation(needs, gpus)
+        hosts, warnings, disks = self._reservation(needs, gpus)
         if needs.private_network:
             from trainshed.parts.sandbox.network import make_network
 
             networks = make_network([host.address for host in hosts])
             self._held += networks
             hosts = [replace(host, network=network) for host, network in zip(hosts, networks, strict=False)]
-        return Reservation(hosts, warnings)
+        return Reservation(hosts, warnings, disks)
 
     def preview(self, needs: Needs) -> Reservation:
         """The hosts that an idle machine would give. Reserves nothing."""
         return self._reservation(needs, machine.visible_gpus() if needs.gpus_each else [])
 
     def start(self, plans: Sequence[HostPlan]) -> Gang:
-        return PipedGang(plans, keep=self._held)  # a GPU is busy until the last agent has gone
+        return PipedGang(plans, [self._start_agent() for _ in plans])
 
     def release(self) -> None:
         while self._held:
             os.close(self._held.pop())
+
+    def _start_agent(self) -> Pipes:
+        its_lifeline, lifeline = os.pipe()
+        events, its_events = os.pipe()
+        try:  # it shares our locks, since a GPU is busy until the last agent has gone
+            wait = processes.launch("trainshed.agent.main", [], (its_lifeline, its_events, 2), self._held)
+        finally:
+            os.close(its_lifeline)
+            os.close(its_events)
+        return Pipes(lifeline, events, wait, lambda: _LOSS)
 
     def _take_gpus(self, wanted: int) -> list[Gpu]:
         self._gpus = self._gpus or machine.visible_gpus()
@@ -82,8 +101,8 @@ class LocalEngine:
 
     def _reservation(self, needs: Needs, gpus: Sequence[Gpu]) -> Reservation:
         obstacle = namespaces.obstacle()
-        cpus = max(1, machine.usable_cpus() // needs.hosts)
-        ports = _free_ports(needs.hosts * needs.ports_each)
+        cpus, each = needs.cpus_each or max(1, machine.usable_cpus() // needs.hosts), needs.gpus_each or 0
+        ports = machine.free_ports(needs.hosts * needs.ports_each)
         loopback = "lo" if sys.platform == "linux" else "lo0"
         hosts = [
             Host(
@@ -91,7 +110,7 @@ class LocalEngine:
                 address=f"10.77.0.{index + 1}" if needs.private_network else _loopback_address(index),
                 interface="eth0" if needs.private_network else loopback,
                 cpus=cpus,
-                gpus=[gpu.device for gpu in gpus[index * needs.gpus_each : (index + 1) * needs.gpus_each]],
+                gpus=[gpu.device for gpu in gpus[index * each : (index + 1) * each]],
                 free_ports=ports[index :: needs.hosts],
                 folder=str(self._folder / name),
                 private=obstacle is None,
@@ -99,7 +118,7 @@ class LocalEngine:
             for index, name in enumerate(host_names(needs.hosts))
         ]
         warning = f"No private /opt/ml ({obstacle}): the job runs through SM_* paths. See `trainshed doctor`."
-        return Reservation(hosts, [warning] if obstacle else [])
+        return Reservation(hosts, [warning] if obstacle else [], LocalDisks(hosts))
 
 
 def _loopback_address(index: int) -> str:
@@ -108,11 +127,3 @@ def _loopback_address(index: int) -> str:
         return "127.0.0.1"  # the only loopback address that macOS has
     high, low = divmod(os.getpid(), 256)
     return f"127.{high % 254 + 1}.{low}.{index + 1}"
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:  # all are held at once, so that they differ
-        probes = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for probe in probes:
-            probe.bind(("127.0.0.1", 0))
-        return [probe.getsockname()[1] for probe in probes]

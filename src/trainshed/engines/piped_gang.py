@@ -1,29 +1,37 @@
-"""Agents that are children of this process, each at the far end of two pipes."""
+"""Agents that are each at the far end of two descriptors."""
 
 import os
 import selectors
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
-from trainshed.parts import processes
 from trainshed.vocabulary import wire
 from trainshed.vocabulary.events import Command, Event
 from trainshed.vocabulary.plan import HostPlan
 
 
+class Pipes(NamedTuple):
+    """The gang closes both descriptors."""
+
+    lifeline: int
+    events: int
+    wait: Callable[[], object]  # until the agent has gone
+    explain_loss: Callable[[], str]
+
+
 class _Agent:
-    def __init__(self, host: str, keep: Sequence[int]) -> None:
+    def __init__(self, host: str, pipes: Pipes) -> None:
         self.host = host
         self.decoder: wire.Decoder[Event] = wire.Decoder(Event, skip_damaged=True)
-        its_lifeline, self.lifeline = os.pipe()
-        self.events, its_events = os.pipe()
+        self.lifeline, self.events, self.wait, self.explain_loss = pipes
         self.unsent = b""
         os.set_blocking(self.lifeline, False)
-        try:
-            self.wait = processes.launch("trainshed.agent.main", [], (its_lifeline, its_events, 2), keep)
-        finally:
-            os.close(its_lifeline)
-            os.close(its_events)
+
+    def read(self) -> bytes:
+        with suppress(ConnectionResetError):
+            return os.read(self.events, 1 << 18)
+        return b""
 
     def send(self, message: HostPlan | Command) -> None:
         self.unsent += wire.encode(message)
@@ -34,13 +42,13 @@ class _Agent:
         try:
             with suppress(BlockingIOError):
                 self.unsent = self.unsent[os.write(self.lifeline, self.unsent) :]
-        except BrokenPipeError:
+        except ConnectionError:
             self.unsent = b""
 
 
 class PipedGang:
-    def __init__(self, plans: Sequence[HostPlan], keep: Sequence[int]) -> None:
-        self._agents = [_Agent(plan.host.name, keep) for plan in plans]
+    def __init__(self, plans: Sequence[HostPlan], pipes: Sequence[Pipes]) -> None:
+        self._agents = [_Agent(plan.host.name, ends) for plan, ends in zip(plans, pipes, strict=True)]
         self._selector = selectors.DefaultSelector()
         for agent, plan in zip(self._agents, plans, strict=True):
             self._selector.register(agent.events, selectors.EVENT_READ, agent)
@@ -61,12 +69,15 @@ class PipedGang:
             timeout_s = min(timeout_s, 0.001)
         for key, _ in self._selector.select(timeout_s):
             agent: _Agent = key.data
-            if data := os.read(agent.events, 1 << 18):
+            if data := agent.read():
                 received += [(agent.host, event) for event in agent.decoder.feed(data)]
             else:
                 self._selector.unregister(agent.events)
                 received.append((agent.host, None))
         return received
+
+    def explain_loss(self, host: str) -> str:
+        return next(agent for agent in self._agents if agent.host == host).explain_loss()
 
     def close(self) -> None:
         self._selector.close()

@@ -1,13 +1,16 @@
-"""This machine's cores and GPUs."""
+"""This machine's cores, GPUs and network."""
 
 import math
 import os
 import re
 import shutil
+import socket
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from trainshed.vocabulary.errors import TrainshedError
 
 
 class Gpu(NamedTuple):
@@ -55,3 +58,21 @@ def oom_kill_count() -> int:
     with suppress(OSError), open("/proc/vmstat") as counters:
         return next((int(line.split()[1]) for line in counters if line.startswith("oom_kill ")), 0)
     return 0
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:  # all are held at once, so that they differ
+        probes = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for probe in probes:
+            probe.bind(("", 0))  # free on every address; nothing listens
+        return [probe.getsockname()[1] for probe in probes]
+
+
+def interface_of(address: str) -> str:
+    import psutil
+
+    wanted = {found[4][0] for found in socket.getaddrinfo(address, None)}
+    for name, assigned in psutil.net_if_addrs().items():
+        if any(entry.address in wanted for entry in assigned):
+            return name
+    raise TrainshedError(f"none of its network interfaces has the address {address}")

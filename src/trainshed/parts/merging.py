@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.parts.files import grant_owner
+from trainshed.vocabulary.plan import Host
 
 
 class Member(NamedTuple):
@@ -24,6 +25,14 @@ class Merged(NamedTuple):
     members: list[Member]  # parents first
     clashes: list[str]  # names with different content on different hosts
     left_out: list[str]  # sockets, FIFOs and devices
+
+
+def on_disk(host: Host, folder: str) -> Path:
+    """A script may have replaced the folder by a link into its own /opt/ml, which is not ours."""
+    path = Path(host.tree, folder)
+    if path.is_symlink() and (target := path.readlink()).is_relative_to(host.root):
+        return host.tree / target.relative_to(host.root)
+    return path
 
 
 def merge(folders: Mapping[str, Path]) -> Merged:

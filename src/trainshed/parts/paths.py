@@ -45,6 +45,8 @@ class JobPaths:
         self.hosts = folder / "hosts"
         self.lock = folder / "supervisor.lock"  # held for as long as the supervisor lives
         self.crash_log = folder / "supervisor.err"
+        self.ray_log = folder / "ray.log"
+        self.restored = self.hosts / "restored"  # the checkpoints, on their way to the hosts
         self.reserve = folder / "reserve"  # deleted to make room for the verdict on a full disk
 
     @classmethod

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from trainshed.parts import strategies
 from trainshed.vocabulary import contract
 from trainshed.vocabulary.errors import InputError
@@ -40,7 +42,7 @@ def plan_hosts(
             workplace=spec.source_dir if spec.in_place else f"{host.root}/code",
             entry_point=spec.entry_point,
             entry_kind=resolution.entry_kind,
-            environment=resolution.environment,
+            environment=replace(resolution.environment, gpu=bool(host.gpus)),
             drop_ins=spec.drop_ins,
             config=config,
             channels=spec.channels,

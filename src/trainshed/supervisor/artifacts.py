@@ -9,8 +9,8 @@ from typing import Any
 from trainshed.parts import machine
 from trainshed.parts.archives import write_archive
 from trainshed.parts.files import is_within
-from trainshed.parts.merging import Member, merge
-from trainshed.vocabulary.contract import OPT_ML
+from trainshed.parts.merging import Member, merge, on_disk
+from trainshed.vocabulary import contract
 from trainshed.vocabulary.plan import Host
 from trainshed.vocabulary.text import some_of
 
@@ -23,7 +23,7 @@ class Collector:
 
     def archive(self, folder: Path, *, completed: bool) -> None:
         """Write an archive for each folder that holds anything. A completed job always has a model.tar.gz."""
-        for fact, source in (("model", "model"), ("output", "output/data")):
+        for fact, source in contract.ARCHIVED.items():
             members = self._merged(source)
             if members or (completed and fact == "model"):
                 if leaving := [member.name for member in members if _leads_outside(member, source)]:
@@ -34,7 +34,7 @@ class Collector:
                     self.facts["model_files"] = sum(not member.is_folder for member in members)
 
     def _merged(self, source: str) -> list[Member]:
-        merged = merge({host.name: _on_disk(host, source) for host in self._hosts})
+        merged = merge({host.name: on_disk(host, source) for host in self._hosts})
         if merged.clashes:
             self._warn(f"{source}: hosts saved different content under one name: {some_of(merged.clashes)}")
         if merged.left_out:
@@ -42,17 +42,9 @@ class Collector:
         return merged.members
 
 
-def _on_disk(host: Host, folder: str) -> Path:
-    """A script may have replaced the folder by a link into its own /opt/ml, which is not ours."""
-    path = Path(host.tree, folder)
-    if path.is_symlink() and (target := path.readlink()).is_relative_to(host.root):
-        return host.tree / target.relative_to(host.root)
-    return path
-
-
 def _leads_outside(member: Member, folder: str) -> bool:
     if not stat.S_ISLNK(member.status.st_mode):
         return False
-    root = f"{OPT_ML}/{folder}"
+    root = f"{contract.OPT_ML}/{folder}"
     target = os.path.join(root, os.path.dirname(member.name), os.readlink(member.path))
     return not is_within(os.path.normpath(target), root)

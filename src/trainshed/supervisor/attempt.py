@@ -28,11 +28,11 @@ from trainshed.vocabulary.events import (
     Start,
     Stop,
 )
-from trainshed.vocabulary.failure import Failure, FailureKind
+from trainshed.vocabulary.failure import Failure, FailureKind, cause_first
 from trainshed.vocabulary.plan import HostPlan
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Phase, StopRequest
-from trainshed.vocabulary.text import duration_text
+from trainshed.vocabulary.text import duration_text, some_of
 
 POLL_S = 0.1  # how often the store is asked whether the user wants a stop
 _GRACE_AFTER_FAILURE_S = 3  # the peers of a dead rank are usually stuck, waiting for it
@@ -69,7 +69,8 @@ class Attempt:
         self._controls = controls
         hosts = {p.rank: plan.host.name for plan in plans for p in plan.processes if p.uses_mpi and p.rank is not None}
         self._rendezvous = Rendezvous(hosts, os.environ | spec.environment, recorder.warn)
-        self._ready: set[str] = set()
+        self._hosts = len(plans)
+        self._ready: dict[str, set[str]] = {}  # with their packages
         self._listings: dict[str, str] = {}
         self._accounted_for: set[str] = set()
         self._with_ranks = {plan.host.name for plan in plans}
@@ -102,9 +103,9 @@ class Attempt:
                 self._recorder.record(event)
             case Progress(phase, message):
                 self._recorder.advance(phase, message)
-            case Ready(environment, listings):
+            case Ready(environment, listings, packages):
                 self._compare_listings(host, listings)
-                self._on_ready(host, environment)
+                self._on_ready(host, environment, packages)
             case Began() | Arrived():
                 self._rendezvous.note(event)
             case Departed():
@@ -125,9 +126,8 @@ class Attempt:
 
     def _on_lost(self, host: str) -> None:
         self._cut_short = True
-        if self._verdict is None:
-            message = "Trainshed's agent was killed, and the host's processes were ended with it"
-            self._fail(Failure(FailureKind.LOST, message, time.time(), host))
+        if self._verdict is None or host in self._ready:  # one that is stopped before then leaves without a word
+            self._fail(Failure(FailureKind.LOST, self._gang.explain_loss(host), time.time(), host))
 
     def _serve_rendezvous(self) -> None:
         decision = self._rendezvous.decide()
@@ -142,10 +142,12 @@ class Attempt:
                 message = f'Channel "{name}" changed while the hosts listed it, so their shards would not add up'
                 self._fail(Failure(FailureKind.SETUP, message, time.time(), host))
 
-    def _on_ready(self, host: str, environment: str) -> None:
-        self._ready.add(host)
-        if len(self._ready) < self._spec.hosts or self._verdict is not None:
+    def _on_ready(self, host: str, environment: str, packages: list[str]) -> None:
+        self._ready[host] = set(packages)
+        if len(self._ready) < self._hosts or self._verdict is not None:
             return
+        if odd := set.union(*self._ready.values()) - set.intersection(*self._ready.values()):
+            self._recorder.warn(f"The hosts' environments differ in {some_of(sorted(odd), 6)}. Pin those versions")
         self._gang.send(Start())
         self._started_at = time.monotonic()
         self._controls.on_start(environment)
@@ -176,5 +178,5 @@ class Attempt:
         ran_s = max(0, time.monotonic() - self._started_at)
         if self._cut_short and self._verdict not in (None, Phase.FAILED):
             return Outcome(self._verdict, [], ran_s)
-        failures = sorted(self._failures, key=lambda failure: failure.at)
+        failures = cause_first(self._failures)
         return Outcome(Phase.FAILED if failures or self._cut_short else Phase.COMPLETED, failures, ran_s)

@@ -5,29 +5,25 @@ import os
 import resource
 import signal
 import time
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trainshed.engines.api import Engine, Needs, Reservation
-from trainshed.engines.local import LocalEngine
+from trainshed.engines.api import Engine
+from trainshed.engines.choosing import engine_for
 from trainshed.parts import processes
 from trainshed.parts.files import remove_tree
 from trainshed.parts.paths import JobPaths, remote_artifacts
-from trainshed.parts.planning import plan_hosts
 from trainshed.parts.sandbox import linux
 from trainshed.parts.store.database import Store, open_store
 from trainshed.parts.store.records import JobRecord
-from trainshed.supervisor.attempt import POLL_S, Attempt, Controls, Outcome
-from trainshed.supervisor.checkpointing import Checkpointing
+from trainshed.supervisor.attempt import POLL_S, Outcome
+from trainshed.supervisor.hosting import Hosting
 from trainshed.supervisor.recorder import Recorder
 from trainshed.supervisor.restarts import Restart, Restarts
-from trainshed.vocabulary.errors import TrainshedError
 from trainshed.vocabulary.events import Notice
-from trainshed.vocabulary.failure import Failure, FailureKind, from_error
+from trainshed.vocabulary.failure import Failure, FailureKind, cause_first, from_error
 from trainshed.vocabulary.locations import is_s3
-from trainshed.vocabulary.plan import Host
 from trainshed.vocabulary.status import Phase, StopRequest
 from trainshed.vocabulary.text import duration_text
 
@@ -42,18 +38,18 @@ def main(args: list[str]) -> None:
 
 def _supervise(home: Path, name: str) -> None:
     linux.set_process_name("trainshed-super")
-    _raise_file_limit()
     with open_store(home) as store:
-        paths = JobPaths.of(home, name)
-        Supervisor(store, store.get(name), paths, LocalEngine(paths.hosts)).run()
+        paths, job = JobPaths.of(home, name), store.get(name)
+        _raise_file_limit(max(1024, 100 + 4 * job.spec.hosts))
+        Supervisor(store, job, paths, engine_for(job.spec, paths)).run()
 
 
-def _raise_file_limit() -> None:
-    """Each host takes two descriptors here, and macOS starts with 256."""
+def _raise_file_limit(wanted: int) -> None:
+    """Each host takes up to four descriptors here, and macOS starts with 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < 1024:
+    if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class Supervisor:
@@ -63,14 +59,13 @@ class Supervisor:
         self._paths = paths
         self._engine = engine
         self._recorder = Recorder(store, job, paths)
-        self._hosts: list[Host] = []
+        self._hosting = Hosting(store, job, paths, engine, self._recorder, self._stop_request)
         self._signalled = StopRequest.NONE
-        self._started_at = job.facts.started_at
         self._time_left_s = job.spec.max_run or math.inf
-        self._keeps_hosts = False  # they hold the only copy of something
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, self._on_sigterm)
+        self._recorder.learn(supervisor_pid=os.getpid())
         try:
             outcome = self._run_attempts()
         except Exception as error:
@@ -79,8 +74,7 @@ class Supervisor:
             self._engine.release()
         facts, trouble = self._collect(completed=outcome.phase is Phase.COMPLETED)
         self._paths.reserve.unlink(missing_ok=True)
-        failures = [*outcome.failures, *filter(None, (self._recorder.failure, trouble))]
-        failures.sort(key=lambda failure: failure.at)
+        failures = cause_first([*outcome.failures, *filter(None, (self._recorder.failure, trouble))])
         phase = Phase.FAILED if failures else outcome.phase
         message = failures[0].headline if failures else f"The job has ended: {phase}"
         self._store.end(self._job.id, phase, message, failures=failures, **facts)
@@ -89,11 +83,11 @@ class Supervisor:
         restarts = Restarts(self._job.spec.max_restarts)
         self._begin_attempt("the job is resumed")
         while True:
-            outcome = self._run_attempt()
+            outcome = self._hosting.run_attempt(self._time_left_s)
             self._engine.release()
             self._recorder.finish_metrics()
             self._time_left_s -= outcome.ran_s
-            restart = None if self._keeps_hosts or self._recorder.failure else restarts.after(outcome)
+            restart = None if self._hosting.holds_only_copy or self._recorder.failure else restarts.after(outcome)
             if not restart or self._time_left_s <= 0:
                 return self._as_last(outcome)
             if not self._pause(outcome, restart):
@@ -125,82 +119,18 @@ class Supervisor:
             return Outcome(Phase.STOPPED if self._stop_request() else Phase.MAX_RUNTIME_EXCEEDED)
         return Outcome(Phase.FAILED, [Failure(FailureKind.LOST, "The job was interrupted too often", time.time())])
 
-    def _run_attempt(self) -> Outcome:
-        if (reservation := self._reserve()) is None:
-            return Outcome(Phase.STOPPED)
-        self._clear_hosts()
-        self._hosts = reservation.hosts
-        for warning in reservation.warnings:
-            self._recorder.warn(warning)
-        checkpoints = Checkpointing(self._job.spec, self._paths, self._hosts, self._recorder.warn)
-        try:
-            checkpoints.restore()
-        except (OSError, TrainshedError) as error:
-            doing = f"restore the checkpoints from {checkpoints.location}"
-            return Outcome(Phase.FAILED, [from_error(error, time.time(), doing=doing)])
-        try:
-            outcome = self._run_hosts(checkpoints)
-        except Exception as error:  # the checkpoints are still worth keeping
-            outcome = Outcome(Phase.FAILED, [from_error(error, time.time())])
-        try:
-            checkpoints.finish(completed=outcome.phase is Phase.COMPLETED)
-        except (OSError, TrainshedError) as error:
-            self._keeps_hosts = True
-            doing = f"publish the checkpoints (they are still in {self._paths.hosts})"
-            return Outcome(Phase.FAILED, [*outcome.failures, from_error(error, time.time(), doing=doing)])
-        return outcome
-
-    def _clear_hosts(self) -> None:
-        """Those that an earlier supervisor left are set aside, since nobody has collected what they saved."""
-        if self._hosts:
-            remove_tree(self._paths.hosts)
-        elif self._paths.hosts.exists():
-            (aside := self._paths.attempt(self._recorder.attempt - 1)).mkdir(parents=True, exist_ok=True)
-            self._paths.hosts.rename(aside / "hosts")
-
-    def _run_hosts(self, checkpoints: Checkpointing) -> Outcome:
-        job = self._job
-        plans = plan_hosts(
-            job.name, job.spec, job.resolution, self._hosts, str(self._paths.code), self._recorder.attempt
-        )
-        interruption = partial(self._store.interruption, job.id)
-        controls = Controls(self._stop_request, interruption, checkpoints.look, self._on_start, self._time_left_s)
-        with closing(self._engine.start(plans)) as gang:
-            facts = {"supervisor_pid": os.getpid(), "private": self._hosts[0].private}
-            self._recorder.advance(Phase.STARTING, "Preparing the hosts", **facts)
-            import trainshed.supervisor.artifacts  # noqa: F401  (now, while the agents work, rather than after them)
-
-            return Attempt(gang, plans, job.spec, self._recorder, controls).run()
-
-    def _on_start(self, environment: str) -> None:
-        now = time.time()
-        self._started_at = self._started_at or now
-        facts = {"started_at": self._started_at, "attempt_started_at": now, "environment": environment}
-        self._recorder.advance(Phase.TRAINING, "The script is running", **facts)
-
-    def _reserve(self) -> Reservation | None:
-        """Wait for the hosts. None if the job is stopped first."""
-        while not self._stop_request():
-            answer = self._engine.reserve(Needs.of(self._job.spec, self._job.resolution))
-            if isinstance(answer, Reservation):
-                return answer
-            self._recorder.advance(Phase.PENDING, answer.reason)
-            self._recorder.say(answer.reason)
-            time.sleep(2 * POLL_S)
-        return None
-
     def _collect(self, *, completed: bool) -> tuple[dict[str, Any], Failure | None]:
         """Keep what the hosts saved, and then clear them away. If it cannot be kept, they stay."""
         from trainshed.supervisor.artifacts import Collector
 
         self._recorder.advance(Phase.UPLOADING, "Writing the archives")
-        collector = Collector(self._hosts, self._recorder.warn)
+        collector = Collector(self._hosting.hosts, self._recorder.warn)
         try:
             collector.archive(self._paths.artifacts(self._job.spec.output), completed=completed)
         except Exception as error:
             doing = f"archive what the script saved (it is still in {self._paths.hosts})"
             return collector.facts, from_error(error, time.time(), doing=doing)
-        if self._hosts and not self._keeps_hosts:
+        if self._hosting.hosts and not self._hosting.holds_only_copy:
             with suppress(OSError):
                 remove_tree(self._paths.hosts)
         return collector.facts, self._publish(collector.facts)

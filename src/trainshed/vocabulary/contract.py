@@ -14,6 +14,7 @@ from trainshed.vocabulary.spec import Channel
 
 OPT_ML = "/opt/ml"
 FOLDERS = ("input/config", "input/data", "model", "output/data", "output/intermediate", "checkpoints")
+ARCHIVED = {"model": "model", "output": "output/data"}  # the archives, and their folders
 REGION = "us-east-1"
 
 _GROUP = "homogeneousCluster"

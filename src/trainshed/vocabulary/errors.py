@@ -19,6 +19,14 @@ class JobFailedError(TrainshedError):
     """A job that was expected to complete did not."""
 
 
+class HostLostError(TrainshedError):
+    """A host on another machine can no longer be reached."""
+
+    def __init__(self, host: str, reason: str) -> None:
+        super().__init__(reason)
+        self.host = host
+
+
 def did_you_mean(word: str, options: Iterable[str]) -> str:
     """A sentence that offers the nearest option, with a leading space; empty if none is near."""
     import difflib

@@ -83,6 +83,7 @@ class Ready(Struct, frozen=True, tag=True):
 
     environment: str  # the folder of the cached environment
     listings: dict[str, str] = {}  # a fingerprint of each sharded channel
+    packages: list[str] = []  # what was installed, where each host has built its own environment
 
 
 class Failed(Struct, frozen=True, tag=True):

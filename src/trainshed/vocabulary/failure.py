@@ -1,11 +1,12 @@
 """A failure is a record: where, when, what, and what to do about it."""
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
 
-from trainshed.vocabulary.errors import TrainshedError, explain
+from trainshed.vocabulary.errors import HostLostError, TrainshedError, explain
 
 MAX_REASON_LENGTH = 1024  # SageMaker's limit for FailureReason
 DISK_FULL = r"No space left on device|Disk quota exceeded|disk is full"
@@ -16,7 +17,7 @@ class FailureKind(StrEnum):
     SCRIPT = "script"  # one of the job's processes ended badly
     SETUP = "setup"  # the environment, a channel or the sandbox could not be made
     STORAGE = "storage"  # logs or artifacts could not be written
-    LOST = "lost"  # an agent or the supervisor vanished
+    LOST = "lost"  # a node, an agent or the supervisor vanished
     INTERNAL = "internal"  # a bug of ours
 
 
@@ -62,8 +63,15 @@ class Failure(Struct, frozen=True, omit_defaults=True):
         return "\n".join([lead, *lines])[:MAX_REASON_LENGTH]
 
 
+def cause_first(failures: Iterable[Failure]) -> list[Failure]:
+    """By time, but for a loss: the ranks that it leaves behind notice it before we do."""
+    return sorted(failures, key=lambda failure: (failure.kind is not FailureKind.LOST, failure.at))
+
+
 def from_error(error: Exception, at: float, *, host: str | None = None, doing: str | None = None) -> Failure:
     """The failure for an error in Trainshed's own work. `doing` names the write to storage that met it."""
+    if isinstance(error, HostLostError):
+        return Failure(FailureKind.LOST, str(error), at, error.host)
     if not isinstance(error, TrainshedError | OSError):
         import traceback
 

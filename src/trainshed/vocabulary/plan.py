@@ -18,13 +18,14 @@ class EntryKind(StrEnum):
 class EnvironmentRequest(Struct, frozen=True):
     """The Python environment that a job needs."""
 
-    python: str  # the interpreter's absolute path
+    python: str  # the interpreter's absolute path; if `is_open`, the job's `python` key, which may be empty
     inherit: bool  # whether the job starts from that interpreter's packages
     framework: str | None = None
     gpu: bool = False
     compat: str | None = None
     requirements: list[str] = []  # lines of a requirements file whose paths start at the job's code
     provided: list[str] = []  # distributions that drop-ins stand in for, and that are not installed
+    is_open: bool = False  # each host chooses among its own interpreters
 
 
 class Resolution(Struct, frozen=True):
@@ -35,6 +36,7 @@ class Resolution(Struct, frozen=True):
     gpus_per_host: int
     processes_per_host: int = 1
     ports_per_host: int = 1
+    takes_any_gpus: bool = False  # how many is known only once the cluster has given the hosts
 
 
 class Host(Struct, frozen=True):
@@ -76,6 +78,10 @@ class Host(Struct, frozen=True):
         return f"{self.folder}/ml"
 
     @property
+    def checkpoints_folder(self) -> str:
+        return f"{self.tree}/checkpoints"
+
+    @property
     def root(self) -> str:
         """Where the script sees that tree."""
         return OPT_ML if self.private else self.tree
@@ -109,3 +115,4 @@ class HostPlan(Struct, frozen=True):
     env_defaults: dict[str, str]  # apply only where the user's own environment is silent
     processes: list[Process]
     files: dict[str, str] = {}  # texts to write, by their paths in the tree
+    listings: dict[str, str] = {}  # for channels that were listed on another machine, the files of their items

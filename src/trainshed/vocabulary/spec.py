@@ -69,6 +69,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     environment: dict[str, str] = {}
     metrics: dict[str, str] = {}
     channels: dict[str, Channel] = {}
+    min_hosts: int | None = None
+    cpus: int | None = None
 
     @property
     def framework_name(self) -> str | None:

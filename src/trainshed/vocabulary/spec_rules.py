@@ -15,19 +15,15 @@ MAX_NAME_LENGTH = 63
 
 def check(spec: JobSpec) -> None:
     """Raise an `InputError` for the first rule that the spec breaks."""
-    for rule in (_names, _numbers, _framework, _servers, _texts, _locations, _channels, _metrics):
+    for rule in (_names, _numbers, _framework, _servers, _engine, _texts, _locations, _channels, _metrics):
         for problem in rule(spec):
             raise InputError(problem)
 
 
 def check_supported(spec: JobSpec) -> None:
     """Refuse settings that a job file may hold but that this version cannot carry out."""
-    asked = {
-        'engine = "ray"': spec.engine != "local" or spec.address,
-        f"a URI as source_dir ({spec.source_dir})": is_uri(spec.source_dir),
-    }
-    if refused := [setting for setting, used in asked.items() if used]:
-        raise InputError(f"This version of Trainshed does not support {', '.join(refused)}.")
+    if is_uri(spec.source_dir):
+        raise InputError(f"This version of Trainshed does not support a URI as source_dir ({spec.source_dir}).")
 
 
 def _names(spec: JobSpec) -> Iterator[str]:
@@ -47,7 +43,9 @@ def _names(spec: JobSpec) -> Iterator[str]:
 def _numbers(spec: JobSpec) -> Iterator[str]:
     if not 1 <= spec.hosts <= MAX_HOSTS:
         yield f"hosts must be from 1 to {MAX_HOSTS}, not {spec.hosts}."
-    least = {"gpus": 0, "processes_per_host": 1, "servers": 1, "max_restarts": 0, "stop_grace": 0}
+    if spec.min_hosts is not None and not 1 <= spec.min_hosts <= spec.hosts:
+        yield f"min_hosts must be from 1 to hosts, which is {spec.hosts}, not {spec.min_hosts}."
+    least = {"cpus": 1, "gpus": 0, "processes_per_host": 1, "servers": 1, "max_restarts": 0, "stop_grace": 0}
     for key, bound in least.items():
         value = getattr(spec, key)
         if value is not None and not bound <= value < math.inf:
@@ -89,6 +87,13 @@ def _servers(spec: JobSpec) -> Iterator[str]:
             yield f"{kind} needs --framework tensorflow or mxnet, to know which servers to start."
         if (spec.processes_per_host or 1) > 1:
             yield f'{kind} runs the script once on each host. For more, use "tf_cluster".'
+
+
+def _engine(spec: JobSpec) -> Iterator[str]:
+    if spec.engine == "ray" and spec.in_place:
+        yield 'in_place needs engine = "local": the nodes of a cluster do not have your folder.'
+    if spec.engine == "ray" and spec.network == "private":
+        yield 'network = "private" needs engine = "local": on Ray, each host has the network of its node.'
 
 
 def _texts(spec: JobSpec) -> Iterator[str]:

@@ -19,7 +19,7 @@ class Phase(StrEnum):
     """SageMaker's `SecondaryStatus`."""
 
     STARTING = "Starting"  # recorded; the environment is being found or built
-    PENDING = "Pending"  # waiting for GPUs that other jobs hold
+    PENDING = "Pending"  # waiting for GPUs or nodes
     DOWNLOADING = "Downloading"  # channels are being laid out
     TRAINING = "Training"
     UPLOADING = "Uploading"  # the script has ended; archives are being written

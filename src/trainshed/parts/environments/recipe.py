@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from trainshed.parts import paths
 from trainshed.parts.environments import interpreters
 from trainshed.parts.environments.interpreters import OLDEST, Interpreter, version_text
@@ -14,28 +16,34 @@ from trainshed.parts.environments.requirements import Requirements, constraints_
 from trainshed.parts.environments.virtual_env import VirtualEnv
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import EnvironmentRequest
-from trainshed.vocabulary.spec import JobSpec, is_python_version
+from trainshed.vocabulary.spec import is_python_version
 from trainshed.vocabulary.text import some_of
 
 _LAYOUT = 1  # raise it when environments of an older Trainshed must not be used again
 
 
-def choose_python(spec: JobSpec, say: Callable[[str], None]) -> tuple[Interpreter, bool]:
+def _choose_python(python: str | None, framework: str | None, say: Callable[[str], None]) -> tuple[Interpreter, bool]:
     """The job's interpreter, and whether the job starts from its packages."""
-    if spec.python and is_python_version(spec.python):
-        wanted = tuple(int(part) for part in spec.python.split(".") if part)
+    if python and is_python_version(python):
+        wanted = tuple(int(part) for part in python.split(".") if part)
         _require_supported(wanted if len(wanted) > 1 else (*wanted, OLDEST[1]), "The job asks for")
 
         def matches(version: tuple[int, ...]) -> bool:
             return version >= OLDEST and all(a == b for a, b in zip(version, wanted, strict=False))
 
         return interpreters.find(wanted, matches, say), False
-    if spec.framework and not spec.python:
-        oldest, newest = Framework(spec.framework).pythons
+    if framework and not python:
+        oldest, newest = Framework(framework).pythons
         return interpreters.find(newest, lambda version: oldest <= version[:2] <= newest, say), False
-    interpreter = interpreters.named(spec.python) if spec.python else interpreters.default()
+    interpreter = interpreters.named(python) if python else interpreters.default()
     _require_supported(interpreter.version, f"{interpreter.executable} is")
     return interpreter, True
+
+
+def settle(request: EnvironmentRequest, say: Callable[[str], None]) -> EnvironmentRequest:
+    """An open request, with one of this machine's interpreters."""
+    interpreter, inherit = _choose_python(request.python, request.framework, say)
+    return replace(request, python=interpreter.executable, inherit=inherit, is_open=False)
 
 
 def _require_supported(version: tuple[int, ...], subject: str) -> None:
@@ -70,6 +78,11 @@ class Recipe:
         names = sorted(self.requirements.names - {""})
         wanted = [self.request.framework] if self.request.framework else []
         return some_of([f"Python {version_text(self.interpreter.version)}", *wanted, *names], 6)
+
+    def packages(self) -> list[str]:
+        """What the built environment holds, as NAME-VERSION."""
+        installed = sorted(path.stem for path in self.environment.site.glob("*.dist-info"))
+        return [f"python-{version_text(self.interpreter.version[:2])}", *installed]
 
     def _key(self) -> str:
         # The index is not part of the key: a built environment stays usable when the network changes.

@@ -87,10 +87,10 @@ class Store:
             before = rows[-1][0]
 
     def advance(self, job: int, phase: Phase, message: str) -> None:
-        """Move a job that is in progress to another phase. Ignored if a stop came first."""
+        """Move a job that is in progress to another phase or reason to wait. Ignored if a stop came first."""
         with self.transaction():
             current = self._phase(job)
-            if current and current.status is Status.IN_PROGRESS and current is not phase:
+            if current and current.status is Status.IN_PROGRESS and (current is not phase or phase is Phase.PENDING):
                 self._enter(job, phase, message)
 
     def request_stop(self, job: int, request: StopRequest) -> None:

@@ -34,6 +34,7 @@ class Facts(Struct, frozen=True, omit_defaults=True):
     output: str | None = None
     model_uri: str | None = None  # of the archives' copies in S3
     output_uri: str | None = None
+    nodes: dict[str, str] = {}  # where the latest attempt's hosts have their trees, as ADDRESS:FOLDER, if not here
 
     @property
     def attempt(self) -> int:

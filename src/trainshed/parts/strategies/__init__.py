@@ -23,7 +23,9 @@ def processes_per_host(spec: JobSpec, gpus: int) -> int:
 
 def ports_per_host(spec: JobSpec, gpus: int) -> int:
     """One for each rank; with servers, also one for a chief, and one for each server."""
-    servers = 0 if spec.distribution in peers.STRATEGIES else 1 + -(-(spec.servers or 1) // spec.hosts)
+    servers = (
+        0 if spec.distribution in peers.STRATEGIES else 1 + -(-(spec.servers or 1) // (spec.min_hosts or spec.hosts))
+    )
     return processes_per_host(spec, gpus) + servers
 
 

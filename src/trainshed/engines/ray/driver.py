@@ -1,0 +1,123 @@
+"""The process that is connected to Ray for one attempt. It takes an `Order`, writes `News`, and ends with its stdin."""
+
+import asyncio
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from trainshed import __version__
+from trainshed.engines.ray import addresses
+from trainshed.engines.ray.messages import Lost, News, Node, Order, Placed, Refused, Waiting
+from trainshed.parts import processes
+from trainshed.parts.sandbox import linux
+from trainshed.vocabulary import wire
+from trainshed.vocabulary.errors import TrainshedError
+
+_START_PATIENCE_S = 120  # for a worker's start, which may read Python from a slow network disk
+_END_PATIENCE_S = 12  # for the stations to end their hosts; Ray then frees the nodes, whatever is left
+_TOKEN_ADVICE = "Set RAY_AUTH_MODE=token, and the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
+
+
+def main(args: list[str]) -> None:
+    processes.reset_signals()
+    linux.set_process_name("trainshed-ray")
+    os.chdir("/")  # Ray would put the working folder on its workers' import path
+    news = os.dup(1)
+    os.dup2(2, 1)  # Ray prints
+
+    def tell(message: News) -> None:
+        with suppress(BrokenPipeError):
+            os.write(news, wire.encode(message))
+
+    order, lifeline = wire.decode(args[0], Order), _Lifeline()
+    try:
+        _connect(order, tell)
+        _drive(order, lifeline, tell)
+    except TrainshedError as error:
+        tell(Refused(str(error)))
+    os._exit(0)  # Ray's own farewell may wait for a cluster that is gone
+
+
+class _Lifeline:
+    def __init__(self) -> None:
+        self.on_cut: Callable[[], object] = lambda: None
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        os.read(0, 1)
+        threading.Timer(_END_PATIENCE_S, os._exit, [0]).start()
+        self.on_cut()
+        os._exit(0)
+
+
+def _connect(order: Order, tell: Callable[[News], None]) -> None:
+    while obstacle := addresses.obstacle(order.address):
+        tell(Waiting(f"Waiting for the Ray cluster at {order.address}: {obstacle}"))
+        time.sleep(1)
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ["RAY_ADDRESS"] = order.address
+    sys.argv[:] = ["/"]
+    import ray
+
+    try:
+        ray.init(order.address, log_to_driver=False, logging_level=logging.WARNING)
+    except ray.exceptions.AuthenticationError:
+        raise TrainshedError(f"The Ray cluster at {order.address} did not let the job in. {_TOKEN_ADVICE}") from None
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise TrainshedError(f"Cannot join the Ray cluster at {order.address}: {error}") from None
+
+
+def _drive(order: Order, lifeline: _Lifeline, tell: Callable[[News], None]) -> None:
+    import ray
+
+    from trainshed.engines.ray.placing import place
+
+    lifeline.on_cut = ray.shutdown if order.address.startswith("ray://") else lambda: None  # or it is kept a while
+    group, wish = place(order, lambda reason: tell(Waiting(reason)))
+    try:
+        tunnels = _start_tunnels(group, wish.hosts, *wish.each)
+        found = ray.get([tunnel.describe.remote() for tunnel in tunnels], timeout=_START_PATIENCE_S)
+        for _, address, _, version in found:
+            if version != __version__:
+                has = f"has version {version}" if version else "has none"
+                raise TrainshedError(f"Every node needs Trainshed {__version__} beside Ray, and {address} {has}.")
+        ray.get([tunnel.open.remote() for tunnel in tunnels], timeout=_START_PATIENCE_S)
+        tell(Placed([Node(node, address, wish.each.cpus, gpus) for node, address, gpus, _ in found]))
+        asyncio.run(_relay(order, tunnels, lifeline, tell))
+    finally:
+        ray.util.remove_placement_group(group)
+
+
+def _start_tunnels(group: Any, count: int, cpus: int, gpus: int) -> list[Any]:
+    import ray
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+    from trainshed.engines.ray import tunnel
+
+    ray.cloudpickle.register_pickle_by_value(tunnel)
+    actor: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(tunnel.Tunnel)
+    return [
+        actor.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group, i)).remote() for i in range(count)
+    ]
+
+
+async def _relay(order: Order, tunnels: list[Any], lifeline: _Lifeline, tell: Callable[[News], None]) -> None:
+    from trainshed.engines.ray.relay import Relay
+
+    def relay(host: int) -> Relay:
+        return Relay(tunnels[host], order.streams[host], lambda reason: tell(Lost(host, reason)))
+
+    released, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def release() -> None:
+        with suppress(RuntimeError):  # every node is lost, and the loop has ended
+            loop.call_soon_threadsafe(released.set)
+        time.sleep(_END_PATIENCE_S)
+
+    lifeline.on_cut = release
+    await asyncio.gather(*(relay(host).run(released) for host in range(len(tunnels))))

@@ -1,0 +1,145 @@
+"""The Ray engine, as the supervisor sees it."""
+
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from trainshed.engines.api import Gang, Needs, Reservation, Unavailable
+from trainshed.engines.piped_gang import PipedGang, Pipes
+from trainshed.engines.ray import addresses
+from trainshed.engines.ray.connection import Connection
+from trainshed.engines.ray.messages import Node, Placed, Refused, Waiting
+from trainshed.parts.paths import JobPaths
+from trainshed.remote import requests
+from trainshed.remote.disks import RemoteDisks
+from trainshed.remote.lane import Lane
+from trainshed.remote.post import Post
+from trainshed.vocabulary.contract import host_names
+from trainshed.vocabulary.errors import HostLostError, TrainshedError
+from trainshed.vocabulary.locations import is_s3
+from trainshed.vocabulary.plan import HostPlan
+from trainshed.vocabulary.spec import JobSpec
+
+_MOST_CRASHES = 3  # of drivers in a row, before any has placed the job
+_AWS_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+)
+
+
+class RayEngine:
+    def __init__(self, spec: JobSpec, job: JobPaths) -> None:
+        self._spec = spec
+        self._job = job
+        self._connection: Connection | None = None
+        self._nodes: list[Node] = []
+        self._posts: list[Post] = []
+        self._lanes: list[Lane] = []
+        self._suspects: set[str] = set()
+        self._gpus_each: int | None = None  # as first placed, so that a restart does not slip onto CPUs
+        self._crashes = 0
+
+    def reserve(self, needs: Needs, timeout_s: float) -> Reservation | Unavailable:
+        if self._connection is None:
+            asked = needs if self._gpus_each is None else needs._replace(gpus_each=self._gpus_each)
+            name, address = self._job.folder.name, addresses.chosen(self._spec.address)
+            self._connection = Connection(name, address, asked, sorted(self._suspects), self._job.ray_log)
+        reason = None
+        for news in self._connection.news(timeout_s):
+            match news:
+                case Waiting():
+                    reason, self._crashes = news.reason, 0
+                case Refused():
+                    raise TrainshedError(news.reason)
+                case Placed(nodes):
+                    return self._open(self._connection, nodes, needs)
+        if self._connection.has_ended:
+            self._note_crash()
+        return Unavailable(reason)
+
+    def start(self, plans: Sequence[HostPlan]) -> Gang:
+        assert self._connection
+
+        def pipes(index: int, stream: int) -> Pipes:
+            return Pipes(os.dup(stream), os.dup(stream), partial(self._settle, index), partial(self._loss, index))
+
+        agents = [stream.fileno() for stream, _ in self._connection.streams[: len(plans)]]
+        return PipedGang(plans, [pipes(index, stream) for index, stream in enumerate(agents)])
+
+    def release(self) -> None:
+        if self._connection:
+            lost = self._connection.losses()
+            self._suspects |= {node.id for index, node in enumerate(self._nodes) if index in lost}
+            for lane in self._lanes:
+                lane.close()
+            self._connection.close()
+        self._connection, self._nodes, self._posts, self._lanes = None, [], [], []
+
+    def _open(self, connection: Connection, nodes: list[Node], needs: Needs) -> Reservation | Unavailable:
+        self._nodes, self._gpus_each = nodes, len(nodes[0].gpus)
+        ports = needs.ports_each + self._gpus_each * (needs.gpus_each is None)
+        names, warnings = host_names(len(nodes)), []
+        try:
+            for index, (name, node) in enumerate(zip(names, nodes, strict=True)):
+                self._lanes.append(lane := Lane(connection.streams[index][1], partial(self._lost, index, name)))
+                job, variables = self._job.folder.name, self._variables()
+                lane.ask(requests.Open(job, name, node.address, node.cpus, node.gpus, ports, variables))
+            for lane, node in zip(self._lanes, nodes, strict=True):
+                opened = self._opened(lane, node)
+                self._posts.append(Post(opened.host, lane))
+                if opened.obstacle:
+                    warnings.append(f"No private /opt/ml on {node.address} ({opened.obstacle}): it uses SM_* paths.")
+        except HostLostError:
+            self._note_crash()
+            return Unavailable(None)
+        self._crashes = 0
+        return Reservation([post.host for post in self._posts], warnings, RemoteDisks(self._posts, self._job.hosts))
+
+    @staticmethod
+    def _opened(lane: Lane, node: Node) -> requests.Opened:
+        try:
+            opened: requests.Opened = lane.answer(requests.Opened)
+        except HostLostError:
+            raise
+        except TrainshedError as error:
+            raise TrainshedError(f"Cannot make a host on {node.address}: {error}") from None
+        return opened
+
+    def _variables(self) -> dict[str, str]:
+        """The submitter's way into S3 goes to the hosts only if they may have to read it."""
+        if not any(is_s3(c.source) or c.data_type != "S3Prefix" for c in self._spec.channels.values()):
+            return {}
+        return {name: os.environ[name] for name in _AWS_VARIABLES if name in os.environ}
+
+    def _note_crash(self) -> None:
+        self.release()
+        self._crashes += 1
+        if self._crashes >= _MOST_CRASHES:
+            lines = self._job.ray_log.read_text(errors="replace").strip().splitlines()[-10:]
+            raise TrainshedError("\n".join([f"Ray cannot start the job's hosts; see {self._job.ray_log}", *lines]))
+
+    def _settle(self, index: int) -> None:
+        assert self._connection
+        with suppress(OSError):
+            self._connection.streams[index][0].shutdown(socket.SHUT_RDWR)
+        with suppress(HostLostError):
+            self._posts[index].call(requests.Settle())
+
+    def _loss(self, index: int) -> str:
+        assert self._connection
+        address = self._nodes[index].address
+        if reason := self._connection.losses().get(index):
+            return f"The node {address} {reason}"
+        if self._connection.has_ended:
+            return "The connection to the Ray cluster was lost"
+        return f"Trainshed's agent on {address} was killed, and the host's processes were ended with it"
+
+    def _lost(self, index: int, name: str) -> HostLostError:
+        return HostLostError(name, self._loss(index))

@@ -1,0 +1,78 @@
+"""The driver's end of one tunnel."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import ray
+
+from trainshed.engines.ray.tunnel import CHUNK_BYTES
+
+SILENCE_S = 10  # well within the station's lease, so that a host never gives up before we do
+
+_RENEW_S = 1
+
+
+class Relay:
+    def __init__(self, tunnel: Any, descriptors: tuple[int, int], on_lost: Callable[[str], None]) -> None:
+        self._tunnel = tunnel
+        self._sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
+        self._on_lost = on_lost
+
+    async def run(self, released: asyncio.Event) -> None:
+        """Until the node is lost, or has been released and its station has left."""
+        streams = [await asyncio.open_connection(sock=end, limit=CHUNK_BYTES) for end in self._sockets]
+        tasks = [asyncio.create_task(self._hold(released))]
+        for number, (reader, writer) in enumerate(streams):
+            tasks += [asyncio.create_task(self._send(number, reader)), asyncio.create_task(self._fetch(number, writer))]
+        try:
+            for task in asyncio.as_completed(tasks):
+                await task
+                if tasks[0].done() and not tasks[0].exception():
+                    await self._tunnel.close.remote()
+                    return
+        except (TimeoutError, ProcessLookupError, ConnectionError, ray.exceptions.RayError) as error:
+            self._on_lost(_reason(error))
+        finally:
+            for task in tasks:
+                task.cancel()
+            for _, writer in streams:
+                writer.close()
+
+    async def _hold(self, released: asyncio.Event) -> None:
+        while not released.is_set():
+            if not await asyncio.wait_for(self._tunnel.renew.remote(), SILENCE_S):
+                raise ProcessLookupError
+            with suppress(TimeoutError):
+                await asyncio.wait_for(released.wait(), _RENEW_S)
+
+    async def _send(self, number: int, reader: asyncio.StreamReader) -> None:
+        """While one piece is on its way, the reader gathers the next."""
+        data = b"?"
+        while data:
+            data = b""
+            with suppress(ConnectionError):
+                data = await reader.read(CHUNK_BYTES)
+            await self._tunnel.write.remote(number, data)
+
+    async def _fetch(self, number: int, writer: asyncio.StreamWriter) -> None:
+        """Goes on when nobody listens, since an agent that cannot write cannot end."""
+        while data := await self._tunnel.read.remote(number):
+            with suppress(OSError):
+                if not writer.is_closing():
+                    writer.write(data)
+                    await writer.drain()
+        with suppress(OSError):
+            writer.write_eof()
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return f"has not answered for {SILENCE_S} s"
+    if isinstance(error, ProcessLookupError):
+        return "has lost Trainshed's process on it"
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        return "ran low on memory, and Ray ended the host"
+    return "is gone, or Ray's process on it is"

@@ -1,0 +1,72 @@
+"""The actor on each node. It starts a station, and passes its streams on without reading them.
+
+It travels by value and imports nothing of ours, so that it can report a node that lacks Trainshed.
+"""
+
+import asyncio
+import importlib
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+CHUNK_BYTES = 4 << 20
+
+
+class Tunnel:
+    async def describe(self) -> tuple[str, str, list[str], str | None]:
+        """The node's id and address, the GPUs of this host, and the version of Trainshed here."""
+        import ray
+
+        version = None
+        with suppress(ImportError):
+            version = importlib.import_module("trainshed").__version__
+        gpus = list(map(str, ray.get_gpu_ids()))
+        return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), gpus, version
+
+    async def open(self) -> None:
+        pairs = [socket.socketpair() for _ in range(2)]
+        theirs = [end.fileno() for _, end in pairs]
+        self._station = subprocess.Popen(
+            [sys.executable, "-P", "-m", "trainshed.remote.station", *map(str, theirs)],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            pass_fds=theirs,
+            cwd="/",
+            # Ray's token is not for scripts, and its thread count would win over the one for each rank.
+            env={n: value for n, value in os.environ.items() if not n.startswith("RAY_") and n != "OMP_NUM_THREADS"},
+            start_new_session=True,
+        )
+        self._streams = [await asyncio.open_connection(sock=ours, limit=CHUNK_BYTES) for ours, _ in pairs]
+        for _, end in pairs:
+            end.close()
+
+    async def renew(self) -> bool:
+        """Renew the station's lease. False if there is no station any more."""
+        assert self._station.stdin
+        with suppress(BrokenPipeError):
+            return bool(self._station.stdin.write(b"."))
+        return False
+
+    async def read(self, stream: int) -> bytes:
+        """Empty at the end."""
+        with suppress(ConnectionError):
+            return await self._streams[stream][0].read(CHUNK_BYTES)
+        return b""
+
+    async def write(self, stream: int, data: bytes) -> None:
+        """Empty for the end."""
+        writer = self._streams[stream][1]
+        with suppress(OSError):
+            if data:
+                writer.write(data)
+                await writer.drain()
+            else:
+                writer.write_eof()
+
+    async def close(self) -> None:
+        """End the lease, and wait until the station has left."""
+        assert self._station.stdin
+        self._station.stdin.close()
+        await asyncio.to_thread(self._station.wait)

@@ -1,0 +1,83 @@
+"""A tree of files on its way through a lane: first a list of parcels, then the contents of those that are wanted."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from trainshed.parts.merging import merge
+from trainshed.remote.lane import CHUNK_BYTES, Lane
+from trainshed.vocabulary.errors import TrainshedError
+
+
+class Parcel(Struct, frozen=True, array_like=True):
+    name: str
+    mode: int  # with its kind
+    origin: str = ""  # the path at the sender; of a link, its text
+    size: int = 0
+    changed_ns: int = 0
+    identity: str = ""  # differs once the file has changed
+
+    @classmethod
+    def of(cls, name: str, path: str, status: os.stat_result) -> "Parcel":
+        origin = os.readlink(path) if stat.S_ISLNK(status.st_mode) else path
+        size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+        return cls(name, status.st_mode, origin, size, status.st_mtime_ns, identity(status))
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+
+def identity(status: os.stat_result) -> str:
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def pack(folder: Path) -> list[Parcel]:
+    """A folder of ours as it is, parents first. Whatever has no content that could travel arrives as a FIFO."""
+    merged = merge({"": folder})
+    specials = (Parcel(name, stat.S_IFIFO) for name in merged.left_out)
+    return [*(Parcel.of(member.name, member.path, member.status) for member in merged.members), *specials]
+
+
+def send(lane: Lane, files: Iterable[Parcel], on_bytes: Callable[[int], None] = lambda _: None) -> None:
+    for parcel in files:
+        with open(parcel.origin, "rb", buffering=0) as file:
+            while chunk := file.read(CHUNK_BYTES):
+                lane.send_content(chunk)
+                on_bytes(len(chunk))
+        lane.send_content(b"")
+    lane.flush()
+
+
+def lay_out(parcels: Sequence[Parcel], folder: Path) -> None:
+    """Make all but the files. Nothing can land outside `folder`, whatever the parcels are called."""
+    folder.mkdir(parents=True, exist_ok=True)
+    made = {""}
+    for parcel in parcels:
+        parent, _, name = parcel.name.rpartition("/")
+        if parent not in made or name in ("", ".", "..") or parcel.name.startswith("/"):
+            raise TrainshedError(f"{parcel.name!r} cannot be the name of a file in {folder}")
+        path = f"{folder}/{parcel.name}"
+        if stat.S_ISDIR(parcel.mode):
+            os.mkdir(path)
+            os.chmod(path, stat.S_IMODE(parcel.mode) | stat.S_IRWXU)
+            made.add(parcel.name)
+        elif stat.S_ISLNK(parcel.mode):
+            os.symlink(parcel.origin, path)
+        elif not parcel.is_file:
+            os.mkfifo(path)
+
+
+def receive(
+    lane: Lane, files: Iterable[Parcel], folder: Path, on_bytes: Callable[[int], None] = lambda _: None
+) -> None:
+    """After `lay_out`."""
+    for parcel in files:
+        with open(path := f"{folder}/{parcel.name}", "xb") as file:
+            for chunk in lane.content():
+                on_bytes(file.write(chunk))
+        os.chmod(path, parcel.mode & 0o777 | stat.S_IRUSR)
+        os.utime(path, ns=(parcel.changed_ns, parcel.changed_ns))

@@ -1,0 +1,145 @@
+"""All around one attempt: its hosts are reserved and furnished before it, and what they saved is kept after it."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+
+from msgspec.structs import replace
+
+from trainshed.engines.api import Disks, Engine, Needs, Reservation
+from trainshed.parts.files import remove_tree
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.planning import plan_hosts
+from trainshed.parts.store.database import Store
+from trainshed.parts.store.records import JobRecord
+from trainshed.supervisor.attempt import POLL_S, Attempt, Controls, Outcome
+from trainshed.supervisor.checkpointing import Checkpointing
+from trainshed.supervisor.recorder import Recorder
+from trainshed.vocabulary import contract
+from trainshed.vocabulary.errors import HostLostError, TrainshedError
+from trainshed.vocabulary.failure import FailureKind, from_error
+from trainshed.vocabulary.plan import Host, HostPlan
+from trainshed.vocabulary.status import Phase, StopRequest
+
+
+class Hosting:
+    def __init__(
+        self,
+        store: Store,
+        job: JobRecord,
+        paths: JobPaths,
+        engine: Engine,
+        recorder: Recorder,
+        stop_request: Callable[[], StopRequest],
+    ) -> None:
+        self.hosts: list[Host] = []  # the latest, each with its folder on this machine
+        self.holds_only_copy = False  # so their folders must stay
+        self._store = store
+        self._job = job
+        self._paths = paths
+        self._engine = engine
+        self._recorder = recorder
+        self._stop_request = stop_request
+        self._started_at = job.facts.started_at
+        self._lost_hosts = 0
+
+    def run_attempt(self, time_left_s: float) -> Outcome:
+        if (reservation := self._reserve()) is None:
+            return Outcome(Phase.STOPPED)
+        self._take_over(reservation)
+        checkpoints = Checkpointing(self._job.spec, self._paths, reservation.disks.checkpoints, self._recorder.warn)
+        doing = f"restore the checkpoints from {checkpoints.location}"
+        try:
+            checkpoints.fetch(self._paths.restored)
+            doing = "give the hosts their files"
+            if (plans := self._furnish(reservation)) is None:
+                return Outcome(Phase.STOPPED)
+            checkpoints.note_restored()
+        except (OSError, TrainshedError) as error:
+            return _failed(Outcome(Phase.FAILED), error, doing)
+        try:
+            outcome = self._run_hosts(plans, checkpoints, time_left_s)
+        except Exception as error:  # the checkpoints are still worth keeping
+            outcome = _failed(Outcome(Phase.FAILED), error)
+        outcome = self._bring_back(reservation.disks, self._last_copy(checkpoints, outcome))
+        self._lost_hosts += len({failure.host for failure in outcome.failures if failure.kind is FailureKind.LOST})
+        return outcome
+
+    def _reserve(self) -> Reservation | None:
+        """Wait for the hosts. None if the job is stopped first."""
+        needs = Needs.of(self._job.spec, self._job.resolution, self._recorder.attempt, self._lost_hosts)
+        reason = None
+        while not self._stop_request():
+            answer = self._engine.reserve(needs, 2 * POLL_S)
+            if isinstance(answer, Reservation):
+                return answer
+            if answer.reason and answer.reason != reason:
+                self._recorder.advance(Phase.PENDING, reason := answer.reason)
+                self._recorder.say(reason)
+        return None
+
+    def _take_over(self, reservation: Reservation) -> None:
+        """Folders that an earlier supervisor left are set aside, since nobody has collected what they hold."""
+        if self.hosts:
+            remove_tree(self._paths.hosts)
+        elif self._paths.hosts.exists():
+            (aside := self._paths.attempt(self._recorder.attempt - 1)).mkdir(parents=True, exist_ok=True)
+            self._paths.hosts.rename(aside / "hosts")
+        hosts, wanted = reservation.hosts, self._job.spec.hosts
+        self.hosts = [replace(host, folder=str(self._paths.hosts / host.name)) for host in hosts]
+        for warning in reservation.warnings:
+            self._recorder.warn(warning)
+        if len(hosts) < wanted:
+            self._recorder.warn(f"Attempt {self._recorder.attempt} goes on with {len(hosts)} of the {wanted} hosts")
+        if self._job.spec.engine != "local":
+            self._recorder.say(f"Hosts: {', '.join(f'{host.name} on {host.address}' for host in hosts)}")
+            nodes = {host.name: f"{host.address}:{host.tree}" for host in hosts}
+            self._recorder.advance(Phase.STARTING, "Sending the code and the data", nodes=nodes)
+
+    def _furnish(self, reservation: Reservation) -> list[HostPlan] | None:
+        job, code = self._job, str(self._paths.code)
+        plans = plan_hosts(job.name, job.spec, job.resolution, reservation.hosts, code, self._recorder.attempt)
+        return reservation.disks.furnish(plans, self._paths.restored, self._recorder.record, self._stop_request)
+
+    def _run_hosts(self, plans: Sequence[HostPlan], checkpoints: Checkpointing, time_left_s: float) -> Outcome:
+        interruption = partial(self._store.interruption, self._job.id)
+        controls = Controls(self._stop_request, interruption, checkpoints.look, self._on_start, time_left_s)
+        with closing(self._engine.start(plans)) as gang:
+            self._recorder.advance(Phase.STARTING, "Preparing the hosts", private=self.hosts[0].private)
+            import trainshed.supervisor.artifacts  # noqa: F401  (now, while the agents work, rather than after them)
+
+            return Attempt(gang, plans, self._job.spec, self._recorder, controls).run()
+
+    def _on_start(self, environment: str) -> None:
+        now = time.time()
+        self._started_at = self._started_at or now
+        facts = {"started_at": self._started_at, "attempt_started_at": now, "environment": environment}
+        self._recorder.advance(Phase.TRAINING, "The script is running", **facts)
+
+    def _last_copy(self, checkpoints: Checkpointing, outcome: Outcome) -> Outcome:
+        try:
+            checkpoints.finish(completed=outcome.phase is Phase.COMPLETED)
+        except (OSError, TrainshedError) as error:
+            self.holds_only_copy = True
+            return _failed(outcome, error, f"publish the checkpoints (they are still in {self._paths.hosts})")
+        return outcome
+
+    def _bring_back(self, disks: Disks, outcome: Outcome) -> Outcome:
+        """After every attempt, since a stop may yet make it the last."""
+        folders = [*contract.ARCHIVED.values(), *["checkpoints"] * self.holds_only_copy]
+        try:
+            disks.bring_back(folders, self._recorder.record)
+        except HostLostError as error:
+            if outcome.phase is Phase.COMPLETED:
+                return _failed(outcome, error)
+            if not any(failure.kind is FailureKind.LOST for failure in outcome.failures):
+                self._recorder.warn(f"What {error.host} had saved is not kept. {error}")
+        except (OSError, TrainshedError) as error:
+            self.holds_only_copy = True
+            return _failed(outcome, error, "fetch what the script saved")
+        return outcome
+
+
+def _failed(outcome: Outcome, error: Exception, doing: str | None = None) -> Outcome:
+    return Outcome(Phase.FAILED, [*outcome.failures, from_error(error, time.time(), doing=doing)], outcome.ran_s)

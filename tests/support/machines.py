@@ -1,0 +1,55 @@
+"""The processes that hold a test cluster's machines up. Each ends with its stdin.
+
+machines.py network ADDRESS...                     prints the descriptors of the namespaces, and last the bridge's
+machines.py node [FOLDER=TARGET]... -- COMMAND...  covers each target with a folder, or else with an empty tmpfs
+machines.py link NAME up|down
+machines.py listen ADDRESS DESCRIPTOR              sends a listening socket through that one
+"""
+
+import fcntl
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+
+from trainshed.parts.sandbox import linux
+from trainshed.parts.sandbox.sweeping import sweep
+
+
+def network(*addresses):
+    from trainshed.parts.sandbox.network import make_network
+
+    print(*make_network(addresses), flush=True)
+    sys.stdin.read()
+
+
+def node(*args):
+    split = args.index("--")
+    covers = [cover.split("=") for cover in args[:split]]
+    sources = [folder and f"/proc/self/fd/{os.open(folder, os.O_PATH)}" for folder, _ in covers]
+    for source, (_, target) in zip(sources, covers, strict=True):
+        os.makedirs(target, exist_ok=True)
+        linux.mount(source, target, flags=linux.MS_BIND) if source else linux.mount("tmpfs", target, "tmpfs")
+    linux.adopt_orphans()
+    subprocess.Popen(args[split + 1 :], stdin=subprocess.DEVNULL)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    sys.stdin.read()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    sweep("", private=True)
+
+
+def link(name, state):
+    fcntl.ioctl(
+        socket.socket(), 0x8914, struct.pack("16sH22x", name.encode(), 0x1002 | (state == "up"))
+    )  # SIOCSIFFLAGS
+
+
+def listen(address, descriptor):
+    server = socket.create_server((address, 0))
+    socket.send_fds(socket.socket(fileno=int(descriptor)), [b"!"], [server.fileno()])
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
