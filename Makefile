@@ -27,6 +27,8 @@ bench: .venv/dev.stamp $(MINIO)
 	$(BIN)/python benchmarks/pipes.py
 	$(BIN)/python benchmarks/downloads.py
 	$(BIN)/python benchmarks/embeddings.py
+	$(BIN)/python benchmarks/recovery.py
+	$(BIN)/python benchmarks/faults.py
 
 lock: .venv/runtime.stamp
 	$(LOCK) --extra ray --group dev --output-file locks/dev.lock

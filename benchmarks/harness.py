@@ -48,10 +48,12 @@ def peer_environment(name: str, requirements: Sequence[str], python: str = sys.e
 
 
 def cut_off_network() -> None:
-    """Start this benchmark again in a network namespace that has only loopback."""
+    """Start this benchmark again in a network namespace that has only loopback, where it may also mount."""
     if not os.environ.get(_CUT_OFF):
         os.environ.update(NO_AWS, **{_CUT_OFF: "1"})
-        os.execvp("unshare", ["unshare", "--map-root-user", "--net", sys.executable, "-c", _LOOPBACK_UP, *sys.argv])
+        os.execvp(
+            "unshare", ["unshare", "--map-root-user", "--net", "--mount", sys.executable, "-c", _LOOPBACK_UP, *sys.argv]
+        )
 
 
 def command(argv: Sequence[str | Path], **options: object) -> Callable[[], None]:

@@ -10,6 +10,7 @@ import pytest
 from trainshed.parts.files import remove_tree
 from trainshed.parts.sandbox import namespaces
 
+from support import cluster as ray_cluster
 from support import s3
 from support.as_nobody import NOBODY
 from support.shed import Shed, until
@@ -57,41 +58,69 @@ def obstacle():
     return namespaces.obstacle(remembered=False)
 
 
-def shed_in(mode, caches):
+@pytest.fixture(scope="module")
+def cluster():
+    if reason := obstacle() or ray_cluster.obstacle():
+        pytest.skip(f"a Ray cluster needs namespaces: {reason}")
+    with open_folder() as root, ray_cluster.Cluster(root) as running:
+        yield running
+
+
+def shed_in(mode, request):
+    caches = request.getfixturevalue("caches")
+    if mode == "ray":
+        (running := request.getfixturevalue("cluster")).repair()
+        yield from leaving_nothing(running.shed(os.urandom(4).hex(), caches / "own"))
+        return
     if mode != "paths" and obstacle():
         pytest.skip(f"needs namespaces: {obstacle()}")
     if mode == "unprivileged" and os.geteuid() != 0:
         pytest.skip("the full mode is already being tested without root")
     with open_folder() as root:
-        shed = Shed(root, caches / ("nobody" if mode == "unprivileged" else "own"), mode)
-        yield shed
-        try:
-            until(lambda: not shed.processes(), "every process of the test has ended", timeout=10)
-        finally:
-            for process in shed.processes():
-                with suppress(psutil.Error):
-                    process.kill()
+        yield from leaving_nothing(Shed(root, caches / ("nobody" if mode == "unprivileged" else "own"), mode))
+
+
+def leaving_nothing(shed):
+    yield shed
+    try:
+        until(lambda: not shed.processes(), "every process of the test has ended", timeout=10)
+    finally:
+        for process in shed.processes():
+            with suppress(psutil.Error):
+                process.kill()
 
 
 @pytest.fixture
-def shed(caches):
+def shed(request):
     """The best mode that this machine has."""
-    yield from shed_in("paths" if obstacle() else "full", caches)
+    yield from shed_in("paths" if obstacle() else "full", request)
 
 
-@pytest.fixture(params=["full", "unprivileged", "paths"])
-def any_shed(request, caches):
-    yield from shed_in(request.param, caches)
+@pytest.fixture(params=["full", "unprivileged", "paths", "ray"])
+def any_shed(request):
+    """Both engines, and each mode of the local one."""
+    yield from shed_in(request.param, request)
 
 
 @pytest.fixture(params=["full", "unprivileged"])
-def full_shed(request, caches):
-    yield from shed_in(request.param, caches)
+def full_shed(request):
+    yield from shed_in(request.param, request)
 
 
 @pytest.fixture
-def paths_shed(caches):
-    yield from shed_in("paths", caches)
+def paths_shed(request):
+    yield from shed_in("paths", request)
+
+
+@pytest.fixture(params=["full", "unprivileged", "paths"])
+def local_shed(request):
+    """For what needs the script and the test on one machine."""
+    yield from shed_in(request.param, request)
+
+
+@pytest.fixture
+def ray_shed(request):
+    yield from shed_in("ray", request)
 
 
 @pytest.fixture
@@ -109,9 +138,14 @@ def s3_port(tmp_path_factory):
         yield port
 
 
+def sheds_of(request):
+    return [request.getfixturevalue(name) for name in request.fixturenames if name.split("_")[-1] == "shed"]
+
+
 @pytest.fixture
-def proxy(s3_port):
-    with s3.Proxy(s3_port) as server:
+def proxy(s3_port, request):
+    listener = next((shed.cluster.listener() for shed in sheds_of(request) if shed.cluster), None)
+    with s3.Proxy(s3_port, listener) as server:
         yield server
         server.shutdown()
 
@@ -119,7 +153,6 @@ def proxy(s3_port):
 @pytest.fixture
 def bucket(s3_port, proxy, request):
     """An empty bucket, which the test's shed reaches through `proxy`."""
-    settings = {"AWS_ENDPOINT_URL": proxy.url, "AWS_ACCESS_KEY_ID": s3.KEY, "AWS_SECRET_ACCESS_KEY": s3.SECRET}
-    for name in {"shed", "any_shed", "full_shed", "paths_shed"}.intersection(request.fixturenames):
-        request.getfixturevalue(name).env |= settings
+    for shed in sheds_of(request):
+        shed.env |= proxy.settings
     return s3.Bucket(s3_port)

@@ -210,7 +210,7 @@ def test_horovodrun_runs_in_the_working_folder(mpi_shed):
     [
         (["horovodrun", "-np", "2", "-H", "gpu-7:2", "true"], "this machine only"),
         (["horovodrun", "-np", "3", "-H", "localhost:2", "true"], "only 2 slots"),
-        (["horovodrun", "-np", "2", "--min-np", "1", "true"], "does not support elastic"),
+        (["horovodrun", "-np", "2", "--host-discovery-script", "x", "true"], "--engine ray --min-hosts"),
         (["horovodrun", "-np", "2", "no-such-command"], "is not a command on PATH"),
         (["run", "train.py", "--processes-per-host", "2"], "needs a distribution"),
         (["run", "train.py", "--distribution", "horovod"], "must be one of mpi"),

@@ -38,34 +38,34 @@ def users_python(shed, *wheels):
     return shed.work / "mine"
 
 
-def test_an_environment_is_built_once_and_then_needs_no_index(any_shed):
-    wheels = with_wheels(any_shed)
-    any_shed.write("code/requirements.txt", "-r more/base.txt  # pinned\r\n\r\n".encode("utf-16"))
-    any_shed.write("code/more/base.txt", "\ufeffalpha \\\n  <2")
+def test_an_environment_is_built_once_and_then_needs_no_index(local_shed):
+    wheels = with_wheels(local_shed)
+    local_shed.write("code/requirements.txt", "-r more/base.txt  # pinned\r\n\r\n".encode("utf-16"))
+    local_shed.write("code/more/base.txt", "\ufeffalpha \\\n  <2")
     script = "import alpha, beta; report(alpha.version)"
-    first = any_shed.run(script, "--with", "beta")
+    first = local_shed.run(script, "--with", "beta")
     assert (reports(first.stdout), BUILDING in first.stderr) == ({"algo-1": "1.0"}, True)
     shutil.rmtree(wheels)
-    assert BUILDING not in any_shed.run(script, "--with", "beta", name="warm").stderr
+    assert BUILDING not in local_shed.run(script, "--with", "beta", name="warm").stderr
 
 
-def test_nothing_that_a_job_installs_reaches_the_cache_or_the_user(any_shed):
-    wheels = with_wheels(any_shed)
-    mine = users_python(any_shed, make_wheel(wheels, "own", "1.0"))
+def test_nothing_that_a_job_installs_reaches_the_cache_or_the_user(local_shed):
+    wheels = with_wheels(local_shed)
+    mine = users_python(local_shed, make_wheel(wheels, "own", "1.0"))
     make_wheel(wheels, "own", "2.0")
     flags = ("--python", mine / "bin/python", "--with", "alpha==1.0")
     check = "import alpha, own, importlib.util as u; report([alpha.version, own.version, bool(u.find_spec('beta'))])"
-    assert any_shed.report(check, *flags, name="before") == ["1.0", "1.0", False]
-    before = tree(mine), tree(any_shed.cache / "environments")
+    assert local_shed.report(check, *flags, name="before") == ["1.0", "1.0", False]
+    before = tree(mine), tree(local_shed.cache / "environments")
     installs = """
 subprocess.run(["pip", "install", "--upgrade", "alpha", "own"], check=True)
 subprocess.run([sys.executable, "-m", "pip", "install", "beta"], check=True)
 assert subprocess.check_output(["alpha"], text=True).strip() == sys.prefix
 """
-    seen = any_shed.report(installs + check, *flags, env={"PIP_USER": "1", "PIP_TARGET": str(mine)})
+    seen = local_shed.report(installs + check, *flags, env={"PIP_USER": "1", "PIP_TARGET": str(mine)})
     assert seen == ["2.0", "2.0", True]
-    assert (tree(mine), tree(any_shed.cache / "environments")) == before
-    assert any_shed.report(check, *flags, name="after") == ["1.0", "1.0", False]
+    assert (tree(mine), tree(local_shed.cache / "environments")) == before
+    assert local_shed.report(check, *flags, name="after") == ["1.0", "1.0", False]
 
 
 def test_in_the_full_mode_a_job_may_even_edit_and_uninstall_cached_packages(full_shed):
@@ -106,22 +106,22 @@ def test_jobs_that_need_one_environment_at_once_build_it_once(shed):
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
-def test_a_build_that_is_cut_off_is_made_again(any_shed, ending):
-    wheels = with_wheels(any_shed)
-    hold = any_shed.write("hold")
+def test_a_build_that_is_cut_off_is_made_again(local_shed, ending):
+    wheels = with_wheels(local_shed)
+    hold = local_shed.write("hold")
     waits = f"import os, time\nwhile os.path.exists({str(hold)!r}): time.sleep(0.01)"
     make_wheel(wheels, "mxnet", "1.9.1", code=waits)
     make_wheel(wheels, "numpy", "1.23.5")
     flags = ("--framework", "mxnet", "--python", sys.executable)
-    any_shed.run("", *flags, "--detach")
-    until(lambda: "Checking that" in any_shed.cli("logs", "job").stdout, "the build is half way")
+    local_shed.run("", *flags, "--detach")
+    until(lambda: "Checking that" in local_shed.cli("logs", "job").stdout, "the build is half way")
     if ending == "stop":
-        assert any_shed.cli("stop", "job").stdout.startswith("Stopped")
-    for process in any_shed.processes() if ending == "kill" else []:
+        assert local_shed.cli("stop", "job").stdout.startswith("Stopped")
+    for process in local_shed.processes() if ending == "kill" else []:
         subprocess.run(["kill", "-9", str(process.pid)], check=False)
-    until(lambda: not any_shed.processes(), "the build has ended")
+    until(lambda: not local_shed.processes(), "the build has ended")
     hold.unlink()
-    assert BUILDING in any_shed.run("import mxnet", *flags, name="again").stderr
+    assert BUILDING in local_shed.run("import mxnet", *flags, name="again").stderr
 
 
 def test_a_framework_that_does_not_import_fails_the_job_and_is_not_cached(shed):
@@ -219,9 +219,9 @@ def test_a_pyenv_shim_is_followed_without_being_run(tmp_path, monkeypatch):
     assert interpreters.inspect(str(tmp_path / "shims/python3")).executable == str(real)
 
 
-def test_a_relative_import_path_starts_at_the_submitters_folder(any_shed):
-    any_shed.write("lib/mine.py", "value = 1")
-    assert any_shed.report("import mine; report(mine.value)", env={"PYTHONPATH": "lib"}) == 1
+def test_a_relative_import_path_starts_at_the_submitters_folder(local_shed):
+    local_shed.write("lib/mine.py", "value = 1")
+    assert local_shed.report("import mine; report(mine.value)", env={"PYTHONPATH": "lib"}) == 1
 
 
 def test_a_change_to_any_constraint_gives_a_new_environment(shed):

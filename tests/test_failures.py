@@ -19,7 +19,7 @@ def test_an_exception_is_named_with_its_host_and_rank_and_the_peers_are_stopped(
         Path(env["MEETING"]).touch()
         time.sleep(600)
         """,
-        *("--hosts", "2", "--env", f"MEETING={any_shed.work}/met"),
+        *("--hosts", "2", "--env", f"MEETING={any_shed.meeting}/met"),
         expect=1,
     )
     headline = "algo-2 rank 1 exited with code 1: ValueError: label 7 is out of range"

@@ -107,16 +107,16 @@ def test_bad_gzip_fails_the_job_and_names_the_object(shed, place, content):
 
 
 @pytest.mark.parametrize("harm", ["os.remove(path)", "os.truncate(path[:-1] + 'a', 2_000_000)"])
-def test_a_source_that_fails_is_never_taken_for_a_whole_epoch(any_shed, harm):
-    any_shed.write("data/a", bytes(9_000_000))
-    path = any_shed.write("data/b", "b")
+def test_a_source_that_fails_is_never_taken_for_a_whole_epoch(local_shed, harm):
+    local_shed.write("data/a", bytes(9_000_000))
+    path = local_shed.write("data/b", "b")
     script = f"""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         path, fifo = {str(path)!r}, open(env["SM_CHANNEL_TRAIN"] + "_0")
         fifo.read(1); {harm}; fifo.read()
         report("the epoch ended")
     """
-    result = any_shed.run(script, *train("data", "Pipe"), "--stop-grace", "0.3", expect=1)
+    result = local_shed.run(script, *train("data", "Pipe"), "--stop-grace", "0.3", expect=1)
     assert 'Cannot deliver channel "train"' in result.stdout
     assert not reports(result.stdout)
 

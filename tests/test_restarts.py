@@ -12,7 +12,7 @@ from trainshed.supervisor.restarts import MAX_INTERRUPTIONS, Restarts
 from trainshed.vocabulary.failure import Failure, FailureKind
 from trainshed.vocabulary.status import Phase
 
-from support.shed import archived, until
+from support.shed import archived, reports, until
 
 COUNTING = """
 state = model.parent / "checkpoints/count"
@@ -102,10 +102,24 @@ def test_resume_after_a_killed_supervisor_waits_for_its_processes(any_shed):
     any_shed.start("signal.signal(signal.SIGTERM, lambda *_: time.sleep(1) or os._exit(0))\n" + WAITING)
     until((any_shed.home / "jobs/job/checkpoints/count").exists, "the checkpoint is published")
     os.kill(any_shed.show()["Trainshed"]["SupervisorPid"], signal.SIGKILL)
-    any_shed.cli("wait", "job", expect=1)
+    verdict, left = any_shed.cli("wait", "job", expect=1).stdout, any_shed.home / "jobs/job/attempts/1/hosts"
+    if cluster := any_shed.cluster:
+        assert any_shed.show()["Trainshed"]["Nodes"]["algo-1"] in verdict
+        left = cluster.folder(cluster.node_of(any_shed, "algo-1")) / "home/stations"
     any_shed.cli("resume", "job")
     assert any_shed.model() == {"from-2": "2"}
-    assert (any_shed.home / "jobs/job/attempts/1/hosts/algo-1/ml/model/from-1").exists()
+    until(lambda: not any_shed.processes(), "the old host has gone")
+    assert list(left.glob("**/algo-1/ml/model/from-1"))
+
+
+def test_with_min_hosts_the_job_goes_on_without_a_lost_host(shed):
+    shed.start(WAITING + "\nreport(json.loads(env['SM_HOSTS']))", "--hosts", "3", "--min-hosts", "2")
+    until((shed.home / "jobs/job/checkpoints/count").exists, "the checkpoint is published")
+    shed.named("trainshed-agent")[1].kill()
+    shed.cli("wait", "job")
+    log = shed.cli("logs", "job", "--attempt", "2").stdout
+    assert list(reports(log).values()) == [["algo-1", "algo-2"]] * 2
+    assert "goes on with 2 of the 3 hosts" in log
 
 
 def test_the_python_api(here):

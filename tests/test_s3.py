@@ -105,13 +105,13 @@ def test_two_keys_never_share_a_file(shed, bucket):
     assert 'would both be the file "train2/x"' in shed.run("", *train(f"{bucket.uri}/train"), expect=1).stdout
 
 
-def test_downloads_are_kept_by_etag_and_a_script_cannot_spoil_them(any_shed, bucket, proxy):
+def test_downloads_are_kept_by_etag_and_a_script_cannot_spoil_them(local_shed, bucket, proxy):
     bucket.put({"same": b"old", "changes": b"old"})
     flags = train(bucket.uri)
-    any_shed.run(DIGESTS + "for path in files: path.write_text('bad')", *flags, "--hosts", "3", name="first")
+    local_shed.run(DIGESTS + "for path in files: path.write_text('bad')", *flags, "--hosts", "3", name="first")
     assert sorted(proxy.reads()) == [("changes", None), ("same", None)]
     bucket.put({"changes": b"new"})
-    result = any_shed.run(DIGESTS, *flags)
+    result = local_shed.run(DIGESTS, *flags)
     assert reports(result.stdout)["algo-1"] == digests({"same": b"old", "changes": b"new"})
     assert proxy.reads()[2:] == [("changes", None)]
     assert "1 file from the cache" in result.stderr

@@ -63,7 +63,8 @@ def test_hosts_resolve_and_reach_each_other(any_shed):
         """,
         *("--hosts", "3", "--max-run", "60"),
     )
-    assert reports(result.stdout) == {"algo-1": ["algo-2", "algo-3"], "algo-2": ["127."] * 3, "algo-3": ["127."] * 3}
+    networks = ["10.8" if any_shed.cluster else "127."] * 3
+    assert reports(result.stdout) == {"algo-1": ["algo-2", "algo-3"], "algo-2": networks, "algo-3": networks}
 
 
 def test_without_namespaces_the_run_says_so_once_and_a_literal_path_gets_a_hint(paths_shed):

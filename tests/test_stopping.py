@@ -1,6 +1,7 @@
 """Stopping keeps what was saved, and no way of ending leaves a process behind."""
 
 import os
+import re
 import signal
 
 import psutil
@@ -114,8 +115,8 @@ def test_killing_the_supervisor_fails_the_job_and_leaves_nothing(any_shed):
 
 def test_killing_an_agent_loses_its_host_and_the_job_starts_again(any_shed):
     any_shed.start(DAEMON + "print('up'); time.sleep(600 if env['TRAINSHED_ATTEMPT'] == '1' else 0)")
-    psutil.Process(any_shed.show()["Trainshed"]["SupervisorPid"]).children()[0].children()[0].kill()
-    assert "attempt 1: algo-1: Trainshed's agent was killed" in any_shed.cli("wait", "job").stdout
+    any_shed.named("trainshed-agent")[0].kill()
+    assert re.search("attempt 1: algo-1: Trainshed's agent .*was killed", any_shed.cli("wait", "job").stdout)
     until(lambda: not any_shed.processes(), "no process is left")
 
 

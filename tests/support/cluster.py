@@ -67,11 +67,13 @@ class Cluster:
         return ["nsenter", f"--user={holder}/ns/user", "--preserve-credentials", network]
 
     def shed(self, name, cache):
-        (root := self.submitters / name).mkdir()
+        (root := self.submitters / name).mkdir(exist_ok=True)
         shed = Shed(root, cache, "ray")
         shed.cluster, shed.prefix = self, self.enter(HEAD)
         shed.flags = ("--engine", "ray", "--address", ADDRESS)
-        shed.env |= self.settings
+        shed.env |= self.settings | {"no_proxy": ",".join(ADDRESSES)}
+        shed.meeting = self.root / "meeting" / name
+        shed.meeting.mkdir(parents=True)
         return shed
 
     def folder(self, number):
@@ -123,8 +125,15 @@ class Cluster:
     def node_of(self, shed, host, name="job"):
         return ADDRESSES.index(shed.show(name)["Trainshed"]["Nodes"][host].partition(":")[0])
 
-    def lend(self, environment):
-        """Put a built environment into every node's cache, since no node can reach an index."""
+    def lend(self, shed, *flags):
+        """Build the environment of these flags here, and put it into every node's cache: none can reach an index."""
+        (root := shed.root / "lender").mkdir()
+        lender = Shed(root, shed.cache, "full")
+        lender.use_index()
+        lender.run("", *flags)
+        environment = lender.show()["Trainshed"]["EnvironmentFolder"]
+        remove_tree(root)
+        shed.use_index()
         for number in NODES:
             link = self.folder(number) / "cache/environments" / Path(environment).name
             link.parent.mkdir(parents=True, exist_ok=True)
@@ -166,9 +175,11 @@ class Cluster:
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "TRAINSHED_HOME": f"{own}/home",
             "TRAINSHED_CACHE": f"{own}/cache",
+            "no_proxy": ",".join(ADDRESSES),
             "PIP_NO_INDEX": "1",
             "PIP_FIND_LINKS": str(self.wheels),
             "PYTHONUNBUFFERED": "1",
+            "GRPC_ENABLE_FORK_SUPPORT": "0",  # or Ray Client's server may die in its fork
         }
 
     def _wait_for(self, number):

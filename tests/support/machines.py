@@ -31,7 +31,9 @@ def node(*args):
     sources = [folder and f"/proc/self/fd/{os.open(folder, os.O_PATH)}" for folder, _ in covers]
     for source, (_, target) in zip(sources, covers, strict=True):
         os.makedirs(target, exist_ok=True)
-        linux.mount(source, target, flags=linux.MS_BIND) if source else linux.mount("tmpfs", target, "tmpfs")
+        linux.mount(source, target, flags=linux.MS_BIND | linux.MS_REC) if source else linux.mount(
+            "tmpfs", target, "tmpfs"
+        )
     linux.adopt_orphans()
     subprocess.Popen(args[split + 1 :], stdin=subprocess.DEVNULL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

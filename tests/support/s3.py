@@ -20,17 +20,19 @@ KEY, SECRET = "trainshed-test-key", "trainshed-test-secret"
 _numbers = itertools.count()
 
 
+def program():
+    found = shutil.which("minio", path=f"{REPOSITORY}/.cache/minio/bin{os.pathsep}{os.environ['PATH']}")
+    return found or pytest.skip("needs MinIO, which `make test` installs")
+
+
 @contextmanager
 def minio(folder):
     """Yields the server's port."""
-    program = shutil.which("minio", path=f"{REPOSITORY}/.cache/minio/bin{os.pathsep}{os.environ['PATH']}")
-    if not program:
-        pytest.skip("needs MinIO, which `make test` installs")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
-    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
+    command = [program(), "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
     with subprocess.Popen(command, env=settings | {"HOME": str(folder), "PATH": os.defpath}) as server:
         try:
             until(lambda: _is_ready(port), "MinIO is ready")
@@ -67,10 +69,15 @@ class Bucket:
 class Proxy(ThreadingHTTPServer):
     """Notes each request. `meddle(request, status, body)` may give another status, or a shorter body to break off."""
 
-    def __init__(self, port):
+    def __init__(self, port, listener=None):
         super().__init__(("127.0.0.1", 0), _Forwarding)
+        if listener:
+            self.socket.close()
+            self.socket = listener
         self.upstream = port
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = "http://{}:{}".format(*self.socket.getsockname())
+        self.settings = {"AWS_ENDPOINT_URL": self.url, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+        self.is_down = False
         self.requests = []
         self.meddle = lambda request, status, body: (status, body)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -89,6 +96,8 @@ class _Forwarding(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def forward(self):
+        if self.server.is_down:
+            raise ConnectionResetError
         self.server.requests.append(request := (self.command, self.path, self.headers["Range"]))
         with closing(http.client.HTTPConnection("127.0.0.1", self.server.upstream)) as upstream:
             sent = self.rfile.read(int(self.headers["Content-Length"] or 0))

@@ -63,6 +63,7 @@ class Shed:
     def __init__(self, root, cache, mode):
         self.root, self.mode = root, mode
         self.work, self.home, self.cache = root / "work", root / "home", cache
+        self.meeting = self.work  # a folder that the test and every host can see
         self.work.mkdir()
         self.prefix, self.flags, self.cluster = [], (), None
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "TRAINSHED_"))}
@@ -152,6 +153,14 @@ class Shed:
             with suppress(psutil.Error):
                 if process.pid != os.getpid() and process.environ().get("TRAINSHED_HOME") == str(self.home):
                     found.append(process)
+        return found
+
+    def named(self, name):
+        """Those of `processes` that `top` would call so."""
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                found += [process] * (process.name() == name)
         return found
 
     def _jobs(self):

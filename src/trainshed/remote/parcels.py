@@ -81,3 +81,11 @@ def receive(
                 on_bytes(file.write(chunk))
         os.chmod(path, parcel.mode & 0o777 | stat.S_IRUSR)
         os.utime(path, ns=(parcel.changed_ns, parcel.changed_ns))
+
+
+def seal(parcels: Sequence[Parcel], folder: Path) -> None:
+    """Give all their very modes and times, even where those forbid reading."""
+    for parcel in reversed(parcels):
+        if parcel.is_file or stat.S_ISDIR(parcel.mode):
+            os.utime(path := f"{folder}/{parcel.name}", ns=(parcel.changed_ns, parcel.changed_ns))
+            os.chmod(path, parcel.mode & 0o777)

@@ -52,6 +52,8 @@ class Post:
             files = [parcel for parcel in packed if parcel.is_file]
             parcels.lay_out(packed, folder)
             parcels.receive(self.lane, files, folder, _meter(f"Fetching {title} from {self.host.name}", files, report))
+        if isinstance(request, requests.Get):
+            parcels.seal(packed, folder)
         return bool(packed)
 
     def _put(self, request: requests.Put | requests.PutData, title: str, report: Report) -> bool:

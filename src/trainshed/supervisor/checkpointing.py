@@ -74,7 +74,8 @@ class Checkpointing:
             self._store.close()
             self._sources.close()
         if mirror.unfinished:
-            self._warn(f"checkpoints: not kept, since their writer was cut off: {some_of(mirror.unfinished)}")
+            names = some_of(mirror.unfinished)
+            self._warn(f"checkpoints: not kept, since the disk was full or their writer was cut off: {names}")
         if clashes := mirror.clashes():
             self._warn(f"checkpoints: hosts saved different content under one name: {some_of(clashes)}")
 

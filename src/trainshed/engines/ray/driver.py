@@ -68,8 +68,9 @@ def _connect(order: Order, tell: Callable[[News], None]) -> None:
         ray.init(order.address, log_to_driver=False, logging_level=logging.WARNING)
     except ray.exceptions.AuthenticationError:
         raise TrainshedError(f"The Ray cluster at {order.address} did not let the job in. {_TOKEN_ADVICE}") from None
-    except (ConnectionError, RuntimeError, ValueError) as error:
-        raise TrainshedError(f"Cannot join the Ray cluster at {order.address}: {error}") from None
+    except (ConnectionError, RuntimeError, ValueError) as error:  # Ray Client's server fails to start now and then
+        tell(Refused(f"Cannot join the Ray cluster at {order.address}: {error}", isinstance(error, ConnectionError)))
+        os._exit(0)
 
 
 def _drive(order: Order, lifeline: _Lifeline, tell: Callable[[News], None]) -> None:

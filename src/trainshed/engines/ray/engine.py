@@ -23,6 +23,10 @@ from trainshed.vocabulary.plan import HostPlan
 from trainshed.vocabulary.spec import JobSpec
 
 _MOST_CRASHES = 3  # of drivers in a row, before any has placed the job
+_NO_NODE = (
+    "This machine is not a node of the Ray cluster. Join it with `ray start --address HEAD:6379 --num-cpus 0`,"
+    ' or use address = "ray://HEAD:10001".'
+)
 _AWS_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
@@ -56,8 +60,9 @@ class RayEngine:
             match news:
                 case Waiting():
                     reason, self._crashes = news.reason, 0
-                case Refused():
-                    raise TrainshedError(news.reason)
+                case Refused(refusal, may_pass):
+                    self._give_up_driver(refusal, may_pass=may_pass)
+                    return Unavailable(None)
                 case Placed(nodes):
                     return self._open(self._connection, nodes, needs)
         if self._connection.has_ended:
@@ -119,11 +124,17 @@ class RayEngine:
         return {name: os.environ[name] for name in _AWS_VARIABLES if name in os.environ}
 
     def _note_crash(self) -> None:
+        lines = self._job.ray_log.read_text(errors="replace").strip().splitlines()
+        if any("Failed to connect to socket" in line for line in lines[-100:]):
+            self._give_up_driver(_NO_NODE, may_pass=False)
+        said = [line for line in lines if not line.startswith(("/", "***"))]  # without native stacks
+        self._give_up_driver("\n".join([f"Ray cannot start the job's hosts; see {self._job.ray_log}", *said[-8:]]))
+
+    def _give_up_driver(self, reason: str, *, may_pass: bool = True) -> None:
         self.release()
         self._crashes += 1
-        if self._crashes >= _MOST_CRASHES:
-            lines = self._job.ray_log.read_text(errors="replace").strip().splitlines()[-10:]
-            raise TrainshedError("\n".join([f"Ray cannot start the job's hosts; see {self._job.ray_log}", *lines]))
+        if self._crashes >= _MOST_CRASHES or not may_pass:
+            raise TrainshedError(reason)
 
     def _settle(self, index: int) -> None:
         assert self._connection

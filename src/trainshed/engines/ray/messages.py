@@ -25,9 +25,8 @@ class Waiting(Struct, frozen=True, tag=True):
 
 
 class Refused(Struct, frozen=True, tag=True):
-    """Waiting would not help."""
-
     reason: str
+    may_pass: bool = False  # so that another driver is worth trying
 
 
 class Placed(Struct, frozen=True, tag=True):

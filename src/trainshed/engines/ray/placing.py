@@ -18,6 +18,7 @@ def place(order: Order, on_wait: Callable[[str], None]) -> tuple[Any, Wish]:
     """Waits for as long as it takes. The group that is pending meanwhile is what an autoscaler acts on."""
     suspects = _Suspects(order.suspects)
     at_most, group, asked, since = order.needs.hosts, None, None, time.monotonic()
+    is_granted = False
     while True:
         shunned = suspects.silent()
         sizes = [_size(node) for node in _alive() if node["NodeID"] not in shunned]
@@ -26,8 +27,10 @@ def place(order: Order, on_wait: Callable[[str], None]) -> tuple[Any, Wish]:
             if group is not None:
                 ray.util.remove_placement_group(group)
             group, asked, since = _ask(wish, shunned), (wish.hosts, wish.each, shunned), time.monotonic()
-        if group.wait(_LOOK_S):
+        elif is_granted:
             return group, wish
+        if is_granted := group.wait(_LOOK_S):
+            continue  # the nodes that it has waited for may be larger than was guessed
         on_wait(wish.reason)
         if time.monotonic() - since > _PATIENCE_S:
             at_most = wish.hosts - 1 if wish.hosts > order.needs.fewest_hosts else order.needs.hosts

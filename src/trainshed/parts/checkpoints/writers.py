@@ -3,6 +3,7 @@
 The kernel closes a dead process's files, which then look finished. But it closes them in the order of their
 descriptors, and inotify reports them in that order. Each Python of a job holds a mark at a low descriptor and one at a
 high one (`trainshed_job.death_marks`), so whatever is closed between a process's two marks was closed by its death.
+A file that is closed on a full disk is as suspect.
 """
 
 import ctypes
@@ -20,6 +21,7 @@ from pathlib import Path
 
 _CLOSE_WRITE, _MOVED_TO, _CREATE, _IS_FOLDER = 0x8, 0x80, 0x100, 0x4000_0000
 _EVENT = struct.Struct("iIII")
+_FULL_BYTES = 1 << 20
 _DYING_S = 1.0  # a mark with no partner after this long was closed by the script itself
 
 
@@ -33,6 +35,13 @@ def is_being_written(path: str) -> bool | None:
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         except OSError as error:
             return True if isinstance(error, BlockingIOError) else None
+    return False
+
+
+def _is_full(folder: str) -> bool:
+    with suppress(OSError):
+        disk = os.statvfs(folder)
+        return disk.f_blocks > 0 and (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize < _FULL_BYTES
     return False
 
 
@@ -96,7 +105,7 @@ class DeathWatch:
                         self._dying[process] = now
                 elif mask & _IS_FOLDER:
                     self._watch_tree(path)
-                elif mask & _CLOSE_WRITE and self._dying:
+                elif mask & _CLOSE_WRITE and (self._dying or _is_full(os.path.dirname(path))):
                     self._cut_off.add(path)
                 else:
                     self._cut_off.discard(path)
