@@ -1,4 +1,4 @@
-"""A seeded fault campaign. Each trial runs a two-host job that saves all the time, and strikes it at a random moment."""
+"""A seeded fault campaign. Each trial strikes a two-host job, which saves all the time, at a random moment."""
 
 import argparse
 import itertools
@@ -28,7 +28,7 @@ from support.cluster import NODES, Cluster
 from support.shed import Shed, until
 
 HOSTS = ("algo-1", "algo-2")
-SPAN_S = {"local": 2.0, "ray": 3.0}  # about as long as an undisturbed job
+SPAN_S = {"local": 1.8, "ray": 3.0}  # about as long as an undisturbed job
 HANG_S, ORPHAN_S = 120, 30
 
 

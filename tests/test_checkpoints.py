@@ -151,8 +151,10 @@ time.sleep(600)
 @pytest.mark.parametrize("death", ["os.kill(os.getpid(), 9)", "os.kill(os.getpid(), 15)", "os._exit(1)"])
 def test_what_a_dying_script_had_closed_is_kept_and_what_it_had_open_is_not(any_shed, death):
     script = f"""
+first = (folder / "first").open("w")  # at the lowest descriptor that a script can get
 reader, writer = os.pipe()
 if os.fork() == 0:  # as a data loader's worker, which outlives its parent
+    first.close()
     os.write(writer, b"!")
     time.sleep(600)
 os.read(reader, 1)
@@ -164,7 +166,7 @@ print("ne", end="", file=file, flush=True)
     store = any_shed.write("kept/deep/open", "good").parents[1]
     result = any_shed.run(FOLDER + script, "--checkpoints", "kept", expect=1)
     assert held(store) == {"closed": "new", "deep/open": "good"}
-    assert "their writer was cut off: deep/open" in result.stderr
+    assert "their writer was cut off: deep/open, first" in result.stderr
 
 
 def test_s3_holds_them_and_an_outage_loses_nothing(shed, bucket, proxy):

@@ -32,10 +32,10 @@ def main():
         for old in folder.glob(f"{host}-step-*"):
             if old.name != f"{host}-step-{step}":
                 old.unlink()
-        with open(folder / f"{host}-in-place", "wb", buffering=0) as file:
+        with open(folder / f"{host}-in-place", "wb") as file:
             for half in (content(step)[:100_000], content(step)[100_000:]):
-                while half:
-                    half = half[file.write(half) :]
+                file.write(half)
+                file.flush()
                 time.sleep(0.01)
         print(f"step={step}")
         time.sleep(0.04)

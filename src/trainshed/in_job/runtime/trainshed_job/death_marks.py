@@ -5,10 +5,27 @@ from __future__ import annotations
 import atexit
 import fcntl
 import os
+import sys
+
+TYPE_CHECKING = False  # importing typing would slow every interpreter's start
+if TYPE_CHECKING:
+    from typing import Callable
 
 _HIGH_DESCRIPTOR = 1000  # under the usual limit of 1,024
 
 _marks: list[tuple[int, os.stat_result]] = []
+
+
+class _AfterSite:
+    """The .pth file that runs us holds the lowest descriptor. `site` has closed it when it looks for sitecustomize."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "sitecustomize":
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+            self._action()
 
 
 def install(folder: str) -> None:
@@ -27,6 +44,7 @@ def install(folder: str) -> None:
             _drop()
 
     renew()
+    sys.meta_path.insert(0, _AfterSite(renew))
     os.register_at_fork(after_in_child=renew)
     atexit.register(_drop)  # what is left open at an orderly exit is finished
 
