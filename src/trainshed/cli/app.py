@@ -51,7 +51,7 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, prog_name="trainshed")
 def app() -> None:
-    """Run Amazon SageMaker training scripts unchanged on this machine."""
+    """Run Amazon SageMaker training scripts unchanged on your own machines."""
 
 
 def run_app() -> None:
