@@ -51,7 +51,7 @@ class Witness(threading.Thread):
         self.join()
         self._look()
 
-    def _look(self) -> None:
+    def _look(self, *, is_second: bool = False) -> None:
         if (files := self._read()) is None:  # one went while it was being read
             return
         newest: dict[str, int] = {}
@@ -61,7 +61,11 @@ class Witness(threading.Thread):
                 newest[kind] = max(newest.get(kind, 0), step_of(data))
             except ValueError:
                 self.complaints.append(f"{name} is torn")
-        self.complaints += [f"{kind} is lost" for kind, step in self.steps.items() if newest.get(kind, 0) < step]
+        lost = [f"{kind} is lost" for kind, step in self.steps.items() if newest.get(kind, 0) < step]
+        if lost and not is_second:  # a listing is not atomic, and a real loss lasts until the mirror's next pass
+            self._look(is_second=True)
+            return
+        self.complaints += lost
         self.steps |= newest
 
 

@@ -83,6 +83,20 @@ def test_a_log_that_is_always_open_does_not_hold_deletions_up(tmp_path):
         assert [rig.after_a_pass() for _ in range(2)] == [{"old": "1"}, {}]
 
 
+def test_a_listing_that_misses_both_the_old_file_and_the_new_deletes_nothing(tmp_path, monkeypatch):
+    rig, listdir = Rig(tmp_path, step_1="1"), os.listdir
+    (rig.hosts[0] / "step_1").rename(rig.hosts[0] / "step_2")
+
+    def overtaken(folder):
+        names = listdir(folder)
+        if folder == str(rig.hosts[0]):
+            (rig.hosts[0] / names[0]).rename(rig.hosts[0] / f"{names[0]}0")
+        return names
+
+    monkeypatch.setattr(os, "listdir", overtaken)
+    assert [rig.after_a_pass() for _ in range(3)] == [{"step_1": "1"}] * 3
+
+
 def test_a_host_does_not_delete_what_another_has_written_anew(tmp_path):
     rig = Rig(tmp_path, state="1")
     (rig.hosts[0] / "state").write_text("22")

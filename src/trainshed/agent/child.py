@@ -37,6 +37,8 @@ class Child:
         self._as_group = process.argv[0] != "python"
         self._crash_note = Path(plan.host.folder, f"crash-{process.role or process.rank}.json")
         own = {"TRAINSHED_CRASH_NOTE": str(self._crash_note)} | ({"PMI_FD": str(pmi)} if pmi else {})
+        is_probed = plan.profile and process.rank is not None
+        own["TRAINSHED_PROBE"] = f"{plan.host.probe_folder}/{process.rank}" if is_probed else ""
         program, *args = process.argv
         reader, writer = os.pipe()
         try:

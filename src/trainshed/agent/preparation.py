@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from trainshed.agent.link import Link
 from trainshed.agent.variables import process_variables
 from trainshed.channels.delivery import Delivery
+from trainshed.channels.gauge import Gauge
 from trainshed.parts.environments.recipe import Recipe, settle
 from trainshed.parts.environments.virtual_env import VirtualEnv
 from trainshed.parts.files import copy_file
@@ -34,6 +35,7 @@ class Prepared(NamedTuple):
     cached_environment: str
     listings: dict[str, str]
     packages: list[str]
+    gauge: Gauge
 
 
 def prepare(plan: HostPlan, link: Link) -> Prepared:
@@ -51,13 +53,13 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
         building.build(recipe, link.say)
     environment = _own_environment(recipe.environment, plan)
     variables = process_variables(plan, environment, recipe)
-    listings = _deliver_channels(plan, link)
+    listings = _deliver_channels(plan, link, gauge := Gauge())
     if host.private:
         namespaces.mount_hosts_file(plan.addresses, Path(host.folder))
         namespaces.mount_opt_ml(host.tree)
     os.chdir(plan.workplace)
     packages = recipe.packages() if is_own else []
-    prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix), listings, packages)
+    prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix), listings, packages, gauge)
     if recipe.requirements.projects:
         _install_projects(recipe.requirements.projects, prepared, plan, link)
     if host.network is not None:
@@ -69,6 +71,7 @@ def _lay_out_tree(plan: HostPlan) -> None:
     tree = Path(plan.host.tree)
     for folder in contract.FOLDERS:
         (tree / folder).mkdir(parents=True, exist_ok=True)  # the checkpoints are there already
+    os.mkdir(plan.host.probe_folder)
     for name in plan.config.__struct_fields__:
         (tree / f"input/config/{name}.json").write_text(json.dumps(getattr(plan.config, name)))
     for name, text in plan.files.items():
@@ -102,7 +105,7 @@ def _own_environment(cached: VirtualEnv, plan: HostPlan) -> VirtualEnv:
     return cached.layer(scratch)
 
 
-def _deliver_channels(plan: HostPlan, link: Link) -> dict[str, str]:
+def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, str]:
     """Returns the fingerprints of the sharded ones."""
 
     def described(name: str, error: Exception) -> Exception:
@@ -115,7 +118,7 @@ def _deliver_channels(plan: HostPlan, link: Link) -> dict[str, str]:
             link.send(Failed(from_error(described(name, error), time.time(), host=plan.host.name)))
 
     failed: set[str] = set()
-    deliveries = {name: Delivery(name, plan, link.send, partial(fail, name)) for name in plan.channels}
+    deliveries = {name: Delivery(name, plan, link.send, partial(fail, name), gauge) for name in plan.channels}
     if deliveries:
         link.send(Progress(Phase.DOWNLOADING, "Putting the channels in place"))
     for name, delivery in deliveries.items():

@@ -12,7 +12,7 @@ from trainshed.vocabulary.plan import HostPlan
 
 # Each would take the job's interpreter, or what the job installs, out of the job's own environment.
 _NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
-_ANOTHER_JOBS = ("SM_", "PMI_", "OMPI_COMM_WORLD_")  # when the submitter is itself in a job or a rank
+_ANOTHER_JOBS = ("SM_", "PMI_", "OMPI_COMM_WORLD_", "TRAINSHED_TRACE_")  # if the submitter is itself in a job
 
 
 def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -> dict[str, str]:

@@ -14,6 +14,7 @@ from trainshed.agent.output import HOLD_S
 from trainshed.agent.pmi import PmiServer
 from trainshed.agent.preparation import Prepared
 from trainshed.parts.machine import oom_kill_count
+from trainshed.profiler.sampler import Sampler
 from trainshed.vocabulary.events import Command, Departed, Dismiss, Failed, Release, Serving, Stop
 from trainshed.vocabulary.failure import MAX_REASON_LENGTH
 from trainshed.vocabulary.plan import HostPlan, Process
@@ -39,6 +40,8 @@ class Workload:
         self._pmi = PmiServer(plan, link.send)
         self._children = [self._start(process, prepared) for process in plan.processes]
         self._ranks = [child for child in self._children if child.process.awaited]
+        started = {child.popen.pid: child.process for child in self._children}
+        self._sampler = Sampler(plan.host, started, prepared.gauge.usage, link.send) if plan.profile else None
 
     def run(self) -> bool:
         """Return when the ranks have ended and no server is needed, with whether a stop came before the ranks' end."""
@@ -54,6 +57,8 @@ class Workload:
             self._report_lingering_crashes()
         for child in self._children:
             child.output.drain()
+        if self._sampler:
+            self._sampler.finish()
         return self._is_cut_short
 
     def _start(self, process: Process, prepared: Prepared) -> Child:

@@ -5,11 +5,12 @@ Most channels are a whole local folder, so all that only the others need is impo
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainshed.channels import local
+from trainshed.channels.gauge import Gauge
 from trainshed.parts import trees
 from trainshed.parts.sandbox import linux
 from trainshed.vocabulary import wire
@@ -28,7 +29,12 @@ class Delivery:
     """`fail` is for errors that come while the script runs."""
 
     def __init__(
-        self, name: str, plan: HostPlan, report: Callable[[Notice], None], fail: Callable[[Exception], None]
+        self,
+        name: str,
+        plan: HostPlan,
+        report: Callable[[Notice], None],
+        fail: Callable[[Exception], None],
+        gauge: Gauge,
     ) -> None:
         self.fingerprint: str | None = None  # of a sharded channel's listing, on which all hosts must agree
         self._name = name
@@ -36,6 +42,7 @@ class Delivery:
         self._plan = plan
         self._report = report
         self._fail = fail
+        self._gauge = gauge
         self._place = f"input/data/{name}"
         self._target = Path(plan.host.tree, self._place)
         self._title = f'channel "{name}"' + f" on {plan.host.name}" * (len(plan.addresses) > 1)
@@ -87,7 +94,8 @@ class Delivery:
         def send(epoch: int, fifo: int) -> None:
             share = self._share(items, epoch)
             listings.write(epoch, share)
-            Stream(self._channel, catalog, fifo, self._plan.host.folder).send(share)
+            with self._gauge.watching(self._name, fifo) if self._plan.profile else nullcontext():
+                Stream(self._channel, catalog, fifo, self._plan.host.folder).send(share)
 
         start_feeding(self._target, send, self._fail)
 

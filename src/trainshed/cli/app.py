@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from trainshed import __version__
-from trainshed.cli import bandwidth, doctor, horovodrun, jobs, run
+from trainshed.cli import bandwidth, doctor, horovodrun, insight, jobs, run
 from trainshed.cli.terminal import EXIT_CODES, REFUSED
 from trainshed.parts import processes
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
@@ -43,6 +43,8 @@ class _Commands(click.Group):
         jobs.interrupt,
         jobs.resume,
         jobs.rm,
+        insight.report,
+        insight.ui,
         horovodrun.horovodrun,
         bandwidth.bandwidth,
         doctor.doctor,

@@ -22,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _LISTED_BY_DEFAULT = 50
 
 
-def _job_argument(**options: Any) -> Callable[[F], F]:
+def job_argument(**options: Any) -> Callable[[F], F]:
     def complete(_: click.Context, __: click.Parameter, start: str) -> list[str]:
         return [job.name for job in api.list_jobs(limit=500) if job.name.startswith(start)]
 
@@ -55,7 +55,7 @@ def list_(status: str | None, everything: bool, as_json: bool) -> None:
 
 
 @click.command()
-@_job_argument()
+@job_argument()
 @click.option("--json", "as_json", is_flag=True, help="In the shape of SageMaker's DescribeTrainingJob.")
 @click.option("--metrics", "series", is_flag=True, help="Every value of the job's metrics, as CSV.")
 def show(job: str, as_json: bool, series: bool) -> None:
@@ -93,7 +93,7 @@ def show(job: str, as_json: bool, series: bool) -> None:
 
 
 @click.command()
-@_job_argument()
+@job_argument()
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends. Ctrl-C leaves the job running.")
 @click.option("--host", metavar="NAME", help="Only what this host printed.")
 @click.option("--rank", metavar="N", type=click.IntRange(0), help="Only what this rank printed.")
@@ -114,7 +114,7 @@ def logs(
 
 
 @click.command(short_help="Wait for a job to end, and exit as `run` does.")
-@_job_argument()
+@job_argument()
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0), help="Give up with exit code 124.")
 def wait(job: str, timeout: float | None) -> None:
     """Wait for a job to end. Exit codes: 0 Completed, 1 Failed, 130 Stopped."""
@@ -128,7 +128,7 @@ def wait(job: str, timeout: float | None) -> None:
 
 
 @click.command(short_help="Stop a job, and keep what it saved.")
-@_job_argument()
+@job_argument()
 @click.option("--now", is_flag=True, help="Give the script no time to save.")
 @click.option("--no-wait", is_flag=True, help="Return as soon as the job has been asked.")
 def stop(job: str, now: bool, no_wait: bool) -> None:
@@ -147,7 +147,7 @@ def stop(job: str, now: bool, no_wait: bool) -> None:
 
 
 @click.command(short_help="Rehearse a spot interruption.")
-@_job_argument()
+@job_argument()
 @click.option("--grace", metavar="SECONDS", type=float, help="Until SIGKILL. Default: the job's stop_grace.")
 @click.option("--no-wait", is_flag=True, help="Return as soon as the job has been asked.")
 def interrupt(job: str, grace: float | None, no_wait: bool) -> None:
@@ -167,7 +167,7 @@ def interrupt(job: str, grace: float | None, no_wait: bool) -> None:
 
 
 @click.command(short_help="Continue a job that has ended, from its checkpoints.")
-@_job_argument()
+@job_argument()
 @click.option("--detach", "-d", is_flag=True, help="Print the job's name and return.")
 def resume(job: str, detach: bool) -> None:
     """Start another attempt of a job that has ended, stream its log, and exit as `run` does."""
@@ -181,7 +181,7 @@ def resume(job: str, detach: bool) -> None:
 
 
 @click.command(short_help="Remove jobs, with their logs and artifacts.")
-@_job_argument(nargs=-1, required=True)
+@job_argument(nargs=-1, required=True)
 @click.option("--force", "-f", is_flag=True, help="End a running job first.")
 def rm(job: tuple[str, ...], force: bool) -> None:
     """Remove jobs, with their logs and artifacts. Archives that `output` put elsewhere stay."""

@@ -49,6 +49,8 @@ def print_verdict(job: Job) -> int:
     verdict = status.value if record.phase.value == status.value else f"{status} ({record.phase})"
     click.echo(f"{click.style(verdict, fg=STATUS_COLOURS[status], bold=True)}: {job.name}, in {duration(record)}")
     print_rows(result_rows(record, job.final_metrics if record.spec.metrics else {}))
+    if job.paths.profile.exists() and (findings := job.report().findings):
+        print_rows([("Slow", f"{findings[0].kind}: {findings[0].evidence}. See `trainshed report {job.name}`")])
     return EXIT_CODES[status]
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from trainshed.client.liveness import settled
 from trainshed.client.log_view import LogView
@@ -22,6 +22,9 @@ from trainshed.vocabulary.failure import Failure
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Status, StopRequest
 
+if TYPE_CHECKING:
+    from trainshed.client.reporting import Report
+
 
 class Job:
     """Get one from `trainshed.run`, `submit`, `get_job` or `list_jobs`."""
@@ -29,7 +32,7 @@ class Job:
     def __init__(self, name: str, home: Path) -> None:
         self.name = name
         self._home = home
-        self._paths = JobPaths.of(home, name)
+        self.paths = JobPaths.of(home, name)
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
@@ -84,14 +87,21 @@ class Job:
         from trainshed.client.description import describe
 
         with self._opened() as (record, store):
-            return describe(record, store, self._paths)
+            return describe(record, store, self.paths)
+
+    def report(self) -> "Report":
+        """Why the job is slow, if it is, as far as it has run."""
+        from trainshed.client.reporting import Report
+
+        with self._opened() as (record, store):
+            return Report(record, store.transitions(record.id), self.paths)
 
     def log_entries(
         self, *, follow: bool = False, host: str | None = None, rank: int | None = None, attempt: int | None = None
     ) -> Iterator[LogEntry]:
         """The log, piece by piece and in bounded memory. With `follow`, until the job has ended."""
         current = 1
-        for entry in log.read(self._paths.log, self._is_live if follow else lambda: False):
+        for entry in log.read(self.paths.log, self._is_live if follow else lambda: False):
             current = current if isinstance(entry, Output) else entry.attempt or current
             source = (entry.host, entry.rank) if isinstance(entry, Output) else (None, None)
             if host in (None, source[0]) and rank in (None, source[1]) and attempt in (None, current):
@@ -161,11 +171,11 @@ class Job:
             self.stop(now=True)
         self.wait()
         with self._opened() as (record, store):
-            remove_tree(self._paths.folder)  # first, so that a removal that is cut off can be repeated
+            remove_tree(self.paths.folder)  # first, so that a removal that is cut off can be repeated
             store.remove(record.id)
 
     def _is_live(self) -> bool:
-        return is_locked(self._paths.lock)
+        return is_locked(self.paths.lock)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[JobRecord, Store]]:

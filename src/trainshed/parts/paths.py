@@ -40,6 +40,7 @@ class JobPaths:
         self.folder = folder
         self.code = folder / "code"
         self.log = folder / "log.jsonl"
+        self.profile = folder / "profile.jsonl"
         self.output = folder / "output"
         self.checkpoints = folder / "checkpoints"
         self.hosts = folder / "hosts"

@@ -53,6 +53,7 @@ def plan_hosts(
             env_defaults=_defaults(spec, host, strategies.processes_per_host(spec, len(host.gpus))),
             processes=processes[host.name],
             files=files,
+            profile=spec.profile,
         )
         for host, config, view in zip(hosts, configs, views, strict=True)
     ]
@@ -88,6 +89,8 @@ def _command(entry_point: str, kind: EntryKind) -> list[str]:
 
 def _for_framework(spec: JobSpec, first: Host) -> dict[str, str]:
     variables: dict[str, str] = {"TRAINSHED_COMPAT": spec.compat or ""}
+    if spec.profile_steps:
+        variables["TRAINSHED_TRACE_STEPS"] = " ".join(map(str, spec.profile_steps))
     if spec.framework_name in ("pytorch", None):  # as SageMaker's image does; a job that names none may be PyTorch
         variables |= {"MASTER_ADDR": first.reachable_as, "MASTER_PORT": str(first.free_ports[0])}
     return variables

@@ -30,6 +30,7 @@ from trainshed.vocabulary.events import (
 )
 from trainshed.vocabulary.failure import Failure, FailureKind, cause_first
 from trainshed.vocabulary.plan import HostPlan
+from trainshed.vocabulary.samples import Sample
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Phase, StopRequest
 from trainshed.vocabulary.text import duration_text, some_of
@@ -101,6 +102,8 @@ class Attempt:
         match event:
             case Output() | Notice():
                 self._recorder.record(event)
+            case Sample():
+                self._recorder.keep(event, self._hosts)
             case Progress(phase, message):
                 self._recorder.advance(phase, message)
             case Ready(environment, listings, packages):

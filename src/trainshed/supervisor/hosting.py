@@ -95,7 +95,7 @@ class Hosting:
         if self._job.spec.engine != "local":
             self._recorder.say(f"Hosts: {', '.join(f'{host.name} on {host.address}' for host in hosts)}")
             nodes = {host.name: f"{host.address}:{host.tree}" for host in hosts}
-            self._recorder.advance(Phase.STARTING, "Sending the code and the data", nodes=nodes)
+            self._recorder.advance(Phase.DOWNLOADING, "Sending the code and the data", nodes=nodes)
 
     def _furnish(self, reservation: Reservation) -> list[HostPlan] | None:
         job, code = self._job, str(self._paths.code)

@@ -1,19 +1,23 @@
-"""Writing a running job's log, metrics and progress."""
+"""Writing a running job's log, metrics, samples and progress."""
 
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+
+from msgspec.structs import replace
 
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.store import log
 from trainshed.parts.store.database import Store
 from trainshed.parts.store.records import JobRecord, MetricPoint
+from trainshed.profiler import series
 from trainshed.supervisor.metrics import MetricScanner
 from trainshed.vocabulary.errors import TrainshedError
 from trainshed.vocabulary.events import LogEntry, Notice, Output
 from trainshed.vocabulary.failure import Failure, from_error
+from trainshed.vocabulary.samples import Sample
 from trainshed.vocabulary.status import Phase
 
 
@@ -38,6 +42,10 @@ class Recorder:
             log.append(self._paths.log, [entry])
         if isinstance(entry, Output):
             self._add_metrics(self._scanner.feed(entry))
+
+    def keep(self, sample: Sample, hosts: int) -> None:
+        with suppress(OSError):  # a profile is not worth a job
+            series.append(self._paths.profile, replace(sample, attempt=self.attempt), hosts)
 
     def say(self, text: str) -> None:
         self.record(Notice(time.time(), text))

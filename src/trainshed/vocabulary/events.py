@@ -7,6 +7,7 @@ until every host can. It ends with `Finished`. A closed lifeline means stop.
 from msgspec import Struct
 
 from trainshed.vocabulary.failure import Failure
+from trainshed.vocabulary.samples import Sample
 from trainshed.vocabulary.status import Phase
 
 
@@ -98,4 +99,4 @@ class Finished(Struct, frozen=True, tag=True):
 
 Command = Start | Stop | Release | Departed | Dismiss
 LogEntry = Output | Notice
-Event = Output | Notice | Progress | Ready | Began | Arrived | Departed | Serving | Failed | Finished
+Event = Output | Notice | Progress | Ready | Began | Arrived | Departed | Serving | Sample | Failed | Finished

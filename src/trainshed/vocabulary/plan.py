@@ -68,6 +68,11 @@ class Host(Struct, frozen=True):
         return f"{self.folder}/marks"
 
     @property
+    def probe_folder(self) -> str:
+        """Where the ranks' probes leave their totals."""
+        return f"{self.folder}/probe"
+
+    @property
     def siblings_folder(self) -> str:
         """The folder that holds all of the job's hosts on this machine."""
         return self.folder.rpartition("/")[0]
@@ -116,3 +121,4 @@ class HostPlan(Struct, frozen=True):
     processes: list[Process]
     files: dict[str, str] = {}  # texts to write, by their paths in the tree
     listings: dict[str, str] = {}  # for channels that were listed on another machine, the files of their items
+    profile: bool = False

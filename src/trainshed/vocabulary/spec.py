@@ -71,6 +71,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     channels: dict[str, Channel] = {}
     min_hosts: int | None = None
     cpus: int | None = None
+    profile: bool = True
+    profile_steps: list[int] = []
 
     @property
     def framework_name(self) -> str | None:

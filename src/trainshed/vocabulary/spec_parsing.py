@@ -6,6 +6,7 @@ with the name of the key.
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -126,6 +127,8 @@ def _build(kind: type[S], values: Mapping[str, Any], prefix: str) -> S:
 
 
 def _field(key: str, value: Any, kind: Any) -> Any:
+    if key == "profile_steps":
+        return _steps(value)
     if get_origin(kind) is list:
         if isinstance(value, str) and key.endswith(".attribute_names"):  # as it is typed in a flag
             value = [name.strip() for name in value.split(",")]
@@ -142,6 +145,15 @@ def _field(key: str, value: Any, kind: Any) -> Any:
         name, separator, version = _scalar(key, value, str).lower().replace(" ", "").partition("==")
         return _FRAMEWORK_ALIASES.get(name, name) + separator + version
     return _scalar(key, _text(value) if isinstance(value, os.PathLike) else value, kind)
+
+
+def _steps(value: Any) -> list[int]:
+    """`[5, 7]`, or as it is typed in a flag."""
+    if isinstance(value, str) and (typed := re.fullmatch(r"\[?\s*([0-9]{1,9})\s*[-,: ]\s*([0-9]{1,9})\s*\]?", value)):
+        return list(map(int, typed.groups()))
+    if not isinstance(value, list | tuple):
+        raise _wrong_type("profile_steps", "the first and the last step, such as [5, 7]", value)
+    return [_scalar("each item of profile_steps", item, int) for item in value]
 
 
 def _entry(table: str, name: str, value: Any) -> Any:

@@ -15,7 +15,7 @@ MAX_NAME_LENGTH = 63
 
 def check(spec: JobSpec) -> None:
     """Raise an `InputError` for the first rule that the spec breaks."""
-    for rule in (_names, _numbers, _framework, _servers, _engine, _texts, _locations, _channels, _metrics):
+    for rule in (_names, _numbers, _framework, _servers, _engine, _profile, _texts, _locations, _channels, _metrics):
         for problem in rule(spec):
             raise InputError(problem)
 
@@ -94,6 +94,14 @@ def _engine(spec: JobSpec) -> Iterator[str]:
         yield 'in_place needs engine = "local": the nodes of a cluster do not have your folder.'
     if spec.engine == "ray" and spec.network == "private":
         yield 'network = "private" needs engine = "local": on Ray, each host has the network of its node.'
+
+
+def _profile(spec: JobSpec) -> Iterator[str]:
+    steps = spec.profile_steps
+    if steps and not (len(steps) == 2 and 0 <= steps[0] <= steps[1] >= 2):
+        yield f"profile_steps must be a first and a last step, which is at least 2, such as [5, 7], not {steps}."
+    if steps and not spec.profile:
+        yield "profile_steps needs profile = true."
 
 
 def _texts(spec: JobSpec) -> Iterator[str]:

@@ -25,6 +25,11 @@ def size_text(size: float) -> str:
     return f"{size:.1f} TB"
 
 
+def brief_duration(seconds: float) -> str:
+    """As `duration_text`, for times that may be far below a second."""
+    return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms" if seconds < 0.9995 else duration_text(seconds)
+
+
 def duration_text(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"

@@ -37,6 +37,9 @@ class Moment(IntEnum):
     COMPLETED = 2  # and none was cut off
 
 
+# Of an entry that went while it was being listed. What replaced it may have been missed, so it counts as unfinished.
+_VANISHED = Version(0, -1, 0, stat.S_IFREG)
+
 Place = tuple[int, str]  # a host's index, and a name in its folder
 
 
@@ -83,6 +86,8 @@ class Folders:
         return [dict(_entries(str(folder), "")) for folder in self._folders]
 
     def take(self, place: Place, version: Version, staged: Path, moment: Moment) -> bool:
+        if version == _VANISHED:
+            return False
         path = self._path(place)
         try:
             if version.kind == stat.S_IFDIR:
@@ -145,13 +150,17 @@ def _entries(folder: str, prefix: str) -> Iterator[tuple[str, Version]]:
         grant_owner(folder, stat.S_IRUSR | stat.S_IXUSR)
         names = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
+        if prefix:
+            yield prefix.rstrip("/"), _VANISHED
         return
     if prefix and not names:
         yield prefix.rstrip("/"), Version(0, 0, 0, stat.S_IFDIR)
     for name in names:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        try:
             version = Version.of(f"{folder}/{name}")
-            if version.kind == stat.S_IFDIR:
-                yield from _entries(f"{folder}/{name}", f"{prefix}{name}/")
-            elif version.kind in (stat.S_IFREG, stat.S_IFLNK):
-                yield prefix + name, version
+        except (FileNotFoundError, NotADirectoryError):
+            version = _VANISHED
+        if version.kind == stat.S_IFDIR:
+            yield from _entries(f"{folder}/{name}", f"{prefix}{name}/")
+        elif version.kind in (stat.S_IFREG, stat.S_IFLNK):
+            yield prefix + name, version

@@ -4,7 +4,7 @@ import json
 import math
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,16 @@ class Store:
             yield from (_record(*row) for row in rows)
             before = rows[-1][0]
 
+    def search(self, text: str, phases: Collection[Phase], before: int | None, limit: int) -> list[JobRecord]:
+        """The newest jobs in these phases whose names hold the text, below an id."""
+        marks = ", ".join("?" * len(phases))
+        query = f"SELECT {_COLUMNS} FROM jobs WHERE id < ? AND instr(lower(name), ?) AND phase IN ({marks})"
+        values = before or math.inf, text.lower().encode(errors="replace").decode(), *phases, limit
+        return [_record(*row) for row in self._db.execute(f"{query} ORDER BY id DESC LIMIT ?", values)]
+
+    def counts(self) -> dict[Phase, int]:
+        return {Phase(phase): n for phase, n in self._db.execute("SELECT phase, count(*) FROM jobs GROUP BY phase")}
+
     def advance(self, job: int, phase: Phase, message: str) -> None:
         """Move a job that is in progress to another phase or reason to wait. Ignored if a stop came first."""
         with self.transaction():
@@ -155,6 +165,25 @@ class Store:
 
     def metric_series(self, job: int, name: str) -> list[MetricPoint]:
         return self._points(job, name, "ASC")
+
+    def metric_outline(self, job: int, name: str, most: int) -> list[tuple[int, MetricPoint]]:
+        """Numbered points. Of more than `most`, each stretch gives its lowest and highest, so that no spike is lost."""
+        where = "FROM metrics WHERE job = ? AND name = ?"
+        (count,) = self._db.execute(f"SELECT count(*) {where}", (job, name)).fetchone()
+        if count <= most:
+            return list(enumerate(self.metric_series(job, name), 1))
+        outline, after, length = [], 0, -(-2 * count // most)
+        stretch = f"SELECT rowid AS id, value {where} AND rowid > ? ORDER BY rowid LIMIT ?"
+        for first in range(1, count + 1, length):
+            query = f"SELECT min(value), max(value), max(id) FROM ({stretch})"
+            *extremes, after = self._db.execute(query, (job, name, after, length)).fetchone()
+            row = self._db.execute("SELECT at, host, attempt FROM metrics WHERE rowid = ?", (after,)).fetchone()
+            if row is None:  # the job is being removed
+                break
+            at, host, attempt = row
+            values = (math.nan if value is None else value for value in extremes)
+            outline += [(first, MetricPoint(name, value, at, host, 0, attempt)) for value in values]
+        return outline
 
     def last_metrics(self, job: JobRecord) -> list[MetricPoint]:
         return [point for name in job.spec.metrics for point in self._points(job.id, name, "DESC LIMIT 1")]

@@ -12,6 +12,11 @@ if os.environ.get("TRAINSHED_MARKS"):
 
     death_marks.install(os.environ["TRAINSHED_MARKS"])
 
+if os.environ.get("TRAINSHED_PROBE"):
+    from trainshed_job import probe
+
+    probe.install()
+
 if os.environ.get("TRAINSHED_HOSTS"):
     from trainshed_job import host_names
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import shutil
 import threading
 import time
 from typing import Any
@@ -13,6 +15,7 @@ class Timeline:
 
     def __init__(self, path: str, *, mark_cycles: bool) -> None:
         self._file = open(path, "w", buffering=1)  # noqa: SIM115
+        self._path = os.path.abspath(path)
         self._lock = threading.Lock()
         self._mark_cycles = mark_cycles
         self._began = time.time()
@@ -34,6 +37,8 @@ class Timeline:
     def close(self) -> None:
         with self._lock, self._file:
             self._file.write("]\n")
+        if self._path.startswith(f"{os.environ.get('SAGEMAKER_BASE_DIR')}/code/"):  # which goes with the host
+            shutil.copy(self._path, os.environ["SM_OUTPUT_DATA_DIR"])
 
     def _write(self, name: str, at: float, **fields: Any) -> None:
         event = {"name": name, "pid": 0, "tid": 0, "ts": (at - self._began) * 1e6, **fields}

@@ -1,0 +1,71 @@
+"""`trainshed report` and `trainshed ui`."""
+
+import json
+import os
+from pathlib import Path
+
+import click
+
+from trainshed.cli import terminal
+from trainshed.cli.jobs import job_argument
+from trainshed.client import api
+from trainshed.vocabulary.errors import InputError, explain
+from trainshed.vocabulary.text import duration_text
+
+_SHORTEST_TOKEN = 16
+
+
+@click.command(short_help="Say why a job is slow, and write a report.")
+@job_argument()
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON, and write no file.")
+@click.option("--output", "-o", type=click.Path(), help="The HTML file. Default: report.html in the job's folder.")
+def report(job: str, as_json: bool, output: str | None) -> None:
+    """Print what holds a job back, ranked by the time lost, and write one HTML file with all that was measured."""
+    handle = api.get_job(job)
+    found = handle.report()
+    if as_json:
+        click.echo(json.dumps(found.as_dict(), indent=2))
+        return
+    from trainshed.web.report_file import write_report
+
+    path = Path(output or handle.paths.folder).expanduser().absolute()
+    try:
+        write_report(handle, path := path / "report.html" if path.is_dir() else path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {explain(error)}.") from None
+    click.echo(f"{click.style(handle.name, bold=True)}: {found.summary}")
+    rows: list[tuple[str, str]] = []
+    for finding in found.findings:
+        lost = f"{duration_text(finding.seconds_lost)} lost. " * bool(finding.seconds_lost)
+        rows.append((finding.kind, f"{lost}{finding.evidence}.\n{finding.advice}"))
+    if (share := found.profile.input_cpu_share) is not None:
+        rows.append(("Input", f"{share:.0%} of the CPU time"))
+    rows.append(("Report", str(path)))
+    terminal.print_rows(rows, max(len(label) for label, _ in rows))
+
+
+@click.command(short_help="Show the jobs in a web page.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8642, show_default=True, help="0 takes any free one.")
+@click.option("--open", "opens", is_flag=True, help="Open it in a browser.")
+def ui(port: int, opens: bool) -> None:
+    """Serve a page of the jobs, with their logs, metrics and profiles, to this machine alone.
+
+    The printed address holds a token, which is new at each start unless TRAINSHED_UI_TOKEN gives one.
+    """
+    import secrets
+    from urllib.parse import quote
+
+    import uvicorn
+
+    from trainshed.parts.listening import listen
+    from trainshed.web.pages import make_app
+
+    token = os.environ.get("TRAINSHED_UI_TOKEN", "").strip() or secrets.token_urlsafe(24)
+    if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
+        raise InputError(f"TRAINSHED_UI_TOKEN must be at least {_SHORTEST_TOKEN} characters of ASCII.")
+    server = listen("127.0.0.1", port)
+    click.echo(address := f"http://127.0.0.1:{server.getsockname()[1]}/?token={quote(token, safe='')}")
+    if opens:
+        click.launch(address)
+    settings = {"log_level": "warning", "lifespan": "off", "proxy_headers": False, "timeout_graceful_shutdown": 1}
+    uvicorn.Server(uvicorn.Config(make_app(token), **settings)).run([server])  # type: ignore[arg-type]

@@ -1,0 +1,94 @@
+"""TensorFlow: `tf.data` iterators, in loops and inside the graph of Keras's step, and checkpoints."""
+
+from __future__ import annotations
+
+import sys
+import time
+from types import ModuleType
+from typing import Any, Callable
+
+from trainshed_job.probe import keras
+from trainshed_job.probe.audit import audit
+from trainshed_job.probe.guard import guarded
+from trainshed_job.probe.ledger import SAVE, ledger
+from trainshed_job.probe.wrapping import fetching, holds_up_steps, timed, wrap
+
+_FETCHES = ("__next__", "get_next", "get_next_as_optional")
+_SOURCES = {
+    ("tensorflow.python.data.ops.iterator_ops", "OwnedIterator"): _FETCHES,
+    ("tensorflow.python.distribute.input_lib", "DistributedIterator"): _FETCHES,
+    ("tensorflow.python.data.ops.optional_ops", "_OptionalImpl"): ("get_value",),
+}
+_SAVERS = {
+    "tensorflow.python.checkpoint.checkpoint": ("Checkpoint.save", "Checkpoint.write"),
+    "tensorflow.python.checkpoint.checkpoint_management": ("CheckpointManager.save",),
+    "tensorflow.python.training.tracking.util": ("Checkpoint.save", "Checkpoint.write"),  # up to 2.9
+    "tensorflow.python.saved_model.save": ("save_and_return_nodes",),
+}
+_LOCAL_STRATEGIES = ("_DefaultDistributionStrategy", "OneDevice", "Mirrored", "CollectiveAllReduce")
+
+_in_loop = fetching("tensorflow", time.process_time)
+_is_marking = False
+
+
+def attach(tf: ModuleType) -> None:
+    def fetch(original: Callable[..., Any], iterator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        global _is_marking  # noqa: PLW0603
+        if tf.executing_eagerly():
+            is_plain = not (args or kwargs or original.__name__ == "get_value")
+            return _fetch_eagerly(original, iterator) if is_plain else original(iterator, *args, **kwargs)
+        if _is_marking or not keras.step.is_under_way:
+            return original(iterator, *args, **kwargs)
+        _is_marking = True
+        try:
+            batch = original(iterator, *args, **kwargs)
+        finally:
+            _is_marking = False
+        marked = None if original.__name__ == "get_next_as_optional" else _marked(tf, batch)  # its value will be
+        return batch if marked is None else marked
+
+    for (module, owner), names in _SOURCES.items():
+        for name in names:
+            wrap(module, f"{owner}.{name}", _unconverted(fetch))
+            _unconverted(getattr(getattr(sys.modules.get(module), owner, None), name, None))
+    for module, paths in _SAVERS.items():
+        for path in paths:
+            wrap(module, path, _unconverted(timed(SAVE)))
+    keras.attach(tf)
+
+
+def _unconverted(function: Any) -> Any:
+    """AutoGraph would rewrite it, as it does all that a `tf.function` calls."""
+    if function:
+        function.autograph_info__ = None
+    return function
+
+
+def _fetch_eagerly(original: Callable[..., Any], iterator: Any) -> Any:
+    if not holds_up_steps():
+        return original(iterator)
+    audit.before_fetch()
+    batch = _in_loop(original, iterator)
+    audit.after_fetch()
+    return batch
+
+
+@guarded
+def _marked(tf: Any, batch: Any) -> Any:
+    """The batch, behind one call into Python that tells when it has arrived."""
+    ledger.turn()
+    keras.step.note_tracing()
+    tensors = [leaf for leaf in tf.nest.flatten(batch, expand_composites=True) if isinstance(leaf, tf.Tensor)]
+    is_local = any(kind in type(tf.distribute.get_strategy()).__name__ for kind in _LOCAL_STRATEGIES)
+    if not (tensors and is_local) or tf.__internal__.get_enclosing_xla_context():
+        return None
+    with tf.control_dependencies(tensors):
+        arrival = tf.numpy_function(keras.step.note_arrival, [tf.shape(tensors[0])], [])
+
+    def held_back(leaf: Any) -> Any:
+        if not isinstance(leaf, tf.Tensor):
+            return leaf
+        with tf.control_dependencies([arrival]), tf.device(leaf.device):
+            return tf.identity(leaf)
+
+    return tf.nest.map_structure(held_back, batch, expand_composites=True)
