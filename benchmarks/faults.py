@@ -176,7 +176,7 @@ def main() -> None:
                     has_hit, outcome = True, "WRONG"
                     log = scene.shed.popen("logs", "job").communicate()[0]
                     print(traceback.format_exc(), re.sub(r".*\] step=\d+\n", "", log), file=sys.stderr)
-            outcomes[engine, fault][outcome if has_hit else "nothing to hit yet, or any more"] += 1
+            outcomes[engine, fault][outcome if has_hit else "came too late"] += 1
             print(f"trial {number}, {engine}, {fault}: {outcome}", file=sys.stderr, flush=True)
     print(f"Seed {args.seed}; {hardware()}")
     for (engine, fault), counts in outcomes.items():

@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
 from support.cluster import NODES
+
+T = TypeVar("T")
 
 
 class Scene(NamedTuple):
@@ -24,39 +26,54 @@ class Mishap(NamedTuple):
     needs_ray: bool = False
 
 
-def _kill_one(scene: Scene, processes: list[psutil.Process]) -> bool:
+def _once_there(find: Callable[[], list[T]]) -> list[T]:
+    """A moment that comes before the victim's start is put off until then."""
+    deadline = time.monotonic() + 3
+    while time.monotonic() < deadline:
+        with suppress(psutil.Error):
+            if found := find():
+                return found
+        time.sleep(0.02)
+    return []
+
+
+def _kill_one(scene: Scene, find: Callable[[], list[psutil.Process]]) -> bool:
     with suppress(IndexError, psutil.Error):
-        scene.chance.choice(processes).kill()
+        scene.chance.choice(_once_there(find)).kill()
         return True
     return False
 
 
 def _busy_node(scene: Scene) -> tuple[int, bool]:
-    busy = [node for node in NODES if scene.shed.cluster.processes(node)]
+    busy = _once_there(lambda: [node for node in NODES if scene.shed.cluster.processes(node)])
     return scene.chance.choice(busy or NODES), bool(busy)
+
+
+def _children(scene: Scene, name: str) -> list[psutil.Process]:
+    return [child for parent in scene.shed.named(f"trainshed-{name}") for child in parent.children()]
 
 
 @contextmanager
 def _kill_rank(scene: Scene) -> Iterator[bool]:
-    ranks = []
-    for agent in scene.shed.named("trainshed-agent"):
-        with suppress(psutil.Error):
-            ranks += [child for child in agent.children() if "saving.py" in child.cmdline()]
-    yield _kill_one(scene, ranks)
+    yield _kill_one(scene, lambda: [child for child in _children(scene, "agent") if "saving.py" in child.cmdline()])
 
 
 @contextmanager
 def _kill_agent(scene: Scene) -> Iterator[bool]:
     """Or any other process between the supervisor and the script."""
-    processes = [p for name in ("agent", "keep", "node") for p in scene.shed.named(f"trainshed-{name}")]
-    with suppress(psutil.Error):
-        processes += [child for parent in scene.shed.named("trainshed-super") for child in parent.children()]
-    yield _kill_one(scene, processes)
+
+    def find() -> list[psutil.Process]:
+        return [
+            *scene.shed.named("trainshed-node"),
+            *(p for n in ("super", "node", "keep") for p in _children(scene, n)),
+        ]
+
+    yield _kill_one(scene, find)
 
 
 @contextmanager
 def _kill_supervisor(scene: Scene) -> Iterator[bool]:
-    yield _kill_one(scene, scene.shed.named("trainshed-super"))
+    yield _kill_one(scene, lambda: scene.shed.named("trainshed-super"))
 
 
 @contextmanager
