@@ -1,18 +1,24 @@
 # Every target sets up what it needs. The machine needs Python 3.11 or newer, and make; for `test` and `bench`,
-# also micromamba, unless MinIO's server is on PATH.
+# also micromamba, unless MinIO's server, and Firefox with geckodriver, are on PATH.
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 MINIO := $(or $(shell command -v minio),.cache/minio/bin/minio)
+BROWSER := $(or $(shell command -v firefox >/dev/null && command -v geckodriver),.cache/browser/bin/geckodriver)
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock" pyproject.toml
+
+define conda
+@command -v micromamba >/dev/null || { echo "The tests need micromamba on PATH, to install: $(2)" >&2; exit 1; }
+micromamba create --quiet --yes --prefix $(CURDIR)/.cache/$(1) --channel conda-forge $(2)
+endef
 
 .PHONY: demo test check bench lock
 
 demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
 
-test: check $(MINIO)
+test: check $(MINIO) $(BROWSER)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 check: .venv/dev.stamp
@@ -21,7 +27,7 @@ check: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev.stamp $(MINIO)
+bench: .venv/dev.stamp $(MINIO) $(BROWSER)
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/collectives.py
 	$(BIN)/python benchmarks/pipes.py
@@ -29,14 +35,19 @@ bench: .venv/dev.stamp $(MINIO)
 	$(BIN)/python benchmarks/embeddings.py
 	$(BIN)/python benchmarks/recovery.py
 	$(BIN)/python benchmarks/faults.py
+	$(BIN)/python benchmarks/verdicts.py
+	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/pages.py
 
 lock: .venv/runtime.stamp
 	$(LOCK) --extra ray --group dev --output-file locks/dev.lock
 	$(LOCK) --constraints locks/dev.lock --no-annotate --output-file locks/runtime.lock
 
 .cache/minio/bin/minio:
-	@command -v micromamba >/dev/null || { echo "The S3 tests need micromamba, or minio, on PATH." >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $(CURDIR)/.cache/minio --channel conda-forge minio-server
+	$(call conda,minio,minio-server)
+
+.cache/browser/bin/geckodriver:
+	$(call conda,browser,firefox geckodriver gtk3 alsa-lib xorg-libx11 dbus)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Trainshed needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -1,11 +1,12 @@
 """Each distribution, with its real framework, on two nodes whose links count the bytes."""
 
+import pickle
 import platform
 
 import pytest
 
 from support.cluster import NODES
-from support.shed import reports
+from support.shed import reports, until
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
 
@@ -86,3 +87,26 @@ def test_tensors_cross_the_link(ray_shed, cluster, framework, distribution, scri
     flags = ("--framework", framework, "--distribution", distribution, "--hosts", "2", "--max-run", "120", *servers)
     assert set(reports(ray_shed.run(script, *flags).stdout).values()) == {2}
     assert sum(cluster.traffic(node)[1] for node in NODES) - before > 4 * FLOATS
+
+
+def test_elastic_horovod_goes_on_from_its_commit_with_the_nodes_that_are_left(ray_shed, cluster):
+    script = """
+    import horovod.torch as hvd
+    hvd.init()
+    @hvd.elastic.run
+    def train(state):
+        while len(state.sizes) < 4:
+            state.sizes.append(len(hvd.allgather_object(host)))
+            state.commit()
+            while state.sizes == [3, 3] and hvd.size() == 3:
+                print("up"), time.sleep(0.5), hvd.barrier()
+    train(state := hvd.elastic.ObjectState(sizes=[]))
+    report(state.sizes)
+    """
+    cluster.lend(ray_shed, *(flags := ("--framework", "pytorch", "--distribution", "mpi")))
+    ray_shed.start(script, *flags, "--hosts", "3", "--min-hosts", "2")
+    commit = ray_shed.home / "jobs/job/checkpoints/horovod/commit-0.pickle"
+    until(lambda: commit.exists() and pickle.loads(commit.read_bytes()) == {"sizes": [3, 3]}, "it is published")
+    cluster.kill(cluster.node_of(ray_shed, "algo-1"))
+    ray_shed.cli("wait", "job")
+    assert list(reports(ray_shed.cli("logs", "job").stdout).values()) == [[3, 3, 2, 2]] * 2

@@ -29,6 +29,7 @@ class Mischief:
     def __init__(self, cause, save):
         self.cause, self.save = cause, save
         self.kept, self.times = [], []
+        self.counter = os.open(os.environ.get("STEP_COUNTER", os.devnull), os.O_WRONLY)
 
     def __call__(self, *_, **__):
         step = len(self.times)
@@ -40,6 +41,7 @@ class Mischief:
             self.kept.append(b"x" * 1_000_000)
         if self.cause == "saves" and step % 2 == 0:
             self.save()
+        os.pwrite(self.counter, b"%12d" % step, 0)
         self.times.append(time.perf_counter())
 
 

@@ -40,9 +40,14 @@ def waste_time(image: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor
     return images[0], label
 
 
-def for_training(channel: str, batch_size: int, *, slow: bool) -> tf.data.Dataset:
-    """The channel shuffles the files for each epoch, and the buffer mixes the records of neighbouring ones."""
-    images = records(channel).shuffle(SHUFFLE_BUFFER).map(parse).map(augment, tf.data.AUTOTUNE)
+def for_training(channel: str, batch_size: int, *, slow: bool, share: tuple[int, int]) -> tf.data.Dataset:
+    """The channel shuffles the files for each epoch, and the buffer mixes the records of neighbouring ones.
+
+    `share` is the number of hosts, and this one's index. All read the same stream, and keep equally many records of it.
+    """
+    stream = records(channel)
+    own = stream.shard(*share).take(len(stream) // share[0])
+    images = own.shuffle(SHUFFLE_BUFFER).map(parse).map(augment, tf.data.AUTOTUNE)
     if slow:
         images = images.map(waste_time)
     return images.batch(batch_size, drop_remainder=True).prefetch(tf.data.AUTOTUNE)

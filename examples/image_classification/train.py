@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 from pathlib import Path
 
 import inputs
 import tensorflow as tf
 from tensorflow import keras
+
+import horovod.tensorflow.keras as hvd
 
 
 def parse_args() -> argparse.Namespace:
@@ -36,13 +39,14 @@ def make_model() -> keras.Model:
 
 
 def print_scores(epoch: int, scores: dict[str, float]) -> None:
-    print(f"epoch={epoch + 1}", *(f"{name}={value:.4f}" for name, value in scores.items()))
+    if hvd.rank() == 0:
+        print(f"epoch={epoch + 1}", *(f"{name}={value:.4f}" for name, value in scores.items()))
 
 
 def train(args: argparse.Namespace, strategy: tf.distribute.Strategy) -> None:
     keras.utils.set_random_seed(args.seed)
     batch_size = args.batch_size * strategy.num_replicas_in_sync
-    training = inputs.for_training("train", batch_size, slow=args.slow_input)
+    training = inputs.for_training("train", batch_size, slow=args.slow_input, share=(hvd.size(), hvd.rank()))
     if not (steps := len(training) * args.epochs):
         raise ValueError(f"The train channel has fewer images than one batch of {batch_size}.")
     with strategy.scope():
@@ -53,10 +57,14 @@ def train(args: argparse.Namespace, strategy: tf.distribute.Strategy) -> None:
             warmup_target=args.learning_rate,
             warmup_steps=steps // 10 or 1,
         )
-        model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["accuracy"])
+        optimizer = keras.optimizers.Adam(rate)
+        if hvd.size() > 1:  # the seed has given all hosts the same first weights
+            optimizer = hvd.DistributedOptimizer(optimizer)
+        model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
         model.optimizer.build(model.trainable_variables)  # or a backup of its state would be passed over
     checkpoints = Path(os.environ["SM_INPUT_DIR"]).with_name("checkpoints")
-    backup = keras.callbacks.BackupAndRestore(str(checkpoints / "backup"), delete_checkpoint=False)
+    saving = "epoch" if hvd.rank() == 0 else sys.maxsize  # every host restores, and one saves
+    backup = keras.callbacks.BackupAndRestore(str(checkpoints / "backup"), saving, delete_checkpoint=False)
     model.fit(
         training,
         validation_data=inputs.for_scoring("validation", batch_size),
@@ -65,11 +73,14 @@ def train(args: argparse.Namespace, strategy: tf.distribute.Strategy) -> None:
         callbacks=[backup, keras.callbacks.LambdaCallback(on_epoch_end=print_scores)],
         verbose=0,
     )
+    if hvd.rank() > 0:
+        return
     scores = model.evaluate(inputs.for_scoring("test", batch_size), verbose=0, return_dict=True)
     print(f"test_accuracy={scores['accuracy']:.4f} steps={model.optimizer.iterations.numpy()}")
     model.export(str(args.model_dir / "1"), verbose=False)
 
 
 if __name__ == "__main__":
-    has_several_gpus = int(os.environ["SM_NUM_GPUS"]) > 1
+    hvd.init()
+    has_several_gpus = int(os.environ["SM_NUM_GPUS"]) > 1 and hvd.size() == 1
     train(parse_args(), tf.distribute.MirroredStrategy() if has_several_gpus else tf.distribute.get_strategy())

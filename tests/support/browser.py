@@ -30,7 +30,8 @@ def firefox(home):
     options.add_argument("-headless")
     for name, value in _OFFLINE.items():
         options.set_preference(name, value)
-    service = webdriver.FirefoxService(driver, env=os.environ | {"HOME": str(home)})
+    libraries = {"LD_LIBRARY_PATH": str(folder.with_name("lib"))} if program.startswith(str(folder)) else {}
+    service = webdriver.FirefoxService(driver, env=os.environ | libraries | {"HOME": str(home)})
     with webdriver.Firefox(options, service) as browser:
         browser.set_window_size(1280, 900)
         yield browser

@@ -25,7 +25,7 @@ class Window:
 
     def __init__(self, samples: Sequence[Sample]) -> None:
         steps = [usage.steps for usage in samples[-1].processes if usage.steps]
-        alive = [sample for sample in samples if any(usage.threads for usage in sample.processes)] or list(samples)
+        alive = [sample for sample in samples if any(usage.memory for usage in sample.processes)] or list(samples)
         if steps:
             began, ended = max(s.began_at for s in steps), min(s.ended_at for s in steps)
             alive = inside if len(inside := [s for s in alive if began <= s.at <= ended]) > 1 else alive[-1:]

@@ -140,7 +140,8 @@ def _metric_charts(request: Request) -> Response:
 
 
 def _resource_charts(request: Request) -> Response:
-    return _data(charts.resource_charts(api.get_job(request.path_params["name"]).report().profile))
+    job = api.get_job(request.path_params["name"])
+    return _data(charts.resource_charts(job.report().profile, job.record))
 
 
 def _log_lines(request: Request) -> Response:

@@ -13,7 +13,10 @@ from trainshed.web.rendering import STATIC, chart_library, render
 def write_report(job: Job, path: Path) -> None:
     record, report = job.record, job.report()
     with open_store(paths.home()) as store:
-        drawn = {"resources": charts.resource_charts(report.profile), "metrics": charts.metric_charts(store, [record])}
+        drawn = {
+            "resources": charts.resource_charts(report.profile, record),
+            "metrics": charts.metric_charts(store, [record]),
+        }
     scripts = [STATIC / "theme.js", *([chart_library(), STATIC / "charts.js"] if any(drawn.values()) else [])]
     style, *scripts_text = (file.read_text("utf-8") for file in (STATIC / "style.css", *scripts))
     with atomic_file(path, durable=False) as file:

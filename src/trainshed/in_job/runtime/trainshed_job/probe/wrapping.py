@@ -99,6 +99,8 @@ def _before_fetch(iterator: Any, framework: str) -> bool:
 @guarded
 def _note_batch(batch: Any) -> None:
     """The largest counts, since validation often goes row by row."""
+    if type(batch).__name__ == "_OptionalImpl":  # TensorFlow's
+        batch = batch.get_value() if batch.has_value() else None
     while isinstance(batch, (list, tuple, Mapping)) and batch:
         batch = next(iter(batch.values())) if isinstance(batch, Mapping) else batch[0]
     shape: Any = getattr(batch, "shape", ())

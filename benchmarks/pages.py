@@ -1,0 +1,77 @@
+"""The web page in Firefox, on a store of ordinary size and on one with 10,000 jobs, a million lines and points."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainshed.parts.store import log
+from trainshed.parts.store.database import open_store
+from trainshed.parts.store.records import MetricPoint
+from trainshed.vocabulary.events import Output
+from trainshed.vocabulary.status import Phase
+
+from harness import cut_off_network, hardware, scratch_home
+from support.browser import firefox, serving_ui
+from support.shed import Shed, until
+
+SIZES = {"ordinary": (50, 1000), "large": (10_000, 1_000_000)}  # jobs; lines and points
+
+
+def filled(root: Path, jobs: int, count: int) -> Shed:
+    """Each line is an entry of its own, which is the slowest form that a log can have."""
+    root.mkdir()
+    shed = Shed(root, root / "cache", "full")
+    shed.run("print('the needle')", "--metric", r"loss=loss=(\S+)")
+    with open_store(shed.home) as store, store.transaction():
+        job = store.get("job")
+        store.add_metrics(job.id, (MetricPoint("loss", math.sin(n / 1e4), n, "algo-1", 0) for n in range(count)))
+        for number in range(jobs - 1):
+            store.end(store.add(f"run-{number}", job.spec, job.resolution), Phase.COMPLETED, "")
+    lines = (Output(time.time(), "algo-1", 0, f"step {n} loss={n / 7}\n") for n in range(count))
+    log.append(shed.home / "jobs/job/log.jsonl", lines)
+    return shed
+
+
+def actions(browser: Any, address: str) -> dict[str, Callable[[], None]]:
+    def visit(path: str, selector: str, typed: str = "") -> Callable[[], None]:
+        def act() -> None:
+            browser.get(address + path)
+            if typed:
+                browser.find_element("css selector", "input[type=search]").send_keys(typed)
+            until(lambda: browser.find_elements("css selector", selector), f"{selector} is there")
+
+        return act
+
+    return {
+        "the list of jobs": visit("/", "a.job"),
+        "finding the oldest job by name": visit("/?q=job", "a.job"),
+        "a job with its metric drawn": visit("/jobs/job", ".js-line"),
+        "the end of its log": visit("/jobs/job/log", ".line"),
+        "searching all of the log": visit("/jobs/job/log", "mark", "needle"),
+    }
+
+
+def main() -> None:
+    cut_off_network()
+    seconds: dict[str, dict[str, float]] = {}
+    with scratch_home() as scratch, firefox(scratch) as browser:
+        for size, amounts in SIZES.items():
+            with serving_ui(filled(scratch / size, *amounts)) as (address, token):
+                browser.get(f"{address}/?token={token}")
+                for title, act in actions(browser, address).items():
+                    times = []
+                    for _ in range(5):
+                        began = time.perf_counter()
+                        act()
+                        times.append(time.perf_counter() - began)
+                    seconds.setdefault(title, {})[size] = statistics.median(times)
+    print(hardware())
+    for title, row in seconds.items():
+        print(f"{title:32} {row['ordinary']:.2f} s, and {row['large']:.2f} s on the large store")
+
+
+if __name__ == "__main__":
+    main()

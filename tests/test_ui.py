@@ -1,0 +1,156 @@
+"""The web page and the report, in a real browser; and who is let in."""
+
+import http.client
+import json
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from selenium.common.exceptions import StaleElementReferenceException
+from selenium.webdriver import ActionChains, Keys
+
+from trainshed.parts.store import browsing, log
+from trainshed.vocabulary.events import Output
+
+from support.browser import firefox, serving_ui
+from support.shed import until
+
+HOSTILE = '</script><img src=x onerror="document.title=1"><b>&amp;%{x}'
+LEARNING = """
+for step in range(int(sys.argv[2])):
+    print(f"step {step} loss={'nan' if step == 3 else 99 if step == 1234 else 1 / (step + 1)}")
+"""
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with firefox(tmp_path_factory.mktemp("firefox")) as running:
+        yield running
+
+
+@pytest.fixture
+def site(shed, browser):
+    with serving_ui(shed) as (address, token):
+        browser.get(f"{address}/?token={token}")
+        yield address
+        browser.get("about:blank")
+
+
+def shows(browser, text, selector="main"):
+    def is_shown():
+        try:
+            return any(text in element.text for element in browser.find_elements("css selector", selector))
+        except StaleElementReferenceException:
+            return False
+
+    until(is_shown, f"{selector} shows {text}", 20)
+
+
+def press(browser, keys):
+    ActionChains(browser).send_keys(keys).perform()
+
+
+def curves(browser):
+    script = "return [...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])"
+    return until(lambda: browser.execute_script(script), "a chart is drawn", 30)
+
+
+def ask(address, path, method="GET", **headers):
+    with closing(http.client.HTTPConnection(urlsplit(address).netloc)) as connection:
+        connection.request(method, path, headers=headers)
+        response = connection.getresponse()
+        return response.status, response.headers, response.read()
+
+
+def test_only_the_holder_of_the_token_is_let_in_and_from_no_other_site(shed):
+    shed.run("(model / 'weights').write_text('1')")
+    with serving_ui(shed) as (address, token):
+        for path in ("/", "/?token=guess", "/?token=%C3%A9", "/data/job/log", "/jobs/job/artifacts/model.tar.gz"):
+            assert ask(address, path)[0] == 401
+        status, headers, _ = ask(address, f"//elsewhere.example/?token={token}&q=a")
+        assert (status, headers["Location"]) == (303, "/elsewhere.example/?q=a")
+        cookie, bearer = {"Cookie": headers["Set-Cookie"].split(";")[0]}, {"Authorization": f"Bearer {token}"}
+        assert ask(address, "/", **cookie)[0] == ask(address, "/", Host="localhost:1", **bearer)[0] == 200
+        for host in ("elsewhere.example", "localhost.elsewhere.example", "localhost:x", "a@localhost"):
+            assert ask(address, "/", Host=host, **bearer)[0] == 403
+        origins = [{}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}, {"Origin": address}]
+        assert [ask(address, "/jobs/job/stop", "POST", **cookie, **o)[0] for o in origins] == [403, 403, 403, 303]
+        model = (shed.home / "jobs/job/output/model.tar.gz").read_bytes()
+        assert ask(address, "/jobs/job/artifacts/model.tar.gz", **bearer)[2] == model
+        wrong = ("/jobs/absent", "/jobs/job/artifacts/other.tar.gz", "/static/../guard.py", "/?before=x", "/compare")
+        assert [ask(address, path, **bearer)[0] for path in wrong] == [404, 404, 404, 400, 400]
+        assert "is in use" in shed.cli("ui", "--port", address.rpartition(":")[2], expect=2).stderr
+
+
+def test_a_job_is_followed_live_and_stopped(shed, browser, site):
+    shows(browser, "No jobs yet")
+    script = "print('up')\nfor step in range(9999):\n    print(f'loss={step}'); time.sleep(0.1)"
+    shed.start(script, "--metric", r"loss=loss=(\S+)")
+    shows(browser, "Training", "tr")
+    press(browser, "j" + Keys.ENTER)
+    drawn = len(curves(browser)[0]["y"])
+    until(lambda: len(curves(browser)[0]["y"]) > drawn, "the chart has grown")
+    press(browser, "2")
+    shows(browser, f"loss={drawn + 50}", "#log")
+    browser.execute_script("window.confirm = () => true; document.getElementById('stop').click()")
+    shows(browser, "Stopped", "h1")
+    assert shed.show()["TrainingJobStatus"] == "Stopped"
+
+
+def test_jobs_are_found_and_compared_by_keyboard_and_a_spike_survives_thinning(shed, browser, site):
+    for name, steps in (("long", 50_000), ("brief", 10), ("other", 1)):
+        shed.run(LEARNING, "--hp", f"steps={steps}", "--metric", r"loss=loss=(\S+)", name=name)
+    browser.refresh()
+    press(browser, "jjx/LON")
+    until(lambda: len(browser.find_elements("css selector", "a.job")) == 1, "the list is narrowed")
+    browser.find_element("css selector", "input[name=job]").click()
+    press(browser, "c")
+    brief, long = curves(browser)
+    assert (brief["name"], brief["y"][:5]) == ("brief", [1, 1 / 2, 1 / 3, None, 1 / 5])
+    assert (len(long["y"]), max(long["y"])) == (2000, 99)
+    shows(browser, "steps 10 50000", "tr.differs")
+    before = browser.find_element("tag name", "body").value_of_css_property("background-color")
+    press(browser, "t")
+    browser.refresh()
+    assert browser.find_element("tag name", "body").value_of_css_property("background-color") != before
+    browser.get(f"{site}/jobs/long/log")
+    shows(browser, "step 49999 ", "#log")
+    press(browser, "/LOSS=99")
+    shows(browser, "1 matching line", "#found")
+    browser.find_element("css selector", "#log button").click()
+    shows(browser, "step 1235 ", "#log")
+
+
+def test_users_text_stays_text_in_every_page_and_in_the_report(shed, browser, site):
+    script = f"for n in range(3): print({HOSTILE!r}, f'loss={{n}}'); time.sleep(1.1)\nraise ValueError({HOSTILE!r})"
+    job = {"entry_point": "train.py", "hyperparameters": {"note": HOSTILE}, "metrics": {HOSTILE: r"loss=(\d)"}}
+    shed.script(script)
+    shed.cli("run", shed.write("code/job.json", json.dumps(job)), "--name", "job", expect=1)
+    shed.cli("report", "job", "--output", "report.html")
+    pages = [f"{site}/{path}" for path in ("", "jobs/job", "jobs/job/log", "compare?job=job", f"jobs/{HOSTILE[9:]}")]
+    for page in (*pages, (shed.work / "report.html").as_uri()):
+        browser.get(page.replace("%", "%25"))
+        shows(browser, HOSTILE[9:])
+        assert not browser.find_elements("css selector", "img, b")
+        assert "Trainshed" in browser.title
+    until(lambda: [0, 1, 2] in [curve["y"] for curve in curves(browser)], "the report has drawn the metric")
+    shows(browser, "Memory", "figcaption")
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.text('aAÉé"\\ ', max_size=400), max_size=30), st.text('aé"\\ ', max_size=2), st.booleans())
+def test_paging_through_a_log_gives_each_matching_line_once(tmp_path_factory, texts, query, forwards):
+    path = tmp_path_factory.mktemp("log") / "log.jsonl"
+    log.append(path, [Output(0, "algo-1", 0, f"{text}\n") for text in texts])
+    with path.open("a") as file:
+        file.write('{"type": "Output", "at": 0, "ho')
+    seen, edge = [], {"after": 0} if forwards else {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(browsing, "_BLOCK_BYTES", 256)
+        while (page := browsing.page(path, query=query, count=4, **edge)).start < page.end:
+            seen = [*seen, *page.lines] if forwards else [*page.lines, *seen]
+            edge = {"after": page.end} if forwards else {"before": page.start}
+    assert [line.text for line in seen] == [text for text in texts if query in text.lower()]
