@@ -38,6 +38,7 @@ bench: .venv/dev.stamp $(MINIO) $(BROWSER)
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/pages.py
+	$(BIN)/python benchmarks/serving.py
 
 lock: .venv/runtime.stamp
 	$(LOCK) --extra ray --group dev --output-file locks/dev.lock

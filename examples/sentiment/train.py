@@ -81,6 +81,8 @@ def print_epoch(epoch: int, logs: dict[str, float]) -> None:
 @hvd.elastic.run
 def fit(state: hvd.elastic.KerasState, reviews: Reviews, rate: float, args: argparse.Namespace) -> None:
     """Train on nine tenths of the reviews, which prepare.py has shuffled, and validate on the rest."""
+    if state.epoch:  # or it would repeat the first epoch's order, and with that its dropout
+        keras.utils.set_random_seed(args.seed + hvd.rank() + hvd.size() * state.epoch)
     held_out = len(reviews.labels) // 10
     state.model.fit(
         *equal_shard(reviews.select(slice(held_out, None))),

@@ -4,7 +4,6 @@ import codecs
 import json
 import os
 import shutil
-import subprocess
 import time
 from functools import partial
 from pathlib import Path
@@ -129,23 +128,10 @@ def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, str
     return {name: delivery.fingerprint for name, delivery in deliveries.items() if delivery.fingerprint}
 
 
-def _install_projects(projects: list[str], prepared: Prepared, plan: HostPlan, link: Link) -> None:
-    """Install the user's own packages. Their build tools and dependencies are in the cached environment."""
-    arguments = ["install", "--quiet", "--no-build-isolation", "--disable-pip-version-check", *projects]
-    link.say(f"Installing the job's own code: pip install {' '.join(projects)}")
-    result = subprocess.run(
-        [prepared.python, "-m", "pip", *arguments],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        cwd=f"{plan.host.root}/code",
-        # With the code on the import path, pip would take what it has just built there for installed.
-        env={**prepared.variables, "PYTHONPATH": "", "PYTHONSAFEPATH": "1"},
-        errors="backslashreplace",
-        check=False,
-    )
-    if result.stdout:
-        link.send(Output(time.time(), plan.host.name, None, result.stdout))
-    if result.returncode:
-        last_lines = "\n".join(result.stdout.strip().splitlines()[-15:])
-        raise TrainshedError(f"pip install {' '.join(projects)} failed:\n{last_lines}")
+def _install_projects(named: list[str], prepared: Prepared, plan: HostPlan, link: Link) -> None:
+    from trainshed.parts.environments import projects
+
+    def show(text: str) -> None:
+        link.send(Output(time.time(), plan.host.name, None, text))
+
+    projects.install(named, prepared.python, prepared.variables, f"{plan.host.root}/code", link.say, show)

@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from trainshed import __version__
-from trainshed.cli import bandwidth, doctor, horovodrun, insight, jobs, run
+from trainshed.cli import bandwidth, doctor, horovodrun, insight, jobs, run, serving
 from trainshed.cli.terminal import EXIT_CODES, REFUSED
 from trainshed.parts import processes
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
@@ -45,6 +45,8 @@ class _Commands(click.Group):
         jobs.rm,
         insight.report,
         insight.ui,
+        serving.serve,
+        serving.predict,
         horovodrun.horovodrun,
         bandwidth.bandwidth,
         doctor.doctor,

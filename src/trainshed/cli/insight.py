@@ -1,7 +1,6 @@
 """`trainshed report` and `trainshed ui`."""
 
 import json
-import os
 from pathlib import Path
 
 import click
@@ -11,8 +10,6 @@ from trainshed.cli.jobs import job_argument
 from trainshed.client import api
 from trainshed.vocabulary.errors import InputError, explain
 from trainshed.vocabulary.text import duration_text
-
-_SHORTEST_TOKEN = 16
 
 
 @click.command(short_help="Say why a job is slow, and write a report.")
@@ -52,17 +49,14 @@ def ui(port: int, opens: bool) -> None:
 
     The printed address holds a token, which is new at each start unless TRAINSHED_UI_TOKEN gives one.
     """
-    import secrets
     from urllib.parse import quote
 
     import uvicorn
 
-    from trainshed.parts.listening import listen
+    from trainshed.parts.listening import listen, token_from
     from trainshed.web.pages import make_app
 
-    token = os.environ.get("TRAINSHED_UI_TOKEN", "").strip() or secrets.token_urlsafe(24)
-    if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
-        raise InputError(f"TRAINSHED_UI_TOKEN must be at least {_SHORTEST_TOKEN} characters of ASCII.")
+    token, _ = token_from("TRAINSHED_UI_TOKEN")
     server = listen("127.0.0.1", port)
     click.echo(address := f"http://127.0.0.1:{server.getsockname()[1]}/?token={quote(token, safe='')}")
     if opens:

@@ -27,8 +27,8 @@ class LogView:
         self._shows_bar = False
         self._progress_at = 0.0
 
-    def pieces(self, entries: Iterable[LogEntry]) -> Iterator[tuple[str, bool]]:
-        """Pieces of text, each with whether it is Trainshed's own rather than the script's."""
+    def pieces(self, entries: Iterable[LogEntry], *, is_last: bool = True) -> Iterator[tuple[str, bool]]:
+        """Pieces of text, each with whether it is Trainshed's own. Unless `is_last`, the last line is left open."""
         for entry in entries:
             source = (entry.host, entry.role or entry.rank) if isinstance(entry, Output) else None
             if self._open_line not in (None, source):
@@ -41,13 +41,13 @@ class LogView:
                 yield self._output(entry), False
             else:
                 yield (self.notice(entry) if entry.progress is None else self._progress(entry, entry.progress)), True
-        if self._shows_bar:
+        if self._shows_bar and is_last:
             yield "\n", True
-        if self._open_line:
+        if self._open_line and is_last:
             yield "\n", False
 
-    def print(self, entries: Iterable[LogEntry], out: TextIO, err: TextIO) -> None:
-        for text, is_ours in self.pieces(entries):
+    def print(self, entries: Iterable[LogEntry], out: TextIO, err: TextIO, *, is_last: bool = True) -> None:
+        for text, is_ours in self.pieces(entries, is_last=is_last):
             stream = err if is_ours else out
             stream.write(text)
             stream.flush()

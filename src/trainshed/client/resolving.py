@@ -22,7 +22,7 @@ from trainshed.vocabulary.plan import EntryKind, EnvironmentRequest, Resolution
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.text import counted
 
-_REPLACED_BY_DROP_INS = [
+REPLACED_BY_DROP_INS = [
     "horovod",
     "sagemaker-containers",
     "sagemaker-mxnet-training",
@@ -50,7 +50,7 @@ def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], Non
         gpu=bool(gpus),
         compat=spec.compat,
         requirements=_requirements(spec, kind, warn),
-        provided=_REPLACED_BY_DROP_INS if spec.drop_ins else [],
+        provided=REPLACED_BY_DROP_INS if spec.drop_ins else [],
         is_open=True,
     )
     if spec.engine == "local":

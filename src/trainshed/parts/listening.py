@@ -1,9 +1,13 @@
-"""A server's socket, opened before the server, so that its address can be printed and its errors explained."""
+"""A server's socket and token, made before the server so that they can be printed and their errors explained."""
 
 import errno
+import os
+import secrets
 import socket
 
 from trainshed.vocabulary.errors import InputError, explain
+
+_SHORTEST_TOKEN = 16
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -17,3 +21,12 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(f"Cannot listen on {host}, port {port}: {explain(error)}.") from None
     server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return server
+
+
+def token_from(variable: str) -> tuple[str, bool]:
+    """The one that a variable gives, or else a new one; and whether it is new."""
+    if not (token := os.environ.pop(variable, "").strip()):
+        return secrets.token_urlsafe(24), True
+    if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
+        raise InputError(f"{variable} must be at least {_SHORTEST_TOKEN} characters of ASCII.")
+    return token, False

@@ -13,7 +13,7 @@ from trainshed.vocabulary.spec import JobSpec
 
 MAX_VARIABLE_BYTES = 128 * 1024 - 1  # Linux's limit for one variable or argument
 
-_THREAD_VARIABLES = (
+THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -110,7 +110,7 @@ def _identity(name: str, host: Host, attempt: int) -> dict[str, str]:
 
 
 def _defaults(spec: JobSpec, host: Host, process_count: int) -> dict[str, str]:
-    defaults = dict.fromkeys(_THREAD_VARIABLES, str(max(1, host.cpus // process_count)))
+    defaults = dict.fromkeys(THREAD_VARIABLES, str(max(1, host.cpus // process_count)))
     defaults |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
     defaults |= {"GLOO_SOCKET_IFNAME": host.interface, "NCCL_SOCKET_IFNAME": host.interface}
     if strategies.of(spec).uses_mpi:

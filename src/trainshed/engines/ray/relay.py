@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -34,6 +35,7 @@ class Relay:
                     await self._tunnel.close.remote()
                     return
         except (TimeoutError, ProcessLookupError, ConnectionError, ray.exceptions.RayError) as error:
+            print(f"A host is lost: {type(error).__name__}: {error}", file=sys.stderr, flush=True)
             self._on_lost(_reason(error))
         finally:
             for task in tasks:
@@ -65,7 +67,8 @@ class Relay:
                     writer.write(data)
                     await writer.drain()
         with suppress(OSError):
-            writer.write_eof()
+            if not writer.is_closing():
+                writer.write_eof()
 
 
 def _reason(error: Exception) -> str:

@@ -38,6 +38,10 @@ class Tunnel:
             env={n: value for n, value in os.environ.items() if not n.startswith("RAY_") and n != "OMP_NUM_THREADS"},
             start_new_session=True,
         )
+        # Written to apart from asyncio's streams, where a write that fails would drop what has been read.
+        self._inlets = [ours.dup() for ours, _ in pairs]
+        for inlet in self._inlets:
+            inlet.setblocking(False)
         self._streams = [await asyncio.open_connection(sock=ours, limit=CHUNK_BYTES) for ours, _ in pairs]
         for _, end in pairs:
             end.close()
@@ -57,13 +61,11 @@ class Tunnel:
 
     async def write(self, stream: int, data: bytes) -> None:
         """Empty for the end."""
-        writer = self._streams[stream][1]
         with suppress(OSError):
             if data:
-                writer.write(data)
-                await writer.drain()
+                await asyncio.get_running_loop().sock_sendall(self._inlets[stream], data)
             else:
-                writer.write_eof()
+                self._inlets[stream].shutdown(socket.SHUT_WR)
 
     async def close(self) -> None:
         """End the lease, and wait until the station has left."""

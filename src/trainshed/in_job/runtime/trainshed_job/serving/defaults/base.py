@@ -1,0 +1,104 @@
+"""scikit-learn's defaults, which the others build on."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+from typing import Any, Sequence
+
+from trainshed_job.serving import formats
+from trainshed_job.serving.messages import RefusalError
+
+
+def only_file(folder: str, usual: Sequence[str], suffixes: Sequence[str]) -> str:
+    names = sorted(name for name in os.listdir(folder) if os.path.isfile(f"{folder}/{name}"))
+    found = [name for name in usual if name in names][:1] or [name for name in names if name.endswith(tuple(suffixes))]
+    if len(found) != 1:
+        held = ", ".join(sorted(os.listdir(folder))[:8]) or "nothing"
+        raise RefusalError(f"There is no model_fn, and no {usual[0]} or other lone model file. The model holds {held}.")
+    return f"{folder}/{found[0]}"
+
+
+def numeric(body: bytes, content_type: str, dtype: Any) -> Any:
+    value, kind = formats.decode(body, content_type), formats.media_type(content_type)
+    if kind == formats.NPY:
+        return value
+    return formats.as_array(formats.numbers(value) if kind == formats.CSV else value, dtype)
+
+
+def as_rows(array: Any, columns: int | None) -> Any:
+    """A flat list is one row, unless the model has one column."""
+    if columns and getattr(array, "ndim", 0) == 1:
+        array = array.reshape((-1, 1) if columns == 1 else (1, -1))
+    if columns and getattr(array, "ndim", 0) == 2 and array.shape[1] != columns:
+        raise RefusalError(f"The model takes rows of {columns} values, and these have {array.shape[1]}.")
+    return array
+
+
+class Defaults:
+    """scikit-learn's, and those of any model with a `predict` method or that can be called."""
+
+    faults: tuple[type[Exception], ...] = (ValueError, TypeError)  # what a model raises for wrong input
+
+    def load(self, folder: str) -> Any:
+        path = only_file(folder, ["model.joblib", "model.pkl"], [".joblib", ".pkl", ".pickle"])
+        import joblib
+
+        return joblib.load(path)
+
+    def read(self, body: bytes, content_type: str, model: Any) -> Any:
+        value, kind = formats.decode(body, content_type), formats.media_type(content_type)
+        if kind == formats.CSV:
+            try:
+                value = formats.numbers(value)
+            except RefusalError:
+                value = self._with_text(value)
+        if isinstance(value, dict) or not _has_numpy():
+            return value
+        if isinstance(value, list) and isinstance(value[0], dict):
+            return value
+        return formats.as_array(value) if isinstance(value, list) and not _is_mixed(value[0]) else value
+
+    def predict_or_refuse(self, data: Any, model: Any) -> Any:
+        try:
+            return self.predict(data, model)
+        except self.faults as error:
+            lines = [line for line in str(error).partition("Stack trace")[0].splitlines() if line.strip()] or [""]
+            cause = lines[-1] if "Traceback" in str(error) else lines[0]
+            raise RefusalError(f"The model cannot take this input: {cause}") from None
+
+    def predict(self, data: Any, model: Any) -> Any:
+        names = getattr(model, "feature_names_in_", None)
+        data = as_rows(data, getattr(model, "n_features_in_", None))
+        if names is not None and not hasattr(data, "columns"):
+            import pandas
+
+            rows = [data] if isinstance(data, dict) else data
+            if isinstance(rows[0], dict) and (absent := [name for name in names if name not in rows[0]]):
+                raise RefusalError(f"The rows have no {', '.join(absent)}.")
+            data = pandas.DataFrame(rows, columns=names)
+        return getattr(model, "predict", model)(data)
+
+    @staticmethod
+    def _with_text(rows: list[list[str]]) -> Any:
+        """One column is a list of texts. Of several, each that holds only numbers becomes them."""
+        if len(rows[0]) == 1:
+            return [text for (text,) in rows]
+        columns: list[Sequence[Any]] = []
+        for column in zip(*rows):
+            try:
+                columns.append(formats.numbers([list(column)])[0])
+            except RefusalError:
+                columns.append(column)
+        return list(map(list, zip(*columns)))
+
+
+@functools.lru_cache(maxsize=None)
+def _has_numpy() -> bool:
+    return importlib.util.find_spec("numpy") is not None
+
+
+def _is_mixed(row: Any) -> bool:
+    """NumPy would turn its numbers into text."""
+    return isinstance(row, list) and any(isinstance(value, str) for value in row)

@@ -1,0 +1,42 @@
+"""XGBoost: a Booster, which is given a DMatrix."""
+
+from __future__ import annotations
+
+import importlib
+import io
+from pathlib import Path
+from typing import Any
+
+import xgboost
+
+from trainshed_job.serving import formats
+from trainshed_job.serving.defaults.base import Defaults, as_rows, numeric, only_file
+from trainshed_job.serving.messages import RefusalError
+
+
+class XGBoost(Defaults):
+    def load(self, folder: str) -> Any:
+        path = only_file(folder, ["xgboost-model"], [".ubj", ".json", ".bst", ".model", ".xgb", ".pkl", ".joblib"])
+        with open(path, "rb") as file:
+            is_pickle = file.read(1) == b"\x80"
+        if is_pickle:
+            return importlib.import_module("joblib").load(path)
+        return xgboost.Booster(model_file=bytearray(Path(path).read_bytes()))
+
+    def read(self, body: bytes, content_type: str, model: Any) -> Any:
+        if not isinstance(model, xgboost.Booster):
+            return super().read(body, content_type, model)
+        try:
+            if formats.media_type(content_type) in ("text/libsvm", "text/x-libsvm"):
+                load = importlib.import_module("sklearn.datasets").load_svmlight_file
+                rows = load(
+                    io.BytesIO(formats.text_of(body).encode()), n_features=model.num_features(), zero_based=True
+                )[0]
+            else:
+                rows = as_rows(numeric(body, content_type, "float32"), model.num_features())
+            return xgboost.DMatrix(rows, feature_names=model.feature_names)
+        except self.faults as error:
+            raise RefusalError(f"The body is no table for XGBoost: {str(error).splitlines()[0]}") from None
+
+    def predict(self, data: Any, model: Any) -> Any:
+        return model.predict(data)

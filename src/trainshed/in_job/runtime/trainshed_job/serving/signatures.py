@@ -1,0 +1,142 @@
+"""A SavedModel's signature, between TensorFlow Serving's JSON and tensors; and running several calls as one batch."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any, Mapping, NamedTuple, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed_job.serving import formats
+from trainshed_job.serving.messages import RefusalError
+
+Tensors = Mapping[str, Any]
+
+
+class Signature:
+    def __init__(self, function: Any, definition: Any) -> None:
+        self._function = function
+        self.inputs = {name: _spec(info) for name, info in sorted(definition.inputs.items())}
+        specs = [*self.inputs.values(), *map(_spec, definition.outputs.values())]
+        self.can_batch = bool(self.inputs) and all(spec.shape.rank and spec.shape[0] is None for spec in specs)
+
+    def from_rows(self, rows: Any) -> Tensors:
+        if not (isinstance(rows, (list, np.ndarray)) and len(rows)):
+            raise RefusalError('"instances" must be a list of at least one row.')
+        if not isinstance(rows[0], dict):
+            return self.from_columns(rows)
+        for number, row in enumerate(rows, 1):
+            if not (isinstance(row, dict) and row.keys() == self.inputs.keys()):
+                raise RefusalError(f"Instance {number} must be an object of {', '.join(self.inputs)}.")
+        return self.from_columns({name: [row[name] for row in rows] for name in self.inputs})
+
+    def from_columns(self, columns: Any) -> Tensors:
+        if len(self.inputs) == 1 and not isinstance(columns, dict):
+            columns = dict.fromkeys(self.inputs, columns)
+        if not (isinstance(columns, dict) and columns.keys() == self.inputs.keys()):
+            raise RefusalError(f"The model's inputs must be given by their names: {', '.join(self.inputs)}.")
+        return {name: _tensor(name, columns[name], spec) for name, spec in self.inputs.items()}
+
+    def run(self, tensors: Tensors) -> Tensors:
+        try:
+            outputs = self._function(**{name: tf.constant(tensors[name], s.dtype) for name, s in self.inputs.items()})
+        except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
+            cause = next(line for line in reversed(error.message.splitlines()) if line.strip() and "[[" not in line)
+            raise RefusalError(f"The model cannot take this input: {cause.strip()}") from None
+        return {name: tensor.numpy() for name, tensor in outputs.items()}
+
+
+class Call(NamedTuple):
+    signature: Signature
+    tensors: Tensors
+    by_rows: bool
+
+    @property
+    def rows(self) -> int | None:
+        """None if it cannot be part of a batch."""
+        lengths = {len(tensor) for tensor in self.tensors.values()} if self.signature.can_batch else set()
+        return lengths.pop() if len(lengths) == 1 else None
+
+
+def run_batches(calls: Mapping[int, Call]) -> dict[int, Tensors]:
+    """The outputs of those that could run together. A batch that fails is left out, for each to meet its own fate."""
+    batches: dict[object, list[int]] = {}
+    for key, call in calls.items():
+        if call.rows:
+            batches.setdefault((call.signature, *(t.shape[1:] for t in call.tensors.values())), []).append(key)
+    results: dict[int, Tensors] = {}
+    for keys in batches.values():
+        if len(keys) > 1:
+            results.update(zip(keys, _run_together([calls[key] for key in keys])))
+    return results
+
+
+def _run_together(calls: Sequence[Call]) -> list[Tensors]:
+    signature, ends = calls[0].signature, np.cumsum([call.rows for call in calls])
+    try:
+        outputs = signature.run({name: np.concatenate([c.tensors[name] for c in calls]) for name in signature.inputs})
+    except Exception:
+        return []
+    if any(len(output) != ends[-1] for output in outputs.values()):
+        return []
+    parts = (np.split(output, ends[:-1]) for output in outputs.values())
+    return [dict(zip(outputs, own)) for own in zip(*parts)]
+
+
+def as_rows(outputs: Tensors) -> list[Any]:
+    columns = {name: _plain(name, output) for name, output in outputs.items()}
+    lengths = {len(column) if isinstance(column, list) else None for column in columns.values()}
+    if len(lengths) != 1 or None in lengths:
+        raise RefusalError('The outputs have no row for each instance. Send "inputs" instead of "instances".')
+    return (
+        next(iter(columns.values())) if len(columns) == 1 else [dict(zip(columns, r)) for r in zip(*columns.values())]
+    )
+
+
+def as_columns(outputs: Tensors) -> Any:
+    columns = {name: _plain(name, output) for name, output in outputs.items()}
+    return next(iter(columns.values())) if len(columns) == 1 else columns
+
+
+def from_base64(value: dict[str, Any]) -> Any:
+    """A hook for `json.loads`."""
+    if value.keys() != {"b64"}:
+        return value
+    try:
+        return base64.b64decode(value["b64"], validate=True)
+    except (ValueError, TypeError):
+        raise RefusalError('A "b64" value is not Base64.') from None
+
+
+def _spec(info: Any) -> Any:
+    return tf.TensorSpec(tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype))
+
+
+def _tensor(name: str, value: Any, spec: Any) -> Any:
+    if spec.dtype == tf.string:
+        array = np.array(value, object)
+        if not all(isinstance(item, (str, bytes)) for item in array.flat):
+            raise RefusalError(f'"{name}" must hold only text, in rows of one length.')
+        array.flat[:] = [item.encode(errors="replace") if isinstance(item, str) else item for item in array.flat]
+    else:
+        if (given := formats.as_array(value)).dtype.kind not in "biuf":
+            raise RefusalError(f'"{name}" must hold only numbers.')
+        with np.errstate(invalid="ignore", over="ignore"):
+            array = given.astype(spec.dtype.as_numpy_dtype)
+        if not spec.dtype.is_floating and (array != given).any():
+            raise RefusalError(f'"{name}" must hold only whole numbers that fit {spec.dtype.name}.')
+    if not spec.shape.is_compatible_with(array.shape):
+        wanted = [-1 if size is None else size for size in spec.shape]
+        raise RefusalError(f'"{name}" must have the shape {wanted}, not {list(array.shape)}.')
+    return array
+
+
+def _plain(name: str, output: Any) -> Any:
+    def text(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(text, value))
+        return {"b64": base64.b64encode(value).decode()} if name.endswith("_bytes") else value.decode(errors="replace")
+
+    array = np.asarray(output, object if isinstance(output, bytes) else None)
+    return text(array.tolist()) if array.dtype.hasobject else array.tolist()

@@ -1,0 +1,62 @@
+"""Its arguments are a socket's descriptor, and its settings as JSON. The first answer says whether the model loaded."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import socket
+import sys
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from trainshed_job.serving.messages import Answer, encoded, failed, read_group
+
+
+def _import(path: str) -> ModuleType:
+    """Under its own name, so that what it does as `__main__` is not done."""
+    name = os.path.splitext(os.path.basename(path))[0]
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    assert spec.loader
+    sys.argv[:] = [path]
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    spec.loader.exec_module(module)
+    for key, value in vars(module).items():  # a pickle from training names its classes as `__main__`'s
+        vars(sys.modules["__main__"]).setdefault(key, value)
+    return module
+
+
+def _load(settings: dict[str, Any]) -> Any:
+    folder = os.environ["SM_MODEL_DIR"]
+    module = _import(settings["handlers"]) if settings["handlers"] else None
+    if settings["saved_models"] and not hasattr(module, "model_fn"):
+        from trainshed_job.serving.tensorflow_serving import TensorFlowServing
+
+        return TensorFlowServing(folder, settings["saved_models"], module)
+    from trainshed_job.serving.handlers import Handlers
+
+    return Handlers(folder, settings["framework"], module)
+
+
+def _serve() -> None:
+    link, settings = socket.socket(fileno=int(sys.argv[1])), json.loads(sys.argv[2])
+    link.set_inheritable(False)
+    try:
+        model = _load(settings)
+    except (Exception, SystemExit) as error:
+        link.sendall(encoded(failed(error)))
+        return
+    traits = {"batches": model.batches, "has_own_output": model.has_own_output}
+    link.sendall(encoded(Answer(json.dumps(traits).encode())))
+    with link.makefile("rb") as stream:
+        while group := read_group(stream):
+            for answer in model.answer(group):
+                link.sendall(encoded(answer))
+
+
+def serve() -> None:
+    with suppress(ConnectionError):  # the server has gone
+        _serve()

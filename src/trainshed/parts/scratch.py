@@ -1,0 +1,22 @@
+"""A folder for one process's work, among those of others that may have been killed."""
+
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from trainshed.parts.files import remove_tree
+from trainshed.parts.locks import is_locked, try_lock
+
+
+def claim(area: Path, name: str, *, kept_s: float) -> tuple[Path, int]:
+    """A new folder, and the lock that marks it as in use. Those that have lain unused for `kept_s` are removed."""
+    area.mkdir(parents=True, exist_ok=True)
+    for left in area.iterdir():
+        with suppress(OSError):
+            if time.time() - left.stat().st_mtime > kept_s and not is_locked(left / "lock"):
+                remove_tree(left)
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=area))
+    lock = try_lock(folder / "lock")
+    assert lock is not None
+    return folder, lock

@@ -1,0 +1,155 @@
+"""All that a worker needs: the model on disk, its handlers, and an environment to run them in."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trainshed.client.loading import absolute, missing
+from trainshed.client.resolving import REPLACED_BY_DROP_INS
+from trainshed.parts import machine, paths
+from trainshed.parts.environments import building, projects
+from trainshed.parts.environments.recipe import Recipe, settle
+from trainshed.parts.environments.virtual_env import RUNTIME_VARIABLE, VirtualEnv
+from trainshed.parts.files import remove_tree
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.planning import THREAD_VARIABLES
+from trainshed.parts.sandbox import namespaces
+from trainshed.parts.scratch import claim
+from trainshed.serving import contents, sources
+from trainshed.serving.sources import Source
+from trainshed.vocabulary.contract import OPT_ML
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.plan import EnvironmentRequest
+from trainshed.vocabulary.spec import split_framework
+from trainshed.vocabulary.spec_parsing import anchor_paths, parse_spec
+
+Say = Callable[[str], None]
+
+
+class Choices(Struct, frozen=True):
+    """What the user has said, rather than left to the job or the model's files."""
+
+    entry_point: str | None = None
+    framework: str | None = None
+    python: str | None = None
+    requirements: Sequence[str] = ()
+    environment: dict[str, str] = {}
+    workers: int = 1
+    max_unpacked_gb: float = 64
+
+
+class Deployment(Struct, frozen=True):
+    python: str
+    variables: dict[str, str]
+    folder: str  # the model's
+    tree: str | None  # to show as /opt/ml, where there are namespaces
+    handlers: str | None
+    framework: str | None
+    saved_models: dict[str, dict[str, str]]
+
+
+@contextmanager
+def deploy(target: str, choices: Choices, say: Say) -> Iterator[Deployment]:
+    scratch, lock = claim(paths.cache() / "serving", "model", kept_s=60)
+    try:
+        source = sources.fetch(target, scratch, int(choices.max_unpacked_gb * 1e9), say)
+        yield _prepare(source, choices, scratch, say)
+    finally:
+        remove_tree(scratch)
+        os.close(lock)
+
+
+def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deployment:
+    job_code = JobPaths.of(paths.home(), source.job.name).code if source.job else None
+    saved_models = contents.saved_models(source.folder)
+    handlers = _handlers(source, choices.entry_point, job_code, has_saved_model=bool(saved_models))
+    request = _request(source, choices, handlers)
+    code = job_code or (handlers.parent if handlers else source.folder)
+    recipe = Recipe(settle(request, say) if request.is_open else request, code)
+    if not recipe.ready_mark.exists():
+        building.build(recipe, say)
+    environment = recipe.environment.layer(scratch / "environment")  # so that a handler's `pip install` ends here
+    is_private = namespaces.obstacle() is None
+    import_path = [*([handlers.parent, handlers.parent / "lib"] if handlers else []), *filter(None, [job_code])]
+    variables = _variables(source, choices, environment, import_path)
+    variables["SM_MODEL_DIR"] = f"{OPT_ML}/model" if is_private else str(source.folder)
+    if recipe.requirements.projects:
+        copy = shutil.copytree(code, scratch / "code", symlinks=True)  # building one writes beside it
+        projects.install(recipe.requirements.projects, str(environment.python), variables, str(copy), say, say)
+    (scratch / "ml/model").mkdir(parents=True)
+    named = request.framework and split_framework(request.framework)[0]
+    return Deployment(
+        python=str(environment.python),
+        variables=variables,
+        folder=str(source.folder),
+        tree=str(scratch / "ml") if is_private else None,
+        handlers=str(handlers) if handlers else None,
+        framework=named or contents.framework_of(source.folder),
+        saved_models=saved_models,
+    )
+
+
+def _handlers(source: Source, named: str | None, job_code: Path | None, *, has_saved_model: bool) -> Path | None:
+    if named:
+        places = (
+            Path(absolute(str(base), named)) for base in ("", source.folder / "code", job_code) if base is not None
+        )
+        if not (found := next((path for path in places if path.is_file()), None)):
+            raise missing("The script (--entry-point)", absolute("", named))
+        if found.suffix != ".py":
+            raise InputError(f"--entry-point must be a Python file, and {found} is not.")
+        return found
+    if (packed := source.folder / "code/inference.py").is_file():
+        return packed
+    if not source.job or has_saved_model:  # an Estimator's model_fn and input_fn are no handlers
+        return None
+    script = Path(
+        source.job.spec.source_dir if source.job.spec.in_place else job_code or "", source.job.spec.entry_point
+    )
+    return script if contents.has_handlers(script) else None
+
+
+def _request(source: Source, choices: Choices, handlers: Path | None) -> EnvironmentRequest:
+    given = {"framework": choices.framework, "python": choices.python, "requirements": list(choices.requirements)}
+    given = anchor_paths(given, lambda path: absolute("", path))
+    asked = parse_spec({"entry_point": "inference.py", "environment": choices.environment, **given})
+    lines = list(asked.requirements)
+    is_packed = handlers and handlers.parent == source.folder / "code"
+    if handlers and (is_packed or not source.job) and (listed := handlers.with_name("requirements.txt")).is_file():
+        lines.append(f"-r {listed}")
+    if source.job and not (asked.framework or asked.python):
+        trained = source.job.resolution.environment
+        return replace(trained, requirements=[*trained.requirements, *lines])
+    framework = asked.framework or (
+        None if asked.python and "/" in asked.python else contents.framework_of(source.folder)
+    )
+    has_gpu = bool(machine.visible_gpus())
+    return EnvironmentRequest(
+        asked.python or "", False, framework, has_gpu, requirements=lines, provided=REPLACED_BY_DROP_INS, is_open=True
+    )
+
+
+def _variables(source: Source, choices: Choices, environment: VirtualEnv, import_path: list[Path]) -> dict[str, str]:
+    spec, cpus = source.job.spec if source.job else None, max(1, machine.usable_cpus() // choices.workers)
+    defaults = dict.fromkeys((*THREAD_VARIABLES, "SM_NUM_CPUS"), str(cpus))
+    defaults |= {"PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONHOME", "PYTHONPATH")}
+    drop_ins = [paths.DROP_INS] if not spec or spec.drop_ins else []
+    return {
+        **defaults,
+        **inherited,
+        **(spec.environment if spec else {}),
+        **choices.environment,
+        "PATH": f"{environment.bin}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        "PYTHONPATH": os.pathsep.join(map(str, [*import_path, *drop_ins])),
+        "PYTHONDONTWRITEBYTECODE": "1",  # the handlers may lie in the user's own folder
+        "VIRTUAL_ENV": str(environment.prefix),
+        "SM_NUM_GPUS": str(len(machine.visible_gpus())),
+        "TRAINSHED_COMPAT": (spec and not (choices.framework or choices.python) and spec.compat) or "",
+        RUNTIME_VARIABLE: str(paths.JOB_RUNTIME),
+    }

@@ -1,0 +1,64 @@
+"""The process between the server and a worker. It gives the worker a real /opt/ml/model, and leaves nothing behind it.
+
+Its arguments are the model's folder, the tree to show as /opt/ml or nothing, and the worker's command. The worker's
+variables come on stdin, since they are not meant for this Python.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+
+from trainshed.parts import processes
+from trainshed.parts.sandbox import linux, namespaces
+from trainshed.parts.sandbox.sweeping import sweep
+
+
+def main(args: list[str]) -> None:
+    processes.reset_signals()
+    linux.set_process_name("trainshed-model")
+    link, folder, tree, *command = args
+    variables = json.loads(sys.stdin.readline())
+    if not tree:
+        _run(int(link), command, variables, folder)
+    namespaces.unshare_host()
+
+    def inside() -> None:
+        linux.die_with_parent()
+        namespaces.become_host(os.uname().nodename)
+        linux.mount(folder, f"{tree}/model", flags=linux.MS_BIND | linux.MS_REC)
+        namespaces.mount_opt_ml(tree)
+        _run(int(link), command, variables, variables["SM_MODEL_DIR"])
+
+    child = processes.fork(inside)
+    os.close(int(link))
+    sys.exit(processes.wait_for(child))
+
+
+def _run(link: int, command: list[str], variables: dict[str, str], folder: str) -> None:
+    """Exits as a shell reports the worker's end. A closed stdin ends the worker, whatever it is doing."""
+    linux.adopt_orphans()
+    worker = subprocess.Popen(
+        command,
+        env=variables,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=2,
+        pass_fds=[link],
+        preexec_fn=linux.die_with_parent,  # noqa: PLW1509
+    )
+    os.close(link)
+
+    def watch_lifeline() -> None:
+        os.read(0, 1)
+        worker.kill()
+
+    threading.Thread(target=watch_lifeline, daemon=True).start()
+    status = worker.wait()
+    sweep("", private=True)
+    os._exit(status if status >= 0 else 128 - status)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,197 @@
+"""The workers, and the one queue before them.
+
+A free worker takes all that has queued up, within bounds. That is the batching: it adds no wait, and grows with load.
+"""
+
+import asyncio
+import json
+import math
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+from trainshed.serving.deployment import Deployment
+from trainshed.serving.worker import Answer, Request, Worker
+from trainshed.vocabulary.errors import TrainshedError
+from trainshed.vocabulary.text import duration_text
+
+_GROUP_BYTES = 8 << 20
+_GROUP_S = 0.003  # of requests that are not batched, and would otherwise wait for each other while a worker is free
+_MOST_FAILED_LOADS = 3
+
+
+class Limits(NamedTuple):
+    workers: int = 1
+    batch: int = 32  # requests
+    timeout_s: float = 60
+
+
+class _Ticket:
+    __slots__ = ("answer", "is_suspect", "request")
+
+    def __init__(self, request: Request, answer: asyncio.Future[Answer]) -> None:
+        self.request = request
+        self.answer = answer
+        self.is_suspect = False  # it was in a batch that killed a worker, and now goes alone
+
+    def settle(self, answer: Answer) -> None:
+        if not self.answer.done():
+            self.answer.set_result(answer)
+
+
+class _Seat:
+    """A worker that has loaded the model, with what it has been given."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.tickets: deque[_Ticket] = deque()
+        self.since = 0.0  # its last sign of progress
+        self.has_timed_out = False
+
+
+class Pool:
+    def __init__(self, deployment: Deployment, limits: Limits, warn: Callable[[str], None]) -> None:
+        self.queue: deque[_Ticket] = deque()
+        self.seats: set[_Seat] = set()
+        self.restarts = 0
+        self.batches = self.has_own_output = False
+        self.on_group: Callable[[int], None] = lambda _: None
+        self._deployment = deployment
+        self._limits = limits
+        self._warn = warn
+        self._idle: list[_Seat] = []
+        self._request_s = math.inf  # lately
+        self._is_dispatch_due = False
+        self._loop = asyncio.get_running_loop()
+        self.broken: asyncio.Future[str] = self._loop.create_future()  # with the reason that the model does not load
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Raises if the model does not load."""
+        tasks = [asyncio.create_task(self._keep_a_worker()) for _ in range(self._limits.workers)]
+        tasks.append(asyncio.create_task(self._watch_the_time()))
+        try:
+            while len(self.seats) < self._limits.workers and not self.broken.done():
+                await asyncio.sleep(0.01)
+            if not self.broken.done():
+                yield
+            if self.broken.done():
+                raise TrainshedError(self.broken.result())
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def ask(self, request: Request) -> asyncio.Future[Answer]:
+        self.queue.append(ticket := _Ticket(request, self._loop.create_future()))
+        if self.broken.done():
+            self._fail_queue()
+        elif self._idle and not self._is_dispatch_due:  # after the others that have come in this turn of the loop
+            self._is_dispatch_due = True
+            self._loop.call_soon(self._dispatch)
+        return ticket.answer
+
+    def _dispatch(self) -> None:
+        self._is_dispatch_due = False
+        while self.queue and self._idle:
+            fair_share = -(-len(self.queue) // len(self._idle))
+            room = self._limits.batch if self.batches else int(_GROUP_S / self._request_s)
+            seat = self._idle.pop()
+            seat.tickets.extend(self._take(max(1, min(room, fair_share, self._limits.batch))))
+            seat.since = time.monotonic()
+            seat.worker.send([ticket.request for ticket in seat.tickets])
+            self.on_group(len(seat.tickets))
+
+    def _take(self, most: int) -> list[_Ticket]:
+        queue = self.queue
+        group = [queue.popleft()]
+        size = len(group[0].request.body)
+        while queue and len(group) < most and not (group[0].is_suspect or queue[0].is_suspect):
+            if (size := size + len(queue[0].request.body)) > _GROUP_BYTES:
+                break
+            group.append(queue.popleft())
+        return group
+
+    def _on_answer(self, seat: _Seat, answer: Answer) -> None:
+        now = time.monotonic()
+        seconds, seat.since = max(now - seat.since, 1e-6), now
+        self._request_s = seconds if self._request_s == math.inf else 0.9 * self._request_s + 0.1 * seconds
+        seat.tickets.popleft().settle(answer)
+        if not seat.tickets and not seat.has_timed_out:
+            self._idle.append(seat)
+            self._dispatch()
+
+    async def _keep_a_worker(self) -> None:
+        failed_loads, has_served = 0, False
+        while True:
+            if (failure := await self._live_one_life()) is None:
+                failed_loads, has_served = 0, True
+                self.restarts += 1
+            elif not has_served or (failed_loads := failed_loads + 1) >= _MOST_FAILED_LOADS:
+                with suppress(asyncio.InvalidStateError):
+                    self.broken.set_result(f"The model does not load: {failure}")
+                self._fail_queue()
+                return
+            await asyncio.sleep(failed_loads + 0.05)
+
+    async def _live_one_life(self) -> str | None:
+        """Returns why the model did not load, if it did not."""
+        loads: list[Answer] = []
+
+        def on_loaded(answer: Answer) -> None:
+            loads.append(answer)
+            if answer.status != 200:
+                worker.kill()
+                return
+            traits = json.loads(answer.body)
+            self.batches, self.has_own_output = traits["batches"], traits["has_own_output"]
+            worker.on_answer = lambda later: self._on_answer(seat, later)
+            self.seats.add(seat)
+            self._idle.append(seat)
+            self._dispatch()
+
+        seat = _Seat(worker := Worker(on_loaded))
+        try:
+            await worker.start(self._deployment)
+        except OSError as error:
+            return str(error)
+        try:
+            ending = await worker.ended()
+        finally:
+            worker.kill()
+            await worker.ended()
+        if seat not in self.seats:
+            return loads[0].cause if loads else f"its process {ending}"
+        self._vacate(seat, ending)
+        return None
+
+    def _vacate(self, seat: _Seat, ending: str) -> None:
+        """The request that it was at work on fails. The others are tried again."""
+        self.seats.remove(seat)
+        with suppress(ValueError):
+            self._idle.remove(seat)
+        answer = Answer.error(500, f"The model's process {ending}.")
+        if seat.has_timed_out:
+            answer = Answer.error(504, f"The model did not answer within {duration_text(self._limits.timeout_s)}.")
+        self._warn(f"{answer.cause} Another worker is starting")
+        if self.batches and len(seat.tickets) > 1:
+            for ticket in seat.tickets:
+                ticket.is_suspect = True
+        elif seat.tickets:
+            seat.tickets.popleft().settle(answer)
+        self.queue.extendleft(reversed(seat.tickets))
+        self._dispatch()
+
+    async def _watch_the_time(self) -> None:
+        while True:
+            await asyncio.sleep(min(1, self._limits.timeout_s / 10))
+            for seat in self.seats:
+                if seat.tickets and time.monotonic() - seat.since > self._limits.timeout_s:
+                    seat.has_timed_out = True
+                    seat.worker.kill()
+
+    def _fail_queue(self) -> None:
+        while self.queue:
+            self.queue.popleft().settle(Answer.error(503, self.broken.result()))

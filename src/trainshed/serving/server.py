@@ -1,0 +1,50 @@
+"""Running the endpoint until a signal ends it."""
+
+import signal
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from trainshed.serving.app import App, Rules
+from trainshed.serving.deployment import Deployment
+from trainshed.serving.pool import Limits, Pool
+
+_SPARE_CONNECTIONS = 4096  # beyond those in the queue; idle ones count too
+
+
+async def serve(
+    deployment: Deployment,
+    listener: socket.socket,
+    limits: Limits,
+    rules: Rules,
+    on_ready: Callable[[], None],
+    warn: Callable[[str], None],
+) -> None:
+    """At SIGTERM or Ctrl-C it takes no new connection, answers what it has been asked, and returns."""
+    pool = Pool(deployment, limits, warn)
+    config = uvicorn.Config(
+        App(pool, rules),
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # longer than a load balancer's, so that it is the one to close
+        limit_concurrency=rules.max_queue + _SPARE_CONNECTIONS,
+        timeout_graceful_shutdown=round(2 * limits.timeout_s) + 1,
+    )
+    server = uvicorn.Server(config)
+
+    def end(*_: object) -> None:
+        server.should_exit = True
+
+    async with pool.running():
+        for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises the signal again once it has drained
+            signal.signal(number, end)
+        pool.broken.add_done_callback(end)
+        on_ready()
+        await server.serve([listener])

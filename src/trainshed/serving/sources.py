@@ -1,0 +1,67 @@
+"""From what the user named, a job or an archive or a folder, to a model's folder on this machine."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.client import api
+from trainshed.client.loading import absolute, missing
+from trainshed.parts import paths
+from trainshed.parts.store.database import open_store
+from trainshed.parts.store.records import JobRecord
+from trainshed.serving.unpacking import unpack
+from trainshed.vocabulary import locations
+from trainshed.vocabulary.errors import InputError, TrainshedError
+
+
+class Source(NamedTuple):
+    folder: Path
+    job: JobRecord | None  # that trained it, if this home knows one
+
+
+def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], None]) -> Source:
+    """A job's name wins over a file or folder of that name, which `./NAME` still reaches."""
+    with open_store(paths.home()) as store:
+        job, trainer = store.find(target), store.find(Path(target).parent.parent.name)
+    if problem := locations.fault(target):
+        raise InputError(f"The model's place {problem}.")
+    if locations.is_s3(target):
+        archive = _download(target, scratch / "model.tar.gz", say)
+        job = trainer if trainer and trainer.facts.model_uri == target else None
+    elif job or not ("/" in target or target.endswith((".gz", ".tgz", ".tar")) or os.path.exists(target)):
+        archive = _archive_of(job := api.get_job(target).record)
+    elif (archive := Path(absolute("", target))).is_dir():
+        return Source(archive, None)
+    elif not archive.exists():
+        raise missing("The model", str(archive))
+    else:
+        job = trainer if trainer and trainer.facts.model == str(archive) else None
+    unpack(archive, scratch / "model", limit_bytes)
+    return Source(scratch / "model", job)
+
+
+def _archive_of(job: JobRecord) -> Path:
+    if not job.phase.status.ended:
+        raise InputError(f"{job.name} is still running, and has no model yet. See `trainshed wait`.")
+    if not (job.facts.model and job.facts.model_files):
+        raise InputError(f"{job.name} ended as {job.phase}, and saved nothing in its model folder.")
+    if not os.path.exists(job.facts.model):
+        raise missing(f"The model of {job.name}", job.facts.model)
+    return Path(job.facts.model)
+
+
+def _download(uri: str, path: Path, say: Callable[[str], None]) -> Path:
+    from trainshed.parts.storage.downloading import fetch_all
+    from trainshed.parts.storage.s3 import S3
+
+    try:
+        with closing(S3()) as s3:
+            if not (blob := s3.find(uri)):
+                raise InputError("there is no such object")
+            say(f"Downloading {uri}")
+            fetch_all(s3, {str(path): blob}, lambda _: None)
+    except TrainshedError as error:
+        raise InputError(f"Cannot read {uri}: {str(error).rstrip('.')}.") from None
+    return path

@@ -1,0 +1,142 @@
+"""Each framework's defaults, and SavedModels, on models that real jobs have saved."""
+
+import base64
+import json
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from support.endpoints import CSV, LINES, NPY, serving
+
+pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
+
+ROWS = [[0.5, 1.0, 2.0], [3.0, -1.0, 0.25]]
+DATA = f"""
+import numpy as np
+rows, x = np.array({ROWS}, "float32"), np.random.default_rng(0).normal(size=(99, 3))
+"""
+SAVING = {
+    "sklearn": """
+import joblib, pandas, sklearn.linear_model
+fitted = sklearn.linear_model.Ridge().fit(pandas.DataFrame(x, columns=list("abc")), x.sum(1))
+joblib.dump(fitted, model / "ridge.joblib")
+report(fitted.predict(pandas.DataFrame(rows, columns=list("abc"))).tolist())
+""",
+    "xgboost": """
+import xgboost
+booster = xgboost.train({}, xgboost.DMatrix(x, x.sum(1)), 5)
+booster.save_model(model / "xgboost-model")
+report(booster.predict(xgboost.DMatrix(rows)).tolist())
+""",
+    "pytorch": """
+import torch
+net = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Dropout())
+torch.jit.script(net).save(model / "model.pt")
+report(net.eval()(torch.tensor(rows)).tolist())
+""",
+    "mxnet": """
+import mxnet as mx
+from sagemaker_mxnet_container.training_utils import save
+symbol = mx.sym.LinearRegressionOutput(mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=1), name="out")
+module = mx.mod.Module(symbol, label_names=["out_label"])
+module.fit(mx.io.NDArrayIter(x, x.sum(1), 9, label_name="out_label"), num_epoch=1, eval_metric="mse")
+save(str(model), module)
+report(module.predict(mx.io.NDArrayIter(rows, batch_size=9)).asnumpy().tolist())
+""",
+}
+SAVED_MODELS = """
+import tensorflow as tf
+def save(folder, function, **specs):
+    tf.saved_model.save(tf.Module(), str(model / folder), tf.function(function).get_concrete_function(**specs))
+def scale(factor):
+    return lambda x: tf.gather(tf.range(100.0), tf.cast(x[:, :1], tf.int32)) * 0 + factor * x
+for version in (2, 10):
+    save(f"a-scaling/{version}", scale(version), x=tf.TensorSpec([None, 2]))
+def describe(text, times):
+    return {"same_bytes": text, "length": tf.strings.length(text) * times}
+save("texts/1", describe, text=tf.TensorSpec([None], tf.string), times=tf.TensorSpec([None], tf.int32))
+"""
+
+
+@pytest.mark.parametrize("framework", SAVING)
+def test_a_model_is_served_with_no_handlers(shed, framework):
+    shed.use_index()
+    own = np.array(shed.report(DATA + SAVING[framework], "--framework", framework))
+    with tarfile.open(shed.show()["ModelArtifacts"]["S3ModelArtifacts"]) as archive:
+        archive.extractall(shed.work / "unpacked", filter="data")
+    with serving(shed, "unpacked") as endpoint:
+        replies = [
+            endpoint.invoke(ROWS),
+            endpoint.invoke("0.5,1,2\r\n3,-1,0.25\r\n", CSV),
+            endpoint.invoke("\n".join(map(json.dumps, ROWS)), LINES),
+            endpoint.invoke(np.float32(ROWS), Accept=NPY),
+            *[endpoint.invoke("0 0:0.5 1:1 2:2\n0 0:3 1:-1 2:0.25", "text/libsvm")] * (framework == "xgboost"),
+            *[endpoint.invoke([dict(zip("cba", row[::-1], strict=True)) for row in ROWS])] * (framework == "sklearn"),
+        ]
+        for reply in replies:
+            np.testing.assert_allclose(reply.value, own, 1e-5)
+        np.testing.assert_allclose(endpoint.invoke("0.5,1,2", CSV).value, own[:1], 1e-5)
+        endpoint.invoke([[1, 2]]).says(400, "2")
+        wrong = ([["a", "b", "c"]], [[1], [2, 3]], {"a": 1}, None, 5, "[[]]")
+        assert [endpoint.invoke(body).status for body in wrong] == [400] * len(wrong)
+
+
+def test_saved_models_answer_as_tensorflow_serving_does(shed):
+    shed.use_index()
+    shed.run(SAVED_MODELS, "--framework", "tensorflow")
+    with serving(shed, "job") as endpoint:
+        for body in ({"instances": [[1, 2]]}, [[1, 2]], [1, 2], {"x": [1, 2]}, np.array([[1, 2]])):
+            assert endpoint.invoke(body).value == {"predictions": [[10, 20]]}
+        assert endpoint.invoke("1,2\n3,4", CSV, Accept=CSV).body == b"10.0,20.0\n30.0,40.0\n"
+        assert endpoint.invoke("[1, NaN]", LINES).body == b'{"predictions": [[10.0, NaN]]}'
+        assert endpoint.invoke([1, 2], X_Amzn_SageMaker_Custom_Attributes="tfs-model-version=2").value[
+            "predictions"
+        ] == [[2, 4]]
+
+        def rest(path, body):
+            return endpoint.invoke(body, "application/x-www-form-urlencoded", f"/v1/models/{path}")
+
+        assert rest("a-scaling/versions/2:predict", {"inputs": [[1, 2]]}).value == {"outputs": [[2, 4]]}
+        same = {"b64": base64.b64encode(b"\xff\0").decode()}
+        answer = rest("texts:predict", {"instances": [{"text": same, "times": 3}, {"text": "é", "times": 1}]}).value
+        assert answer["predictions"] == [
+            {"length": 6, "same_bytes": same},
+            {"length": 2, "same_bytes": {"b64": "w6k="}},
+        ]
+        assert rest("texts:predict", {"inputs": {"text": ["a"], "times": [2]}}).value["outputs"]["length"] == [2]
+        status = endpoint.ask("GET", "/v1/models/a-scaling").value["model_version_status"]
+        assert [(entry["version"], entry["state"]) for entry in status] == [("10", "AVAILABLE"), ("2", "AVAILABLE")]
+        metadata = endpoint.ask("GET", "/v1/models/texts/metadata").value["metadata"]["signature_def"]["signature_def"]
+        assert metadata["serving_default"]["inputs"]["text"]["dtype"] == "DT_STRING"
+
+        endpoint.invoke([[1, 2, 3]]).says(400, '"x" must have the shape [-1, 2], not [1, 3]')
+        endpoint.invoke({"instances": [[1, 2]], "signature_name": "other"}).says(400, "It has serving_default")
+        endpoint.invoke("1,2", "text/xml").says(415, "text/xml")
+        rest("texts:predict", {"inputs": {"text": ["a"], "times": [0.5]}}).says(400, "whole numbers")
+        rest("texts:predict", {"instances": ["a"]}).says(400, "by their names: text, times")
+        rest("texts/versions/5:predict", {}).says(404, "It has 1")
+        rest("texts:classify", {}).says(400, "only predict")
+
+        with ThreadPoolExecutor(24) as pool:
+            replies = list(pool.map(lambda n: endpoint.invoke([[n, 1]] * (1 + n % 3)), [*range(50), 999, *range(50)]))
+        replies.pop(50).says(400, "999")
+        assert [reply.value["predictions"] for reply in replies] == [
+            [[10 * n, 10]] * (1 + n % 3) for n in range(50)
+        ] * 2
+        assert endpoint.metric("batch_requests_sum") > endpoint.metric("batch_requests_count")
+
+    pair = """
+    import json
+    def input_handler(data, context): return json.dumps({"instances": [list(map(int, data.read().split()))]})
+    def output_handler(response, context): return str(response.json()["predictions"]), context.accept_header
+    """
+    whole = """
+    import requests
+    def handler(data, context):
+        return str(requests.post(context.rest_uri, json={"instances": [[1, 2]]}).json()["predictions"]), "text/plain"
+    """
+    for handlers in (pair, whole):
+        with serving(shed, "job", "--entry-point", shed.write("inference.py", handlers)) as endpoint:
+            assert endpoint.invoke("1 2", "text/x-words", Accept="text/plain") == (200, "text/plain", b"[[10.0, 20.0]]")
