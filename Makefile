@@ -19,7 +19,7 @@ demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
 
 test: check $(MINIO) $(BROWSER)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 check: .venv/dev.stamp
 	$(BIN)/ruff check .

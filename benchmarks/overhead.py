@@ -16,47 +16,58 @@ import trainshed
 
 from harness import RANKS, hardware, scratch_home
 
-TURN_S, TURNS, WARM_STEPS = 0.2, 40, 20
+TURN_S, TURNS, WARM_STEPS = 0.1, 40, 20
+KINDS = {
+    "PyTorch": ("torch", {"framework": "pytorch"}),
+    "Keras 3": ("keras", {"framework": "tensorflow"}),
+    "Keras 2": ("keras", {"framework": "tensorflow", "compat": "keras2"}),
+}
+SIZES = {"short": {"batch": 256, "width": 576}, "long": {"batch": 1024, "width": 2048}}
 JOBS = {
-    "PyTorch, short steps": ("pytorch", {"kind": "torch", "batch": 256, "width": 512}),
-    "Keras, short steps": ("tensorflow", {"kind": "keras", "batch": 256, "width": 512}),
-    "PyTorch, long steps": ("pytorch", {"kind": "torch", "batch": 512, "width": 2048}),
-    "Keras, long steps": ("tensorflow", {"kind": "keras", "batch": 512, "width": 2048}),
+    f"{title}, {length} steps": (keys, {"kind": kind, **size})
+    for length, size in SIZES.items()
+    for title, (kind, keys) in KINDS.items()
 }
 
 
 class Contender:
-    def __init__(self, framework: str, settings: dict[str, object], counter: Path, *, profile: bool) -> None:
+    def __init__(self, keys: dict[str, str], settings: dict[str, object], counter: Path, *, profile: bool) -> None:
         self.counter, self.seconds = counter, 0.0
-        counter.write_text("0")
+        counter.write_text("0 0")
         self.job = trainshed.submit(
             RANKS / "planted.py",
-            framework=framework,
+            **keys,
             profile=profile,
             hyperparameters=settings | {"steps": 10**7},
             environment={"STEP_COUNTER": str(counter)},
         )
-        while self.steps() < WARM_STEPS:
+        while self.last_step()[0] < WARM_STEPS:
             assert not self.job.status.ended, self.job.failure
             time.sleep(0.1)
         supervisor = psutil.Process(self.job.record.facts.supervisor_pid)
         self.processes = [supervisor, *supervisor.children(recursive=True)]
         self._all("suspend")
-        self.first = self.steps()
+        self.marks: list[tuple[float, float]] = []  # steps, and how long the job had run when they ended
 
-    def steps(self) -> int:
-        return int(self.counter.read_text())
+    def last_step(self) -> list[float]:
+        """Its number, and when it ended."""
+        return list(map(float, self.counter.read_text().split()))
 
     def take_turn(self) -> None:
-        began = time.perf_counter()
+        began = time.monotonic()
         self._all("resume")
         time.sleep(TURN_S)
         self._all("suspend")
-        self.seconds += time.perf_counter() - began
+        ended = time.monotonic()
+        step, at = self.last_step()
+        if at > began:
+            self.marks.append((step, self.seconds + at - began))
+        self.seconds += ended - began
 
     def finish(self) -> float:
         """The milliseconds of a step."""
-        step_ms = 1000 * self.seconds / (self.steps() - self.first)
+        (first, first_s), *_, (last, last_s) = self.marks
+        step_ms = 1000 * (last_s - first_s) / (last - first)
         self._all("resume")
         self.job.remove(force=True)
         return step_ms
@@ -70,12 +81,13 @@ class Contender:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=5)
-    pairs = parser.parse_args().pairs
+    parser.add_argument("--only", default="", help="a part of the jobs' titles")
+    args = parser.parse_args()
     print(hardware())
     with scratch_home() as scratch:
-        for title, job in JOBS.items():
+        for title, job in (pair for pair in JOBS.items() if args.only in pair[0]):
             results = []
-            for _ in range(pairs):
+            for _ in range(args.pairs):
                 both = [Contender(*job, scratch / f"steps-{on}", profile=on) for on in (False, True)]
                 for contender in both * TURNS:
                     contender.take_turn()

@@ -1,4 +1,4 @@
-"""`trainshed serve` against Flask on gunicorn; what batching gains the sentiment model; and memory over many requests."""
+"""`trainshed serve` against Flask on gunicorn; what batching gains; and memory over many requests."""
 
 import asyncio
 import json
@@ -54,7 +54,7 @@ class Client(asyncio.Protocol):
 async def load(port: int, body: object, seconds: float) -> tuple[float, float]:
     """Requests a second, and the 99th percentile in milliseconds."""
     text, latencies, began = json.dumps(body), [], time.perf_counter()
-    head = f"POST /invocations HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(text)}"
+    head = f"POST /invocations HTTP/1.1\r\nHost: here\r\nContent-Type: application/json\r\nContent-Length: {len(text)}"
     clients = [Client(f"{head}\r\n\r\n{text}".encode(), latencies) for _ in range(CLIENTS)]
     for client in clients:
         await asyncio.get_running_loop().create_connection(lambda client=client: client, "127.0.0.1", port)

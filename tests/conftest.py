@@ -58,12 +58,45 @@ def obstacle():
     return namespaces.obstacle(remembered=False)
 
 
-@pytest.fixture(scope="module")
-def cluster():
+def uses_ray(item):
+    return "ray_shed" in item.fixturenames or (
+        getattr(item, "callspec", None) and item.callspec.params.get("any_shed") == "ray"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that share a cluster, or a browser, run in a row on one worker."""
+    items.sort(key=lambda item: not uses_ray(item))
+    for item in items:
+        if uses_ray(item) or "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("ray" if uses_ray(item) else "browser"))
+
+
+_cluster_life = ExitStack()
+
+
+@functools.cache
+def running_cluster():
     if reason := obstacle() or ray_cluster.obstacle():
         pytest.skip(f"a Ray cluster needs namespaces: {reason}")
-    with open_folder() as root, ray_cluster.Cluster(root) as running:
-        yield running
+    _cluster_life.callback(running_cluster.cache_clear)
+    return _cluster_life.enter_context(ray_cluster.Cluster(_cluster_life.enter_context(open_folder())))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    """A cluster takes seconds to start, and a tenth of a core while it idles."""
+    try:
+        return (yield)
+    finally:
+        if not (nextitem and uses_ray(nextitem)):
+            _cluster_life.close()
+
+
+@pytest.fixture
+def cluster():
+    return running_cluster()
 
 
 def shed_in(mode, request):

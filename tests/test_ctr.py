@@ -7,11 +7,11 @@ import random
 import re
 import shutil
 import sys
-import tarfile
 
 import numpy as np
 import pytest
 
+from support.endpoints import serving
 from support.shed import REPOSITORY, shared
 
 EXAMPLE = REPOSITORY / "examples/ctr"
@@ -120,18 +120,13 @@ def test_every_model_learns_on_any_number_of_ranks_and_exports_what_it_scored(sh
         log = shed.cli("run", EXAMPLE, "--name", model, "--channel", "data=data", *flags).stdout
         (auc, rows), *_ = re.findall(r"test_auc=(\S+) .* test_rows=(\d+)", log)
         assert (float(auc) > 0.85, rows) == (True, "286")
-    with tarfile.open(shed.show(model)["ModelArtifacts"]["S3ModelArtifacts"]) as archive:
-        shed.write("data/model.pt2", archive.extractfile("model.pt2").read())
-    script = """
-    import numpy as np, torch
-    os.chdir(env["SM_CHANNEL_DATA"])
     parts = ("dense_feats", "sparse_feats", "labels")
-    numbers, ids, labels = (torch.tensor(np.load(f"test_{part}.npy")) for part in parts)
-    scores = torch.export.load("model.pt2").module()(numbers, ids)
-    report((scores[labels == 1][:, None] > scores[labels == 0]).float().mean().item())
-    """
-    flags = ("--framework", "pytorch", "--distribution", "mpi", "--no-drop-ins", "--channel", "data=data")
-    assert shed.report(script, *flags) == pytest.approx(float(auc), abs=2e-4)
+    numbers, ids, labels = (np.load(shed.work / f"data/test_{part}.npy") for part in parts)
+    with serving(shed, model) as endpoint:
+        scores = np.reshape(endpoint.invoke({"numbers": numbers.tolist(), "ids": ids.tolist()}).value, labels.shape)
+        endpoint.invoke(numbers).says(400, "Send a JSON object of numbers, ids")
+        endpoint.invoke({"numbers": numbers[:1].tolist(), "ids": (ids[:1] + 10**9).tolist()}).says(400, "out of range")
+    assert (scores[labels == 1][:, None] > scores[labels == 0]).mean() == pytest.approx(float(auc), abs=2e-4)
 
 
 @pytest.mark.index

@@ -9,8 +9,10 @@ import sys
 import tarfile
 import zlib
 
+import numpy as np
 import pytest
 
+from support.endpoints import CSV, NPY, serving
 from support.shed import REPOSITORY, archived, shared
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
@@ -90,7 +92,10 @@ def test_the_regression_example_goes_on_exactly(shed):
         return re.search("test_rmse.*", shed.cli("run", REPOSITORY / "examples/regression", *flags).stdout)[0]
 
     early = score("--checkpoints", "kept", "--hp", "epochs=2")
-    assert early != score("--checkpoints", "kept", "--hp", "epochs=4") == score("--hp", "epochs=4")
+    assert early != score("--checkpoints", "kept", "--hp", "epochs=4") == score("--hp", "epochs=4", "--name", "job")
+    with serving(shed, "job") as endpoint:
+        (progression,) = endpoint.invoke("59,2,32.1,101,157,93.2,38,4,4.86,87", CSV).value
+    assert 150 < progression < 250
 
 
 def test_the_sentiment_example_learns_and_scores_every_review_once(shed):
@@ -111,6 +116,10 @@ def test_the_sentiment_example_learns_and_scores_every_review_once(shed):
         *("the", "film", "plot", "isn't", "long"),
         *("dreadful", "splendid"),
     }
+    with serving(shed, "job") as endpoint:
+        chances = endpoint.invoke(np.load(example / "data/test/x_test.npy"), Accept=NPY).value[:, 0]
+    accuracy = np.mean((chances > 0.5) == np.load(example / "data/test/y_test.npy"))
+    assert accuracy == pytest.approx(final_metrics(shed)["test_accuracy"], abs=1e-4)
 
 
 def test_reviews_give_the_same_channels_from_a_folder_and_from_archives(shed):
@@ -197,4 +206,6 @@ def test_the_reference_enet_script_runs_unchanged_on_two_hosts(shed):
     losses = [float(loss) for loss in re.findall(r"### loss = (\S+)", result.stdout)]
     assert len(losses) == 3
     assert losses[-1] < losses[0]
-    assert "1/saved_model.pb" in shed.model()
+    with serving(shed, "job") as endpoint:
+        chances = endpoint.invoke(np.zeros((1, 24, 32, 3), np.float32), Accept=NPY).value
+    np.testing.assert_allclose(chances.sum(-1), np.ones((1, 24, 32)), 1e-5)

@@ -4,6 +4,7 @@ import platform
 
 import pytest
 
+from support.endpoints import serving
 from support.ranks import KERAS_2, ONE_HOST, THREE_HOSTS, TWO_HOSTS, run_checks
 from support.shed import shared
 
@@ -84,7 +85,8 @@ def test_the_reference_sentiment_script(shed):
 
     assert "--compat keras2" in run("unchanged", "zeros", "keras3", expect=1)["FailureReason"]
     run("unchanged", "zeros", "zeros", *KERAS_2)
-    assert "saved_model.pb" in shed.model("zeros")
+    with serving(shed, "zeros") as endpoint:
+        assert 0 <= endpoint.invoke([[1] * 400]).value["predictions"][0][0] <= 1
     assert "label value of 1" in run("unchanged", "real", "real", *KERAS_2, expect=1)["FailureReason"].splitlines()[0]
     learnt = run("corrected", "real", "learns", *KERAS_2, "--metric", r"accuracy=val_accuracy: (\S+)")
     assert learnt["FinalMetricDataList"][0]["Value"] > 0.9

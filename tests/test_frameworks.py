@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from support.endpoints import serving
 from support.shed import REPOSITORY, reports, shared
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
@@ -43,6 +44,9 @@ def test_the_reference_mxnet_script_runs_unchanged(shed):
     channels = [word for name in ("training", "evaluation") for word in ("--channel", f"{name}={data / name}")]
     shed.cli("run", shared("reference-scripts/regression_mxnet.py"), "--framework", "mxnet", "--name", "job", *channels)
     assert set(shed.model()) == MXNET_FILES
+    with serving(shed, "job") as endpoint:
+        (zero,), (one,), (two,) = endpoint.invoke([[0, 0], [1, 1], [2, 2]]).value
+    assert two - one == pytest.approx(one - zero, abs=1e-4) != 0
 
 
 @needs_mxnet

@@ -41,7 +41,7 @@ class Mischief:
             self.kept.append(b"x" * 1_000_000)
         if self.cause == "saves" and step % 2 == 0:
             self.save()
-        os.pwrite(self.counter, b"%12d" % step, 0)
+        os.pwrite(self.counter, b"%12d %20.6f" % (step, time.monotonic()), 0)
         self.times.append(time.perf_counter())
 
 
@@ -89,7 +89,7 @@ def with_tensorflow(args, rows):
     def prepare(batch):
         if args.cause == "slow_reads":
             batch = tf.reshape(tf.numpy_function(lambda b: read(args.cause, b), [batch], tf.float32), [-1, FEATURES])
-        for _ in range(3 * (args.cause == "heavy_input")):
+        for _ in range(20 * (args.cause == "heavy_input")):
             batch = batch + 1e-9 * tf.sort(batch)
         return batch, tf.ones_like(batch[:, :1])
 

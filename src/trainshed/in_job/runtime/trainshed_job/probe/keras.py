@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import math
+import ctypes
 import sys
+import threading
 import time
 from types import ModuleType
 from typing import Any
@@ -16,44 +17,50 @@ from trainshed_job.probe.wrapping import before, timed, wrap
 _ROOTS = {"tensorflow": ["tensorflow.python.keras"], "keras": ["keras", "keras.src"], "tf_keras": ["tf_keras.src"]}
 
 
+_thread = threading.local()
+
+
+@guarded
+def _keep_thread_state() -> None:
+    """Python would make and destroy the state of TensorFlow's thread at each call, which costs more than the call."""
+    if not vars(_thread):
+        _thread.is_kept = True
+        ctypes.pythonapi.PyGILState_Ensure()
+
+
 class Step:
-    """The step of `fit` that is under way. Its batch is fetched inside the graph."""
+    """The step of `fit` that is under way. Most versions fetch its batch inside the graph, which calls back here."""
 
     def __init__(self) -> None:
         self.is_under_way = False
-        self._is_in_graph = False
-        self._began: float | None = None
-        self._cpu_before = 0.0
-        self._quickest_s = math.inf
+        self._asked: tuple[float, float] | None = None
 
     def begin(self, _: object) -> None:
         ledger.use(KERAS)
-        if self._is_in_graph:
-            audit.before_fetch()
-        self.is_under_way, self._cpu_before, self._began = True, time.process_time(), time.perf_counter()
+        self.is_under_way = True
 
     def end(self, _: object) -> None:
         self.is_under_way = False
         if ledger.marker == KERAS:
-            ledger.step("tensorflow" if self._is_in_graph or "torch" not in sys.modules else "torch")
+            backend = getattr(getattr(sys.modules.get("keras"), "backend", None), "backend", str)()
+            ledger.step("torch" if backend == "torch" else "tensorflow")
 
-    def note_tracing(self) -> None:
-        self._is_in_graph, self._began = True, None
+    def note_asking(self) -> None:
+        _keep_thread_state()
+        audit.before_fetch()
+        self._asked = time.perf_counter(), time.process_time()
 
     def note_arrival(self, shape: Any) -> None:
+        _keep_thread_state()
         self._arrived(shape)
 
     @guarded
     def _arrived(self, shape: Any) -> None:
-        """What every step takes to get this far, up to a millisecond, is the cost of calling it and no wait."""
-        began, self._began = self._began, None
-        ledger.batch = max(ledger.batch, int(shape[0]) if len(shape) else 0)
-        if began is not None:
-            seconds = time.perf_counter() - began
-            self._quickest_s = min(self._quickest_s, seconds, 0.001)
-            waited = seconds - self._quickest_s
-            ledger.add(INPUT, waited, (time.process_time() - self._cpu_before) * waited / seconds)
-        audit.after_fetch()
+        asked, self._asked = self._asked, None
+        if asked:
+            ledger.add(INPUT, time.perf_counter() - asked[0], time.process_time() - asked[1])
+            ledger.batch = max(ledger.batch, int(shape[0]) if len(shape) else 0)
+            audit.after_fetch()
 
 
 step = Step()

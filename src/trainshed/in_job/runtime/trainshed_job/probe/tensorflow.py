@@ -41,7 +41,8 @@ def attach(tf: ModuleType) -> None:
             return original(iterator, *args, **kwargs)
         _is_marking = True
         try:
-            batch = original(iterator, *args, **kwargs)
+            with tf.control_dependencies(([] if original.__name__ == "get_value" else _asking(tf)) or []):
+                batch = original(iterator, *args, **kwargs)
         finally:
             _is_marking = False
         marked = None if original.__name__ == "get_next_as_optional" else _marked(tf, batch)  # its value will be
@@ -73,14 +74,25 @@ def _fetch_eagerly(original: Callable[..., Any], iterator: Any) -> Any:
     return batch
 
 
+def _can_call_back(tf: Any) -> bool:
+    is_local = any(kind in type(tf.distribute.get_strategy()).__name__ for kind in _LOCAL_STRATEGIES)
+    return is_local and not sys.modules["tensorflow.python.ops.control_flow_util"].GraphOrParentsInXlaContext(
+        tf.compat.v1.get_default_graph()
+    )
+
+
+@guarded
+def _asking(tf: Any) -> list[Any]:
+    """A call into Python for the fetch to wait for."""
+    ledger.turn()  # this step is being traced
+    return [tf.numpy_function(keras.step.note_asking, [], [])] if _can_call_back(tf) else []
+
+
 @guarded
 def _marked(tf: Any, batch: Any) -> Any:
-    """The batch, behind one call into Python that tells when it has arrived."""
-    ledger.turn()
-    keras.step.note_tracing()
+    """The batch, behind a call into Python that tells when it has arrived."""
     tensors = [leaf for leaf in tf.nest.flatten(batch, expand_composites=True) if isinstance(leaf, tf.Tensor)]
-    is_local = any(kind in type(tf.distribute.get_strategy()).__name__ for kind in _LOCAL_STRATEGIES)
-    if not (tensors and is_local) or tf.__internal__.get_enclosing_xla_context():
+    if not (tensors and _can_call_back(tf)):
         return None
     with tf.control_dependencies(tensors):
         arrival = tf.numpy_function(keras.step.note_arrival, [tf.shape(tensors[0])], [])

@@ -156,7 +156,7 @@ def encode(value: Any, kind: str) -> Answer:
 def _to_npy(value: Any) -> bytes:
     import numpy
 
-    if hasattr(value, "detach"):
+    if hasattr(value, "cpu"):
         value = value.detach().cpu()
     array, data = numpy.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value), io.BytesIO()
     if (array := numpy.asarray(array.tolist()) if array.dtype.hasobject else array).dtype.hasobject:
