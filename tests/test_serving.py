@@ -41,6 +41,7 @@ def test_every_format_goes_in_and_out_and_what_is_wrong_is_named(shed):
     with serving(shed, model(shed, ADDING)) as endpoint:
         assert endpoint.ask("GET", "/ping").status == 200
         saved = ["1,2\n3,4", "\ufeff1,2\r\n\r\n3, 4\r\n \r\n", '"1","2"\r3,4\r', "1,2\n3,4\n".encode("utf-16")]
+        saved += ["1;2\n3;4", "1\t2\n3\t4", "1,2,\n3,4,"]
         bodies = [
             *((text, CSV) for text in saved),
             ("[1,2]\r\n\n[3,4]", LINES),
@@ -234,6 +235,8 @@ def test_files_are_predicted_in_order_however_they_were_saved(shed):
 
     kept = shed.write("kept.csv", "earlier")
     wrong = ("predict", folder, "--input", shed.write("wrong.csv", f"{text}\n1,2,3\n"), "--output")
-    assert "wrong.csv, lines 769 to 1002: Row 233 has 3" in shed.cli(*wrong, kept, expect=2).stderr
+    assert (
+        "wrong.csv, lines 769 to 1002: line 1002 has 3 fields, and line 769" in shed.cli(*wrong, kept, expect=2).stderr
+    )
     assert kept.read_text() == "earlier"
     assert "must lie outside the input" in shed.cli(*wrong, "wrong.csv", expect=2).stderr

@@ -97,7 +97,7 @@ class _Writer:
 
     async def write(self, piece: Piece, coming: asyncio.Future[Answer]) -> None:
         if (answer := await coming).status != 200:
-            raise (InputError if answer.status < 500 else TrainshedError)(f"{piece.place}: {answer.cause}")
+            raise (InputError if answer.status < 500 else TrainshedError)(piece.explained(answer.cause))
         is_text = answer.content_type.startswith(("text/", JSON))
         if self._position and answer.content_type == NPY:
             raise InputError("The answers to several pieces cannot be joined as NPY. Accept CSV or JSON Lines.")

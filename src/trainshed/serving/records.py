@@ -5,8 +5,9 @@ import codecs
 import csv
 import io
 import math
+import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -27,6 +28,15 @@ class Piece(NamedTuple):
     place: str  # for errors
     body: bytes
     position: int  # in the file, after it
+    lines: Sequence[int] = ()  # that its rows start on
+
+    def explained(self, cause: str) -> str:
+        """An error of the model's, which counts the rows from the start of the piece."""
+
+        def line(found: re.Match[str]) -> str:
+            return f"line {self.lines[int(found[1]) - 1]}" if int(found[1]) <= len(self.lines) else found[0]
+
+        return f"{self.place}: " + re.sub(r"\b(?:Row|row|Line) ([1-9][0-9]{0,8})(?= has| must| is not)", line, cause)
 
 
 def pieces(
@@ -38,7 +48,7 @@ def pieces(
             records = _records(path, text := io.TextIOWrapper(file, encoding, newline=""), is_csv=content_type == CSV)
             first = list(islice(records, 2))
             if content_type == CSV and first and (_looks_like_header(first) if has_header is None else has_header):
-                say(f"{path.name}: its first row is taken for a header")
+                say(f"{path.name}: its first row is taken for a header, and the columns in their order")
                 del first[0]
             yield from _grouped(path, chain(first, records), rows, text.buffer.tell)
         elif content_type == NPY and (layout := _npy_layout(file)):
@@ -83,17 +93,16 @@ def _looks_like_header(first: list[tuple[int, str]]) -> bool:
         except ValueError:
             return False
 
-    return [any(map(is_number, next(csv.reader([record])))) for _, record in first] == [False, True]
+    return [any(map(is_number, re.split(r'[,;\t"]', record))) for _, record in first] == [False, True]
 
 
 def _grouped(path: Path, records: Iterator[tuple[int, str]], rows: int, tell: Callable[[], int]) -> Iterator[Piece]:
     for first, record in records:
-        group, size, last = [record], len(record), first
+        group, size = {first: record}, len(record)
         while len(group) < rows and size < _PIECE_BYTES and (following := next(records, None)):
-            last, size = following[0], size + len(following[1])
-            group.append(following[1])
-        lines = f"line {first}" if last == first else f"lines {first} to {last}"
-        yield Piece(f"{path}, {lines}", "".join(f"{line}\n" for line in group).encode(), tell())
+            group[following[0]], size = following[1], size + len(following[1])
+        place = f"{path}, line {first}" if len(group) == 1 else f"{path}, lines {first} to {max(group)}"
+        yield Piece(place, "".join(f"{line}\n" for line in group.values()).encode(), tell(), list(group))
 
 
 def _npy_layout(file: BinaryIO) -> tuple[dict[str, object], int, tuple[int, ...]] | None:

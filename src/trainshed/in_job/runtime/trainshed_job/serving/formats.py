@@ -7,6 +7,7 @@ import csv
 import io
 import json
 import math
+import re
 from typing import Any
 
 from trainshed_job.serving.messages import JSON, Answer, RefusalError
@@ -15,6 +16,8 @@ CSV, JSON_LINES, NPY = "text/csv", "application/jsonlines", "application/x-npy"
 TYPES = (JSON, JSON_LINES, CSV, NPY)
 
 _SYNONYMS = dict.fromkeys(("application/jsons", "application/jsonl", "application/x-ndjson"), JSON_LINES)
+
+_NUMBERS_APART = re.compile(r"[-+0-9.,eE \"]*(?<!,)([;\t])(?!\n|$)[-+0-9.,eE \";\t]*(?:\n|$)")
 
 csv.field_size_limit(1 << 30)  # the body has a limit of its own
 
@@ -58,8 +61,11 @@ def json_lines(text: str, **options: Any) -> list[Any]:
 
 
 def csv_rows(text: str) -> list[list[str]]:
+    """Semicolons or tabs separate the fields where the first row is nothing but numbers between them."""
+    other = _NUMBERS_APART.match(text := clean_csv(text))
     try:
-        rows = [row for row in csv.reader(io.StringIO(clean_csv(text), newline=""), strict=True) if row]
+        lines = io.StringIO(text, newline="")
+        rows = [row for row in csv.reader(lines, delimiter=other[1] if other else ",", strict=True) if row]
     except csv.Error as error:
         raise RefusalError(f"The body is not CSV: {error}.") from None
     for number, row in enumerate(rows, 1):

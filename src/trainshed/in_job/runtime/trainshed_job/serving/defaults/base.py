@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import math
 import os
 from typing import Any, Sequence
 
@@ -28,10 +29,14 @@ def numeric(body: bytes, content_type: str, dtype: Any) -> Any:
 
 
 def as_rows(array: Any, columns: int | None) -> Any:
-    """A flat list is one row, unless the model has one column."""
-    if columns and getattr(array, "ndim", 0) == 1:
+    """A flat list is one row, unless the model has one column. A separator may have ended each row."""
+    if not (columns and type(array).__name__ == "ndarray"):
+        return array
+    if array.shape[1:] == (columns + 1,) and array.dtype.kind == "f":
+        array = array[:, :-1] if all(map(math.isnan, array[:, -1])) else array
+    if array.ndim == 1 and array.dtype.kind != "U":
         array = array.reshape((-1, 1) if columns == 1 else (1, -1))
-    if columns and getattr(array, "ndim", 0) == 2 and array.shape[1] != columns:
+    if array.ndim == 2 and array.shape[1] != columns:
         raise RefusalError(f"The model takes rows of {columns} values, and these have {array.shape[1]}.")
     return array
 
