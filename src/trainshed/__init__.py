@@ -7,6 +7,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from trainshed.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from trainshed.client.api import dry_run, get_job, list_jobs, load_spec, run, submit
     from trainshed.client.job import Job
@@ -14,8 +16,6 @@ if TYPE_CHECKING:
     from trainshed.vocabulary.failure import Failure
     from trainshed.vocabulary.spec import Channel, JobSpec
     from trainshed.vocabulary.status import Status
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Channel",

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from trainshed import __version__
 from trainshed.engines.ray import addresses
 from trainshed.engines.ray.messages import Lost, News, Node, Order, Placed, Refused, Waiting
 from trainshed.parts import processes
 from trainshed.parts.sandbox import linux
+from trainshed.version import __version__
 from trainshed.vocabulary import wire
 from trainshed.vocabulary.errors import TrainshedError
 
