@@ -9,6 +9,8 @@ from trainshed.profiler.findings import judge
 from trainshed.profiler.profile import Profile
 from trainshed.vocabulary.samples import GpuUsage, Machine, PipeUsage, Sample, Steps, Usage
 
+from support.shed import REPOSITORY
+
 GB = 10**9
 BUSY = {"compute_s": 1}
 
@@ -100,3 +102,8 @@ def test_a_long_job_keeps_a_bounded_profile_with_the_same_verdict(tmp_path, monk
     assert (kept[0], kept[-1]) == (samples[0], samples[-1])
     assert max(later.at - earlier.at for earlier, later in pairwise(kept)) < 200
     assert judge(Profile(kept)) == judge(Profile(samples))
+
+
+def test_a_profile_of_the_first_format_still_opens():
+    samples = series.read(REPOSITORY / "tests/formats/profile-1/profile.jsonl")
+    assert (len(samples), kinds(samples)) == (8, ["straggler"])
