@@ -39,6 +39,7 @@ bench: .venv/dev.stamp $(MINIO) $(BROWSER)
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/server.py
 
 lock: .venv/runtime.stamp
 	$(LOCK) --extra ray --group dev --output-file locks/dev.lock

@@ -10,8 +10,8 @@ import pytest
 from trainshed.parts.files import remove_tree
 from trainshed.parts.sandbox import namespaces
 
+from support import api, s3
 from support import cluster as ray_cluster
-from support import s3
 from support.as_nobody import NOBODY
 from support.shed import Shed, until
 
@@ -189,3 +189,9 @@ def bucket(s3_port, proxy, request):
     for shed in sheds_of(request):
         shed.env |= proxy.settings
     return s3.Bucket(s3_port)
+
+
+@pytest.fixture
+def server(shed):
+    with api.Server(shed) as running:
+        yield running

@@ -59,6 +59,7 @@ def test_nothing_is_published_after_the_loss_of_a_host_that_wrote_its_own_part(t
     (rig.hosts[0] / "latest").write_text("part-1")
     rig.after_a_pass(is_last=True)
     rig.lose_the_second_host()
+    (rig.hosts[0] / "latest").unlink()  # a last pass links, since no script is left to write
     (rig.hosts[0] / "latest").write_text("part-22")
     assert rig.after_a_pass(is_last=True) == {"part-1": "", "latest": "part-1"}
 

@@ -20,8 +20,8 @@ def test_the_core(shed, layout):
     run_checks(shed, "core.py", "--with", "numpy", *layout)
 
 
-def test_the_core_in_every_mode(any_shed):
-    run_checks(any_shed, "core.py", "--with", "numpy", *THREE_HOSTS, only=["other_collectives"])
+def test_the_core_in_every_mode(local_shed):
+    run_checks(local_shed, "core.py", "--with", "numpy", *THREE_HOSTS, only=["other_collectives"])
 
 
 @pytest.mark.parametrize("layout", [ONE_HOST[2], THREE_HOSTS], ids=" ".join)
@@ -42,7 +42,7 @@ def test_tensorflow_on_three_ranks(shed, compat):
 
 
 def test_the_oldest_tensorflow(shed):
-    run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow==2.15", *KERAS_2, *ONE_HOST[2])
+    run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow==2.14", *KERAS_2, *ONE_HOST[2])
 
 
 @pytest.mark.parametrize(

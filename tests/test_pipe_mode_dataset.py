@@ -128,6 +128,7 @@ def test_the_example_trains_and_resumes_under_a_mirrored_strategy(shed, example)
     prepare(shed, example, "cifar")
     script = """
         import tensorflow as tf, train
+        train.hvd.init()
         (cpu,) = tf.config.list_physical_devices("CPU")
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
         layers = tf.keras.layers

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from trainshed.serving.unpacking import unpack
+from trainshed.parts.unpacking import unpack
 from trainshed.vocabulary.errors import InputError
 
 from support.endpoints import CSV, JSON, LINES, NPY, serving

@@ -12,6 +12,7 @@ from trainshed.version import __version__ as __version__
 if TYPE_CHECKING:
     from trainshed.client.api import dry_run, get_job, list_jobs, load_spec, run, submit
     from trainshed.client.job import Job
+    from trainshed.server.control import connect
     from trainshed.vocabulary.errors import InputError, JobFailedError, JobNotFoundError, TrainshedError
     from trainshed.vocabulary.failure import Failure
     from trainshed.vocabulary.spec import Channel, JobSpec
@@ -27,6 +28,7 @@ __all__ = [
     "JobSpec",
     "Status",
     "TrainshedError",
+    "connect",
     "dry_run",
     "get_job",
     "list_jobs",
@@ -42,6 +44,7 @@ _SOURCES = (
     "vocabulary.status",
     "client.job",
     "client.api",
+    "server.control",
 )
 
 

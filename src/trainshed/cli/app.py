@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from trainshed import __version__
-from trainshed.cli import bandwidth, doctor, horovodrun, insight, jobs, run, serving
+from trainshed.cli import bandwidth, doctor, horovodrun, insight, jobs, run, server, serving, tune
 from trainshed.cli.terminal import EXIT_CODES, REFUSED
 from trainshed.parts import processes
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
@@ -43,10 +43,13 @@ class _Commands(click.Group):
         jobs.interrupt,
         jobs.resume,
         jobs.rm,
+        tune.tune,
         insight.report,
         insight.ui,
         serving.serve,
         serving.predict,
+        server.exec_,
+        server.server,
         horovodrun.horovodrun,
         bandwidth.bandwidth,
         doctor.doctor,

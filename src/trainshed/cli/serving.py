@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -41,16 +40,12 @@ def _model_flags(command: F) -> F:
     return command
 
 
-def _say(text: str, *, warning: bool = False) -> None:
-    click.echo(terminal.log_view().notice(Notice(time.time(), text.rstrip(), warning)), nl=False, err=True)
-
-
 @contextmanager
 def _deployed(model: str, flags: dict[str, Any]) -> Iterator["Deployment"]:
     from trainshed.serving.deployment import Choices, deploy
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what was unpacked is cleared away
-    with deploy(model, Choices(**as_settings(flags)), _say) as deployment:
+    with deploy(model, Choices(**as_settings(flags)), terminal.say) as deployment:
         yield deployment
 
 
@@ -92,7 +87,9 @@ def serve(
 
         with _deployed(model, flags) as deployment:
             limits = Limits(flags["workers"], max_batch, timeout)
-            uvloop.run(server.serve(deployment, listener, limits, rules, announce, lambda t: _say(t, warning=True)))
+            uvloop.run(
+                server.serve(deployment, listener, limits, rules, announce, lambda t: terminal.say(t, warning=True))
+            )
 
 
 @click.command(short_help="Run files through a trained model.")

@@ -51,6 +51,7 @@ _FLAGS: list[Callable[[Any], Any]] = [
     _flag("--max-run", metavar="SECONDS", type=float, help="Stop the script after this long."),
     _flag("--stop-grace", metavar="SECONDS", type=float, help="Time between SIGTERM and SIGKILL. Default: 120."),
     _flag("--drop-ins/--no-drop-ins", help="Whether Trainshed's stand-ins for SageMaker's modules are importable."),
+    _flag("--toolkit/--no-toolkit", help="Without it, the entry point is a command that gets no SM_* variables."),
     _flag("--profile/--no-profile", help="Whether to sample the hosts and time the steps. Default: yes."),
     _flag("--profile-steps", metavar="FIRST,LAST", help="Also capture the framework's own trace of these steps."),
     _flag("--engine", metavar="KIND", help="local, or ray to run each host on a node of a cluster. Default: local."),

@@ -35,6 +35,10 @@ def notice(text: str) -> str:
     return log_view().notice(Notice(time.time(), text))
 
 
+def say(text: str, *, warning: bool = False) -> None:
+    click.echo(log_view().notice(Notice(time.time(), text.rstrip(), warning)), nl=False, err=True)
+
+
 def print_rows(rows: Iterable[tuple[str, str]], width: int = 8) -> None:
     """Never wrapped, so that paths can be copied."""
     for label, text in rows:

@@ -39,9 +39,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
             {"MetricName": point.name, "Value": point.value, "Timestamp": _time(point.at)}
             for point in store.last_metrics(record)
         ],
-        "HyperParameters": contract.encode_hyperparameters(
-            spec.hyperparameters, job_name=record.name, entry_point=spec.entry_point, code_dir=str(paths.code)
-        ),
+        "HyperParameters": contract.sent_hyperparameters(spec, {}, job_name=record.name, code_dir=str(paths.code)),
         "AlgorithmSpecification": {
             "TrainingInputMode": "File",
             "MetricDefinitions": [{"Name": name, "Regex": regex} for name, regex in spec.metrics.items()],

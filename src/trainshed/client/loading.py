@@ -8,6 +8,7 @@ from typing import Any
 
 from trainshed.parts import job_files
 from trainshed.vocabulary.errors import InputError, did_you_mean
+from trainshed.vocabulary.locations import is_uri
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.spec_parsing import anchor_paths, as_values, merge, parse_spec
 
@@ -20,13 +21,18 @@ def load(target: Target | None, settings: Mapping[str, Any]) -> JobSpec:
     overrides = anchor_paths({key: value for key, value in settings.items() if value is not None}, here)
     if target is None or isinstance(target, JobSpec):
         values = anchor_paths(as_values(target) if target else {"source_dir": "."}, here)
-    elif os.path.isdir(path := here(os.fspath(target))):
-        values = _from_file(_job_file_in(path))
-    elif path.lower().endswith(job_files.SUFFIXES):
-        values = _from_file(path)
+    elif os.path.isdir(path := here(os.fspath(target))) or path.lower().endswith(job_files.SUFFIXES):
+        values = file_values(path)
+        values.pop("tuning", None)
     else:
         values = _from_script(path, os.fspath(target), overrides.get("source_dir"))
     return parse_spec(merge(values, overrides))
+
+
+def file_values(target: str) -> dict[str, Any]:
+    """All that a job file holds, its [tuning] table included."""
+    path = absolute("", target)
+    return _from_file(_job_file_in(path) if os.path.isdir(path) else path)
 
 
 def absolute(base: str, path: str) -> str:
@@ -75,5 +81,5 @@ def _from_script(path: str, written: str, source_dir: object) -> dict[str, Any]:
             raise missing("The script", path)
         return {"source_dir": os.path.dirname(path), "entry_point": os.path.basename(path)}
     # With a source folder, the script may be named from there or from the working folder.
-    from_source = os.path.exists(os.path.join(source_dir, written)) or not os.path.exists(path)
+    from_source = is_uri(source_dir) or os.path.exists(os.path.join(source_dir, written)) or not os.path.exists(path)
     return {"entry_point": written if from_source else path}

@@ -16,7 +16,6 @@ from trainshed.parts.environments.recipe import settle
 from trainshed.parts.files import is_within
 from trainshed.parts.sandbox import namespaces
 from trainshed.parts.snapshot import local_packages
-from trainshed.vocabulary import spec_rules
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import EntryKind, EnvironmentRequest, Resolution
 from trainshed.vocabulary.spec import JobSpec
@@ -35,7 +34,6 @@ _MPI = ["mpi4py>=4", "mpich"]
 
 def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], None]) -> tuple[JobSpec, Resolution]:
     """The spec with a plain, relative entry point, and its resolution."""
-    spec_rules.check_supported(spec)
     spec = replace(spec, entry_point=_entry_point(spec))
     if spec.network == "private" and (obstacle := namespaces.obstacle()):
         raise InputError(f'network = "private" needs namespaces ({obstacle}). See `trainshed doctor`.')
@@ -79,6 +77,8 @@ def _entry_point(spec: JobSpec) -> str:
         if os.path.exists(spec.source_dir):
             raise InputError(f"source_dir must be a folder, and {spec.source_dir} is a file.")
         raise missing("The code folder (source_dir)", spec.source_dir)
+    if not spec.toolkit:
+        return spec.entry_point  # it may lie in a channel, or in the job's environment
     path = absolute(spec.source_dir, spec.entry_point)
     if spec.in_place and not spec.entry_point.endswith(".py"):
         if spec.entry_point == "python" or shutil.which(path if "/" in spec.entry_point else spec.entry_point):
@@ -96,7 +96,7 @@ def _entry_point(spec: JobSpec) -> str:
 
 
 def _entry_kind(spec: JobSpec) -> EntryKind:
-    if spec.in_place:
+    if spec.in_place or not spec.toolkit:
         return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.COMMAND
     if spec.entry_point.endswith(".sh"):
         return EntryKind.PROGRAM
@@ -119,7 +119,7 @@ def _gpus(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
 
 def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -> list[str]:
     lines = ["."] if kind is EntryKind.PACKAGE else []
-    if not spec.in_place and Path(spec.source_dir, "requirements.txt").is_file():
+    if spec.toolkit and not spec.in_place and Path(spec.source_dir, "requirements.txt").is_file():
         if kind is EntryKind.PROGRAM:
             warn(
                 "As on SageMaker, requirements.txt is installed only for a Python entry point."

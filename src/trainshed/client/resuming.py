@@ -9,7 +9,7 @@ from trainshed.client.resolving import check_engine
 from trainshed.client.submission import start_supervisor, write_reserve
 from trainshed.parts.files import copy_file
 from trainshed.parts.locks import try_lock
-from trainshed.parts.paths import JobPaths
+from trainshed.parts.paths import SERVER_VARIABLE, JobPaths
 from trainshed.parts.store.database import open_store
 from trainshed.parts.store.records import JobRecord
 from trainshed.vocabulary.errors import InputError
@@ -24,6 +24,11 @@ def resume(record: JobRecord, home: Path) -> None:
         raise running
     if not paths.code.is_dir():
         raise InputError(f"{record.name} cannot be resumed: its code, {paths.code}, is gone.")
+    if paths.request.exists() and record.spec.encoded_hyperparameters and not os.environ.get(SERVER_VARIABLE):
+        raise InputError(
+            f"{record.name} came through the SageMaker API, and needs its S3."
+            f" Run: trainshed exec -- trainshed resume {record.name}"
+        )
     check_channels(record.spec, lambda _: None)
     check_checkpoints(record.spec, home)
     check_engine(record.spec, lambda _: None)

@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,15 +18,17 @@ from trainshed.engines.local import LocalEngine
 from trainshed.parts import paths, processes
 from trainshed.parts.environments.recipe import Recipe
 from trainshed.parts.environments.requirements import Requirements
-from trainshed.parts.files import remove_tree
+from trainshed.parts.files import copy_file, remove_tree
 from trainshed.parts.locks import is_locked, locked
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.planning import plan_hosts
-from trainshed.parts.snapshot import take_snapshot
+from trainshed.parts.snapshot import MAX_BYTES, copy_packages, take_snapshot
 from trainshed.parts.store import log
 from trainshed.parts.store.database import Store, open_store
+from trainshed.vocabulary import wire
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
 from trainshed.vocabulary.events import Notice
+from trainshed.vocabulary.locations import is_s3
 from trainshed.vocabulary.plan import EnvironmentRequest, Host, HostPlan, Resolution
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.spec_rules import MAX_NAME_LENGTH
@@ -35,35 +39,92 @@ _RESERVE_BYTES = 256 * 1024  # enough for SQLite to record a verdict
 _ABANDONED_AFTER_S = 60
 
 
-def submit(spec: JobSpec, say: Say) -> str:
+class Origin(NamedTuple):
+    """For a job that the SageMaker API or a tuner submits."""
+
+    code: Path | None = None  # a snapshot that has been taken already
+    request: dict[str, Any] | None = None
+    warnings: Sequence[str] = ()
+
+
+def submit(spec: JobSpec, say: Say, origin: Origin = Origin()) -> str:  # noqa: B008
     """Start the job and return its name. `say` is told of anything slow that comes before that."""
     home = paths.home()
-    warnings: list[str] = []
-    spec, resolution = resolve(spec, say, warnings.append)
+    warnings = list(origin.warnings)
+    try:
+        with _code_at_hand(spec, origin.code) as code:
+            spec, resolution = _checked(spec, code, say, warnings.append)
+            with _staging(home) as (staged, lock):
+                _snapshot(spec, code, staged.code)
+                _check_environment(resolution.environment, staged.code, say, warnings.append)
+                log.append(staged.log, [Notice(time.time(), text, warning=True) for text in warnings])
+                if origin.request:
+                    staged.request.write_bytes(wire.encode(origin.request))
+                write_reserve(staged)
+                name = _record(spec, resolution, staged, home)
+                start_supervisor(home, name, lock)
+    except OSError as error:
+        raise TrainshedError(f"Cannot submit the job: {explain(error)}") from None
+    return name
+
+
+def prepare(spec: JobSpec, target: Path, say: Say) -> JobSpec:
+    """Check a job and take its snapshot, for many jobs like it."""
+    with _code_at_hand(spec) as code:
+        spec, resolution = _checked(spec, code, say, lambda _: None)
+        _snapshot(spec, code, target)
+    _check_environment(resolution.environment, target, say, lambda _: None)
+    return spec
+
+
+@contextmanager
+def _code_at_hand(spec: JobSpec, taken: Path | None = None) -> Iterator[Path | None]:
+    """A folder with all that the snapshot will hold, unless that is still to be chosen from `source_dir`."""
+    if taken or not is_s3(spec.source_dir):
+        yield None if spec.in_place else taken
+        return
+    import tempfile
+
+    from trainshed.parts.storage.downloading import fetch_one
+    from trainshed.parts.unpacking import unpack
+
+    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
+        fetch_one(spec.source_dir, archive := Path(scratch, "code.tar.gz"))
+        unpack(archive, code := Path(scratch, "code"), MAX_BYTES, title=spec.source_dir)
+        copy_packages(spec, code, ())
+        yield code
+
+
+def _resolved(spec: JobSpec, code: Path | None, say: Say, warn: Say) -> tuple[JobSpec, Resolution]:
+    local, resolution = resolve(replace(spec, source_dir=str(code or spec.source_dir)), say, warn)
+    return replace(local, source_dir=spec.source_dir), resolution
+
+
+def _checked(spec: JobSpec, code: Path | None, say: Say, warn: Say) -> tuple[JobSpec, Resolution]:
+    home = paths.home()
+    spec, resolution = _resolved(spec, code, say, warn)
     _check_plannable(spec, resolution, home)
     with open_store(home) as store:
         if spec.name:
             _check_name_is_free(spec.name, spec, store, home)
     check_checkpoints(spec, home)
     if spec.output:
-        check_output(spec.output, spec.name or _default_name(spec))
-    try:
-        with _staging(home) as (staged, lock):
-            take_snapshot(spec, staged.code, own_folders=(home, paths.cache()))
-            _check_environment(resolution.environment, staged.code, say, warnings.append)
-            log.append(staged.log, [Notice(time.time(), text, warning=True) for text in warnings])
-            write_reserve(staged)
-            name = _record(spec, resolution, staged, home)
-            start_supervisor(home, name, lock)
-    except OSError as error:
-        raise TrainshedError(f"Cannot submit the job: {explain(error)}") from None
-    return name
+        check_output(spec.output, spec.name or default_name(spec))
+    return spec, resolution
+
+
+def _snapshot(spec: JobSpec, code: Path | None, target: Path) -> None:
+    if code:
+        shutil.copytree(code, target, symlinks=True, copy_function=copy_file)
+    else:
+        take_snapshot(spec, target, own_folders=(paths.home(), paths.cache()))
 
 
 def preview(spec: JobSpec, say: Say) -> list[HostPlan]:
     """The plans that the job would run. Records nothing and installs nothing."""
-    spec, resolution = resolve(spec, say, say)
-    name = spec.name or _default_name(spec)
+    with _code_at_hand(spec) as code:
+        spec, resolution = _resolved(spec, code, say, say)
+    name = spec.name or default_name(spec)
     job = JobPaths.of(paths.home(), name)
     hosts, warnings, _ = LocalEngine(job.hosts).preview(Needs.of(spec, resolution))
     if spec.engine == "ray":
@@ -78,7 +139,7 @@ def preview(spec: JobSpec, say: Say) -> list[HostPlan]:
 
 def _check_plannable(spec: JobSpec, resolution: Resolution, home: Path) -> None:
     """Planning finds unknown placeholders and oversized values, and can be tried on any host."""
-    name = spec.name or _default_name(spec)
+    name = spec.name or default_name(spec)
     ports = [0] * resolution.ports_per_host * spec.hosts
     stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], ports, str(JobPaths.of(home, name).hosts), private=False)
     plan_hosts(name, spec, resolution, [stand_in], "")
@@ -123,9 +184,9 @@ def _staging(home: Path) -> Iterator[tuple[JobPaths, int]]:
 
 def _record(spec: JobSpec, resolution: Resolution, staged: JobPaths, home: Path) -> str:
     with open_store(home) as store, store.transaction():
-        name = spec.name or _default_name(spec)
+        name = spec.name or default_name(spec)
         while not spec.name and store.find(name):
-            name = _default_name(spec)
+            name = default_name(spec)
         _check_name_is_free(name, spec, store, home)
         store.add(name, spec, resolution)
         folder = JobPaths.of(home, name).folder
@@ -144,11 +205,11 @@ def start_supervisor(home: Path, name: str, lock: int) -> None:
         processes.launch("trainshed.supervisor.main", [str(home), name], stdio, keep=[lock])()
 
 
-def _default_name(spec: JobSpec) -> str:
+def default_name(spec: JobSpec, length: int = MAX_NAME_LENGTH) -> str:
     """The script's name and the time in UTC, in the SDK's form."""
     import unicodedata
 
     now = time.time()
     suffix = f"{time.strftime('-%Y-%m-%d-%H-%M-%S', time.gmtime(now))}-{int(now % 1 * 1000):03}"
     stem = unicodedata.normalize("NFKD", Path(spec.entry_point).stem).encode("ascii", "ignore").decode()
-    return (re.sub(r"[^A-Za-z0-9]+", "-", stem)[: MAX_NAME_LENGTH - len(suffix)].strip("-") or "job") + suffix
+    return (re.sub(r"[^A-Za-z0-9]+", "-", stem)[: length - len(suffix)].strip("-") or "job") + suffix

@@ -9,7 +9,10 @@ from trainshed.vocabulary.locations import is_s3
 _IN_JOB = Path(__file__).parent.parent / "in_job"
 DROP_INS = _IN_JOB / "drop_ins"
 JOB_RUNTIME = _IN_JOB / "runtime"
+SDK_SITE = _IN_JOB / "sdk_site"
 BANDWIDTH_SCRIPT = _IN_JOB / "bandwidth" / "bandwidth.py"
+
+SERVER_VARIABLE = "TRAINSHED_SERVER"  # its address, wherever AWS's settings have been pointed at it
 
 
 def home() -> Path:
@@ -40,6 +43,7 @@ class JobPaths:
         self.folder = folder
         self.code = folder / "code"
         self.log = folder / "log.jsonl"
+        self.request = folder / "request.json"  # as it came to the SageMaker API, with the job's tags
         self.profile = folder / "profile.jsonl"
         self.output = folder / "output"
         self.checkpoints = folder / "checkpoints"

@@ -31,7 +31,8 @@ def plan_hosts(
         contract.training_env(config, job_name=name, root=host.root, cpus=host.cpus, gpus=len(host.gpus))
         for host, config in zip(hosts, configs, strict=True)
     ]
-    command = _command(spec.entry_point, resolution.entry_kind) + contract.user_args(views[0]["hyperparameters"])
+    command = _command(spec.entry_point, resolution.entry_kind)
+    command += contract.user_args(views[0]["hyperparameters"]) if spec.toolkit else []
     processes = strategies.place(spec, command, hosts)
     files = strategies.files(spec, hosts)
     plans = [
@@ -49,7 +50,7 @@ def plan_hosts(
             env=_for_framework(spec, hosts[0])
             | spec.environment
             | _identity(name, host, attempt)
-            | contract.variables(view),
+            | (contract.variables(view) if spec.toolkit else {}),
             env_defaults=_defaults(spec, host, strategies.processes_per_host(spec, len(host.gpus))),
             processes=processes[host.name],
             files=files,
@@ -64,11 +65,8 @@ def plan_hosts(
 def _config(name: str, spec: JobSpec, host: Host, hosts: Sequence[Host]) -> contract.Config:
     names = [peer.name for peer in hosts]
     return contract.Config(
-        contract.encode_hyperparameters(
-            spec.hyperparameters | strategies.framework_parameters(spec),
-            job_name=name,
-            entry_point=spec.entry_point,
-            code_dir=f"{host.root}/code",
+        contract.sent_hyperparameters(
+            spec, strategies.framework_parameters(spec), job_name=name, code_dir=f"{host.root}/code"
         ),
         contract.input_data_config(spec.channels),
         contract.resource_config(host.name, names, interface=host.interface, instance_type=spec.instance_type),

@@ -22,6 +22,12 @@ def allow_forking() -> None:
     _forking_allowed = sys.platform == "linux"
 
 
+def forbid_forking() -> None:
+    """Declare that this process is about to have threads, and files that no child may share."""
+    global _forking_allowed  # noqa: PLW0603
+    _forking_allowed = False
+
+
 def launch(module: str, args: Sequence[str], stdio: Sequence[int], keep: Sequence[int] = ()) -> Callable[[], int]:
     """Run `module.main(args)` in a new session that inherits only `stdio` and `keep`.
 

@@ -27,11 +27,15 @@ def take_snapshot(spec: JobSpec, target: Path, own_folders: Collection[Path]) ->
     Channel data inside `source_dir` is not copied: a link leads to the channel instead.
     """
     target.mkdir()
+    copy_packages(spec, target, own_folders)
+    if not spec.in_place:
+        _copy_code(spec, target, own_folders)
+
+
+def copy_packages(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> None:
     for line, (folder, _) in local_packages(spec).items():
         copy = target / _PACKAGES / str(spec.requirements.index(line))
         _copy_code(JobSpec("setup.py", source_dir=folder), copy, own_folders)
-    if not spec.in_place:
-        _copy_code(spec, target, own_folders)
 
 
 def local_packages(spec: JobSpec) -> dict[str, tuple[str, str]]:

@@ -1,5 +1,6 @@
 """All that a worker needs: the model on disk, its handlers, and an environment to run them in."""
 
+import filecmp
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -41,6 +42,7 @@ class Choices(Struct, frozen=True):
     environment: dict[str, str] = {}
     workers: int = 1
     max_unpacked_gb: float = 64
+    has_own_requirements: bool = False  # a requirements.txt beside the handlers counts, even for a job's model
 
 
 class Deployment(Struct, frozen=True):
@@ -120,10 +122,14 @@ def _request(source: Source, choices: Choices, handlers: Path | None) -> Environ
     asked = parse_spec({"entry_point": "inference.py", "environment": choices.environment, **given})
     lines = list(asked.requirements)
     is_packed = handlers and handlers.parent == source.folder / "code"
-    if handlers and (is_packed or not source.job) and (listed := handlers.with_name("requirements.txt")).is_file():
+    counts = is_packed or choices.has_own_requirements or not source.job
+    if handlers and counts and (listed := handlers.with_name("requirements.txt")).is_file():
         lines.append(f"-r {listed}")
     if source.job and not (asked.framework or asked.python):
         trained = source.job.resolution.environment
+        its_own = JobPaths.of(paths.home(), source.job.name).code / "requirements.txt"
+        if "-r requirements.txt" in trained.requirements:  # the same file again would cost another environment
+            lines = [line for line in lines if not (line.startswith("-r /") and filecmp.cmp(line[3:], its_own, False))]
         return replace(trained, requirements=[*trained.requirements, *lines])
     framework = asked.framework or (
         None if asked.python and "/" in asked.python else contents.framework_of(source.folder)

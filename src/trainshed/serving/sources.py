@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +10,9 @@ from trainshed.client.loading import absolute, missing
 from trainshed.parts import paths
 from trainshed.parts.store.database import open_store
 from trainshed.parts.store.records import JobRecord
-from trainshed.serving.unpacking import unpack
+from trainshed.parts.unpacking import unpack
 from trainshed.vocabulary import locations
-from trainshed.vocabulary.errors import InputError, TrainshedError
+from trainshed.vocabulary.errors import InputError
 
 
 class Source(NamedTuple):
@@ -24,12 +23,15 @@ class Source(NamedTuple):
 def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], None]) -> Source:
     """A job's name wins over a file or folder of that name, which `./NAME` still reaches."""
     with open_store(paths.home()) as store:
-        job, trainer = store.find(target), store.find(Path(target).parent.parent.name)
+        job = store.find(target)
     if problem := locations.fault(target):
         raise InputError(f"The model's place {problem}.")
     if locations.is_s3(target):
-        archive = _download(target, scratch / "model.tar.gz", say)
-        job = trainer if trainer and trainer.facts.model_uri == target else None
+        from trainshed.parts.storage.downloading import fetch_one
+
+        say(f"Downloading {target}")
+        fetch_one(target, archive := scratch / "model.tar.gz")
+        job = trainer_of(target)
     elif job or not ("/" in target or target.endswith((".gz", ".tgz", ".tar")) or os.path.exists(target)):
         archive = _archive_of(job := api.get_job(target).record)
     elif (archive := Path(absolute("", target))).is_dir():
@@ -37,9 +39,15 @@ def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], Non
     elif not archive.exists():
         raise missing("The model", str(archive))
     else:
-        job = trainer if trainer and trainer.facts.model == str(archive) else None
+        job = trainer_of(str(archive))
     unpack(archive, scratch / "model", limit_bytes)
     return Source(scratch / "model", job)
+
+
+def trainer_of(archive: str) -> JobRecord | None:
+    with open_store(paths.home()) as store:
+        job = store.find(Path(archive).parent.parent.name)
+    return job if job and archive in (job.facts.model, job.facts.model_uri) else None
 
 
 def _archive_of(job: JobRecord) -> Path:
@@ -50,18 +58,3 @@ def _archive_of(job: JobRecord) -> Path:
     if not os.path.exists(job.facts.model):
         raise missing(f"The model of {job.name}", job.facts.model)
     return Path(job.facts.model)
-
-
-def _download(uri: str, path: Path, say: Callable[[str], None]) -> Path:
-    from trainshed.parts.storage.downloading import fetch_all
-    from trainshed.parts.storage.s3 import S3
-
-    try:
-        with closing(S3()) as s3:
-            if not (blob := s3.find(uri)):
-                raise InputError("there is no such object")
-            say(f"Downloading {uri}")
-            fetch_all(s3, {str(path): blob}, lambda _: None)
-    except TrainshedError as error:
-        raise InputError(f"Cannot read {uri}: {str(error).rstrip('.')}.") from None
-    return path

@@ -10,12 +10,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from trainshed.vocabulary.spec import Channel
+from trainshed.vocabulary.spec import Channel, JobSpec
 
 OPT_ML = "/opt/ml"
 FOLDERS = ("input/config", "input/data", "model", "output/data", "output/intermediate", "checkpoints")
 ARCHIVED = {"model": "model", "output": "output/data"}  # the archives, and their folders
 REGION = "us-east-1"
+ACCOUNT = "000000000000"
 
 _GROUP = "homogeneousCluster"
 _STANDARD_PARAMETERS = (
@@ -61,7 +62,21 @@ def host_names(count: int) -> list[str]:
 
 
 def job_arn(name: str) -> str:
-    return f"arn:aws:sagemaker:{REGION}:000000000000:training-job/{name}"
+    return arn("training-job", name)
+
+
+def arn(kind: str, name: str) -> str:
+    return f"arn:aws:sagemaker:{REGION}:{ACCOUNT}:{kind}/{name}"
+
+
+def sent_hyperparameters(spec: JobSpec, added: Mapping[str, Any], *, job_name: str, code_dir: str) -> dict[str, str]:
+    """What CreateTrainingJob would carry. Texts that a client has encoded already are kept to the letter."""
+    if not spec.encoded_hyperparameters:
+        values = {**spec.hyperparameters, **added}
+        return encode_hyperparameters(values, job_name=job_name, entry_point=spec.entry_point, code_dir=code_dir)
+    if spec.toolkit and "sagemaker_program" not in spec.hyperparameters:
+        return spec.hyperparameters | {"sagemaker_program": json.dumps(spec.entry_point)}
+    return spec.hyperparameters
 
 
 def encode_hyperparameters(

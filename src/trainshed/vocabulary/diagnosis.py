@@ -18,6 +18,9 @@ _TENSORFLOW_PREAMBLE = (
     r"\{\{function_node \S+\}\} |Error in user-defined function passed to .*? iterator: Iterator::\S+ "
 )
 
+# What the drivers of SDK 3 leave in output/failure says only that the script has failed.
+_MODEL_TRAINERS_NOTE = r"/sm_drivers/common/utils\.py|^\s*Training Execution failed\. For more"
+
 _FRAMEWORK_OF_MODULE = {
     "tensorflow": "tensorflow",
     "keras": "tensorflow",
@@ -79,6 +82,11 @@ _HINTS = (
         'A FastFile channel is read-only. Write elsewhere, or use mode = "File".',
     ),
     (
+        r"File system scheme 's3' not implemented",
+        "TensorFlow reaches S3 only through tensorflow-io: list it in requirements.txt, and import tensorflow_io."
+        f" If the path is model_dir, set that to {OPT_ML}/model instead.",
+    ),
+    (
         r"Invalid cross-device link",
         "Channels, /tmp and the rest of /opt/ml are separate file systems, and a folder that came with a"
         " channel cannot be renamed in place. shutil.move works where os.rename does not.",
@@ -109,10 +117,11 @@ def diagnose(ending: Ending) -> Failure:
     lines = _visible_lines(crash.traceback if crash else ending.tail)
     message = _gist(crash.exception) if crash else "" if killer or not lines else lines[-1].strip()
     last_lines = "\n".join(lines[-_LAST_LINES:])
+    own_words = "" if re.search(_MODEL_TRAINERS_NOTE, ending.failure_file) else ending.failure_file.strip()
     evidence = f"{ending.failure_file}\n{crash.exception if crash else last_lines}"
     return Failure(
         FailureKind.SCRIPT,
-        ending.failure_file.strip() or message,
+        own_words or message,
         at=crash.at if crash else ending.at,  # it can take seconds to exit, and its peers may die first
         host=ending.host,
         rank=ending.rank,

@@ -15,6 +15,10 @@ class JobNotFoundError(InputError):
     """No job has this name."""
 
 
+class UnavailableError(InputError):
+    """A Python or a package that the job asks for cannot be had."""
+
+
 class JobFailedError(TrainshedError):
     """A job that was expected to complete did not."""
 

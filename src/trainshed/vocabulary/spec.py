@@ -73,6 +73,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     cpus: int | None = None
     profile: bool = True
     profile_steps: list[int] = []
+    toolkit: bool = True
+    encoded_hyperparameters: bool = False
 
     @property
     def framework_name(self) -> str | None:

@@ -20,12 +20,6 @@ def check(spec: JobSpec) -> None:
             raise InputError(problem)
 
 
-def check_supported(spec: JobSpec) -> None:
-    """Refuse settings that a job file may hold but that this version cannot carry out."""
-    if is_uri(spec.source_dir):
-        raise InputError(f"This version of Trainshed does not support a URI as source_dir ({spec.source_dir}).")
-
-
 def _names(spec: JobSpec) -> Iterator[str]:
     if spec.name is not None and not (
         len(spec.name) <= MAX_NAME_LENGTH and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", spec.name)
@@ -118,13 +112,19 @@ def _texts(spec: JobSpec) -> Iterator[str]:
     for key, value in texts:
         if isinstance(value, str) and "\0" in value:
             yield f"{key} holds a NUL character, which cannot be passed to a process."
+    for name, value in spec.hyperparameters.items():
+        if spec.encoded_hyperparameters and not isinstance(value, str):
+            yield f"With encoded_hyperparameters, hyperparameters.{name} must be text."
 
 
 def _locations(spec: JobSpec) -> Iterator[str]:
     places = {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
-    for key, location in (places | {"output": spec.output or "", "checkpoints": spec.checkpoints or ""}).items():
+    places |= {"source_dir": spec.source_dir, "output": spec.output or "", "checkpoints": spec.checkpoints or ""}
+    for key, location in places.items():
         if problem := fault(location):
             yield f"{key} {problem}."
+    if spec.in_place and is_uri(spec.source_dir):
+        yield "in_place needs a local folder as source_dir."
     for name, channel in spec.channels.items():
         is_augmented = channel.data_type == "AugmentedManifestFile"
         if is_augmented and channel.mode != "Pipe":

@@ -18,7 +18,7 @@ from trainshed.parts.environments.requirements import canonical, name_of
 from trainshed.parts.environments.virtual_env import VirtualEnv
 from trainshed.parts.files import remove_tree
 from trainshed.parts.locks import locked
-from trainshed.vocabulary.errors import InputError, TrainshedError
+from trainshed.vocabulary.errors import TrainshedError, UnavailableError
 from trainshed.vocabulary.text import duration_text
 
 Say = Callable[[str], None]
@@ -62,7 +62,7 @@ def _fill(recipe: Recipe, say: Say, lock: int) -> None:
     if recipe.installs:
         with _inherited_as_installed(recipe, environment) as present:
             installer.install(installer.choose_build(present), say)
-            if recipe.request.compat:
+            if recipe.adds_keras2:
                 installer.install_keras2(say)
         if recipe.request.inherit:
             environment.adopt_commands(Path(recipe.interpreter.executable).parent)
@@ -97,7 +97,7 @@ class _Installer:
                 return candidate
         python = version_text(recipe.interpreter.version[:2])
         reason = re.sub(r" in `?\S*/requirements\.txt`?( at position \d+)?", "", str(complaint))  # ours, not the user's
-        raise InputError(f"The job's requirements cannot be installed on Python {python}: {reason}")
+        raise UnavailableError(f"The job's requirements cannot be installed on Python {python}: {reason}")
 
     def install(self, chosen: Build, say: Say) -> None:
         def report(line: str) -> None:

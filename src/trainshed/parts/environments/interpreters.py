@@ -16,7 +16,7 @@ from trainshed.parts.environments import uv
 from trainshed.parts.environments.keys import digest, stamp
 from trainshed.parts.files import atomic_file
 from trainshed.vocabulary import wire
-from trainshed.vocabulary.errors import InputError, explain
+from trainshed.vocabulary.errors import InputError, UnavailableError, explain
 
 Version = tuple[int, ...]
 
@@ -103,7 +103,7 @@ def find(wanted: Version, accepts: Callable[[Version], bool], say: Callable[[str
         uv.run(["python", "install", "--no-bin", "--install-dir", str(_downloads()), version_text(wanted)])
     except uv.UvError as error:
         here = {*seen, *(_version_in(path) for path in _installed(lambda version: version >= OLDEST))} - {()}
-        raise InputError(
+        raise UnavailableError(
             f"Python {version_text(wanted)} is not installed, and could not be downloaded: {error.cause}."
             f" This machine has {', '.join(map(version_text, sorted({v[:2] for v in here})))}."
         ) from None

@@ -96,6 +96,10 @@ class Framework:
         return (3, oldest), (3, newest)
 
     @property
+    def has_keras2(self) -> bool:
+        return self.name == "tensorflow" and self._version < (2, 16)
+
+    @property
     def basics(self) -> list[str]:
         """The companions and pins that every build of it gets."""
         pins = [pin for below, pins in self.preset.pins.items() if self._version < below for pin in pins]

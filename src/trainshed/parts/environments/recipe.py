@@ -67,6 +67,7 @@ class Recipe:
         self.requirements = Requirements(request.requirements, code, request.provided)
         self.inherited_folders = self.interpreter.site_folders if request.inherit else []
         self.inherits_pip = any(os.path.isdir(f"{folder}/pip") for folder in self.inherited_folders)
+        self.adds_keras2 = bool(request.compat) and not (self.framework and self.framework.has_keras2)
         self.installs = bool(self.framework or self.requirements.lines or request.compat)
         label = self.framework.name if self.framework else "python"
         folder = f"{label}-{version_text(self.interpreter.version[:2])}-{self._key()}"
@@ -95,7 +96,7 @@ class Recipe:
                 self._inherited_distributions() if self.installs else self.inherits_pip,
                 self.framework and [self.request.framework, self.framework.basics, self.request.gpu],
                 self.requirements.key,
-                self.request.compat and "keras2",  # which is all that either kind installs
+                "keras2" if self.adds_keras2 else None,
                 self.installs and _pips_constraints(),
             ]
         )

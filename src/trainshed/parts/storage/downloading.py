@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 
 from trainshed.parts.storage.blobs import Blob, Part, StorageError
@@ -10,6 +11,7 @@ from trainshed.parts.storage.download_cache import DownloadCache
 from trainshed.parts.storage.meter import Meter
 from trainshed.parts.storage.parallel import ahead
 from trainshed.parts.storage.s3 import S3
+from trainshed.vocabulary.errors import InputError, TrainshedError
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.text import counted, size_text
 
@@ -39,6 +41,17 @@ def download(
     cached = len(files) - len(missing)
     done = [f"{counted(len(missing), 'file')} downloaded, {meter.summary}"] * bool(missing)
     return "; ".join(done + [f"{counted(cached, 'file')} from the cache"] * bool(cached))
+
+
+def fetch_one(uri: str, path: Path) -> None:
+    """An object that the user has named."""
+    try:
+        with closing(S3()) as s3:
+            if not (blob := s3.find(uri)):
+                raise InputError("there is no such object")
+            fetch_all(s3, {str(path): blob}, lambda _: None)
+    except TrainshedError as error:
+        raise InputError(f"Cannot read {uri}: {str(error).rstrip('.')}.") from None
 
 
 def fetch_all(s3: S3, files: Mapping[str, Blob], on_progress: Callable[[int], None]) -> None:

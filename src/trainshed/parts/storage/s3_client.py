@@ -1,5 +1,6 @@
 """boto3, set up by AWS's standard settings, and its errors in plain words. Importing this takes a quarter second."""
 
+import functools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import Any
 
 import boto3
 import botocore
+import botocore.loaders
 import botocore.session
 import urllib3.exceptions
 from boto3.exceptions import Boto3Error
@@ -34,12 +36,20 @@ class S3Error(StorageError):
         self.may_pass = may_pass  # whether trying again can help
 
 
+@functools.cache
+def _loader() -> Any:
+    """Most of the time of making a client goes in reading botocore's models."""
+    return botocore.loaders.create_loader()
+
+
 def connect() -> Any:
     """A client. Where there are no credentials it signs nothing, which is enough for a public bucket."""
     with explained("S3", None):
         core = botocore.session.get_session()
+        core.register_component("data_loader", _loader())
         core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)  # half of a listing
         session = boto3.Session(botocore_session=core)
+        _loader().search_paths[:] = dict.fromkeys(_loader().search_paths)  # each session adds boto3's own folder
         signature = None if session.get_credentials() else botocore.UNSIGNED
         config = Config(max_pool_connections=4 * THREADS, connect_timeout=10, signature_version=signature)
         try:

@@ -45,7 +45,7 @@ def place(spec: JobSpec, command: Sequence[str], hosts: Sequence[Host]) -> dict[
     for rank in range(1 if strategy.runs_script_once else first.world_size):
         slot = first._replace(rank=rank)
         known = {"rank": rank, "world_size": slot.world_size, "host": slot.host.name} | strategy.placeholders(slot)
-        argv = [*command, *fill_placeholders(spec.args, **known)]
+        argv = [*command, *(fill_placeholders(spec.args, **known) if spec.toolkit else spec.args)]
         placed[slot.host.name].append(Process(rank, argv, _texts(strategy.variables(slot)), uses_mpi=strategy.uses_mpi))
     for host, role, argv, variables in strategy.servers(first):
         placed[host.name].append(Process(None, argv, _texts(variables), awaited=False, role=role))

@@ -22,6 +22,11 @@ if os.environ.get("TRAINSHED_HOSTS"):
 
     host_names.install(os.environ["TRAINSHED_HOSTS"])
 
+if os.environ.get("TRAINSHED_SERVER"):
+    from trainshed_job import sdk
+
+    sdk.install()
+
 if os.environ.get("TRAINSHED_COMPAT"):
     from trainshed_job import keras2
 

@@ -1,4 +1,4 @@
-"""Unpacking a model's archive, which may come from anyone."""
+"""Unpacking an archive of a model or of code, which may come from anyone."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ MOST_ENTRIES = 1_000_000
 _BLOCK = 1 << 20
 
 
-def unpack(archive: Path, folder: Path, limit_bytes: int) -> None:
+def unpack(archive: Path, folder: Path, limit_bytes: int, *, title: str | None = None) -> None:
     """Links are made last, so that nothing is written through one."""
     folder.mkdir()
     try:
@@ -29,9 +29,9 @@ def unpack(archive: Path, folder: Path, limit_bytes: int) -> None:
                 raise InputError(f'the link "{path.relative_to(folder)}" leads outside it, to {text}')
     except (tarfile.TarError, EOFError, zlib.error) as error:
         cause = str(error).splitlines()[0].rstrip(":")
-        raise InputError(f"{archive} is not a whole .tar.gz: {cause}.") from None
+        raise InputError(f"{title or archive} is not a whole .tar.gz: {cause}.") from None
     except (InputError, FileExistsError, NotADirectoryError, IsADirectoryError, FileNotFoundError) as error:
-        raise InputError(f"{archive} is refused: {explain(error)}.") from None
+        raise InputError(f"{title or archive} is refused: {explain(error)}.") from None
 
 
 def _extract(members: tarfile.TarFile, folder: Path, limit_bytes: int) -> dict[Path, str]:
@@ -44,7 +44,7 @@ def _extract(members: tarfile.TarFile, folder: Path, limit_bytes: int) -> dict[P
         size += source.stat().st_size if source else member.size
         if size > limit_bytes or count > MOST_ENTRIES:
             raise InputError(
-                f"it unpacks to over {size_text(limit_bytes)} or {MOST_ENTRIES:,} files; see --max-unpacked"
+                f"it unpacks to over {size_text(limit_bytes)} or {MOST_ENTRIES:,} files (a model: see --max-unpacked)"
             )
         if member.issym():
             links[path] = member.linkname

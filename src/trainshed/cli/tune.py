@@ -1,0 +1,76 @@
+"""`trainshed tune`."""
+
+import json
+import os
+import signal
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trainshed.cli import terminal
+from trainshed.cli.spec_flags import as_settings, spec_flags
+from trainshed.client import loading
+from trainshed.parts import job_files
+from trainshed.vocabulary.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from trainshed.tuning.tunings import Trial, Tuning
+
+
+@click.command(short_help="Search for the best hyperparameters.")
+@click.argument("target", type=click.Path())
+@spec_flags
+@click.option("--detach", "-d", is_flag=True, help="Print the tuning's name and return once it is recorded.")
+@click.option("--attach", is_flag=True, help="TARGET is the name of a tuning to follow.")
+def tune(target: str, detach: bool, attach: bool, **flags: Any) -> None:
+    """Run the job file TARGET many times, with hyperparameters from the ranges in its [tuning] table.
+
+    Each trial is an ordinary job. Ctrl-C stops them all; closing the terminal does not.
+    """
+    from trainshed.tuning import tunings
+    from trainshed.tuning.search import parse_search
+
+    if attach:
+        if not (tuning := tunings.find(target)):
+            raise InputError(f'No tuning is named "{target}".{did_you_mean(target, (t.name for t in tunings.every()))}')
+    else:
+        spec = loading.load(target, as_settings(flags))
+        has_file = target.lower().endswith(job_files.SUFFIXES) or os.path.isdir(target)
+        search = parse_search(loading.file_values(target).get("tuning") if has_file else None, spec)
+        tuning = tunings.start(tunings.Plan(spec, search, time.time()), terminal.say)
+    if detach:
+        click.echo(tuning.name)
+    else:
+        _follow(tuning)
+
+
+def _follow(tuning: "Tuning") -> None:
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        tuning.stop()
+
+    search, shown = tuning.plan.search, set()
+    signal.signal(signal.SIGINT, stop)
+    terminal.say(f"Started {tuning.name}: {search.count} trials to {search.goal} {search.objective}")
+    while True:
+        state = tuning.state
+        for trial in (trial for trial in state.trials if trial.status.ended and trial.name not in shown):
+            shown.add(trial.name)
+            cause = (trial.failure or f"no {search.objective}").partition("\n")[0]
+            result = f"{trial.status}, {cause}" if trial.objective is None else f"{trial.objective:<10.6g}"
+            click.echo(f"{trial.name}  {result}  {_values(trial)}")
+        if state.status.ended:
+            break
+        time.sleep(0.1)
+    click.echo(f"{click.style(state.status, fg=terminal.STATUS_COLOURS[state.status], bold=True)}: {tuning.name}")
+    rows = [("Cause", state.failure)] if state.failure else []
+    if best := state.best(search):
+        rows += [("Best", f"{best.name}, with {search.objective} {best.objective:.6g}"), ("Values", _values(best))]
+    terminal.print_rows(rows)
+    sys.exit(terminal.EXIT_CODES[state.status])
+
+
+def _values(trial: "Trial") -> str:
+    return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in trial.values.items())

@@ -1,0 +1,99 @@
+"""Every request's way: its signature, then the service that it is signed for."""
+
+import hashlib
+import re
+import traceback
+from collections.abc import Awaitable, Callable
+
+import anyio
+from botocore import xform_name
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from trainshed.server import protocols, shapes, signatures
+from trainshed.server.access import Access
+from trainshed.server.endpoints import Endpoints
+from trainshed.server.hosting import Hosting
+from trainshed.server.identity import Iam, Sts
+from trainshed.server.logs import Logs
+from trainshed.server.metrics import Metrics
+from trainshed.server.protocols import Call
+from trainshed.server.refusals import ApiError
+from trainshed.server.tags import Tags
+from trainshed.server.training import Training
+from trainshed.server.tuners import Tuners
+from trainshed.serving.app import SAGEMAKERS_BODY_BYTES
+from trainshed.vocabulary.errors import InputError, TrainshedError, explain
+from trainshed.web.pages import make_app
+
+_MOST_BYTES = 2 << 20
+_MODELS = {"monitoring": "cloudwatch"}  # where the name in a signature is not botocore's
+
+
+class App:
+    def __init__(self, access: Access, s3: Callable[[Request], Awaitable[Response]], endpoints: Endpoints) -> None:
+        self._access = access
+        self._s3 = s3
+        self._endpoints = endpoints
+        self._page = make_app(access.token)
+        # An operation is the method of its name.
+        self._faces: dict[str, list[object]] = {
+            "sagemaker": [Training(), Hosting(endpoints), Tuners(), Tags()],
+            "logs": [Logs()],
+            "monitoring": [Metrics()],
+            "sts": [Sts()],
+            "iam": [Iam()],
+        }
+        # Submitting a job calls this server's S3, so it must never take the threads that S3 needs.
+        self._threads = {"submit": anyio.CapacityLimiter(8), "invoke": anyio.CapacityLimiter(64)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, service = Request(scope, receive), None
+        if not signatures.is_for_api(request):
+            await self._page(scope, receive, send)
+            return
+        try:
+            claim = signatures.claim_of(request)
+            service = claim.service
+            response = await self._answer(request, claim)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            response = protocols.refusal(_as_refusal(error), request, service)
+        await response(scope, receive, send)
+
+    async def _answer(self, request: Request, claim: signatures.Claim) -> Response:
+        signatures.check_claim(claim, request, self._access)
+        if claim.service == "s3":  # whoever reads the body holds it against this hash
+            signatures.check_signature(claim, request, self._access, signatures.declared_hash(request))
+            return await self._s3(request)
+        invoked = re.fullmatch(r"/endpoints/([^/]+)/invocations", request.scope["path"])
+        body = await protocols.whole_body(request, SAGEMAKERS_BODY_BYTES if invoked else _MOST_BYTES)
+        signatures.check_signature(claim, request, self._access, hashlib.sha256(body).hexdigest())
+        if invoked and claim.service == "sagemaker":
+            invoke, limiter = self._endpoints.invoke, self._threads["invoke"]
+            return await anyio.to_thread.run_sync(invoke, invoked[1], request.headers, body, limiter=limiter)
+        call = Call.of(request, body)
+        limit = self._threads["submit"] if call.operation.startswith("Create") else None
+        return await anyio.to_thread.run_sync(self._carry_out, claim.service, call, limiter=limit)
+
+    def _carry_out(self, service: str, call: Call) -> Response:
+        faces = self._faces.get(service, [])
+        model = faces and shapes.service_model(_MODELS.get(service, service))
+        if model and call.operation in model.operation_names:
+            for face in faces:
+                if method := getattr(face, xform_name(call.operation), None):
+                    operation = model.operation_model(call.operation)
+                    return call.answer(method(call.input(operation.input_shape)), operation.output_shape)
+        raise ApiError("UnsupportedOperation", f"{service}:{call.operation[:100]} is not supported by Trainshed.")
+
+
+def _as_refusal(error: Exception) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, InputError):
+        return ApiError("ValidationException", str(error))
+    if not isinstance(error, TrainshedError | OSError):
+        traceback.print_exception(error)
+    return ApiError("InternalFailure", explain(error), 500)

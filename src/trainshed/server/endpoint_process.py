@@ -1,0 +1,94 @@
+"""One endpoint: what `trainshed serve` does, for a model as CreateModel has described it."""
+
+import json
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import uvloop
+
+from trainshed.parts import processes
+from trainshed.parts.sandbox import linux
+from trainshed.parts.snapshot import MAX_BYTES
+from trainshed.parts.storage.downloading import fetch_one
+from trainshed.parts.unpacking import unpack
+from trainshed.server import images
+from trainshed.server.refusals import ApiError, Document, invalid
+from trainshed.serving import server, sources
+from trainshed.serving.app import Rules
+from trainshed.serving.deployment import Choices, Deployment, deploy
+from trainshed.serving.pool import Limits
+from trainshed.vocabulary.errors import TrainshedError, explain
+from trainshed.vocabulary.locations import is_s3
+
+
+def main(args: list[str]) -> None:
+    processes.reset_signals()
+    linux.set_process_name("trainshed-endpt")
+    verdict = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    wanted = json.loads(sys.stdin.readline())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what was unpacked is cleared away
+    threading.Thread(target=_watch_lifeline, daemon=True).start()
+    variables = wanted["Container"].get("Environment", {})
+    try:
+        instances = wanted["ProductionVariants"][0]["DesiredInstanceCount"]
+        workers = max(1, instances) * _number(variables, "SAGEMAKER_MODEL_SERVER_WORKERS", 1)
+        limits = Limits(workers, timeout_s=_number(variables, "SAGEMAKER_MODEL_SERVER_TIMEOUT", 60))
+        with ExitStack() as stack:
+            deployment = _deploy(wanted["Container"], workers, stack)
+            listener, rules = socket.socket(fileno=int(args[0])), Rules(wanted["Token"])
+            uvloop.run(server.serve(deployment, listener, limits, rules, lambda: print("ready", file=verdict), _say))
+    except (ApiError, TrainshedError, OSError) as error:
+        print(str(error) if isinstance(error, ApiError) else explain(error), file=verdict)
+    except KeyboardInterrupt:
+        pass
+
+
+def _watch_lifeline() -> None:
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _say(text: str) -> None:
+    print(f"trainshed: {text.rstrip()}", file=sys.stderr, flush=True)
+
+
+def _number(variables: dict[str, str], name: str, default: int) -> int:
+    if not ((text := variables.get(name, str(default))).isdecimal() and int(text) > 0):
+        raise invalid(f"{name} must be a whole number above 0, not {text!r}.")
+    return int(text)
+
+
+def _deploy(container: Document, workers: int, stack: ExitStack) -> Deployment:
+    variables, archive = container.get("Environment", {}), container["ModelDataUrl"]
+    program, code = variables.get("SAGEMAKER_PROGRAM") or None, variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
+    if program and is_s3(code):  # otherwise it lies in the model's archive
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainshed-")))
+        fetch_one(code, scratch / "code.tar.gz")
+        unpack(scratch / "code.tar.gz", scratch / "code", MAX_BYTES, title=code)
+        program = str(scratch / "code" / program)
+    trainer = sources.trainer_of(archive)
+
+    def attempt(keys: images.Keys, warnings: list[str]) -> Deployment:
+        for warning in warnings:
+            _say(warning)
+        if trainer and keys.get("framework") == trainer.spec.framework:
+            keys = {}  # the job's own environment is built already, and has its requirements too
+        choices = Choices(
+            entry_point=program,
+            framework=keys.get("framework"),
+            python=keys.get("python"),
+            requirements=keys.get("requirements", ()),
+            environment=variables,
+            workers=workers,
+            has_own_requirements=True,
+        )
+        return stack.enter_context(deploy(archive, choices, _say))
+
+    return images.with_environment(container["Image"], attempt)

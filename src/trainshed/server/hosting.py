@@ -1,0 +1,141 @@
+"""SageMaker's operations on models, endpoint configs and endpoints."""
+
+import time
+
+from trainshed.server import documents, images, paging
+from trainshed.server.endpoints import Endpoints, log_of
+from trainshed.server.refusals import Document, allow_only, invalid, unsupported
+from trainshed.vocabulary import contract
+from trainshed.vocabulary.locations import is_s3
+
+_PREFIXES = {"model": "Model", "endpoint-config": "EndpointConfig", "endpoint": "Endpoint"}
+_WORDS = {
+    "model": "model",
+    "endpoint-config": "endpoint configuration",
+    "endpoint": "endpoint",
+}  # the SDK looks for these
+_KEPT = ["Tags", "ExecutionRoleArn", "VpcConfig", "KmsKeyId", "EnableNetworkIsolation", "MetricsConfig"]
+_CONTAINER = ["Image", "ImageConfig", "ContainerHostname", "Mode", "ModelDataUrl", "ModelDataSource", "Environment"]
+
+
+class Hosting:
+    def __init__(self, endpoints: Endpoints) -> None:
+        self._endpoints = endpoints
+
+    def create_model(self, request: Document) -> Document:
+        allow_only(request, ["ModelName", "PrimaryContainer", "Containers", *_KEPT])
+        images.with_environment(_container(request)["Image"], lambda *_: None)
+        return _create("model", request)
+
+    def describe_model(self, request: Document) -> Document:
+        return _find("model", request["ModelName"])
+
+    def list_models(self, request: Document) -> Document:
+        return paging.page(request, documents.every("model"), "Model", "Models")
+
+    def delete_model(self, request: Document) -> Document:
+        return _delete("model", request["ModelName"])
+
+    def create_endpoint_config(self, request: Document) -> Document:
+        allow_only(request, ["EndpointConfigName", "ProductionVariants", "DataCaptureConfig", *_KEPT])
+        if "DataCaptureConfig" in request and request["DataCaptureConfig"].get("EnableCapture", True):
+            raise unsupported("DataCaptureConfig")
+        variant, *others = request["ProductionVariants"]
+        if others or "ModelName" not in variant:
+            raise unsupported("Anything but one of ProductionVariants, with a ModelName,")
+        _find("model", variant["ModelName"])
+        return _create("endpoint-config", request)
+
+    def describe_endpoint_config(self, request: Document) -> Document:
+        return _find("endpoint-config", request["EndpointConfigName"])
+
+    def list_endpoint_configs(self, request: Document) -> Document:
+        return paging.page(request, documents.every("endpoint-config"), "EndpointConfig", "EndpointConfigs")
+
+    def delete_endpoint_config(self, request: Document) -> Document:
+        return _delete("endpoint-config", request["EndpointConfigName"])
+
+    def create_endpoint(self, request: Document) -> Document:
+        with documents.changing:
+            wanted = _deployment(request["EndpointConfigName"])
+            answer = _create("endpoint", request | wanted | {"EndpointStatus": "Creating"})
+            self._endpoints.start(request["EndpointName"], wanted)
+        return answer
+
+    def update_endpoint(self, request: Document) -> Document:
+        with documents.changing:
+            endpoint, wanted = (
+                _find("endpoint", name := request["EndpointName"]),
+                _deployment(request["EndpointConfigName"]),
+            )
+            if (status := endpoint["EndpointStatus"]) != "InService":
+                raise invalid(f'Cannot update the endpoint "{name}" while it is {status}.')
+            documents.write(documents.path_of("endpoint", name), endpoint | {"EndpointStatus": "Updating"})
+            self._endpoints.start(name, wanted)
+        return endpoint
+
+    def describe_endpoint(self, request: Document) -> Document:
+        return _find("endpoint", request["EndpointName"])
+
+    def list_endpoints(self, request: Document) -> Document:
+        return paging.page(request, documents.every("endpoint"), "Endpoint", "Endpoints")
+
+    def delete_endpoint(self, request: Document) -> Document:
+        with documents.changing:
+            _delete("endpoint", name := request["EndpointName"])
+            self._endpoints.end(name)
+            log_of(name).unlink(missing_ok=True)
+        return {}
+
+
+def _container(model: Document) -> Document:
+    """With its archive as ModelDataUrl."""
+    containers = [*filter(None, [model.get("PrimaryContainer")]), *model.get("Containers", [])]
+    if len(containers) != 1:
+        raise unsupported("A model of other than one container")
+    allow_only(container := containers[0], _CONTAINER, "PrimaryContainer.")
+    if container.get("Mode") == "MultiModel":
+        raise unsupported("PrimaryContainer.Mode MultiModel")
+    source = container.get("ModelDataSource", {}).get("S3DataSource")
+    if source and (source["S3DataType"], source["CompressionType"]) != ("S3Object", "Gzip"):
+        raise unsupported("A ModelDataSource other than one model.tar.gz")
+    archive = source["S3Uri"] if source else container.get("ModelDataUrl", "")
+    if not (is_s3(archive) and "Image" in container):
+        raise unsupported("A model without an Image, or without an s3:// ModelDataUrl,")
+    return dict(container, ModelDataUrl=archive)
+
+
+def _deployment(config_name: str) -> Document:
+    """All that an endpoint needs, since its model and its config may be deleted while it runs."""
+    (variant,) = _find("endpoint-config", config_name)["ProductionVariants"]
+    count = variant.get("InitialInstanceCount", 1)
+    shown = {"VariantName": variant["VariantName"], "CurrentInstanceCount": count, "DesiredInstanceCount": count}
+    return {
+        "EndpointConfigName": config_name,
+        "ProductionVariants": [shown | {"CurrentWeight": 1.0, "DesiredWeight": 1.0}],
+        "Container": _container(_find("model", variant["ModelName"])),
+    }
+
+
+def _create(kind: str, request: Document) -> Document:
+    prefix, now = _PREFIXES[kind], time.time()
+    name = request[f"{prefix}Name"]
+    arn = {f"{prefix}Arn": contract.arn(kind, name.lower())}
+    with documents.changing:
+        if (path := documents.path_of(kind, name)).exists():
+            raise invalid(f'Cannot create already existing {_WORDS[kind]} "{name}".')
+        documents.write(path, request | arn | {"CreationTime": now, "LastModifiedTime": now})
+    return arn
+
+
+def _find(kind: str, name: str) -> Document:
+    if not (found := documents.read(documents.path_of(kind, name))):
+        raise invalid(f'Could not find {_WORDS[kind]} "{name}".')
+    return found
+
+
+def _delete(kind: str, name: str) -> Document:
+    with documents.changing:
+        _find(kind, name)
+        documents.path_of(kind, name).unlink()
+    return {}

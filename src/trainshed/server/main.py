@@ -1,0 +1,76 @@
+"""Running the server until a signal ends it."""
+
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+import uvicorn
+from msgspec.structs import replace
+
+from trainshed.parts import paths, processes
+from trainshed.parts.listening import listen
+from trainshed.parts.locks import try_lock
+from trainshed.parts.sandbox import linux
+from trainshed.server import access, control, settings
+from trainshed.server.access import Access
+from trainshed.server.app import App
+from trainshed.server.endpoints import Endpoints
+from trainshed.server.s3.routes import EmbeddedS3
+from trainshed.server.s3.store import ObjectStore
+from trainshed.server.s3.upstream import UpstreamS3
+from trainshed.version import __version__
+from trainshed.vocabulary.errors import InputError
+
+
+def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
+    linux.set_process_name("trainshed-api")
+    processes.forbid_forking()
+    _take_lock()
+    known, named = access.load(), settings.read().s3
+    s3 = UpstreamS3(named) if named else EmbeddedS3(ObjectStore(paths.home() / "s3"))
+    listener = _listen(port, known.port)
+    own = replace(known, port=listener.getsockname()[1], pid=os.getpid(), version=__version__)
+    access.keep(own, named.bucket if named else None)
+    os.environ.update(TRAINSHED_HOME=str(paths.home()), TRAINSHED_CACHE=str(paths.cache()))
+    os.chdir("/")
+    control.become(access.job_variables(own, os.environ))  # jobs inherit them, and submitting one reads S3 too
+    with closing(Endpoints()) as endpoints:
+        config = uvicorn.Config(
+            App(own, s3, endpoints),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_level="warning",
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=5,
+        )
+        server = uvicorn.Server(config)
+        for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises the signal again once it has ended
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        on_ready(own)
+        server.run([listener])
+
+
+def _take_lock() -> None:
+    """It is held until the process ends. Those who only look hold it too, for moments."""
+    for _ in range(20):
+        if try_lock(access.folder() / "lock") is not None:
+            return
+        time.sleep(0.01)
+    raise InputError(f"The server runs already, at {access.load().url}. End it with `trainshed server --stop`.")
+
+
+def _listen(wanted: int | None, former: int) -> socket.socket:
+    try:
+        return listen("127.0.0.1", former if wanted is None else wanted)
+    except InputError:
+        if wanted is not None:
+            raise
+    print(f"Port {former} is taken, so jobs that are still running cannot reach this server.", file=sys.stderr)
+    return listen("127.0.0.1", 0)

@@ -1,0 +1,35 @@
+"""The user's settings.toml, in TRAINSHED_HOME."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from trainshed.parts import job_files, paths
+from trainshed.vocabulary.errors import InputError
+
+
+class S3Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A real S3, in place of the embedded one."""
+
+    endpoint: str | None = None
+    profile: str | None = None
+    region: str | None = None
+    bucket: str | None = None  # the SDK's default
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    images: dict[str, dict[str, Any]] = {}
+    s3: S3Settings | None = None
+
+
+def path() -> Path:
+    return paths.home() / "settings.toml"
+
+
+def read() -> Settings:
+    try:
+        return msgspec.convert(job_files.read_job_file(path()) if path().exists() else {}, Settings)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path()} cannot be used: {str(error).replace('$.', '')}.") from None

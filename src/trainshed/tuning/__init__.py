@@ -1,0 +1,1 @@
+"""Searching for hyperparameters: many jobs from one spec, run by a process that outlives whoever asked."""

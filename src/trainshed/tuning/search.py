@@ -1,0 +1,108 @@
+"""What to search for: the [tuning] table of a job file."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from trainshed.vocabulary.errors import InputError, did_you_mean
+from trainshed.vocabulary.spec import JobSpec
+
+MOST_TRIALS = 10_000
+
+
+class Range(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Of whole numbers, if both ends are."""
+
+    min: int | float
+    max: int | float
+    scale: Literal["auto", "linear", "log", "reverse_log"] = "auto"
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.min, int) and isinstance(self.max, int)
+
+
+class Search(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    objective: str
+    goal: Literal["minimize", "maximize"]
+    ranges: dict[str, Range | list[Any]]
+    strategy: Literal["bayesian", "random", "grid"] = "bayesian"
+    trials: int | None = None
+    parallel: int = 1
+    seed: int | None = None
+    early_stopping: bool = False
+    max_run: float | None = None
+
+    @property
+    def count(self) -> int:
+        if self.strategy != "grid":
+            return self.trials or 10
+        sizes = (len(each) if isinstance(each, list) else int(each.max - each.min + 1) for each in self.ranges.values())
+        return min(math.prod(sizes), self.trials or MOST_TRIALS + 1)
+
+    def loss(self, objective: float) -> float:
+        """Lower is better."""
+        return objective if self.goal == "minimize" else -objective
+
+
+def parse_search(table: object, spec: JobSpec) -> Search:
+    if not isinstance(table, Mapping):
+        raise InputError("The job file needs a [tuning] table, with an objective, a goal and ranges.")
+    for key in table.keys() - set(Search.__struct_fields__):
+        raise InputError(f'Unknown key "tuning.{key}".{did_you_mean(key, Search.__struct_fields__)}')
+    values = {key: _plain(value, key in ("goal", "strategy")) for key, value in table.items()}
+    if isinstance(ranges := values.get("ranges"), dict):
+        values["ranges"] = {name: _converted(f"tuning.ranges.{name}", ranges[name], Range | list) for name in ranges}
+    search: Search = _converted("tuning", values, Search)
+    for problem in _problems(search, spec):
+        raise InputError(problem)
+    return search
+
+
+def _plain(value: Any, is_keyword: bool = False) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item, key == "scale") for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if is_keyword and isinstance(value, str):
+        return value.strip().lower().replace("mise", "mize").replace("-", "_")
+    return float(value) if isinstance(value, float) else value
+
+
+def _converted(key: str, value: Any, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind, from_attributes=True)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{key} cannot be used: {str(error).replace('$', key)}.") from None
+
+
+def _problems(search: Search, spec: JobSpec) -> Iterator[str]:
+    if search.objective not in spec.metrics:
+        advice = did_you_mean(search.objective, spec.metrics)
+        yield f'The objective "{search.objective}" is not one of the job\'s metrics.{advice}'
+    if not search.ranges:
+        yield "There is no range to search."
+    for name, each in search.ranges.items():
+        if problem := _fault(each, search.strategy):
+            yield f'The range of "{name}" {problem}.'
+    if search.parallel < 1 or (search.trials is not None and search.trials < 1) or search.count > MOST_TRIALS:
+        yield f"A search has from 1 to {MOST_TRIALS:,} trials, and at least 1 of them runs in parallel."
+    if search.max_run is not None and not search.max_run > 0:
+        yield "tuning.max_run must be a positive number of seconds."
+
+
+def _fault(each: Range | list[Any], strategy: str) -> str | None:
+    if isinstance(each, list):
+        return None if each else "is empty"
+    if not -math.inf < each.min <= each.max < math.inf:
+        return f"must run from a number up to another, not from {each.min} to {each.max}"
+    if strategy == "grid" and not each.is_whole:
+        return "must be a list of values, or whole numbers, for a grid"
+    if each.scale == "log" and each.min <= 0:
+        return "must lie above 0 for a logarithmic scale"
+    if each.scale == "reverse_log" and (each.is_whole or each.min < 0 or each.max >= 1):
+        return "must lie from 0.0 to below 1 for a reverse logarithmic scale"
+    return None

@@ -1,0 +1,99 @@
+"""`trainshed server`, and boto3's clients of it."""
+
+import io
+import json
+import os
+import signal
+import tarfile
+import textwrap
+
+import boto3
+from botocore.config import Config
+
+from trainshed.parts.locks import is_locked
+
+from support.shed import PRELUDE, until
+
+ROLE = "arn:aws:iam::123456789012:role/anything"
+ONCE = Config(retries={"total_max_attempts": 1}, signature_version="s3v4", parameter_validation=False)
+
+
+def archive(files):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as members:
+        for name, text in files.items():
+            (member := tarfile.TarInfo(name)).size = len(content := textwrap.dedent(text).encode())
+            members.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
+
+
+class Server:
+    """The image "plain" is the Python that runs the tests."""
+
+    def __init__(self, shed, settings=""):
+        self.shed = shed
+        shed.home.mkdir(exist_ok=True)
+        (shed.home / "settings.toml").write_text(f"{settings}\n[images]\nplain = {{}}\n")
+        self.start()
+        self.s3, self.sagemaker = self.client("s3"), self.client("sagemaker")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.shed.cli("server", "--stop")
+
+    def start(self):
+        self.shed.cli("server", "--detach")
+        self.access = json.loads((self.shed.home / "server/access.json").read_text())
+        self.url = f"http://127.0.0.1:{self.access['port']}"
+
+    def kill(self):
+        os.kill(self.access["pid"], signal.SIGKILL)
+        until(lambda: not is_locked(self.shed.home / "server/lock"), "the server has gone")
+
+    def client(self, service, **changes):
+        config = ONCE if service == "s3" else ONCE.merge(Config(signature_version="v4"))
+        settings = {"aws_access_key_id": self.access["key"], "aws_secret_access_key": self.access["secret"]}
+        return boto3.client(service, "us-east-1", endpoint_url=self.url, **settings | {"config": config} | changes)
+
+    def put(self, key, content):
+        self.s3.create_bucket(Bucket="bucket")
+        self.s3.put_object(Bucket="bucket", Key=key, Body=content)
+        return f"s3://bucket/{key}"
+
+    def get(self, uri):
+        return self.s3.get_object(Bucket="bucket", Key=uri.removeprefix("s3://bucket/"))["Body"].read()
+
+    def request(self, body="", name="job", files=None, **fields):
+        """As SDK 2 would make it for this script."""
+        code = self.put(f"{name}.tar.gz", archive({"train.py": PRELUDE + textwrap.dedent(body), **(files or {})}))
+        reserved = {"sagemaker_program": '"train.py"', "sagemaker_submit_directory": json.dumps(code)}
+        algorithm = {"TrainingImage": "plain", "TrainingInputMode": "File"}
+        return {
+            "TrainingJobName": name,
+            "RoleArn": ROLE,
+            "OutputDataConfig": {"S3OutputPath": "s3://bucket/out"},
+            "ResourceConfig": {"InstanceType": "ml.p3.2xlarge", "InstanceCount": 1, "VolumeSizeInGB": 30},
+            "StoppingCondition": {"MaxRuntimeInSeconds": 600},
+            **fields,
+            "HyperParameters": fields.get("HyperParameters", {}) | reserved,
+            "AlgorithmSpecification": algorithm | fields.get("AlgorithmSpecification", {}),
+        }
+
+    def wait(self, name="job", status="Completed"):
+        def ended():
+            job = self.sagemaker.describe_training_job(TrainingJobName=name)
+            return job["TrainingJobStatus"] in ("Completed", "Failed", "Stopped") and job
+
+        job = until(ended, f"{name} has ended")
+        assert job["TrainingJobStatus"] == status, job.get("FailureReason")
+        return job
+
+    def train(self, body="", name="job", status="Completed", **fields):
+        self.sagemaker.create_training_job(**self.request(body, name, **fields))
+        return self.wait(name, status)
+
+
+def channel(name, uri, **fields):
+    source = {"S3DataType": "S3Prefix", "S3Uri": uri, **fields.pop("source", {})}
+    return {"ChannelName": name, "DataSource": {"S3DataSource": source}, **fields}

@@ -1,0 +1,50 @@
+"""The real SageMaker SDKs and AWS CLI, run in a network namespace that has only loopback."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from trainshed.parts.environments import uv
+from trainshed.parts.locks import locked
+
+REQUIREMENTS = {"sdk2": ["sagemaker>=2.257,<3", "awscli"], "sdk3": ["sagemaker-train>=1.27"]}
+
+_CUT_OFF = """
+"$0" "$1" link lo up && trainshed exec -- "$2" "$3"
+status=$?
+trainshed server --stop >&2
+exit $status
+"""
+
+
+def environment(cache, name):
+    """Its folder of commands."""
+    folder = cache / "clients" / name
+    with locked(folder.with_suffix(".lock")):
+        if not (folder / "ready").exists():
+            uv.run(["venv", "--clear", "--python", sys.executable, str(folder)])
+            uv.run(["pip", "install", "--python", str(folder), *REQUIREMENTS[name]])
+            (folder / "ready").touch()
+    return folder / "bin"
+
+
+def launch(shed, commands, body, prelude="", **options):
+    """Run launch code through `trainshed exec`, with a server of its own in the same namespace."""
+    script = shed.write("launch.py", textwrap.dedent(prelude) + textwrap.dedent(body))
+    inside = [
+        "sh",
+        "-c",
+        _CUT_OFF,
+        sys.executable,
+        Path(__file__).with_name("machines.py"),
+        commands / "python",
+        script,
+    ]
+    env = {"PATH": f"{shed.env['PATH']}:{commands}"}
+    process = shed.popen(
+        "--map-root-user", "--net", *inside, program="unshare", env=env, stderr=subprocess.STDOUT, **options
+    )
+    said = process.communicate()[0]
+    assert process.returncode == 0, said[-8000:]
+    return said

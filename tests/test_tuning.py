@@ -1,0 +1,136 @@
+"""`trainshed tune`, and tuning jobs."""
+
+import json
+import re
+import signal
+
+import pytest
+from botocore.exceptions import ClientError
+
+from trainshed.tuning.sampling import Sampler
+from trainshed.tuning.search import Range, Search
+from trainshed.tuning.tuner import lags
+
+from support.shed import until
+
+SCRIPT = """
+hps = json.loads(env["SM_HPS"])
+assert hps["kind"] != "broken", "this kind fails"
+print("loss=%f" % (hps["depth"] - 2) ** 2)
+"""
+JOB = """
+entry_point = "train.py"
+name = "search"
+checkpoints = "../saved"
+hyperparameters = {depth = 5, kind = "sound"}
+metrics = {loss = 'loss=(\\S+)'}
+[tuning]
+objective = "loss"
+goal = "minimize"
+strategy = "grid"
+parallel = 2
+[tuning.ranges]
+depth = {min = 1, max = 3}
+kind = ["sound", "broken"]
+"""
+
+
+def test_a_grid_is_searched_and_the_best_trial_named(shed):
+    shed.script(SCRIPT)
+    shed.write("code/job.toml", JOB)
+    said = shed.cli("tune", "code").stdout
+    assert re.search(r'Best +search-003, with loss 0\n +Values +depth=2 kind="sound"', said)
+    assert said.count("this kind fails") == 3
+    assert shed.show("search-006")["CheckpointConfig"]["S3Uri"].endswith("saved/search-006")
+    assert sorted(shed.cli("tune", "--attach", "search").stdout.splitlines()) == sorted(said.splitlines())
+    assert "already exists" in shed.refused("tune", "code")
+    assert "loss=9" in shed.cli("run", "code").stdout
+
+
+def test_a_search_that_cannot_be_made_is_refused(shed):
+    shed.script(SCRIPT)
+    changes = {
+        'Did you mean "loss"': ('objective = "loss"', 'objective = "los"'),
+        'Did you mean "parallel"': ("parallel", "paralel"),
+        "missing required field `goal`": ('goal = "minimize"', ""),
+        '"depth" must run from': ("max = 3", "max = 0"),
+        "whole numbers, for a grid": ("max = 3", "max = 3.5"),
+        "tuning.ranges.depth cannot be used": ("max = 3", "most = 3"),
+        "10,000 trials": ("max = 3", "max = 1000000000000"),
+        "entry_point) does not exist": ("train.py", "other.py"),
+    }
+    for words, change in changes.items():
+        assert words in shed.refused("tune", shed.write("code/job.toml", JOB.replace(*change)))
+    assert "needs a [tuning] table" in shed.refused("tune", "code/train.py")
+    assert not list(shed.home.glob("*tunings/*"))
+
+
+def test_a_search_is_stopped_and_gives_up_where_no_trial_scores(shed):
+    shed.script("print('up'); time.sleep(60)")
+    shed.write("code/job.toml", JOB)
+    with shed.popen("tune", "code") as tune:
+        until(lambda: shed.cli("list", "--json").stdout.count('"Training"') == 2, "two trials run")
+        tune.send_signal(signal.SIGINT)
+        assert tune.wait() == 130
+    assert [job["TrainingJobStatus"] for job in json.loads(shed.cli("list", "--json").stdout)] == ["Stopped"] * 2
+    shed.script("")
+    shed.write("code/job.toml", JOB.replace("max = 3", "max = 300"))
+    said = shed.cli("tune", "code", "--name", "silent", expect=1).stdout
+    assert 'No trial gave a number for "loss"' in said
+    assert said.count("silent-") <= 6
+
+
+def test_the_bayesian_search_learns_and_the_scales_hold():
+    ranges = {"rate": Range(1e-6, 1.0), "momentum": Range(0.0, 0.9999, "reverse_log"), "layers": [[1], [2, 3]]}
+
+    def late_rates(strategy):
+        sampler, drawn = Sampler(Search("score", "maximize", ranges, strategy, 80, seed=1)), []
+        for number in range(80):
+            drawn.append(values := sampler.ask(number))
+            sampler.tell(number, -abs(values["rate"] - 0.01) / (values["rate"] + 0.01))
+        assert sum(0.9 < values["momentum"] <= 0.9999 for values in drawn) > 30
+        assert {str(values["layers"]) for values in drawn} == {"[1]", "[2, 3]"}
+        return sum(0.002 < values["rate"] < 0.05 for values in drawn[40:])
+
+    assert late_rates("bayesian") > 1.5 * late_rates("random") > 0
+    others = [[3, 1, 0], [4, 2, 0], [9, 9, 9]]
+    assert [lags(curve, others) for curve in ([], [4], [5], [5, 2.9], [9, 9, 9])] == [False, False, True, False, False]
+
+
+def test_a_tuning_job_outlives_the_server(server):
+    definition = server.request(
+        SCRIPT, AlgorithmSpecification={"MetricDefinitions": [{"Name": "loss", "Regex": "loss=(.*)"}]}
+    )
+    del definition["TrainingJobName"]
+    definition["StaticHyperParameters"] = definition.pop("HyperParameters") | {"kind": '"sound"'}
+    config = {
+        "Strategy": "Grid",
+        "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "loss"},
+        "ResourceLimits": {"MaxParallelTrainingJobs": 2},
+        "ParameterRanges": {"CategoricalParameterRanges": [{"Name": "depth", "Values": ["2", "7", "1"]}]},
+    }
+    sagemaker, name = server.sagemaker, {"HyperParameterTuningJobName": "search"}
+    request = name | {"TrainingJobDefinition": definition, "HyperParameterTuningJobConfig": config}
+    with pytest.raises(ClientError, match="Hyperband is not supported"):
+        sagemaker.create_hyper_parameter_tuning_job(
+            **request | {"HyperParameterTuningJobConfig": config | {"Strategy": "Hyperband"}}
+        )
+    arn = sagemaker.create_hyper_parameter_tuning_job(**request)["HyperParameterTuningJobArn"]
+    server.kill()
+    server.start()
+    server.shed.cli("tune", "--attach", "search")
+    tuning = sagemaker.describe_hyper_parameter_tuning_job(**name)
+    assert (tuning["HyperParameterTuningJobStatus"], tuning["TrainingJobStatusCounters"]["Completed"]) == (
+        "Completed",
+        3,
+    )
+    assert tuning["BestTrainingJob"]["TunedHyperParameters"] == {"depth": "7"}
+    trials = sagemaker.list_training_jobs_for_hyper_parameter_tuning_job(SortBy="FinalObjectiveMetricValue", **name)
+    assert [t["FinalHyperParameterTuningJobObjectiveMetric"]["Value"] for t in trials["TrainingJobSummaries"]] == [
+        25,
+        1,
+        0,
+    ]
+    best = sagemaker.describe_training_job(TrainingJobName="search-002")
+    assert (best["TuningJobArn"], best["HyperParameters"]["depth"]) == (arn, "7")
+    assert len(sagemaker.list_hyper_parameter_tuning_jobs()["HyperParameterTuningJobSummaries"]) == 1
