@@ -25,7 +25,8 @@ def failure(estimator):
         return str(error)
 """
 SDK3 = """
-import json
+import json, logging
+logging.basicConfig(level=logging.INFO)
 from sagemaker.core.utils.exceptions import FailedStatusError
 from sagemaker.train import ModelTrainer
 from sagemaker.train.configs import Compute, InputData, SourceCode
@@ -113,13 +114,13 @@ def test_sdk_2_fits_tunes_and_deploys_and_the_cli_sees_it(shed):
 
     def aws(*words):
         return subprocess.run(["aws", *words], check=True, stdout=subprocess.PIPE, text=True).stdout
-    aws("s3", "cp", ridge.model_data, "data/model.tar.gz")
+    aws("s3", "cp", tuner.best_estimator().model_data, "data/model.tar.gz")
     assert aws("s3", "sync", "data", data["train"]).count("upload:") == 1
     assert len(json.loads(aws("sagemaker", "list-training-jobs"))["TrainingJobSummaries"]) == 4
     """
     said = sdk.launch(shed, sdk.environment(shed.cache, "sdk2"), body, SDK2)
     assert "score=1.0;" in said
-    assert "telemetry" not in said.lower()
+    assert "SDK will collect telemetry" not in said
 
 
 def test_sdk_2_distributes_tensorflow_pytorch_and_mxnet(shed):
@@ -144,11 +145,11 @@ def test_sdk_2_distributes_tensorflow_pytorch_and_mxnet(shed):
     from sagemaker.mxnet import MXNet
     from sagemaker.pytorch import PyTorch
     from sagemaker.tensorflow import TensorFlow
-    machine["instance_count"] = 2
+    machine |= dict(instance_count=2, instance_type="ml.p3.2xlarge")
     mpi = dict(mpi=dict(enabled=True, processes_per_host=1, custom_mpi_options="-verbose -x WORD=hello"))
     data = TrainingInput(session.upload_data("data"), distribution="ShardedByS3Key")
     TensorFlow("py37", "2.3.1", entry_point="piped.py", distribution=mpi, input_mode="Pipe", **machine).fit(data)
-    PyTorch("reduce.py", "2.3", "py311", distribution=dict(torch_distributed=dict(enabled=True)), **machine).fit()
+    PyTorch("reduce.py", "2.3.0", "py311", distribution=dict(torch_distributed=dict(enabled=True)), **machine).fit()
     if {has_mxnet}:
         MXNet("store.py", "1.9.0", "py38", distribution=dict(parameter_server=dict(enabled=True)), **machine).fit()
     """

@@ -1,5 +1,6 @@
 """The real SageMaker SDKs and AWS CLI, run in a network namespace that has only loopback."""
 
+import re
 import subprocess
 import sys
 import textwrap
@@ -41,10 +42,10 @@ def launch(shed, commands, body, prelude="", **options):
         commands / "python",
         script,
     ]
-    env = {"PATH": f"{shed.env['PATH']}:{commands}"}
+    env = {"PATH": f"{shed.env['PATH']}:{commands}", "SAGEMAKER_SUPPRESS_V2_WARNING": "1"}
     process = shed.popen(
         "--map-root-user", "--net", *inside, program="unshare", env=env, stderr=subprocess.STDOUT, **options
     )
     said = process.communicate()[0]
-    assert process.returncode == 0, said[-8000:]
+    assert process.returncode == 0, re.sub(r"(?m)^[│╭╰].*\n", "", said)[-8000:]
     return said

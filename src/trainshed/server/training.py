@@ -31,6 +31,7 @@ class Training:
         answer = {"ModelArtifacts": {"S3ModelArtifacts": f"{planned}/model.tar.gz"}} | ours | asked
         answer |= {key: ours[key] for key in ("TrainingJobName", "HyperParameters")}  # a trial's are its own
         answer["FinalMetricDataList"] = [point for point in ours["FinalMetricDataList"] if point["Value"] is not None]
+        answer["OutputDataConfig"] = {"KmsKeyId": ""} | answer["OutputDataConfig"]  # the SDK's `attach` needs it
         answer["ProfilingStatus"] = "Enabled" if ours["Trainshed"]["Spec"].get("profile", True) else "Disabled"
         if "TrainingTimeInSeconds" in ours:  # the SDK divides by it
             answer["TrainingTimeInSeconds"] = answer["BillableTimeInSeconds"] = max(1, ours["TrainingTimeInSeconds"])

@@ -34,6 +34,9 @@ class Tuners:
         table, arn = _search_table(request[_CONFIG]), contract.arn(_KIND, name)
         job = dict(request["TrainingJobDefinition"], TrainingJobName=name, Tags=request.get("Tags", []))
         job.pop("DefinitionName", None)
+        if resources := job.pop("HyperParameterTuningResourceConfig", None):  # instance types in order of preference
+            resources.pop("AllocationStrategy", None)
+            job["ResourceConfig"] = resources | resources.pop("InstanceConfigs", [{}])[0]
         job["HyperParameters"] = job.pop("StaticHyperParameters", {}) | {"_tuning_objective_metric": table["objective"]}
 
         def start(spec: JobSpec, warnings: list[str]) -> None:

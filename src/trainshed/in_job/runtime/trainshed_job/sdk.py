@@ -92,6 +92,7 @@ def _shorten_sleeps(module: Any) -> None:
 def _silence_telemetry(module: Any) -> None:
     """The settings file turns it off, but a session may be given other settings."""
     module._send_telemetry_request = lambda *_, **__: None
+    module.TELEMETRY_OPT_OUT_MESSAGING = "Trainshed has turned the SDK's telemetry off."  # SDK 2 logs it in any case
 
 
 _CHANGES = {
