@@ -7,19 +7,26 @@ MINIO := $(or $(shell command -v minio),.cache/minio/bin/minio)
 BROWSER := $(or $(shell command -v firefox >/dev/null && command -v geckodriver),.cache/browser/bin/geckodriver)
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock" pyproject.toml
+QUICK := api contract docs failures findings framing interface manifests parsers sharding spec store
 
 define conda
 @command -v micromamba >/dev/null || { echo "The tests need micromamba on PATH, to install: $(2)" >&2; exit 1; }
 micromamba create --quiet --yes --prefix $(CURDIR)/.cache/$(1) --channel conda-forge $(2)
 endef
 
-.PHONY: demo test check bench lock
+.PHONY: demo test quick fuzz check bench lock
 
 demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
 
 test: check $(MINIO) $(BROWSER)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+quick: .venv/dev.stamp
+	$(BIN)/pytest --numprocesses 2 -m "not index" -k "not ray and not unprivileged" $(QUICK:%=tests/test_%.py)
+
+fuzz: .venv/dev.stamp
+	$(BIN)/pytest --numprocesses 2 -m hypothesis --hypothesis-profile fuzz --timeout 0
 
 check: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -40,6 +47,7 @@ bench: .venv/dev.stamp $(MINIO) $(BROWSER)
 	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/server.py
+	$(BIN)/python benchmarks/scale.py
 
 lock: .venv/runtime.stamp
 	$(LOCK) --extra ray --group dev --output-file locks/dev.lock

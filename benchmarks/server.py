@@ -1,5 +1,6 @@
 """The SageMaker API: a warm fit(), fifty jobs at once, and the embedded S3 against moto's server."""
 
+import argparse
 import json
 import os
 import socket
@@ -21,17 +22,22 @@ GIGABYTE = 10**9
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--no-s3", action="store_true", help="leave out the stores; moto's downloads take minutes")
+    args = parser.parse_args()
     sdk, moto = peer_environment("sdk2", ["sagemaker>=2.257,<3"]), peer_environment("moto", ["moto[s3,server]"])
     cut_off_network()
     print(hardware())
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
+        os.environ["SAGEMAKER_SUPPRESS_V2_WARNING"] = "1"
         os.environ["TRAINSHED_HOME"] = f"{scratch}/home"
         Path("home").mkdir()
         Path("home/settings.toml").write_text("[images]\nsagemaker-scikit-learn = {}")
         try:
             subprocess.run([TRAINSHED, "exec", sdk / "bin/python", RANKS / "launching.py"], check=True)
-            _compare_stores(json.loads(Path("home/server/access.json").read_text()), moto)
+            if not args.no_s3:
+                _compare_stores(json.loads(Path("home/server/access.json").read_text()), moto)
         finally:
             subprocess.run([TRAINSHED, "server", "--stop"], check=True, stdout=subprocess.DEVNULL)
 

@@ -20,7 +20,7 @@ import trainshed
 from harness import RANKS, REPOSITORY, TRAINSHED, cut_off_network, hardware, peer_environment, scratch_home
 
 CLIENTS, ROUNDS, ROUND_S = 32, 5, 2
-PEER = ["flask", "gunicorn", "gevent", "scikit-learn"]
+PEER = ["flask", "gunicorn", "gevent", "packaging", "scikit-learn"]
 UNTRAINED = """
 import os, train
 model = train.make_model(400, 20000, 100)
@@ -70,6 +70,7 @@ def running(command: list[object], port: int, body: object, **variables: str) ->
     with subprocess.Popen(list(map(str, command)), env=os.environ | variables, stdout=subprocess.DEVNULL) as server:
         try:
             while not any(c.laddr.port == port for c in psutil.Process(server.pid).net_connections()):
+                assert server.poll() is None, "the server has ended"
                 time.sleep(0.1)
             for _ in range(2):  # the first may wait for the model, and the second warms every worker
                 uvloop.run(load(port, body, 1.5))

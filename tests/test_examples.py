@@ -33,6 +33,16 @@ def copy_example(shed, name):
     return shutil.copytree(REPOSITORY / "examples" / name, shed.work / name, ignore=ignored)
 
 
+def shallow_segmentation(shed):
+    """Most of a short run goes in tracing the network, so only one block of each kind is left in each stage."""
+    model = (example := copy_example(shed, "segmentation")) / "enet/model.py"
+    text, stages = re.subn(r"context_stage\(late\)", "context_stage(late)[1:3]", model.read_text())
+    text, repeats = re.subn(r"for _ in range\(\d\)", "for _ in range(1)", text)
+    assert (stages, repeats) == (2, 2)
+    model.write_text(text)
+    return example
+
+
 def prepare(shed, example, *args, expect=0):
     return shed.cli(example / "prepare.py", *args, program=sys.executable, expect=expect)
 
@@ -155,7 +165,7 @@ def test_a_wrong_source_of_reviews_is_explained(shed, source, complaint):
 
 
 def test_the_segmentation_example_learns_and_scores_every_labelled_pixel_once(shed):
-    example = copy_example(shed, "segmentation")
+    example = shallow_segmentation(shed)
     write_scenes(shed, train=33, val=5, test=7)  # odd, so the second rank's shards need filling up
     prepare(shed, example, "CamVid")
     shed.cli("run", example, "--name", "job", "--hp", "epochs=16", "--hp", "learning-rate=0.005")
@@ -196,7 +206,7 @@ def test_the_reference_enet_script_runs_unchanged_on_two_hosts(shed):
     if not shed.private:
         pytest.skip("the script's default paths need a real /opt/ml")
     script = shared("reference-scripts/enet_smdistributed.py")
-    example = copy_example(shed, "segmentation")
+    example = shallow_segmentation(shed)
     shed.write("segmentation/scripts/train_data_parallel.py", script.read_bytes())
     unpack_camvid(shed, images_per_split=4)
     prepare(shed, example, "CamVid")

@@ -124,7 +124,7 @@ def test_installed_outside_the_checkout_it_runs_a_job(shed, source):
     else:
         pytest.skip("needs a git checkout")
     call(sys.executable, "-m", "venv", "installed")
-    call("installed/bin/pip", "install", "--quiet", target)
+    call("installed/bin/pip", "install", "--quiet", "--no-compile", target)
     script = "import sagemaker_training, trainshed_job; report(sagemaker_training.__file__)"
     found = shed.report(script, program=shed.work / "installed/bin/trainshed")
     assert found.startswith(str(shed.work / "installed"))

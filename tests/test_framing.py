@@ -10,7 +10,7 @@ import tracemalloc
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from trainshed_job.pipes import RecordError, framing, read_records, window
@@ -18,7 +18,6 @@ from trainshed_job.pipes import RecordError, framing, read_records, window
 from support.records import flipped, recordio, tfrecord
 from support.shed import shared
 
-examples = settings(derandomize=True, deadline=None, max_examples=150)
 payloads = st.lists(st.binary(max_size=70), max_size=12)
 some_payloads = st.lists(st.binary(max_size=70), min_size=1, max_size=12)
 in_parts = st.lists(st.lists(st.binary(max_size=20), min_size=1, max_size=4), min_size=1, max_size=10)
@@ -56,26 +55,22 @@ def test_the_bytes_that_the_originals_write():
     assert read(bytes.fromhex("0a23d7ce0500000068656c6c6f000000"), "RecordIO") == ([b"hello"], None)
 
 
-@examples
 @given(payloads, cuts)
 def test_tfrecords_come_back(records, sizes):
     assert read(b"".join(map(tfrecord, records)), "TFRecord", sizes) == (records, None)
 
 
-@examples
 @given(in_parts, cuts)
 def test_recordio_comes_back_with_its_parts_joined(records, sizes):
     data = b"".join(recordio(*parts) for parts in records)
     assert read(data, "RecordIO", sizes) == (list(map(b"".join, records)), None)
 
 
-@examples
 @given(st.lists(st.sampled_from([b"\n", b"\r", b"a", b"\0", b"\xff", b"long" * 30])).map(b"".join), cuts)
 def test_lines_split_at_newlines_alone(text, sizes):
     assert read(text, "TextLine", sizes) == ([line.removesuffix(b"\n") for line in io.BytesIO(text)], None)
 
 
-@examples
 @given(some_payloads, cuts, st.data())
 def test_any_damaged_byte_of_a_tfrecord_is_found_and_its_record_named(records, sizes, data):
     framed = list(map(tfrecord, records))
@@ -86,7 +81,6 @@ def test_any_damaged_byte_of_a_tfrecord_is_found_and_its_record_named(records, s
     assert f"record {number + 1}, at byte {sum(map(len, framed[:number]))}, is corrupt" in error
 
 
-@examples
 @given(in_parts, cuts, st.sampled_from(["TFRecord", "RecordIO"]), st.data())
 def test_a_stream_cut_inside_a_record_is_truncated(records, sizes, record_format, data):
     whole = list(map(b"".join, records))
@@ -101,7 +95,6 @@ def test_a_stream_cut_inside_a_record_is_truncated(records, sizes, record_format
         assert re.search(rf"record {len(whole)}, .* is truncated", error)
 
 
-@examples
 @given(st.lists(st.booleans(), max_size=25), st.integers(0, 3), cuts)
 def test_corrupt_records_are_skipped_up_to_the_limit_in_a_row(is_bad, limit, sizes):
     records = [b"%05d" % number for number in range(len(is_bad))]
@@ -112,7 +105,6 @@ def test_corrupt_records_are_skipped_up_to_the_limit_in_a_row(is_bad, limit, siz
     assert error is None if fatal is None else f"record {fatal + 1}," in error
 
 
-@examples
 @given(st.binary(max_size=60), st.sampled_from([b"", recordio(b"")[:4]]), st.sampled_from(list(framing.PARSERS)), cuts)
 def test_noise_gives_records_or_a_record_error(noise, start, record_format, sizes):
     records, _ = read(start + noise, record_format, sizes)

@@ -5,7 +5,7 @@ import math
 import subprocess
 
 import psutil
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from trainshed.client.log_view import LogView
@@ -77,7 +77,6 @@ def test_metrics_are_stored_as_series(shed):
     assert rows[:4] == [["metric", "value"], ["loss", "2.0"], ["loss", "0.1"], ["loss", "nan"]]
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 70)))
 def test_metrics_do_not_depend_on_how_the_output_was_cut(cuts):
     text = "loss=1.25 loss=2\r\x1b[1mloss=\x1b[0m-3e2;\r\nnothing\nloss=inf"

@@ -15,6 +15,9 @@ pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
 RECORDS = [b"", b"\0", b"zeros\0\0", b"\xff\r"] + [b"%05d" % number * 1200 for number in range(3000)]
 BATCHES = [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]
 
+# With MPI, the oldest has the environment that other tests build.
+oldest_and_newest = pytest.mark.parametrize("framework", ["tensorflow", "tensorflow==2.14 --distribution mpi"])
+
 
 @pytest.fixture
 def example(shed):
@@ -39,7 +42,7 @@ def write_batches(shed, count):
         shed.write(f"cifar/{name}", b"".join(map(bytes, rows)))
 
 
-@pytest.mark.parametrize("framework", ["tensorflow", "tensorflow==2.14"])
+@oldest_and_newest
 def test_the_dataset(shed, framework):
     if framework != "tensorflow" and platform.machine() != "x86_64":
         pytest.skip("needs an old TensorFlow's wheels")
@@ -50,7 +53,7 @@ def test_the_dataset(shed, framework):
         "textline": b"\n".join(RECORDS),
         "corrupt": tfrecord(b"a") + flipped(tfrecord(b"b"), 12) + flipped(tfrecord(b"c"), 12) + tfrecord(b"d"),
     }
-    flags = ["--framework", framework, "--channel", "files=corrupt", "--max-run", "200"]
+    flags = ["--framework", *framework.split(), "--channel", "files=corrupt", "--max-run", "200"]
     for name, data in streams.items():
         shed.write(f"{name}/1", data[:1001])  # a record may run on into the next file
         shed.write(f"{name}/2", data[1001:])
@@ -64,7 +67,7 @@ def test_the_dataset(shed, framework):
     assert 'Channel "corrupt", epoch 0: record 2, at byte 17, is corrupt' in shed.show()["FailureReason"].split("\n")[0]
 
 
-@pytest.mark.parametrize("framework", ["tensorflow", "tensorflow==2.14"])
+@oldest_and_newest
 def test_large_local_files_read_as_the_stream_does(shed, framework):
     """TensorFlow's own reader takes these. Records of 1 MiB are numbered, and 70 of them make two stretches."""
     shed.use_index()
@@ -78,7 +81,7 @@ def test_large_local_files_read_as_the_stream_does(shed, framework):
         "huge": [flipped(whole, 3 * size + 7)],
         "cut": [whole[:-1]],
     }
-    flags = ["--framework", framework, "--max-run", "200"]
+    flags = ["--framework", *framework.split(), "--max-run", "200"]
     for name, files in channels.items():
         for index, content in enumerate(files):
             shed.write(f"{name}/{index} é", content)

@@ -2,18 +2,16 @@
 
 import os
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from trainshed import Channel
 from trainshed.channels.naming import safe_path
 from trainshed.vocabulary.sharding import share
 
-examples = settings(derandomize=True, deadline=None)
 seeds = st.none() | st.integers(-(2**63), 2**63)
 
 
-@examples
 @given(st.integers(0, 200), st.integers(1, 20), seeds, st.integers(0, 1000))
 def test_shards_are_disjoint_complete_even_and_repeatable(count, hosts, seed, epoch):
     def deal():
@@ -27,7 +25,6 @@ def test_shards_are_disjoint_complete_even_and_repeatable(count, hosts, seed, ep
     assert seed is not None or all(shard == sorted(shard) for shard in shards)
 
 
-@examples
 @given(st.integers(0, 200), st.integers(1, 20), seeds)
 def test_without_sharding_every_host_has_everything(count, hosts, seed):
     mine = share(range(count), Channel("data", shuffle_seed=seed), host=hosts - 1, hosts=hosts)
@@ -42,7 +39,6 @@ def test_each_seed_and_epoch_has_its_own_order_which_never_changes():
     assert order(7, 1) == "aboncjedpfmlihgk"
 
 
-@examples
 @given(st.lists(st.sampled_from(["/", "..", ".", "a", "é", " ", "\0", "\\", "~"])).map("".join))
 def test_no_key_leads_out_of_its_channel(key):
     path = os.path.join("/channel", safe_path(key))

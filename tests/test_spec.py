@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import trainshed
@@ -179,7 +179,6 @@ loose = st.recursive(
 )
 
 
-@settings(derandomize=True, max_examples=400, deadline=None)
 @given(st.dictionaries(st.sampled_from(JobSpec.__struct_fields__), loose, max_size=2))
 def test_any_values_are_either_refused_or_survive_the_store(values):
     try:

@@ -6,7 +6,7 @@ from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver import ActionChains, Keys
@@ -140,7 +140,6 @@ def test_users_text_stays_text_in_every_page_and_in_the_report(shed, browser, si
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.text('aAÉé"\\ ', max_size=400), max_size=30), st.text('aé"\\ ', max_size=2), st.booleans())
 def test_paging_through_a_log_gives_each_matching_line_once(tmp_path_factory, texts, query, forwards):
     path = tmp_path_factory.mktemp("log") / "log.jsonl"

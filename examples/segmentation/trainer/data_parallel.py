@@ -85,7 +85,10 @@ class Trainer:
         """Export a SavedModel, which takes images of any size, to `model_path`/1."""
         if sdp.rank() == 0:
             images = tf.TensorSpec((None, None, None, 3), tf.float32, name="images")
-            self.model.export(str(Path(model_path, "1")), input_signature=[images], verbose=False)
+            saved = tf.Module()  # Keras's own export takes a signature only from Keras 3 on
+            saved.weights = list(self.model.weights)
+            saved.serve = tf.function(lambda images: self.model(images, training=False), input_signature=[images])
+            tf.saved_model.save(saved, str(Path(model_path, "1")), signatures=saved.serve)
 
     def _count_pixels(self) -> np.ndarray:
         counts = sum(np.bincount(labels.numpy().ravel(), minlength=256) for _, labels in self.training)
@@ -137,7 +140,8 @@ class Trainer:
             loss, weight = weighted_loss(labels, probabilities, self.weights)
             mean_loss = tf.math.divide_no_nan(loss, weight)  # a batch may be all void
         variables = self.model.trainable_variables
-        self.optimizer.apply(sdp.DistributedGradientTape(tape).gradient(mean_loss, variables), variables)
+        gradients = sdp.DistributedGradientTape(tape).gradient(mean_loss, variables)
+        self.optimizer.apply_gradients(zip(gradients, variables))
         return loss, weight, confusion_matrix(labels, probabilities)
 
     def _score(self, images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, ...]:

@@ -15,6 +15,7 @@ from trainshed.agent.link import Link
 from trainshed.agent.variables import process_variables
 from trainshed.channels.delivery import Delivery
 from trainshed.channels.gauge import Gauge
+from trainshed.parts.environments import usage
 from trainshed.parts.environments.recipe import Recipe, settle
 from trainshed.parts.environments.virtual_env import VirtualEnv
 from trainshed.parts.files import copy_file
@@ -46,6 +47,7 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
     if is_own:
         plan = replace(plan, environment=settle(plan.environment, link.say))
     recipe = Recipe(plan.environment, Path(host.tree, "code"))
+    usage.hold(recipe.environment.prefix)
     if not recipe.ready_mark.exists():
         from trainshed.parts.environments import building
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from trainshed import __version__
-from trainshed.cli import bandwidth, doctor, horovodrun, insight, jobs, run, server, serving, tune
+from trainshed.cli import bandwidth, doctor, horovodrun, insight, jobs, reclaiming, run, server, serving, tune
 from trainshed.cli.terminal import EXIT_CODES, REFUSED
 from trainshed.parts import processes
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
@@ -52,6 +52,7 @@ class _Commands(click.Group):
         server.server,
         horovodrun.horovodrun,
         bandwidth.bandwidth,
+        reclaiming.gc,
         doctor.doctor,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

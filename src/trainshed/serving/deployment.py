@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from trainshed.client.loading import absolute, missing
 from trainshed.client.resolving import REPLACED_BY_DROP_INS
 from trainshed.parts import machine, paths
-from trainshed.parts.environments import building, projects
+from trainshed.parts.environments import building, projects, usage
 from trainshed.parts.environments.recipe import Recipe, settle
 from trainshed.parts.environments.virtual_env import RUNTIME_VARIABLE, VirtualEnv
 from trainshed.parts.files import remove_tree
@@ -73,6 +73,7 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
     request = _request(source, choices, handlers)
     code = job_code or (handlers.parent if handlers else source.folder)
     recipe = Recipe(settle(request, say) if request.is_open else request, code)
+    usage.hold(recipe.environment.prefix)
     if not recipe.ready_mark.exists():
         building.build(recipe, say)
     environment = recipe.environment.layer(scratch / "environment")  # so that a handler's `pip install` ends here

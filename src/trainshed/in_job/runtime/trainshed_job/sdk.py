@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import time
+from types import SimpleNamespace
 from typing import Any
 
 from trainshed_job import after_import
@@ -95,6 +96,20 @@ def _silence_telemetry(module: Any) -> None:
     module.TELEMETRY_OPT_OUT_MESSAGING = "Trainshed has turned the SDK's telemetry off."  # SDK 2 logs it in any case
 
 
+def _check_settings_once(module: Any) -> None:
+    """Given a settings file, as ours, the SDK checks it and its whole schema again at every look-up."""
+    if not (library := getattr(module, "jsonschema", None)):
+        return
+    passed: set[str] = set()
+
+    def validate(settings: Any, schema: Any) -> None:
+        if repr(settings) not in passed:
+            library.validate(settings, schema)
+            passed.add(repr(settings))
+
+    module.jsonschema = SimpleNamespace(**{**vars(library), "validate": validate})
+
+
 _CHANGES = {
     "botocore.session": _redirect,
     "botocore.waiter": _hurry_waiters,
@@ -103,6 +118,9 @@ _CHANGES = {
     "sagemaker.core.resources": _shorten_sleeps,
     "sagemaker.core.common_utils": _shorten_sleeps,
     "sagemaker.core.helper.session_helper": _shorten_sleeps,
+    "sagemaker.config.config": _check_settings_once,
+    "sagemaker.core.config.config": _check_settings_once,
+    "sagemaker.core.config.config_manager": _check_settings_once,
     "sagemaker.telemetry.telemetry_logging": _silence_telemetry,
     "sagemaker.core.telemetry.telemetry_logging": _silence_telemetry,
 }

@@ -1,0 +1,83 @@
+"""What takes room in the cache and the home, and giving back what has lain unused."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.client import api
+from trainshed.client.job import Job
+from trainshed.parts import paths
+from trainshed.parts.environments import usage, uv
+from trainshed.parts.store.records import JobRecord
+from trainshed.vocabulary.errors import InputError
+
+
+class Holding(NamedTuple):
+    kind: str
+    size: int
+    used_at: float | None  # None while it is in use, and for what is never reclaimed
+    remove: Callable[[], bool]  # False if it has come into use since
+
+
+def holdings() -> Iterator[Holding]:
+    records = list(api.list_records())
+    yield from _environments({record.facts.environment for record in records if not record.phase.status.ended})
+    yield from _downloads()
+    for record in records:
+        job = Job(record.name, paths.home())
+        yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(_remove_job, job, record))
+    if (objects := paths.home() / "s3").exists():
+        yield Holding("Embedded S3", size_of(objects), None, lambda: False)
+
+
+def size_of(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                size += os.lstat(f"{parent}/{name}").st_blocks * 512
+    return size
+
+
+def _environments(of_running_jobs: set[str | None]) -> Iterator[Holding]:
+    """Between two attempts no agent holds a job's environment."""
+    prefixes = [path for path in sorted(paths.cache().glob("environments/*")) if path.is_dir()]
+    for prefix in prefixes:
+        is_in_use = str(prefix) in of_running_jobs or usage.is_in_use(prefix)
+        used_at = None if is_in_use else usage.last_used(prefix)
+        yield Holding("Environments", size_of(prefix), used_at, partial(usage.remove, prefix))
+    if (wheels := paths.cache() / "uv").exists():
+        is_building = any(usage.is_in_use(prefix) and not (prefix / "ready").exists() for prefix in prefixes)
+        built_at = max(path.stat().st_mtime for path in (wheels, *prefixes))
+        yield Holding("Packages", size_of(wheels), None if is_building else built_at, partial(_clean, wheels))
+
+
+def _clean(wheels: Path) -> bool:
+    """uv waits for any other uv that uses them."""
+    uv.run(["cache", "clean", "--cache-dir", str(wheels)])
+    return True
+
+
+def _downloads() -> Iterator[Holding]:
+    """A job has its own link to each, or a copy."""
+    for path in paths.cache().glob("downloads/objects/*"):
+        with suppress(OSError):
+            status = path.stat()
+            used_at = None if status.st_nlink > 1 else status.st_atime
+            yield Holding("Downloads", status.st_blocks * 512, used_at, partial(_unlink, path))
+
+
+def _unlink(path: Path) -> bool:
+    path.unlink(missing_ok=True)
+    return True
+
+
+def _remove_job(job: Job, seen: JobRecord) -> bool:
+    with suppress(InputError):  # it has been resumed, or removed
+        if job.record.ended_at == seen.ended_at:
+            job.remove()
+            return True
+    return False

@@ -1,0 +1,37 @@
+"""`trainshed gc`."""
+
+import os
+import re
+
+from support.shed import train
+
+
+def test_only_what_is_old_and_unused_is_reclaimed(shed, bucket):
+    cache = shed.root / "cache"
+    shed.env["TRAINSHED_CACHE"] = str(cache)
+    other_home = {"TRAINSHED_HOME": str(shed.root / "other")}
+    bucket.put({"rows": b"1" * 100_000})
+    shed.run("(model / 'weights').touch()", *train(bucket.uri), name="old")
+    (environment,) = (path for path in cache.glob("environments/*") if path.is_dir())
+
+    def held():
+        return [environment.exists(), any(cache.glob("downloads/objects/*")), (shed.home / "jobs/old").exists()]
+
+    assert "Nothing has lain unused for 30 days" in shed.cli("gc").stderr
+    shed.cli("gc", "--delete", "--jobs")
+    assert re.search(r"Downloads +1 +10\d.\d kB +10\d.\d kB", shed.cli("gc", "--older-than", "0").stdout)
+    assert held() == [True, True, True]
+
+    shed.start("print('up'); time.sleep(600)", name="running")
+    shed.cli("gc", "--older-than", "0", "--delete", env=other_home)
+    assert held() == [True, False, True]
+    shed.cli("gc", "--older-than", "0", "--delete", "--jobs")
+    assert held() == [True, False, False]
+    assert shed.show("running")["SecondaryStatus"] == "Training"
+
+    shed.cli("stop", "running")
+    for path in (environment, *cache.glob("environments/*.used")):
+        os.utime(path, (0, 0))
+    shed.cli("gc", "--delete")
+    assert not environment.exists()
+    shed.run("import pip", name="new")
