@@ -116,7 +116,8 @@ def test_sdk_2_fits_tunes_and_deploys_and_the_cli_sees_it(shed):
         return subprocess.run(["aws", *words], check=True, stdout=subprocess.PIPE, text=True).stdout
     aws("s3", "cp", tuner.best_estimator().model_data, "data/model.tar.gz")
     assert aws("s3", "sync", "data", data["train"]).count("upload:") == 1
-    assert len(json.loads(aws("sagemaker", "list-training-jobs"))["TrainingJobSummaries"]) == 4
+    listed = json.loads(aws("sagemaker", "list-training-jobs", "--name-contains", "scikit"))["TrainingJobSummaries"]
+    assert [job["TrainingJobStatus"] for job in listed] == ["Failed", "Completed", "Completed", "Completed"]
     """
     said = sdk.launch(shed, sdk.environment(shed.cache, "sdk2"), body, SDK2)
     assert "score=1.0;" in said
