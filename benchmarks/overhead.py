@@ -22,7 +22,7 @@ KINDS = {
     "Keras 3": ("keras", {"framework": "tensorflow"}),
     "Keras 2": ("keras", {"framework": "tensorflow", "compat": "keras2"}),
 }
-SIZES = {"short": {"batch": 256, "width": 576}, "long": {"batch": 1024, "width": 2048}}
+SIZES = {"short": {"batch": 256, "width": 400}, "long": {"batch": 1024, "width": 1472}}
 JOBS = {
     f"{title}, {length} steps": (keys, {"kind": kind, **size})
     for length, size in SIZES.items()

@@ -52,6 +52,8 @@ def kinds(samples, download_s=0):
         ([], "too_short"),
         (recorded({"compute_s": 0.4, "input_s": 0.6}), ["input_bound"]),
         (recorded(BUSY | {"cpu_s": 1.9, "input_cpu_s": 0.6}), ["input_bound"]),
+        (recorded(BUSY | {"cpu_s": 1.9, "input_cpu_s": 0.23}), ["input_bound"]),
+        (recorded(BUSY | {"cpu_s": 1.9, "input_cpu_s": 0.15}), "healthy"),
         (recorded(BUSY | {"cpu_s": 1, "input_cpu_s": 0.6}), "healthy"),  # a core is free for it
         (recorded(*[{"compute_s": 0.4, "communicate_s": 0.6}] * 2), ["communication_bound"]),
         (recorded({"compute_s": 0.4, "communicate_s": 0.6}, {"compute_s": 0.9, "communicate_s": 0.1}), ["straggler"]),

@@ -8,6 +8,7 @@ from trainshed.vocabulary.samples import Steps
 from trainshed.vocabulary.text import brief_duration, counted
 
 NOTABLE = 0.15  # of the training time
+_NOTABLE_INPUT_CPU = 0.1  # steps grow by more than the share: 13% has made ResNet50's 23% longer
 _NOTABLE_COMMUNICATION = 0.35  # some is the price of having several ranks
 _NOISE_S = 0.001  # in one step
 _SATURATED = 0.7  # of a host's CPUs
@@ -25,7 +26,8 @@ def input_bound(profile: Profile) -> Finding | None:
     cpus = sum(window.last.cpus for window in profile.windows)
     is_saturated = sum(rank.steps.cpu_s for rank in profile.ranks) >= _SATURATED * cpus * wall
     taken = share * wall if is_saturated and not profile.gpus else 0
-    if (lost := max(waited, taken)) < max(NOTABLE * wall, _NOISE_S * count):
+    is_notable = waited >= NOTABLE * wall or taken >= _NOTABLE_INPUT_CPU * wall
+    if (lost := max(waited, taken)) < _NOISE_S * count or not is_notable:
         return None
     evidence = (
         f"Steps wait {brief_duration(waited / count)} each for their input ({waited / wall:.0%} of the time),"
@@ -35,7 +37,7 @@ def input_bound(profile: Profile) -> Finding | None:
     if waited >= taken and starved and share < 0.5:
         evidence += f'; the Pipe channel "{starved[-1]}" was empty most of the time'
         advice = "The source is too slow. Use fewer and larger files, a nearer store, or File mode."
-    elif is_saturated and share >= NOTABLE:
+    elif taken > waited or (is_saturated and share >= NOTABLE):
         advice = "No core is free, so more workers will not help. Prepare the data once, cache it, or augment less."
     else:
         advice = (
