@@ -95,7 +95,7 @@ def test_plain_mpi4py_works_and_leaves_no_shared_memory(mpi_shed, ending):
     report(world.gather(local.size))
     {ending}
     """
-    result = mpi_shed.run(script, *MPI, "--hosts", "2", "--processes-per-host", "2")
+    result = mpi_shed.run(script, *MPI, "--hosts", "2", "--processes-per-host", "2", env={"PMIX_NAMESPACE": "slurm"})
     assert by_rank(result) == {0: [2] * 4, 1: None, 2: None, 3: None}
     assert "horovod is not installed" in result.stderr
     assert not [name for name in set(os.listdir("/dev/shm")) - before if name.startswith("mpich")]
@@ -110,6 +110,8 @@ def test_plain_mpi4py_works_and_leaves_no_shared_memory(mpi_shed, ending):
         ("raise ValueError('bad batch')", "rank 1 exited with code 1: ValueError: bad batch"),
         ("import atexit; atexit.register(time.sleep, 600); 1 / 0", "rank 1: ZeroDivisionError"),
         ("raise SystemExit(3)", "rank 1 exited with code 3"),
+        ("from mpi4py import MPI; MPI.COMM_WORLD.Abort(3); time.sleep(600)", "rank 1 exited with code 3"),
+        ("from mpi4py import MPI; MPI.COMM_WORLD.Abort(3); os._exit(0)", "rank 1 exited with code 3"),
         ("sys.exit(0)", 'rank 1 finished without taking part in allreduce "gradients"'),
         ("os._exit(0)", 'rank 1 finished without taking part in allreduce "gradients"'),
     ],
@@ -187,6 +189,14 @@ report(int(Path("/proc/net/dev").read_text().partition("eth0:")[2].split()[0]))
 """
     received = by_rank(full_shed.run(script, *MPI, "--hosts", "2", "--network", "private"))
     assert min(received[0], received[1]) > 8_000_000
+
+
+@pytest.mark.index
+def test_a_wrapper_is_told_to_pass_mpis_descriptor_on(mpi_shed):
+    wrapper = "sys.exit(subprocess.call([sys.executable, '-c', 'from mpi4py import MPI'], close_fds={}))"
+    mpi_shed.run(wrapper.format(True), *THREE, expect=1)
+    assert "close_fds=False" in mpi_shed.show()["FailureReason"]
+    mpi_shed.run(wrapper.format(False), *THREE, name="mended")
 
 
 @pytest.mark.index

@@ -33,11 +33,16 @@ def test_pytorch_sees_every_row_once_and_keeps_its_optimizer(shed):
                 state.commit()
             sampler.set_epoch(state.epoch + 1)
     train(state)
+    optimizer.zero_grad(), net(torch.ones(1)).backward(), state.restore(), optimizer.zero_grad()  # as after a NaN
     assert len(set(hvd.allgather_object(net.weight.item()))) == 1
+    class Own(hvd.elastic.ObjectState):
+        def save(self): pass
+    hvd.elastic.run(lambda state: None)(Own())
     report([sorted(state.seen), int(optimizer.state[net.weight]["step"]), optimizer.param_groups[0]["lr"] * 2**10])
     """
     assert shed.report(script, "--framework", "pytorch", *FLAGS) == [sorted([*range(40)] * 2), 10, 0.001]
     assert re.findall(r"reset at (\d+)", shed.cli("logs", "job").stdout) == ["56"] * 2
+    assert "Own.save() keeps by itself will not survive" in shed.cli("logs", "job").stdout
 
 
 @pytest.mark.parametrize("compat", [(), ("--compat", "keras2")], ids=["Keras 3", "Keras 2"])

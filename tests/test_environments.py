@@ -167,6 +167,18 @@ def test_pips_index_certificate_and_constraints_are_honoured(shed):
         assert reports(shed.cli("run", script, "--with", "private", env=trusting).stdout) == {"algo-1": "1.0"}
 
 
+def test_a_requirements_files_options_mean_what_they_do_to_pip(shed):
+    with_wheels(shed)
+    for place, version in (("mirror", "9.0"), ("own", "1.0"), ("own", "2.0rc1")):
+        make_wheel(shed.work / f"index/{place}/private", "private", version)
+    del shed.env["PIP_NO_INDEX"]
+    with serving(shed.work / "index") as index:
+        shed.env |= {"PIP_INDEX_URL": f"{index.url}/mirror", "WHICH": "own"}
+        options = f"-i {index.url}/earlier\n--index-url={index.url}/${{WHICH}}\n--pre\n--no-binary a,b"
+        shed.write("code/requirements.txt", f"{options}\nprivate --extra-index-url {index.url}/mirror")
+        assert shed.report("import private; report(private.version)") == "2.0rc1"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has separate CPU builds")
 def test_pytorch_tries_uvs_cpu_back_end_then_a_cpu_wheel_then_the_ordinary_build(shed):
     wheels = with_wheels(shed)

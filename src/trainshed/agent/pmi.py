@@ -60,17 +60,21 @@ class PmiServer:
 class PmiConnection:
     def __init__(self, server: PmiServer, rank: int, channel: socket.socket) -> None:
         self.descriptor = channel.fileno()
+        self.abort_code: int | None = None  # MPI_Abort only asks; ending the rank is the launcher's work
         self._server = server
         self._rank = rank
         self._channel = channel
         self._unfinished = b""
         self._unshared: dict[str, str] = {}
 
-    def pump(self) -> int:
-        """Read once, and answer. Returns 0 at the end."""
-        data = b""
-        with suppress(ConnectionError):
-            data = self._channel.recv(1 << 16)
+    def pump(self) -> int | None:
+        """Read what has come, if anything, and answer. Returns 0 at the end."""
+        try:
+            data = self._channel.recv(1 << 16, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return None
+        except ConnectionError:
+            return 0
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         for line in lines:
             self._handle(dict(word.partition("=")[::2] for word in line.decode("latin-1").split()))
@@ -95,5 +99,8 @@ class PmiConnection:
         elif command == "barrier_in":
             self._server.tell_supervisor(Arrived(self._rank, self._unshared))
             self._unshared = {}
-        elif command != "abort" and (command or "endcmd" in request):  # an aborting rank exits by itself
+        elif command == "abort":
+            code = request.get("exitcode", "")
+            self.abort_code = (int(code) % 256 if code.removeprefix("-").isdecimal() else 0) or 1
+        elif command or "endcmd" in request:
             self.answer(f"cmd={command or 'spawn'}_result rc=1 msg=not_supported_by_trainshed")

@@ -6,13 +6,11 @@ from pathlib import Path
 
 from trainshed.parts import paths
 from trainshed.parts.environments.recipe import Recipe
-from trainshed.parts.environments.virtual_env import RUNTIME_VARIABLE, VirtualEnv
+from trainshed.parts.environments.virtual_env import NOT_INHERITED, RUNTIME_VARIABLE, VirtualEnv, search_path
 from trainshed.parts.sandbox.sweeping import MARK
 from trainshed.vocabulary.plan import HostPlan
 
-# Each would take the job's interpreter, or what the job installs, out of the job's own environment.
-_NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
-_ANOTHER_JOBS = ("SM_", "PMI_", "OMPI_COMM_WORLD_", "TRAINSHED_TRACE_")  # if the submitter is itself in a job
+_ANOTHER_JOBS = ("SM_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "TRAINSHED_TRACE_")  # as in a job of ours, or Slurm's
 
 
 def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -> dict[str, str]:
@@ -20,18 +18,18 @@ def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name not in _NOT_INHERITED and not name.startswith(_ANOTHER_JOBS)
+        if name not in NOT_INHERITED and not name.startswith(_ANOTHER_JOBS)
     }
     if (import_path := inherited.pop("PYTHONPATH", "")) and inherit:  # its entries start at the submitter's folder
-        inherited["PYTHONPATH"] = _search_path(*map(os.path.abspath, filter(None, import_path.split(os.pathsep))))
+        inherited["PYTHONPATH"] = search_path(*map(os.path.abspath, filter(None, import_path.split(os.pathsep))))
     variables = plan.env_defaults | inherited | plan.env
     code = plan.workplace
     commands = [environment.bin, recipe.environment.bin, inherit and os.path.dirname(plan.environment.python)]
     if library := _mpi_library(recipe):
         variables.setdefault("MPI4PY_LIBMPI", library)  # mpi4py would look only in the job's own layer
     return variables | {
-        "PATH": _search_path(*commands, variables.get("PATH", os.defpath)),
-        "PYTHONPATH": _search_path(code, plan.drop_ins and paths.DROP_INS, variables.get("PYTHONPATH")),
+        "PATH": search_path(*commands, variables.get("PATH", os.defpath)),
+        "PYTHONPATH": search_path(code, plan.drop_ins and paths.DROP_INS, variables.get("PYTHONPATH")),
         "PWD": code,
         "VIRTUAL_ENV": str(environment.prefix),
         "PIP_USER": "0",
@@ -47,7 +45,3 @@ def _mpi_library(recipe: Recipe) -> str | None:
         return None
     prefixes = [recipe.environment.prefix, *(Path(folder).parents[2] for folder in recipe.inherited_folders)]
     return next((str(path) for prefix in prefixes for path in prefix.glob("lib/libmpi.*12*")), None)
-
-
-def _search_path(*entries: object) -> str:
-    return os.pathsep.join(dict.fromkeys(str(entry) for entry in entries if entry))

@@ -11,7 +11,7 @@ from pathlib import Path
 from trainshed.agent.child import Child
 from trainshed.agent.link import LIFELINE, Link
 from trainshed.agent.output import HOLD_S
-from trainshed.agent.pmi import PmiServer
+from trainshed.agent.pmi import PmiConnection, PmiServer
 from trainshed.agent.preparation import Prepared
 from trainshed.parts.machine import oom_kill_count
 from trainshed.profiler.sampler import Sampler
@@ -38,6 +38,7 @@ class Workload:
         self._selector.register(LIFELINE, selectors.EVENT_READ)
         self._selector.register(self._wakeup, selectors.EVENT_READ)
         self._pmi = PmiServer(plan, link.send)
+        self._connections: dict[Child, PmiConnection] = {}
         self._children = [self._start(process, prepared) for process in plan.processes]
         self._ranks = [child for child in self._children if child.process.awaited]
         started = {child.popen.pid: child.process for child in self._children}
@@ -53,6 +54,7 @@ class Workload:
                 self._on_readable(key)
             for child in self._children:
                 child.output.release()
+            self._end_aborted()
             self._reap()
             self._report_lingering_crashes()
         for child in self._children:
@@ -67,6 +69,7 @@ class Workload:
             self._selector.register(connection.descriptor, selectors.EVENT_READ, connection)
             with its_end:
                 child = Child(process, self._plan, prepared, self._link, its_end.fileno())
+            self._connections[child] = connection
         else:
             child = Child(process, self._plan, prepared, self._link, None)
         self._selector.register(child.output.descriptor, selectors.EVENT_READ, child.output)
@@ -129,11 +132,21 @@ class Workload:
                 for child in self._children:
                     if child.popen.pid == ended[0] and child.is_running:
                         child.popen.returncode = os.waitstatus_to_exitcode(ended[1])
-                        child.output.drain()
-                        if child.popen.returncode:
-                            self._report(child, child.popen.returncode)
-                        elif child.process.uses_mpi and child.process.rank is not None:
-                            self._link.send(Departed(child.process.rank))
+                        self._judge(child)
+
+    def _judge(self, child: Child) -> None:
+        child.output.drain()
+        if connection := self._connections.get(child):
+            connection.pump()
+        if code := (connection and connection.abort_code) or child.popen.returncode:
+            self._report(child, code)
+        elif connection and child.process.rank is not None:
+            self._link.send(Departed(child.process.rank))
+
+    def _end_aborted(self) -> None:
+        for child, connection in self._connections.items():
+            if connection.abort_code and child.is_running:
+                child.send_signal(signal.SIGKILL)
 
     def _report_lingering_crashes(self) -> None:
         """A thread or an exit handler can keep a rank alive after its exception, while its peers wait for it."""

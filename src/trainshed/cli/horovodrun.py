@@ -22,11 +22,19 @@ _VARIABLES = {
     "stall_check_shutdown_time_seconds": "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS",
 }
 # They tune or choose machinery that we do not have.
-_IDLE_SWITCHES = "--mpi --gloo --verbose --autotune --no-autotune --disable-cache --tcp --hierarchical-allreduce"
-_IDLE_SETTINGS = (
-    "--cycle-time-ms --cache-capacity --start-timeout --log-level --mpi-args --network-interface --ssh-port -p"
-    " --max-np --max-num-proc"
-)
+_IDLE_SWITCHES = """
+    --mpi --gloo --jsrun --verbose --autotune --no-autotune --disable-cache --tcp --hierarchical-allreduce
+    --no-hierarchical-allreduce --hierarchical-allgather --no-hierarchical-allgather --mpi-threads-disable
+    --no-mpi-threads-disable --stall-check --no-timeline-mark-cycles --log-with-timestamp --log-without-timestamp
+    --log-hide-timestamp --no-log-hide-timestamp --prefix-output-with-timestamp
+"""
+_IDLE_SETTINGS = """
+    --cycle-time-ms --cache-capacity --start-timeout --log-level --mpi-args --binding-args --network-interface
+    --network-interfaces --ssh-port -p --ssh-identity-file -i --max-np --max-num-proc --slots-per-host --reset-limit
+    --elastic-timeout --gloo-timeout-seconds --output-filename --config-file --num-nccl-streams --thread-affinity
+    --autotune-log-file --autotune-warmup-samples --autotune-steps-per-sample --autotune-bayes-opt-max-samples
+    --autotune-gaussian-process-noise
+"""
 _DISCOVERY = "--host-discovery-script"
 
 _BUILD = """\

@@ -29,7 +29,7 @@ REPLACED_BY_DROP_INS = [
     "sagemaker-training",
     "smdistributed-dataparallel",
 ]
-_MPI = ["mpi4py>=4", "mpich"]
+_MPI = ["mpi4py>=4", "mpich", "cloudpickle"]  # Horovod sends objects with the last
 
 
 def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], None]) -> tuple[JobSpec, Resolution]:

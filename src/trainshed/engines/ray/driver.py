@@ -12,6 +12,7 @@ from typing import Any
 
 from trainshed.engines.ray import addresses
 from trainshed.engines.ray.messages import Lost, News, Node, Order, Placed, Refused, Waiting
+from trainshed.engines.ray.tunnel import CHUNK_BYTES
 from trainshed.parts import processes
 from trainshed.parts.sandbox import linux
 from trainshed.version import __version__
@@ -20,6 +21,7 @@ from trainshed.vocabulary.errors import TrainshedError
 
 _START_PATIENCE_S = 120  # for a worker's start, which may read Python from a slow network disk
 _END_PATIENCE_S = 12  # for the stations to end their hosts; Ray then frees the nodes, whatever is left
+_CLIENT_PIECE_BYTES = 256 << 10  # Ray Client has one queue, in which a lease's renewal waits behind every host's piece
 _TOKEN_ADVICE = "Set RAY_AUTH_MODE=token, and the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
 
 
@@ -60,6 +62,7 @@ def _connect(order: Order, tell: Callable[[News], None]) -> None:
         tell(Waiting(f"Waiting for the Ray cluster at {order.address}: {obstacle}"))
         time.sleep(1)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # below `uv run`, Ray would upload the working folder
     os.environ["RAY_ADDRESS"] = order.address
     sys.argv[:] = ["/"]
     import ray
@@ -110,8 +113,10 @@ def _start_tunnels(group: Any, count: int, cpus: int, gpus: int) -> list[Any]:
 async def _relay(order: Order, tunnels: list[Any], lifeline: _Lifeline, tell: Callable[[News], None]) -> None:
     from trainshed.engines.ray.relay import Relay
 
+    piece = _CLIENT_PIECE_BYTES if order.address.startswith("ray://") else CHUNK_BYTES
+
     def relay(host: int) -> Relay:
-        return Relay(tunnels[host], order.streams[host], lambda reason: tell(Lost(host, reason)))
+        return Relay(tunnels[host], order.streams[host], piece, lambda reason: tell(Lost(host, reason)))
 
     released, loop = asyncio.Event(), asyncio.get_running_loop()
 

@@ -17,9 +17,12 @@ _RENEW_S = 1
 
 
 class Relay:
-    def __init__(self, tunnel: Any, descriptors: tuple[int, int], on_lost: Callable[[str], None]) -> None:
+    def __init__(
+        self, tunnel: Any, descriptors: tuple[int, int], piece_bytes: int, on_lost: Callable[[str], None]
+    ) -> None:
         self._tunnel = tunnel
         self._sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
+        self._piece_bytes = piece_bytes
         self._on_lost = on_lost
 
     async def run(self, released: asyncio.Event) -> None:
@@ -56,12 +59,12 @@ class Relay:
         while data:
             data = b""
             with suppress(ConnectionError):
-                data = await reader.read(CHUNK_BYTES)
+                data = await reader.read(self._piece_bytes)
             await self._tunnel.write.remote(number, data)
 
     async def _fetch(self, number: int, writer: asyncio.StreamWriter) -> None:
         """Goes on when nobody listens, since an agent that cannot write cannot end."""
-        while data := await self._tunnel.read.remote(number):
+        while data := await self._tunnel.read.remote(number, self._piece_bytes):
             with suppress(OSError):
                 if not writer.is_closing():
                     writer.write(data)

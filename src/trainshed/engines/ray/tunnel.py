@@ -53,10 +53,10 @@ class Tunnel:
             return bool(self._station.stdin.write(b"."))
         return False
 
-    async def read(self, stream: int) -> bytes:
+    async def read(self, stream: int, most: int) -> bytes:
         """Empty at the end."""
         with suppress(ConnectionError):
-            return await self._streams[stream][0].read(CHUNK_BYTES)
+            return await self._streams[stream][0].read(most)
         return b""
 
     async def write(self, stream: int, data: bytes) -> None:

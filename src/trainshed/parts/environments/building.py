@@ -148,8 +148,9 @@ class _Installer:
         # Copies, since an edit to a hard-linked file would poison uv's cache. Bytecode, since jobs cannot
         # leave any here, and TensorFlow imports four times slower without it.
         command = ["pip", "install", f"--python={self._environment.python}", "--link-mode=copy", "--compile-bytecode"]
-        command += [*pip_settings.read().uv_install_args(), *arguments]
-        return uv.run(command, env=env, on_line=on_line, keep=self._keep)
+        settings = pip_settings.read().updated(self._recipe.requirements.settings)
+        command += [*settings.uv_install_args(), *arguments]
+        return uv.run(command, env=settings.uv_defaults() | (env or {}), on_line=on_line, keep=self._keep)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import configparser
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -15,6 +16,13 @@ _SYNONYMS = {"default-timeout": "timeout", "pypi-url": "index-url"}
 class PipSettings:
     def __init__(self, values: dict[str, str]) -> None:
         self._values = values
+
+    def updated(self, settings: Iterable[tuple[str, str]]) -> "PipSettings":
+        """With those of a requirements file, which win, or add to a list."""
+        values = dict(self._values)
+        for key, value in settings:
+            values[key] = value if key in ("index-url", "pre") else f"{values.get(key, '')} {value}"
+        return PipSettings(values)
 
     @property
     def no_index(self) -> bool:

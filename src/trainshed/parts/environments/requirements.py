@@ -12,6 +12,9 @@ from trainshed.vocabulary.errors import InputError
 
 _OPTION = r"(-[rcfe]|--requirement|--constraint|--find-links|--editable)[\s=]*(.+)"
 _LOCAL = r"(?:[\w.\[\],-]+\s*@\s*)?(?:file:(?://)?)?(?P<path>[^\[;]+?)(?P<extras>\[[^]]*\])?(?P<marker>\s*;.*)?"
+_SETTING = r"(-i|--index-url|--trusted-host|--pre$|--no-binary|--only-binary)[\s=]*(\S*)"
+# pip passes over these where they follow a requirement.
+_TRAILING = r"\s+(?:-[fi]|--(?:extra-)?index-url|--find-links|--(?:no|only)-binary|--trusted-host)[\s=]+\S+|\s+--pre\b"
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 _PROJECT_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
 
@@ -43,6 +46,7 @@ class Requirements:
         self.projects: list[str] = []  # the user's own packages: installed in each job, since they change
         self.project_files: list[Path] = []  # where those list their dependencies, which are cached
         self.skipped: list[str] = []
+        self.settings: list[tuple[str, str]] = []  # pip's, which uv would read otherwise, or not at all
         self._code = code
         self._provided = set(provided)
         self._included: set[Path] = set()
@@ -56,8 +60,12 @@ class Requirements:
         for line in _logical_lines(lines):
             if option := re.fullmatch(_OPTION, line):
                 self._add_option(option[1].lstrip("-")[0], option[2].strip("\"'"), folder)
+            elif setting := re.fullmatch(_SETTING, line):
+                name = "index-url" if setting[1] == "-i" else setting[1][2:]
+                self.settings.append((name, _filled_in(setting[2].strip("\"'")) or "true"))
+                self.key.append(f"{name} = {setting[2]}")
             else:
-                self._add_requirement(line)
+                self._add_requirement(line if line.startswith("-") else re.sub(_TRAILING, "", line))
 
     def _add_option(self, letter: str, value: str, folder: Path) -> None:
         if letter == "e":
@@ -119,7 +127,11 @@ def _logical_lines(lines: Iterable[str]) -> Iterator[str]:
     text = re.sub(r"(^|\s)#.*", r"\1", "\n".join(lines).replace("\u00a0", " ").replace("\ufeff", ""))
     for line in filter(None, map(str.strip, re.sub(r"\\[ \t]*\n", " ", text).splitlines())):
         # In a URL a variable is likely a password, which uv fills in itself and which must not be written down.
-        yield line if "://" in line else re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), line)
+        yield line if "://" in line else _filled_in(line)
+
+
+def _filled_in(text: str) -> str:
+    return re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), text)
 
 
 def _is_path(text: str) -> bool:

@@ -10,6 +10,8 @@ from pathlib import Path
 from trainshed.parts.environments.interpreters import Interpreter, version_text
 
 RUNTIME_VARIABLE = "TRAINSHED_RUNTIME"
+# Each would take the interpreter, or what it installs, out of the environment.
+NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
 
 # Runs when any interpreter of a job starts. The folder comes from a variable, since caches outlive installs.
 _STARTUP_HOOK = (
@@ -76,3 +78,8 @@ class VirtualEnv:
             shebang = f"#!/bin/sh\n'''exec' {shlex.quote(str(self.python))} \"$0\" \"$@\"\n' '''\n"
         (self.bin / name).write_bytes(os.fsencode(shebang) + body)
         (self.bin / name).chmod(0o755)
+
+
+def search_path(*entries: object) -> str:
+    """A value for PATH or PYTHONPATH, of the entries that are not empty."""
+    return os.pathsep.join(dict.fromkeys(str(entry) for entry in entries if entry))

@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import pickle
+import warnings
 from typing import Any, Callable, Iterable
 
 from horovod.common import basics
@@ -88,6 +89,12 @@ def run(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def wrapper(state: ObjectState, *args: Any, **kwargs: Any) -> Any:
+        if type(state).save is not ObjectState.save:
+            warnings.warn(
+                f"What {type(state).__name__}.save() keeps by itself will not survive a restart of the job."
+                " Pass those values to its base class's constructor as keyword arguments.",
+                stacklevel=2,
+            )
         root = os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml")
         state._resume_from(f"{root}/checkpoints/horovod/commit-{next(_runs)}.pickle")
         state.sync()

@@ -85,7 +85,13 @@ class GradientBuckets:
         return any(bucket.ready for bucket in self._buckets)
 
     def synchronize(self) -> None:
-        handles = [bucket.handle or self._begin(bucket) for bucket in self._buckets]
+        self._finish([bucket.handle or self._begin(bucket) for bucket in self._buckets])
+
+    def abandon(self) -> None:
+        """Buckets that are on their way already must still arrive."""
+        self._finish([bucket.handle for bucket in self._buckets if bucket.handle])
+
+    def _finish(self, handles: Sequence[Handle]) -> None:
         self._seen.clear()
         for bucket in self._buckets:
             bucket.ready, bucket.handle = 0, None

@@ -41,6 +41,13 @@ class _Distributed:
         super().add_param_group(param_group)  # type: ignore[misc]
         self._listen()
 
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        """Going back to a saved state gives up the step that is under way."""
+        if self._buckets:
+            self._buckets.abandon()
+        self._is_synchronized = False
+        super().load_state_dict(*args, **kwargs)  # type: ignore[misc]
+
     def set_backward_passes_per_step(self, passes: int) -> None:
         self.backward_passes_per_step = passes
         if self._buckets:
