@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import pytest
 
@@ -202,6 +203,14 @@ time.sleep(600)
     shed.cli("stop", "job")
     assert shed.show()["CheckpointConfig"]["S3Uri"] == f"{bucket.uri}/run"
     assert shed.report(LISTING, "--checkpoints", f"{bucket.uri}/run/", name="next") == {"a b/state": "older"}
+
+
+def test_files_from_s3_have_the_times_at_which_they_were_published(shed, bucket):
+    bucket.put({"weights": b"1"})
+    published = bucket.client.head_object(Bucket=bucket.name, Key="weights")["LastModified"].timestamp()
+    time.sleep(1)
+    seen = shed.report(FOLDER + "report((folder / 'weights').stat().st_mtime)", "--checkpoints", bucket.uri)
+    assert int(seen) == published
 
 
 def test_checkpoints_that_cannot_be_published_fail_the_job_and_stay(shed, bucket, proxy):

@@ -285,6 +285,13 @@ def test_archives_go_to_s3_in_parts_and_stay_with_the_job(shed, bucket, proxy):
     assert not bucket.client.list_multipart_uploads(Bucket=bucket.name).get("Uploads")
 
 
+def test_an_upload_is_begun_again_when_botocore_has_given_up(shed, bucket, proxy):
+    refusals = iter([(503, b"")])
+    proxy.meddle = lambda request, *answer: next(refusals, answer) if request[0] == "PUT" else answer
+    shed.run("(model / 'weights').touch()", "--output", bucket.uri, env={"AWS_MAX_ATTEMPTS": "1"})
+    assert next(refusals, None) is None
+
+
 def test_an_upload_that_fails_loses_nothing(shed, bucket, proxy):
     proxy.meddle = lambda request, status, body: (403, b"") if request[0] == "PUT" else (status, body)
     shed.run("(model / 'weights').write_text('precious')", "--output", bucket.uri, expect=1)

@@ -107,6 +107,7 @@ def test_sdk_2_fits_tunes_and_deploys_and_the_cli_sees_it(shed):
     ranges = {"alpha": ContinuousParameter(1, 999)}
     tuner = HyperparameterTuner(ridge, "score", ranges, metrics, max_jobs=2, max_parallel_jobs=2)
     tuner.fit(data)
+    tuner = HyperparameterTuner.attach(tuner.latest_tuning_job.name)
     table = tuner.analytics().dataframe()
     assert float(tuner.best_estimator().hyperparameters()["alpha"]) == table["alpha"].min()
 

@@ -179,7 +179,7 @@ def test_jobs_at_once_are_listed_in_pages_and_stopped(server):
         pages = server.sagemaker.get_paginator("list_training_jobs").paginate(PaginationConfig={"PageSize": 3}, **query)
         return list(pages.search("TrainingJobSummaries[].TrainingJobName"))
 
-    assert listed(SortBy="Name", SortOrder="Ascending") == names
+    assert listed(SortBy="Name") == listed(SortBy="Name", SortOrder="Descending")[::-1] == names
     assert listed() == [job["TrainingJobName"] for job in json.loads(server.shed.cli("list", "--json").stdout)]
     assert (listed(StatusEquals="Stopped"), listed(NameContains="b-7")) == (["job-0"], ["job-7"])
     assert listed(CreationTimeBefore=datetime.datetime(2020, 1, 1)) == []

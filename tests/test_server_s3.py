@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import random
+import sys
 import urllib.error
 import urllib.request
 
@@ -83,6 +84,23 @@ def test_it_answers_as_a_real_s3_does_and_can_stand_before_one(shed, s3_port):
     assert not list(shed.home.glob("s3/files/*"))
 
 
+def test_a_real_s3_is_reached_with_the_users_own_settings_or_not_at_all(shed, s3_port):
+    shed.home.mkdir()
+    (shed.home / "settings.toml").write_text("[s3]")
+    assert "needs a bucket" in shed.cli("server", "--detach", expect=1).stderr
+    assert "fresh shell" in shed.cli("server", "--detach", env={"TRAINSHED_SERVER": "x"}, expect=1).stderr
+    brief = {"Version": 1, "AccessKeyId": KEY, "SecretAccessKey": SECRET, "Expiration": "EXPIRY"}
+    helper = f"""
+    import json, os, time
+    assert os.environ["AWS_CONFIG_FILE"].endswith("own")
+    print(json.dumps({brief}).replace("EXPIRY", time.strftime("%FT%TZ", time.gmtime(time.time() + 60))))
+    """
+    profile = f"[profile work]\ncredential_process = {sys.executable} {shed.write('helper.py', helper)}"
+    shed.env["AWS_CONFIG_FILE"] = str(shed.write("own", profile))
+    with api.Server(shed, f'[s3]\nprofile = "work"\nendpoint = "http://127.0.0.1:{s3_port}"') as server:
+        assert code_of(server.s3.list_objects_v2, Bucket="absent") == "NoSuchBucket"
+
+
 def test_any_key_is_only_a_name_and_a_reader_keeps_what_it_opened(server):
     s3, home = server.s3, server.shed.home
     keys = ["a", "a/", "a/b", "../../escaped", "/etc/x", "a//b/./c", "\x01\n", "é" * 512, "A"]
@@ -95,6 +113,8 @@ def test_any_key_is_only_a_name_and_a_reader_keeps_what_it_opened(server):
     assert code_of(s3.put_object, Key="x" * 1025, Body=b"1", **B) == "KeyTooLongError"
     assert code_of(s3.create_bucket, Bucket="Capital") == "InvalidBucketName"
     assert code_of(s3.get_bucket_versioning, **B) == "NotImplemented"
+    s3.put_object(Key="A", Body=b"A", ContentDisposition="voilà 元.csv", **B)
+    assert [len(s3.list_buckets(Prefix=prefix)["Buckets"]) for prefix in ("bu", "tmp-")] == [1, 0]
     s3.delete_objects(Delete={"Objects": [{"Key": key} for key in keys[:6]]}, **B)
     assert s3.list_objects_v2(**B)["KeyCount"] == 3
 

@@ -15,6 +15,7 @@ from trainshed.parts.unpacking import unpack
 from trainshed.vocabulary.errors import InputError
 
 from support.endpoints import CSV, JSON, LINES, NPY, serving
+from support.records import flipped
 from support.shed import until
 
 ADDING = """
@@ -79,10 +80,12 @@ def test_a_jobs_own_script_serves_it_with_a_real_model_folder_and_a_context(loca
     local_shed.write(
         "code/train.py",
         """
-        import os, helper
+        import os
         def model_fn(folder, context): return [folder, open(f"{folder}/weights").read(), os.environ["KEPT"]]
         def input_fn(body, content_type): return repr(body)
-        def predict_fn(data, model, context): return [data, *model, helper.word, context.custom_attributes]
+        def predict_fn(data, model, context):
+            import helper
+            return [data, *model, helper.word, context.custom_attributes]
         def output_fn(prediction, accept): return {"accept": accept, "all": prediction}
         if __name__ == "__main__":
             open(os.environ["SM_MODEL_DIR"] + "/weights", "w").write("trained")
@@ -90,6 +93,7 @@ def test_a_jobs_own_script_serves_it_with_a_real_model_folder_and_a_context(loca
     )
     local_shed.cli("run", "code/train.py", "--name", "job", "--env", "KEPT=yes")
     with serving(local_shed, "job") as endpoint:
+        local_shed.cli("rm", "job")
         answer = endpoint.invoke("\ufeffé\r\n\r\n", CSV, X_Amzn_SageMaker_Custom_Attributes="a=1").value
         data, folder, *rest = answer["all"]
         assert (answer["accept"], data, rest) == (JSON, "'é\\n'", ["trained", "yes", "helped", "a=1"])
@@ -212,6 +216,14 @@ def test_a_hostile_archive_is_refused(tmp_path, members, complaint):
     assert sorted(os.listdir(tmp_path)) == ["model", "model.tar.gz"]
 
 
+def test_an_archive_with_one_changed_bit_is_refused(tmp_path):
+    with tarfile.open(path := tmp_path / "model.tar.gz", "w:gz", compresslevel=0) as file:
+        file.add(__file__, "weights")
+    path.write_bytes(flipped(path.read_bytes(), 3000))
+    with pytest.raises(InputError, match="CRC check failed"):
+        unpack(path, tmp_path / "model", 10**6)
+
+
 def test_an_archive_with_links_inside_it_is_served_from_s3(shed, bucket):
     members = [("./real.py", FILE, ADDING), ("code/inference.py", LINK, "../real.py"), ("copy.py", HARD, "real.py")]
     bucket.put({"model.tar.gz": archive(shed.work / "made.tar.gz", *members).read_bytes()})
@@ -232,6 +244,10 @@ def test_files_are_predicted_in_order_however_they_were_saved(shed):
     assert "Excel é.CSV: its first row is taken for a header" in result.stderr
     outputs = [path for path in (shed.work / "out").rglob("*") if path.is_file()]
     assert [np.loadtxt(path).tolist() for path in outputs] == [rows.sum(1).tolist()] * 4
+
+    (shed.work / "link").symlink_to("/dev/stdout")
+    gaps = shed.cli("predict", folder, "--input", shed.write("gaps.csv", "1,2\n,\n3,4\n"), "--output", "link")
+    assert gaps.stdout.lower().split()[:3] == ["3.0", "nan", "7.0"]
 
     kept = shed.write("kept.csv", "earlier")
     wrong = ("predict", folder, "--input", shed.write("wrong.csv", f"{text}\n1,2,3\n"), "--output")

@@ -45,6 +45,8 @@ def test_a_grid_is_searched_and_the_best_trial_named(shed):
     assert sorted(shed.cli("tune", "--attach", "search").stdout.splitlines()) == sorted(said.splitlines())
     assert "already exists" in shed.refused("tune", "code")
     assert "loss=9" in shed.cli("run", "code").stdout
+    shed.cli("gc", "--older-than", "0", "--jobs", "--delete", env={"TRAINSHED_CACHE": str(shed.root / "empty")})
+    assert "No tuning is named" in shed.refused("tune", "--attach", "search")
 
 
 def test_a_search_that_cannot_be_made_is_refused(shed):
@@ -98,14 +100,15 @@ def test_the_bayesian_search_learns_and_the_scales_hold():
 
 
 def test_a_tuning_job_outlives_the_server(server):
-    definition = server.request(
-        SCRIPT, AlgorithmSpecification={"MetricDefinitions": [{"Name": "loss", "Regex": "loss=(.*)"}]}
-    )
+    """The XGBoost image has its metrics without a definition."""
+    (server.shed.home / "settings.toml").write_text("[images]\nsagemaker-xgboost = {}")
+    script = SCRIPT.replace("loss=", r"[0]\ttrain-rmse:9\tvalidation-rmse:")
+    definition = server.request(script, AlgorithmSpecification={"TrainingImage": "sagemaker-xgboost:1.7-1"})
     del definition["TrainingJobName"]
     definition["StaticHyperParameters"] = definition.pop("HyperParameters") | {"kind": '"sound"'}
     config = {
         "Strategy": "Grid",
-        "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "loss"},
+        "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "validation:rmse"},
         "ResourceLimits": {"MaxParallelTrainingJobs": 2},
         "ParameterRanges": {"CategoricalParameterRanges": [{"Name": "depth", "Values": ["2", "7", "1"]}]},
     }
@@ -120,16 +123,14 @@ def test_a_tuning_job_outlives_the_server(server):
     server.start()
     server.shed.cli("tune", "--attach", "search")
     tuning = sagemaker.describe_hyper_parameter_tuning_job(**name)
-    assert (tuning["HyperParameterTuningJobStatus"], tuning["TrainingJobStatusCounters"]["Completed"]) == (
-        "Completed",
-        3,
-    )
+    assert tuning["HyperParameterTuningJobStatus"] == "Completed"
+    assert tuning["TrainingJobStatusCounters"]["Completed"] == 3
     assert tuning["BestTrainingJob"]["TunedHyperParameters"] == {"depth": "7"}
     trials = sagemaker.list_training_jobs_for_hyper_parameter_tuning_job(SortBy="FinalObjectiveMetricValue", **name)
     assert [t["FinalHyperParameterTuningJobObjectiveMetric"]["Value"] for t in trials["TrainingJobSummaries"]] == [
-        25,
-        1,
         0,
+        1,
+        25,
     ]
     best = sagemaker.describe_training_job(TrainingJobName="search-002")
     assert (best["TuningJobArn"], best["HyperParameters"]["depth"]) == (arn, "7")

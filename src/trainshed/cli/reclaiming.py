@@ -10,7 +10,7 @@ from trainshed.vocabulary.text import size_text
 
 @click.command(short_help="Show what takes room, and reclaim it.")
 @click.option("--older-than", "days", type=click.FloatRange(0), default=30, metavar="DAYS", help="Default: 30.")
-@click.option("--jobs", is_flag=True, help="Also jobs that ended that long ago, with their models and checkpoints.")
+@click.option("--jobs", is_flag=True, help="Also jobs and tunings that old, with their models and checkpoints.")
 @click.option("--delete", is_flag=True, help="Reclaim it. Without this, nothing is changed.")
 def gc(days: float, jobs: bool, delete: bool) -> None:
     """Show what environments, downloads and jobs hold, and how much of it has lain unused for DAYS.
@@ -18,14 +18,15 @@ def gc(days: float, jobs: bool, delete: bool) -> None:
     Whatever a running job or a served model uses is left alone, from any home that shares the cache.
     """
     from trainshed.client.holdings import holdings
+    from trainshed.tuning import tunings
 
     before = time.time() - days * 24 * 3600
     counts, sizes, old = Counter[str](), Counter[str](), Counter[str]()
-    for holding in list(holdings()):
+    for holding in [*holdings(), *tunings.holdings()]:
         counts[holding.kind] += 1
         sizes[holding.kind] += holding.size
-        is_old = holding.used_at is not None and holding.used_at <= before and (jobs or holding.kind != "Jobs")
-        if is_old and (not delete or holding.remove()):
+        is_old = holding.used_at is not None and holding.used_at <= before
+        if is_old and (jobs or holding.kind not in ("Jobs", "Tunings")) and (not delete or holding.remove()):
             old[holding.kind] += holding.size
     click.secho(f"{'':12}  {'COUNT':>9}  {'SIZE':>9}  {'RECLAIMED' if delete else 'UNUSED':>9}", bold=True)
     for kind, count in counts.items():

@@ -63,7 +63,7 @@ def _follow(tuning: "Tuning") -> None:
             click.echo(f"{trial.name}  {result}  {_values(trial)}")
         if state.status.ended:
             break
-        time.sleep(0.1)
+        time.sleep(0.1 + state.pause_s)
     click.echo(f"{click.style(state.status, fg=terminal.STATUS_COLOURS[state.status], bold=True)}: {tuning.name}")
     rows = [("Cause", state.failure)] if state.failure else []
     if best := state.best(search):

@@ -74,13 +74,15 @@ def list_jobs(*, status: Status | str | None = None, limit: int | None = None) -
     return [Job(record.name, home) for record in list_records(status=status, limit=limit)]
 
 
-def list_records(*, status: Status | str | None = None, limit: int | None = None) -> Iterator[JobRecord]:
+def list_records(
+    *, status: Status | str | None = None, limit: int | None = None, before: int | None = None
+) -> Iterator[JobRecord]:
     home = paths.home()
     wanted = {known.lower(): known for known in Status}.get(str(status).lower())
     if status is not None and wanted is None:
         raise InputError(f"status must be one of {', '.join(Status)}, not {status!r}.")
     with open_store(home) as store:
-        records = (settled(record, store, home) for record in store.newest_first())
+        records = (settled(record, store, home) for record in store.newest_first(before))
         yield from islice((record for record in records if wanted in (None, record.phase.status)), limit)
 
 

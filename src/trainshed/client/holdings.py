@@ -29,7 +29,7 @@ def holdings() -> Iterator[Holding]:
     for record in records:
         job = Job(record.name, paths.home())
         yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(_remove_job, job, record))
-    if (objects := paths.home() / "s3").exists():
+    if (objects := paths.embedded_s3()).exists():
         yield Holding("Embedded S3", size_of(objects), None, lambda: False)
 
 
@@ -44,13 +44,13 @@ def size_of(folder: Path) -> int:
 
 def _environments(of_running_jobs: set[str | None]) -> Iterator[Holding]:
     """Between two attempts no agent holds a job's environment."""
-    prefixes = [path for path in sorted(paths.cache().glob("environments/*")) if path.is_dir()]
+    prefixes = [path for path in sorted(paths.environments().glob("*")) if path.is_dir()]
     for prefix in prefixes:
         is_in_use = str(prefix) in of_running_jobs or usage.is_in_use(prefix)
         used_at = None if is_in_use else usage.last_used(prefix)
         yield Holding("Environments", size_of(prefix), used_at, partial(usage.remove, prefix))
-    if (wheels := paths.cache() / "uv").exists():
-        is_building = any(usage.is_in_use(prefix) and not (prefix / "ready").exists() for prefix in prefixes)
+    if (wheels := paths.packages()).exists():
+        is_building = any(usage.is_in_use(prefix) and not (prefix / paths.READY_MARK).exists() for prefix in prefixes)
         built_at = max(path.stat().st_mtime for path in (wheels, *prefixes))
         yield Holding("Packages", size_of(wheels), None if is_building else built_at, partial(_clean, wheels))
 
@@ -63,7 +63,7 @@ def _clean(wheels: Path) -> bool:
 
 def _downloads() -> Iterator[Holding]:
     """A job has its own link to each, or a copy."""
-    for path in paths.cache().glob("downloads/objects/*"):
+    for path in paths.downloads().glob("objects/*"):
         with suppress(OSError):
             status = path.stat()
             used_at = None if status.st_nlink > 1 else status.st_atime

@@ -5,7 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,9 +19,10 @@ from trainshed.parts import paths, processes
 from trainshed.parts.environments.recipe import Recipe
 from trainshed.parts.environments.requirements import Requirements
 from trainshed.parts.files import copy_file, remove_tree
-from trainshed.parts.locks import is_locked, locked
+from trainshed.parts.locks import locked
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.planning import plan_hosts
+from trainshed.parts.scratch import sweep
 from trainshed.parts.snapshot import MAX_BYTES, copy_packages, take_snapshot
 from trainshed.parts.store import log
 from trainshed.parts.store.database import Store, open_store
@@ -170,10 +171,7 @@ def _check_environment(request: EnvironmentRequest, code: Path, say: Say, warn: 
 def _staging(home: Path) -> Iterator[tuple[JobPaths, int]]:
     """A job's folder under a provisional name, with the lock that its supervisor will inherit."""
     area = home / "staging"
-    for left in area.glob("*"):  # by a submitter that was killed
-        with suppress(OSError):
-            if time.time() - left.stat().st_mtime > _ABANDONED_AFTER_S and not is_locked(JobPaths(left).lock):
-                remove_tree(left)
+    sweep(area, lambda left: JobPaths(left).lock, _ABANDONED_AFTER_S)  # after submitters that were killed
     staged = JobPaths(area / os.urandom(8).hex())
     try:
         with locked(staged.lock) as lock:

@@ -6,7 +6,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -47,6 +47,13 @@ def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def named_output(path: Path, *, durable: bool = True) -> AbstractContextManager[BinaryIO]:
+    """An `atomic_file` that the user has named. A link, a FIFO or a device is written through, and stays what it is."""
+    if path.exists() and not path.is_file():
+        return path.open("wb")
+    return atomic_file(Path(os.path.realpath(path)), durable=durable)
 
 
 def copy_file(source: str | Path, target: str | Path) -> None:

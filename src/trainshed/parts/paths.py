@@ -12,6 +12,7 @@ JOB_RUNTIME = _IN_JOB / "runtime"
 SDK_SITE = _IN_JOB / "sdk_site"
 BANDWIDTH_SCRIPT = _IN_JOB / "bandwidth" / "bandwidth.py"
 
+READY_MARK = "ready"  # in a cached environment, written last
 SERVER_VARIABLE = "TRAINSHED_SERVER"  # its address, wherever AWS's settings have been pointed at it
 
 
@@ -23,6 +24,23 @@ def home() -> Path:
 def cache() -> Path:
     """Built environments and downloads. Safe to delete while no job runs, and to share between homes."""
     return _folder("TRAINSHED_CACHE", "user_cache_dir")
+
+
+def environments() -> Path:
+    return cache() / "environments"
+
+
+def packages() -> Path:
+    """uv's cache."""
+    return cache() / "uv"
+
+
+def downloads() -> Path:
+    return cache() / "downloads"
+
+
+def embedded_s3() -> Path:
+    return home() / "s3"
 
 
 def _folder(variable: str, platform_default: str) -> Path:

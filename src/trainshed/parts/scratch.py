@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,11 +13,15 @@ from trainshed.parts.locks import is_locked, try_lock
 def claim(area: Path, name: str, *, kept_s: float) -> tuple[Path, int]:
     """A new folder, and the lock that marks it as in use. Those that have lain unused for `kept_s` are removed."""
     area.mkdir(parents=True, exist_ok=True)
-    for left in area.iterdir():
-        with suppress(OSError):
-            if time.time() - left.stat().st_mtime > kept_s and not is_locked(left / "lock"):
-                remove_tree(left)
+    sweep(area, lambda left: left / "lock", kept_s)
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=area))
     lock = try_lock(folder / "lock")
     assert lock is not None
     return folder, lock
+
+
+def sweep(area: Path, lock_of: Callable[[Path], Path], kept_s: float) -> None:
+    for left in area.glob("*"):
+        with suppress(OSError):
+            if time.time() - left.stat().st_mtime > kept_s and not is_locked(lock_of(left)):
+                remove_tree(left)

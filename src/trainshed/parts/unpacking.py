@@ -1,5 +1,6 @@
 """Unpacking an archive of a model or of code, which may come from anyone."""
 
+import gzip
 import os
 import shutil
 import tarfile
@@ -13,6 +14,7 @@ from trainshed.vocabulary.text import size_text
 MOST_ENTRIES = 1_000_000
 
 _BLOCK = 1 << 20
+_MOST_PADDING = 16 << 20
 
 
 def unpack(archive: Path, folder: Path, limit_bytes: int, *, title: str | None = None) -> None:
@@ -21,13 +23,14 @@ def unpack(archive: Path, folder: Path, limit_bytes: int, *, title: str | None =
     try:
         with tarfile.open(archive, "r:*") as members:
             links = _extract(members, folder, limit_bytes)
+            _read_to_end(members)
         for path, text in links.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.symlink_to(text)
         for path, text in links.items():
             if not is_within(os.path.realpath(path), os.path.realpath(folder)):
                 raise InputError(f'the link "{path.relative_to(folder)}" leads outside it, to {text}')
-    except (tarfile.TarError, EOFError, zlib.error) as error:
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         cause = str(error).splitlines()[0].rstrip(":")
         raise InputError(f"{title or archive} is not a whole .tar.gz: {cause}.") from None
     except (InputError, FileExistsError, NotADirectoryError, IsADirectoryError, FileNotFoundError) as error:
@@ -58,6 +61,12 @@ def _extract(members: tarfile.TarFile, folder: Path, limit_bytes: int) -> dict[P
     if below := next((path for path in links if links.keys() & set(path.parents)), None):
         raise InputError(f'"{below.relative_to(folder)}" lies below a link')
     return links
+
+
+def _read_to_end(members: tarfile.TarFile) -> None:
+    """gzip's checksum lies behind the padding, where tarfile does not go."""
+    assert members.fileobj
+    members.fileobj.read(_MOST_PADDING)
 
 
 def _inside(folder: Path, name: str) -> Path:

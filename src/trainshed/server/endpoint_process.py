@@ -78,8 +78,9 @@ def _deploy(container: Document, workers: int, stack: ExitStack) -> Deployment:
     def attempt(keys: images.Keys, warnings: list[str]) -> Deployment:
         for warning in warnings:
             _say(warning)
-        if trainer and keys.get("framework") == trainer.spec.framework:
-            keys = {}  # the job's own environment is built already, and has its requirements too
+        if trainer and (keys.get("framework"), keys.get("python")) == (trainer.spec.framework, trainer.spec.python):
+            # The job's own environment is built already, and has its requirements too.
+            keys = {"requirements": [r for r in keys.get("requirements", ()) if r not in trainer.spec.requirements]}
         choices = Choices(
             entry_point=program,
             framework=keys.get("framework"),
@@ -87,7 +88,7 @@ def _deploy(container: Document, workers: int, stack: ExitStack) -> Deployment:
             requirements=keys.get("requirements", ()),
             environment=variables,
             workers=workers,
-            has_own_requirements=True,
+            compat=keys.get("compat"),
         )
         return stack.enter_context(deploy(archive, choices, _say))
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from trainshed.client.log_view import LogView
 from trainshed.vocabulary import wire
 from trainshed.vocabulary.events import LogEntry, Output
+from trainshed.vocabulary.text import as_shown
 
 _LONGEST = 256 * 1024  # CloudWatch's limit for one event
 _PAGE_BYTES = 1 << 20
@@ -98,6 +99,4 @@ class Events:
         yield from (self._row(entry.host, line) for line in lines if line.strip())
 
     def _row(self, host: str, line: str) -> tuple[str, int, str]:
-        """A progress bar counts once."""
-        shown = line.rstrip("\r").rpartition("\r")[2].replace("\b", "")[:_LONGEST]
-        return host, self._latest_ms, shown.encode(errors="replace").decode()
+        return host, self._latest_ms, as_shown(line)[:_LONGEST].encode(errors="replace").decode()

@@ -31,7 +31,7 @@ def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
     processes.forbid_forking()
     _take_lock()
     known, named = access.load(), settings.read().s3
-    s3 = UpstreamS3(named) if named else EmbeddedS3(ObjectStore(paths.home() / "s3"))
+    s3 = UpstreamS3(named) if named else EmbeddedS3(ObjectStore(paths.embedded_s3()))
     listener = _listen(port, known.port)
     own = replace(known, port=listener.getsockname()[1], pid=os.getpid(), version=__version__)
     access.keep(own, named.bucket if named else None)

@@ -86,7 +86,7 @@ def check_signature(claim: Claim, request: Request, access: Access, payload_hash
     raw_path = request.scope["raw_path"]
     pairs = parse_qsl(request.scope["query_string"].decode("latin-1"), keep_blank_values=True, encoding="latin-1")
     query = sorted((_quoted(name), _quoted(value)) for name, value in pairs if name != "X-Amz-Signature")
-    headers = ((name, ",".join(" ".join(v.split()) for v in request.headers.getlist(name))) for name in claim.headers)
+    headers = ((name, ",".join(map(_trimmed, request.headers.getlist(name)))) for name in claim.headers)
     try:
         canonical = [
             request.method,
@@ -104,6 +104,11 @@ def check_signature(claim: Claim, request: Request, access: Access, payload_hash
         key = hmac.digest(key, part.encode(), "sha256")
     if not _same(claim.signature, key.hex()):
         raise ApiError("SignatureDoesNotMatch", f"The signature does not match the request. {_ADVICE}", 403)
+
+
+def _trimmed(value: str) -> str:
+    """The bytes may be UTF-8, some of which Latin-1 takes for spaces."""
+    return b" ".join(value.encode("latin-1").split()).decode("latin-1")
 
 
 def _quoted(text: str) -> str:

@@ -1,5 +1,7 @@
 """SageMaker's operations on training jobs. Those that `trainshed run` has started are among them."""
 
+from collections.abc import Iterator
+
 from trainshed.client import api, description, submission
 from trainshed.client.job import Job
 from trainshed.parts import paths
@@ -38,12 +40,9 @@ class Training:
         return answer
 
     def list_training_jobs(self, request: Document) -> Document:
-        summaries = (
-            description.summarise(record)
-            | {"LastModifiedTime": record.ended_at or record.facts.started_at or record.created_at}
-            for record in api.list_records()
-        )
-        return paging.page(request, summaries, "TrainingJob", "TrainingJobSummaries")
+        if paging.wants_newest_first(request):
+            return paging.newest_page(request, _summaries, "TrainingJob", "TrainingJobSummaries")
+        return paging.page(request, (summary for _, summary in _summaries(None)), "TrainingJob", "TrainingJobSummaries")
 
     def stop_training_job(self, request: Document) -> Document:
         job = job_named(request["TrainingJobName"])
@@ -58,6 +57,12 @@ def job_named(name: str) -> Job:
         return api.get_job(name)
     except JobNotFoundError as error:
         raise invalid(f"Requested resource not found. {error}") from None
+
+
+def _summaries(before: int | None) -> Iterator[tuple[int, Document]]:
+    for record in api.list_records(before=before):
+        changed_at = record.ended_at or record.facts.started_at or record.created_at
+        yield record.id, {**description.summarise(record), "LastModifiedTime": changed_at}
 
 
 def _check_is_new(name: str) -> None:

@@ -30,6 +30,7 @@ _RESOURCES = """
     InstanceType InstanceCount InstanceGroups VolumeSizeInGB VolumeKmsKeyId KeepAlivePeriodInSeconds TrainingPlanArn
     InstancePlacementConfig
 """
+_CHANNEL = "ChannelName DataSource ContentType CompressionType RecordWrapperType InputMode ShuffleConfig"
 _DEFAULT_MAX_RUN_S = 24 * 3600
 _CHECKPOINTS = f"{OPT_ML}/checkpoints"
 
@@ -72,7 +73,7 @@ def _values(request: Document) -> dict[str, Any]:
         "hyperparameters": request.get("HyperParameters", {}),
         "encoded_hyperparameters": True,
         "environment": request.get("Environment", {}),
-        "metrics": {metric["Name"]: metric["Regex"] for metric in algorithm.get("MetricDefinitions", [])},
+        "metrics": {metric["Name"]: _pattern(metric["Regex"]) for metric in algorithm.get("MetricDefinitions", [])},
         "channels": channels,
         "output": output["S3OutputPath"],
         "checkpoints": checkpoints.get("S3Uri"),
@@ -81,6 +82,11 @@ def _values(request: Document) -> dict[str, Any]:
         **_hosts(request.get("ResourceConfig", {})),
         **_profile(request.get("ProfilerConfig", {})),
     }
+
+
+def _pattern(regex: str) -> str:
+    """SageMaker's logs write a tab as #011."""
+    return regex.replace("#011", r"(?:#011|\t)")
 
 
 def _hosts(resources: Document) -> dict[str, Any]:
@@ -92,6 +98,7 @@ def _hosts(resources: Document) -> dict[str, Any]:
 
 
 def _channel(channel: Document, default_mode: str) -> dict[str, Any]:
+    allow_only(channel, _CHANNEL.split(), f"InputDataConfig.{channel['ChannelName']}.")
     where = f"InputDataConfig.{channel['ChannelName']}.DataSource."
     allow_only(channel["DataSource"], ["S3DataSource"], where)
     if not (source := channel["DataSource"].get("S3DataSource")):

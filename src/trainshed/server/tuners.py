@@ -1,6 +1,7 @@
 """SageMaker's operations on tuning jobs."""
 
 import json
+import re
 import time
 from collections import Counter
 from typing import Any
@@ -32,12 +33,14 @@ class Tuners:
         if "TrainingJobDefinition" not in request:
             raise invalid("TrainingJobDefinition is required.")
         table, arn = _search_table(request[_CONFIG]), contract.arn(_KIND, name)
+        _add_objective(request["TrainingJobDefinition"], table["objective"])
         job = dict(request["TrainingJobDefinition"], TrainingJobName=name, Tags=request.get("Tags", []))
         job.pop("DefinitionName", None)
-        if resources := job.pop("HyperParameterTuningResourceConfig", None):  # instance types in order of preference
+        if resources := dict(job.pop("HyperParameterTuningResourceConfig", {})):  # instance types by preference
             resources.pop("AllocationStrategy", None)
             job["ResourceConfig"] = resources | resources.pop("InstanceConfigs", [{}])[0]
-        job["HyperParameters"] = job.pop("StaticHyperParameters", {}) | {"_tuning_objective_metric": table["objective"]}
+            request["TrainingJobDefinition"]["ResourceConfig"] = job["ResourceConfig"]  # the SDK's `attach` needs it
+        job["HyperParameters"] = job.pop("StaticHyperParameters")
 
         def start(spec: JobSpec, warnings: list[str]) -> None:
             plan = tunings.Plan(spec, parse_search(table, spec), time.time(), job | {"TuningJobArn": arn}, warnings)
@@ -73,6 +76,15 @@ def tuning_named(name: str) -> Tuning:
     if not (tuning := tunings.find(name)):
         raise ApiError("ResourceNotFound", f'Could not find tuning job "{name}".')
     return tuning
+
+
+def _add_objective(definition: Document, objective: str) -> None:
+    """As SageMaker does. Its XGBoost image has metrics of its own, and takes no definitions."""
+    definition.setdefault("StaticHyperParameters", {})["_tuning_objective_metric"] = objective
+    algorithm, own = definition["AlgorithmSpecification"], re.fullmatch(r"(train|validation):([\w@.-]+)", objective)
+    if own and "sagemaker-xgboost" in algorithm.get("TrainingImage", "") and not algorithm.get("MetricDefinitions"):
+        pattern = rf"\[\d+\].*\t{own[1]}-{re.escape(own[2])}:(\S+)"
+        algorithm["MetricDefinitions"] = [{"Name": objective, "Regex": pattern}]
 
 
 def _search_table(config: Document) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from trainshed.client.loading import absolute, missing
 from trainshed.parts import trees
-from trainshed.parts.files import atomic_file, is_within
+from trainshed.parts.files import is_within, named_output
 from trainshed.parts.storage.meter import Meter
 from trainshed.serving import records
 from trainshed.serving.deployment import Deployment
@@ -64,12 +64,21 @@ async def predict(deployment: Deployment, limits: Limits, tasks: list[Task], opt
     def say(text: str) -> None:
         report(Notice(time.time(), text))
 
+    async def take_files() -> None:
+        for task in waiting:
+            with named_output(task.target, durable=len(tasks) == 1) as output:
+                await _predict_file(pool, task, options, _Writer(output, meter), ahead, say)
+
+    waiting, ahead = iter(tasks), 2 * limits.workers  # files at once, and pieces of each
     pool = Pool(deployment, limits._replace(batch=1), say)
     async with pool.running():
         meter = Meter("Predicting", sum(task.source.stat().st_size for task in tasks), report)
-        for task in tasks:
-            with atomic_file(task.target) as output:
-                await _predict_file(pool, task, options, _Writer(output, meter), 2 * limits.workers, say)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(ahead):
+                    group.create_task(take_files())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
     return meter.summary
 
 

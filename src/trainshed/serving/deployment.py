@@ -15,8 +15,8 @@ from trainshed.client.resolving import REPLACED_BY_DROP_INS
 from trainshed.parts import machine, paths
 from trainshed.parts.environments import building, projects, usage
 from trainshed.parts.environments.recipe import Recipe, settle
-from trainshed.parts.environments.virtual_env import RUNTIME_VARIABLE, VirtualEnv
-from trainshed.parts.files import remove_tree
+from trainshed.parts.environments.virtual_env import NOT_INHERITED, RUNTIME_VARIABLE, VirtualEnv, search_path
+from trainshed.parts.files import copy_file, remove_tree
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.planning import THREAD_VARIABLES
 from trainshed.parts.sandbox import namespaces
@@ -42,7 +42,7 @@ class Choices(Struct, frozen=True):
     environment: dict[str, str] = {}
     workers: int = 1
     max_unpacked_gb: float = 64
-    has_own_requirements: bool = False  # a requirements.txt beside the handlers counts, even for a job's model
+    compat: str | None = None
 
 
 class Deployment(Struct, frozen=True):
@@ -67,7 +67,7 @@ def deploy(target: str, choices: Choices, say: Say) -> Iterator[Deployment]:
 
 
 def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deployment:
-    job_code = JobPaths.of(paths.home(), source.job.name).code if source.job else None
+    job_code = _copy_of_code(source.job.name, scratch) if source.job else None
     saved_models = contents.saved_models(source.folder)
     handlers = _handlers(source, choices.entry_point, job_code, has_saved_model=bool(saved_models))
     request = _request(source, choices, handlers)
@@ -97,6 +97,14 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
     )
 
 
+def _copy_of_code(job: str, scratch: Path) -> Path:
+    """The job may be removed while its model is served."""
+    code, copy = JobPaths.of(paths.home(), job).code, scratch / "job-code"
+    if code.is_dir():
+        shutil.copytree(code, copy, symlinks=True, copy_function=copy_file)
+    return copy
+
+
 def _handlers(source: Source, named: str | None, job_code: Path | None, *, has_saved_model: bool) -> Path | None:
     if named:
         places = (
@@ -123,7 +131,7 @@ def _request(source: Source, choices: Choices, handlers: Path | None) -> Environ
     asked = parse_spec({"entry_point": "inference.py", "environment": choices.environment, **given})
     lines = list(asked.requirements)
     is_packed = handlers and handlers.parent == source.folder / "code"
-    counts = is_packed or choices.has_own_requirements or not source.job
+    counts = is_packed or choices.entry_point or not source.job
     if handlers and counts and (listed := handlers.with_name("requirements.txt")).is_file():
         lines.append(f"-r {listed}")
     if source.job and not (asked.framework or asked.python):
@@ -137,7 +145,14 @@ def _request(source: Source, choices: Choices, handlers: Path | None) -> Environ
     )
     has_gpu = bool(machine.visible_gpus())
     return EnvironmentRequest(
-        asked.python or "", False, framework, has_gpu, requirements=lines, provided=REPLACED_BY_DROP_INS, is_open=True
+        asked.python or "",
+        False,
+        framework,
+        has_gpu,
+        compat=choices.compat,
+        requirements=lines,
+        provided=REPLACED_BY_DROP_INS,
+        is_open=True,
     )
 
 
@@ -145,18 +160,17 @@ def _variables(source: Source, choices: Choices, environment: VirtualEnv, import
     spec, cpus = source.job.spec if source.job else None, max(1, machine.usable_cpus() // choices.workers)
     defaults = dict.fromkeys((*THREAD_VARIABLES, "SM_NUM_CPUS"), str(cpus))
     defaults |= {"PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-    inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONHOME", "PYTHONPATH")}
+    inherited = {name: value for name, value in os.environ.items() if name not in (*NOT_INHERITED, "PYTHONPATH")}
     drop_ins = [paths.DROP_INS] if not spec or spec.drop_ins else []
-    return {
-        **defaults,
-        **inherited,
-        **(spec.environment if spec else {}),
-        **choices.environment,
-        "PATH": f"{environment.bin}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
-        "PYTHONPATH": os.pathsep.join(map(str, [*import_path, *drop_ins])),
+    variables = defaults | inherited | (spec.environment if spec else {}) | choices.environment
+    compat = spec.compat if spec and not (choices.framework or choices.python) else choices.compat
+    return variables | {
+        "PATH": search_path(environment.bin, variables.get("PATH", os.defpath)),
+        "PYTHONPATH": search_path(*import_path, *drop_ins, variables.get("PYTHONPATH")),
+        "PIP_USER": "0",
         "PYTHONDONTWRITEBYTECODE": "1",  # the handlers may lie in the user's own folder
         "VIRTUAL_ENV": str(environment.prefix),
         "SM_NUM_GPUS": str(len(machine.visible_gpus())),
-        "TRAINSHED_COMPAT": (spec and not (choices.framework or choices.python) and spec.compat) or "",
+        "TRAINSHED_COMPAT": compat or "",
         RUNTIME_VARIABLE: str(paths.JOB_RUNTIME),
     }

@@ -62,8 +62,11 @@ def pieces(
 
 
 def _records(path: Path, text: io.TextIOWrapper, *, is_csv: bool) -> Iterator[tuple[int, str]]:
-    """With the line that each starts on. A quoted field of CSV may hold line ends."""
-    number, taken = 0, list[str]()
+    """With the line that each starts on. A quoted field of CSV may hold line ends.
+
+    A row of empty fields counts, unless only such rows follow: spreadsheets pad with them.
+    """
+    number, taken, held = 0, list[str](), list[tuple[int, str]]()
 
     def lines() -> Iterator[str]:
         nonlocal number
@@ -75,8 +78,11 @@ def _records(path: Path, text: io.TextIOWrapper, *, is_csv: bool) -> Iterator[tu
     csv.field_size_limit(_LARGEST_BYTES)
     try:
         for _ in csv.reader(lines(), strict=True) if is_csv else lines():
-            if (record := "".join(taken).rstrip("\r\n")).strip(" \t," if is_csv else None):
-                yield number - len(taken) + 1, record
+            if (record := "".join(taken).rstrip("\r\n")).strip():
+                held.append((number - len(taken) + 1, record))
+                if not is_csv or record.strip(" \t,"):
+                    yield from held
+                    held.clear()
             taken.clear()
     except csv.Error as error:
         raise InputError(f"{path}, line {number - len(taken) + 1}, is not CSV: {error}.") from None

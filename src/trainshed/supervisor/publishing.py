@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 from trainshed.parts.storage.meter import Meter
 from trainshed.parts.storage.s3 import S3
+from trainshed.parts.storage.s3_client import S3Error
 from trainshed.vocabulary.events import Notice
 
 
@@ -14,7 +16,13 @@ def publish(archives: Mapping[str, Path], folder: str, report: Callable[[Notice]
     """Upload each archive into an `s3://` folder, and yield its kind and URI once it is whole."""
     with closing(S3()) as s3:
         for kind, path in archives.items():
-            meter = Meter(f"Uploading {path.name}", path.stat().st_size, report)
-            s3.upload(path, uri := f"{folder}/{path.name}", meter.add)
+            uri = f"{folder}/{path.name}"
+            for failures in count(1):
+                meter = Meter(f"Uploading {path.name}", path.stat().st_size, report)
+                try:
+                    s3.upload(path, uri, meter.add)
+                    break
+                except S3Error as error:
+                    s3.back_off(error, failures)
             report(Notice(time.time(), f"Uploaded {path.name}: {meter.summary}"))
             yield kind, uri

@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from trainshed.parts import processes
 from trainshed.parts.sandbox import linux
 from trainshed.tuning.tunings import State, Trial, Tuning, trial_name
 from trainshed.vocabulary.contract import parse_hyperparameter
-from trainshed.vocabulary.errors import JobNotFoundError, explain
+from trainshed.vocabulary.errors import JobNotFoundError, TrainshedError, explain
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Status
 
@@ -47,23 +48,36 @@ class Tuner:
 
     def run(self) -> None:
         linux.set_process_name("trainshed-tuner")
-        deadline, kept = self._plan.created_at + (self._search.max_run or math.inf), State()
+        try:
+            self._search_on()
+        except Exception as error:
+            traceback.print_exc()
+            self._failure = f"The tuner cannot go on: {explain(error)}"
+            for number, trial in enumerate(self._trials):
+                if not trial.status.ended:
+                    self._trials[number] = replace(trial, status=Status.STOPPED, ended_at=time.time())
+                    with suppress(TrainshedError):
+                        api.get_job(trial.name).stop()
+        self._tuning.keep(self._verdict(State(trials=self._trials)))
+
+    def _search_on(self) -> None:
+        deadline, kept, kept_at = self._plan.created_at + (self._search.max_run or math.inf), State(), 0.0
         while True:
             running = [number for number, trial in enumerate(self._trials) if not self._look_at(number, trial)]
             must_stop = self._tuning.is_asked_to_stop or time.time() > deadline
             wants_more = not (
                 must_stop or self._failure or self._is_hopeless() or len(self._trials) >= self._search.count
             )
-            if (state := State(trials=list(self._trials))) != kept:
+            if time.monotonic() > kept_at + kept.pause_s and (state := State(trials=list(self._trials))) != kept:
                 self._tuning.keep(kept := state)
+                kept_at = time.monotonic()
             if wants_more and len(running) < self._search.parallel:
                 self._submit()
             elif running:
                 self._stop_some([self._trials[number].name for number in running], must_stop)
                 time.sleep(_POLL_S)
             else:
-                break
-        self._tuning.keep(self._verdict(state))
+                return
 
     def _submit(self) -> None:
         number, plan = len(self._trials), self._plan

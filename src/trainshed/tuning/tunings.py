@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trainshed.client import submission
+from trainshed.client.holdings import Holding, size_of
 from trainshed.parts import paths, processes
 from trainshed.parts.files import atomic_file, remove_tree
 from trainshed.parts.locks import is_locked
@@ -50,6 +51,11 @@ class State(Struct, frozen=True):
     failure: str | None = None
     ended_at: float | None = None
 
+    @property
+    def pause_s(self) -> float:
+        """Between two writings or readings, each of which takes all the trials."""
+        return len(self.trials) / 2000
+
     def best(self, search: Search) -> Trial | None:
         scored = [trial for trial in self.trials if trial.objective is not None]
         return min(scored, key=lambda trial: search.loss(trial.objective or 0), default=None)
@@ -84,6 +90,12 @@ class Tuning:
     def stop(self) -> None:
         (self.folder / "stop").touch()
 
+    def remove(self) -> bool:
+        """Its trials are jobs, and stay. It goes from the list in one step."""
+        (area := paths.home() / "staging-tunings").mkdir(exist_ok=True)
+        remove_tree(self.folder.rename(area / os.urandom(8).hex()))
+        return True
+
     def keep(self, state: State) -> None:
         with atomic_file(self.folder / "state.json") as file:
             file.write(wire.encode(state))
@@ -96,6 +108,12 @@ def find(name: str) -> Tuning | None:
 
 def every() -> list[Tuning]:
     return list(map(Tuning, paths.home().glob("tunings/*")))
+
+
+def holdings() -> Iterator[Holding]:
+    for tuning in every():
+        ended_at = (tuning.folder / "state.json").stat().st_mtime if tuning.state.status.ended else None
+        yield Holding("Tunings", size_of(tuning.folder), ended_at, tuning.remove)
 
 
 def start(plan: Plan, say: Callable[[str], None], request: dict[str, Any] | None = None) -> Tuning:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from trainshed.vocabulary.compat_hints import compat_hint
 from trainshed.vocabulary.contract import OPT_ML
 from trainshed.vocabulary.failure import DISK_FULL, DISK_FULL_HINT, Crash, Failure, FailureKind
-from trainshed.vocabulary.text import without_escapes
+from trainshed.vocabulary.text import as_shown
 
 _LAST_LINES = 14
 _LINE_LENGTH = 400
@@ -87,6 +87,10 @@ _HINTS = (
         f" If the path is model_dir, set that to {OPT_ML}/model instead.",
     ),
     (
+        r"PMIU_write error|fd=\d+.*Bad file descriptor",
+        "MPI starts through a descriptor, PMI_FD, which a wrapper has closed. Give subprocess close_fds=False.",
+    ),
+    (
         r"Invalid cross-device link",
         "Channels, /tmp and the rest of /opt/ml are separate file systems, and a folder that came with a"
         " channel cannot be renamed in place. shutil.move works where os.rename does not.",
@@ -141,8 +145,7 @@ def _gist(exception: str) -> str:
 
 
 def _visible_lines(tail: str) -> list[str]:
-    """The lines as a terminal would leave them: a progress bar counts once."""
-    lines = (line.rstrip().rpartition("\r")[2] for line in without_escapes(tail).split("\n"))
+    lines = (as_shown(line.rstrip()).rstrip() for line in tail.split("\n"))
     printable = (re.sub(r"[\x00-\x08\x0b-\x1f]", "", line[:_LINE_LENGTH]) for line in lines)
     return [line for line in printable if line.strip()]
 

@@ -8,6 +8,11 @@ def without_escapes(text: str) -> str:
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text) if "\x1b" in text else text
 
 
+def as_shown(line: str) -> str:
+    """As a terminal would leave it: a progress bar counts once."""
+    return without_escapes(line).replace("\b", "").rstrip("\r").rpartition("\r")[2]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from trainshed.client.job import Job
 from trainshed.parts import paths
-from trainshed.parts.files import atomic_file
+from trainshed.parts.files import named_output
 from trainshed.parts.store.database import open_store
 from trainshed.web import charts
 from trainshed.web.rendering import STATIC, chart_library, render
@@ -19,5 +19,5 @@ def write_report(job: Job, path: Path) -> None:
         }
     scripts = [STATIC / "theme.js", *([chart_library(), STATIC / "charts.js"] if any(drawn.values()) else [])]
     style, *scripts_text = (file.read_text("utf-8") for file in (STATIC / "style.css", *scripts))
-    with atomic_file(path, durable=False) as file:
+    with named_output(path, durable=False) as file:
         file.write(render("report.html", job=record, report=report, charts=drawn, style=style, scripts=scripts_text))

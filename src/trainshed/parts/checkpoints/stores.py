@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -108,15 +109,20 @@ class _S3Store:
     def fetch(self, folder: Path) -> None:
         from trainshed.parts.storage.downloading import fetch_all
 
-        files = {}
-        for blob in self._s3.listing(self._prefix):
+        files, times = {}, {}
+        for blob, written_at in self._s3.dated_listing(self._prefix):
             name = blob.location.removeprefix(self._prefix)
             if not {"", ".", ".."}.intersection(name.split("/")) and "\0" not in name:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                files[str(folder / name)] = blob
+                files[str(folder / name)], times[blob] = blob, written_at
             elif not blob.location.endswith("/"):
                 self._warn(f"{blob.location} cannot be a path in /opt/ml/checkpoints, and is left out")
+        # Some programs mark a folder by an empty object of its name.
+        files = {path: blob for path, blob in files.items() if blob.size or not os.path.isdir(path)}
         fetch_all(self._s3, files, lambda _: None)
+        for path, blob in files.items():  # scripts take the newest file
+            with suppress(ValueError):
+                os.utime(path, (seconds := datetime.fromisoformat(times[blob]).timestamp(), seconds))
 
     def publish(self, staged: Path, name: str) -> None:
         if staged.is_symlink() or name.encode(errors="replace").decode() != name:

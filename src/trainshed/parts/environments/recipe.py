@@ -71,8 +71,8 @@ class Recipe:
         self.installs = bool(self.framework or self.requirements.lines or request.compat)
         label = self.framework.name if self.framework else "python"
         folder = f"{label}-{version_text(self.interpreter.version[:2])}-{self._key()}"
-        self.environment = VirtualEnv(paths.cache() / "environments" / folder, self.interpreter)
-        self.ready_mark = self.environment.prefix / "ready"  # written last
+        self.environment = VirtualEnv(paths.environments() / folder, self.interpreter)
+        self.ready_mark = self.environment.prefix / paths.READY_MARK
 
     @property
     def title(self) -> str:

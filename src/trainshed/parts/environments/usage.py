@@ -7,13 +7,14 @@ from pathlib import Path
 
 from trainshed.parts.files import remove_tree
 from trainshed.parts.locks import try_lock
+from trainshed.parts.paths import READY_MARK
 
 
 def hold(prefix: Path) -> None:
     """Keep the environment from `remove` until this process ends. Call it before looking whether it is built."""
     with suppress(OSError):  # from a cache that cannot be written, nothing is removed either
         prefix.parent.mkdir(parents=True, exist_ok=True)
-        fcntl.flock(mark := os.open(_mark(prefix), os.O_RDWR | os.O_CREAT, 0o666), fcntl.LOCK_SH)
+        fcntl.flock(mark := os.open(_mark(prefix), os.O_RDONLY | os.O_CREAT, 0o666), fcntl.LOCK_SH)
         os.utime(mark)
 
 
@@ -34,7 +35,7 @@ def remove(prefix: Path) -> bool:
     if (lock := try_lock(_mark(prefix))) is None:
         return False
     try:
-        (prefix / "ready").unlink(missing_ok=True)  # first, so that what is left of it is never taken for whole
+        (prefix / READY_MARK).unlink(missing_ok=True)  # first, so that what is left of it is never taken for whole
         remove_tree(prefix)
     finally:
         os.close(lock)

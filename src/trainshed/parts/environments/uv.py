@@ -38,7 +38,7 @@ def run(
 
     settings = pip_settings.read()
     variables = {
-        "UV_CACHE_DIR": str(paths.cache() / "uv"),
+        "UV_CACHE_DIR": str(paths.packages()),
         **settings.uv_defaults(),
         **(env or {}),
         **{name: value for name, value in os.environ.items() if name not in _DIVERTING},

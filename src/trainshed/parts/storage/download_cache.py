@@ -35,7 +35,7 @@ class DownloadCache:
         self._endpoint = endpoint
         self._may_link = may_link
         self._limit = limit_bytes()
-        self._folder = paths.cache() / "downloads"
+        self._folder = paths.downloads()
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._objects = self._folder / "objects"
         self._objects.mkdir(exist_ok=True)

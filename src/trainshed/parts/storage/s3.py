@@ -31,12 +31,17 @@ class S3:
 
     def listing(self, prefix: str, *, after: str = "") -> Iterator[Blob]:
         """The objects whose URIs begin with this text, a page at a time. `after` is a key."""
+        return (blob for blob, _ in self.dated_listing(prefix, after=after))
+
+    def dated_listing(self, prefix: str, *, after: str = "") -> Iterator[tuple[Blob, str]]:
+        """Each with when it was written, as in ISO 8601."""
         bucket, key = split_s3(prefix)
         options = {"StartAfter": after} if after else {}
         with self._explained(prefix):
             for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key, **options):
                 for entry in page.get("Contents", ()):
-                    yield Blob(f"s3://{bucket}/{entry['Key']}", entry["Size"], entry.get("ETag", ""))
+                    blob = Blob(f"s3://{bucket}/{entry['Key']}", entry["Size"], entry.get("ETag", ""))
+                    yield blob, entry.get("LastModified", "")
 
     def find(self, uri: str) -> Blob | None:
         bucket, key = split_s3(uri)
@@ -77,10 +82,13 @@ class S3:
                     yield chunk
                     part, failures = part._replace(start=part.start + len(chunk)), 0
             except S3Error as error:
-                failures += 1
-                if not error.may_pass or failures >= max(2, self._attempts):
-                    raise
-                time.sleep(min(0.05 * 4 ** (failures - 1), 20))
+                self.back_off(error, failures := failures + 1)
+
+    def back_off(self, error: S3Error, failures: int) -> None:
+        """Wait before the next try, or raise. botocore's own retries come from one small quota for all threads."""
+        if not error.may_pass or failures >= max(2, self._attempts):
+            raise error
+        time.sleep(min(0.05 * 4 ** (failures - 1), 20))
 
     def upload(self, path: Path, uri: str, on_progress: Callable[[int], None]) -> None:
         """In parallel parts, if it is large. The object appears whole or not at all."""

@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 from trainshed.vocabulary import wire
 from trainshed.vocabulary.events import LogEntry, Output
-from trainshed.vocabulary.text import without_escapes
+from trainshed.vocabulary.text import as_shown
 
 _BLOCK_BYTES = 1 << 20
 _LONGEST_LINE = 4000  # characters; a browser chokes on more
@@ -114,5 +114,5 @@ def _lines(entries: list[tuple[int, LogEntry]], *, joined: bool) -> list[Line]:
 
 
 def _as_shown(text: str) -> str:
-    text = without_escapes(text).replace("\b", "").rstrip("\r").rpartition("\r")[2]
+    text = as_shown(text)
     return text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}… ({len(text):,} characters)"

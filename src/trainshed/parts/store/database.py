@@ -78,11 +78,10 @@ class Store:
         advice = did_you_mean(name, recent) or " `trainshed list` shows the jobs."
         raise JobNotFoundError(f'No job is named "{name}".{advice}')
 
-    def newest_first(self) -> Iterator[JobRecord]:
-        """All jobs, a page at a time, so that the caller may write between two of them."""
+    def newest_first(self, before: int | None = None) -> Iterator[JobRecord]:
+        """All jobs, or those below an id, a page at a time, so that the caller may write between two of them."""
         query = f"SELECT {_COLUMNS} FROM jobs WHERE id < ? ORDER BY id DESC LIMIT 200"
-        before: float = math.inf
-        while rows := self._db.execute(query, (before,)).fetchall():
+        while rows := self._db.execute(query, (before or math.inf,)).fetchall():
             yield from (_record(*row) for row in rows)
             before = rows[-1][0]
 

@@ -90,8 +90,9 @@ class EmbeddedS3:
             raise ApiError("NotImplemented", f"S3's {route} is not supported by Trainshed.", 501)
         return await self._routes[route](call)
 
-    async def _list_buckets(self, _: Call) -> Response:
-        rows = [{"Name": name, "CreationDate": iso_time(at)} for name, at in await run_sync(self._store.buckets)]
+    async def _list_buckets(self, call: Call) -> Response:
+        prefix, buckets = call.request.query_params.get("prefix", ""), await run_sync(self._store.buckets)
+        rows = [{"Name": name, "CreationDate": iso_time(at)} for name, at in buckets if name.startswith(prefix)]
         return xml("ListAllMyBucketsResult", {"Owner": {"ID": ACCOUNT}, "Buckets": {"Bucket": rows}})
 
     async def _make_bucket(self, call: Call) -> Response:
@@ -144,9 +145,8 @@ class EmbeddedS3:
         document = await _xml_body(call.request)
         keys = [each.findtext("{*}Key", "") for each in document.findall("{*}Object")]
         await run_sync(self._store.delete, call.bucket, [key.encode() for key in keys])
-        return xml(
-            "DeleteResult", {"Deleted": [{"Key": key} for key in keys if document.findtext("{*}Quiet") != "true"]}
-        )
+        named = [] if document.findtext("{*}Quiet") == "true" else keys
+        return xml("DeleteResult", {"Deleted": [{"Key": key} for key in named]})
 
     async def _begin_upload(self, call: Call) -> Response:
         upload = await run_sync(self._store.begin_upload, call.bucket, call.key, call.kept_headers)

@@ -1,6 +1,9 @@
 """A real S3 behind the server. Requests are signed anew and passed on, so only the server holds its credentials."""
 
+import os
+import subprocess
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
@@ -10,11 +13,12 @@ import urllib3
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.exceptions import BotoCoreError
-from botocore.httpsession import get_cert_path
+from botocore.httpsession import ProxyConfiguration, get_cert_path
 from botocore.utils import get_environ_proxies
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from trainshed.parts import paths
 from trainshed.server import settings, signatures
 from trainshed.server.refusals import ApiError
 from trainshed.server.s3 import receiving, sending
@@ -36,22 +40,34 @@ class UpstreamS3:
     """Make it while the variables are still the user's own."""
 
     def __init__(self, named: S3Settings) -> None:
+        if paths.SERVER_VARIABLE in os.environ:
+            raise InputError(
+                f"The [s3] of {settings.path()} needs your own AWS settings, and here they lead to Trainshed."
+                " Start the server from a fresh shell."
+            )
         session = botocore.session.Session(profile=named.profile)
         try:
             self._region = named.region or session.get_config_variable("region") or REGION
-            self._url = session.create_client("s3", self._region, endpoint_url=named.endpoint).meta.endpoint_url.rstrip(
-                "/"
-            )
+            _keep_variables(session)
+            client = session.create_client("s3", self._region, endpoint_url=named.endpoint)
+            self._url = client.meta.endpoint_url.rstrip("/")
             session.set_config_variable("ignore_configured_endpoint_urls", True)  # when it renews the credentials
             self._credentials = session.get_credentials()
         except (BotoCoreError, ValueError) as error:
             raise InputError(f"The [s3] of {settings.path()} cannot be used: {error}") from None
         if not self._credentials:
             raise InputError(f"No AWS credentials were found for the [s3] of {settings.path()}. Name a profile there.")
+        if ".amazonaws.com" in self._url and not named.bucket:
+            raise InputError(
+                f"The [s3] of {settings.path()} needs a bucket. The SDK's default has the same name for every user of"
+                " Trainshed, so on AWS it may be a stranger's."
+            )
         options: dict[str, Any] = {"maxsize": 40, "retries": False, "timeout": urllib3.Timeout(connect=10, read=300)}
         options["ca_certs"] = get_cert_path(session.get_config_variable("ca_bundle") or True)
-        proxy = get_environ_proxies(self._url).get(self._url.partition(":")[0])
-        self._pool: Any = urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
+        self._pool: Any = urllib3.PoolManager(**options)
+        proxies = ProxyConfiguration(get_environ_proxies(self._url))
+        if proxy := proxies.proxy_url_for(self._url):
+            self._pool = urllib3.ProxyManager(proxy, proxy_headers=proxies.proxy_headers_for(proxy), **options)
 
     async def __call__(self, request: Request) -> Response:
         receiving.check_encoding(request)
@@ -81,6 +97,13 @@ class UpstreamS3:
             return self._pool.urlopen(request.method, signed.url, body=body, headers=dict(signed.headers), **options)
         except (BotoCoreError, urllib3.exceptions.HTTPError) as error:
             raise ApiError("ServiceUnavailable", f"Cannot reach the S3 at {self._url}: {error}", 503) from None
+
+
+def _keep_variables(session: Any) -> None:
+    """Credentials are renewed with the user's variables, which the server is about to replace."""
+    variables, providers = dict(os.environ), session.get_component("credential_provider")
+    providers.get_provider("custom-process")._popen = partial(subprocess.Popen, env=variables)
+    providers.get_provider("container-role")._environ = variables
 
 
 def _content(answer: Any) -> Iterator[bytes]:
