@@ -87,6 +87,10 @@ _HINTS = (
         f" If the path is model_dir, set that to {OPT_ML}/model instead.",
     ),
     (
+        r"pure virtual method called",
+        "tensorflow-io 0.35 aborts so at the exit, once it has used S3. Pin tensorflow-io==0.34.0 if you have it.",
+    ),
+    (
         r"PMIU_write error|fd=\d+.*Bad file descriptor",
         "MPI starts through a descriptor, PMI_FD, which a wrapper has closed. Give subprocess close_fds=False.",
     ),
