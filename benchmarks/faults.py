@@ -61,7 +61,9 @@ class Witness(threading.Thread):
                 newest[kind] = max(newest.get(kind, 0), step_of(data))
             except ValueError:
                 self.complaints.append(f"{name} is torn")
-        lost = [f"{kind} is lost" for kind, step in self.steps.items() if newest.get(kind, 0) < step]
+        lost = [
+            f"{kind} fell from {n} to {newest.get(kind)}" for kind, n in self.steps.items() if newest.get(kind, 0) < n
+        ]
         if lost and not is_second:  # a listing is not atomic, and a real loss lasts until the mirror's next pass
             self._look(is_second=True)
             return

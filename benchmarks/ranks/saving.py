@@ -26,7 +26,9 @@ def main():
     host, folder = os.environ["SM_CURRENT_HOST"], Path("/opt/ml/checkpoints")
     subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], start_new_session=True)
     steps = {path.name: step_of(path.read_bytes()) for path in folder.iterdir() if path.suffix != ".part"}
-    for step in range(steps.get(f"{host}-in-place", 0) + 1, STEPS + 1):
+    # From the newest of either kind: going on from an older one, the script itself would delete the newer.
+    newest = max((step for name, step in steps.items() if name.startswith(host)), default=0)
+    for step in range(min(newest + 1, STEPS), STEPS + 1):
         (part := folder / f"{host}.part").write_bytes(content(step))
         part.rename(folder / f"{host}-step-{step}")
         for old in folder.glob(f"{host}-step-*"):
