@@ -8,6 +8,7 @@ import re
 import socket
 import stat
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -143,7 +144,10 @@ def test_a_token_is_needed_and_nothing_of_ours_listens(ray_shed):
     ray_shed.start("assert 'RAY_AUTH_TOKEN' not in env; print('up'); time.sleep(600)")
     for name in ("super", "node", "keep", "agent"):
         (process,) = ray_shed.named(f"trainshed-{name}")
-        held = {os.readlink(path) for path in Path(f"/proc/{process.pid}/fd").iterdir() if path.exists()}
+        held = set()
+        for path in Path(f"/proc/{process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):  # closed since the listing
+                held.add(os.readlink(path))
         tables = (Path(f"/proc/{process.pid}/net/{kind}") for kind in ("tcp", "tcp6", "udp", "udp6"))
         lines = (line for table in tables if table.exists() for line in table.read_text().splitlines()[1:])
         assert not held & {f"socket:[{line.split()[9]}]" for line in lines}
