@@ -1,9 +1,11 @@
 """Environments, with tiny packages from a folder or from an index on loopback."""
 
+import py_compile
 import shutil
 import ssl
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,26 @@ def test_an_environment_is_built_once_and_then_needs_no_index(local_shed):
     assert (reports(first.stdout), BUILDING in first.stderr) == ({"algo-1": "1.0"}, True)
     shutil.rmtree(wheels)
     assert BUILDING not in local_shed.run(script, "--with", "beta", name="warm").stderr
+
+
+def test_bytecode_comes_from_a_like_environment_unless_its_source_was_edited(shed):
+    wheels = with_wheels(shed)
+    make_wheel(wheels, "template", "1.0", code="{{ not Python")
+    script = """
+    import importlib.util as u, marshal
+    files = [u.find_spec(name).cached for name in ("alpha", "beta")]
+    before = [Path(file).read_bytes() for file in files]
+    import alpha, beta
+    assert before == [Path(file).read_bytes() for file in files], "Python found it stale"
+    assert alpha.main.__code__.co_filename == alpha.__file__
+    report([beta.version, *(marshal.loads(data[16:]).co_filename for data in before)])
+    """
+    _, first_alpha, first_beta = shed.report(script, "--with", "beta", name="first")
+    edited = Path(first_beta)
+    edited.write_text(edited.read_text().replace("1.0", "6.6"))
+    py_compile.compile(first_beta, doraise=True)
+    version, alpha, beta = shed.report(script, "--with", "beta", "--with", "template")
+    assert (version, alpha == first_alpha, beta == first_beta) == ("1.0", True, False)
 
 
 def test_nothing_that_a_job_installs_reaches_the_cache_or_the_user(local_shed):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
-from trainshed.parts.environments import pip_settings, uv
+from trainshed.parts.environments import bytecode, pip_settings, uv
 from trainshed.parts.environments.interpreters import version_text
 from trainshed.parts.environments.presets import Build
 from trainshed.parts.environments.recipe import Recipe
@@ -23,7 +23,7 @@ from trainshed.vocabulary.text import duration_text
 
 Say = Callable[[str], None]
 
-_PROGRESS_WORDS = ("Downloading", "Building", "Prepared", "Installed", "Bytecode")
+_PROGRESS_WORDS = ("Downloading", "Building", "Prepared", "Installed")
 # PyTorch's own index is only the first of several places to look, so it gets little patience.
 _IMPATIENT = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "5"}
 
@@ -69,6 +69,8 @@ def _fill(recipe: Recipe, say: Say, lock: int) -> None:
     if not recipe.inherits_pip:
         installer.install_pip()
     environment.add_pip_commands()
+    say("  Compiling bytecode")
+    bytecode.provide(environment, [lock])
     if recipe.framework:
         say(f"Checking that {recipe.framework.preset.module} imports")
         _check_import(environment, recipe.framework.preset.module)
@@ -145,9 +147,8 @@ class _Installer:
         return arguments
 
     def _uv(self, arguments: list[str], env: dict[str, str] | None = None, on_line: Say = lambda _: None) -> list[str]:
-        # Copies, since an edit to a hard-linked file would poison uv's cache. Bytecode, since jobs cannot
-        # leave any here, and TensorFlow imports four times slower without it.
-        command = ["pip", "install", f"--python={self._environment.python}", "--link-mode=copy", "--compile-bytecode"]
+        # Copies, since an edit to a hard-linked file would poison uv's cache.
+        command = ["pip", "install", f"--python={self._environment.python}", "--link-mode=copy"]
         settings = pip_settings.read().updated(self._recipe.requirements.settings)
         command += [*settings.uv_install_args(), *arguments]
         return uv.run(command, env=settings.uv_defaults() | (env or {}), on_line=on_line, keep=self._keep)
