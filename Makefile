@@ -14,12 +14,15 @@ define conda
 micromamba create --quiet --yes --prefix $(CURDIR)/.cache/$(1) --channel conda-forge $(2)
 endef
 
-.PHONY: demo test quick fuzz check bench lock
+.PHONY: demo test test-all quick fuzz check bench lock
 
 demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
 
 test: check $(MINIO) $(BROWSER)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not long"
+
+test-all: check $(MINIO) $(BROWSER)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 quick: .venv/dev.stamp

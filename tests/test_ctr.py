@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from support.endpoints import serving
-from support.shed import REPOSITORY, shared
+from support.shed import REPOSITORY, long, shared
 
 EXAMPLE = REPOSITORY / "examples/ctr"
 HEADER = ["label", *(f"I{number}" for number in range(1, 14)), *(f"C{number}" for number in range(1, 27))]
@@ -112,14 +112,14 @@ def test_a_gzip_file_that_is_cut_short_is_named(shed):
 
 @pytest.mark.index
 @pytest.mark.timeout(900)
-def test_every_model_learns_on_any_number_of_ranks_and_exports_what_it_scored(shed):
+@pytest.mark.parametrize(("model", "hosts"), [("wdl", 3), long("deepfm", 2), long("dcn", 1), long("deep-crossing", 2)])
+def test_every_model_learns_on_any_number_of_ranks_and_exports_what_it_scored(shed, model, hosts):
     shed.use_index()
     prepare(shed, "criteo", shed.write("train.txt", table(clicks(1426))))  # an epoch's last batch has two rows
-    for model, hosts in {"wdl": 3, "deepfm": 2, "dcn": 1, "deep-crossing": 2}.items():
-        flags = ("--hp", f"model={model}", "--hp", "batch-size=64", "--hp", "table-rate=0.2", "--hosts", str(hosts))
-        log = shed.cli("run", EXAMPLE, "--name", model, "--channel", "data=data", *flags).stdout
-        (auc, rows), *_ = re.findall(r"test_auc=(\S+) .* test_rows=(\d+)", log)
-        assert (float(auc) > 0.85, rows) == (True, "286")
+    flags = ("--hp", f"model={model}", "--hp", "batch-size=64", "--hp", "table-rate=0.2", "--hosts", str(hosts))
+    log = shed.cli("run", EXAMPLE, "--name", model, "--channel", "data=data", *flags).stdout
+    (auc, rows), *_ = re.findall(r"test_auc=(\S+) .* test_rows=(\d+)", log)
+    assert (float(auc) > 0.85, rows) == (True, "286")
     parts = ("dense_feats", "sparse_feats", "labels")
     numbers, ids, labels = (np.load(shed.work / f"data/test_{part}.npy") for part in parts)
     with serving(shed, model) as endpoint:
@@ -146,7 +146,9 @@ def test_training_goes_on_exactly_from_its_checkpoints(shed):
 @pytest.mark.parametrize(
     ("model", "flags"),
     [
-        ("dcn_criteo", ("--servers", "2", "--", "--all", "--val", "--config", "{cluster_file}", "--rank", "{rank}")),
+        long(
+            "dcn_criteo", ("--servers", "2", "--", "--all", "--val", "--config", "{cluster_file}", "--rank", "{rank}")
+        ),
         ("wdl_adult", ()),
     ],
     ids=["dcn_criteo", "wdl_adult"],

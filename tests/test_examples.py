@@ -164,6 +164,7 @@ def test_a_wrong_source_of_reviews_is_explained(shed, source, complaint):
     assert not (example / "data").exists()
 
 
+@pytest.mark.long
 def test_the_segmentation_example_learns_and_scores_every_labelled_pixel_once(shed):
     example = shallow_segmentation(shed)
     write_scenes(shed, train=33, val=5, test=7)  # odd, so the second rank's shards need filling up

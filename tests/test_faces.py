@@ -6,7 +6,7 @@ import pytest
 
 from support.endpoints import serving
 from support.ranks import KERAS_2, ONE_HOST, THREE_HOSTS, TWO_HOSTS, run_checks
-from support.shed import shared
+from support.shed import long, shared
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
 
@@ -35,12 +35,13 @@ def test_tensorflow_on_two_ranks(shed, compat):
     assert "runs without XLA" in result.stdout
 
 
-@pytest.mark.parametrize("compat", [(), KERAS_2], ids=["Keras 3", "Keras 2"])
+@pytest.mark.parametrize("compat", [(), long(KERAS_2)], ids=["Keras 3", "Keras 2"])
 def test_tensorflow_on_three_ranks(shed, compat):
     only = ["keras_parity", "tape_parity", "tensorflow_1"]
     run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow", *compat, *THREE_HOSTS, only=only)
 
 
+@pytest.mark.long
 def test_the_oldest_tensorflow(shed):
     run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow==2.14", *KERAS_2, *ONE_HOST[2])
 
@@ -59,8 +60,9 @@ def test_mxnet(shed, layout):
     run_checks(shed, "with_mxnet.py", "--framework", "mxnet", *layout)
 
 
-def test_the_reference_sentiment_script(shed):
-    """Its 250 steps are fixed, so the batches are tiny. A review's label is given away by all its words."""
+@pytest.fixture
+def sentiment(shed):
+    """Runs the reference script. Its 250 steps are fixed, so the batches are tiny. A review's words give its label."""
     source = shared("reference-scripts/sentiment_horovod.py").read_text()
     shed.use_index()
     shed.write("unchanged/train.py", source.encode())
@@ -83,10 +85,19 @@ def test_the_reference_sentiment_script(shed):
         shed.cli("run", f"{script}/train.py", "--name", name, "--hp", "batch_size=1", *flags, expect=expect)
         return shed.show(name)
 
-    assert "--compat keras2" in run("unchanged", "zeros", "keras3", expect=1)["FailureReason"]
-    run("unchanged", "zeros", "zeros", *KERAS_2)
+    return run
+
+
+def test_the_reference_sentiment_script_runs_unchanged(shed, sentiment):
+    assert "--compat keras2" in sentiment("unchanged", "zeros", "keras3", expect=1)["FailureReason"]
+    sentiment("unchanged", "zeros", "zeros", *KERAS_2)
     with serving(shed, "zeros") as endpoint:
         assert 0 <= endpoint.invoke([[1] * 400]).value["predictions"][0][0] <= 1
-    assert "label value of 1" in run("unchanged", "real", "real", *KERAS_2, expect=1)["FailureReason"].splitlines()[0]
-    learnt = run("corrected", "real", "learns", *KERAS_2, "--metric", r"accuracy=val_accuracy: (\S+)")
+
+
+@pytest.mark.long
+def test_the_reference_sentiment_script_learns_once_its_loss_is_corrected(sentiment):
+    failed = sentiment("unchanged", "real", "real", *KERAS_2, expect=1)
+    assert "label value of 1" in failed["FailureReason"].splitlines()[0]
+    learnt = sentiment("corrected", "real", "learns", *KERAS_2, "--metric", r"accuracy=val_accuracy: (\S+)")
     assert learnt["FinalMetricDataList"][0]["Value"] > 0.9

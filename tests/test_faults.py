@@ -1,4 +1,4 @@
-"""The fault campaign in short: each fault once, on each engine that can meet it."""
+"""The fault campaign in short: each fault once, on one of the engines that can meet it."""
 
 import subprocess
 import sys
@@ -6,15 +6,16 @@ import sys
 import pytest
 
 from support import cluster, s3
-from support.shed import REPOSITORY
+from support.shed import REPOSITORY, long
 
 
 @pytest.mark.timeout(600)
-def test_every_job_ends_in_a_true_state_and_loses_nothing():
+@pytest.mark.parametrize("trials", ["0 3 4 6 7 9 10", long("1 2 5 8 11")], ids=["each fault", "on the other engine"])
+def test_every_job_ends_in_a_true_state_and_loses_nothing(trials):
     if reason := cluster.obstacle():
         pytest.skip(reason)
     s3.program()
-    command = [sys.executable, REPOSITORY / "benchmarks/faults.py", "--trials", "12"]
+    command = [sys.executable, REPOSITORY / "benchmarks/faults.py", "--only", *trials.split()]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("trial ") == 12
+    assert result.stderr.count("trial ") == len(trials.split())

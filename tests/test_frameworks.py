@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from support.endpoints import serving
-from support.shed import REPOSITORY, reports, shared
+from support.shed import REPOSITORY, long, reports, shared
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
 needs_mxnet = pytest.mark.skipif(platform.machine() != "x86_64", reason="MXNet's wheels are for x86-64")
@@ -111,7 +111,7 @@ def test_a_package_is_installed_in_the_job_and_run_as_a_module_with_no_network_o
     assert sorted(path.name for path in (shed.work / "code").iterdir()) == ["mine", "setup.py"]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", long("git")])
 def test_installed_outside_the_checkout_it_runs_a_job(shed, source):
     def call(*command):
         subprocess.run(command, env=shed.env, cwd=shed.work, check=True)

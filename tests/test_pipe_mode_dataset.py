@@ -9,14 +9,14 @@ import sys
 import pytest
 
 from support.records import flipped, recordio, tfrecord
-from support.shed import REPOSITORY, shared, train
+from support.shed import REPOSITORY, long, shared, train
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
 RECORDS = [b"", b"\0", b"zeros\0\0", b"\xff\r"] + [b"%05d" % number * 1200 for number in range(3000)]
 BATCHES = [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]
 
 # With MPI, the oldest has the environment that other tests build.
-oldest_and_newest = pytest.mark.parametrize("framework", ["tensorflow", "tensorflow==2.14 --distribution mpi"])
+oldest_and_newest = pytest.mark.parametrize("framework", ["tensorflow", long("tensorflow==2.14 --distribution mpi")])
 
 
 @pytest.fixture
@@ -115,6 +115,7 @@ def test_large_local_files_read_as_the_stream_does(shed, framework):
         assert seen[name][-1].startswith(f"record {count + 1}, at byte {count * size}, is")
 
 
+@pytest.mark.long
 def test_the_example_learns_and_exports(shed, example):
     write_batches(shed, 20)
     prepare(shed, example, "cifar")

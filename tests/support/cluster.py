@@ -85,7 +85,7 @@ class Cluster:
         (folder / "ray").mkdir(parents=True)
         (folder / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray looks for a cloud's metadata
         ray = [BIN / "ray", "start", "--block", "--disable-usage-stats", f"--node-ip-address={ADDRESSES[number]}"]
-        ray += ["--object-store-memory=200000000"]
+        ray += ["--object-store-memory=200000000", "--include-log-monitor=false"]
         if number == HEAD:
             own, jail, covers = folder, [], []
             ray += ["--head", "--num-cpus=0", "--include-dashboard=false", "--ray-client-server-port=10001"]

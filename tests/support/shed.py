@@ -37,6 +37,11 @@ def shared(path):
     return SHARED / path
 
 
+def long(*values):
+    """A case that only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 def until(condition, what, timeout=60):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
