@@ -7,7 +7,7 @@ MINIO := $(or $(shell command -v minio),.cache/minio/bin/minio)
 BROWSER := $(or $(shell command -v firefox >/dev/null && command -v geckodriver),.cache/browser/bin/geckodriver)
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock" pyproject.toml
-QUICK := api contract docs failures findings framing interface manifests parsers sharding spec store
+QUICK := api contract docs findings framing interface parsers sharding spec store
 
 define conda
 @command -v micromamba >/dev/null || { echo "The tests need micromamba on PATH, to install: $(2)" >&2; exit 1; }
