@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.parts import paths
+from trainshed.parts import machine, paths
 from trainshed.parts.environments.virtual_env import VirtualEnv
 
 _MOST_LENDERS = 3
@@ -30,7 +30,7 @@ def provide(environment: VirtualEnv, keep: Sequence[int] = ()) -> None:
     suffix = ".cpython-{}{}.pyc".format(*environment.interpreter.version)
     left = [site / f for f in _sources(site) if not any(_copy(other / f, site / f, suffix) for other in lenders)]
     shares = [left[start : start + _FILES_A_PROCESS] for start in range(0, len(left), _FILES_A_PROCESS)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(machine.usable_cpus()) as pool:
         list(pool.map(compile_files, shares))
 
 
