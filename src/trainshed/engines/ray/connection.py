@@ -4,12 +4,15 @@ import os
 import select
 import socket
 import threading
+import time
 from pathlib import Path
 
 from trainshed.engines.api import Needs
 from trainshed.engines.ray.messages import Lost, News, Order
 from trainshed.parts import processes
 from trainshed.vocabulary import wire
+
+_LAST_WORD_S = 0.5
 
 
 class Connection:
@@ -49,6 +52,13 @@ class Connection:
         """What has become of each host that the driver has given up."""
         self.news(0)
         return self._losses
+
+    def loss_of(self, host: int) -> str | None:
+        """For a host whose stream has ended. A driver that dies may close that stream a moment before its own."""
+        deadline = time.monotonic() + _LAST_WORD_S
+        while host not in self.losses() and not self.has_ended and (left := deadline - time.monotonic()) > 0:
+            self.news(left)
+        return self._losses.get(host)
 
     def close(self) -> None:
         """Returns once the nodes are free, or the driver has stopped waiting for them."""

@@ -146,7 +146,7 @@ class RayEngine:
     def _loss(self, index: int) -> str:
         assert self._connection
         address = self._nodes[index].address
-        if reason := self._connection.losses().get(index):
+        if reason := self._connection.loss_of(index):
             return f"The node {address} {reason}"
         if self._connection.has_ended:
             return "The connection to the Ray cluster was lost"
