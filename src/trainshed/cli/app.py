@@ -3,16 +3,26 @@
 import io
 import os
 import sys
+from collections import UserDict
 from contextlib import suppress
+from importlib import import_module
+from typing import Any
 
 import click
 
 from trainshed import __version__
-from trainshed.cli import bandwidth, doctor, horovodrun, insight, jobs, reclaiming, run, server, serving, tune
 from trainshed.cli.terminal import EXIT_CODES, REFUSED
 from trainshed.parts import processes
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
 from trainshed.vocabulary.status import Status
+
+
+class _Imported(UserDict[str, Any]):
+    """Holds where each command is, so that one does not pay for importing all."""
+
+    def __getitem__(self, name: str) -> Any:
+        module, _, attribute = self.data[name].partition(":")
+        return getattr(import_module(f"trainshed.cli.{module}"), attribute)
 
 
 class _Commands(click.Group):
@@ -33,28 +43,24 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        run.run,
-        jobs.list_,
-        jobs.show,
-        jobs.logs,
-        jobs.wait,
-        jobs.stop,
-        jobs.interrupt,
-        jobs.resume,
-        jobs.rm,
-        tune.tune,
-        insight.report,
-        insight.ui,
-        serving.serve,
-        serving.predict,
-        server.exec_,
-        server.server,
-        horovodrun.horovodrun,
-        bandwidth.bandwidth,
-        reclaiming.gc,
-        doctor.doctor,
-    ],
+    commands=_Imported(
+        {
+            "run": "run:run",
+            "list": "jobs:list_",
+            **{name: f"jobs:{name}" for name in ("show", "logs", "wait", "stop", "interrupt", "resume", "rm")},
+            "tune": "tune:tune",
+            "report": "insight:report",
+            "ui": "insight:ui",
+            "serve": "serving:serve",
+            "predict": "serving:predict",
+            "exec": "server:exec_",
+            "server": "server:server",
+            "horovodrun": "horovodrun:horovodrun",
+            "bandwidth": "bandwidth:bandwidth",
+            "gc": "reclaiming:gc",
+            "doctor": "doctor:doctor",
+        }
+    ),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="trainshed")

@@ -1,6 +1,5 @@
 """A folder for one process's work, among those of others that may have been killed."""
 
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +11,8 @@ from trainshed.parts.locks import is_locked, try_lock
 
 def claim(area: Path, name: str, *, kept_s: float) -> tuple[Path, int]:
     """A new folder, and the lock that marks it as in use. Those that have lain unused for `kept_s` are removed."""
+    import tempfile
+
     area.mkdir(parents=True, exist_ok=True)
     sweep(area, lambda left: left / "lock", kept_s)
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=area))

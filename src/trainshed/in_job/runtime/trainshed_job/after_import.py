@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Container, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+
+TYPE_CHECKING = False  # importing these would slow every interpreter's start
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container, Sequence
+    from types import ModuleType
 
 
 class _Finder:

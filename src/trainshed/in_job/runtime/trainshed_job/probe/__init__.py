@@ -6,9 +6,12 @@ It imports no framework: it waits until the script has, and then wraps a few fun
 from __future__ import annotations
 
 from importlib import import_module
-from types import ModuleType
 
 from trainshed_job import after_import
+
+TYPE_CHECKING = False  # importing it would slow every interpreter's start
+if TYPE_CHECKING:
+    from types import ModuleType
 
 _FACES = {
     "torch": "torch",
