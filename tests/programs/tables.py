@@ -67,6 +67,16 @@ def check_gradients_add_up_and_are_averaged():
     close(everything(table)[:, 0], [6, 3, 9, 9, 6])
 
 
+def check_a_gradient_may_belong_to_any_lookup_on_any_rank():
+    for takes_last in (True, False, world.rank == 0):
+        table = Table(8, 1, SGD(world.size), initializer=0)
+        earlier, last = table.lookup([0, 1]), table.lookup([2, 3])
+        table.add_gradient((last if takes_last else earlier).keys, np.ones((2, 1)))
+        table.step()
+        lasts = sum(world.allgather_object(takes_last))
+        close(everything(table)[:, 0], np.repeat([lasts - world.size, -lasts, 0, 0], 2))
+
+
 def check_mistakes_are_named():
     table = Table(10, 2, name="users")
     for bad in (10, -1):

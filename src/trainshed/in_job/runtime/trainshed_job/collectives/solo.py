@@ -33,3 +33,6 @@ class SoloTransport:
 
     def swap(self, outgoing: Sequence[Any], incoming: Sequence[Any]) -> None:
         pass
+
+    def swap_unsized(self, outgoing: Sequence[Any]) -> list[Any]:
+        return list(outgoing)

@@ -75,6 +75,20 @@ class MpiTransport:
         receives = [self._comm.Irecv(as_bytes(incoming[peer]), peer, 2) for peer in self._peers]
         self._finish(*receives, *(self._comm.Isend(as_bytes(outgoing[peer]), peer, 2) for peer in self._peers))
 
+    def swap_unsized(self, outgoing: Sequence[Any]) -> list[Any]:
+        """Send each peer its flat array, and return what each has sent, whatever its length. All have one type."""
+        requests = [self._comm.Isend(as_bytes(outgoing[peer]), peer, 3) for peer in self._peers]
+        incoming, status = list(outgoing), MPI.Status()
+        for peer in self._peers:
+            self._watch.wait(
+                functools.partial(self._comm.Iprobe, peer, 3, status), lambda: self._peers, _SPIN_FOR_DATA_S
+            )
+            arriving = np.empty(status.Get_count(), np.uint8)
+            requests.append(self._comm.Irecv(arriving, peer, 3))
+            incoming[peer] = arriving.view(outgoing[peer].dtype)
+        self._finish(*requests)
+        return incoming
+
     def _finish(self, *requests: Any) -> None:
         self._watch.wait(lambda: MPI.Request.Testall(requests), lambda: self._peers, _SPIN_FOR_DATA_S)
 

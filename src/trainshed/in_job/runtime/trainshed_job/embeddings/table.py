@@ -10,7 +10,7 @@ import numpy as np
 
 from trainshed_job.collectives import buffers
 from trainshed_job.collectives.errors import require_agreement
-from trainshed_job.collectives.operations import Custom, Gather
+from trainshed_job.collectives.operations import Custom, Gather, Noted
 from trainshed_job.collectives.world import connect
 from trainshed_job.embeddings import checkpoints
 from trainshed_job.embeddings.layout import Layout
@@ -30,6 +30,13 @@ class Lookup(NamedTuple):
     keys: Any
     users: Any  # the ids' flat positions, grouped by row,
     starts: Any  # and where each row's group starts
+
+
+class _Route(NamedTuple):
+    number: int  # the same on all ranks
+    keys: Any
+    ranges: list[slice]  # each rank's part of the keys
+    places: list[Any]  # those here that each rank has named
 
 
 class Table:
@@ -66,6 +73,8 @@ class Table:
         self.shard = np.empty(shape, np.float32)
         self.state = [np.full(shape, value, np.float32) for value in self.optimizer.initial_state]
         self._gradients: list[tuple[Any, Any]] = []
+        self._routes = itertools.count()
+        self._last_route: _Route | None = None
         self._initialise(initializer, number if seed is None else seed)
 
     def lookup(self, ids: Any) -> Lookup:
@@ -74,7 +83,7 @@ class Table:
         keys, places, users, starts = _distinct(self.layout.keys(ids.reshape(-1)))
 
         def pull(transport: Any) -> Any:
-            ranges, asked = self._route(transport, keys)
+            _, _, ranges, asked = self._last_route = self._route(transport, keys)
             rows, *found = buffers.allocate(_FLOAT, [(len(part), self.width) for part in (keys, *asked)])
             found[transport.rank] = rows[ranges[transport.rank]]
             for wanted, target in zip(asked, found):
@@ -98,14 +107,17 @@ class Table:
         gradients, self._gradients = self._gradients, []
         keys, gradient = _summed(gradients or [(np.empty(0, np.int64), np.empty((0, self.width), np.float32))])
 
-        def push(transport: Any) -> list[tuple[Any, Any]]:
-            ranges, places = self._route(transport, keys)
+        # Usually every rank has the gradients of just the last lookup, and then the keys need not travel again.
+        known = route if (route := self._last_route) and np.array_equal(route.keys, keys) else None
+
+        def push(transport: Any, all_agree: bool) -> list[tuple[Any, Any]]:
+            _, _, ranges, places = known if known and all_agree else self._route(transport, keys)
             received = buffers.allocate(_FLOAT, [(len(part), self.width) for part in places])
             received[transport.rank] = gradient[ranges[transport.rank]]
             transport.swap([gradient[part] for part in ranges], received)
             return list(zip(places, received))
 
-        arrived = self.world.run(Custom("update", push), self.name)
+        arrived = self.world.run(Noted("update", known and known.number, push), self.name)
         if type(self.optimizer) is SGD:  # the ranks' gradients need not be added up first
             for places, part in arrived:
                 self.add_rows(self.shard, places, part, -self.optimizer.rate(self.steps) / self.world.size)
@@ -164,16 +176,11 @@ class Table:
             )
         return ids.astype(np.int64, copy=False)
 
-    def _route(self, transport: Any, keys: Any) -> tuple[list[slice], list[Any]]:
-        """Send each key to its holder. Returns each rank's part of the keys, and the places here that each named."""
+    def _route(self, transport: Any, keys: Any) -> _Route:
+        """Send each key to its holder."""
         ranges = self.layout.ranges(keys)
         sent = [keys[part] - rank * self.layout.stride for rank, part in enumerate(ranges)]
-        counts = np.array([[[len(part)] for part in sent]] * 2)
-        transport.swap(*counts)
-        received = [np.empty(count, np.int64) for count in counts[1]]
-        received[transport.rank] = sent[transport.rank]
-        transport.swap(sent, received)
-        return ranges, received
+        return _Route(next(self._routes), keys.copy(), ranges, transport.swap_unsized(sent))
 
 
 def _distinct(values: Any) -> tuple[Any, Any, Any, Any]:
