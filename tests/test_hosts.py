@@ -1,5 +1,6 @@
 """Several hosts on one machine, and their shares of its cores and GPUs."""
 
+import platform
 import uuid
 from pathlib import Path
 
@@ -49,6 +50,18 @@ def test_threads_default_to_the_hosts_share_unless_the_user_chose(shed):
     shed.env.pop("OMP_NUM_THREADS", None)
     seen = shed.report(script, "--hosts", "2", "--env", "MKL_NUM_THREADS=7", env={"OPENBLAS_NUM_THREADS": "5"})
     assert seen == [str(max(1, usable_cpus() // 2)), "7", "5"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_memory_that_a_step_frees_is_kept_for_the_next(shed):
+    script = """
+        import resource
+        def faults():
+            tensors = [b"x" * (2 << 20) for _ in range(8)]
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        report(-faults() + [faults() for _ in range(10)][-1])
+    """
+    assert shed.report(script) < 1000 < shed.report(script, "--env", "MALLOC_TRIM_THRESHOLD_=0", name="trimmed")
 
 
 def test_gpus_are_shared_out_among_the_hosts(gpu_shed):

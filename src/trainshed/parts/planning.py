@@ -110,6 +110,8 @@ def _identity(name: str, host: Host, attempt: int) -> dict[str, str]:
 def _defaults(spec: JobSpec, host: Host, process_count: int) -> dict[str, str]:
     defaults = dict.fromkeys(THREAD_VARIABLES, str(max(1, host.cpus // process_count)))
     defaults |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
+    # The limits to which glibc would itself grow. Below them it hands a step's tensors back, to fault them in again.
+    defaults |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
     defaults |= {"GLOO_SOCKET_IFNAME": host.interface, "NCCL_SOCKET_IFNAME": host.interface}
     if strategies.of(spec).uses_mpi:
         # Left to itself, MPICH listens on every interface, and may pass between hosts by shared memory.
