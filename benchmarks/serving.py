@@ -121,13 +121,14 @@ def main() -> None:
     with scratch_home() as scratch:
         trained(scratch, peer / "python")
         model, row = scratch / "regression", [[59, 2, 32.1, 101, 157, 93.2, 38, 4, 4.86, 87]]
-        serve = [TRAINSHED, "serve", model, "--python", peer / "python", "--entry-point", RANKS / "handlers.py"]
+        bare = [TRAINSHED, "serve", model, "--python", peer / "python"]
+        serve = [*bare, "--entry-point", RANKS / "handlers.py"]
         flask = [peer / "gunicorn", "-k", "gevent", "--log-level=error", "--pythonpath", RANKS, "handlers:app()"]
-        for predict in ("NumPy", "scikit-learn"):
+        for predict in ("NumPy", "scikit-learn", "the default"):
             for workers in (1, 2):
                 commands = {
                     "Flask": [*flask, "--workers", workers, "--bind=127.0.0.1:"],
-                    "Trainshed": [*serve, "--workers", workers, "--port="],
+                    "Trainshed": [*(bare if predict == "the default" else serve), "--workers", workers, "--port="],
                 }
                 settings = {"PREDICT": predict, "SM_MODEL_DIR": str(model), "OMP_NUM_THREADS": "1"}
                 compare(f"{predict}, workers: {workers}", commands, row, **settings)

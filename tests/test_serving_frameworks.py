@@ -46,6 +46,18 @@ save(str(model), module)
 report(module.predict(mx.io.NDArrayIter(rows, batch_size=9)).asnumpy().tolist())
 """,
 }
+SPY = """
+import time, joblib
+from sklearn.linear_model import Ridge
+def slowly(self, rows, predict=Ridge.predict):
+    with open(SIZES, "a") as sizes:
+        print(len(rows), file=sizes)
+    time.sleep(0.01)
+    return predict(self, rows)
+Ridge.predict = slowly
+def model_fn(folder):
+    return joblib.load(f"{folder}/model.joblib")
+"""
 SAVED_MODELS = """
 import tensorflow as tf
 def save(folder, function, **specs):
@@ -81,6 +93,32 @@ def test_a_model_is_served_with_no_handlers(shed, framework):
         endpoint.invoke([[1, 2]]).says(400, "2")
         wrong = ([["a", "b", "c"]], [[1], [2, 3]], {"a": 1}, None, 5, "[[]]")
         assert [endpoint.invoke(body).status for body in wrong] == [400] * len(wrong)
+
+
+@pytest.mark.parametrize(
+    ("step", "is_batched"), [("StandardScaler()", True), ("FunctionTransformer(np.flipud)", False)]
+)
+def test_scikit_learn_is_batched_unless_rows_may_affect_each_other(shed, step, is_batched):
+    shed.use_index()
+    script = f"""
+import joblib
+from sklearn import linear_model, pipeline, preprocessing
+fitted = pipeline.make_pipeline(preprocessing.{step}, linear_model.Ridge()).fit(x, x.sum(1))
+joblib.dump(fitted, model / "model.joblib")
+bodies = [x[n : n + 1 + n % 3] for n in range(90)]
+report([(body.tolist(), fitted.predict(body).tolist()) for body in bodies])
+"""
+    cases = shed.report(DATA + script, "--framework", "sklearn")
+    cases[10::30] = [([[1, 2]], "rows of 3"), ([[np.nan] * 3], "NaN"), ("[", "JSON")]
+    shed.write("spy.py", SPY.replace("SIZES", repr(str(shed.work / "sizes"))))
+    with serving(shed, "job", "--entry-point", "spy.py") as endpoint, ThreadPoolExecutor(16) as clients:
+        replies = list(clients.map(endpoint.invoke, [body for body, _ in cases]))
+        for reply, (_, expected) in zip(replies, cases, strict=True):
+            if isinstance(expected, str):
+                reply.says(400, expected)
+            else:
+                np.testing.assert_allclose(reply.value, expected, 1e-9)
+    assert (max(map(int, (shed.work / "sizes").read_text().split())) > 3) == is_batched
 
 
 def test_saved_models_answer_as_tensorflow_serving_does(shed):

@@ -17,7 +17,7 @@ def input_fn(body, content_type):
 
 def predict_fn(rows, model):
     """scikit-learn's checks of its input take many times as long as this model does."""
-    if os.environ["PREDICT"] == "scikit-learn":
+    if os.environ["PREDICT"] != "NumPy":
         return model.predict(rows)
     scaler, regressor = (step for _, step in model.steps)
     return (rows - scaler.mean_) / scaler.scale_ @ regressor.coef_ + regressor.intercept_

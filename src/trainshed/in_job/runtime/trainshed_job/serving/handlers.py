@@ -5,10 +5,12 @@ from __future__ import annotations
 import inspect
 import json
 import os
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, Callable, Iterator
 
-from trainshed_job.serving import defaults, formats
+from trainshed_job.serving import defaults, formats, rowwise
+from trainshed_job.serving.defaults.base import as_rows
 from trainshed_job.serving.messages import JSON, Answer, RefusalError, Request, failed
 
 _STAGES = ("input_fn", "predict_fn", "output_fn")
@@ -28,8 +30,6 @@ class Context:
 
 
 class Handlers:
-    batches = False
-
     def __init__(self, folder: str, framework: str | None, module: ModuleType | None) -> None:
         self._module = module
         self._context = Context(folder)
@@ -46,15 +46,25 @@ class Handlers:
         if warm_up := self._own("model_warmup_fn", 2):
             warm_up(folder, self._model)
         self._default_accept = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT", JSON)
+        self.batches = not (self.has_own_output or self._input or self._predict) and rowwise.is_rowwise(self._model)
 
     def answer(self, group: list[Request]) -> Iterator[Answer]:
-        for request in group:
+        predictions = self._together(group) if self.batches and len(group) > 1 else {}
+        for index, request in enumerate(group):
             try:
-                yield self._answer(request)
+                yield self._answer(request, predictions.get(index))
             except (Exception, SystemExit) as error:
                 yield failed(error)
 
-    def _answer(self, request: Request) -> Answer:
+    def _together(self, group: list[Request]) -> dict[int, Any]:
+        model, inputs = self._model, {}
+        for index, request in enumerate(group):
+            with suppress(Exception):  # it is met again when the request goes alone
+                inputs[index] = as_rows(self._read(request), getattr(model, "n_features_in_", None))
+        return rowwise.together(inputs, lambda rows: self._defaults.predict(rows, model))
+
+    def _answer(self, request: Request, prediction: Any) -> Answer:
+        """`prediction` is None unless a batch has given it."""
         if request.path != "/invocations":
             raise RefusalError("TensorFlow Serving's calls are for SavedModels. Use POST /invocations.", 404)
         context, model = self._context, self._model
@@ -64,14 +74,16 @@ class Handlers:
         if self._transform:
             return as_answer(self._transform(model, *_for_handler(request), accept), accept)
         kind = None if self._output else formats.chosen(accept)
-        if self._input:
-            data = self._input(*_for_handler(request))
-        else:
-            data = self._defaults.read(request.body, request.content_type, model)
-        prediction = (self._predict or self._defaults.predict_or_refuse)(data, model)
+        if prediction is None:
+            prediction = (self._predict or self._defaults.predict_or_refuse)(self._read(request), model)
         if self._output:
             return as_answer(self._output(prediction, accept), accept)
         return formats.encode(prediction, kind or JSON)
+
+    def _read(self, request: Request) -> Any:
+        if self._input:
+            return self._input(*_for_handler(request))
+        return self._defaults.read(request.body, request.content_type, self._model)
 
     def _own(self, name: str, count: int) -> Callable[..., Any] | None:
         function = getattr(self._module, name, None)
