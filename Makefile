@@ -8,6 +8,7 @@ BROWSER := $(or $(shell command -v firefox >/dev/null && command -v geckodriver)
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock" pyproject.toml
 QUICK := api contract docs findings framing interface parsers sharding spec store
+BENCHMARKS := startup embeddings serving pipes downloads collectives recovery overhead verdicts pages server scale faults
 
 define conda
 @command -v micromamba >/dev/null || { echo "The tests need micromamba on PATH, to install: $(2)" >&2; exit 1; }
@@ -38,19 +39,9 @@ check: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 bench: .venv/dev.stamp $(MINIO) $(BROWSER)
-	$(BIN)/python benchmarks/startup.py
-	$(BIN)/python benchmarks/collectives.py
-	$(BIN)/python benchmarks/pipes.py
-	$(BIN)/python benchmarks/downloads.py
-	$(BIN)/python benchmarks/embeddings.py
-	$(BIN)/python benchmarks/recovery.py
-	$(BIN)/python benchmarks/faults.py
-	$(BIN)/python benchmarks/verdicts.py
-	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/pages.py
-	$(BIN)/python benchmarks/serving.py
-	$(BIN)/python benchmarks/server.py
-	$(BIN)/python benchmarks/scale.py
+	@for name in $(BENCHMARKS); do \
+		printf '\n== %s, at %s\n' $$name $$(date +%T); $(BIN)/python benchmarks/$$name.py || failed="$$failed $$name"; \
+	done; [ -z "$$failed" ] || { echo "Failed:$$failed" >&2; exit 1; }
 
 lock: .venv/runtime.stamp
 	$(LOCK) --extra ray --group dev --output-file locks/dev.lock
