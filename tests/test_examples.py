@@ -176,7 +176,11 @@ def test_the_segmentation_example_learns_and_scores_every_labelled_pixel_once(sh
     assert min(evaluation["class_iou"][name] for name in ("sky", "road", "car")) > 0.6
     assert sum(map(sum, evaluation["confusion"])) == 7 * SCENE_WIDTH * (SCENE_HEIGHT - 1)
     assert final_metrics(shed)["test_mean_iou"] == pytest.approx(evaluation["mean_iou"], abs=1e-4)
-    assert "1/saved_model.pb" in shed.model()
+    labels = np.array([scene(chance) for chance in [random.Random(0)] * 45][-7:])
+    images = np.float32([[[COLOURS[label] for label in row] for row in rows] for rows in labels]) / 255
+    with serving(shed, "job") as endpoint:
+        classes = endpoint.invoke(images, Accept=NPY).value.argmax(-1)
+    assert np.sum((classes == labels)[labels != VOID]) == pytest.approx(np.trace(evaluation["confusion"]), abs=2)
 
     resumed = shed.cli("resume", "job").stdout
     assert "### epoch" not in resumed

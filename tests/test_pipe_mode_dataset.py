@@ -6,8 +6,10 @@ import re
 import shutil
 import sys
 
+import numpy as np
 import pytest
 
+from support.endpoints import NPY, serving
 from support.records import flipped, recordio, tfrecord
 from support.shed import REPOSITORY, long, shared, train
 
@@ -123,7 +125,11 @@ def test_the_example_learns_and_exports(shed, example):
     shed.cli("run", example, "--name", "job", *flags)
     metrics = {metric["MetricName"]: metric["Value"] for metric in shed.show()["FinalMetricDataList"]}
     assert metrics["test_accuracy"] > 0.9
-    assert "1/saved_model.pb" in shed.model()
+    rows = np.fromfile(shed.work / "cifar/test_batch.bin", np.uint8).reshape(20, -1)
+    images = rows[:, 1:].reshape(20, 3, 32, 32).transpose(0, 2, 3, 1).astype(np.float32)
+    with serving(shed, "job") as endpoint:
+        classes = endpoint.invoke(images, Accept=NPY).value.argmax(-1)
+    assert np.mean(classes == rows[:, 0]) == pytest.approx(metrics["test_accuracy"], abs=1e-4)
 
 
 def test_the_example_trains_and_resumes_under_a_mirrored_strategy(shed, example):
