@@ -12,8 +12,10 @@ _PREFIXES = tuple(f"sklearn.{name}" for name in (*_PACKAGES, "preprocessing", "s
 
 def is_rowwise(model: Any) -> bool:
     """Whether the model is made of such estimators alone. Any code of the user's might look across rows."""
-    with suppress(AttributeError):  # also of a pickle from another version
-        parts = [model, *model.get_params(deep=True).values()]
+    if not type(model).__module__.startswith(_PREFIXES):
+        return False
+    with suppress(AttributeError):  # a pickle from another version may lack a parameter
+        parts = model.get_params(deep=True).values()
         acting = [part for part in parts if (callable(part) or hasattr(part, "fit")) and not isinstance(part, type)]
         return "predict" not in vars(model) and all(type(part).__module__.startswith(_PREFIXES) for part in acting)
     return False
