@@ -112,4 +112,27 @@ def check_the_timeline_is_json():
             assert [event["name"] for event in json.load(file)][1:] == ["NEGOTIATE_ALLREDUCE", "ALLREDUCE"]
 
 
+def check_no_spans_overlap_in_a_row_of_the_timeline():
+    """Perfetto would drop them. Here rank 0 has three operations open before any can begin."""
+    world.start_timeline("overlaps.json", mark_cycles=False)
+    for _ in range(2):
+        if rank:
+            world.barrier()
+        requests = [world.submit(Allreduce([np.ones(1)], Rule()), f"open {n}") for n in range(3)]
+        if not rank:
+            world.barrier()
+        for request in requests:
+            world.wait(request)
+    world.stop_timeline()
+    if rank == 0:
+        with open("overlaps.json") as file:
+            spans = [event for event in json.load(file) if event["ph"] == "X"]
+        assert len(spans) == 16
+        ends = {}
+        for span in spans:
+            assert span["ts"] >= ends.get(span["tid"], 0), span
+            ends[span["tid"]] = span["ts"] + span["dur"]
+        assert len(ends) <= 4, "rows are used again"
+
+
 run_checks(globals())

@@ -19,6 +19,7 @@ class Timeline:
         self._lock = threading.Lock()
         self._mark_cycles = mark_cycles
         self._began = time.time()
+        self._row_ends: list[int] = []
         start = {"start_time_since_epoch_in_micros": int(self._began * 1e6)}
         self._file.write(
             "[" + json.dumps({"name": "process_name", "ph": "M", "pid": 0, "args": {"name": "rank 0", **start}})
@@ -27,12 +28,14 @@ class Timeline:
     def record(self, kind: str, name: str | None, submitted_at: float, began: float) -> None:
         """An operation that has just ended: its wait for the other ranks, and its transfer."""
         details = {"tensor": f"{kind}.{name or 'noname'}"}
-        for title, start, end in ((f"NEGOTIATE_{kind}", submitted_at, began), (kind, began, time.time())):
-            self._write(title.upper(), start, ph="X", dur=(end - start) * 1e6, args=details)
+        submitted, started, ended = sorted(self._micros(at) for at in (submitted_at, began, time.time()))
+        row = self._take_row(submitted, ended)
+        for title, start, end in ((f"NEGOTIATE_{kind}", submitted, started), (kind, started, ended)):
+            self._write(title.upper(), start, tid=row, ph="X", dur=end - start, args=details)
 
     def mark_cycle(self) -> None:
         if self._mark_cycles:
-            self._write("CYCLE_START", time.time(), ph="i", s="g")
+            self._write("CYCLE_START", self._micros(time.time()), tid=0, ph="i", s="g")
 
     def close(self) -> None:
         with self._lock, self._file:
@@ -40,8 +43,21 @@ class Timeline:
         if self._path.startswith(f"{os.environ.get('SAGEMAKER_BASE_DIR')}/code/"):  # which goes with the host
             shutil.copy(self._path, os.environ["SM_OUTPUT_DATA_DIR"])
 
-    def _write(self, name: str, at: float, **fields: Any) -> None:
-        event = {"name": name, "pid": 0, "tid": 0, "ts": (at - self._began) * 1e6, **fields}
+    def _micros(self, at: float) -> int:
+        """Whole, so that rounding cannot make one span reach into the next."""
+        return max(0, int((at - self._began) * 1e6))
+
+    def _take_row(self, start: int, end: int) -> int:
+        """The first row that is free from `start` on. Perfetto drops a span that overlaps another in its row."""
+        for row, last_end in enumerate(self._row_ends):
+            if last_end <= start:
+                self._row_ends[row] = end
+                return row
+        self._row_ends.append(end)
+        return len(self._row_ends) - 1
+
+    def _write(self, name: str, at: int, **fields: Any) -> None:
+        event = {"name": name, "pid": 0, "ts": at, **fields}
         with self._lock:
             if not self._file.closed:
                 self._file.write(",\n" + json.dumps(event))
