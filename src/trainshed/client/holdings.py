@@ -1,6 +1,5 @@
 """What takes room in the cache and the home, and giving back what has lain unused."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -11,6 +10,7 @@ from trainshed.client import api
 from trainshed.client.job import Job
 from trainshed.parts import paths
 from trainshed.parts.environments import usage, uv
+from trainshed.parts.files import size_of
 from trainshed.parts.store.records import JobRecord
 from trainshed.vocabulary.errors import InputError
 
@@ -31,15 +31,6 @@ def holdings() -> Iterator[Holding]:
         yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(_remove_job, job, record))
     if (objects := paths.embedded_s3()).exists():
         yield Holding("Embedded S3", size_of(objects), None, lambda: False)
-
-
-def size_of(folder: Path) -> int:
-    size = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(OSError):
-                size += os.lstat(f"{parent}/{name}").st_blocks * 512
-    return size
 
 
 def _environments(of_running_jobs: set[str | None]) -> Iterator[Holding]:

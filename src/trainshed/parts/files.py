@@ -1,8 +1,9 @@
 """File operations that others can trust."""
 
 import codecs
+import errno
+import fcntl
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Iterator
@@ -10,7 +11,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from trainshed.parts.deep_folders import walk_bottom_up
+
 _FICLONE = 0x40049409
+_BLOCK_BYTES = 1 << 20
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -57,25 +61,78 @@ def named_output(path: Path, *, durable: bool = True) -> AbstractContextManager[
 
 
 def copy_file(source: str | Path, target: str | Path) -> None:
-    """Copy, sharing blocks where the file system can. The copy keeps its times and is writable."""
-    if not _clone(source, target):
-        shutil.copyfile(source, target)
+    """Copy a regular file as `copy_content` does. The copy keeps its times and is writable."""
     status = os.stat(source)
+    if not stat.S_ISREG(status.st_mode):  # opening a FIFO would wait for a writer
+        raise OSError(errno.EINVAL, "Not a regular file", str(source))
+    if not _clone_by_name(source, target):
+        with open(source, "rb") as reader, open(target, "wb") as writer:
+            status = os.fstat(reader.fileno())
+            copy_content(reader.fileno(), writer.fileno(), status.st_size)
     os.chmod(target, status.st_mode & 0o777 | stat.S_IRUSR | stat.S_IWUSR)
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _clone(source: str | Path, target: str | Path) -> bool:
+def copy_content(source: int, target: int, size: int) -> None:
+    """Make the open file `target` hold the first `size` bytes of `source`, and nothing else.
+
+    Holes stay holes, and blocks are shared where the file system can. If `source` is shorter, the rest is zeros.
+    The position of `source` is moved.
+    """
+    if os.fstat(target).st_size:  # on ext4, truncating even an empty file makes closing it wait for the disk
+        os.ftruncate(target, 0)
+    if not _clone(source, target):
+        for start, end in _data_ranges(source, size):
+            _copy_range(source, target, start, end)
+    os.ftruncate(target, size)
+
+
+def _clone_by_name(source: str | Path, target: str | Path) -> bool:
+    """Share a file's blocks on macOS, which can do so only for a target that does not exist yet."""
     if sys.platform == "darwin":
         import ctypes
 
         return bool(ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), 0) == 0)
-    import fcntl
-
-    with open(source, "rb") as reader, open(target, "wb") as writer, suppress(OSError):
-        fcntl.ioctl(writer, _FICLONE, reader.fileno())
-        return True
     return False
+
+
+def _clone(source: int, target: int) -> bool:
+    """Share an open file's blocks on Linux, if the file system can."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fcntl.ioctl(target, _FICLONE, source)
+            return True
+    return False
+
+
+def _data_ranges(file: int, size: int) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each part of the first `size` bytes that is no hole."""
+    end = 0
+    while end < size:
+        try:
+            start = os.lseek(file, end, os.SEEK_DATA)
+            end = min(os.lseek(file, start, os.SEEK_HOLE), size)
+        except OSError as error:
+            if error.errno != errno.ENXIO:  # ENXIO: only a hole is left. Otherwise the file system cannot tell.
+                yield end, size
+            return
+        yield start, end
+
+
+def _copy_range(source: int, target: int, start: int, end: int) -> None:
+    if hasattr(os, "copy_file_range"):
+        # The kernel refuses some pairs of file systems. A real fault, such as a full disk, comes again below.
+        with suppress(OSError):
+            while start < end:
+                copied = os.copy_file_range(source, target, end - start, start, start)
+                if not copied:
+                    break
+                start += copied
+    while start < end:
+        block = os.pread(source, min(end - start, _BLOCK_BYTES), start)
+        if not block:
+            return
+        start += os.pwrite(target, block, start)
 
 
 def grant_owner(path: str | Path, permissions: int) -> None:
@@ -86,14 +143,39 @@ def grant_owner(path: str | Path, permissions: int) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Remove a folder of ours, read-only parts included. A missing one is fine."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        grant_owner(folder, stat.S_IRWXU)
-        for parent, folders, _ in os.walk(folder):
-            for name in folders:
-                grant_owner(os.path.join(parent, name), stat.S_IRWXU)
-        shutil.rmtree(folder)
+    """Remove a folder of ours, of any depth, read-only parts included. A missing one is fine.
+
+    What cannot be removed does not save the rest: the first error is raised at the end.
+    """
+    if not folder.exists():
+        return
+    errors: list[OSError] = []
+    with suppress(FileNotFoundError):  # another process is removing it too
+        for found in walk_bottom_up(folder, errors.append, unlock=True):
+            remove = os.rmdir if stat.S_ISDIR(found.status.st_mode) else os.unlink
+            try:
+                remove(found.name, dir_fd=found.parent)
+            except OSError as error:
+                errors.append(error)
+    try:
+        folder.rmdir()
+    except FileNotFoundError:
+        return
+    except OSError as last:
+        first = next((error for error in errors if not isinstance(error, FileNotFoundError)), None)
+        if first is None:
+            raise
+        raise OSError(first.errno, f"{first.strerror}: {first.filename!r}, below", str(folder)) from last
+
+
+def size_of(folder: Path) -> int:
+    """The bytes that the files below a folder take on disk, at any depth. What cannot be read counts as nothing."""
+    size = 0
+    with suppress(OSError):
+        for found in walk_bottom_up(Path(os.path.realpath(folder)), lambda _: None):
+            if not stat.S_ISDIR(found.status.st_mode):
+                size += found.status.st_blocks * 512
+    return size
 
 
 def is_within(path: str, folder: str) -> bool:

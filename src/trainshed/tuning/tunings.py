@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trainshed.client import submission
-from trainshed.client.holdings import Holding, size_of
+from trainshed.client.holdings import Holding
 from trainshed.parts import paths, processes
-from trainshed.parts.files import atomic_file, remove_tree
+from trainshed.parts.files import atomic_file, remove_tree, size_of
 from trainshed.parts.locks import is_locked
 from trainshed.parts.scratch import claim
 from trainshed.tuning.search import Search

@@ -1,0 +1,69 @@
+"""Copying, measuring and removing files."""
+
+import os
+import random
+
+import pytest
+
+from trainshed.parts.files import copy_content, copy_file, remove_tree, size_of
+
+MIB = 1 << 20
+
+
+def make_deep(root, depth):
+    """Nest `depth` folders, with 8 KiB in the last."""
+    root.mkdir(parents=True, exist_ok=True)
+    folder = os.open(root, os.O_RDONLY)
+    for _ in range(depth):
+        os.mkdir("deep", dir_fd=folder)
+        inner = os.open("deep", os.O_RDONLY, dir_fd=folder)
+        os.close(folder)
+        folder = inner
+    with open(os.open(b"last-\xff", os.O_WRONLY | os.O_CREAT, dir_fd=folder), "wb") as file:
+        file.write(b"x" * 8192)
+    os.close(folder)
+
+
+def test_a_sparse_file_stays_sparse(tmp_path):
+    source, target = tmp_path / "source", tmp_path / "target"
+    with source.open("wb") as file:
+        for offset in (MIB + 1, 9 * MIB):
+            file.seek(offset)
+            file.write(b"data")
+        file.truncate(20 * MIB)
+    target.write_bytes(b"old" * MIB)
+    copy_file(source, target)
+    assert target.read_bytes() == source.read_bytes()
+    assert target.stat().st_blocks * 512 < MIB
+    assert target.stat().st_mtime_ns == source.stat().st_mtime_ns
+
+
+@pytest.mark.parametrize("size", [0, 5, 2 * MIB + 1, 4 * MIB])
+@pytest.mark.parametrize("in_kernel", [True, False])
+def test_exactly_the_size_asked_for_is_copied(tmp_path, monkeypatch, size, in_kernel):
+    if not in_kernel:
+        monkeypatch.delattr(os, "copy_file_range", raising=False)
+    content = random.Random(0).randbytes(3 * MIB)
+    (tmp_path / "source").write_bytes(content)
+    with (tmp_path / "source").open("rb") as source, (tmp_path / "target").open("wb") as target:
+        copy_content(source.fileno(), target.fileno(), size)
+    assert (tmp_path / "target").read_bytes() == content[:size].ljust(size, b"\0")
+
+
+def test_a_fifo_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    with pytest.raises(OSError, match="Not a regular file"):
+        copy_file(tmp_path / "fifo", tmp_path / "copy")
+
+
+def test_a_folder_of_any_depth_is_measured_and_removed(tmp_path):
+    make_deep(tmp_path / "tree", 3000)
+    make_deep(tmp_path / "outside", 1)
+    (tmp_path / "tree/link").symlink_to("../outside")
+    (tmp_path / "tree/deep").chmod(0o500)
+    assert size_of(tmp_path / "tree") == size_of(tmp_path / "outside") >= 8192
+    (tmp_path / "tree/deep/deep").chmod(0)
+    remove_tree(tmp_path / "tree")
+    remove_tree(tmp_path / "tree")
+    assert os.listdir(tmp_path) == ["outside"]
+    assert size_of(tmp_path / "outside") >= 8192
