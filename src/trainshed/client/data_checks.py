@@ -1,6 +1,7 @@
 """Checking, before a job is recorded, that its channels can be read and its output and checkpoints written."""
 
 import os
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from trainshed.parts.storage.s3 import S3
 
 _ARCHIVES = ("model.tar.gz", "output.tar.gz")
+_ROOM_FOR_FILE_NAMES = 256
 _TAKEN = "{} already exists and would be overwritten. Move it, or choose another --name."
 
 
@@ -42,7 +44,7 @@ def check_output(output: str, name: str) -> None:
     if is_s3(output):
         _check_remote_output(remote_artifacts(output, name))
     else:
-        _check_writable("output", output)
+        _check_can_be_made("output", Path(output, name, "output"))
 
 
 def check_checkpoints(spec: JobSpec, home: Path) -> None:
@@ -51,16 +53,33 @@ def check_checkpoints(spec: JobSpec, home: Path) -> None:
     if is_s3(location):
         _check_remote_checkpoints(f"{location.rstrip('/')}/")
         return
-    _check_writable("checkpoints", location)
+    _check_can_be_made("checkpoints", Path(location))
     for what, folder in (("the job's code", spec.source_dir), ("TRAINSHED_HOME", str(home))):
         if is_within(os.path.realpath(folder), os.path.realpath(location)):
             raise InputError(f"checkpoints needs a folder of its own, and {location} holds {what}.")
 
 
-def _check_writable(key: str, folder: str) -> None:
-    nearest = next(path for path in (Path(folder), *Path(folder).parents) if os.path.lexists(path))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise InputError(f"{key} cannot be written: {nearest} is not a writable folder.")
+def _check_can_be_made(key: str, folder: Path) -> None:
+    """Refuse a folder that cannot be made or cannot take files, without making it."""
+    import tempfile
+
+    refusal = f"{key} cannot be written"
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        if not stat.S_ISDIR(nearest.stat().st_mode):
+            raise InputError(f"{refusal}: {nearest} is not a writable folder.")
+        tempfile.TemporaryFile(dir=nearest).close()  # permissions do not tell: root has them all, even in /proc
+        longest_name = os.pathconf(nearest, "PC_NAME_MAX")
+        longest_path = os.pathconf(nearest, "PC_PATH_MAX") - _ROOM_FOR_FILE_NAMES
+    except OSError as error:
+        is_broken_link = nearest.is_symlink() and not os.path.exists(nearest)
+        fault = "is a link that leads to no folder" if is_broken_link else "is not a writable folder"
+        raise InputError(f"{refusal}: {nearest} {fault} ({error.strerror}).") from None
+    for name in folder.relative_to(nearest).parts:
+        if 0 < longest_name < len(os.fsencode(name)):
+            raise InputError(f'{refusal}: the name "{name[:40]}..." is longer than {longest_name} bytes.')
+    if 0 < longest_path < len(os.fsencode(folder)):
+        raise InputError(f"{refusal}: its path is longer than {longest_path:,} bytes.")
 
 
 def _check_path(what: str, channel: Channel) -> None:

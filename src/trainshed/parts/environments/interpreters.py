@@ -85,6 +85,30 @@ def named(command: str) -> Interpreter:
         raise
 
 
+def replacement_for(gone: str) -> Interpreter:
+    """The interpreter that a deleted virtual environment was made from, or else another of its version."""
+    earlier = _last_inspected(gone)
+    if earlier is None:
+        raise InputError(f"The job's Python, {gone}, is gone. Make a virtual environment there again.")
+    version = earlier.version[:2]
+    with suppress(InputError):
+        base = inspect(earlier.base_executable)
+        if base.version[:2] == version:
+            return base
+    return find(version, lambda found: found[:2] == version, lambda _: None)
+
+
+def _last_inspected(executable: str) -> Interpreter | None:
+    """What `inspect` last cached about this path."""
+    known: dict[float, Interpreter] = {}
+    for cached in (paths.cache() / "interpreters").glob("*"):
+        with suppress(OSError, ValueError, ValidationError):
+            interpreter = wire.decode(cached.read_bytes(), Interpreter)
+            if interpreter.executable == executable:
+                known[cached.stat().st_mtime] = interpreter
+    return known[max(known)] if known else None
+
+
 def default() -> Interpreter:
     return inspect(os.path.abspath(shutil.which("python3") or sys.executable))
 

@@ -43,7 +43,21 @@ def _choose_python(python: str | None, framework: str | None, say: Callable[[str
 def settle(request: EnvironmentRequest, say: Callable[[str], None]) -> EnvironmentRequest:
     """An open request, with one of this machine's interpreters."""
     interpreter, inherit = _choose_python(request.python, request.framework, say)
-    return replace(request, python=interpreter.executable, inherit=inherit, is_open=False)
+    # A job that takes no packages from a virtual environment must not depend on it.
+    python = interpreter.executable if inherit else interpreter.base_executable
+    return replace(request, python=python, inherit=inherit, is_open=False)
+
+
+def _interpreter_of(request: EnvironmentRequest) -> Interpreter:
+    """The interpreter of a settled request, which may have been deleted since."""
+    if os.path.exists(request.python):
+        return interpreters.inspect(request.python)
+    if request.inherit:
+        raise InputError(
+            f"The job starts from the packages of {request.python}, which is gone."
+            " Make that environment again, or give `serve` and `predict` another with --python."
+        )
+    return interpreters.replacement_for(request.python)
 
 
 def _require_supported(version: tuple[int, ...], subject: str) -> None:
@@ -62,7 +76,7 @@ class Recipe:
 
     def __init__(self, request: EnvironmentRequest, code: Path) -> None:
         self.request = request
-        self.interpreter = interpreters.inspect(request.python)
+        self.interpreter = _interpreter_of(request)
         self.framework = Framework(request.framework) if request.framework else None
         self.requirements = Requirements(request.requirements, code, request.provided)
         self.inherited_folders = self.interpreter.site_folders if request.inherit else []
