@@ -10,6 +10,7 @@ import math
 import re
 from typing import Any
 
+from trainshed_job.serving import texts
 from trainshed_job.serving.messages import JSON, Answer, RefusalError
 
 CSV, JSON_LINES, NPY = "text/csv", "application/jsonlines", "application/x-npy"
@@ -98,6 +99,8 @@ def npy(body: bytes) -> Any:
         array = numpy.frombuffer(body, dtype, offset=stream.tell()).reshape(shape, order="F" if is_fortran else "C")
     except Exception as error:
         raise RefusalError(f"The body is not an NPY array of numbers or text: {error}.") from None
+    if any(shape[:1]) and not array.size:  # a few bytes could claim any number of them
+        raise RefusalError(f"The body's rows are empty: it has the shape {list(shape)}.")
     return array.astype(dtype.newbyteorder("="))
 
 
@@ -118,9 +121,12 @@ def as_array(value: Any, dtype: Any = None) -> Any:
     import numpy
 
     try:
-        array = numpy.asarray(value)
-        if array.dtype.kind == "O":  # a null, or in an older NumPy rows of several lengths
-            array = array.astype(float)
+        if texts.are_uneven(value):
+            array = texts.as_objects(value)
+        else:
+            array = numpy.asarray(value)
+            if array.dtype.kind == "O":  # a null, or in an older NumPy rows of several lengths
+                array = array.astype(float)
         return array if dtype is None else array.astype(dtype, copy=False)
     except (ValueError, TypeError, OverflowError) as error:
         raise RefusalError(f"The body is not an array of numbers with rows of one length: {error}") from None
@@ -164,8 +170,17 @@ def _to_npy(value: Any) -> bytes:
 
     if hasattr(value, "cpu"):
         value = value.detach().cpu()
-    array, data = numpy.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value), io.BytesIO()
-    if (array := numpy.asarray(array.tolist()) if array.dtype.hasobject else array).dtype.hasobject:
+    if hasattr(value, "asnumpy"):
+        value = value.asnumpy()
+    if not isinstance(value, (list, tuple)):
+        value = numpy.asarray(value)
+        value = value.tolist() if value.dtype.hasobject else value
+    if texts.are_uneven(value):
+        raise RefusalError("NPY would pad each of these texts to the length of the longest. Accept JSON or CSV.", 406)
+    array, data = numpy.asarray(value), io.BytesIO()
+    if array.dtype.hasobject:
+        array = numpy.asarray(array.tolist())
+    if array.dtype.hasobject:
         raise RefusalError("This prediction is no array, so it cannot be sent as NPY.", 406)
     numpy.save(data, array, allow_pickle=False)
     return data.getvalue()

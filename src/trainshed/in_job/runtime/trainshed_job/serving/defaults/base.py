@@ -8,7 +8,7 @@ import math
 import os
 from typing import Any, Sequence
 
-from trainshed_job.serving import formats
+from trainshed_job.serving import formats, texts
 from trainshed_job.serving.messages import RefusalError
 
 
@@ -34,7 +34,7 @@ def as_rows(array: Any, columns: int | None) -> Any:
         return array
     if array.shape[1:] == (columns + 1,) and array.dtype.kind == "f":
         array = array[:, :-1] if all(map(math.isnan, array[:, -1])) else array
-    if array.ndim == 1 and array.dtype.kind != "U":
+    if array.ndim == 1 and array.dtype.kind not in "UO":
         array = array.reshape((-1, 1) if columns == 1 else (1, -1))
     if array.ndim == 2 and array.shape[1] != columns:
         raise RefusalError(f"The model takes rows of {columns} values, and these have {array.shape[1]}.")
@@ -83,6 +83,8 @@ class Defaults:
             if isinstance(rows[0], dict) and (absent := [name for name in names if name not in rows[0]]):
                 raise RefusalError(f"The rows have no {', '.join(absent)}.")
             data = pandas.DataFrame(rows, columns=names)
+        elif names is None and _has_numpy() and texts.are_uneven(data):
+            data = texts.as_objects(data)  # scikit-learn would pad a list's texts
         return getattr(model, "predict", model)(data)
 
     @staticmethod
