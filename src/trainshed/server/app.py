@@ -1,5 +1,6 @@
 """Every request's way: its signature, then the service that it is signed for."""
 
+import asyncio
 import hashlib
 import re
 import traceback
@@ -12,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from trainshed.server import protocols, shapes, signatures
-from trainshed.server.access import Access
+from trainshed.server.access import Access, folder
 from trainshed.server.endpoints import Endpoints
 from trainshed.server.hosting import Hosting
 from trainshed.server.identity import Iam, Sts
@@ -24,6 +25,7 @@ from trainshed.server.tags import Tags
 from trainshed.server.training import Training
 from trainshed.server.tuners import Tuners
 from trainshed.serving.app import SAGEMAKERS_BODY_BYTES
+from trainshed.serving.bodies import Bodies, ClientLeftError, while_client_waits
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
 from trainshed.web.pages import make_app
 
@@ -36,6 +38,7 @@ class App:
         self._access = access
         self._s3 = s3
         self._endpoints = endpoints
+        self._bodies = Bodies(folder())
         self._page = make_app(access.token)
         # An operation is the method of its name.
         self._faces: dict[str, list[object]] = {
@@ -46,18 +49,19 @@ class App:
             "iam": [Iam()],
         }
         # Submitting a job calls this server's S3, so it must never take the threads that S3 needs.
-        self._threads = {"submit": anyio.CapacityLimiter(8), "invoke": anyio.CapacityLimiter(64)}
+        self._submitting = anyio.CapacityLimiter(8)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, service = Request(scope, receive), None
         if not signatures.is_for_api(request):
             await self._page(scope, receive, send)
             return
+        request.state.bodies = self._bodies
         try:
             claim = signatures.claim_of(request)
             service = claim.service
             response = await self._answer(request, claim)
-        except ClientDisconnect:
+        except (ClientDisconnect, ClientLeftError):
             return
         except Exception as error:
             response = protocols.refusal(_as_refusal(error), request, service)
@@ -72,10 +76,10 @@ class App:
         body = await protocols.whole_body(request, SAGEMAKERS_BODY_BYTES if invoked else _MOST_BYTES)
         signatures.check_signature(claim, request, self._access, hashlib.sha256(body).hexdigest())
         if invoked and claim.service == "sagemaker":
-            invoke, limiter = self._endpoints.invoke, self._threads["invoke"]
-            return await anyio.to_thread.run_sync(invoke, invoked[1], request.headers, body, limiter=limiter)
+            invocation = asyncio.create_task(self._endpoints.invoke(invoked[1], request.headers, body))
+            return await while_client_waits(invocation, request.receive)
         call = Call.of(request, body)
-        limit = self._threads["submit"] if call.operation.startswith("Create") else None
+        limit = self._submitting if call.operation.startswith("Create") else None
         return await anyio.to_thread.run_sync(self._carry_out, claim.service, call, limiter=limit)
 
     def _carry_out(self, service: str, call: Call) -> Response:

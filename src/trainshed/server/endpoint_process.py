@@ -1,27 +1,26 @@
 """One endpoint: what `trainshed serve` does, for a model as CreateModel has described it."""
 
 import json
+import math
 import os
 import signal
 import socket
 import sys
-import tempfile
 import threading
 from contextlib import ExitStack
-from pathlib import Path
 
 import uvloop
 
 from trainshed.parts import processes
 from trainshed.parts.sandbox import linux
 from trainshed.parts.snapshot import MAX_BYTES
-from trainshed.parts.storage.downloading import fetch_one
 from trainshed.parts.unpacking import unpack
 from trainshed.server import images
+from trainshed.server.model_copies import ModelCopy
 from trainshed.server.refusals import ApiError, Document, invalid
-from trainshed.serving import server, sources
+from trainshed.serving import server
 from trainshed.serving.app import Rules
-from trainshed.serving.deployment import Choices, Deployment, deploy
+from trainshed.serving.deployment import Choices, Deployment, deploy, scratch_folder
 from trainshed.serving.pool import Limits
 from trainshed.vocabulary.errors import TrainshedError, explain
 from trainshed.vocabulary.locations import is_s3
@@ -30,18 +29,23 @@ from trainshed.vocabulary.locations import is_s3
 def main(args: list[str]) -> None:
     processes.reset_signals()
     linux.set_process_name("trainshed-endpt")
-    verdict = os.fdopen(os.dup(1), "w", buffering=1)
+    verdict = os.fdopen(os.dup(1), "w", buffering=1, errors="backslashreplace")
     os.dup2(2, 1)
-    wanted = json.loads(sys.stdin.readline())
+    order = sys.stdin.readline()
+    if not order.endswith("\n"):  # the endpoint has been deleted already
+        return
+    wanted = json.loads(order)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what was unpacked is cleared away
     threading.Thread(target=_watch_lifeline, daemon=True).start()
     variables = wanted["Container"].get("Environment", {})
     try:
         instances = wanted["ProductionVariants"][0]["DesiredInstanceCount"]
         workers = max(1, instances) * _number(variables, "SAGEMAKER_MODEL_SERVER_WORKERS", 1)
-        limits = Limits(workers, timeout_s=_number(variables, "SAGEMAKER_MODEL_SERVER_TIMEOUT", 60))
+        timeout_s = _number(variables, "SAGEMAKER_MODEL_SERVER_TIMEOUT", 60)
+        limits = Limits(workers, timeout_s=timeout_s, first_load_s=wanted.get("StartupTimeoutInSeconds", math.inf))
+        copy = ModelCopy.of(wanted["EndpointName"], wanted["CopyId"])
         with ExitStack() as stack:
-            deployment = _deploy(wanted["Container"], workers, stack)
+            deployment = _deploy(wanted["Container"], copy, workers, stack)
             listener, rules = socket.socket(fileno=int(args[0])), Rules(wanted["Token"])
             uvloop.run(server.serve(deployment, listener, limits, rules, lambda: print("ready", file=verdict), _say))
     except (ApiError, TrainshedError, OSError) as error:
@@ -65,15 +69,19 @@ def _number(variables: dict[str, str], name: str, default: int) -> int:
     return int(text)
 
 
-def _deploy(container: Document, workers: int, stack: ExitStack) -> Deployment:
+def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack) -> Deployment:
     variables, archive = container.get("Environment", {}), container["ModelDataUrl"]
     program, code = variables.get("SAGEMAKER_PROGRAM") or None, variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
-    if program and is_s3(code):  # otherwise it lies in the model's archive
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainshed-")))
-        fetch_one(code, scratch / "code.tar.gz")
-        unpack(scratch / "code.tar.gz", scratch / "code", MAX_BYTES, title=code)
-        program = str(scratch / "code" / program)
-    trainer = sources.trainer_of(archive)
+    code_uri = code if program and is_s3(code) else None  # otherwise the program lies in the model's archive
+    if not copy.folder.exists():
+        _say(f"Downloading {archive}")
+        copy.make(archive, code_uri)
+    if program and code_uri:
+        unpacked = stack.enter_context(scratch_folder()) / "code"
+        unpack(copy.code_archive, unpacked, MAX_BYTES, title=code)
+        program = os.path.join(unpacked, program)
+    model = copy.packed_model(title=archive)
+    trainer = model.job
 
     def attempt(keys: images.Keys, warnings: list[str]) -> Deployment:
         for warning in warnings:
@@ -90,6 +98,6 @@ def _deploy(container: Document, workers: int, stack: ExitStack) -> Deployment:
             workers=workers,
             compat=keys.get("compat"),
         )
-        return stack.enter_context(deploy(archive, choices, _say))
+        return stack.enter_context(deploy(model, choices, _say))
 
     return images.with_environment(container["Image"], attempt)

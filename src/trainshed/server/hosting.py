@@ -3,12 +3,13 @@
 import time
 
 from trainshed.server import documents, images, paging
-from trainshed.server.endpoints import Endpoints, log_of
-from trainshed.server.refusals import Document, allow_only, invalid, unsupported
+from trainshed.server.endpoint_runner import log_of
+from trainshed.server.endpoints import Endpoints, new_copy_id
+from trainshed.server.refusals import ApiError, Document, allow_only, invalid, unsupported
 from trainshed.vocabulary import contract
 from trainshed.vocabulary.locations import is_s3
 
-_PREFIXES = {"model": "Model", "endpoint-config": "EndpointConfig", "endpoint": "Endpoint"}
+_STARTUP_S = 3600  # for a model to load; the longest that SageMaker allows
 _WORDS = {
     "model": "model",
     "endpoint-config": "endpoint configuration",
@@ -59,7 +60,7 @@ class Hosting:
         with documents.changing:
             wanted = _deployment(request["EndpointConfigName"])
             answer = _create("endpoint", request | wanted | {"EndpointStatus": "Creating"})
-            self._endpoints.start(request["EndpointName"], wanted)
+            self._endpoints.create(request["EndpointName"], wanted)
         return answer
 
     def update_endpoint(self, request: Document) -> Document:
@@ -70,12 +71,16 @@ class Hosting:
             )
             if (status := endpoint["EndpointStatus"]) != "InService":
                 raise invalid(f'Cannot update the endpoint "{name}" while it is {status}.')
-            documents.write(documents.path_of("endpoint", name), endpoint | {"EndpointStatus": "Updating"})
-            self._endpoints.start(name, wanted)
+            changes = {"EndpointStatus": "Updating", "Update": wanted, "FailureReason": None}
+            documents.write(documents.path_of("endpoint", name), endpoint | changes)
+            self._endpoints.update(name, wanted)
         return endpoint
 
     def describe_endpoint(self, request: Document) -> Document:
-        return _find("endpoint", request["EndpointName"])
+        name = request["EndpointName"]
+        if not (endpoint := documents.summary("endpoint", name)):
+            raise _not_found("endpoint", name)
+        return endpoint
 
     def list_endpoints(self, request: Document) -> Document:
         return paging.page(request, documents.every("endpoint"), "Endpoint", "Endpoints")
@@ -83,7 +88,7 @@ class Hosting:
     def delete_endpoint(self, request: Document) -> Document:
         with documents.changing:
             _delete("endpoint", name := request["EndpointName"])
-            self._endpoints.end(name)
+            self._endpoints.delete(name)
             log_of(name).unlink(missing_ok=True)
         return {}
 
@@ -114,11 +119,13 @@ def _deployment(config_name: str) -> Document:
         "EndpointConfigName": config_name,
         "ProductionVariants": [shown | {"CurrentWeight": 1.0, "DesiredWeight": 1.0}],
         "Container": _container(_find("model", variant["ModelName"])),
+        "CopyId": new_copy_id(),
+        "StartupTimeoutInSeconds": variant.get("ContainerStartupHealthCheckTimeoutInSeconds", _STARTUP_S),
     }
 
 
 def _create(kind: str, request: Document) -> Document:
-    prefix, now = _PREFIXES[kind], time.time()
+    prefix, now = documents.PREFIXES[kind], time.time()
     name = request[f"{prefix}Name"]
     arn = {f"{prefix}Arn": contract.arn(kind, name.lower())}
     with documents.changing:
@@ -129,13 +136,20 @@ def _create(kind: str, request: Document) -> Document:
 
 
 def _find(kind: str, name: str) -> Document:
-    if not (found := documents.read(documents.path_of(kind, name))):
-        raise invalid(f'Could not find {_WORDS[kind]} "{name}".')
+    if not (found := documents.load(kind, name)):
+        raise _not_found(kind, name)
     return found
 
 
 def _delete(kind: str, name: str) -> Document:
+    """The document is not read, so that a damaged one can be deleted."""
     with documents.changing:
-        _find(kind, name)
-        documents.path_of(kind, name).unlink()
+        try:
+            documents.path_of(kind, name).unlink()
+        except FileNotFoundError:
+            raise _not_found(kind, name) from None
     return {}
+
+
+def _not_found(kind: str, name: str) -> ApiError:
+    return invalid(f'Could not find {_WORDS[kind]} "{name}".')

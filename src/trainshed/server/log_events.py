@@ -14,6 +14,7 @@ from trainshed.vocabulary.text import as_shown
 
 _LONGEST = 256 * 1024  # CloudWatch's limit for one event
 _PAGE_BYTES = 1 << 20
+_LATEST_S = 1e10
 
 
 class Event(NamedTuple):
@@ -88,7 +89,8 @@ class Events:
         )
 
     def _rows(self, entry: LogEntry) -> Iterator[tuple[str, int, str]]:
-        self._latest_ms = max(self._latest_ms, int(entry.at * 1000))
+        if 0 <= entry.at < _LATEST_S:  # a damaged time would become that of all later events
+            self._latest_ms = max(self._latest_ms, int(entry.at * 1000))
         if not isinstance(entry, Output):
             if entry.progress is None:
                 yield self._row(self._first_host, LogView().notice(entry).rstrip())

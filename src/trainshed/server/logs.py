@@ -9,7 +9,7 @@ from trainshed.client import api
 from trainshed.parts import paths
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.store.records import JobRecord
-from trainshed.server import documents, endpoints
+from trainshed.server import documents, endpoint_runner
 from trainshed.server.log_events import Event, Events, events_of
 from trainshed.server.refusals import ApiError, Document, unsupported
 from trainshed.vocabulary import contract
@@ -25,6 +25,13 @@ class _Log(NamedTuple):
     streams: dict[str, str]  # the host of each
     has_ended: bool
 
+    @property
+    def changed_at(self) -> float:
+        try:
+            return self.path.stat().st_mtime
+        except OSError:  # its job is being removed, or is damaged; the others are still listed
+            return self.created_at
+
     def events(self) -> Events:
         events = events_of(self.path, self.created_at, next(iter(self.streams.values())))
         events.catch_up(has_ended=self.has_ended)
@@ -37,7 +44,7 @@ class Logs:
         found = [(name, log) for log in _logs(request, prefix) for name in log.streams if name.startswith(prefix)]
         by_time = request.get("orderBy") == "LastEventTime"
         found.sort(
-            key=lambda pair: (pair[1].path.stat().st_mtime if by_time else 0, pair[0]),
+            key=lambda pair: (pair[1].changed_at if by_time else 0, pair[0]),
             reverse=request.get("descending", False),
         )
         end = (start := _token(request, "n")) + request.get("limit", 50)
@@ -106,10 +113,10 @@ def _logs(request: Document, prefix: str) -> list[_Log]:
         except JobNotFoundError:
             return []
     if match := re.fullmatch(r"/aws/sagemaker/Endpoints/([A-Za-z0-9-]{1,63})", group):
-        endpoint = documents.read(documents.path_of("endpoint", match[1]))
-        if endpoint and (path := endpoints.log_of(match[1])).exists():
-            stream = f"{endpoint['ProductionVariants'][0]['VariantName']}/{endpoints.HOST}"
-            return [_Log(path, endpoint["CreationTime"], {stream: endpoints.HOST}, has_ended=False)]
+        endpoint, host = documents.load("endpoint", match[1]), endpoint_runner.HOST
+        if endpoint and (path := endpoint_runner.log_of(match[1])).exists():
+            stream = f"{endpoint['ProductionVariants'][0]['VariantName']}/{host}"
+            return [_Log(path, endpoint["CreationTime"], {stream: host}, has_ended=False)]
     raise ApiError("ResourceNotFoundException", "The specified log group does not exist.")
 
 

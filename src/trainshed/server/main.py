@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-import uvicorn
 from msgspec.structs import replace
 
 from trainshed.parts import paths, processes
@@ -22,6 +21,7 @@ from trainshed.server.endpoints import Endpoints
 from trainshed.server.s3.routes import EmbeddedS3
 from trainshed.server.s3.store import ObjectStore
 from trainshed.server.s3.upstream import UpstreamS3
+from trainshed.serving.connections import HttpServer
 from trainshed.version import __version__
 from trainshed.vocabulary.errors import InputError
 
@@ -39,18 +39,7 @@ def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
     os.chdir("/")
     control.become(access.job_variables(own, os.environ))  # jobs inherit them, and submitting one reads S3 too
     with closing(Endpoints()) as endpoints:
-        config = uvicorn.Config(
-            App(own, s3, endpoints),
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_level="warning",
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=5,
-        )
-        server = uvicorn.Server(config)
+        server = HttpServer(App(own, s3, endpoints), timeout_graceful_shutdown=5)
         for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises the signal again once it has ended
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         on_ready(own)

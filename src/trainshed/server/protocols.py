@@ -10,6 +10,7 @@ from starlette.responses import Response
 from trainshed.server import shapes
 from trainshed.server.markup import iso_time, xml
 from trainshed.server.refusals import ApiError, Document
+from trainshed.serving.bodies import Bodies, BodyRefusedError
 
 _JSON = "application/x-amz-json-1.1"
 _SCALARS: dict[str, Any] = {"integer": int, "long": int, "float": float, "double": float, "timestamp": shapes.seconds}
@@ -17,15 +18,12 @@ _SCALARS["boolean"] = {"true": True, "false": False}.__getitem__
 
 
 async def whole_body(request: Request, most: int) -> bytes:
-    body = bytearray()
-    if int(request.headers.get("content-length", 0)) <= most:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > most:
-                break
-        else:
-            return bytes(body)
-    raise ApiError("RequestEntityTooLarge", f"The body is over {most:,} bytes.", 413)
+    bodies: Bodies = request.state.bodies
+    try:
+        return await bodies.read(request.receive, int(request.headers.get("content-length", 0)), most)
+    except BodyRefusedError as refusal:
+        code = "RequestEntityTooLarge" if refusal.status == 413 else "ServiceUnavailable"
+        raise ApiError(code, str(refusal), refusal.status) from None
 
 
 class Call(NamedTuple):

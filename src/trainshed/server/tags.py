@@ -1,6 +1,5 @@
 """Tags, which are kept in their resource's document."""
 
-import re
 from pathlib import Path
 
 from trainshed.server import documents
@@ -38,8 +37,8 @@ def _document_of(request: Document) -> Path:
         return job_named(name).paths.request
     if kind == "hyper-parameter-tuning-job":
         return tuning_named(name).request
-    if kind not in ("model", "endpoint-config", "endpoint"):
+    if kind not in documents.PREFIXES:
         raise unsupported(f"A resource of the kind {kind}")
-    if not (re.fullmatch(r"[A-Za-z0-9-]{1,63}", name) and documents.path_of(kind, name).exists()):
+    if not (documents.NAME.fullmatch(name) and documents.path_of(kind, name).exists()):
         raise invalid(f'Could not find {kind} "{name}".')
     return documents.path_of(kind, name)

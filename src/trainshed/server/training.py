@@ -28,7 +28,7 @@ class Training:
 
     def describe_training_job(self, request: Document) -> Document:
         job = job_named(request["TrainingJobName"])
-        ours, asked = job.describe(), documents.read(job.paths.request)
+        ours, asked = job.describe(), documents.read_request(job.paths.request)
         planned = paths.remote_artifacts(ours["OutputDataConfig"]["S3OutputPath"], job.name)
         answer = {"ModelArtifacts": {"S3ModelArtifacts": f"{planned}/model.tar.gz"}} | ours | asked
         answer |= {key: ours[key] for key in ("TrainingJobName", "HyperParameters")}  # a trial's are its own

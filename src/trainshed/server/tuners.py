@@ -131,7 +131,7 @@ def _description(tuning: Tuning) -> Document:
     return {
         _CONFIG: general,  # for one that `trainshed tune` has started
         **general,
-        **documents.read(tuning.request),
+        **documents.read_request(tuning.request),
         _NAME: tuning.name,
         "HyperParameterTuningJobArn": contract.arn(_KIND, tuning.name),
         "HyperParameterTuningJobStatus": state.status,

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import prometheus_client as prometheus
 
+from trainshed.parts import paths
+from trainshed.serving.bodies import Bodies, BodyRefusedError, ClientLeftError, while_client_waits
 from trainshed.serving.pool import Pool
 from trainshed.serving.worker import JSON, Answer, Request
 
 SAGEMAKERS_BODY_BYTES = 6 * 1024 * 1024
 
+_CLIENT_LEFT = 499  # only counted, never sent; nginx's number for it
 _ATTRIBUTES = b"x-amzn-sagemaker-custom-attributes"
 _PASSED_ON = (b"content-type", b"accept", _ATTRIBUTES)
 _AS_CLIENTS_CALL_IT = re.compile(r"/endpoints/[^/]+/invocations")
@@ -30,6 +33,7 @@ class App:
         self._pool = pool
         self._rules = rules
         self._bearer = rules.token and f"Bearer {rules.token}".encode()
+        self._bodies = Bodies(paths.cache())
         self._metrics = _Metrics(pool)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -68,22 +72,23 @@ class App:
     async def _ask(self, method: str, path: str, headers: dict[bytes, bytes], receive: Any) -> Answer:
         if path == "/invocations" and method != "POST":
             return Answer.error(405, "Use POST here.")
-        most, chunks, size, is_more = self._rules.max_body, [], 0, True
-        declared = int(headers.get(b"content-length", 0))
-        while True:
-            if max(size, declared) > most:
-                return Answer.error(413, f"The body is over {most:,} bytes. Send fewer rows, or raise --max-body.")
-            if len(self._pool.queue) >= self._rules.max_queue:
-                return Answer.error(503, f"{self._rules.max_queue} requests are waiting already.")
-            if not is_more:
-                break
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                return Answer.error(400, "The body was cut short.")
-            chunks.append(chunk := message.get("body", b""))
-            size, is_more = size + len(chunk), message.get("more_body", False)
-        kind, accept, attributes = (headers.get(name, b"").decode("latin-1") for name in _PASSED_ON)
-        return await self._pool.ask(Request(method, path, kind, accept, attributes, b"".join(chunks)))
+        try:
+            self._check_queue()  # so that no body is read in vain
+            body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)), self._rules.max_body)
+            self._check_queue()
+            kind, accept, attributes = (headers.get(name, b"").decode("latin-1") for name in _PASSED_ON)
+            answer = self._pool.ask(Request(method, path, kind, accept, attributes, body))
+            return await while_client_waits(answer, receive)
+        except BodyRefusedError as refusal:
+            advice = " Send fewer rows, or raise --max-body." if refusal.status == 413 else ""
+            return Answer.error(refusal.status, f"{refusal}{advice}")
+        except ClientLeftError:
+            self._pool.drop_cancelled()
+            return Answer.error(_CLIENT_LEFT, "The client has left.")
+
+    def _check_queue(self) -> None:
+        if len(self._pool.queue) >= self._rules.max_queue:
+            raise BodyRefusedError(503, f"{self._rules.max_queue} requests are waiting already.")
 
 
 class _Metrics:

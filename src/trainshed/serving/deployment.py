@@ -17,12 +17,11 @@ from trainshed.parts.environments import building, projects, usage
 from trainshed.parts.environments.recipe import Recipe, settle
 from trainshed.parts.environments.virtual_env import NOT_INHERITED, RUNTIME_VARIABLE, VirtualEnv, search_path
 from trainshed.parts.files import copy_file, remove_tree
-from trainshed.parts.paths import JobPaths
 from trainshed.parts.planning import THREAD_VARIABLES
 from trainshed.parts.sandbox import namespaces
 from trainshed.parts.scratch import claim
 from trainshed.serving import contents, sources
-from trainshed.serving.sources import Source
+from trainshed.serving.sources import PackedModel, Source
 from trainshed.vocabulary.contract import OPT_ML
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import EnvironmentRequest
@@ -56,18 +55,29 @@ class Deployment(Struct, frozen=True):
 
 
 @contextmanager
-def deploy(target: str, choices: Choices, say: Say) -> Iterator[Deployment]:
+def deploy(target: str | PackedModel, choices: Choices, say: Say) -> Iterator[Deployment]:
+    limit_bytes = int(choices.max_unpacked_gb * 1e9)
+    with scratch_folder() as scratch:
+        if isinstance(target, PackedModel):
+            source = target.unpack(scratch, limit_bytes)
+        else:
+            source = sources.fetch(target, scratch, limit_bytes, say)
+        yield _prepare(source, choices, scratch, say)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder for unpacking, which a later start removes if this process is killed."""
     scratch, lock = claim(paths.cache() / "serving", "model", kept_s=60)
     try:
-        source = sources.fetch(target, scratch, int(choices.max_unpacked_gb * 1e9), say)
-        yield _prepare(source, choices, scratch, say)
+        yield scratch
     finally:
         remove_tree(scratch)
         os.close(lock)
 
 
 def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deployment:
-    job_code = _copy_of_code(source.job.name, scratch) if source.job else None
+    job_code = _copy_of_code(source.job_code, scratch) if source.job_code else None
     saved_models = contents.saved_models(source.folder)
     handlers = _handlers(source, choices.entry_point, job_code, has_saved_model=bool(saved_models))
     request = _request(source, choices, handlers)
@@ -97,9 +107,9 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
     )
 
 
-def _copy_of_code(job: str, scratch: Path) -> Path:
+def _copy_of_code(code: Path, scratch: Path) -> Path:
     """The job may be removed while its model is served."""
-    code, copy = JobPaths.of(paths.home(), job).code, scratch / "job-code"
+    copy = scratch / "job-code"
     if code.is_dir():
         shutil.copytree(code, copy, symlinks=True, copy_function=copy_file)
     return copy
@@ -136,8 +146,8 @@ def _request(source: Source, choices: Choices, handlers: Path | None) -> Environ
         lines.append(f"-r {listed}")
     if source.job and not (asked.framework or asked.python):
         trained = source.job.resolution.environment
-        its_own = JobPaths.of(paths.home(), source.job.name).code / "requirements.txt"
-        if "-r requirements.txt" in trained.requirements:  # the same file again would cost another environment
+        if source.job_code and "-r requirements.txt" in trained.requirements:
+            its_own = source.job_code / "requirements.txt"  # the same file again would cost another environment
             lines = [line for line in lines if not (line.startswith("-r /") and filecmp.cmp(line[3:], its_own, False))]
         return replace(trained, requirements=[*trained.requirements, *lines])
     framework = asked.framework or (

@@ -20,20 +20,28 @@ from trainshed.vocabulary.text import duration_text
 _GROUP_BYTES = 8 << 20
 _GROUP_S = 0.003  # of requests that are not batched, and would otherwise wait for each other while a worker is free
 _MOST_FAILED_LOADS = 3
+_LEAST_RELOAD_S = 10
 
 
 class Limits(NamedTuple):
     workers: int = 1
     batch: int = 32  # requests
     timeout_s: float = 60
+    first_load_s: float = math.inf
+
+
+class _LoadFailure(NamedTuple):
+    reason: str
+    has_hung: bool = False
 
 
 class _Ticket:
-    __slots__ = ("answer", "is_suspect", "request")
+    __slots__ = ("answer", "asked_at", "is_suspect", "request")
 
     def __init__(self, request: Request, answer: asyncio.Future[Answer]) -> None:
         self.request = request
         self.answer = answer
+        self.asked_at = time.monotonic()
         self.is_suspect = False  # it was in a batch that killed a worker, and now goes alone
 
     def settle(self, answer: Answer) -> None:
@@ -63,6 +71,8 @@ class Pool:
         self._warn = warn
         self._idle: list[_Seat] = []
         self._request_s = math.inf  # lately
+        self._load_s = 0.0  # the longest that a worker has taken to load the model
+        self._vacated_at = 0.0  # when a worker last ended
         self._is_dispatch_due = False
         self._loop = asyncio.get_running_loop()
         self.broken: asyncio.Future[str] = self._loop.create_future()  # with the reason that the model does not load
@@ -92,6 +102,10 @@ class Pool:
             self._is_dispatch_due = True
             self._loop.call_soon(self._dispatch)
         return ticket.answer
+
+    def drop_cancelled(self) -> None:
+        """Forget the waiting requests whose answers have been cancelled."""
+        self.queue = deque(ticket for ticket in self.queue if not ticket.answer.cancelled())
 
     def _dispatch(self) -> None:
         self._is_dispatch_due = False
@@ -124,27 +138,52 @@ class Pool:
             self._dispatch()
 
     async def _keep_a_worker(self) -> None:
-        failed_loads, has_served = 0, False
-        while True:
-            if (failure := await self._live_one_life()) is None:
-                failed_loads, has_served = 0, True
-                self.restarts += 1
-            elif not has_served or (failed_loads := failed_loads + 1) >= _MOST_FAILED_LOADS:
-                with suppress(asyncio.InvalidStateError):
-                    self.broken.set_result(f"The model does not load: {failure}")
-                self._fail_queue()
-                return
-            await asyncio.sleep(failed_loads + 0.05)
+        failure = await self._run_worker(self._limits.first_load_s)
+        if not failure:
+            failure = await self._replace_workers()
+        with suppress(asyncio.InvalidStateError):
+            self.broken.set_result(f"The model does not load: {failure.reason}")
+        self._fail_queue()
 
-    async def _live_one_life(self) -> str | None:
-        """Returns why the model did not load, if it did not."""
+    async def _replace_workers(self) -> _LoadFailure:
+        """Run one worker after another, until several in a row have failed to load the model.
+
+        One that hangs is no proof that the model is broken, so its successor gets twice the time.
+        """
+        failed_loads = hung_loads = 0
+        self.restarts += 1
+        while True:
+            await asyncio.sleep(failed_loads + 0.05)
+            failure = await self._run_worker((_LEAST_RELOAD_S + 5 * self._load_s) * 2**hung_loads)
+            if not failure:
+                failed_loads = hung_loads = 0
+                self.restarts += 1
+            elif failure.has_hung:
+                hung_loads += 1
+                self._warn(f"A new worker has not loaded the model: {failure.reason}. Another is starting")
+            else:
+                failed_loads += 1
+                if failed_loads >= _MOST_FAILED_LOADS:
+                    return failure
+
+    async def _run_worker(self, load_limit_s: float) -> _LoadFailure | None:
+        """Start a worker and wait for its end. Returns why the model did not load, if it did not."""
         loads: list[Answer] = []
+        began = time.monotonic()
+        has_hung = False
+
+        def end_if_loading() -> None:
+            nonlocal has_hung
+            if not loads:
+                has_hung = True
+                worker.kill()
 
         def on_loaded(answer: Answer) -> None:
             loads.append(answer)
-            if answer.status != 200:
+            if answer.status != 200 or has_hung:
                 worker.kill()
                 return
+            self._load_s = max(self._load_s, time.monotonic() - began)
             traits = json.loads(answer.body)
             self.batches, self.has_own_output = traits["batches"], traits["has_own_output"]
             worker.on_answer = lambda later: self._on_answer(seat, later)
@@ -156,20 +195,26 @@ class Pool:
         try:
             await worker.start(self._deployment)
         except OSError as error:
-            return str(error)
+            return _LoadFailure(str(error))
+        timer = None if math.isinf(load_limit_s) else self._loop.call_later(load_limit_s, end_if_loading)
         try:
             ending = await worker.ended()
         finally:
+            if timer:
+                timer.cancel()
             worker.kill()
             await worker.ended()
+        if has_hung:
+            return _LoadFailure(f"it was still loading after {duration_text(load_limit_s)}", has_hung=True)
         if seat not in self.seats:
-            return loads[0].cause if loads else f"its process {ending}"
+            return _LoadFailure(loads[0].cause if loads else f"its process {ending}")
         self._vacate(seat, ending)
         return None
 
     def _vacate(self, seat: _Seat, ending: str) -> None:
         """The request that it was at work on fails. The others are tried again."""
         self.seats.remove(seat)
+        self._vacated_at = time.monotonic()
         with suppress(ValueError):
             self._idle.remove(seat)
         answer = Answer.error(500, f"The model's process {ending}.")
@@ -182,6 +227,7 @@ class Pool:
         elif seat.tickets:
             seat.tickets.popleft().settle(answer)
         self.queue.extendleft(reversed(seat.tickets))
+        self.drop_cancelled()
         self._dispatch()
 
     async def _watch_the_time(self) -> None:
@@ -191,6 +237,15 @@ class Pool:
                 if seat.tickets and time.monotonic() - seat.since > self._limits.timeout_s:
                     seat.has_timed_out = True
                     seat.worker.kill()
+            if not self.seats:
+                self._expire_queue()
+
+    def _expire_queue(self) -> None:
+        """Fail the requests that have waited for a new worker for the timeout, beyond what loading should take."""
+        patience_s = self._limits.timeout_s + 2 * self._load_s
+        while self.queue and time.monotonic() - max(self.queue[0].asked_at, self._vacated_at) > patience_s:
+            reason = f"No worker has been ready for {duration_text(patience_s)}: a new one is still loading the model."
+            self.queue.popleft().settle(Answer.error(503, reason))
 
     def _fail_queue(self) -> None:
         while self.queue:

@@ -4,13 +4,13 @@ import signal
 import socket
 from collections.abc import Callable
 
-import uvicorn
-
 from trainshed.serving.app import App, Rules
+from trainshed.serving.connections import PATIENCE_S, HttpServer
 from trainshed.serving.deployment import Deployment
 from trainshed.serving.pool import Limits, Pool
 
 _SPARE_CONNECTIONS = 4096  # beyond those in the queue; idle ones count too
+_LEAST_PATIENCE_S = 5  # a short timeout is meant for the model, and a network may pause for longer
 
 
 async def serve(
@@ -23,21 +23,12 @@ async def serve(
 ) -> None:
     """At SIGTERM or Ctrl-C it takes no new connection, answers what it has been asked, and returns."""
     pool = Pool(deployment, limits, warn)
-    config = uvicorn.Config(
+    server = HttpServer(
         App(pool, rules),
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        interface="asgi3",
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=75,  # longer than a load balancer's, so that it is the one to close
+        patience_s=min(PATIENCE_S, max(_LEAST_PATIENCE_S, limits.timeout_s)),
         limit_concurrency=rules.max_queue + _SPARE_CONNECTIONS,
         timeout_graceful_shutdown=round(2 * limits.timeout_s) + 1,
     )
-    server = uvicorn.Server(config)
 
     def end(*_: object) -> None:
         server.should_exit = True

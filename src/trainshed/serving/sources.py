@@ -8,6 +8,7 @@ from typing import NamedTuple
 from trainshed.client import api
 from trainshed.client.loading import absolute, missing
 from trainshed.parts import paths
+from trainshed.parts.paths import JobPaths
 from trainshed.parts.store.database import open_store
 from trainshed.parts.store.records import JobRecord
 from trainshed.parts.unpacking import unpack
@@ -18,6 +19,20 @@ from trainshed.vocabulary.errors import InputError
 class Source(NamedTuple):
     folder: Path
     job: JobRecord | None  # that trained it, if this home knows one
+    job_code: Path | None = None  # that job's snapshot
+
+
+class PackedModel(NamedTuple):
+    """An archive on this machine, with what is known of the job that trained it."""
+
+    archive: Path
+    title: str  # for errors
+    job: JobRecord | None
+    job_code: Path | None
+
+    def unpack(self, scratch: Path, limit_bytes: int) -> Source:
+        unpack(self.archive, scratch / "model", limit_bytes, title=self.title)
+        return Source(scratch / "model", self.job, self.job_code)
 
 
 def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], None]) -> Source:
@@ -40,8 +55,9 @@ def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], Non
         raise missing("The model", str(archive))
     else:
         job = trainer_of(str(archive))
-    unpack(archive, scratch / "model", limit_bytes)
-    return Source(scratch / "model", job)
+    job_code = JobPaths.of(paths.home(), job.name).code if job else None
+    title = target if locations.is_s3(target) else str(archive)
+    return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
 
 
 def trainer_of(archive: str) -> JobRecord | None:

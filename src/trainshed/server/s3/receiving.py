@@ -13,10 +13,10 @@ from starlette.requests import Request
 
 from trainshed.server import signatures
 from trainshed.server.refusals import ApiError
+from trainshed.server.s3 import transfers
 from trainshed.server.s3.store import Part
 
 _LARGEST = 5 << 30  # S3's limit for one request
-_BLOCK = 1 << 20
 
 
 class Digests:
@@ -58,14 +58,15 @@ async def blocks_of(request: Request) -> AsyncIterator[bytes]:
     if int(request.headers.get("content-length", 0)) > _LARGEST:
         raise too_large
     chunks, held, total = [], 0, 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        held, total = held + len(chunk), total + len(chunk)
-        if total > _LARGEST:
-            raise too_large
-        if held >= _BLOCK:
-            yield b"".join(chunks)
-            chunks, held = [], 0
+    with transfers.counted():
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            held, total = held + len(chunk), total + len(chunk)
+            if total > _LARGEST:
+                raise too_large
+            if held >= transfers.block_bytes():
+                yield b"".join(chunks)
+                chunks, held = [], 0
     yield b"".join(chunks)
 
 

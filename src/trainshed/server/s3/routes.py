@@ -27,6 +27,8 @@ from trainshed.vocabulary.contract import ACCOUNT
 _KEPT_HEADERS = r"content-(type|encoding|disposition|language)|cache-control|expires|x-amz-(meta-.*|tagging)"
 _REFUSED_HEADERS = r"x-amz-(.*-customer-key|object-lock-.*|write-offset-bytes|copy-source-if-(?!match).*)"
 _MOST_XML_BYTES = 4 << 20
+_METADATA = "x-amz-meta-"
+_MOST_METADATA_BYTES = 2048
 
 
 class Call(NamedTuple):
@@ -77,6 +79,7 @@ class EmbeddedS3:
 
     async def __call__(self, request: Request) -> Response:
         receiving.check_encoding(request)
+        _check_metadata(request)
         call = Call(request, *_place(request.scope["raw_path"]))
         marks = sorted(
             name
@@ -204,6 +207,14 @@ class EmbeddedS3:
         span = sending.span(call.request.headers.get("x-amz-copy-source-range"), source.entry.size)
         blocks: AsyncIterator[bytes] = iterate_in_threadpool(source.blocks(*span or (0, source.entry.size)))
         return receiving.received(blocks, Digests({}), self._store.files)
+
+
+def _check_metadata(request: Request) -> None:
+    """AWS counts the bytes of the names, without their prefix, and of the values."""
+    metadata = [(name, value) for name, value in request.headers.items() if name.startswith(_METADATA)]
+    size = sum(len(name.removeprefix(_METADATA)) + len(value) for name, value in metadata)
+    if size > _MOST_METADATA_BYTES:
+        raise ApiError("MetadataTooLarge", f"The metadata has {size:,} bytes, and may have {_MOST_METADATA_BYTES:,}.")
 
 
 def _place(path: bytes) -> tuple[str, bytes]:

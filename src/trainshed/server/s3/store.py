@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from trainshed.parts.store.schema import migrate
 from trainshed.server.refusals import ApiError
+from trainshed.server.s3 import transfers
 
 # A released entry is never edited: append another.
 _MIGRATIONS = (
@@ -39,7 +40,6 @@ _MIGRATIONS = (
 )
 _UPLOADS_KEPT_S = 7 * 24 * 3600
 _SMALLEST_PART = 5 << 20
-_BLOCK = 1 << 20
 
 
 class Part(NamedTuple):
@@ -67,10 +67,10 @@ class Reading:
     def blocks(self, start: int, end: int) -> Iterator[bytes]:
         for path, size in self._parts:
             if start < size and start < end:
-                with path.open("rb", buffering=0) as file:
+                with transfers.counted(), path.open("rb", buffering=0) as file:
                     file.seek(start)
                     while start < min(size, end):
-                        if not (block := file.read(min(_BLOCK, end - start))):
+                        if not (block := file.read(min(transfers.block_bytes(), end - start))):
                             raise OSError(f"{path} is cut short")
                         start += len(block)
                         yield block

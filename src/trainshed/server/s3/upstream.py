@@ -21,13 +21,14 @@ from starlette.responses import Response, StreamingResponse
 from trainshed.parts import paths
 from trainshed.server import settings, signatures
 from trainshed.server.refusals import ApiError
-from trainshed.server.s3 import receiving, sending
+from trainshed.server.s3 import receiving, sending, transfers
 from trainshed.server.settings import S3Settings
 from trainshed.vocabulary.contract import REGION
 from trainshed.vocabulary.errors import InputError
 
 _OUR_OWN = {"host", "authorization", "x-amz-date", "expect", "cookie", "x-amz-expected-bucket-owner"}
 _OF_ONE_HOP = {"connection", "keep-alive", "transfer-encoding", "date", "server"}
+_MOST_UPLOADS = 512
 
 
 class _Signer(S3SigV4Auth):  # type: ignore[misc]
@@ -64,6 +65,8 @@ class UpstreamS3:
             )
         options: dict[str, Any] = {"maxsize": 40, "retries": False, "timeout": urllib3.Timeout(connect=10, read=300)}
         options["ca_certs"] = get_cert_path(session.get_config_variable("ca_bundle") or True)
+        # An upload holds a thread while it waits for its client, so it takes none of those that other calls need.
+        self._uploading = anyio.CapacityLimiter(_MOST_UPLOADS)
         self._pool: Any = urllib3.PoolManager(**options)
         proxies = ProxyConfiguration(get_environ_proxies(self._url))
         if proxy := proxies.proxy_url_for(self._url):
@@ -78,7 +81,9 @@ class UpstreamS3:
 
         has_body = request.headers.get("content-length", "0") != "0"
         body = iter(lambda: anyio.from_thread.run(next_block), None) if has_body else None
-        answer = await anyio.to_thread.run_sync(self._send, request, body)
+        answer = await anyio.to_thread.run_sync(
+            self._send, request, body, limiter=self._uploading if has_body else None
+        )
         headers = {name: value for name, value in answer.headers.items() if name.lower() not in _OF_ONE_HOP}
         return StreamingResponse(_content(answer), answer.status, headers | sending.INERT)
 
@@ -108,7 +113,8 @@ def _keep_variables(session: Any) -> None:
 
 def _content(answer: Any) -> Iterator[bytes]:
     try:
-        yield from answer.stream(1 << 20, decode_content=False)
+        with transfers.counted():
+            yield from answer.stream(transfers.block_bytes(), decode_content=False)
     except BaseException:
         answer.close()
         raise
