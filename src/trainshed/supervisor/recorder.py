@@ -31,13 +31,13 @@ class Recorder:
         self._job = job.id
         self._paths = paths
         self._scanner = MetricScanner(job.spec.metrics, self.warn)
-        self._said: set[str] = set()
+        self._said: set[tuple[int, str]] = set()  # by attempt, since each repeats its warnings
 
     def record(self, entry: LogEntry) -> None:
         if isinstance(entry, Notice) and entry.progress is None:
-            if entry.text in self._said:  # every host says the same things
+            if (self.attempt, entry.text) in self._said:  # every host says the same things
                 return
-            self._said.add(entry.text)
+            self._said.add((self.attempt, entry.text))
         with self._guarded("write the job's log"):
             log.append(self._paths.log, [entry])
         if isinstance(entry, Output):

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
+from trainshed.vocabulary import metric_patterns
 from trainshed.vocabulary.errors import InputError, did_you_mean
 from trainshed.vocabulary.locations import fault, is_uri
 from trainshed.vocabulary.spec import FRAMEWORKS, JobSpec, split_framework
@@ -11,6 +12,10 @@ from trainshed.vocabulary.spec import FRAMEWORKS, JobSpec, split_framework
 MAX_HOSTS = 250  # simulated hosts share one /24 of loopback addresses
 MAX_RANKS = 256
 MAX_NAME_LENGTH = 63
+MAX_METRICS = 200  # SageMaker takes 40
+MAX_METRIC_NAME_LENGTH = 255  # as on SageMaker
+
+_CONTROL_OR_NOT_UTF8 = r"[\x00-\x1f\x7f\ud800-\udfff]"
 
 
 def check(spec: JobSpec) -> None:
@@ -148,9 +153,13 @@ def _channels(spec: JobSpec) -> Iterator[str]:
 
 
 def _metrics(spec: JobSpec) -> Iterator[str]:
+    if len(spec.metrics) > MAX_METRICS:
+        yield f"A job may have at most {MAX_METRICS} metrics, not {len(spec.metrics):,}."
     for name, pattern in spec.metrics.items():
-        try:
-            if not re.compile(pattern).groups:
-                yield f"metrics.{name} needs parentheses around the number, as in 'loss=(\\S+)'."
-        except (re.error, OverflowError, RecursionError) as error:
-            yield f"metrics.{name} is not a regular expression: {error}."
+        if not 0 < len(name) <= MAX_METRIC_NAME_LENGTH or re.search(_CONTROL_OR_NOT_UTF8, name):
+            yield (
+                f"{name[:40]!r} cannot name a metric: use 1 to {MAX_METRIC_NAME_LENGTH} characters,"
+                " in UTF-8 and with no control characters."
+            )
+        if problem := metric_patterns.fault(pattern):
+            yield f"metrics.{name} {problem}."
