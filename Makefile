@@ -8,7 +8,8 @@ BROWSER := $(or $(shell command -v firefox >/dev/null && command -v geckodriver)
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock" pyproject.toml
 QUICK := api contract docs findings framing interface parsers sharding spec store
-BENCHMARKS := startup embeddings serving pipes downloads collectives recovery overhead verdicts pages server scale faults
+BENCHMARKS := startup embeddings serving pipes downloads collectives recovery overhead verdicts pages server scale \
+	mirroring faults framework_faults
 
 define conda
 @command -v micromamba >/dev/null || { echo "The tests need micromamba on PATH, to install: $(2)" >&2; exit 1; }

@@ -47,9 +47,13 @@ def peer_environment(name: str, requirements: Sequence[str], python: str = sys.e
     return folder
 
 
-def cut_off_network() -> None:
-    """Start this benchmark again in a network namespace that has only loopback, where it may also mount."""
+def cut_off_network(prepare: Callable[[], None] = lambda: None) -> None:
+    """Start this benchmark again in a network namespace that has only loopback, where it may also mount.
+
+    `prepare` is called first, for what needs the package index.
+    """
     if not os.environ.get(_CUT_OFF):
+        prepare()
         os.environ.update(NO_AWS, **{_CUT_OFF: "1"})
         os.execvp(
             "unshare", ["unshare", "--map-root-user", "--net", "--mount", sys.executable, "-c", _LOOPBACK_UP, *sys.argv]

@@ -1,6 +1,7 @@
 """The faults of the campaign. Each strikes a running job, lasts until its block ends, and yields whether it hit."""
 
 import random
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -18,6 +19,8 @@ class Scene(NamedTuple):
     shed: Any
     proxy: Any
     chance: random.Random
+    script: str = "saving.py"
+    aim: Callable[[], None] = lambda: None  # waits for the moment to strike, once the victim has been found
 
 
 class Mishap(NamedTuple):
@@ -37,9 +40,12 @@ def _once_there(find: Callable[[], list[T]]) -> list[T]:
     return []
 
 
-def _kill_one(scene: Scene, find: Callable[[], list[psutil.Process]]) -> bool:
+def kill_one(scene: Scene, find: Callable[[], list[psutil.Process]], signal_number: int = signal.SIGKILL) -> bool:
+    """Signal one of the processes that `find` gives. Returns whether there was one."""
     with suppress(IndexError, psutil.Error):
-        scene.chance.choice(_once_there(find)).kill()
+        victim = scene.chance.choice(_once_there(find))
+        scene.aim()
+        victim.send_signal(signal_number)
         return True
     return False
 
@@ -53,9 +59,13 @@ def _children(scene: Scene, name: str) -> list[psutil.Process]:
     return [child for parent in scene.shed.named(f"trainshed-{name}") for child in parent.children()]
 
 
+def ranks_of(scene: Scene) -> list[psutil.Process]:
+    return [child for child in _children(scene, "agent") if scene.script in child.cmdline()]
+
+
 @contextmanager
 def _kill_rank(scene: Scene) -> Iterator[bool]:
-    yield _kill_one(scene, lambda: [child for child in _children(scene, "agent") if "saving.py" in child.cmdline()])
+    yield kill_one(scene, lambda: ranks_of(scene))
 
 
 @contextmanager
@@ -68,12 +78,12 @@ def _kill_agent(scene: Scene) -> Iterator[bool]:
             *(p for n in ("super", "node", "keep") for p in _children(scene, n)),
         ]
 
-    yield _kill_one(scene, find)
+    yield kill_one(scene, find)
 
 
 @contextmanager
 def _kill_supervisor(scene: Scene) -> Iterator[bool]:
-    yield _kill_one(scene, lambda: scene.shed.named("trainshed-super"))
+    yield kill_one(scene, lambda: scene.shed.named("trainshed-super"))
 
 
 @contextmanager

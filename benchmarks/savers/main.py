@@ -1,0 +1,27 @@
+"""The entry point of a trial's job. It runs the script that is named as its argument."""
+
+import gc
+import os
+import runpy
+import signal
+import sys
+from pathlib import Path
+
+import trial
+
+
+def raise_exception(*_):
+    raise RuntimeError("the campaign's exception")
+
+
+def note_exception(kind, error, traceback):
+    trial.note("raised", " ".join(f"{kind.__name__}: {error}".split())[:400])
+    sys.__excepthook__(kind, error, traceback)
+
+
+signal.signal(signal.SIGUSR1, raise_exception)
+sys.excepthook = note_exception
+trial.note("started")
+gc.disable()  # importing a framework is most of a trial's cost, and collections slow it
+runpy.run_module(sys.argv[1])
+Path(os.environ["SM_MODEL_DIR"], os.environ["SM_CURRENT_HOST"]).write_text("trained")
