@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from support.shed import REPOSITORY, long
+
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
 FLAGS = ("--distribution", "mpi", "--hosts", "2", "--max-restarts", "1", "--max-run", "200")
 
@@ -35,14 +37,10 @@ def test_pytorch_sees_every_row_once_and_keeps_its_optimizer(shed):
     train(state)
     optimizer.zero_grad(), net(torch.ones(1)).backward(), state.restore(), optimizer.zero_grad()  # as after a NaN
     assert len(set(hvd.allgather_object(net.weight.item()))) == 1
-    class Own(hvd.elastic.ObjectState):
-        def save(self): pass
-    hvd.elastic.run(lambda state: None)(Own())
     report([sorted(state.seen), int(optimizer.state[net.weight]["step"]), optimizer.param_groups[0]["lr"] * 2**10])
     """
     assert shed.report(script, "--framework", "pytorch", *FLAGS) == [sorted([*range(40)] * 2), 10, 0.001]
     assert re.findall(r"reset at (\d+)", shed.cli("logs", "job").stdout) == ["56"] * 2
-    assert "Own.save() keeps by itself will not survive" in shed.cli("logs", "job").stdout
 
 
 @pytest.mark.parametrize("compat", [(), ("--compat", "keras2")], ids=["Keras 3", "Keras 2"])
@@ -77,3 +75,39 @@ def test_keras_goes_on_from_its_last_epoch(shed, compat):
     """
     attempts, epochs, (resumed, undisturbed) = shed.report(script, "--framework", "tensorflow", *compat, *FLAGS)
     assert (attempts, epochs, resumed) == (2, 4, undisturbed)
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [
+        ("plain", ("--with", "numpy")),
+        ("pytorch", ("--framework", "pytorch")),
+        long("tensorflow", ("--framework", "tensorflow")),
+        long("tensorflow", ("--framework", "tensorflow", "--compat", "keras2")),
+    ],
+    ids=["plain", "PyTorch", "Keras 3", "Keras 2"],
+)
+def test_a_state_with_its_own_save_comes_back_whole(shed, kind, flags):
+    shed.use_index()
+    script = shed.write("code/train.py", (REPOSITORY / "tests/programs/own_states.py").read_bytes())
+    assert shed.cli("run", script, *flags, *FLAGS, "--", kind).stdout.count("] whole") == 2
+
+
+def test_what_cannot_be_committed_is_named_at_the_first_commit(shed):
+    script = """
+    from horovod.common import basics, elastic
+    class Logging(elastic.ObjectState):
+        def save(self): self.log.flush()
+    class Lazy(elastic.ObjectState):
+        def save(self): self.rows = (row for row in range(3))
+    @elastic.run
+    def train(state):
+        state.log = open(os.devnull, "w")
+        state.commit()
+    basics.init()
+    train(Logging())
+    train(Lazy())
+    """
+    log = shed.run(script, expect=1).stdout
+    assert 'UserWarning: Logging.save() uses "log", which cannot be pickled' in log
+    assert 'TypeError: Lazy.save() uses "rows", which cannot be pickled' in log

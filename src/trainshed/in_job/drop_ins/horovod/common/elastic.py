@@ -8,29 +8,39 @@ import itertools
 import os
 import pickle
 import warnings
-from typing import Any, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Callable, Iterable
 
 from horovod.common import basics
 
+if TYPE_CHECKING:
+    from horovod.common.own_state.snapshots import OwnState
+
+_OWN = "own save"  # in a commit, beside the names of the values
 _runs = itertools.count()  # a script may train in stages, each with a commit of its own
 
 
 class ObjectState:
-    """Keyword arguments become attributes, which are committed and synchronised."""
+    """Keyword arguments become attributes, which are committed and synchronised.
+
+    Our own members begin with `_hvd_` and are not in `vars`, so that a subclass may have a `_saved`, or copy them all.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_hvd_callbacks", "_hvd_names", "_hvd_own", "_hvd_path", "_hvd_saved")
 
     def __init__(self, bcast_object: Any = None, get_rank: Any = None, **values: Any) -> None:
         vars(self).update(values)
-        self._names = list(values)
-        self._callbacks: list[Callable[[], Any]] = []
-        self._path: str | None = None
-        self._saved = self._capture()
+        self._hvd_names = list(values)
+        self._hvd_callbacks: list[Callable[[], Any]] = []
+        self._hvd_path: str | None = None
+        self._hvd_own: OwnState | None = None
+        self._hvd_saved = self._hvd_capture()
 
     def register_reset_callbacks(self, callbacks: Iterable[Callable[[], Any]]) -> None:
-        self._callbacks += callbacks
+        self._hvd_callbacks += callbacks
 
     def on_reset(self) -> None:
         self.reset()
-        for callback in self._callbacks:
+        for callback in self._hvd_callbacks:
             callback()
 
     def reset(self) -> None:
@@ -40,45 +50,76 @@ class ObjectState:
         """Hosts change only between attempts."""
 
     def save(self) -> None:
-        self._saved = self._capture()
+        self._hvd_saved = self._hvd_capture()
 
     def restore(self) -> None:
-        self._apply(copy.deepcopy(self._saved))
+        self._hvd_apply(copy.deepcopy(self._hvd_saved))
 
     def sync(self) -> None:
-        self._saved = basics.broadcast_object(self._capture() if basics.rank() == 0 else None, 0, "state")
+        self._hvd_saved = basics.broadcast_object(self._hvd_capture() if basics.rank() == 0 else None, 0, "state")
         if basics.rank():
-            self._apply(copy.deepcopy(self._saved))
+            self._hvd_apply(copy.deepcopy(self._hvd_saved))
 
     def commit(self) -> None:
-        self.save()
-        if self._path and basics.rank() == 0:
-            os.makedirs(os.path.dirname(self._path), exist_ok=True)
-            with open(f"{self._path}.partial", "wb") as file:
-                pickle.dump(self._saved, file, 4)
-            os.replace(f"{self._path}.partial", self._path)
+        if not self._hvd_path or basics.rank() != 0:
+            self.save()
+            return
+        if self._hvd_own:
+            earlier = self._hvd_saved
+            own = self._hvd_own.save()
+            has_called_base = self._hvd_saved is not earlier
+            committed = {**(self._hvd_saved if has_called_base else self._hvd_capture()), _OWN: own}
+        else:
+            self.save()
+            committed = self._hvd_saved
+        os.makedirs(os.path.dirname(self._hvd_path), exist_ok=True)
+        with open(f"{self._hvd_path}.partial", "wb") as file:
+            pickle.dump(committed, file, 4)
+        os.replace(f"{self._hvd_path}.partial", self._hvd_path)
 
-    def _capture(self) -> dict[str, Any]:
+    def _hvd_capture(self) -> dict[str, Any]:
         """A copy that can be pickled."""
-        return copy.deepcopy({name: getattr(self, name) for name in self._names})
+        return copy.deepcopy({name: getattr(self, name) for name in self._hvd_names})
 
-    def _apply(self, snapshot: dict[str, Any]) -> None:
-        for name in self._names:
+    def _hvd_apply(self, snapshot: dict[str, Any]) -> None:
+        for name in self._hvd_names:
             setattr(self, name, snapshot[name])
 
-    def _resume_from(self, path: str) -> None:
+    def _hvd_resume_from(self, path: str) -> None:
         """Rank 0's file counts, since its host has the newest."""
-        self._path, committed = path, None
+        self._hvd_path = path
+        if type(self).save is not ObjectState.save:
+            from horovod.common.own_state.snapshots import OwnState
+
+            self._hvd_own = OwnState(self)
+        committed = None
         if basics.rank() == 0 and os.path.exists(path):
             with open(path, "rb") as file:
                 committed = pickle.load(file)
-        if (committed := basics.broadcast_object(committed, 0, "commit")) is None:
-            return
-        if committed.keys() != self._saved.keys():
-            raise ValueError(f"{path} holds {sorted(committed)}, and this state has {sorted(self._saved)}.")
-        self._saved = committed
-        self.restore()
-        self.on_reset()
+        committed = basics.broadcast_object(committed, 0, "commit")
+        if committed is not None:
+            self._hvd_load(committed)
+            self.restore()
+            self.on_reset()
+        if basics.rank() != 0:
+            self._hvd_own = None  # only rank 0 writes commits
+
+    def _hvd_load(self, committed: dict[str, Any]) -> None:
+        """Make this state as it was after the commit's `save`, so that `restore` finds what it needs."""
+        own = committed.pop(_OWN, None)
+        if committed.keys() != self._hvd_saved.keys():
+            raise ValueError(
+                f"{self._hvd_path} holds {sorted(committed)}, and this state has {sorted(self._hvd_saved)}."
+            )
+        self._hvd_saved = committed
+        if type(self).restore is not ObjectState.restore:  # it may never call ours
+            ObjectState.restore(self)
+        if self._hvd_own and own is not None:
+            self._hvd_own.load(own)
+        elif self._hvd_own:
+            warnings.warn(
+                f"{self._hvd_path} lacks what {type(self).__name__}.save() keeps, so that starts afresh.", stacklevel=4
+            )
 
 
 State = ObjectState
@@ -89,14 +130,8 @@ def run(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def wrapper(state: ObjectState, *args: Any, **kwargs: Any) -> Any:
-        if type(state).save is not ObjectState.save:
-            warnings.warn(
-                f"What {type(state).__name__}.save() keeps by itself will not survive a restart of the job."
-                " Pass those values to its base class's constructor as keyword arguments.",
-                stacklevel=2,
-            )
         root = os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml")
-        state._resume_from(f"{root}/checkpoints/horovod/commit-{next(_runs)}.pickle")
+        state._hvd_resume_from(f"{root}/checkpoints/horovod/commit-{next(_runs)}.pickle")
         state.sync()
         return function(state, *args, **kwargs)
 

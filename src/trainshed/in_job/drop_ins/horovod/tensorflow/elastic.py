@@ -29,16 +29,36 @@ def _assign(variables: Sequence[Any], values: Sequence[Any], session: Any = None
             variable.load(value, _session(session))
 
 
+def _optimizer_variables(optimizer: Any) -> list[Any]:
+    variables = optimizer.variables
+    return list(variables if isinstance(variables, list) else variables())
+
+
+def optimizer_values(optimizer: Any) -> list[Any]:
+    return _values(_optimizer_variables(optimizer))
+
+
+def load_optimizer(optimizer: Any, values: Sequence[Any], models: Sequence[Any]) -> None:
+    """Give a Keras optimizer these values. One that has made no step yet is built for the model that it trains."""
+    if len(_optimizer_variables(optimizer)) < len(values):
+        owners = [model for model in models if getattr(model, "optimizer", None) is optimizer] or models
+        if len({id(model) for model in owners}) != 1:
+            raise ValueError("Which model the optimizer trains is unknown. Call its build() before hvd.elastic.run.")
+        build = getattr(optimizer, "_create_all_weights", None) or optimizer.build
+        build(owners[0].trainable_variables)
+    _assign(_optimizer_variables(optimizer), values)
+
+
 class TensorFlowState(ObjectState):
     def __init__(self, variables: Sequence[Any] | None = None, session: Any = None, **values: Any) -> None:
         self.variables, self.session = list(variables or tf.compat.v1.global_variables()), session
         super().__init__(**values)
 
-    def _capture(self) -> dict[str, Any]:
-        return {**super()._capture(), "variables": _values(self.variables, self.session)}
+    def _hvd_capture(self) -> dict[str, Any]:
+        return {**super()._hvd_capture(), "variables": _values(self.variables, self.session)}
 
-    def _apply(self, snapshot: dict[str, Any]) -> None:
-        super()._apply(snapshot)
+    def _hvd_apply(self, snapshot: dict[str, Any]) -> None:
+        super()._hvd_apply(snapshot)
         _assign(self.variables, snapshot["variables"], self.session)
 
 
@@ -49,18 +69,11 @@ class TensorFlowKerasState(ObjectState):
         self.model, self.optimizer = model, optimizer or model.optimizer
         super().__init__(**values)
 
-    def _optimizer_variables(self) -> list[Any]:
-        variables = self.optimizer.variables
-        return list(variables if isinstance(variables, list) else variables())
+    def _hvd_capture(self) -> dict[str, Any]:
+        weights = {"model": self.model.get_weights(), "optimizer": optimizer_values(self.optimizer)}
+        return {**super()._hvd_capture(), **weights}
 
-    def _capture(self) -> dict[str, Any]:
-        weights = {"model": self.model.get_weights(), "optimizer": _values(self._optimizer_variables())}
-        return {**super()._capture(), **weights}
-
-    def _apply(self, snapshot: dict[str, Any]) -> None:
-        super()._apply(snapshot)
+    def _hvd_apply(self, snapshot: dict[str, Any]) -> None:
+        super()._hvd_apply(snapshot)
         self.model.set_weights(snapshot["model"])
-        if len(self._optimizer_variables()) < len(snapshot["optimizer"]):  # it makes them at its first step
-            build = getattr(self.optimizer, "_create_all_weights", None) or self.optimizer.build
-            build(self.model.trainable_variables)
-        _assign(self._optimizer_variables(), snapshot["optimizer"])
+        load_optimizer(self.optimizer, snapshot["optimizer"], [self.model])

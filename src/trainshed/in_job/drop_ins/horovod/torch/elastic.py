@@ -21,11 +21,11 @@ class TorchState(ObjectState):
     def __init__(self, model: Any = None, optimizer: Any = None, **values: Any) -> None:
         super().__init__(model=model, optimizer=optimizer, **values)
 
-    def _capture(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in self._names}
+    def _hvd_capture(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in self._hvd_names}
         return copy.deepcopy(on_cpu({n: v.state_dict() if _has_state(v) else v for n, v in values.items()}))
 
-    def _apply(self, snapshot: dict[str, Any]) -> None:
+    def _hvd_apply(self, snapshot: dict[str, Any]) -> None:
         for name, saved in snapshot.items():
             if isinstance(value := getattr(self, name), torch.optim.Optimizer):
                 load_optimizer_state(value, saved)
