@@ -1,83 +1,231 @@
 """Unpacking an archive of a model or of code, which may come from anyone."""
 
+import errno
 import gzip
+import lzma
 import os
 import shutil
+import stat
+import sys
 import tarfile
+import unicodedata
 import zlib
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
 
-from trainshed.parts.files import copy_file, is_within
+from trainshed.parts import tar_reading
 from trainshed.vocabulary.errors import InputError, explain
 from trainshed.vocabulary.text import size_text
 
 MOST_ENTRIES = 1_000_000
+MOST_PATH_BYTES = 4096
 
 _BLOCK = 1 << 20
-_MOST_PADDING = 16 << 20
+_COUNTED_FROM = 10_000  # entries; the rest are then counted before they are written
+_MOST_HOPS = 40  # from link to link; the kernel follows no more
+_MOST_LINK_STEPS = 20_000_000
+_ARCHIVES_FAULTS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOENT, errno.ENAMETOOLONG, errno.EILSEQ)
+
+_Tree = dict[str, "_Tree | str"]  # a folder's links with their texts, and the folders that lead to more
 
 
 def unpack(archive: Path, folder: Path, limit_bytes: int, *, title: str | None = None) -> None:
-    """Links are made last, so that nothing is written through one."""
+    """Unpack into a new folder. Raises `InputError` for an archive that is damaged, unsafe or over a limit."""
     folder.mkdir()
+    root = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        with tarfile.open(archive, "r:*") as members:
-            links = _extract(members, folder, limit_bytes)
-            _read_to_end(members)
-        for path, text in links.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.symlink_to(text)
-        for path, text in links.items():
-            if not is_within(os.path.realpath(path), os.path.realpath(folder)):
-                raise InputError(f'the link "{path.relative_to(folder)}" leads outside it, to {text}')
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        cause = str(error).splitlines()[0].rstrip(":")
-        raise InputError(f"{title or archive} is not a whole .tar.gz: {cause}.") from None
-    except (InputError, FileExistsError, NotADirectoryError, IsADirectoryError, FileNotFoundError) as error:
-        raise InputError(f"{title or archive} is refused: {explain(error)}.") from None
+        _Unpacker(root, limit_bytes).unpack(archive, folder.name)
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
+        raise InputError(f"{title or archive} is not a whole .tar.gz: {error}.") from None
+    except (InputError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, *_ARCHIVES_FAULTS):  # such as a full disk
+            raise
+        raise InputError(f"{title or archive} is refused: {_shortened(explain(error), 600)}.") from None
+    finally:
+        os.close(root)
 
 
-def _extract(members: tarfile.TarFile, folder: Path, limit_bytes: int) -> dict[Path, str]:
-    """Returns the links."""
-    links: dict[Path, str] = {}
-    size = 0
-    for count, member in enumerate(members, 1):
-        path = _inside(folder, member.name)
-        source = _inside(folder, member.linkname) if member.islnk() else None
-        size += source.stat().st_size if source else member.size
-        if size > limit_bytes or count > MOST_ENTRIES:
-            raise InputError(
-                f"it unpacks to over {size_text(limit_bytes)} or {MOST_ENTRIES:,} files (a model: see --max-unpacked)"
-            )
-        if member.issym():
-            links[path] = member.linkname
-        elif member.isdir():
-            path.mkdir(parents=True, exist_ok=True)
-        elif source or member.isfile():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            copy_file(source, path) if source else _write(members, member, path)
+class _Unpacker:
+    """Paths are given to the system from the folder on, so that its own place takes none of their length.
+
+    Links are made last, so that nothing is written through one.
+    """
+
+    def __init__(self, root: int, limit_bytes: int) -> None:
+        self._root = root
+        self._limit_bytes = limit_bytes
+        self._bytes = 0
+        self._count = 0
+        self._links: dict[str, str] = {}
+
+    def unpack(self, path: Path, folder_name: str) -> None:
+        with tar_reading.open_archive(path) as archive:
+            for number, entry in enumerate(archive.entries(), 1):
+                if number == _COUNTED_FROM and tar_reading.has_more_entries(path, MOST_ENTRIES):
+                    self._charge(count=MOST_ENTRIES)
+                self._extract(archive, entry)
+        for name, text in self._links.items():
+            self._link(name, text)
+        _check_links(self._links, folder_name)
+
+    def _extract(self, archive: tar_reading.Archive, entry: tarfile.TarInfo) -> None:
+        name = _inside(entry.name)
+        self._charge(count=1, size=entry.size)
+        if entry.isdir():
+            self._make_folder(name)
+        elif entry.issym():
+            _check_text(entry.linkname)
+            with self._parent(name):  # made now, while no link can lead it astray
+                self._links[name] = entry.linkname
+        elif entry.islnk():
+            self._copy(_inside(entry.linkname), name)
+        elif entry.isfile():
+            self._write(archive.content(entry), name, entry.mode)
         else:
-            raise InputError(f'"{member.name}" is a device or a FIFO')
-    if below := next((path for path in links if links.keys() & set(path.parents)), None):
-        raise InputError(f'"{below.relative_to(folder)}" lies below a link')
-    return links
+            raise InputError(f'"{_shortened(name)}" is a device or a FIFO')
+
+    def _charge(self, *, count: int = 0, size: int = 0) -> None:
+        self._count += count
+        self._bytes += size
+        if self._bytes > self._limit_bytes:
+            raise InputError(f"it unpacks to over {size_text(self._limit_bytes)} (a model: see --max-unpacked)")
+        if self._count > MOST_ENTRIES:
+            raise InputError(f"it unpacks to over {MOST_ENTRIES:,} files and folders")
+
+    def _make_folder(self, name: str) -> None:
+        with self._parent(name) as (parent, last):
+            try:
+                os.mkdir(last, dir_fd=parent)
+            except FileExistsError:
+                if not stat.S_ISDIR(os.stat(last, dir_fd=parent).st_mode):
+                    raise
+
+    def _copy(self, source: str, name: str) -> None:
+        with self._open(source, "rb") as content:
+            status = os.fstat(content.fileno())
+            if source != name:  # tar stores a file that it is given twice as a link to itself
+                self._charge(size=status.st_size)
+                self._write(content, name, status.st_mode)
+
+    def _write(self, content: IO[bytes], name: str, mode: int) -> None:
+        with self._open(name, "wb") as file:
+            shutil.copyfileobj(content, file, _BLOCK)
+            os.fchmod(file.fileno(), mode & 0o755 | 0o600)
+
+    def _link(self, name: str, text: str) -> None:
+        with self._parent(name) as (parent, last):
+            try:
+                os.symlink(text, last, dir_fd=parent)
+            except FileExistsError:
+                raise InputError(
+                    f'File exists where the link "{_shortened(name)}" belongs, or an entry lies below a link'
+                ) from None
+
+    def _open(self, name: str, mode: str) -> IO[bytes]:
+        with self._parent(name) as (parent, last):
+            return open(last, mode, opener=partial(os.open, mode=0o600, dir_fd=parent))
+
+    @contextmanager
+    def _parent(self, name: str) -> Iterator[tuple[int, str]]:
+        """The open folder that holds an entry, which is made if need be, and the entry's own name in it."""
+        folder, _, last = name.rpartition("/")
+        try:
+            descriptor = os.open(folder or ".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._root)
+        except FileNotFoundError:
+            descriptor = self._make_parents(folder.split("/"))
+        try:
+            yield descriptor, last
+        finally:
+            os.close(descriptor)
+
+    def _make_parents(self, steps: Sequence[str]) -> int:
+        """Make the folders that the archive has no entries for, and open the last."""
+        descriptor = os.dup(self._root)
+        for step in steps:
+            above = descriptor
+            try:
+                with suppress(FileExistsError):
+                    os.mkdir(step, dir_fd=above)
+                    self._charge(count=1)
+                descriptor = os.open(step, os.O_RDONLY | os.O_DIRECTORY, dir_fd=above)
+            finally:
+                os.close(above)
+        return descriptor
 
 
-def _read_to_end(members: tarfile.TarFile) -> None:
-    """gzip's checksum lies behind the padding, where tarfile does not go."""
-    assert members.fileobj
-    members.fileobj.read(_MOST_PADDING)
+def _inside(name: str) -> str:
+    """An entry's path from the folder on, without needless steps."""
+    steps = _steps(name)
+    if name.startswith("/") or ".." in steps:
+        raise InputError(f'the path "{_shortened(name)}" leads outside it')
+    path = "/".join(steps) or "."
+    _check_text(path)
+    return path
 
 
-def _inside(folder: Path, name: str) -> Path:
-    if name.startswith("/") or ".." in PurePosixPath(name).parts:
-        raise InputError(f'the path "{name}" leads outside it')
-    return folder / name
+def _check_text(path: str) -> None:
+    if "\0" in path:
+        raise InputError(f"the path {_shortened(path)!r} holds a NUL character")
+    if len(os.fsencode(path)) > MOST_PATH_BYTES:
+        raise InputError(f'the path "{_shortened(path)}" is over {MOST_PATH_BYTES:,} bytes long')
 
 
-def _write(members: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
-    content = members.extractfile(member)
-    assert content
-    with path.open("wb") as file:
-        shutil.copyfileobj(content, file, _BLOCK)
-    path.chmod(member.mode & 0o755 | 0o600)
+def _check_links(links: dict[str, str], folder_name: str) -> None:
+    """Follow each link as the system would. `os.path.realpath` stops following, in silence, where a path gets long."""
+    root: _Tree = {}
+    for name, text in links.items():
+        *folders, last = map(_as_compared, name.split("/"))
+        tree = root
+        for folder in folders:
+            below = tree.setdefault(folder, {})
+            assert isinstance(below, dict)  # the links could all be made, so none lies below another
+            tree = below
+        tree[last] = text
+    steps_taken = 0
+    for name, text in links.items():
+        is_inside, steps = _follow(name, root, _as_compared(folder_name))
+        if not is_inside:
+            raise InputError(f'the link "{_shortened(name)}" leads outside it, to {_shortened(text)}')
+        steps_taken += steps
+        if steps_taken > _MOST_LINK_STEPS:
+            raise InputError(f"following its links takes over {_MOST_LINK_STEPS:,} steps")
+
+
+def _follow(name: str, root: _Tree, folder_name: str) -> tuple[bool, int]:
+    """Whether a path stays inside, and how many steps it took to tell. It may go up once and come straight back."""
+    trail: list[_Tree] = [root]  # the folders from the root to the present one; empty just above the root
+    ahead = _steps(name)[::-1]
+    hops = steps = 0
+    while ahead and hops <= _MOST_HOPS:
+        step = _as_compared(ahead.pop())
+        steps += 1
+        if not trail:
+            if step != folder_name:
+                return False, steps
+            trail.append(root)
+        elif step == "..":
+            trail.pop()
+        elif isinstance(found := trail[-1].get(step, {}), dict):
+            trail.append(found)
+        elif found.startswith("/"):
+            return False, steps
+        else:
+            hops += 1
+            ahead += reversed(_steps(found))
+    return bool(trail), steps
+
+
+def _steps(path: str) -> list[str]:
+    return [step for step in path.split("/") if step not in ("", ".")]
+
+
+def _as_compared(name: str) -> str:
+    """macOS takes names that differ only in case or in the form of their accents for the same."""
+    return unicodedata.normalize("NFD", name).casefold() if sys.platform == "darwin" else name
+
+
+def _shortened(text: str, length: int = 200) -> str:
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"

@@ -1,0 +1,104 @@
+"""Workers that hang, clients that stall or leave, and texts of very different lengths."""
+
+import json
+import socket
+from contextlib import ExitStack
+
+import psutil
+
+from support.endpoints import CSV, JSON, LINES, NPY, serving
+from support.shed import until
+
+OBEYING = """
+import os, time
+def model_fn(folder):
+    if os.path.exists(os.environ["FLAG"]):
+        os.remove(os.environ["FLAG"])
+        time.sleep(600)
+def transform_fn(model, body, content_type, accept):
+    return str(eval(body)), "text/plain"
+"""
+MEASURING = """
+import resource
+import numpy as np
+class Model:
+    def predict(self, rows):
+        rows = np.asarray(rows)  # as scikit-learn does
+        if rows.flat[0] == "echo":
+            return rows
+        return [len(rows), len(rows.flat[-1]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]
+def model_fn(folder): return Model()
+"""
+
+
+def obeying(shed, *flags):
+    folder = shed.write("model/code/inference.py", OBEYING).parents[1]
+    return serving(shed, folder, "--env", f"FLAG={shed.work}/flag", *flags)
+
+
+def begin(endpoint, data):
+    client = socket.create_connection(("127.0.0.1", endpoint.port), timeout=100)
+    client.sendall(data)
+    return client
+
+
+def post(body, length=None):
+    return b"POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s" % (length or len(body), body)
+
+
+def test_a_replacement_worker_that_hangs_holds_up_no_request_and_is_replaced(shed):
+    with obeying(shed, "--timeout", "1") as endpoint:
+        shed.write("flag")
+        endpoint.invoke("os._exit(3)").says(500, "exited with code 3")
+        endpoint.invoke("1").says(503, "still loading")
+        until(lambda: endpoint.ask("GET", "/ping").status == 200, "another worker has the model", 120)
+        assert endpoint.invoke("1 + 1").body == b"2"
+
+
+def test_stalled_clients_take_little_memory_and_are_dropped(shed):
+    with obeying(shed, "--timeout", "5", "--max-queue", "2") as endpoint, ExitStack() as stack:
+        server = psutil.Process(endpoint.process.pid)
+        before = server.memory_info().rss
+        senders = [stack.enter_context(begin(endpoint, post(bytes(5 << 20), 6 << 20))) for _ in range(30)]
+        senders.append(stack.enter_context(begin(endpoint, b"POST /invocations HTTP/1.1\r\nHo")))
+        assert server.memory_info().rss - before < 80 << 20
+        assert endpoint.invoke(f"len('{'a' * 2_000_000}')").body == b"2000000"
+        stack.enter_context(begin(endpoint, post(b"'a' * 60_000_000")))  # and it never reads
+        assert {sender.recv(12) for sender in senders} == {b"HTTP/1.1 408"}
+        until(lambda: [each.status for each in server.net_connections()] == ["LISTEN"], "all have been dropped")
+        endpoint.invoke("1", X_Long="a" * 66_000).says(431, "65,536 bytes")
+
+
+def test_the_requests_of_clients_that_have_left_are_not_run(shed):
+    waiting = b"[time.sleep(0.01) for _ in iter(lambda: os.path.exists(os.environ['FLAG']), True)]"
+    marking = f"open('{shed.work}/ran', 'w')".encode().ljust(200_000)
+    with obeying(shed, "--max-queue", "3") as endpoint, begin(endpoint, post(waiting)):
+        until(lambda: endpoint.metric("batch_requests_sum") == 1, "the worker is busy")
+        with begin(endpoint, post(marking)), begin(endpoint, post(marking)), begin(endpoint, post(marking)):
+            until(lambda: endpoint.metric("queued_requests") == 3, "the queue is full")
+        until(lambda: endpoint.metric("queued_requests") == 0, "the queue is empty")
+        shed.write("flag")
+        assert endpoint.invoke("1").body == b"1"
+        assert not (shed.work / "ran").exists()
+
+
+def test_one_long_text_among_many_short_ones_takes_memory_of_their_size(shed):
+    texts = ["a"] * 10_000 + ["a" * 15_000]  # 600 MB, if each is padded
+    bodies = [
+        (json.dumps(texts), JSON),
+        (json.dumps([[text] for text in texts]), JSON),
+        (json.dumps([1] * 10_000 + texts[-1:]), JSON),
+        (json.dumps([[1, 2]] + [[1, text] for text in texts[1:]]), JSON),
+        ("\n".join(map(json.dumps, texts)), LINES),
+        ("\n".join(texts), CSV),
+        ("\n".join(f"1,{text}" for text in texts), CSV),
+    ]
+    with serving(shed, shed.write("model/code/inference.py", MEASURING).parents[1]) as endpoint:
+        *_, usual_peak = endpoint.invoke(["a"]).value
+        for body, kind in bodies:
+            rows, longest, peak = endpoint.invoke(body, kind).value
+            assert (rows, longest, peak < 2 * usual_peak) == (10_001, 15_000, True)
+        endpoint.invoke([*texts, ["a"]]).says(400, "rows of one length")
+        assert endpoint.invoke(["echo", *texts]).value == ["echo", *texts]
+        assert endpoint.invoke(["echo", "ab"], Accept=NPY).value.tolist() == ["echo", "ab"]
+        endpoint.invoke(["echo", *texts], Accept=NPY).says(406, "would pad")
