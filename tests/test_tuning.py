@@ -135,3 +135,69 @@ def test_a_tuning_job_outlives_the_server(server):
     best = sagemaker.describe_training_job(TrainingJobName="search-002")
     assert (best["TuningJobArn"], best["HyperParameters"]["depth"]) == (arn, "7")
     assert len(sagemaker.list_hyper_parameter_tuning_jobs()["HyperParameterTuningJobSummaries"]) == 1
+
+
+def tuning_request(server, script, ranges, **algorithm):
+    algorithm = {"MetricDefinitions": [{"Name": "loss", "Regex": "loss=(.*)"}]} | algorithm
+    definition = server.request(script, AlgorithmSpecification=algorithm)
+    del definition["TrainingJobName"]
+    definition["StaticHyperParameters"] = definition.pop("HyperParameters")
+    config = {
+        "Strategy": "Grid",
+        "HyperParameterTuningJobObjective": {"Type": "Minimize", "MetricName": "loss"},
+        "ResourceLimits": {"MaxParallelTrainingJobs": 2},
+        "ParameterRanges": {"CategoricalParameterRanges": [{"Name": name, "Values": ["1", "2"]} for name in ranges]},
+    }
+    return {"TrainingJobDefinition": definition, "HyperParameterTuningJobConfig": config}
+
+
+def test_a_killed_tuners_trials_show_their_true_states(server):
+    shed, sagemaker, name = server.shed, server.sagemaker, {"HyperParameterTuningJobName": "search"}
+    script = f"""
+        while not os.path.exists("{shed.work}/go"): time.sleep(0.01)
+        assert env["SM_HP_DEPTH"] == "2", "too shallow"
+        print("loss=0.5")
+    """
+
+    def trials():
+        listed = sagemaker.list_training_jobs_for_hyper_parameter_tuning_job(SortBy="Name", **name)
+        return [trial["TrainingJobStatus"] for trial in listed["TrainingJobSummaries"]]
+
+    sagemaker.create_hyper_parameter_tuning_job(**name, **tuning_request(server, script, ["depth"]))
+    until(lambda: len(trials()) == 2, "both trials run")
+    (tuner,) = shed.named("trainshed-tuner")
+    tuner.kill()
+    path = shed.home / "tunings/search/state.json"
+    path.write_text(json.dumps({"trials": json.loads(path.read_text())["trials"][:1]}))  # killed before it recorded one
+    assert shed.cli("tune", "--attach", "search", expect=1).stdout.count("InProgress") == 2
+    shed.write("go")
+    until(lambda: trials() == ["Failed", "Completed"], "both have ended")
+    tuning = sagemaker.describe_hyper_parameter_tuning_job(**name)
+    assert tuning["HyperParameterTuningJobStatus"] == "Failed"
+    assert tuning["BestTrainingJob"]["TunedHyperParameters"] == {"depth": "2"}
+    assert "search-002, with loss 0.5" in shed.cli("tune", "--attach", "search", expect=1).stdout
+
+
+def test_bad_names_of_ranges_and_metrics_are_refused_before_any_trial(server):
+    def metrics(*names):
+        return {"MetricDefinitions": [{"Name": name, "Regex": f"{n}=(.*)"} for n, name in enumerate(("loss", *names))]}
+
+    for ranges, algorithm, complaint in [
+        *(([name], {}, "cannot name a range") for name in ("", "a=b", "a\0", "\udce9")),
+        (["a" * 257], {}, "less than or equal to 256"),
+        (["a", "a"], {}, "2 ranges named 'a'"),
+        (["a"], metrics("loss"), "two patterns named 'loss'"),
+        (["a"], metrics("m" * 256), "less than or equal to 255"),
+        (["a"], metrics("\udce9"), "cannot name a metric"),
+    ]:
+        request = tuning_request(server, "", ranges, **algorithm)
+        with pytest.raises(ClientError, match=f"ValidationException.*{complaint}"):
+            server.sagemaker.create_hyper_parameter_tuning_job(HyperParameterTuningJobName="search", **request)
+    server.shed.script(SCRIPT)
+    for line, complaint in [
+        (f"{'a' * 257} = [1]", "1 to 256 characters"),
+        (f"a = {{min = 1, max = {2**60}}}", "at most"),
+    ]:
+        server.shed.write("code/job.toml", f"{JOB}{line}\n")
+        assert complaint in server.shed.refused("tune", "code")
+    assert not list(server.shed.home.glob("tunings/*"))

@@ -16,7 +16,8 @@ from trainshed.parts import job_files
 from trainshed.vocabulary.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from trainshed.tuning.tunings import Trial, Tuning
+    from trainshed.tuning.trials import Trial
+    from trainshed.tuning.tunings import Tuning
 
 
 @click.command(short_help="Search for the best hyperparameters.")
@@ -64,6 +65,9 @@ def _follow(tuning: "Tuning") -> None:
         if state.status.ended:
             break
         time.sleep(0.1 + state.pause_s)
+    for trial in state.trials:
+        if not trial.status.ended:  # it has outlived its tuner
+            click.echo(f"{trial.name}  {trial.status}  {_values(trial)}")
     click.echo(f"{click.style(state.status, fg=terminal.STATUS_COLOURS[state.status], bold=True)}: {tuning.name}")
     rows = [("Cause", state.failure)] if state.failure else []
     if best := state.best(search):

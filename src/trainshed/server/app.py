@@ -26,6 +26,7 @@ from trainshed.server.training import Training
 from trainshed.server.tuners import Tuners
 from trainshed.serving.app import SAGEMAKERS_BODY_BYTES
 from trainshed.serving.bodies import Bodies, ClientLeftError, while_client_waits
+from trainshed.tuning.tunings import DamagedTuningError
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
 from trainshed.web.pages import make_app
 
@@ -96,7 +97,7 @@ class App:
 def _as_refusal(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
-    if isinstance(error, InputError):
+    if isinstance(error, InputError | DamagedTuningError):
         return ApiError("ValidationException", str(error))
     if not isinstance(error, TrainshedError | OSError):
         traceback.print_exception(error)

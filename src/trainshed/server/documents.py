@@ -137,6 +137,6 @@ def _read(path: Path, shape: Any) -> Document:
             msgspec.convert(document, shape)
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise DamagedError(path, explain(error)) from None
     return document

@@ -73,7 +73,7 @@ def _values(request: Document) -> dict[str, Any]:
         "hyperparameters": request.get("HyperParameters", {}),
         "encoded_hyperparameters": True,
         "environment": request.get("Environment", {}),
-        "metrics": {metric["Name"]: _pattern(metric["Regex"]) for metric in algorithm.get("MetricDefinitions", [])},
+        "metrics": _metrics(algorithm.get("MetricDefinitions", [])),
         "channels": channels,
         "output": output["S3OutputPath"],
         "checkpoints": checkpoints.get("S3Uri"),
@@ -82,6 +82,15 @@ def _values(request: Document) -> dict[str, Any]:
         **_hosts(request.get("ResourceConfig", {})),
         **_profile(request.get("ProfilerConfig", {})),
     }
+
+
+def _metrics(definitions: list[Document]) -> dict[str, str]:
+    metrics: dict[str, str] = {}
+    for definition in definitions:
+        name, pattern = definition["Name"], _pattern(definition["Regex"])
+        if metrics.setdefault(name, pattern) != pattern:
+            raise invalid(f"MetricDefinitions has two patterns named {name!r}. Rename one.")
+    return metrics
 
 
 def _pattern(regex: str) -> str:

@@ -10,7 +10,8 @@ from trainshed.server import documents, paging, translation
 from trainshed.server.refusals import ApiError, Document, allow_only, invalid, unsupported
 from trainshed.tuning import tunings
 from trainshed.tuning.search import Search, parse_search
-from trainshed.tuning.tunings import Trial, Tuning
+from trainshed.tuning.trials import Trial
+from trainshed.tuning.tunings import DamagedTuningError, Tuning
 from trainshed.vocabulary import contract
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Status
@@ -50,10 +51,14 @@ class Tuners:
         return {"HyperParameterTuningJobArn": arn}
 
     def describe_hyper_parameter_tuning_job(self, request: Document) -> Document:
-        return _description(tuning_named(request[_NAME]))
+        tuning = tuning_named(request[_NAME])
+        summary = _summary(tuning)
+        # The request of one that `trainshed tune` has started is not there to give its configuration.
+        general = {key: summary[key] for key in ("Strategy", "ResourceLimits") if key in summary}
+        return {_CONFIG: general} | documents.read_request(tuning.request) | summary
 
     def list_hyper_parameter_tuning_jobs(self, request: Document) -> Document:
-        summaries = map(_description, tunings.every())
+        summaries = map(_summary, tunings.every())
         return paging.page(request, summaries, "HyperParameterTuningJob", "HyperParameterTuningJobSummaries")
 
     def list_training_jobs_for_hyper_parameter_tuning_job(self, request: Document) -> Document:
@@ -110,6 +115,9 @@ def _search_table(config: Document) -> dict[str, Any]:
 def _ranges(given: Document) -> dict[str, Any]:
     numbers = {"IntegerParameterRanges": int, "ContinuousParameterRanges": float}
     allow_only(given, [*numbers, "CategoricalParameterRanges"], "ParameterRanges.")
+    for name, count in Counter(each["Name"] for listed in given.values() for each in listed).items():
+        if count > 1:
+            raise invalid(f"ParameterRanges has {count} ranges named {name!r}.")
     ranges = {each["Name"]: each["Values"] for each in given.get("CategoricalParameterRanges", [])}
     for field, number in numbers.items():
         for each in given.get(field, []):
@@ -121,17 +129,19 @@ def _ranges(given: Document) -> dict[str, Any]:
     return ranges
 
 
-def _description(tuning: Tuning) -> Document:
-    plan, state = tuning.plan, tuning.state
+def _summary(tuning: Tuning) -> Document:
+    try:
+        plan = tuning.plan
+    except DamagedTuningError as error:
+        return _damaged_summary(tuning, str(error))
+    state = tuning.state
     search, best = plan.search, state.best(plan.search)
     statuses = Counter(trial.status if trial.status.ended else Status.IN_PROGRESS for trial in state.trials)
     objectives = Counter(map(_objective_status, state.trials))
     limits = {"MaxNumberOfTrainingJobs": search.count, "MaxParallelTrainingJobs": search.parallel}
-    general = {"Strategy": search.strategy.title(), "ResourceLimits": limits}
     return {
-        _CONFIG: general,  # for one that `trainshed tune` has started
-        **general,
-        **documents.read_request(tuning.request),
+        "Strategy": search.strategy.title(),
+        "ResourceLimits": limits,
         _NAME: tuning.name,
         "HyperParameterTuningJobArn": contract.arn(_KIND, tuning.name),
         "HyperParameterTuningJobStatus": state.status,
@@ -146,6 +156,18 @@ def _description(tuning: Tuning) -> Document:
         },
         "ObjectiveStatusCounters": {status: objectives[status] for status in ("Succeeded", "Pending", "Failed")},
         "BestTrainingJob": best and _trial_summary(best, tuning.name, search),
+    }
+
+
+def _damaged_summary(tuning: Tuning, reason: str) -> Document:
+    return {
+        _NAME: tuning.name,
+        "HyperParameterTuningJobArn": contract.arn(_KIND, tuning.name),
+        "HyperParameterTuningJobStatus": Status.FAILED,
+        "CreationTime": tuning.changed_at,
+        "FailureReason": reason,
+        "TrainingJobStatusCounters": {},
+        "ObjectiveStatusCounters": {},
     }
 
 

@@ -1,6 +1,7 @@
 """What to search for: the [tuning] table of a job file."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -11,6 +12,12 @@ from trainshed.vocabulary.errors import InputError, did_you_mean
 from trainshed.vocabulary.spec import JobSpec
 
 MOST_TRIALS = 10_000
+
+_MOST_RANGES = 100  # SageMaker takes 30
+_MOST_VALUES = 10_000
+_LONGEST_NAME = 256  # as on SageMaker
+_LARGEST_WHOLE = 2**53  # Optuna draws whole numbers as floats
+_NOT_IN_NAMES = re.compile(r"[=\x00-\x1f\x7f\ud800-\udfff]")
 
 
 class Range(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -55,11 +62,24 @@ def parse_search(table: object, spec: JobSpec) -> Search:
         raise InputError(f'Unknown key "tuning.{key}".{did_you_mean(key, Search.__struct_fields__)}')
     values = {key: _plain(value, key in ("goal", "strategy")) for key, value in table.items()}
     if isinstance(ranges := values.get("ranges"), dict):
+        _check_names(ranges)
         values["ranges"] = {name: _converted(f"tuning.ranges.{name}", ranges[name], Range | list) for name in ranges}
     search: Search = _converted("tuning", values, Search)
     for problem in _problems(search, spec):
         raise InputError(problem)
     return search
+
+
+def _check_names(ranges: dict[Any, Any]) -> None:
+    """Each becomes a hyperparameter's, so a bad one would otherwise be met only by the first trial."""
+    if len(ranges) > _MOST_RANGES:
+        raise InputError(f"A search has up to {_MOST_RANGES} ranges, not {len(ranges):,}.")
+    for name in ranges:
+        if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME) or _NOT_IN_NAMES.search(name):
+            raise InputError(
+                f"{str(name)[:40]!r} cannot name a range: use 1 to {_LONGEST_NAME} characters,"
+                ' in UTF-8 and with no "=" or control characters.'
+            )
 
 
 def _plain(value: Any, is_keyword: bool = False) -> Any:
@@ -81,8 +101,9 @@ def _converted(key: str, value: Any, kind: Any) -> Any:
 
 def _problems(search: Search, spec: JobSpec) -> Iterator[str]:
     if search.objective not in spec.metrics:
-        advice = did_you_mean(search.objective, spec.metrics)
-        yield f'The objective "{search.objective}" is not one of the job\'s metrics.{advice}'
+        objective = search.objective[:_LONGEST_NAME]
+        advice = did_you_mean(objective, spec.metrics)
+        yield f'The objective "{objective}" is not one of the job\'s metrics.{advice}'
     if not search.ranges:
         yield "There is no range to search."
     for name, each in search.ranges.items():
@@ -96,7 +117,9 @@ def _problems(search: Search, spec: JobSpec) -> Iterator[str]:
 
 def _fault(each: Range | list[Any], strategy: str) -> str | None:
     if isinstance(each, list):
-        return None if each else "is empty"
+        return _list_fault(each)
+    if any(isinstance(end, int) and abs(end) > _LARGEST_WHOLE for end in (each.min, each.max)):
+        return f"must have whole numbers of at most {_LARGEST_WHOLE:,}, on either side of 0"
     if not -math.inf < each.min <= each.max < math.inf:
         return f"must run from a number up to another, not from {each.min} to {each.max}"
     if strategy == "grid" and not each.is_whole:
@@ -105,4 +128,14 @@ def _fault(each: Range | list[Any], strategy: str) -> str | None:
         return "must lie above 0 for a logarithmic scale"
     if each.scale == "reverse_log" and (each.is_whole or each.min < 0 or each.max >= 1):
         return "must lie from 0.0 to below 1 for a reverse logarithmic scale"
+    return None
+
+
+def _list_fault(values: list[Any]) -> str | None:
+    if not values:
+        return "is empty"
+    if len(values) > _MOST_VALUES:
+        return f"has {len(values):,} values, and may have {_MOST_VALUES:,}"
+    if any(isinstance(value, str) and "\0" in value for value in values):
+        return "holds a NUL character, which cannot be passed to a process"
     return None

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from trainshed.client import api, submission
 from trainshed.parts import processes
 from trainshed.parts.sandbox import linux
-from trainshed.tuning.tunings import State, Trial, Tuning, trial_name
+from trainshed.tuning.trials import Trial, refreshed, trial_name
+from trainshed.tuning.tunings import State, Tuning
 from trainshed.vocabulary.contract import parse_hyperparameter
 from trainshed.vocabulary.errors import JobNotFoundError, TrainshedError, explain
 from trainshed.vocabulary.spec import JobSpec
@@ -96,20 +97,10 @@ class Tuner:
         """Whether it has ended."""
         if trial.status.ended:
             return True
-        try:
-            job = api.get_job(trial.name)
-            record, failure = job.record, job.failure
-            trial = replace(trial, status=record.phase.status, started_at=record.facts.started_at)
-            if trial.status.ended:
-                value = job.final_metrics.get(self._search.objective, math.nan)
-                objective = value if math.isfinite(value) and not failure else None
-                trial = replace(
-                    trial, objective=objective, failure=failure and failure.reason, ended_at=record.ended_at
-                )
-            if trial.status is Status.COMPLETED and self._search.early_stopping:
+        trial = refreshed(trial, self._search.objective)
+        if trial.status is Status.COMPLETED and self._search.early_stopping:
+            with suppress(JobNotFoundError):
                 self._curves.append(self._curve(trial.name))
-        except JobNotFoundError:
-            trial = replace(trial, status=Status.STOPPED, failure="The job was removed", ended_at=time.time())
         self._trials[number] = trial
         if trial.status.ended:
             self._sampler.tell(number, trial.objective)
@@ -124,7 +115,7 @@ class Tuner:
                     api.get_job(name).stop()
 
     def _curve(self, name: str) -> list[float]:
-        points = api.get_job(name).metrics()[self._search.objective]
+        points = api.get_job(name).metrics().get(self._search.objective, [])
         return [self._search.loss(point.value) for point in points if math.isfinite(point.value)]
 
     def _is_hopeless(self) -> bool:

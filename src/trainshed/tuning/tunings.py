@@ -5,25 +5,32 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trainshed.client import submission
+from trainshed.client import api, submission
 from trainshed.client.holdings import Holding
 from trainshed.parts import paths, processes
 from trainshed.parts.files import atomic_file, remove_tree, size_of
 from trainshed.parts.locks import is_locked
 from trainshed.parts.scratch import claim
 from trainshed.tuning.search import Search
+from trainshed.tuning.trials import Trial, refreshed, trial_name
 from trainshed.vocabulary import wire
-from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.errors import InputError, JobNotFoundError, TrainshedError, explain
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.spec_rules import MAX_NAME_LENGTH
 from trainshed.vocabulary.status import Status
 
+T = TypeVar("T")
+
 _LONGEST_NAME = MAX_NAME_LENGTH - len("-10000")
+
+
+class DamagedTuningError(TrainshedError):
+    """One of a tuning's files cannot be used."""
 
 
 class Plan(Struct, frozen=True):
@@ -32,17 +39,6 @@ class Plan(Struct, frozen=True):
     created_at: float
     trial_request: dict[str, Any] | None = None  # if it came through the SageMaker API
     warnings: list[str] = []
-
-
-class Trial(Struct, frozen=True):
-    name: str  # its job's
-    values: dict[str, Any]
-    created_at: float
-    status: Status = Status.IN_PROGRESS
-    objective: float | None = None
-    failure: str | None = None
-    started_at: float | None = None
-    ended_at: float | None = None
 
 
 class State(Struct, frozen=True):
@@ -70,18 +66,31 @@ class Tuning:
 
     @property
     def plan(self) -> Plan:
-        return wire.decode((self.folder / "plan.json").read_bytes(), Plan)
+        """Raises `DamagedTuningError`."""
+        return self._read("plan.json", Plan)
 
     @property
     def state(self) -> State:
+        """What the tuner has recorded. Where it cannot speak for the trials, their jobs do."""
         is_live = is_locked(self.folder / "lock")  # asked first, so that a verdict is not missed
-        state = wire.decode((self.folder / "state.json").read_bytes(), State)
+        try:
+            state = self._read("state.json", State)
+        except DamagedTuningError as error:
+            state = State(trials=self._from_jobs([]))
+            if not is_live:  # otherwise the tuner will write it again
+                return replace(state, status=Status.FAILED, failure=str(error))
         if state.status.ended:
             return state
         if not is_live:
             reason = "The tuner ended without a verdict: it was killed, or the machine restarted"
-            return replace(state, status=Status.FAILED, failure=reason)
+            return State(Status.FAILED, self._from_jobs(state.trials), reason)
         return replace(state, status=Status.STOPPING) if self.is_asked_to_stop else state
+
+    @property
+    def changed_at(self) -> float:
+        """When the state was last written."""
+        state = self.folder / "state.json"
+        return (state if state.exists() else self.folder).stat().st_mtime
 
     @property
     def is_asked_to_stop(self) -> bool:
@@ -100,6 +109,36 @@ class Tuning:
         with atomic_file(self.folder / "state.json") as file:
             file.write(wire.encode(state))
 
+    def _read(self, name: str, kind: type[T]) -> T:
+        path = self.folder / name
+        try:
+            return wire.decode(path.read_bytes(), kind)
+        except (OSError, ValueError, RecursionError) as error:
+            raise DamagedTuningError(f"{path} is damaged ({explain(error)}).") from None
+
+    def _from_jobs(self, recorded: list[Trial]) -> list[Trial]:
+        """The recorded trials as they are now, and those that were submitted after the last record."""
+        try:
+            plan = self.plan
+        except DamagedTuningError:  # which whoever shows the trials will meet too
+            return recorded
+        trials = list(recorded)
+        while unrecorded := self._submitted_trial(plan, len(trials) + 1):
+            trials.append(unrecorded)
+        return [trial if trial.status.ended else refreshed(trial, plan.search.objective) for trial in trials]
+
+    def _submitted_trial(self, plan: Plan, number: int) -> Trial | None:
+        """The trial of this number, unless there is no job of its name or that job is somebody else's."""
+        try:
+            job = api.get_job(trial_name(self.name, number)).record
+        except JobNotFoundError:
+            return None
+        has_our_code = (job.spec.source_dir, job.spec.entry_point) == (plan.spec.source_dir, plan.spec.entry_point)
+        has_values = plan.search.ranges.keys() <= job.spec.hyperparameters.keys()
+        if not (has_our_code and has_values and job.created_at >= plan.created_at):
+            return None
+        return Trial(job.name, {name: job.spec.hyperparameters[name] for name in plan.search.ranges}, job.created_at)
+
 
 def find(name: str) -> Tuning | None:
     folder = paths.home() / "tunings" / name
@@ -107,12 +146,12 @@ def find(name: str) -> Tuning | None:
 
 
 def every() -> list[Tuning]:
-    return list(map(Tuning, paths.home().glob("tunings/*")))
+    return [Tuning(folder) for folder in paths.home().glob("tunings/*") if folder.is_dir()]
 
 
 def holdings() -> Iterator[Holding]:
     for tuning in every():
-        ended_at = (tuning.folder / "state.json").stat().st_mtime if tuning.state.status.ended else None
+        ended_at = tuning.changed_at if tuning.state.status.ended else None
         yield Holding("Tunings", size_of(tuning.folder), ended_at, tuning.remove)
 
 
@@ -141,7 +180,3 @@ def start(plan: Plan, say: Callable[[str], None], request: dict[str, Any] | None
     finally:
         os.close(lock)
         remove_tree(folder)
-
-
-def trial_name(tuning: str, number: int) -> str:
-    return f"{tuning}-{number:03}"

@@ -1,0 +1,208 @@
+"""The API after kills and damage, and with clients that stall or leave."""
+
+import json
+import shutil
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+from botocore.config import Config
+from botocore.exceptions import ClientError, ReadTimeoutError
+
+from support import api
+from support.api import ROLE, archive
+from support.shed import until
+
+HANDLERS = """
+import os, time
+def wait_for(name):
+    while not os.path.exists(os.environ["WORK"] + "/" + name):
+        time.sleep(0.01)
+def model_fn(folder):
+    word = open(f"{folder}/word").read()
+    wait_for(word)
+    return word
+def transform_fn(model, body, content_type, accept):
+    open(os.environ["WORK"] + "/asked", "a").write(body)
+    if body == "wait":
+        wait_for("answer")
+    return model, "text/plain"
+"""
+
+
+class Endpoint:
+    """Its model loads once the working folder has a file named as the model's word."""
+
+    def __init__(self, server):
+        self.server, self.sagemaker = server, server.sagemaker
+
+    def configure(self, name, uri=None, **variables):
+        uri = uri or self.server.put(name, archive({"word": name, "code/inference.py": HANDLERS}))
+        container = {"Image": "plain", "ModelDataUrl": uri}
+        container["Environment"] = {"WORK": str(self.server.shed.work), **variables}
+        self.sagemaker.create_model(ModelName=name, ExecutionRoleArn=ROLE, PrimaryContainer=container)
+        variant = {"VariantName": "all", "ModelName": name, "InitialInstanceCount": 1}
+        self.sagemaker.create_endpoint_config(EndpointConfigName=name, ProductionVariants=[variant])
+        return {"EndpointName": "point", "EndpointConfigName": name}
+
+    def describe(self):
+        return self.sagemaker.describe_endpoint(EndpointName="point")
+
+    def wait(self, status="InService"):
+        until(lambda: self.describe()["EndpointStatus"] == status, f"the endpoint is {status}")
+
+    def ask(self, body="?", **settings):
+        runtime = self.server.client("sagemaker-runtime", **settings)
+        try:
+            return (
+                runtime.invoke_endpoint(EndpointName="point", Body=body, ContentType="text/csv")["Body"].read().decode()
+            )
+        except runtime.exceptions.ServiceUnavailable:
+            return None
+
+    def kill(self):
+        for process in until(lambda: self.server.shed.named("trainshed-endpt"), "it has a process"):
+            process.kill()
+
+
+def restart(server):
+    server.kill()
+    server.start()
+
+
+def test_an_endpoint_comes_back_with_its_model_when_the_objects_and_the_job_have_gone(server):
+    endpoint, shed = Endpoint(server), server.shed
+    job = server.train("(model / 'word').write_text('trained')", files={"helper.py": HANDLERS})
+    model = job["ModelArtifacts"]["S3ModelArtifacts"]
+    code = server.put("code.tar.gz", archive({"serve.py": "from helper import model_fn, transform_fn"}))
+    request = endpoint.configure("first", model, SAGEMAKER_PROGRAM="serve.py", SAGEMAKER_SUBMIT_DIRECTORY=code)
+    server.sagemaker.create_endpoint(**request)
+    endpoint.kill()  # while it is being created
+    shed.write("trained")
+    endpoint.wait()
+
+    server.put(model.removeprefix("s3://bucket/"), archive({"word": "other"}))
+    server.s3.delete_object(Bucket="bucket", Key="code.tar.gz")
+    shed.cli("rm", "job")
+    endpoint.kill()
+    assert until(endpoint.ask, "it answers again") == "trained"
+    restart(server)
+    endpoint.wait()
+    assert (endpoint.ask(), "FailureReason" in endpoint.describe()) == ("trained", False)
+    server.sagemaker.delete_endpoint(EndpointName="point")
+    assert not list(shed.home.glob("server/model-copies/*"))
+
+
+def test_a_creation_and_an_update_go_on_after_a_restart(server):
+    endpoint, shed = Endpoint(server), server.shed
+    server.sagemaker.create_endpoint(**endpoint.configure("first"))
+    restart(server)
+    shed.write("first")
+    endpoint.wait()
+    server.sagemaker.update_endpoint(**endpoint.configure("second"))
+    restart(server)
+    assert until(endpoint.ask, "the former model answers") == "first"
+    assert endpoint.describe()["EndpointStatus"] == "Updating"
+    shed.write("second")
+    endpoint.wait()
+    assert (endpoint.describe()["EndpointConfigName"], endpoint.ask()) == ("second", "second")
+    assert len(list(shed.home.glob("server/model-copies/point/*"))) == 1
+
+    # As the first release left an endpoint whose update was cut off: with no copy, and no word of the new config.
+    server.kill()
+    path = shed.home / "server/endpoints/point.json"
+    added = ("CopyId", "HasServed", "Update", "StartupTimeoutInSeconds")
+    released = {key: value for key, value in json.loads(path.read_text()).items() if key not in added}
+    path.write_text(json.dumps(released | {"EndpointStatus": "Updating"}))
+    server.start()
+    endpoint.wait()
+    assert (endpoint.ask(), "cut off" in endpoint.describe()["FailureReason"]) == ("second", True)
+
+    impatient = api.ONCE.merge(Config(signature_version="v4", read_timeout=0.5))
+    for body in ("wait", "left"):
+        with pytest.raises(ReadTimeoutError):
+            endpoint.ask(body, config=impatient)
+        until(lambda: (shed.work / "asked").read_text().endswith("wait"), "the worker is busy")
+    (process,) = shed.named("trainshed-endpt")
+    until(lambda: [each.status for each in process.net_connections()] == ["LISTEN"], "the API has hung up too")
+    shed.write("answer")
+    assert endpoint.ask("last") == "second"
+    assert (shed.work / "asked").read_text().endswith("waitlast")
+
+
+def test_a_damaged_file_or_row_harms_only_its_own_resource(server):
+    sagemaker, logs, home = server.sagemaker, server.client("logs"), server.shed.home
+    Endpoint(server).configure("sound")
+    for name in ("sound", "torn", "row"):
+        server.train(r"os.write(1, b'caf\xe9\n'); print('last')", name)
+    server.kill()
+    damage = {"cut": b'{"Mod', "empty": b"", "list": b"[]", "bare": b"{}", "latin": b'"\xe9"', "deep": b"[" * 99_999}
+    for name, content in damage.items():
+        for kind in ("models", "endpoint-configs", "endpoints"):
+            (home / "server" / kind).mkdir(exist_ok=True)
+            (home / f"server/{kind}/{name}.json").write_bytes(content)
+    for name, file in (("kept", None), ("plan", "plan.json"), ("state", "state.json"), ("asked", "request.json")):
+        shutil.copytree(Path(__file__).parent / "formats/server-1/tunings/kept", home / "tunings" / name)
+        if file:
+            (home / "tunings" / name / file).write_text('{"cu')
+    (home / "tunings/.DS_Store").touch()
+    (home / "server/models/caf\udce9.json").touch()
+    (home / "jobs/torn/request.json").write_text('{"cu')
+    with (home / "jobs/torn/log.jsonl").open("a") as log:
+        log.write('{"type":"Outp')
+    (home / "jobs/row/log.jsonl").unlink()
+    server.start()
+
+    assert {model["ModelName"] for model in sagemaker.list_models()["Models"]} == {"sound", *damage}
+    assert len(sagemaker.list_endpoint_configs(SortBy="Name")["EndpointConfigs"]) == 1 + len(damage)
+    assert [each["EndpointStatus"] for each in sagemaker.list_endpoints()["Endpoints"]] == ["Failed"] * len(damage)
+    assert "cut.json is damaged" in sagemaker.describe_endpoint(EndpointName="cut")["FailureReason"]
+    with pytest.raises(ClientError, match=r"bare\.json is damaged"):
+        sagemaker.describe_model(ModelName="bare")
+    sagemaker.delete_model(ModelName="bare")
+    sagemaker.delete_endpoint(EndpointName="cut")
+    tunings = sagemaker.list_hyper_parameter_tuning_jobs(SortBy="Name")["HyperParameterTuningJobSummaries"]
+    assert [each["HyperParameterTuningJobStatus"] for each in tunings] == ["Completed", "Completed", "Failed", "Failed"]
+    for name in ("plan", "state"):
+        tuning = sagemaker.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
+        assert f"{name}.json is damaged" in tuning["FailureReason"]
+    assert {"sound", "torn"} <= {
+        job["TrainingJobName"] for job in sagemaker.list_training_jobs()["TrainingJobSummaries"]
+    }
+    assert sagemaker.describe_training_job(TrainingJobName="torn")["TrainingJobStatus"] == "Completed"
+    group = {"logGroupName": "/aws/sagemaker/TrainingJobs"}
+    assert len(logs.describe_log_streams(orderBy="LastEventTime", **group)["logStreams"]) >= 2
+    assert "last" in [
+        each["message"] for each in logs.filter_log_events(logStreamNamePrefix="torn/", **group)["events"]
+    ]
+    assert "Tunings" in server.shed.cli("gc").stdout
+
+
+def test_metadata_has_the_limit_that_it_has_on_aws(server):
+    server.put("kept", b"")
+    place = {"Bucket": "bucket", "Key": "key"}
+    server.s3.put_object(**place, Metadata={"a": "x" * 1023, "b": "x" * 1023})
+    copy = {"CopySource": "bucket/kept", "MetadataDirective": "REPLACE"}
+    for call, more in (("put_object", {}), ("create_multipart_upload", {}), ("copy_object", copy)):
+        with pytest.raises(ClientError, match="MetadataTooLarge"):
+            getattr(server.s3, call)(**place, **more, Metadata={"a": "x" * 1023, "b": "x" * 1024})
+    assert len(server.s3.head_object(**place)["Metadata"]["b"]) == 1023
+
+
+def test_stalled_transfers_take_little_memory_and_leave_nothing(server):
+    server.put("large", bytes(32 << 20))
+    process = psutil.Process(server.access["pid"])
+    before = process.memory_info().rss
+    with ExitStack() as stack:
+        for method, operation, body in [("PUT", "put_object", bytes(2_000_000)), ("GET", "get_object", b"")] * 100:
+            url = urlsplit(server.s3.generate_presigned_url(operation, {"Bucket": "bucket", "Key": "large"}))
+            client = stack.enter_context(socket.create_connection((url.hostname, url.port), timeout=100))
+            head = f"{method} {url.path}?{url.query} HTTP/1.1\r\nHost: {url.netloc}\r\nContent-Length: {2 * len(body)}"
+            client.sendall(f"{head}\r\n\r\n".encode() + body)
+        assert server.get(server.put("small", b"answered")) == b"answered"
+        assert process.memory_info().rss - before < 150 << 20
+    until(lambda: len(list(server.shed.home.glob("s3/files/*"))) == 2, "the unfinished uploads have gone")
+    assert len(server.get("s3://bucket/large")) == 32 << 20
