@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from trainshed.parts.archives import write_archive
-from trainshed.parts.merging import merge
+from trainshed.parts.merging import list_folder
 
 
 def test_odd_things_in_the_model_folder(any_shed):
@@ -28,7 +28,7 @@ def test_odd_things_in_the_model_folder(any_shed):
         assert archive.getmember("empty").isdir()
     (left_out,) = (line for line in result.stderr.splitlines() if "cannot be kept" in line)
     assert "sock" in left_out.rpartition(":")[2]
-    assert "without what they lead to: dangling" in result.stderr
+    assert "are left out: dangling -> /absent" in result.stderr
     assert not (any_shed.home / "jobs/job/hosts").exists()
 
 
@@ -52,7 +52,7 @@ def test_many_threads_write_one_ordinary_archive(tmp_path):
     (tmp_path / "model").mkdir()
     content = os.urandom(3_000_000) + b"compressible" * 1_000_000
     (tmp_path / "model/weights").write_bytes(content)
-    write_archive(merge({"algo-1": tmp_path / "model"}).members, tmp_path / "model.tar.gz", threads=4)
+    write_archive(list_folder(tmp_path / "model"), tmp_path / "model.tar.gz", threads=4)
     assert subprocess.check_output(["tar", "-xzOf", tmp_path / "model.tar.gz"]) == content
     assert (tmp_path / "model.tar.gz").stat().st_size < 4_000_000
 
@@ -61,7 +61,7 @@ def test_an_archive_that_cannot_be_finished_does_not_appear(tmp_path):
     (tmp_path / "model").mkdir()
     for name in "ab":
         (tmp_path / "model" / name).write_bytes(os.urandom(2_000_000))
-    members = merge({"algo-1": tmp_path / "model"}).members
+    members = list_folder(tmp_path / "model")
     (tmp_path / "model/b").unlink()
     with pytest.raises(FileNotFoundError):
         write_archive(members, tmp_path / "out/model.tar.gz", threads=2)

@@ -7,6 +7,7 @@ Without them, each of the two adopts orphans and sweeps up, so that either may b
 import time
 
 from trainshed.agent.link import Link
+from trainshed.agent.linked_inputs import copy_linked_inputs
 from trainshed.agent.pmi import remove_shared_memory
 from trainshed.agent.preparation import prepare
 from trainshed.agent.workload import Workload
@@ -43,13 +44,17 @@ def _work(plan: HostPlan, link: Link) -> None:
     linux.set_process_name("trainshed-agent")
     linux.adopt_orphans()
     cut_short = True
+    has_started = False
     try:
         with link.exit_on_any_command():
             prepared = prepare(plan, link)
         link.send(Ready(prepared.cached_environment, prepared.listings, prepared.packages))
-        if link.receive() == Start():
+        has_started = link.receive() == Start()
+        if has_started:
             cut_short = Workload(plan, prepared, link).run()
     except Exception as error:
         link.send(Failed(from_error(error, time.time(), host=plan.host.name)))
     sweep(plan.host.folder, private=plan.host.private)
+    if has_started:
+        copy_linked_inputs(plan)
     link.send(Finished(cut_short))

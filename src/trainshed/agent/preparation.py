@@ -63,6 +63,7 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
     prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix), listings, packages, gauge)
     if recipe.requirements.projects:
         _install_projects(recipe.requirements.projects, prepared, plan, link)
+    _mark_start(plan)
     if host.network is not None:
         linux.join_network(host.network)  # last, because all before it may need the machine's network
     return prepared
@@ -80,6 +81,16 @@ def _lay_out_tree(plan: HostPlan) -> None:
     shutil.copytree(plan.code, tree / "code", symlinks=True, copy_function=copy_file)
     if plan.entry_kind is EntryKind.PROGRAM:
         _make_runnable(tree / "code" / plan.entry_point)
+
+
+def _mark_start(plan: HostPlan) -> None:
+    """Files are dated in steps of some milliseconds, and the mark must be newer than the copy of the code."""
+    mark = Path(plan.host.start_mark)
+    copied_ns = os.stat(f"{plan.host.tree}/code").st_ctime_ns
+    mark.touch()
+    while mark.stat().st_ctime_ns == copied_ns:
+        time.sleep(0.001)
+        mark.touch()
 
 
 def _make_runnable(program: Path) -> None:

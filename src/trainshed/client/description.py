@@ -73,6 +73,8 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "SupervisorPid": None if record.phase.status.ended else facts.supervisor_pid,
         "Failures": facts.failures,
         "OutputArtifacts": facts.output_uri or facts.output,
+        "ModelAttempt": facts.present_archives()["model"].attempt if facts.model else None,
+        "Kept": [{"Attempt": kept.attempt, "Kind": kept.kind, "Path": kept.path} for kept in facts.kept],
         "Checkpoints": record.spec.checkpoints or (str(paths.checkpoints) if paths.checkpoints.exists() else None),
         "Nodes": facts.nodes,
         "Attempt": facts.attempt,

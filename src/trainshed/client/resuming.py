@@ -7,7 +7,6 @@ from pathlib import Path
 from trainshed.client.data_checks import check_channels, check_checkpoints
 from trainshed.client.resolving import check_engine
 from trainshed.client.submission import start_supervisor, write_reserve
-from trainshed.parts.files import copy_file
 from trainshed.parts.locks import try_lock
 from trainshed.parts.paths import SERVER_VARIABLE, JobPaths
 from trainshed.parts.store.database import open_store
@@ -40,21 +39,7 @@ def resume(record: JobRecord, home: Path) -> None:
     try:
         write_reserve(paths)
         with open_store(home) as store:
-            record = store.get(record.name)
-            _keep_archives(record, paths)
-            store.reopen(record)
+            store.reopen(store.get(record.name))
         start_supervisor(home, record.name, lock)
     finally:
         os.close(lock)
-
-
-def _keep_archives(record: JobRecord, paths: JobPaths) -> None:
-    """The next attempt's will take their place."""
-    folder = paths.attempt(record.facts.attempt)
-    for archive in (Path(path) for path in (record.facts.model, record.facts.output) if path):
-        if archive.exists() and not (kept := folder / archive.name).exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                os.link(archive, kept)
-            except OSError:
-                copy_file(archive, kept)

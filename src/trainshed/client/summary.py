@@ -3,12 +3,21 @@
 import time
 from collections.abc import Mapping
 
-from trainshed.parts.store.records import JobRecord
+from trainshed.parts.store.records import Facts, JobRecord, KeptKind
 from trainshed.vocabulary.text import duration_text, some_of
 
 Rows = list[tuple[str, str]]
 
 _PAST_SHOWN = 5
+_KEPT_SHOWN = 10
+_KEPT_TITLES = {
+    KeptKind.MODEL_ARCHIVE: "its model",
+    KeptKind.OUTPUT_ARCHIVE: "its output/data",
+    KeptKind.OUTPUT: "the rest of /opt/ml/output",
+    KeptKind.WORKING_FOLDER: "the working folder's new files, since model/ was empty",
+    KeptKind.CLASHES: "other hosts' files of the same names",
+    KeptKind.TOO_DEEP: "folders too deep for an archive",
+}
 
 
 def duration(record: JobRecord) -> str:
@@ -27,12 +36,29 @@ def result_rows(record: JobRecord, metrics: Mapping[str, float]) -> Rows:
     rows.append(("Before", "\n".join([f"attempt {n}: {cause}" for n, cause in enumerate(causes, 1)][-_PAST_SHOWN:])))
     width = max(map(len, metrics), default=0)
     rows.append(("Metrics", "\n".join(f"{name:{width}}  {value:.6g}" for name, value in metrics.items())))
-    if facts.model:
-        rows.append(
-            ("Model", (facts.model_uri or facts.model) + ("" if facts.model_files else " (empty: nothing was saved)"))
-        )
+    rows.append(("Model", _model_text(facts)))
     rows.append(("Output", facts.output_uri or facts.output or ""))
+    rows.append(("Kept", _kept_text(facts)))
     return [row for row in rows if row[1]]
+
+
+def _model_text(facts: Facts) -> str:
+    if not facts.model:
+        return ""
+    place = facts.model_uri or facts.model
+    if not facts.model_files:
+        return f"{place} (empty: nothing was saved)"
+    attempt = facts.present_archives()["model"].attempt
+    return place if attempt == facts.attempt else f"{place} (from attempt {attempt})"
+
+
+def _kept_text(facts: Facts) -> str:
+    """Where the results lie that are in neither of the job's archives, the latest attempt's first."""
+    lines = []
+    for kept in sorted(facts.kept, key=lambda kept: -kept.attempt):
+        whose = f"attempt {kept.attempt}: " if facts.attempt > 1 else ""
+        lines.append(f"{kept.path} ({whose}{_KEPT_TITLES[kept.kind]})")
+    return some_of(lines, _KEPT_SHOWN, "\n")
 
 
 def as_html(record: JobRecord, metrics: Mapping[str, float]) -> str:

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from trainshed.parts.checkpoints.sources import Sources
+from trainshed.vocabulary.contract import Saved
 from trainshed.vocabulary.events import Command, Event, Notice
 from trainshed.vocabulary.plan import Host, HostPlan, Resolution
 from trainshed.vocabulary.spec import JobSpec
+
+if TYPE_CHECKING:
+    from trainshed.storage.saved_files import Listing
 
 
 class Needs(NamedTuple):
@@ -45,8 +49,11 @@ class Disks(Protocol):
         None if the job is stopped first.
         """
 
-    def bring_back(self, folders: Sequence[str], report: Callable[[Notice], None]) -> None:
-        """See that these parts of each host's tree are on this machine. Raises only after all hosts have been tried."""
+    def bring_back(self, report: Callable[[Notice], None], *, with_checkpoints: bool) -> None:
+        """See that what the script left on each host is on this machine. Raises only after all have been tried."""
+
+    def list_saved(self, part: Saved) -> "list[Listing]":
+        """List one folder of each host, after `bring_back`. Works after the hosts have been given back."""
 
 
 class Reservation(NamedTuple):

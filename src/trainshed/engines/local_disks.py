@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainshed.parts.checkpoints.sources import Folders
+from trainshed.vocabulary.contract import Saved
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.plan import Host, HostPlan
+
+if TYPE_CHECKING:
+    from trainshed.storage.saved_files import Listing
 
 
 class LocalDisks:
     def __init__(self, hosts: Sequence[Host]) -> None:
+        self._hosts = hosts
         self._folders = [Path(host.checkpoints_folder) for host in hosts]
         self._marks = [Path(host.marks_folder) for host in hosts]
         self.checkpoints = Folders(self._folders, self._marks)
@@ -32,5 +38,10 @@ class LocalDisks:
                 copy_tree(first, folder)
         return list(plans)
 
-    def bring_back(self, folders: Sequence[str], report: Callable[[Notice], None]) -> None:
-        """They are here already."""
+    def bring_back(self, report: Callable[[Notice], None], *, with_checkpoints: bool) -> None:
+        """It is here already."""
+
+    def list_saved(self, part: Saved) -> "list[Listing]":
+        from trainshed.storage.saved_files import list_saved
+
+        return [list_saved(host, part) for host in self._hosts]

@@ -1,6 +1,5 @@
 """model.tar.gz and output.tar.gz."""
 
-import os
 import stat
 import tarfile
 from collections.abc import Sequence
@@ -25,7 +24,7 @@ def write_archive(members: Sequence[Member], path: Path, *, threads: int) -> Non
         tarfile.TarFile(fileobj=_Unseekable(stream), mode="w", copybufsize=_BLOCK) as archive,  # type: ignore[arg-type]
     ):
         for member in members:
-            if stat.S_ISREG(member.status.st_mode):
+            if member.is_file:
                 with open(member.path, "rb") as content:
                     archive.addfile(_header(member), content)
             else:
@@ -38,8 +37,8 @@ def _header(member: Member) -> tarfile.TarInfo:
     header.mtime = int(member.status.st_mtime)
     if member.is_folder:
         header.type = tarfile.DIRTYPE
-    elif stat.S_ISLNK(member.status.st_mode):
-        header.type, header.linkname = tarfile.SYMTYPE, os.readlink(member.path)
+    elif member.link is not None:
+        header.type, header.linkname = tarfile.SYMTYPE, member.link
     else:
         header.size = member.status.st_size
     return header

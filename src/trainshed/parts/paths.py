@@ -77,7 +77,7 @@ class JobPaths:
         return cls(home / "jobs" / name)
 
     def attempt(self, number: int) -> Path:
-        """What an attempt left, if the job was resumed after it."""
+        """What is kept of an attempt besides the job's present archives."""
         return self.folder / "attempts" / str(number)
 
     def artifacts(self, output: str | None) -> Path:
@@ -87,3 +87,7 @@ class JobPaths:
 
 def remote_artifacts(output: str, name: str) -> str:
     return f"{output.rstrip('/')}/{name}/output"
+
+
+def remote_attempt(output: str, name: str, number: int) -> str:
+    return f"{output.rstrip('/')}/{name}/attempts/{number}"

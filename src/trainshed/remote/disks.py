@@ -13,12 +13,14 @@ from trainshed.parts.files import remove_tree
 from trainshed.remote import cargo, parcels, requests
 from trainshed.remote.cargo import Load
 from trainshed.remote.post import Post, Report
-from trainshed.vocabulary.errors import HostLostError, TrainshedError, explain
+from trainshed.remote.results import AT_ONCE, RemoteResults
+from trainshed.storage.saved_files import Listing
+from trainshed.vocabulary.contract import Saved
+from trainshed.vocabulary.errors import HostLostError, TrainshedError
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.locations import is_s3
 from trainshed.vocabulary.plan import HostPlan
 
-_AT_ONCE = 8  # hosts; all share this machine's link
 _POLL_S = 0.1
 
 
@@ -29,6 +31,7 @@ class RemoteDisks:
         self.checkpoints = RemoteCheckpoints(posts)
         self._posts = posts
         self._folder = folder
+        self._results = RemoteResults(posts, folder)
 
     def furnish(
         self, plans: Sequence[HostPlan], checkpoints: Path, report: Report, is_stopped: Callable[[], object]
@@ -48,7 +51,7 @@ class RemoteDisks:
                 listings={name: listing for name, (_, listing) in placed.items() if listing},
             )
 
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with ThreadPoolExecutor(AT_ONCE) as pool:
             work = [pool.submit(furnish_one, index) for index in range(len(plans))]
             while (state := wait(work, _POLL_S, FIRST_EXCEPTION)).not_done:
                 errors = [error for future in state.done if (error := future.exception())]
@@ -61,24 +64,11 @@ class RemoteDisks:
         remove_tree(checkpoints)
         return [future.result() for future in work]
 
-    def bring_back(self, folders: Sequence[str], report: Report) -> None:
-        def fetch(post: Post) -> None:
-            host, here = post.host, self._folder / post.host.name
-            try:
-                for folder in folders:
-                    post.get(requests.Get(folder), here / "ml" / folder, folder, report)
-            except (OSError, TrainshedError) as error:
-                remove_tree(here)  # half a model must not pass for one
-                if isinstance(error, HostLostError):
-                    raise
-                raise TrainshedError(f"{explain(error)}. It is still in {host.address}:{host.tree}") from None
-            with suppress(HostLostError):
-                post.call(requests.Forget())
+    def bring_back(self, report: Report, *, with_checkpoints: bool) -> None:
+        self._results.fetch(report, with_checkpoints=with_checkpoints)
 
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            work = [pool.submit(fetch, post) for post in self._posts]
-        for future in sorted(work, key=lambda future: isinstance(future.exception(), HostLostError)):
-            future.result()
+    def list_saved(self, part: Saved) -> list[Listing]:
+        return self._results.listings(part)
 
     def _list_channels(self, plan: HostPlan, report: Report) -> dict[str, list[Load]]:
         """Hosts read S3 themselves."""

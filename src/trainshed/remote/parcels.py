@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from trainshed.parts.merging import merge
+from trainshed.parts.merging import Member, list_folder
 from trainshed.remote.lane import CHUNK_BYTES, Lane
 from trainshed.vocabulary.errors import TrainshedError
 
@@ -37,9 +37,30 @@ def identity(status: os.stat_result) -> str:
 
 def pack(folder: Path) -> list[Parcel]:
     """A folder of ours as it is, parents first. Whatever has no content that could travel arrives as a FIFO."""
-    merged = merge({"": folder})
-    specials = (Parcel(name, stat.S_IFIFO) for name in merged.left_out)
-    return [*(Parcel.of(member.name, member.path, member.status) for member in merged.members), *specials]
+    return pack_members(list_folder(folder))
+
+
+def pack_members(members: Iterable[Member]) -> list[Parcel]:
+    """Parcels for members, and for any folders above them that are not members themselves."""
+    packed: list[Parcel] = []
+    folders = {""}
+    for member in members:
+        missing = []
+        parent = os.path.dirname(member.name)
+        while parent not in folders:
+            folders.add(parent)
+            missing.append(Parcel(parent, stat.S_IFDIR | 0o755))
+            parent = os.path.dirname(parent)
+        packed += reversed(missing)
+        if member.link is not None:
+            packed.append(Parcel(member.name, stat.S_IFLNK | 0o777, member.link))
+        elif member.is_special:
+            packed.append(Parcel(member.name, stat.S_IFIFO))
+        else:
+            packed.append(Parcel.of(member.name, member.path, member.status))
+        if member.is_folder:
+            folders.add(member.name)
+    return packed
 
 
 def send(lane: Lane, files: Iterable[Parcel], on_bytes: Callable[[int], None] = lambda _: None) -> None:

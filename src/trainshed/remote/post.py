@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from trainshed.parts.merging import Member
 from trainshed.parts.storage.meter import Meter
 from trainshed.remote import parcels, requests
 from trainshed.remote.cargo import Load
 from trainshed.remote.lane import Lane
 from trainshed.remote.parcels import Parcel
 from trainshed.vocabulary import wire
+from trainshed.vocabulary.contract import Saved
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.plan import Host
 
@@ -47,14 +49,31 @@ class Post:
     def get(self, request: requests.Get | requests.Take, folder: Path, title: str, report: Report) -> bool:
         """Returns whether there was anything."""
         with self._turn:
-            self.lane.ask(request)
-            packed: list[Parcel] = self.lane.answer(list[Parcel])
-            files = [parcel for parcel in packed if parcel.is_file]
-            parcels.lay_out(packed, folder)
-            parcels.receive(self.lane, files, folder, _meter(f"Fetching {title} from {self.host.name}", files, report))
+            packed = self._get(request, folder, title, report)
         if isinstance(request, requests.Get):
             parcels.seal(packed, folder)
         return bool(packed)
+
+    def get_saved(self, part: Saved, folder: Path, report: Report) -> tuple[list[Member], requests.LeftBehind]:
+        """Fetch what is to be kept of one of the script's folders, and list it as it lies here."""
+        with self._turn:
+            packed = self._get(requests.GetSaved(part), folder, part, report)
+            left_behind = self.lane.answer(requests.LeftBehind)
+        parcels.seal(packed, folder)
+        members = []
+        for parcel in packed:
+            member = Member.at(f"{folder}/{parcel.name}", parcel.name, self.host.name)
+            member.unlock()
+            members.append(member)
+        return members, left_behind
+
+    def _get(self, request: requests.Request, folder: Path, title: str, report: Report) -> list[Parcel]:
+        self.lane.ask(request)
+        packed: list[Parcel] = self.lane.answer(list[Parcel])
+        files = [parcel for parcel in packed if parcel.is_file]
+        parcels.lay_out(packed, folder)
+        parcels.receive(self.lane, files, folder, _meter(f"Fetching {title} from {self.host.name}", files, report))
+        return packed
 
     def _put(self, request: requests.Put | requests.PutData, title: str, report: Report) -> bool:
         """Returns whether the station has made a copy."""

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from trainshed.parts.checkpoints.sources import Moment, Version
 from trainshed.remote.parcels import Parcel
+from trainshed.vocabulary.contract import Saved
 from trainshed.vocabulary.plan import Host
 
 
@@ -79,8 +80,19 @@ class Get(Struct, frozen=True, tag=True):
     folder: str
 
 
+class GetSaved(Struct, frozen=True, tag=True):
+    """As `Get`, for what is to be kept of one of the script's folders. A second answer, `LeftBehind`, ends it."""
+
+    part: Saved
+
+
+class LeftBehind(Struct, frozen=True):
+    warnings: list[str]
+    too_deep: bool  # whether the station holds results that cannot travel
+
+
 class Forget(Struct, frozen=True, tag=True):
     """All that is worth keeping has arrived, so the station leaves nothing behind."""
 
 
-Request = Put | PutData | Write | Watch | Scan | Take | Digest | Settle | Get | Forget
+Request = Put | PutData | Write | Watch | Scan | Take | Digest | Settle | Get | GetSaved | Forget

@@ -9,7 +9,7 @@ from trainshed.parts.files import remove_tree
 from trainshed.vocabulary.plan import Host
 
 _KEPT_S = 7 * 24 * 3600
-_SAVED = ("model", "output", "checkpoints")
+_SAVED = ("model", "output", "checkpoints", "code")
 
 
 def claim(job: str) -> tuple[Path, int]:
@@ -19,7 +19,7 @@ def claim(job: str) -> tuple[Path, int]:
 def leave(folder: Path, host: Host, *, keep_saved: bool) -> None:
     saved = [Path(host.tree, name) for name in _SAVED]
     with suppress(OSError):
-        if not (keep_saved and any(files for part in saved for _, _, files in os.walk(part))):
+        if not (keep_saved and os.path.exists(host.start_mark)):
             remove_tree(folder)
             return
         for path in (*Path(host.folder).iterdir(), *Path(host.tree).iterdir()):

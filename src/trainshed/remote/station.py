@@ -16,13 +16,13 @@ from typing import NoReturn
 from trainshed.parts import machine, processes
 from trainshed.parts.checkpoints.sources import Folders
 from trainshed.parts.files import remove_tree
-from trainshed.parts.merging import on_disk
 from trainshed.parts.sandbox import linux, namespaces
 from trainshed.parts.storage.blobs import Blob
 from trainshed.parts.storage.download_cache import DownloadCache
 from trainshed.remote import parcels, requests, scratch
 from trainshed.remote.lane import Lane
 from trainshed.remote.parcels import Parcel
+from trainshed.storage.saved_files import list_saved
 from trainshed.vocabulary.errors import TrainshedError, explain
 from trainshed.vocabulary.plan import Host
 
@@ -131,7 +131,11 @@ class Station:
                 self._agent.join()
                 lane.reply()
             case requests.Get(part):
-                self._send(parcels.pack(on_disk(self._host, part)))
+                self._send(parcels.pack(Path(self._host.tree, part)))
+            case requests.GetSaved(saved):
+                listing = list_saved(self._host, saved)
+                self._send(parcels.pack_members(listing.members))
+                lane.reply(requests.LeftBehind(listing.warnings, bool(listing.too_deep)))
             case requests.Forget():
                 self._is_forgotten = True
                 lane.reply()

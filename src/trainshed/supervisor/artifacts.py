@@ -1,50 +1,107 @@
-"""Turning what the hosts saved into the job's archives."""
+"""The archives in a job's output place, and what becomes of them when a later attempt has its own."""
 
 import os
-import stat
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from trainshed.parts import machine
 from trainshed.parts.archives import write_archive
-from trainshed.parts.files import is_within
-from trainshed.parts.merging import Member, merge, on_disk
-from trainshed.vocabulary import contract
-from trainshed.vocabulary.plan import Host
-from trainshed.vocabulary.text import some_of
+from trainshed.parts.files import atomic_file
+from trainshed.parts.merging import Member
+from trainshed.parts.paths import JobPaths, remote_artifacts, remote_attempt
+from trainshed.parts.store.records import Archive, JobRecord
+from trainshed.supervisor.recorder import Recorder
+from trainshed.vocabulary.errors import TrainshedError, explain
+from trainshed.vocabulary.locations import is_s3
 
 
-class Collector:
-    def __init__(self, hosts: Sequence[Host], warn: Callable[[str], None]) -> None:
-        self.facts: dict[str, Any] = {}  # what has been written so far
-        self._hosts = hosts
-        self._warn = warn
+class Artifacts:
+    """Holds one archive of each kind: "model", "output" and "other-output"."""
 
-    def archive(self, folder: Path, *, completed: bool) -> None:
-        """Write an archive for each folder that holds anything. A completed job always has a model.tar.gz."""
-        for fact, source in contract.ARCHIVED.items():
-            members = self._merged(source)
-            if members or (completed and fact == "model"):
-                if leaving := [member.name for member in members if _leads_outside(member, source)]:
-                    self._warn(f"{source}: these links are archived without what they lead to: {some_of(leaving)}")
-                write_archive(members, folder / f"{fact}.tar.gz", threads=machine.usable_cpus())
-                self.facts[fact] = str(folder / f"{fact}.tar.gz")
-                if fact == "model":
-                    self.facts["model_files"] = sum(not member.is_folder for member in members)
+    def __init__(self, job: JobRecord, paths: JobPaths, recorder: Recorder) -> None:
+        self.archives = dict(job.facts.archives)
+        self._name = job.name
+        self._paths = paths
+        self._recorder = recorder
+        self._folder = paths.artifacts(job.spec.output)
+        self._s3 = job.spec.output if job.spec.output and is_s3(job.spec.output) else None
 
-    def _merged(self, source: str) -> list[Member]:
-        merged = merge({host.name: on_disk(host, source) for host in self._hosts})
-        if merged.clashes:
-            self._warn(f"{source}: hosts saved different content under one name: {some_of(merged.clashes)}")
-        if merged.left_out:
-            self._warn(f"{source}: sockets, FIFOs and devices cannot be kept: {some_of(merged.left_out)}")
-        return merged.members
+    def facts(self) -> dict[str, Any]:
+        """The fields of the job's `Facts` that tell of the archives."""
+        facts: dict[str, Any] = {"archives": self.archives}
+        for kind in ("model", "output"):
+            archive = self.archives.get(kind)
+            facts[kind] = str(self.path(kind)) if archive else None
+            facts[f"{kind}_uri"] = archive.uri if archive else None
+        facts["model_files"] = self.archives["model"].files if "model" in self.archives else 0
+        return facts
+
+    def path(self, kind: str) -> Path:
+        return self._folder / f"{kind}.tar.gz"
+
+    def write(self, kind: str, members: Sequence[Member], attempt: int) -> None:
+        """Write an attempt's archive. One that it replaces is first copied to the folder of its own attempt."""
+        self._copy_to_attempt(kind)
+        write_archive(members, self.path(kind), threads=machine.usable_cpus())
+        self.archives[kind] = Archive(attempt, files=sum(not member.is_folder for member in members))
+
+    def withdraw(self, kind: str) -> None:
+        """Move an archive to the folder of its attempt, so that nobody takes it for a later attempt's."""
+        if kind not in self.archives:
+            return
+        is_safe_in_s3 = self._copy_to_attempt(kind)
+        uri = self.archives[kind].uri
+        if uri and is_safe_in_s3:
+            from trainshed.supervisor.publishing import delete
+
+            try:
+                delete(uri)
+            except TrainshedError as error:
+                self._recorder.warn(f"{uri} is an earlier attempt's, and cannot be removed: {explain(error)}")
+        self.path(kind).unlink(missing_ok=True)
+        del self.archives[kind]
+
+    def publish(self) -> None:
+        """Upload the archives that are not in S3 yet, if the job's output is there."""
+        for kind, archive in list(self.archives.items()):
+            if self._s3 and not archive.uri:
+                from trainshed.supervisor.publishing import upload
+
+                uri = upload(self.path(kind), remote_artifacts(self._s3, self._name), self._recorder.record)
+                self.archives[kind] = Archive(archive.attempt, archive.files, uri)
+
+    def _copy_to_attempt(self, kind: str) -> bool:
+        """Copy the present archive to `attempts/N`, in the job's folder and in the output place, which `rm` spares.
+
+        Returns whether S3 now has that copy.
+        """
+        archive, path = self.archives.get(kind), self.path(kind)
+        if not (archive and archive.files and path.exists()):
+            return False
+        for folder in (self._paths, JobPaths(self._folder.parent)):
+            _copy_unless_there(path, folder.attempt(archive.attempt) / path.name)
+        if not (self._s3 and archive.uri):
+            return False
+        from trainshed.supervisor.publishing import upload
+
+        try:
+            upload(path, remote_attempt(self._s3, self._name, archive.attempt), self._recorder.record)
+        except TrainshedError as error:
+            kept = self._paths.attempt(archive.attempt)
+            self._recorder.warn(f"Attempt {archive.attempt}'s {path.name} is kept only in {kept}: {explain(error)}")
+            return False
+        return True
 
 
-def _leads_outside(member: Member, folder: str) -> bool:
-    if not stat.S_ISLNK(member.status.st_mode):
-        return False
-    root = f"{contract.OPT_ML}/{folder}"
-    target = os.path.join(root, os.path.dirname(member.name), os.readlink(member.path))
-    return not is_within(os.path.normpath(target), root)
+def _copy_unless_there(source: Path, target: Path) -> None:
+    if target.exists():
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):
+        os.link(source, target)
+        return
+    with source.open("rb") as reader, atomic_file(target) as writer:
+        shutil.copyfileobj(reader, writer, 1 << 20)

@@ -16,7 +16,6 @@ from trainshed.parts.store.records import JobRecord
 from trainshed.supervisor.attempt import POLL_S, Attempt, Controls, Outcome
 from trainshed.supervisor.checkpointing import Checkpointing
 from trainshed.supervisor.recorder import Recorder
-from trainshed.vocabulary import contract
 from trainshed.vocabulary.errors import HostLostError, TrainshedError
 from trainshed.vocabulary.failure import FailureKind, from_error
 from trainshed.vocabulary.plan import Host, HostPlan
@@ -32,8 +31,10 @@ class Hosting:
         engine: Engine,
         recorder: Recorder,
         stop_request: Callable[[], StopRequest],
+        on_leftovers: Callable[[], None],
     ) -> None:
         self.hosts: list[Host] = []  # the latest, each with its folder on this machine
+        self.disks: Disks | None = None  # of those hosts
         self.holds_only_copy = False  # so their folders must stay
         self._store = store
         self._job = job
@@ -41,6 +42,7 @@ class Hosting:
         self._engine = engine
         self._recorder = recorder
         self._stop_request = stop_request
+        self._on_leftovers = on_leftovers
         self._started_at = job.facts.started_at
         self._lost_hosts = 0
 
@@ -80,14 +82,16 @@ class Hosting:
         return None
 
     def _take_over(self, reservation: Reservation) -> None:
-        """Folders that an earlier supervisor left are set aside, since nobody has collected what they hold."""
+        """Folders that an earlier supervisor left are set aside, since they may hold the only copy of a checkpoint."""
         if self.hosts:
             remove_tree(self._paths.hosts)
         elif self._paths.hosts.exists():
+            self._on_leftovers()
             (aside := self._paths.attempt(self._recorder.attempt - 1)).mkdir(parents=True, exist_ok=True)
             self._paths.hosts.rename(aside / "hosts")
         hosts, wanted = reservation.hosts, self._job.spec.hosts
         self.hosts = [replace(host, folder=str(self._paths.hosts / host.name)) for host in hosts]
+        self.disks = reservation.disks
         for warning in reservation.warnings:
             self._recorder.warn(warning)
         if len(hosts) < wanted:
@@ -107,7 +111,7 @@ class Hosting:
         controls = Controls(self._stop_request, interruption, checkpoints.look, self._on_start, time_left_s)
         with closing(self._engine.start(plans)) as gang:
             self._recorder.advance(Phase.STARTING, "Preparing the hosts", private=self.hosts[0].private)
-            import trainshed.supervisor.artifacts  # noqa: F401  (now, while the agents work, rather than after them)
+            import trainshed.supervisor.results  # noqa: F401  (now, while the agents work, rather than after them)
 
             return Attempt(gang, plans, self._job.spec, self._recorder, controls).run()
 
@@ -126,10 +130,8 @@ class Hosting:
         return outcome
 
     def _bring_back(self, disks: Disks, outcome: Outcome) -> Outcome:
-        """After every attempt, since a stop may yet make it the last."""
-        folders = [*contract.ARCHIVED.values(), *["checkpoints"] * self.holds_only_copy]
         try:
-            disks.bring_back(folders, self._recorder.record)
+            disks.bring_back(self._recorder.record, with_checkpoints=self.holds_only_copy)
         except HostLostError as error:
             if outcome.phase is Phase.COMPLETED:
                 return _failed(outcome, error)

@@ -6,14 +6,15 @@ import resource
 import signal
 import time
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from trainshed.engines.api import Engine
 from trainshed.engines.choosing import engine_for
 from trainshed.parts import processes
 from trainshed.parts.files import remove_tree
-from trainshed.parts.paths import JobPaths, remote_artifacts
+from trainshed.parts.paths import JobPaths
 from trainshed.parts.sandbox import linux
 from trainshed.parts.store.database import Store, open_store
 from trainshed.parts.store.records import JobRecord
@@ -21,11 +22,15 @@ from trainshed.supervisor.attempt import POLL_S, Outcome
 from trainshed.supervisor.hosting import Hosting
 from trainshed.supervisor.recorder import Recorder
 from trainshed.supervisor.restarts import Restart, Restarts
+from trainshed.vocabulary.contract import host_names
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.failure import Failure, FailureKind, cause_first, from_error
-from trainshed.vocabulary.locations import is_s3
+from trainshed.vocabulary.plan import Host
 from trainshed.vocabulary.status import Phase, StopRequest
 from trainshed.vocabulary.text import duration_text
+
+if TYPE_CHECKING:
+    from trainshed.supervisor.results import Results
 
 
 def main(args: list[str]) -> None:
@@ -59,7 +64,8 @@ class Supervisor:
         self._paths = paths
         self._engine = engine
         self._recorder = Recorder(store, job, paths)
-        self._hosting = Hosting(store, job, paths, engine, self._recorder, self._stop_request)
+        self._hosting = Hosting(store, job, paths, engine, self._recorder, self._stop_request, self._collect_leftovers)
+        self._uncollected: Phase | None = None  # how the latest attempt ended, until its results are kept
         self._signalled = StopRequest.NONE
         self._time_left_s = job.spec.max_run or math.inf
 
@@ -72,18 +78,21 @@ class Supervisor:
             outcome = Outcome(Phase.FAILED, [from_error(error, time.time())])
         finally:
             self._engine.release()
-        facts, trouble = self._collect(completed=outcome.phase is Phase.COMPLETED)
+        self._recorder.advance(Phase.UPLOADING, "Writing the archives")
+        trouble = self._collect() or self._clear_hosts_and_publish()
         self._paths.reserve.unlink(missing_ok=True)
         failures = cause_first([*outcome.failures, *filter(None, (self._recorder.failure, trouble))])
         phase = Phase.FAILED if failures else outcome.phase
         message = failures[0].headline if failures else f"The job has ended: {phase}"
-        self._store.end(self._job.id, phase, message, failures=failures, **facts)
+        self._store.end(self._job.id, phase, message, failures=failures, **self._results.facts())
 
     def _run_attempts(self) -> Outcome:
         restarts = Restarts(self._job.spec.max_restarts)
         self._begin_attempt("the job is resumed")
         while True:
+            self._uncollected = Phase.FAILED  # unless the attempt returns
             outcome = self._hosting.run_attempt(self._time_left_s)
+            self._uncollected = outcome.phase
             self._engine.release()
             self._recorder.finish_metrics()
             self._time_left_s -= outcome.ran_s
@@ -92,6 +101,9 @@ class Supervisor:
                 return self._as_last(outcome)
             if not self._pause(outcome, restart):
                 return Outcome(Phase.STOPPED)
+            trouble = self._collect()
+            if trouble:
+                return Outcome(Phase.FAILED, [*outcome.failures, trouble])
             self._store.close_attempt(self._job.name, outcome.phase, outcome.failures, time.time())
             self._recorder.attempt += 1
             self._begin_attempt(restart.budget)
@@ -99,6 +111,7 @@ class Supervisor:
     def _begin_attempt(self, reason: str) -> None:
         if (number := self._recorder.attempt) > 1:
             self._recorder.record(Notice(time.time(), f"Attempt {number} begins ({reason})", attempt=number))
+            self._results.withdraw_output()
 
     def _pause(self, outcome: Outcome, restart: Restart) -> bool:
         """Say why there will be another attempt, and wait for its time. False if the job is stopped first."""
@@ -119,33 +132,51 @@ class Supervisor:
             return Outcome(Phase.STOPPED if self._stop_request() else Phase.MAX_RUNTIME_EXCEEDED)
         return Outcome(Phase.FAILED, [Failure(FailureKind.LOST, "The job was interrupted too often", time.time())])
 
-    def _collect(self, *, completed: bool) -> tuple[dict[str, Any], Failure | None]:
-        """Keep what the hosts saved, and then clear them away. If it cannot be kept, they stay."""
-        from trainshed.supervisor.artifacts import Collector
+    @cached_property
+    def _results(self) -> "Results":
+        from trainshed.supervisor.results import Results
 
-        self._recorder.advance(Phase.UPLOADING, "Writing the archives")
-        collector = Collector(self._hosting.hosts, self._recorder.warn)
+        return Results(self._job, self._paths, self._recorder)
+
+    def _collect(self) -> Failure | None:
+        """Keep what the latest attempt left, once. If that fails, its hosts' folders stay."""
+        phase, disks = self._uncollected, self._hosting.disks
+        self._uncollected = self._hosting.disks = None
+        if phase is None or disks is None:
+            return None
         try:
-            collector.archive(self._paths.artifacts(self._job.spec.output), completed=completed)
+            self._results.collect(self._recorder.attempt, phase, disks.list_saved)
         except Exception as error:
+            self._hosting.holds_only_copy = True
             doing = f"archive what the script saved (it is still in {self._paths.hosts})"
-            return collector.facts, from_error(error, time.time(), doing=doing)
+            return from_error(error, time.time(), doing=doing)
+        finally:
+            self._recorder.learn(**self._results.facts())
+        return None
+
+    def _collect_leftovers(self) -> None:
+        """Keep the results of an attempt on this machine whose supervisor could not, as when it was killed."""
+        from trainshed.storage.saved_files import list_saved
+
+        facts = self._job.facts
+        begun = [(number, past) for number, past in enumerate(facts.past_attempts, 1) if past.started_at]
+        if not begun or begun[-1][0] <= facts.collected_attempt:
+            return
+        number, past = begun[-1]
+        hosts = [
+            Host(name, "", "", 0, [], [], str(self._paths.hosts / name), private=bool(facts.private))
+            for name in host_names(self._job.spec.hosts)
+        ]
+        hosts = [host for host in hosts if os.path.exists(host.start_mark)]
+        self._results.collect(number, past.phase, lambda part: [list_saved(host, part) for host in hosts])
+        self._results.withdraw_output()
+
+    def _clear_hosts_and_publish(self) -> Failure | None:
         if self._hosting.hosts and not self._hosting.holds_only_copy:
             with suppress(OSError):
                 remove_tree(self._paths.hosts)
-        return collector.facts, self._publish(collector.facts)
-
-    def _publish(self, facts: dict[str, Any]) -> Failure | None:
-        """Upload the archives if the output is in S3, and add their URIs to `facts`."""
-        output = self._job.spec.output or ""
-        archives: dict[str, Path] = {kind: Path(facts[kind]) for kind in ("model", "output") if kind in facts}
-        if not (is_s3(output) and archives):
-            return None
         try:
-            from trainshed.supervisor.publishing import publish
-
-            for kind, uri in publish(archives, remote_artifacts(output, self._job.name), self._recorder.record):
-                facts[f"{kind}_uri"] = uri
+            self._results.artifacts.publish()
         except Exception as error:
             return from_error(error, time.time(), doing=f"upload the archives (they are in {self._paths.output})")
         return None

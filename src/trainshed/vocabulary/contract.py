@@ -6,6 +6,7 @@ files, and the launcher derives everything that the script sees from those files
 
 import json
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
@@ -14,7 +15,6 @@ from trainshed.vocabulary.spec import Channel, JobSpec
 
 OPT_ML = "/opt/ml"
 FOLDERS = ("input/config", "input/data", "model", "output/data", "output/intermediate", "checkpoints")
-ARCHIVED = {"model": "model", "output": "output/data"}  # the archives, and their folders
 REGION = "us-east-1"
 ACCOUNT = "000000000000"
 
@@ -46,6 +46,15 @@ _REPEATED_AS_VARIABLES = """
     network_interface_name num_cpus num_gpus num_neurons output_data_dir output_dir
     output_intermediate_dir resource_config user_entry_point
 """
+
+
+class Saved(StrEnum):
+    """The folders of a host's tree in which a script leaves its results."""
+
+    MODEL = "model"
+    OUTPUT_DATA = "output/data"
+    OTHER_OUTPUT = "output"  # all of it but `data`
+    WORKING_FOLDER = "code"  # only the files that the script wrote
 
 
 class Config(Struct, frozen=True):

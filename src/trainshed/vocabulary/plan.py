@@ -73,6 +73,11 @@ class Host(Struct, frozen=True):
         return f"{self.folder}/probe"
 
     @property
+    def start_mark(self) -> str:
+        """An empty file that is made once the host is prepared. Files that are no older are the script's."""
+        return f"{self.folder}/started"
+
+    @property
     def siblings_folder(self) -> str:
         """The folder that holds all of the job's hosts on this machine."""
         return self.folder.rpartition("/")[0]

@@ -129,6 +129,7 @@ class Store:
                 PastAttempt(phase, record.facts.attempt_started_at, ended_at, failures),
             ]
             self.learn(record.id, past_attempts=past, attempt_started_at=None, failures=[])
+            self.learn(record.id, archives=record.facts.present_archives(), output=None, output_uri=None)
             self._db.execute("UPDATE jobs SET interrupt_grace = NULL WHERE id = ?", (record.id,))
 
     def reopen(self, record: JobRecord) -> None:

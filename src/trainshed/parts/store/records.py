@@ -1,5 +1,6 @@
 """What the store holds about a job."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -19,6 +20,33 @@ class PastAttempt(Struct, frozen=True, omit_defaults=True):
     failures: list[Failure] = []
 
 
+class Archive(Struct, frozen=True, omit_defaults=True):
+    """One of the archives in the job's output place."""
+
+    attempt: int  # that made it
+    files: int
+    uri: str | None = None  # once it has been uploaded
+
+
+class KeptKind(StrEnum):
+    """What an attempt's folder can hold, by its name there."""
+
+    MODEL_ARCHIVE = "model.tar.gz"  # that is not, or is no longer, the job's model
+    OUTPUT_ARCHIVE = "output.tar.gz"  # once another attempt has begun
+    OUTPUT = "output"  # /opt/ml/output without `data`
+    WORKING_FOLDER = "working-folder"  # its new files, if model/ was empty
+    CLASHES = "clashes"  # the other hosts' versions of a name
+    TOO_DEEP = "too-deep"  # what no archive can hold
+
+
+class Kept(Struct, frozen=True):
+    """Results that are kept with their attempt."""
+
+    attempt: int
+    kind: KeptKind
+    path: str
+
+
 class Facts(Struct, frozen=True, omit_defaults=True):
     """What becomes known while a job runs."""
 
@@ -34,12 +62,24 @@ class Facts(Struct, frozen=True, omit_defaults=True):
     output: str | None = None
     model_uri: str | None = None  # of the archives' copies in S3
     output_uri: str | None = None
+    archives: dict[str, Archive] = {}  # by kind; `output` above is set only while it is the latest attempt's
+    kept: list[Kept] = []
+    collected_attempt: int = 0  # the latest whose results have all been kept
     nodes: dict[str, str] = {}  # where the latest attempt's hosts have their trees, as ADDRESS:FOLDER, if not here
 
     @property
     def attempt(self) -> int:
         """The number of the latest one."""
         return len(self.past_attempts) + 1
+
+    def present_archives(self) -> dict[str, Archive]:
+        """`archives`, also for a job that was stored before that field existed."""
+        archives = {}
+        if self.model:
+            archives["model"] = Archive(self.attempt, self.model_files, self.model_uri)
+        if self.output:
+            archives["output"] = Archive(self.attempt, 1, self.output_uri)  # its files were not counted
+        return archives | self.archives
 
 
 class JobRecord(Struct, frozen=True):

@@ -1,0 +1,55 @@
+"""Links from the model to channels, which only the agent can follow, since their mounts end with the host."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from trainshed.parts import trees
+from trainshed.parts.files import copy_file, is_within, remove_tree
+from trainshed.vocabulary.plan import HostPlan
+
+
+def copy_linked_inputs(plan: HostPlan) -> None:
+    """Replace each link in the model that leads into a channel, or the folder of a job in place, by a copy."""
+    root = os.path.realpath(plan.host.root)
+    inputs = [f"{root}/input/data", f"{root}/input/linked"]
+    if not is_within(plan.workplace, plan.host.root):
+        inputs.append(os.path.realpath(plan.workplace))
+    for link in list(_links_below(f"{root}/model")):
+        target = os.path.realpath(link)
+        is_input = any(is_within(target, folder) for folder in inputs)
+        # The folder of a job in place may hold Trainshed's home, and so the tree itself.
+        is_the_trees = is_within(root, target) or (is_within(target, root) and not is_within(target, f"{root}/input"))
+        if is_input and not is_the_trees:
+            _replace_by_copy(link, target)
+
+
+def _links_below(folder: str) -> Iterator[str]:
+    pending = [folder]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if entry.is_symlink():
+                    yield entry.path
+                elif entry.is_dir():
+                    pending.append(entry.path)
+
+
+def _replace_by_copy(link: str, target: str) -> None:
+    """A copy that cannot be made leaves the link, of which the supervisor then warns."""
+    copy = Path(link).with_name(f".copy-{os.urandom(4).hex()}")
+    try:
+        if os.path.isdir(target):
+            trees.copy(trees.walk(target), copy)
+            os.unlink(link)
+            copy.rename(link)
+        elif os.path.isfile(target):
+            copy_file(target, copy)
+            copy.replace(link)
+    except (OSError, RecursionError):
+        with suppress(OSError):
+            if copy.is_dir():
+                remove_tree(copy)
+            else:
+                copy.unlink()

@@ -1,0 +1,207 @@
+"""Listing what a script left on a host that has ended, with its links read as the script saw them."""
+
+import os
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.parts.files import is_within
+from trainshed.parts.merging import Member, tree_order
+from trainshed.vocabulary.contract import OPT_ML, Saved
+from trainshed.vocabulary.errors import explain
+from trainshed.vocabulary.plan import Host
+from trainshed.vocabulary.text import some_of
+
+# Within these, a member can be opened by its path wherever it is unpacked.
+MOST_DEPTH = 100
+MOST_NAME_BYTES = 2048
+
+_MOST_LINKS = 40  # in one path, as in Linux
+_NO_FILES = ("/proc", "/sys", "/dev/fd", "/dev/pts")  # what these show belongs to the reader, not to the script
+
+
+class Listing(NamedTuple):
+    """What is to be kept of one of a host's folders."""
+
+    members: list[Member]  # parents first
+    too_deep: list[Member]  # neither they nor their content are among the members
+    warnings: list[str]  # of what is left out
+
+
+def list_saved(host: Host, part: Saved) -> Listing:
+    """List one of the folders in which a script leaves results. Runs on the host's machine."""
+    return _Walk(host, part).run()
+
+
+class _Root(NamedTuple):
+    """A folder that is taken with its content: the part itself, or one that a link leads to."""
+
+    path: str
+    name: str
+
+
+class _Walk:
+    def __init__(self, host: Host, part: Saved) -> None:
+        self._host = host
+        self._part = part
+        self._tree = os.path.realpath(host.tree)
+        self._root = _Root(self._resolve(f"{self._tree}/{part}") or "", "")
+        self._started_ns = _start_time_ns(host)
+        self._folder_names = {self._root.path: ""}  # of those taken, by path, so that no loop of links is followed
+        self._members: list[Member] = []
+        self._too_deep: list[Member] = []
+        self._left_out: dict[str, list[str]] = {}  # by reason
+
+    def run(self) -> Listing:
+        if os.path.lexists(self._root.path):
+            self._walk(Member.at(self._root.path, "", self._host.name))
+        members = sorted(self._members, key=tree_order)
+        if self._part is Saved.WORKING_FOLDER:
+            members = [member for member in members if not member.is_folder and self._is_new(member)]
+        warnings = [f"{self._part}: {reason}: {some_of(sorted(names))}" for reason, names in self._left_out.items()]
+        return Listing(members, self._too_deep, warnings)
+
+    def _walk(self, top: Member) -> None:
+        if not top.is_folder:  # the script has put a file in the folder's place
+            self._take(top._replace(name=os.path.basename(self._part)), self._root)
+            return
+        self._unlock(top)
+        pending = deque([(top, self._root)])
+        while pending:
+            folder, root = pending.popleft()
+            for child in self._children(folder):
+                member = self._take(child, root)
+                if member and member.is_folder:
+                    is_followed = child.link is not None
+                    pending.append((member, _Root(member.path, member.name) if is_followed else root))
+
+    def _children(self, folder: Member) -> list[Member]:
+        children = []
+        for entry in sorted(os.listdir(folder.path)):
+            name = os.path.join(folder.name, entry)
+            if not self._is_skipped(name):
+                with suppress(FileNotFoundError):  # outside the tree, other programs go on working
+                    children.append(Member.at(f"{folder.path}/{entry}", name, self._host.name))
+        return children
+
+    def _is_skipped(self, name: str) -> bool:
+        if self._part is Saved.WORKING_FOLDER:
+            return os.path.basename(name) == "__pycache__"
+        return self._part is Saved.OTHER_OUTPUT and name == "data"
+
+    def _take(self, found: Member, root: _Root) -> Member | None:
+        """Add what stands for `found` to the members, and return it. None if nothing does."""
+        if found.name.count("/") >= MOST_DEPTH or len(os.fsencode(found.name)) > MOST_NAME_BYTES:
+            self._too_deep.append(found)
+            return None
+        member: Member | None = found
+        if found.link is not None:
+            member = self._follow(found, root)
+        elif root != self._root and not self._is_the_jobs(found):
+            member = self._foreign(found._replace(link=found.path))
+        if member is None:
+            return None
+        if member.is_special:
+            self._leave_out("sockets, FIFOs and devices cannot be kept", member.name)
+            return None
+        if member.is_folder and member.path in self._folder_names:
+            member = _as_link(member, self._folder_names[member.path])
+        if member.link is None and not self._can_read(member):
+            return None
+        if member.is_folder:
+            self._folder_names[member.path] = member.name
+        self._members.append(member)
+        return member
+
+    def _follow(self, link: Member, root: _Root) -> Member | None:
+        """What stands for a link: a relative link if it stays in the folder, or else what it leads to."""
+        target = self._resolve(link.path)
+        if target is None:
+            return self._foreign(link)
+        for folder in (self._root, root):
+            if is_within(target, folder.path):
+                return _as_link(link, os.path.join(folder.name, os.path.relpath(target, folder.path)))
+        if self._part is not Saved.WORKING_FOLDER:
+            with suppress(OSError):
+                content = Member.at(target, link.name, link.host)
+                if self._is_the_jobs(content):
+                    return content
+        return self._foreign(link)
+
+    def _foreign(self, link: Member) -> Member | None:
+        """A link to nothing of the job's stays as it is, except in a model, which must stand on its own."""
+        if self._part is not Saved.MODEL:
+            return link
+        self._leave_out("these links lead to no file of the job's, and are left out", f"{link.name} -> {link.link}")
+        return None
+
+    def _is_the_jobs(self, member: Member) -> bool:
+        """Whether it lies in the host's tree, channels apart, or was written while the script ran."""
+        if is_within(member.path, self._tree):
+            return not is_within(member.path, f"{self._tree}/input/data")
+        holds_the_job = is_within(self._tree, member.path)
+        is_no_file = any(is_within(member.path, folder) for folder in _NO_FILES)
+        return self._is_new(member) and not holds_the_job and not is_no_file
+
+    def _is_new(self, member: Member) -> bool:
+        return self._started_ns is not None and member.status.st_ctime_ns >= self._started_ns
+
+    def _can_read(self, member: Member) -> bool:
+        try:
+            self._unlock(member)
+            os.close(os.open(member.path, os.O_RDONLY))
+        except PermissionError as error:
+            self._leave_out("these cannot be read, and are left out", explain(error))
+            return False
+        return True
+
+    def _unlock(self, member: Member) -> None:
+        if is_within(member.path, self._tree):
+            member.unlock()
+
+    def _leave_out(self, reason: str, name: str) -> None:
+        self._left_out.setdefault(reason, []).append(name)
+
+    def _resolve(self, path: str) -> str | None:
+        """As `realpath` would have answered the script, given and returning paths on disk. None for a loop."""
+        if self._host.private and is_within(path, self._tree):
+            path = OPT_ML + path.removeprefix(self._tree)
+        pending = path.split("/")[::-1]
+        current = "/"
+        links = 0
+        while pending:
+            step = os.path.normpath(os.path.join(current, pending.pop()))
+            try:
+                text = os.readlink(self._on_disk(step))
+            except OSError:  # no link
+                current = step
+                continue
+            links += 1
+            if links > _MOST_LINKS:
+                return None
+            if text.startswith("/"):
+                current = "/"
+            pending += text.split("/")[::-1]
+        return self._on_disk(current)
+
+    def _on_disk(self, path: str) -> str:
+        if self._host.private and is_within(path, OPT_ML):
+            return self._tree + path.removeprefix(OPT_ML)
+        return path
+
+
+def _as_link(member: Member, target_name: str) -> Member:
+    """The member as a relative link to another of the same listing."""
+    return member._replace(link=os.path.relpath(f"/{target_name}", f"/{os.path.dirname(member.name)}"))
+
+
+def _start_time_ns(host: Host) -> int | None:
+    """When the host's script was ready to start, by the clock that dates its files. None if it never was."""
+    mark = Path(host.start_mark)
+    return mark.stat().st_ctime_ns if mark.exists() else None
+
+
+def holds_files(members: list[Member]) -> bool:
+    """Whether any is a regular file, as against folders and links alone."""
+    return any(member.is_file for member in members)

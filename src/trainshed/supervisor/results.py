@@ -1,0 +1,172 @@
+"""Keeping what each attempt's script left: as archives, or as plain files in the attempt's folder."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trainshed.parts import machine
+from trainshed.parts.archives import write_archive
+from trainshed.parts.files import copy_file, is_within
+from trainshed.parts.merging import Member, merge
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.store.records import JobRecord, Kept, KeptKind
+from trainshed.storage.saved_files import MOST_DEPTH, Listing, holds_files
+from trainshed.supervisor.artifacts import Artifacts
+from trainshed.supervisor.recorder import Recorder
+from trainshed.vocabulary.contract import Saved
+from trainshed.vocabulary.status import Phase
+from trainshed.vocabulary.text import some_of
+
+Lister = Callable[[Saved], list[Listing]]  # lists one folder of each host
+
+_OUTPUT_ARCHIVES = ("output", "other-output")
+
+
+class Results:
+    def __init__(self, job: JobRecord, paths: JobPaths, recorder: Recorder) -> None:
+        self.artifacts = Artifacts(job, paths, recorder)
+        self._has_output_place = bool(job.spec.output)
+        self._paths = paths
+        self._recorder = recorder
+        self._kept = list(job.facts.kept)
+        self._collected = job.facts.collected_attempt
+        self._phases = {number: past.phase for number, past in enumerate(job.facts.past_attempts, 1)}
+
+    def facts(self) -> dict[str, Any]:
+        """The fields of the job's `Facts` that tell of its results."""
+        return self.artifacts.facts() | {"kept": self._kept, "collected_attempt": self._collected}
+
+    def collect(self, attempt: int, phase: Phase, list_hosts: Lister) -> None:
+        """Keep all that an attempt left, so that its hosts' folders may go. `phase` is how it ended."""
+        self._phases[attempt] = phase
+        model = self._merged(attempt, Saved.MODEL, list_hosts)
+        self._keep_model(attempt, model)
+        data = self._merged(attempt, Saved.OUTPUT_DATA, list_hosts)
+        if data:
+            self.artifacts.write("output", data, attempt)
+        other = self._merged(attempt, Saved.OTHER_OUTPUT, list_hosts)
+        if not all(member.is_folder for member in other):
+            self._keep_files(attempt, KeptKind.OUTPUT, other)
+            if self._has_output_place:
+                self.artifacts.write("other-output", other, attempt)
+        if not holds_files(model):
+            new_files = self._merged(attempt, Saved.WORKING_FOLDER, list_hosts)
+            if new_files:
+                self._keep_files(attempt, KeptKind.WORKING_FOLDER, new_files)
+        self._collected = attempt
+
+    def withdraw_output(self) -> None:
+        """Leave the output archives with the attempts that made them, since another attempt begins."""
+        for kind in _OUTPUT_ARCHIVES:
+            archive = self.artifacts.archives.get(kind)
+            self.artifacts.withdraw(kind)
+            if archive and kind == "output":
+                self._note_archive(archive.attempt, KeptKind.OUTPUT_ARCHIVE)
+        self._recorder.learn(**self.facts())
+
+    def _keep_model(self, attempt: int, members: list[Member]) -> None:
+        earlier = self.artifacts.archives.get("model")
+        if not (earlier and earlier.files and (earlier.uri or self.artifacts.path("model").exists())):
+            if members or self._phases[attempt] is Phase.COMPLETED:
+                self.artifacts.write("model", members, attempt)
+            return
+        objection = self._objection_to_replacing(earlier.attempt, attempt, members)
+        if objection is None:
+            self.artifacts.write("model", members, attempt)
+            self._note_archive(earlier.attempt, KeptKind.MODEL_ARCHIVE)
+            return
+        self._recorder.say(f"The job's model stays that of attempt {earlier.attempt}: attempt {attempt} {objection}")
+        if holds_files(members):
+            path = self._paths.attempt(attempt) / KeptKind.MODEL_ARCHIVE
+            write_archive(members, path, threads=machine.usable_cpus())
+            self._note_archive(attempt, KeptKind.MODEL_ARCHIVE)
+
+    def _objection_to_replacing(self, earlier: int, attempt: int, members: list[Member]) -> str | None:
+        if not holds_files(members):
+            return "saved none"
+        if not any(member.is_file and member.status.st_size for member in members):
+            return "saved only empty files"
+        if self._phases[attempt] is Phase.FAILED and self._phases.get(earlier) is Phase.COMPLETED:
+            return "failed, so what it saved may not be whole"
+        return None
+
+    def _merged(self, attempt: int, part: Saved, list_hosts: Lister) -> list[Member]:
+        """Merge one folder of the hosts, and set aside whatever has no place in the result."""
+        listings = list_hosts(part)
+        for listing in listings:
+            for warning in listing.warnings:
+                self._recorder.warn(warning)
+            if listing.too_deep:
+                self._keep_too_deep(attempt, part, listing.too_deep)
+        merged = merge([listing.members for listing in listings])
+        if merged.clashes:
+            renamed = [member._replace(name=f"{member.host}/{part}/{member.name}") for member in merged.displaced]
+            folder = self._keep_files(attempt, KeptKind.CLASHES, renamed)
+            self._recorder.warn(f"{part}: hosts saved different content under one name: {some_of(merged.clashes)}")
+            self._recorder.say(f"The other hosts' versions are in {folder}")
+        return merged.members
+
+    def _keep_files(self, attempt: int, kind: KeptKind, members: Sequence[Member]) -> Path:
+        """Put members into a folder of the attempt's, as plain files."""
+        folder = self._paths.attempt(attempt) / kind
+        before = self._paths.attempt(attempt - 1) / kind
+        hosts = os.path.realpath(self._paths.hosts)
+        for member in members:
+            target = folder / member.name
+            if member.is_folder:
+                target.mkdir(parents=True, exist_ok=True)
+                continue
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)  # left by a try that was cut off
+            if member.link is not None:
+                target.symlink_to(member.link)
+            elif _has_same_content(before / member.name, member):  # such as data that every attempt downloads
+                _link_or_copy(before / member.name, target)
+            elif is_within(os.path.realpath(member.path), hosts):
+                _link_or_copy(member.path, target)
+            else:
+                copy_file(member.path, target)
+        self._note(attempt, kind)
+        return folder
+
+    def _keep_too_deep(self, attempt: int, part: Saved, members: Sequence[Member]) -> None:
+        """Move them, which works at any depth. Those outside the hosts' folders are in no danger."""
+        folder = self._paths.attempt(attempt) / KeptKind.TOO_DEEP
+        hosts = os.path.realpath(self._paths.hosts)
+        for number, member in enumerate(members, 1):
+            if is_within(member.path, hosts) and os.path.lexists(member.path):
+                parent = folder / member.host / part / str(number)
+                parent.mkdir(parents=True, exist_ok=True)
+                os.rename(member.path, parent / os.path.basename(member.path))
+                self._note(attempt, KeptKind.TOO_DEEP)
+        tops = sorted({member.name.partition("/")[0] for member in members})
+        self._recorder.warn(
+            f"{part}: {some_of(tops)} holds paths that are over {MOST_DEPTH} folders deep, or too long."
+            f" Those parts are moved to {folder}"
+        )
+
+    def _note_archive(self, attempt: int, kind: KeptKind) -> None:
+        if (self._paths.attempt(attempt) / kind).exists():
+            self._note(attempt, kind)
+
+    def _note(self, attempt: int, kind: KeptKind) -> None:
+        kept = Kept(attempt, kind, str(self._paths.attempt(attempt) / kind))
+        if kept not in self._kept:
+            self._kept.append(kept)
+
+
+def _has_same_content(path: Path, member: Member) -> bool:
+    import filecmp
+
+    with suppress(OSError):
+        return not path.is_symlink() and filecmp.cmp(path, member.path, shallow=False)
+    return False
+
+
+def _link_or_copy(source: str | Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        copy_file(source, target)
