@@ -91,8 +91,8 @@ def test_too_many_entries_are_refused_before_they_are_written(unpack, monkeypatc
 
 
 def test_folders_that_paths_only_imply_are_counted(unpack, monkeypatch):
-    monkeypatch.setattr(unpacking, "MOST_ENTRIES", 100)
-    with pytest.raises(InputError, match="over 100 files"):
+    monkeypatch.setattr(unpacking, "_MOST_IMPLIED_FOLDERS", 100)
+    with pytest.raises(InputError, match="over 100 unlisted folders"):
         unpack(header("a/" * 60 + "f"), header("b/" * 60 + "f"))
 
 

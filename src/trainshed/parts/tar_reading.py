@@ -23,7 +23,8 @@ _MOST_PADDING = 16 << 20
 _PAX_TYPES = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE)
 _EXTENSION_TYPES = (*_PAX_TYPES, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 _RECORD_START = re.compile(rb"([0-9]{1,9}) [^=\n]{1,1024}=")
-_ENDLESS_NUMBER = re.compile(rb"(?<![0-9])[0-9]{256}")  # longer than a file's name can be
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_MOST_DIGITS = 255  # in a row; a file's name can have no more
 
 
 @contextmanager
@@ -153,5 +154,5 @@ def _check_records(data: bytes) -> None:
         if not start or end <= start.end() or data[end - 1 : end] != b"\n":
             raise InputError("a PAX header is malformed")
         position = end
-    if _ENDLESS_NUMBER.search(data):
-        raise InputError("a PAX header holds a number of over 255 digits")
+    if b"0" * (_MOST_DIGITS + 1) in data.translate(_DIGITS_TO_ZERO):
+        raise InputError(f"a PAX header holds a number of over {_MOST_DIGITS} digits")

@@ -25,6 +25,7 @@ MOST_PATH_BYTES = 4096
 
 _BLOCK = 1 << 20
 _COUNTED_FROM = 10_000  # entries; the rest are then counted before they are written
+_MOST_IMPLIED_FOLDERS = 20_000  # a path of a few compressed bytes can imply 2,000
 _MOST_HOPS = 40  # from link to link; the kernel follows no more
 _MOST_LINK_STEPS = 20_000_000
 _ARCHIVES_FAULTS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOENT, errno.ENAMETOOLONG, errno.EILSEQ)
@@ -58,14 +59,15 @@ class _Unpacker:
         self._root = root
         self._limit_bytes = limit_bytes
         self._bytes = 0
-        self._count = 0
+        self._implied_folders = 0
         self._links: dict[str, str] = {}
 
     def unpack(self, path: Path, folder_name: str) -> None:
         with tar_reading.open_archive(path) as archive:
             for number, entry in enumerate(archive.entries(), 1):
-                if number == _COUNTED_FROM and tar_reading.has_more_entries(path, MOST_ENTRIES):
-                    self._charge(count=MOST_ENTRIES)
+                has_too_many = number == _COUNTED_FROM and tar_reading.has_more_entries(path, MOST_ENTRIES)
+                if has_too_many or number > MOST_ENTRIES:
+                    raise InputError(f"it unpacks to over {MOST_ENTRIES:,} files and folders")
                 self._extract(archive, entry)
         for name, text in self._links.items():
             self._link(name, text)
@@ -73,7 +75,7 @@ class _Unpacker:
 
     def _extract(self, archive: tar_reading.Archive, entry: tarfile.TarInfo) -> None:
         name = _inside(entry.name)
-        self._charge(count=1, size=entry.size)
+        self._add_size(entry.size)
         if entry.isdir():
             self._make_folder(name)
         elif entry.issym():
@@ -87,13 +89,10 @@ class _Unpacker:
         else:
             raise InputError(f'"{_shortened(name)}" is a device or a FIFO')
 
-    def _charge(self, *, count: int = 0, size: int = 0) -> None:
-        self._count += count
+    def _add_size(self, size: int) -> None:
         self._bytes += size
         if self._bytes > self._limit_bytes:
             raise InputError(f"it unpacks to over {size_text(self._limit_bytes)} (a model: see --max-unpacked)")
-        if self._count > MOST_ENTRIES:
-            raise InputError(f"it unpacks to over {MOST_ENTRIES:,} files and folders")
 
     def _make_folder(self, name: str) -> None:
         with self._parent(name) as (parent, last):
@@ -107,7 +106,7 @@ class _Unpacker:
         with self._open(source, "rb") as content:
             status = os.fstat(content.fileno())
             if source != name:  # tar stores a file that it is given twice as a link to itself
-                self._charge(size=status.st_size)
+                self._add_size(status.st_size)
                 self._write(content, name, status.st_mode)
 
     def _write(self, content: IO[bytes], name: str, mode: int) -> None:
@@ -149,7 +148,9 @@ class _Unpacker:
             try:
                 with suppress(FileExistsError):
                     os.mkdir(step, dir_fd=above)
-                    self._charge(count=1)
+                    self._implied_folders += 1
+                if self._implied_folders > _MOST_IMPLIED_FOLDERS:
+                    raise InputError(f"its paths imply over {_MOST_IMPLIED_FOLDERS:,} unlisted folders")
                 descriptor = os.open(step, os.O_RDONLY | os.O_DIRECTORY, dir_fd=above)
             finally:
                 os.close(above)
