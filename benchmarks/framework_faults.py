@@ -98,6 +98,8 @@ def run_case(case: Case, seed: int, s3_port: int) -> Outcome:
             problem = None
         except AssertionError as error:
             problem = str(error) or traceback.format_exc()
+        except Exception:  # such as a published file that cannot be parsed; the other trials go on
+            problem = traceback.format_exc()
     outcome = Outcome(case, bool(problem), trial.landed_in_a_save(), trial.published_step > 0)
     if problem:
         if isinstance(place, BucketPlace):

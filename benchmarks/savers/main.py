@@ -15,7 +15,8 @@ def raise_exception(*_):
 
 
 def note_exception(kind, error, traceback):
-    trial.note("raised", " ".join(f"{kind.__name__}: {error}".split())[:400])
+    last_line = str(error).strip().rpartition("\n")[2]  # some messages begin with other ranks' tracebacks
+    trial.note("raised", f"{kind.__name__}: {last_line}")
     sys.__excepthook__(kind, error, traceback)
 
 
