@@ -105,4 +105,4 @@ def test_a_log_torn_by_a_power_cut_is_still_read(tmp_path):
     path = tmp_path / "log.jsonl"
     path.write_bytes(b'{"type":"Out\0\0\n')
     log.append(path, [Notice(1, "after")])
-    assert list(log.read(path)) == [Notice(1, "after")]
+    assert list(log.read(path)) == [log.damage_notice(path, 0), Notice(1, "after")]

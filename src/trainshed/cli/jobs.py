@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import click
@@ -11,7 +11,9 @@ import click
 from trainshed.cli import terminal
 from trainshed.cli.run import attend
 from trainshed.client import api
-from trainshed.client.summary import duration, result_rows
+from trainshed.client.summary import Rows, duration, result_rows
+from trainshed.parts import paths
+from trainshed.parts.store.records import JobRecord
 from trainshed.vocabulary.contract import host_names
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.status import Status
@@ -29,6 +31,12 @@ def job_argument(**options: Any) -> Callable[[F], F]:
     return click.argument("job", shell_complete=complete, **options)
 
 
+def warn_of_damage(records: Iterable[JobRecord]) -> None:
+    for record in records:
+        if record.damage:
+            terminal.say(record.damage, warning=True)
+
+
 @click.command("list")
 @click.option("--status", type=click.Choice([s.value for s in Status], case_sensitive=False), help="Only these.")
 @click.option("--all", "-a", "everything", is_flag=True, help=f"More than the newest {_LISTED_BY_DEFAULT}.")
@@ -37,6 +45,7 @@ def list_(status: str | None, everything: bool, as_json: bool) -> None:
     """List the jobs, newest first."""
     limit = None if everything or as_json else _LISTED_BY_DEFAULT + 1
     records = list(api.list_records(status=status, limit=limit))
+    warn_of_damage(records)
     if as_json:
         from trainshed.client.description import summarise
 
@@ -61,6 +70,9 @@ def list_(status: str | None, everything: bool, as_json: bool) -> None:
 def show(job: str, as_json: bool, series: bool) -> None:
     """Show a job's status, settings and results."""
     handle = api.get_job(job)
+    damage = handle.damage
+    if damage:
+        terminal.say(damage, warning=True)
     if series:
         import csv
 
@@ -73,23 +85,33 @@ def show(job: str, as_json: bool, series: bool) -> None:
         click.echo(json.dumps(description, indent=2))
         return
     record = handle.record
-    spec, status = record.spec, record.phase.status
-    doing = "" if status.ended else f": {description['SecondaryStatusTransitions'][-1]['StatusMessage']}"
+    status = record.phase.status
+    transitions = description["SecondaryStatusTransitions"]
+    doing = f": {transitions[-1]['StatusMessage']}" if transitions and not status.ended else ""
     rows = [
         ("Status", click.style(record.phase, fg=terminal.STATUS_COLOURS[status]) + doing),
         ("Created", terminal.local_time(record.created_at)),
         ("Duration", duration(record)),
-        ("Script", f"{spec.entry_point} in {spec.source_dir}"),
-        ("Framework", spec.framework or ""),
-        ("Hosts", str(spec.hosts)),
-        ("Channels", "\n".join(f"{name}: {channel.source}" for name, channel in spec.channels.items())),
-        ("Hyperparameters", "\n".join(f"{name} = {value!r}" for name, value in spec.hyperparameters.items())),
+        *_setting_rows(record),
         *result_rows(record, handle.final_metrics),
         ("Checkpoints", description["Trainshed"]["Checkpoints"] or ""),
         ("Folder", description["Trainshed"]["Folder"]),
     ]
     click.secho(record.name, bold=True)
     terminal.print_rows([row for row in rows if row[1]], width=15)
+
+
+def _setting_rows(record: JobRecord) -> Rows:
+    if "spec" in record.damaged:
+        return []
+    spec = record.spec
+    return [
+        ("Script", f"{spec.entry_point} in {spec.source_dir}"),
+        ("Framework", spec.framework or ""),
+        ("Hosts", str(spec.hosts)),
+        ("Channels", "\n".join(f"{name}: {channel.source}" for name, channel in spec.channels.items())),
+        ("Hyperparameters", "\n".join(f"{name} = {value!r}" for name, value in spec.hyperparameters.items())),
+    ]
 
 
 @click.command()
@@ -140,7 +162,7 @@ def stop(job: str, now: bool, no_wait: bool) -> None:
     try:
         handle.wait(timeout=2)
     except TimeoutError:
-        text = f"The script has {handle.spec.stop_grace:g} s to end; `trainshed stop --now` ends it at once"
+        text = f"The script has {handle.record.spec.stop_grace:g} s to end; `trainshed stop --now` ends it at once"
         click.echo(terminal.notice("Waiting for the job to end" if now else text), nl=False, err=True)
         handle.wait()
     terminal.print_verdict(handle)
@@ -185,9 +207,12 @@ def resume(job: str, detach: bool) -> None:
 @click.option("--force", "-f", is_flag=True, help="End a running job first.")
 def rm(job: tuple[str, ...], force: bool) -> None:
     """Remove jobs, with their logs and artifacts. Archives that `output` put elsewhere stay."""
-    handles = {handle.name: handle for handle in map(api.get_job, job)}
-    if not force and (running := [name for name, handle in handles.items() if not handle.status.ended]):
+    from trainshed.client.removal import remove
+
+    records = {handle.name: handle.record for handle in map(api.get_job, job)}
+    running = [name for name, record in records.items() if not record.phase.status.ended]
+    if running and not force:
         raise InputError(f"Still running: {some_of(running)}. Nothing was removed; stop first, or add --force.")
-    for name, handle in handles.items():
-        handle.remove(force=force)
+    for name, record in records.items():
+        remove(record, paths.home(), force=force)
         click.echo(f"Removed {name}")

@@ -17,9 +17,12 @@ def gc(days: float, jobs: bool, delete: bool) -> None:
 
     Whatever a running job or a served model uses is left alone, from any home that shares the cache.
     """
+    from trainshed.cli.jobs import warn_of_damage
+    from trainshed.client import api
     from trainshed.client.holdings import holdings
     from trainshed.tuning import tunings
 
+    warn_of_damage(api.list_records())
     before = time.time() - days * 24 * 3600
     counts, sizes, old = Counter[str](), Counter[str](), Counter[str]()
     for holding in [*holdings(), *tunings.holdings()]:

@@ -55,7 +55,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
         "LastModifiedTime": _time(transitions[-1].at) if transitions else None,
         "TrainingTimeInSeconds": started and round((ended or time.time()) - started),
         "SecondaryStatusTransitions": list(map(_transition, transitions, [*transitions[1:], None])),
-        "Trainshed": _our_fields(record, paths),
+        "Trainshed": _our_fields(record, paths) | {"Damage": store.damage(record)},
     }
     present = {key: value for key, value in description.items() if value is not None}
     return dict(_finite(msgspec.to_builtins(present)))
@@ -64,7 +64,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
 def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
     facts = record.facts
     return {
-        "Spec": record.spec,
+        "Spec": {} if "spec" in record.damaged else record.spec,
         "Folder": str(paths.folder),
         "Sandbox": {True: "full", False: "paths", None: None}[facts.private],
         "Python": record.resolution.environment.python or None,

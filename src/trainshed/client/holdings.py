@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.client import api
+from trainshed.client import api, removal
 from trainshed.client.job import Job
 from trainshed.parts import paths
 from trainshed.parts.environments import usage, uv
@@ -28,7 +28,7 @@ def holdings() -> Iterator[Holding]:
     yield from _downloads()
     for record in records:
         job = Job(record.name, paths.home())
-        yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(_remove_job, job, record))
+        yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(_remove_job, record))
     if (objects := paths.embedded_s3()).exists():
         yield Holding("Embedded S3", size_of(objects), None, lambda: False)
 
@@ -66,9 +66,8 @@ def _unlink(path: Path) -> bool:
     return True
 
 
-def _remove_job(job: Job, seen: JobRecord) -> bool:
+def _remove_job(seen: JobRecord) -> bool:
     with suppress(InputError):  # it has been resumed, or removed
-        if job.record.ended_at == seen.ended_at:
-            job.remove()
-            return True
+        removal.remove(seen, paths.home())
+        return True
     return False

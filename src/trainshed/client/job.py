@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from trainshed.client.liveness import settled
 from trainshed.client.log_view import LogView
-from trainshed.parts.files import remove_tree
 from trainshed.parts.locks import is_locked
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.store import log
@@ -50,7 +49,7 @@ class Job:
 
     @property
     def spec(self) -> JobSpec:
-        return self.record.spec
+        return self._record_with("spec").spec
 
     @property
     def status(self) -> Status:
@@ -64,12 +63,18 @@ class Job:
     @property
     def model_path(self) -> Path | None:
         """model.tar.gz, once it is whole."""
-        return Path(path) if (path := self.record.facts.model) else None
+        return Path(path) if (path := self._record_with("facts").facts.model) else None
 
     @property
     def output_path(self) -> Path | None:
-        """output.tar.gz, if the script wrote to SM_OUTPUT_DATA_DIR."""
-        return Path(path) if (path := self.record.facts.output) else None
+        """output.tar.gz, if the latest attempt's script wrote to SM_OUTPUT_DATA_DIR."""
+        return Path(path) if (path := self._record_with("facts").facts.output) else None
+
+    @property
+    def damage(self) -> str | None:
+        """A sentence that says what the store cannot read of this job, if there is anything."""
+        with self._opened() as (record, store):
+            return store.damage(record)
 
     @property
     def final_metrics(self) -> dict[str, float]:
@@ -106,6 +111,9 @@ class Job:
             source = (entry.host, entry.rank) if isinstance(entry, Output) else (None, None)
             if host in (None, source[0]) and rank in (None, source[1]) and attempt in (None, current):
                 yield entry
+        is_shown = host is None and rank is None and attempt in (None, current)
+        if is_shown and not self._is_live() and log.is_torn(self.paths.log):
+            yield log.damage_notice(self.paths.log, self.paths.log.stat().st_mtime)
 
     def logs(
         self, *, host: str | None = None, rank: int | None = None, attempt: int | None = None, tags: bool = True
@@ -164,15 +172,19 @@ class Job:
         return self
 
     def remove(self, *, force: bool = False) -> None:
-        """Delete the job and its folder; archives and checkpoints kept elsewhere stay. `force` stops it first."""
-        if not self.status.ended:
-            if not force:
-                raise InputError(f"{self.name} is still running. Stop it first, or force its removal.")
-            self.stop(now=True)
-        self.wait()
-        with self._opened() as (record, store):
-            remove_tree(self.paths.folder)  # first, so that a removal that is cut off can be repeated
-            store.remove(record.id)
+        """Delete the job and its folder; archives and checkpoints kept elsewhere stay. `force` stops it first.
+
+        Raises `InputError` if the job is resumed meanwhile, with `force` too.
+        """
+        from trainshed.client.removal import remove
+
+        remove(self.record, self._home, force=force)
+
+    def _record_with(self, column: str) -> JobRecord:
+        """The record, unless this column of it is damaged."""
+        record = self.record
+        record.require(column)
+        return record
 
     def _is_live(self) -> bool:
         return is_locked(self.paths.lock)

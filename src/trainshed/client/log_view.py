@@ -54,7 +54,8 @@ class LogView:
 
     def notice(self, notice: Notice) -> str:
         label = self._painted("trainshed: warning:", 33) if notice.warning else self._painted("trainshed:", 2)
-        return f"{self._time(notice.at)}{label} {notice.text}\n"
+        text = notice.text.encode(errors="backslashreplace").decode()  # it may name a file that is not UTF-8
+        return f"{self._time(notice.at)}{label} {text}\n"
 
     def _progress(self, notice: Notice, done: float) -> str:
         if self._colour:

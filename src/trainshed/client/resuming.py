@@ -21,8 +21,8 @@ def resume(record: JobRecord, home: Path) -> None:
     running = InputError(f"{record.name} is still running. `trainshed interrupt` restarts a running job.")
     if not record.phase.status.ended:
         raise running
-    if not paths.code.is_dir():
-        raise InputError(f"{record.name} cannot be resumed: its code, {paths.code}, is gone.")
+    record.require("name", "spec", "resolution", "facts")
+    _check_code(record, paths)
     if paths.request.exists() and record.spec.encoded_hyperparameters and not os.environ.get(SERVER_VARIABLE):
         raise InputError(
             f"{record.name} came through the SageMaker API, and needs its S3."
@@ -31,15 +31,32 @@ def resume(record: JobRecord, home: Path) -> None:
     check_channels(record.spec, lambda _: None)
     check_checkpoints(record.spec, home)
     check_engine(record.spec, lambda _: None)
-    deadline = time.monotonic() + _LOCK_PATIENCE_S
-    while (lock := try_lock(paths.lock)) is None:
-        if time.monotonic() > deadline:
-            raise running
-        time.sleep(0.01)
+    lock = _lock(record.name, home)
+    if lock is None:
+        raise running
     try:
+        _check_code(record, paths)  # a removal may have been cut off meanwhile
         write_reserve(paths)
         with open_store(home) as store:
             store.reopen(store.get(record.name))
         start_supervisor(home, record.name, lock)
     finally:
         os.close(lock)
+
+
+def _check_code(record: JobRecord, paths: JobPaths) -> None:
+    if not paths.code.is_dir():
+        raise InputError(f"{record.name} cannot be resumed: its code, {paths.code}, is gone.")
+
+
+def _lock(name: str, home: Path) -> int | None:
+    """Take the job's lock, unless somebody keeps it. Raises `JobNotFoundError` if `rm` has come first."""
+    deadline = time.monotonic() + _LOCK_PATIENCE_S
+    with open_store(home) as store:
+        while True:
+            with store.transaction():  # `rm` deletes the lock's file and the row in one
+                store.get(name)
+                lock = try_lock(JobPaths.of(home, name).lock)
+            if lock is not None or time.monotonic() > deadline:
+                return lock
+            time.sleep(0.01)

@@ -10,7 +10,7 @@ Rows = list[tuple[str, str]]
 
 _PAST_SHOWN = 5
 _KEPT_SHOWN = 10
-_KEPT_TITLES = {
+KEPT_TITLES = {
     KeptKind.MODEL_ARCHIVE: "its model",
     KeptKind.OUTPUT_ARCHIVE: "its output/data",
     KeptKind.OUTPUT: "the rest of /opt/ml/output",
@@ -21,6 +21,8 @@ _KEPT_TITLES = {
 
 
 def duration(record: JobRecord) -> str:
+    if "created_at" in record.damaged or "ended_at" in record.damaged:
+        return "an unknown time"
     return duration_text((record.ended_at or time.time()) - record.created_at)
 
 
@@ -57,7 +59,7 @@ def _kept_text(facts: Facts) -> str:
     lines = []
     for kept in sorted(facts.kept, key=lambda kept: -kept.attempt):
         whose = f"attempt {kept.attempt}: " if facts.attempt > 1 else ""
-        lines.append(f"{kept.path} ({whose}{_KEPT_TITLES[kept.kind]})")
+        lines.append(f"{kept.path} ({whose}{KEPT_TITLES[kept.kind]})")
     return some_of(lines, _KEPT_SHOWN, "\n")
 
 
@@ -65,6 +67,8 @@ def as_html(record: JobRecord, metrics: Mapping[str, float]) -> str:
     from html import escape
 
     rows = [("Job", record.name), ("Status", f"{record.phase}, {duration(record)}"), *result_rows(record, metrics)]
+    if record.damage:
+        rows.append(("Damage", record.damage))
     style = 'style="text-align: left; vertical-align: top; white-space: pre-wrap"'
     cells = (f"<tr><th {style}>{escape(label)}</th><td {style}>{escape(text)}</td></tr>" for label, text in rows)
-    return f"<table>{''.join(cells)}</table>"
+    return f"<table>{''.join(cells)}</table>".encode(errors="backslashreplace").decode()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trainshed.parts.files import atomic_file
+from trainshed.parts.store.log import append_lines
 from trainshed.vocabulary import wire
 from trainshed.vocabulary.samples import Sample
 
@@ -13,9 +14,7 @@ _LEAST_KEPT = 128  # samples of each host, for a job with so many that the limit
 
 def append(path: Path, sample: Sample, hosts: int) -> None:
     line = wire.encode(sample)
-    with path.open("ab") as file:
-        file.write(line)
-        size = file.tell()
+    size = append_lines(path, line)
     if size > (limit := max(_LIMIT_BYTES, _LEAST_KEPT * hosts * len(line))):
         samples = read(path)
         with atomic_file(path, durable=False) as file:

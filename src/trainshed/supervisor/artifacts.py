@@ -34,6 +34,8 @@ class Artifacts:
         facts: dict[str, Any] = {"archives": self.archives}
         for kind in ("model", "output"):
             archive = self.archives.get(kind)
+            if kind == "output" and archive and archive.attempt != self._recorder.attempt:
+                archive = None  # an earlier attempt's, which could not be withdrawn
             facts[kind] = str(self.path(kind)) if archive else None
             facts[f"{kind}_uri"] = archive.uri if archive else None
         facts["model_files"] = self.archives["model"].files if "model" in self.archives else 0

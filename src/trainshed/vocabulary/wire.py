@@ -29,12 +29,20 @@ class Decoder(Generic[T]):
         self._unfinished = b""
 
     def feed(self, data: bytes) -> list[T]:
-        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        values = []
-        for line in lines:
+        if self._skip_damaged:
+            return [value for value in self.feed_marking_damage(data) if value is not None]
+        return [decode(line, self._kind) for line in self._lines(data)]
+
+    def feed_marking_damage(self, data: bytes) -> list[T | None]:
+        """As `feed`, with None for each line that cannot be read."""
+        values: list[T | None] = []
+        for line in self._lines(data):
             try:
                 values.append(decode(line, self._kind))
-            except (ValueError, msgspec.ValidationError):
-                if not self._skip_damaged:
-                    raise
+            except (ValueError, RecursionError, msgspec.ValidationError):
+                values.append(None)
         return values
+
+    def _lines(self, data: bytes) -> list[bytes]:
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        return lines

@@ -94,11 +94,12 @@ def _jobs(request: Request) -> Response:
 
 def _overview(request: Request) -> Response:
     with _opened(request.path_params["name"]) as (store, (job,)):
-        metrics, doing = store.last_metrics(job), store.transitions(job.id)[-1].message
+        metrics, doing = store.last_metrics(job), store.latest_message(job.id)
+        damage = store.damage(job)
     archives = {kind: Path(path) for kind in ("model", "output") if (path := getattr(job.facts, kind))}
     sizes = {kind: path.stat().st_size for kind, path in archives.items() if path.exists()}
     report = api.get_job(job.name).report()
-    return _page("overview.html", job=job, metrics=metrics, doing=doing, sizes=sizes, report=report)
+    return _page("overview.html", job=job, metrics=metrics, doing=doing, sizes=sizes, damage=damage, report=report)
 
 
 def _log(request: Request) -> Response:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from trainshed.client.summary import duration
+from trainshed.client.summary import KEPT_TITLES, duration
 from trainshed.vocabulary.errors import TrainshedError
 from trainshed.vocabulary.text import brief_duration, counted, duration_text, size_text
 
@@ -41,7 +41,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(TITLES=_TITLES, PARTS=_PARTS, counted=counted)
+_templates.globals.update(TITLES=_TITLES, PARTS=_PARTS, KEPT_TITLES=KEPT_TITLES, counted=counted)
 _templates.filters.update(
     brief=brief_duration,
     seconds=duration_text,

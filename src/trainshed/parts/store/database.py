@@ -4,12 +4,14 @@ import json
 import math
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainshed.parts.store.records import Facts, JobRecord, MetricPoint, PastAttempt, Transition
+from trainshed.parts.store import rows
+from trainshed.parts.store.records import JobRecord, MetricPoint, PastAttempt, Transition, damage_text
 from trainshed.parts.store.schema import migrate
 from trainshed.vocabulary import wire
 from trainshed.vocabulary.errors import JobNotFoundError, TrainshedError, did_you_mean, explain
@@ -18,7 +20,9 @@ from trainshed.vocabulary.plan import Resolution
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Phase, Status, StopRequest
 
-_COLUMNS = "id, name, spec, resolution, phase, created_at, ended_at, facts"
+_SELECT_JOBS = f"SELECT {rows.JOB_COLUMNS} FROM jobs"
+_POINTS = f"FROM metrics WHERE job = ? AND name = ? AND {rows.SOUND_METRIC}"
+_HAS_DAMAGED_PHASE = f"phase NOT IN ({', '.join(repr(phase.value) for phase in Phase)})"
 
 
 @contextmanager
@@ -31,6 +35,7 @@ def open_store(home: Path) -> Iterator["Store"]:
         raise TrainshedError(f"Cannot make Trainshed's home: {explain(error)}. Set TRAINSHED_HOME.") from None
     try:
         with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
+            connection.text_factory = lambda data: data.decode(errors="replace")  # or one bad byte fails the query
             connection.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")
             migrate(connection, path)
             yield Store(connection)
@@ -68,32 +73,53 @@ class Store:
     def find(self, name: str) -> JobRecord | None:
         if not name.isascii():
             return None
-        row = self._db.execute(f"SELECT {_COLUMNS} FROM jobs WHERE name = ?", (name,)).fetchone()
-        return _record(*row) if row else None
+        row = self._db.execute(f"{_SELECT_JOBS} WHERE name = ?", (name,)).fetchone()
+        if row:
+            return self._record(row)
+        stand_in = rows.STAND_IN_NAME.fullmatch(name)
+        same_id = self._records("WHERE id = ?", [int(stand_in[1])]) if stand_in else []
+        return next((record for record in same_id if record.name == name), None)
 
     def get(self, name: str) -> JobRecord:
         if record := self.find(name):
             return record
-        recent = [row[0] for row in self._db.execute("SELECT name FROM jobs ORDER BY id DESC LIMIT 1000")]
+        recent = [str(row[0]) for row in self._db.execute("SELECT name FROM jobs ORDER BY id DESC LIMIT 1000")]
         advice = did_you_mean(name, recent) or " `trainshed list` shows the jobs."
         raise JobNotFoundError(f'No job is named "{name}".{advice}')
 
     def newest_first(self, before: int | None = None) -> Iterator[JobRecord]:
         """All jobs, or those below an id, a page at a time, so that the caller may write between two of them."""
-        query = f"SELECT {_COLUMNS} FROM jobs WHERE id < ? ORDER BY id DESC LIMIT 200"
-        while rows := self._db.execute(query, (before or math.inf,)).fetchall():
-            yield from (_record(*row) for row in rows)
-            before = rows[-1][0]
+        query = f"{_SELECT_JOBS} WHERE id < ? ORDER BY id DESC LIMIT 200"
+        while page := self._db.execute(query, (before or math.inf,)).fetchall():
+            yield from map(self._record, page)
+            before = page[-1][0]
 
     def search(self, text: str, phases: Collection[Phase], before: int | None, limit: int) -> list[JobRecord]:
         """The newest jobs in these phases whose names hold the text, below an id."""
-        marks = ", ".join("?" * len(phases))
-        query = f"SELECT {_COLUMNS} FROM jobs WHERE id < ? AND instr(lower(name), ?) AND phase IN ({marks})"
+        recovered = [record.id for record in self._records(f"WHERE {_HAS_DAMAGED_PHASE}") if record.phase in phases]
+        is_in_phase = f"phase IN ({', '.join('?' * len(phases))}) OR id IN ({', '.join(map(str, recovered))})"
         values = before or math.inf, text.lower().encode(errors="replace").decode(), *phases, limit
-        return [_record(*row) for row in self._db.execute(f"{query} ORDER BY id DESC LIMIT ?", values)]
+        clauses = f"WHERE id < ? AND instr(lower(name), ?) AND ({is_in_phase}) ORDER BY id DESC LIMIT ?"
+        return self._records(clauses, values)
 
     def counts(self) -> dict[Phase, int]:
-        return {Phase(phase): n for phase, n in self._db.execute("SELECT phase, count(*) FROM jobs GROUP BY phase")}
+        counts = Counter(record.phase for record in self._records(f"WHERE {_HAS_DAMAGED_PHASE}"))
+        query = f"SELECT phase, count(*) FROM jobs WHERE NOT {_HAS_DAMAGED_PHASE} GROUP BY phase"
+        for phase, count in self._db.execute(query):
+            counts[Phase(phase)] += count
+        return counts
+
+    def damage(self, job: JobRecord) -> str | None:
+        """As `JobRecord.damage`, with the job's rows in the other tables, which their readers leave out."""
+        parts = list(job.damaged)
+        (stored,) = self._db.execute("SELECT count(*) FROM transitions WHERE job = ?", (job.id,)).fetchone()
+        if not stored or stored != len(self.transitions(job.id)):
+            parts.append("whole history")
+        query = f"SELECT 1 FROM metrics WHERE job = ? AND NOT ({rows.SOUND_METRIC}) LIMIT 1"
+        # This reads every value, which is too much for the clients that poll a running job.
+        if job.phase.status.ended and self._db.execute(query, (job.id,)).fetchone():
+            parts.append("whole series of metrics")
+        return damage_text(job.name, parts)
 
     def advance(self, job: int, phase: Phase, message: str) -> None:
         """Move a job that is in progress to another phase or reason to wait. Ignored if a stop came first."""
@@ -106,11 +132,14 @@ class Store:
         """Safe to repeat. A job that has ended keeps its status."""
         with self.transaction():
             self.advance(job, Phase.STOPPING, "Asked to stop")
-            self._db.execute("UPDATE jobs SET stop_request = max(stop_request, ?) WHERE id = ?", (request, job))
+            firmest = max(request, self.stop_request(job))
+            self._db.execute("UPDATE jobs SET stop_request = ? WHERE id = ?", (firmest, job))
 
     def stop_request(self, job: int) -> StopRequest:
         row = self._db.execute("SELECT stop_request FROM jobs WHERE id = ?", (job,)).fetchone()
-        return StopRequest(row[0]) if row else StopRequest.NOW
+        if row is None:
+            return StopRequest.NOW
+        return StopRequest(row[0]) if row[0] in tuple(StopRequest) else StopRequest.NONE
 
     def request_interruption(self, job: int, grace_s: float) -> None:
         self._db.execute("UPDATE jobs SET interrupt_grace = ? WHERE id = ?", (grace_s, job))
@@ -118,7 +147,7 @@ class Store:
     def interruption(self, job: int) -> float | None:
         """The grace of the interruption that is asked for, if one is."""
         row = self._db.execute("SELECT interrupt_grace FROM jobs WHERE id = ?", (job,)).fetchone()
-        return float(row[0]) if row and row[0] is not None else None
+        return row[0] if row and isinstance(row[0], float) else None
 
     def close_attempt(self, name: str, phase: Phase, failures: list[Failure], ended_at: float) -> None:
         """Put the latest attempt among the past ones."""
@@ -137,6 +166,7 @@ class Store:
         with self.transaction():
             self.close_attempt(record.name, record.phase, record.facts.failures, record.ended_at or time.time())
             self._db.execute("UPDATE jobs SET stop_request = 0, ended_at = NULL WHERE id = ?", (record.id,))
+            self.learn(record.id, resumes=record.facts.resumes + 1)
             self._enter(record.id, Phase.STARTING, "The job is resumed")
 
     def end(self, job: int, phase: Phase, message: str, **facts: Any) -> None:
@@ -152,12 +182,18 @@ class Store:
         """Set fields of the job's `Facts`."""
         with self.transaction():
             for (known,) in self._db.execute("SELECT facts FROM jobs WHERE id = ?", (job,)).fetchall():
-                merged = _json(json.loads(known) | facts)
+                earlier = json.loads(known) if rows.read_facts(known) else {"unreadable": str(known)}
+                merged = _json(earlier | facts)
                 self._db.execute("UPDATE jobs SET facts = ? WHERE id = ?", (merged, job))
 
     def transitions(self, job: int) -> list[Transition]:
-        rows = self._db.execute("SELECT at, phase, message FROM transitions WHERE job = ? ORDER BY rowid", (job,))
-        return [Transition(at, Phase(phase), message) for at, phase, message in rows]
+        found = self._db.execute("SELECT at, phase, message FROM transitions WHERE job = ? ORDER BY rowid", (job,))
+        return list(filter(None, (rows.read_transition(*row) for row in found)))
+
+    def latest_message(self, job: int) -> str:
+        """What the job said that it was doing when it entered its phase."""
+        transitions = self.transitions(job)
+        return transitions[-1].message if transitions else ""
 
     def add_metrics(self, job: int, points: Iterable[MetricPoint]) -> None:
         with self.transaction():
@@ -168,7 +204,7 @@ class Store:
 
     def metric_outline(self, job: int, name: str, most: int) -> list[tuple[int, MetricPoint]]:
         """Numbered points. Of more than `most`, each stretch gives its lowest and highest, so that no spike is lost."""
-        where = "FROM metrics WHERE job = ? AND name = ?"
+        where = _POINTS
         (count,) = self._db.execute(f"SELECT count(*) {where}", (job, name)).fetchone()
         if count <= most:
             return list(enumerate(self.metric_series(job, name), 1))
@@ -189,13 +225,26 @@ class Store:
         return [point for name in job.spec.metrics for point in self._points(job.id, name, "DESC LIMIT 1")]
 
     def _points(self, job: int, name: str, order: str) -> list[MetricPoint]:
-        query = f"SELECT value, at, host, rank, attempt FROM metrics WHERE job = ? AND name = ? ORDER BY rowid {order}"
-        rows = self._db.execute(query, (job, name))
-        return [MetricPoint(name, math.nan if value is None else value, *rest) for value, *rest in rows]
+        query = f"SELECT value, at, host, rank, attempt {_POINTS} ORDER BY rowid {order}"
+        found = self._db.execute(query, (job, name))
+        return [MetricPoint(name, math.nan if value is None else value, *rest) for value, *rest in found]
+
+    def _records(self, clauses: str, values: Sequence[object] = ()) -> list[JobRecord]:
+        return list(map(self._record, self._db.execute(f"{_SELECT_JOBS} {clauses}", values).fetchall()))
+
+    def _record(self, row: Sequence[object]) -> JobRecord:
+        return rows.read_job(row, self._recover_phase)
 
     def _phase(self, job: int) -> Phase | None:
         row = self._db.execute("SELECT phase FROM jobs WHERE id = ?", (job,)).fetchone()
-        return Phase(row[0]) if row else None
+        if row is None:
+            return None
+        return rows.read_phase(row[0]) or self._recover_phase(job)
+
+    def _recover_phase(self, job: int) -> Phase:
+        """The phase of a job whose own column is damaged. Each change is also written to `transitions`."""
+        transitions = self.transitions(job)
+        return transitions[-1].phase if transitions else Phase.STARTING
 
     def _enter(self, job: int, phase: Phase, message: str) -> None:
         message = message.encode(errors="backslashreplace").decode()  # a file name need not be Unicode
@@ -205,18 +254,3 @@ class Store:
 
 def _json(value: object) -> str:
     return wire.encode(value).decode().rstrip()
-
-
-def _record(
-    job: int, name: str, spec: str, resolution: str, phase: str, created: float, ended: float | None, facts: str
-) -> JobRecord:
-    return JobRecord(
-        job,
-        name,
-        wire.decode(spec, JobSpec),
-        wire.decode(resolution, Resolution),
-        Phase(phase),
-        created,
-        ended,
-        wire.decode(facts, Facts),
-    )

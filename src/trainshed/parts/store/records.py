@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.failure import Failure
 from trainshed.vocabulary.plan import Resolution
 from trainshed.vocabulary.spec import JobSpec
@@ -65,6 +66,8 @@ class Facts(Struct, frozen=True, omit_defaults=True):
     archives: dict[str, Archive] = {}  # by kind; `output` above is set only while it is the latest attempt's
     kept: list[Kept] = []
     collected_attempt: int = 0  # the latest whose results have all been kept
+    resumes: int = 0  # how often `resume` has taken a verdict back
+    unreadable: str | None = None  # the text of damaged facts that these have replaced
     nodes: dict[str, str] = {}  # where the latest attempt's hosts have their trees, as ADDRESS:FOLDER, if not here
 
     @property
@@ -91,6 +94,21 @@ class JobRecord(Struct, frozen=True):
     created_at: float
     ended_at: float | None
     facts: Facts
+    damaged: list[str] = []  # the columns that cannot be read, whose fields hold stand-ins
+
+    @property
+    def damage(self) -> str | None:
+        """A sentence that names the job and its damaged columns, if it has any."""
+        return damage_text(self.name, self.damaged)
+
+    def require(self, *columns: str) -> None:
+        """Raise `InputError` if any of these columns is damaged."""
+        if any(column in self.damaged for column in columns):
+            raise InputError(f"{self.damage} `trainshed show {self.name}` tells where its files are.")
+
+
+def damage_text(name: str, parts: list[str]) -> str | None:
+    return f"Job {name} is damaged: the job store cannot read its {', '.join(parts)}." if parts else None
 
 
 class Transition(NamedTuple):

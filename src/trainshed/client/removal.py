@@ -1,0 +1,64 @@
+"""Removing a job, and only the run of it that the caller has seen."""
+
+import os
+import time
+from pathlib import Path
+
+from trainshed.parts.files import remove_tree
+from trainshed.parts.locks import try_lock
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.store import log
+from trainshed.parts.store.database import Store, open_store
+from trainshed.parts.store.records import JobRecord
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.status import StopRequest
+
+
+def remove(seen: JobRecord, home: Path, *, force: bool = False) -> None:
+    """Delete a job and its folder. Raises `InputError` if it has been resumed since `seen` was read.
+
+    The job's lock keeps `resume` out meanwhile. Both take it inside a transaction, and the lock's file goes in the
+    same one as the row, so that neither can lock a new file in the place of a removed one.
+    """
+    if not (seen.phase.status.ended or force):
+        raise InputError(f"{seen.name} is still running. Stop it first, or force its removal.")
+    paths = JobPaths.of(home, seen.name)
+    with open_store(home) as store:
+        lock = _end_and_lock(seen, store, paths)
+        try:
+            is_elsewhere = paths.folder.is_symlink()  # the user has moved it, and only the link is ours
+            if not is_elsewhere:
+                _clear(paths)  # before the row, so that a removal that is cut off can be repeated
+            with store.transaction():
+                if is_elsewhere:
+                    paths.folder.unlink()
+                else:
+                    remove_tree(paths.folder)
+                store.remove(seen.id)
+        finally:
+            os.close(lock)
+
+
+def _end_and_lock(seen: JobRecord, store: Store, paths: JobPaths) -> int:
+    """Wait for the lock. Its holder is the run that was seen, or a `resume`, which soon shows in the store."""
+    pauses = log.poll_pauses()
+    while True:
+        with store.transaction():
+            record = store.get(seen.name)
+            if (record.id, record.facts.resumes) != (seen.id, seen.facts.resumes):
+                raise InputError(f"{seen.name} was started again while it was being removed, and is kept.")
+            lock = try_lock(paths.lock)
+            if lock is not None:
+                return lock
+            if not seen.phase.status.ended and store.stop_request(record.id) is not StopRequest.NOW:
+                store.request_stop(record.id, StopRequest.NOW)
+        time.sleep(next(pauses))
+
+
+def _clear(paths: JobPaths) -> None:
+    """Remove all but the lock's file. The code goes first, so that what is half removed cannot be resumed."""
+    for path in sorted(paths.folder.iterdir(), key=lambda path: path != paths.code):
+        if path.is_dir() and not path.is_symlink():
+            remove_tree(path)
+        elif path != paths.lock:
+            path.unlink(missing_ok=True)

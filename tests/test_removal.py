@@ -1,0 +1,51 @@
+"""`rm` and `gc` remove only the run of a job that they have seen."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import trainshed
+from trainshed.client import removal, resuming
+from trainshed.client.holdings import holdings
+from trainshed.parts.locks import is_locked
+
+from support.shed import until
+
+SAVING = "(model / 'm').write_text(env['TRAINSHED_ATTEMPT'])"
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_rm_that_meets_a_starting_resume_keeps_its_result(here, force):
+    here.run(SAVING)
+    job = trainshed.get_job("job")
+    job.wait()
+    seen = job.record
+    os.mkfifo(job.paths.reserve)  # holds `resume` between its taking the lock and its first change
+    resumer = here.popen("resume", "job")
+    until(lambda: is_locked(job.paths.lock), "resume has the lock")
+    with ThreadPoolExecutor() as pool:
+        removing = pool.submit(removal.remove, seen, here.home, force=force)
+        threading.Timer(0.2, job.paths.reserve.read_bytes).start()
+        with pytest.raises(trainshed.InputError, match="started again"):
+            removing.result()
+    resumer.communicate()
+    assert (resumer.returncode, here.model()) == (0, {"m": "2"})
+
+
+def test_gc_keeps_a_job_that_was_resumed_after_it_had_looked(here, monkeypatch):
+    here.run(SAVING)
+    monkeypatch.setenv("TRAINSHED_CACHE", str(here.root / "empty-cache"))  # gc would measure the shared one
+    (holding,) = (holding for holding in holdings() if holding.kind == "Jobs")
+    here.cli("resume", "job")
+    assert not holding.remove()
+    assert here.model() == {"m": "2"}
+
+
+def test_resume_that_comes_second_leaves_the_name_free(here):
+    here.run(SAVING)
+    here.cli("rm", "job")
+    with pytest.raises(trainshed.JobNotFoundError):
+        resuming._lock("job", here.home)
+    assert not list(here.home.glob("jobs/*"))
