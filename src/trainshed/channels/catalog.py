@@ -3,12 +3,12 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainshed.channels import local, manifests
-from trainshed.parts.files import decode_text
+from trainshed.parts.files import decode_text, require_regular_file
 from trainshed.parts.storage.blobs import Blob, StorageError
 from trainshed.vocabulary.locations import is_s3, split_s3
 from trainshed.vocabulary.spec import Channel
@@ -93,14 +93,32 @@ class Catalog:
         return StorageError(f"{self._source} holds no file")
 
     def _listed(self) -> list[manifests.Listed]:
-        text = decode_text(self.s3.read_all(self._source) if is_s3(self._source) else Path(self._source).read_bytes())
-        if self._channel.data_type == "ManifestFile":
-            listed = list(manifests.plain(text, self._source))
-        else:
-            listed = list(manifests.augmented(text, self._source, self._channel.attribute_names))
+        try:
+            text = decode_text(self._read_manifest())
+            if self._channel.data_type == "ManifestFile":
+                listed = list(manifests.plain(text, self._source))
+            else:
+                listed = list(manifests.augmented(text, self._source, self._channel.attribute_names))
+        except MemoryError:
+            listed = None  # the error is raised below, once its traceback has let go of what was read
+        if listed is None:
+            raise StorageError(f"the manifest {self._source} does not fit into this process's memory")
         if not listed:
             raise StorageError(f"the manifest {self._source} lists nothing")
         return listed
+
+    def _read_manifest(self) -> bytes:
+        if is_s3(self._source):
+            found = None
+            with suppress(StorageError):  # reading may be allowed where listing is not
+                found = next(self.s3.listing(self._source), None)
+            if found and found.location == self._source:
+                manifests.check_size(found.size, self._source)
+            return self.s3.read_all(self._source)
+        manifests.check_size(require_regular_file(self._source).st_size, self._source)
+        with open(self._source, "rb") as file:
+            manifests.check_start(file.peek(), self._source)
+            return file.read()
 
     def _from_manifest(self) -> list[Item]:
         listed = self._listed()

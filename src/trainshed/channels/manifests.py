@@ -6,8 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from trainshed.parts.storage.blobs import StorageError
-from trainshed.vocabulary import locations
+from trainshed.vocabulary import locations, nesting
 from trainshed.vocabulary.errors import did_you_mean
+from trainshed.vocabulary.text import size_text
+
+MAX_BYTES = 1_000_000_000
+MAX_ENTRIES = 20_000_000
+MAX_LINE_LENGTH = 16_000_000  # of an augmented manifest
 
 
 class Listed(NamedTuple):
@@ -16,8 +21,20 @@ class Listed(NamedTuple):
     parts: tuple[str | bytes, ...]  # locations to read, and values to send as they are
 
 
+def check_size(size: int, source: str) -> None:
+    if size > MAX_BYTES:
+        raise StorageError(f"the manifest {source} has {size_text(size)}, and the limit is {size_text(MAX_BYTES)}")
+
+
+def check_start(start: bytes, source: str) -> None:
+    """Refuse a data file that was named as a manifest by mistake, before all of it is read."""
+    if bytes(8) in start:  # no encoding of text has so many zeros in a row
+        raise StorageError(f"the manifest {source} is not text")
+
+
 def plain(text: str, source: str) -> Iterator[Listed]:
     """`[{"prefix": "s3://bucket/p/"}, "a", "b"]`."""
+    _check_count(text.count(","), source)
     advice = ' If it has one object on each line, set data_type = "AugmentedManifestFile"'
     entries = _json(text, source, 1, advice if text.lstrip().startswith("{") else "")
     first = entries[0] if isinstance(entries, list) and entries else None
@@ -32,12 +49,20 @@ def plain(text: str, source: str) -> Iterator[Listed]:
 
 def augmented(text: str, source: str, attributes: Sequence[str]) -> Iterator[Listed]:
     """One object a line. An attribute whose name ends in `-ref` names a file; any other is its own value."""
+    _check_count(text.count("\n"), source)
     for number, line in enumerate(text.split("\n"), 1):
+        if len(line) > MAX_LINE_LENGTH:
+            raise StorageError(f"{source}, line {number} is longer than the limit of {MAX_LINE_LENGTH:,} characters")
         if line := line.lstrip("\ufeff").strip():  # files that were joined may have a mark at the start of each
             place = f"{source}, line {number}"
             if not isinstance(values := _json(line, source, number), dict):
                 raise StorageError(f"{place} must be a JSON object, not {_shown(values)}")
             yield Listed(place, "", tuple(_attribute(name, values, source, place) for name in attributes))
+
+
+def _check_count(entries: int, source: str) -> None:
+    if entries > MAX_ENTRIES:
+        raise StorageError(f"the manifest {source} has more than the limit of {MAX_ENTRIES:,} entries")
 
 
 def _attribute(name: str, values: dict[str, Any], source: str, place: str) -> str | bytes:
@@ -66,12 +91,18 @@ def _location(text: str, source: str, place: str) -> str:
 
 def _json(text: str, source: str, first_line: int, advice: str = "") -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
+        if text.count("[") + text.count("{") > nesting.MAX_DEPTH and nesting.is_too_deep(value):
+            raise RecursionError
     except json.JSONDecodeError as error:
         place = f"{source}, line {first_line + error.lineno - 1}"
         raise StorageError(f"{place} is not JSON: {error.msg}, at column {error.colno}.{advice}".rstrip(".")) from None
-    except (RecursionError, ValueError):
-        raise StorageError(f"{source}, line {first_line} is nested too deeply, or holds too long a number") from None
+    except RecursionError:
+        fault = f"is nested too deeply: the limit is {nesting.MAX_DEPTH} levels"
+        raise StorageError(f"{source}, line {first_line} {fault}") from None
+    except ValueError:
+        raise StorageError(f"{source}, line {first_line} holds too long a number") from None
+    return value
 
 
 def _shown(value: Any, *, ascii_only: bool = False) -> str:

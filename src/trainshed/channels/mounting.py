@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trainshed.channels import local
 from trainshed.parts import trees
-from trainshed.parts.files import copy_file, is_within
+from trainshed.parts.files import copy_file, is_within, make_folders
 from trainshed.parts.sandbox.overlay import Overlay, mount_points
 from trainshed.vocabulary.errors import explain
 from trainshed.vocabulary.plan import HostPlan
@@ -42,13 +42,13 @@ class Mounter:
 
     def show_files(self, files: Sequence[trees.Entry], place: str) -> None:
         """A choice of files, as links into one overlay of the folder that holds them all."""
-        _make_folder(f"{self._tree}/{place}")
+        make_folders(f"{self._tree}/{place}")
         reals = [os.path.realpath(file.path) if os.path.islink(file.path) else file.path for file in files]
         common = os.path.commonpath({os.path.dirname(real) for real in reals} or ["/"])
         is_whole = not any(is_within(path, common) for path in (*self._mount_points - {common}, str(self._tree)))
         for file, real in zip(files, reals, strict=True):
             cover = f"{self._tree}/{place}/{file.name}"
-            _make_folder(os.path.dirname(cover))
+            make_folders(os.path.dirname(cover))
             self._link_file(real, cover, common if is_whole else None)
 
     def _show_folder(self, folder: str, place: str, way: tuple[str, ...] = ()) -> None:
@@ -59,13 +59,13 @@ class Mounter:
         for name, entry in self._irregular(folder, overlay):
             real = self._resolve(entry) if entry.is_symlink() else entry.path
             cover = f"{overlay.upper}/{name}"
-            _make_folder(os.path.dirname(cover))
+            make_folders(os.path.dirname(cover))
             is_folder = os.path.isdir(real)
             descends = is_folder and not any(is_within(link, real) for link in (*way, entry.path))  # or it would loop
             if (known := self._place_of(real)) and entry.is_symlink() and not descends:
                 os.symlink(f"{self._plan.host.root}/{known}", cover)
             elif is_folder:
-                _make_folder(cover)  # a real folder, as in S3, so that os.walk enters it
+                make_folders(cover)  # a real folder, as in S3, so that os.walk enters it
                 nested.append((real, f"{place}/{name}", (*way, entry.path)))
             elif os.path.isfile(real):
                 self._link_file(real, cover)
@@ -108,7 +108,7 @@ class Mounter:
                 elif entry.is_dir(follow_symlinks=False) and entry.path != own:
                     pending.append((entry.path, f"{name}/"))
                     if not self._is_ours(entry):  # the overlay shows the owner and mode of the upper folder
-                        _make_folder(f"{overlay.upper}/{name}")
+                        make_folders(f"{overlay.upper}/{name}")
 
     def _is_ours(self, folder: os.DirEntry[str]) -> bool:
         status = folder.stat()
@@ -145,7 +145,7 @@ class Mounter:
         return Overlay(Path(self._plan.host.folder, "overlays", self._channel, str(next(self._numbers))))
 
     def _mount(self, overlay: Overlay, folder: str, place: str, hidden: list[str] | None = None) -> bool:
-        _make_folder(f"{self._tree}/{place}")
+        make_folders(f"{self._tree}/{place}")
         try:
             for name in hidden or ():
                 overlay.hide(name)
@@ -160,8 +160,3 @@ def _may_leave(link: str, prefix: str) -> bool:
     text = os.readlink(link)
     climbs_after_descending = "/../" in text.lstrip("./")  # where that leads depends on the links on the way
     return climbs_after_descending or os.path.normpath(os.path.join(prefix, text)).startswith(("/", ".."))
-
-
-def _make_folder(path: str) -> None:
-    if not os.path.isdir(path):
-        os.makedirs(path)

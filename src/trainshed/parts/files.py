@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from trainshed.parts.deep_folders import walk_bottom_up
+from trainshed.vocabulary.text import size_text
+
+MAX_TEXT_BYTES = 16_000_000
 
 _FICLONE = 0x40049409
 _BLOCK_BYTES = 1 << 20
@@ -23,8 +26,21 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def read_text(path: Path) -> str:
-    return decode_text(path.read_bytes())
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """Read a file that a person wrote. Raises OSError if it is larger than `max_bytes`, or has no end."""
+    with path.open("rb") as file:
+        data = file.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise OSError(errno.EFBIG, f"Larger than the limit of {size_text(max_bytes)}", str(path))
+    return decode_text(data)
+
+
+def require_regular_file(path: str | Path) -> os.stat_result:
+    """Return a file's status, or raise OSError for a folder, a device or a FIFO, whose opening would wait."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file", str(path))
+    return status
 
 
 def decode_text(data: bytes) -> str:
@@ -62,9 +78,7 @@ def named_output(path: Path, *, durable: bool = True) -> AbstractContextManager[
 
 def copy_file(source: str | Path, target: str | Path) -> None:
     """Copy a regular file as `copy_content` does. The copy keeps its times and is writable."""
-    status = os.stat(source)
-    if not stat.S_ISREG(status.st_mode):  # opening a FIFO would wait for a writer
-        raise OSError(errno.EINVAL, "Not a regular file", str(source))
+    status = require_regular_file(source)
     if not _clone_by_name(source, target):
         with open(source, "rb") as reader, open(target, "wb") as writer:
             status = os.fstat(reader.fileno())
@@ -133,6 +147,16 @@ def _copy_range(source: int, target: int, start: int, end: int) -> None:
         if not block:
             return
         start += os.pwrite(target, block, start)
+
+
+def make_folders(path: str) -> None:
+    """Make a folder and those above it. Unlike `os.makedirs`, this is not bound by Python's recursion limit."""
+    missing = []
+    while path and not os.path.isdir(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    for folder in reversed(missing):
+        Path(folder).mkdir(exist_ok=True)
 
 
 def grant_owner(path: str | Path, permissions: int) -> None:

@@ -2,15 +2,23 @@
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from trainshed.parts.files import read_text
+from trainshed.parts.files import read_text, require_regular_file
+from trainshed.vocabulary import nesting
 from trainshed.vocabulary.errors import InputError, explain
 from trainshed.vocabulary.spec_parsing import WrittenFloat
 
 SUFFIXES = (".toml", ".json")
+MAX_BYTES = 1_000_000
 
+T = TypeVar("T")
+
+_TOO_DEEP = f"it is nested deeper than the limit of {nesting.MAX_DEPTH} levels"
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = rf"(?m)(?:^|[{{,\[])(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{{nesting.MAX_DEPTH + 1}}}"
 _ESCAPE_ADVICE = (
     " In double quotes a backslash starts an escape: write a regular expression in 'single quotes'"
     " (TOML), or double each backslash."
@@ -19,23 +27,38 @@ _ESCAPE_ADVICE = (
 
 def read_job_file(path: Path) -> dict[str, Any]:
     try:
-        text = read_text(path)
+        require_regular_file(path)
+        text = read_text(path, MAX_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read the job file: {explain(error)}") from None
     language = path.suffix[1:].upper()
     try:
-        values = _parse_json(text) if language == "JSON" else _parse_toml(text)
-    except (ValueError, RecursionError) as error:
+        values = _parse_json(text) if language == "JSON" else parse_toml(text)
+    except ValueError as error:
         raise InputError(f"{path} is not valid {language}: {error}.{_advice(str(error), text)}") from None
     if not isinstance(values, dict):
         raise InputError(f'{path} must hold one object, such as {{"entry_point": "train.py"}}.')
     return values
 
 
-def _parse_toml(text: str) -> Any:
+def parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML. Raises ValueError for what is wrong with it, too deep a nesting included."""
     import tomllib
 
-    return tomllib.loads(text, parse_float=WrittenFloat)
+    # tomllib's time and memory grow with the square of a key's length, so long keys are looked for first.
+    if re.search(_DEEP_KEY, text):
+        raise ValueError(_TOO_DEEP)
+    return _within_depth(lambda: tomllib.loads(text, parse_float=WrittenFloat))
+
+
+def _within_depth(parse: Callable[[], T]) -> T:
+    try:
+        values = parse()
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if nesting.is_too_deep(values):
+        raise ValueError(_TOO_DEEP)
+    return values
 
 
 def _parse_json(text: str) -> Any:
@@ -47,7 +70,7 @@ def _parse_json(text: str) -> Any:
             table[key] = value
         return table
 
-    return json.loads(text, parse_float=WrittenFloat, object_pairs_hook=without_repeats)
+    return _within_depth(lambda: json.loads(text, parse_float=WrittenFloat, object_pairs_hook=without_repeats))
 
 
 def _advice(complaint: str, text: str) -> str:

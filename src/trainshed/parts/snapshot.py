@@ -1,5 +1,6 @@
 """The copy of a job's code that is taken at submission."""
 
+import errno
 import os
 import re
 from collections import Counter
@@ -9,7 +10,7 @@ from pathlib import Path
 from trainshed.parts import trees
 from trainshed.parts.ignore_rules import IgnoreRules
 from trainshed.parts.trees import Choice, Entry
-from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.errors import InputError, explain
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.text import size_text
 
@@ -75,6 +76,10 @@ def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> No
         trees.copy([*entries, *links.values()], target)
     except PermissionError as error:
         raise InputError(f"Cannot read {error.filename}, in the job's code. Name it in .trainshedignore.") from None
+    except OSError as error:
+        if error.errno not in (errno.EFBIG, errno.ENAMETOOLONG):  # a full disk is no fault of the input
+            raise
+        raise InputError(f"Cannot take the job's code: {explain(error)}") from None
 
 
 def _is_environment(entry: Entry) -> bool:

@@ -6,7 +6,11 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.parts.files import copy_file, is_within
+from trainshed.parts.files import copy_file, is_within, make_folders
+from trainshed.vocabulary.errors import InputError
+
+MAX_DEPTH = 200  # whatever copies or archives the folder later may recurse
+MAX_NAME_BYTES = 3000  # of a path below the root; Linux takes 4,096, and a copy lies in some other folder
 
 
 class Entry(NamedTuple):
@@ -52,11 +56,22 @@ def walk(root: str, choose: Chooser = lambda _: Choice.TAKE, *, keep_links: bool
                 continue
             choice = choose(entry)
             if choice is Choice.TAKE or (choice is Choice.EMPTY and entry.is_folder):
+                _check_name(entry.name, root)
                 yield entry
             if choice is Choice.TAKE and entry.is_folder:
                 yield from descend(entry.path, f"{entry.name}/", {**ancestors, entry.path: entry.name})
 
     return descend(root, "", {root: "."})
+
+
+def _check_name(name: str, root: str) -> None:
+    if name.count("/") >= MAX_DEPTH:
+        fault = f"is nested deeper than the limit of {MAX_DEPTH} levels"
+    elif len(os.fsencode(name)) > MAX_NAME_BYTES:
+        fault = f"holds a path longer than the limit of {MAX_NAME_BYTES:,} bytes"
+    else:
+        return
+    raise InputError(f"The folder {os.path.join(root, name.partition('/')[0])} {fault}.")
 
 
 def copy(entries: Iterable[Entry], target: Path) -> None:
@@ -67,8 +82,7 @@ def copy(entries: Iterable[Entry], target: Path) -> None:
         if entry.link is not None:
             os.symlink(entry.link, path)
         elif entry.is_folder:
-            os.makedirs(path, exist_ok=True)
+            make_folders(path)
         else:
-            if not os.path.isdir(parent := os.path.dirname(path)):
-                os.makedirs(parent)
+            make_folders(os.path.dirname(path))
             copy_file(entry.path, path)

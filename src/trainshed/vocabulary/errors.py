@@ -43,5 +43,12 @@ def did_you_mean(word: str, options: Iterable[str]) -> str:
 def explain(error: BaseException) -> str:
     """An error as one phrase: an OSError loses its number and keeps its file."""
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return str(error) if isinstance(error, TrainshedError) else f"{type(error).__name__}: {error}"
+        text = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    else:
+        text = str(error) if isinstance(error, TrainshedError) else f"{type(error).__name__}: {error}"
+    return " ".join(map(_shortened, text.split(" ")))
+
+
+def _shortened(word: str) -> str:
+    """A path or a key of thousands of characters would hide the rest of a message."""
+    return word if len(word) <= 1000 else f"{word[:200]}...{word[-100:]}"

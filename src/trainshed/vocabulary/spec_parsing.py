@@ -12,13 +12,14 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
-from trainshed.vocabulary import spec_rules
+from trainshed.vocabulary import nesting, spec_rules
 from trainshed.vocabulary.errors import InputError, did_you_mean
 from trainshed.vocabulary.locations import is_uri
 from trainshed.vocabulary.spec import Channel, JobSpec, is_python_version
 
 S = TypeVar("S", JobSpec, Channel)
 
+_MAX_DIGITS = 100
 _KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 _FRAMEWORK_ALIASES = {"torch": "pytorch", "scikit-learn": "sklearn"}
 # What the SageMaker SDK calls our keys, where spelling alone would not find them.
@@ -53,6 +54,9 @@ class WrittenFloat(float):
 
 def parse_spec(values: Mapping[str, Any]) -> JobSpec:
     """Check every key, type and value. Paths are left as they are; see `anchor_paths`."""
+    for key, value in values.items():
+        if nesting.is_too_deep([value]):  # the spec itself is the first level
+            raise InputError(f"{key} is nested deeper than the limit of {nesting.MAX_DEPTH} levels.")
     spec = _build(JobSpec, values, "")
     spec_rules.check(spec)
     return spec
@@ -81,7 +85,8 @@ def anchor_paths(values: Mapping[str, Any], absolute: Callable[[str], str]) -> d
 
     def path(value: Any) -> Any:
         value = _text(value) if isinstance(value, os.PathLike) else value
-        return absolute(value) if isinstance(value, str) and value and not is_uri(value) else value
+        is_local = isinstance(value, str) and value and not is_uri(value)
+        return absolute(value) if is_local and not spec_rules.path_fault(value) else value
 
     def channel(value: Any) -> Any:
         table = _channel_table(value)
@@ -122,8 +127,14 @@ def _build(kind: type[S], values: Mapping[str, Any], prefix: str) -> S:
     required = next(iter(fields))
     if values.get(required) is None:
         raise InputError(f'The key "{prefix}{required}" is required.')
-    given = {key: value for key, value in values.items() if value is not None}
-    return kind(**{key: _field(prefix + key, value, fields[key]) for key, value in given.items()})
+    checked = {}
+    for key, value in values.items():
+        try:
+            if value is not None:
+                checked[key] = _field(prefix + key, value, fields[key])
+        except ValueError as error:  # half of a surrogate pair, or a number with more digits than Python prints
+            raise InputError(f"{prefix}{key} holds a value that cannot be used: {error}.") from None
+    return kind(**checked)
 
 
 def _field(key: str, value: Any, kind: Any) -> Any:
@@ -174,6 +185,8 @@ def _scalar(key: str, value: Any, kind: Any) -> Any:
         return _choice(key, value, get_args(kind))
     if isinstance(value, float):  # some programs write every number with a point
         value = int(value) if kind is int and value.is_integer() else float(value)
+    if isinstance(value, int) and abs(value) >= 10**_MAX_DIGITS:
+        raise InputError(f"{key} has more than {_MAX_DIGITS} digits.")
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError:

@@ -1,6 +1,7 @@
 """What a well-typed `JobSpec` must also satisfy."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from trainshed.vocabulary.spec import FRAMEWORKS, JobSpec, split_framework
 MAX_HOSTS = 250  # simulated hosts share one /24 of loopback addresses
 MAX_RANKS = 256
 MAX_NAME_LENGTH = 63
+MAX_PATH_BYTES = 4096
 MAX_METRICS = 200  # SageMaker takes 40
 MAX_METRIC_NAME_LENGTH = 255  # as on SageMaker
 
@@ -23,6 +25,19 @@ def check(spec: JobSpec) -> None:
     for rule in (_names, _numbers, _framework, _servers, _engine, _profile, _texts, _locations, _channels, _metrics):
         for problem in rule(spec):
             raise InputError(problem)
+
+
+def path_fault(path: str) -> str | None:
+    """Why a text can be neither a path nor a key in S3, as the end of a sentence about it."""
+    try:
+        encoded = path.encode() if is_uri(path) else os.fsencode(path)
+    except UnicodeEncodeError:
+        return "holds a character that is not valid Unicode, or that this locale cannot put in a path"
+    if b"\0" in encoded:
+        return "holds a NUL character, which no path can"
+    if len(encoded) > MAX_PATH_BYTES:
+        return f"is longer than {MAX_PATH_BYTES:,} bytes"
+    return None
 
 
 def _names(spec: JobSpec) -> Iterator[str]:
@@ -68,7 +83,7 @@ def _framework(spec: JobSpec) -> Iterator[str]:
         )
     if spec.compat and name != "tensorflow":
         yield f'compat = "{spec.compat}" is for TensorFlow, and the framework is {name}.'
-    if version is not None and not re.fullmatch(r"\d+(\.\d+)*(\.\*|\.?[a-z]+\d+)?", version):
+    if version is not None and not re.fullmatch(r"\d{1,9}(\.\d{1,9})*(\.\*|\.?[a-z]+\d{1,9})?", version):
         yield f'"{version}" is not a version of {name}. Write it like "{name}==2.1" or "{name}==2.1.0".'
 
 
@@ -107,8 +122,10 @@ def _texts(spec: JobSpec) -> Iterator[str]:
     paths = {key: getattr(spec, key) for key in ("entry_point", "source_dir", "python", "output", "checkpoints")}
     paths |= {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
     yield from (f"{key} is empty." for key, value in paths.items() if value == "")
+    for key, path in paths.items():
+        if path and (problem := path_fault(path)):
+            yield f"{key} {problem}."
     texts = [
-        *paths.items(),
         *(("args", arg) for arg in spec.args),
         *(("requirements", line) for line in spec.requirements),
         *((f"environment.{name}", value) for name, value in spec.environment.items()),

@@ -7,8 +7,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from trainshed.parts.environments.keys import content_digest
-from trainshed.parts.files import read_text
-from trainshed.vocabulary.errors import InputError
+from trainshed.parts.files import read_text, require_regular_file
+from trainshed.parts.job_files import parse_toml
+from trainshed.vocabulary.errors import InputError, explain
+from trainshed.vocabulary.nesting import MAX_DEPTH
 
 _OPTION = r"(-[rcfe]|--requirement|--constraint|--find-links|--editable)[\s=]*(.+)"
 _LOCAL = r"(?:[\w.\[\],-]+\s*@\s*)?(?:file:(?://)?)?(?P<path>[^\[;]+?)(?P<extras>\[[^]]*\])?(?P<marker>\s*;.*)?"
@@ -30,9 +32,10 @@ def name_of(requirement: str) -> str:
 
 def constraints_key(path: Path, outer: tuple[Path, ...] = ()) -> list[object]:
     """The content of a constraints file and of those that it includes."""
-    if path.resolve() in outer or not path.is_file():
+    if not os.path.isfile(path) or path.resolve() in outer:
         return []
-    lines = list(_logical_lines(read_text(path).splitlines()))
+    _check_depth(path, len(outer))
+    lines = list(_logical_lines(_read(path).splitlines()))
     included = [path.parent / option[2] for line in lines if (option := re.fullmatch(_OPTION, line))]
     return [lines, *(constraints_key(inner, (*outer, path.resolve())) for inner in included)]
 
@@ -50,6 +53,7 @@ class Requirements:
         self._code = code
         self._provided = set(provided)
         self._included: set[Path] = set()
+        self._depth = 0  # of files that include each other
         self._add_all(lines, code)
 
     @property
@@ -74,7 +78,7 @@ class Requirements:
             self._keep(f"-{letter} {value}")
         elif letter == "f":
             links = folder / value
-            if links.exists():
+            if os.path.exists(links):
                 listing = sorted((path.name, path.stat().st_size) for path in links.glob("*") if path.exists())
                 self._keep(f"-f {links.resolve().as_uri()}", key=f"-f {listing}")
         elif letter == "c":
@@ -82,7 +86,10 @@ class Requirements:
             self._keep(f"-c {path.as_uri()}", key=f"-c {constraints_key(path)}")
         elif (path := _existing(folder / value, value)) not in self._included:
             self._included.add(path)
-            self._add_all(read_text(path).splitlines(), path.parent)
+            _check_depth(path, self._depth)
+            self._depth += 1
+            self._add_all(_read(path).splitlines(), path.parent)
+            self._depth -= 1
 
     def _add_requirement(self, line: str) -> None:
         local = re.fullmatch(_LOCAL, re.sub(r"#(egg|subdirectory)=[\w.-]+", "", line))
@@ -98,16 +105,16 @@ class Requirements:
             self._add_project(
                 path, (name if name.startswith((".", "/")) else f"./{name}") + extras + (local["marker"] or "")
             )
+        elif not path.is_file():
+            raise InputError(f'The requirements name "{name}", which is neither a file nor a folder.')
         else:
             rest = f"{extras} {local['marker'] or ''}"
             self._keep(path.as_uri() + rest, key=f"{path.name} {content_digest(path)}{rest}")
 
     def _add_project(self, folder: Path, argument: str) -> None:
-        import tomllib
-
         settings = folder / "pyproject.toml"
         try:
-            tables = tomllib.loads(read_text(settings)) if settings.is_file() else {}
+            tables = parse_toml(_read(settings)) if settings.is_file() else {}
         except ValueError as error:
             raise InputError(f"The pyproject.toml in {argument} is not valid TOML: {error}.") from None
         if not tables and not (folder / "setup.py").is_file():
@@ -119,13 +126,33 @@ class Requirements:
         self.key += [content_digest(folder / name) for name in _PROJECT_FILES if (folder / name).is_file()]
 
     def _keep(self, line: str, key: str | None = None) -> None:
+        if re.search(r"[\ud800-\udfff]", line):
+            raise InputError(f"The requirement {line!r} is not valid UTF-8.")
         self.lines.append(line)
         self.key.append(key or line)
 
 
+def _read(path: Path) -> str:
+    try:
+        require_regular_file(path)
+        text = read_text(path)
+    except OSError as error:
+        raise InputError(f"Cannot read the requirements: {explain(error)}") from None
+    if "\0" in text:
+        raise InputError(f"Cannot read the requirements: {path.name} is not text.")
+    return text
+
+
+def _check_depth(path: Path, depth: int) -> None:
+    if depth >= MAX_DEPTH:
+        raise InputError(f"The requirements include each other more than {MAX_DEPTH} files deep, at {path.name}.")
+
+
 def _logical_lines(lines: Iterable[str]) -> Iterator[str]:
     text = re.sub(r"(^|\s)#.*", r"\1", "\n".join(lines).replace("\u00a0", " ").replace("\ufeff", ""))
-    for line in filter(None, map(str.strip, re.sub(r"\\[ \t]*\n", " ", text).splitlines())):
+    text = re.sub(r"\\[ \t]*\n", " ", text)
+    text = re.sub(r"[^\S\n]{100,}", " ", text)  # our patterns take quadratic time on a run of blanks
+    for line in filter(None, map(str.strip, text.splitlines())):
         # In a URL a variable is likely a password, which uv fills in itself and which must not be written down.
         yield line if "://" in line else _filled_in(line)
 
@@ -141,7 +168,7 @@ def _is_path(text: str) -> bool:
 
 
 def _existing(path: Path, written: str) -> Path:
-    if not path.exists():
+    if not os.path.exists(path):
         raise InputError(
             f'The requirements name "{written}", which is not in the job\'s code.'
             " It must lie inside source_dir, and no ignore file may name it."
