@@ -3,7 +3,8 @@
 import json
 import shutil
 import socket
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -153,6 +154,8 @@ def test_a_damaged_file_or_row_harms_only_its_own_resource(server):
     (home / "jobs/torn/request.json").write_text('{"cu')
     with (home / "jobs/torn/log.jsonl").open("a") as log:
         log.write('{"type":"Outp')
+    with closing(sqlite3.connect(home / "jobs.db")) as store, store:
+        store.execute("UPDATE jobs SET spec = '{cut' WHERE name = 'row'")
     (home / "jobs/row/log.jsonl").unlink()
     server.start()
 
@@ -178,6 +181,7 @@ def test_a_damaged_file_or_row_harms_only_its_own_resource(server):
     assert "last" in [
         each["message"] for each in logs.filter_log_events(logStreamNamePrefix="torn/", **group)["events"]
     ]
+    assert "Job row is damaged" in server.shed.cli("serve", "row", "--port", "0", expect=2).stderr
     assert "Tunings" in server.shed.cli("gc").stdout
 
 

@@ -74,13 +74,12 @@ def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack
     program, code = variables.get("SAGEMAKER_PROGRAM") or None, variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
     code_uri = code if program and is_s3(code) else None  # otherwise the program lies in the model's archive
     if not copy.folder.exists():
-        _say(f"Downloading {archive}")
-        copy.make(archive, code_uri)
+        copy.make(archive, code_uri, _say)
     if program and code_uri:
         unpacked = stack.enter_context(scratch_folder()) / "code"
-        unpack(copy.code_archive, unpacked, MAX_BYTES, title=code)
+        unpack(copy.code_archive, unpacked, MAX_BYTES, title=f"The endpoint's copy of {code_uri}")
         program = os.path.join(unpacked, program)
-    model = copy.packed_model(title=archive)
+    model = copy.packed_model(title=f"The endpoint's copy of {archive}")
     trainer = model.job
 
     def attempt(keys: images.Keys, warnings: list[str]) -> Deployment:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainshed.client.log_view import LogView
+from trainshed.parts.store.log import damage_notice
 from trainshed.vocabulary import wire
 from trainshed.vocabulary.events import LogEntry, Output
 from trainshed.vocabulary.text import as_shown
@@ -39,7 +40,7 @@ class Events:
         self._lock = threading.Lock()
         self._read = 0
         self._latest_ms = 0
-        self._decoder: wire.Decoder[LogEntry] = wire.Decoder(LogEntry, skip_damaged=True)
+        self._decoder: wire.Decoder[LogEntry] = wire.Decoder(LogEntry)
         self._unfinished: dict[tuple[str, object], str] = {}
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript("CREATE TABLE events (host, at, text); CREATE INDEX by_time ON events (host, at)")
@@ -49,7 +50,8 @@ class Events:
             file.seek(self._read)
             while block := file.read(_PAGE_BYTES):
                 self._read += len(block)
-                self._add(self._decoder.feed(block))
+                entries = self._decoder.feed_marking_damage(block)
+                self._add([entry or damage_notice(self._log, 0) for entry in entries])
             if has_ended:
                 rows = [self._row(host, text) for (host, _), text in self._unfinished.items() if text]
                 self._db.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)

@@ -34,7 +34,10 @@ class _Log(NamedTuple):
 
     def events(self) -> Events:
         events = events_of(self.path, self.created_at, next(iter(self.streams.values())))
-        events.catch_up(has_ended=self.has_ended)
+        try:
+            events.catch_up(has_ended=self.has_ended)
+        except FileNotFoundError:
+            raise ApiError("ResourceNotFoundException", f"The log {self.path} is missing.") from None
         return events
 
 

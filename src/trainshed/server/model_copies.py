@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,11 +31,11 @@ class ModelCopy:
     def of(cls, endpoint: str, copy_id: str) -> "ModelCopy":
         return cls(_area() / endpoint / copy_id)
 
-    def make(self, model_uri: str, code_uri: str | None) -> None:
+    def make(self, model_uri: str, code_uri: str | None, say: Callable[[str], None]) -> None:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.", dir=self.folder.parent))
         try:
-            ModelCopy(partial)._fill(model_uri, code_uri)
+            ModelCopy(partial)._fill(model_uri, code_uri, say)
             partial.rename(self.folder)
             _sync(self.folder.parent)
         finally:
@@ -50,16 +50,17 @@ class ModelCopy:
             raise TrainshedError(f"{self._job} is damaged: {error}.") from None
         return sources.PackedModel(self._model_archive, title, job, self._job_code)
 
-    def _fill(self, model_uri: str, code_uri: str | None) -> None:
+    def _fill(self, model_uri: str, code_uri: str | None, say: Callable[[str], None]) -> None:
         from trainshed.parts.storage.downloading import fetch_one  # the server itself never downloads
 
-        if job := sources.trainer_of(model_uri):
+        if job := sources.trainer_of(model_uri, say):
             self._job.write_bytes(wire.encode(job))
             code = JobPaths.of(paths.home(), job.name).code
             if code.is_dir():
                 shutil.copytree(code, self._job_code, symlinks=True, copy_function=copy_file)
         if code_uri:
             fetch_one(code_uri, self.code_archive)
+        say(f"Downloading {model_uri}")
         fetch_one(model_uri, self._model_archive)
         for path in [*self.folder.rglob("*"), self.folder]:
             if not path.is_symlink():

@@ -15,6 +15,8 @@ from trainshed.parts.unpacking import unpack
 from trainshed.vocabulary import locations
 from trainshed.vocabulary.errors import InputError
 
+_NEEDED_COLUMNS = ("spec", "resolution", "facts")  # of a job, to serve its model as it was trained
+
 
 class Source(NamedTuple):
     folder: Path
@@ -46,7 +48,7 @@ def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], Non
 
         say(f"Downloading {target}")
         fetch_one(target, archive := scratch / "model.tar.gz")
-        job = trainer_of(target)
+        job = trainer_of(target, say)
     elif job or not ("/" in target or target.endswith((".gz", ".tgz", ".tar")) or os.path.exists(target)):
         archive = _archive_of(job := api.get_job(target).record)
     elif (archive := Path(absolute("", target))).is_dir():
@@ -54,19 +56,23 @@ def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], Non
     elif not archive.exists():
         raise missing("The model", str(archive))
     else:
-        job = trainer_of(str(archive))
+        job = trainer_of(str(archive), say)
     job_code = JobPaths.of(paths.home(), job.name).code if job else None
     title = target if locations.is_s3(target) else str(archive)
     return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
 
 
-def trainer_of(archive: str) -> JobRecord | None:
+def trainer_of(archive: str, say: Callable[[str], None]) -> JobRecord | None:
     with open_store(paths.home()) as store:
         job = store.find(Path(archive).parent.parent.name)
+    if job and set(job.damaged) & set(_NEEDED_COLUMNS):
+        say(f"{job.damage} So this model is served without that job's environment and code")
+        return None
     return job if job and archive in (job.facts.model, job.facts.model_uri) else None
 
 
 def _archive_of(job: JobRecord) -> Path:
+    job.require(*_NEEDED_COLUMNS)
     if not job.phase.status.ended:
         raise InputError(f"{job.name} is still running, and has no model yet. See `trainshed wait`.")
     if not (job.facts.model and job.facts.model_files):

@@ -35,8 +35,9 @@ def refreshed(trial: Trial, objective: str) -> Trial:
         trial = replace(trial, status=record.phase.status, started_at=record.facts.started_at)
         if not trial.status.ended:
             return trial
-        if record.facts.failures:
-            return replace(trial, failure=record.facts.failures[0].reason, ended_at=record.ended_at)
+        failure = record.facts.failures[0].reason if record.facts.failures else record.damage
+        if failure:
+            return replace(trial, failure=failure, ended_at=record.ended_at)
         value = job.final_metrics.get(objective, math.nan)
         return replace(trial, objective=value if math.isfinite(value) else None, ended_at=record.ended_at)
     except JobNotFoundError:
