@@ -24,6 +24,11 @@ def kept(shed, kind, attempt=1):
     return {str(file.relative_to(path)): file.read_text() for file in path.rglob("*") if file.is_file()}
 
 
+def archives_in(bucket, shed):
+    keys = [entry["Key"] for entry in bucket.client.list_objects_v2(Bucket=bucket.name)["Contents"]]
+    return {key: archived(shed.write("fetched", bucket.get(key))) for key in keys}
+
+
 def test_a_restart_that_saves_nothing_leaves_the_model_and_has_no_output(any_shed):
     script = "if attempt == 1: (model / 'm').write_text('1'); (output / 'o').write_text('1')\nsys.exit(1)"
     result = any_shed.run(ATTEMPT + script, "--max-restarts", "1", expect=1)
@@ -61,19 +66,25 @@ if attempt == 4: (model / 'config').write_text('half'); sys.exit(1)
 def test_in_s3_too_the_model_stays_and_the_output_goes_with_its_attempt(shed, bucket):
     script = """
 if attempt == 1: (model / 'm').write_text('1'); (output / 'o').write_text('1')
-else: (output.parent / 'report').write_text('2')
+if attempt == 2: (output.parent / 'report').write_text('2')
+if attempt == 3: (model / 'm').write_text('3')
 """
     shed.run(ATTEMPT + script, "--output", f"{bucket.uri}/out")
     (shed.home / "jobs/job/output/model.tar.gz").unlink()  # to save room: S3 has it
     shed.cli("resume", "job")
-    keys = [entry["Key"] for entry in bucket.client.list_objects_v2(Bucket=bucket.name)["Contents"]]
-    found = {key: archived(shed.write("fetched", bucket.get(key))) for key in keys}
-    assert found == {
+    assert archives_in(bucket, shed) == {
         "out/job/output/model.tar.gz": {"m": "1"},
         "out/job/output/other-output.tar.gz": {"report": "2"},
         "out/job/attempts/1/output.tar.gz": {"o": "1"},
     }
     assert shed.show()["ModelArtifacts"]["S3ModelArtifacts"] == f"{bucket.uri}/out/job/output/model.tar.gz"
+    shed.cli("resume", "job")
+    assert archives_in(bucket, shed) == {
+        "out/job/output/model.tar.gz": {"m": "3"},
+        "out/job/attempts/1/model.tar.gz": {"m": "1"},
+        "out/job/attempts/1/output.tar.gz": {"o": "1"},
+        "out/job/attempts/2/other-output.tar.gz": {"report": "2"},
+    }
 
 
 def test_a_job_stored_before_archives_had_attempts_keeps_both_on_resume(shed):

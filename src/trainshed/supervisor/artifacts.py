@@ -81,6 +81,8 @@ class Artifacts:
         Returns whether S3 now has that copy.
         """
         archive, path = self.archives.get(kind), self.path(kind)
+        if archive and archive.uri and not path.exists():
+            self._fetch_back(archive.uri, path)
         if not (archive and archive.files and path.exists()):
             return False
         for folder in (self._paths, JobPaths(self._folder.parent)):
@@ -96,6 +98,20 @@ class Artifacts:
             self._recorder.warn(f"Attempt {archive.attempt}'s {path.name} is kept only in {kept}: {explain(error)}")
             return False
         return True
+
+    def _fetch_back(self, uri: str, path: Path) -> None:
+        """Download an archive whose copy here the user has deleted."""
+        from trainshed.parts.storage.downloading import fetch_one
+
+        partial = path.with_suffix(".partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            fetch_one(uri, partial)
+            partial.replace(path)
+        except TrainshedError as error:
+            self._recorder.warn(f"No copy of {uri} is kept with its attempt: {explain(error)}")
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def _copy_unless_there(source: Path, target: Path) -> None:
