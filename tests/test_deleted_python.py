@@ -35,8 +35,8 @@ def test_a_job_that_asked_for_a_version_predicts_and_resumes(shed, records_the_a
     before = shed.show()
     if records_the_active_one:  # as version 0.1.0 did
         with closing(sqlite3.connect(shed.home / "jobs.db")) as store, store:
-            change = "json_set(CAST(resolution AS TEXT), '$.environment.python', ?)"
-            store.execute(f"UPDATE jobs SET resolution = CAST({change} AS BLOB)", [f"{active}/bin/python3"])
+            change = "json_set(resolution, '$.environment.python', ?)"
+            store.execute(f"UPDATE jobs SET resolution = {change}", [f"{active}/bin/python3"])
     shed.cli("predict", "job", "--input", "rows.csv", "--output", "answers.csv")
     assert (shed.work / "answers.csv").read_text().strip() == "answer"
     shed.cli("resume", "job")
