@@ -17,9 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from framework_trial import FAULTS, FRAMEWORKS, Trial, kill_all
-from published import BucketPlace, FolderPlace, Place
-
 from harness import CACHE, cut_off_network, hardware
+from published import BucketPlace, FolderPlace, Place
 from support import s3
 from support.shed import Shed
 

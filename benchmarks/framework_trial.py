@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import psutil
-import published
 
+import published
 from harness import REPOSITORY
 from mishaps import MISHAPS, Scene, kill_one, ranks_of
 from support.shed import Shed, archived, until

@@ -10,9 +10,8 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from published import BucketPlace, FolderPlace, Place, steps_with
-
 from harness import RANKS, TRAINSHED, cut_off_network, hardware, s3_bucket, scratch_home
+from published import BucketPlace, FolderPlace, Place, steps_with
 from ranks.saving_much import BLOCK_BYTES, SHARDS, compute
 
 UNMIRRORED = "No mirroring"

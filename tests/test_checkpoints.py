@@ -1,147 +1,27 @@
-"""Mirroring /opt/ml/checkpoints: what is published, what is held back, and what the next job finds."""
+"""Mirroring /opt/ml/checkpoints in real jobs: what is published, what is held back, and what the next job finds."""
 
+import json
 import os
+import pickle
+import signal
 import sys
+import textwrap
 import time
 
 import pytest
 
-from trainshed.parts.checkpoints.mirror import Mirror
-from trainshed.parts.checkpoints.sources import Folders, Moment
-from trainshed.parts.checkpoints.stores import open_checkpoints
-
-from support.shed import reports, until
+from support.mirrors import held
+from support.shed import reports, train, until
 
 FOLDER = 'folder = model.parent / "checkpoints"\n'
 LISTING = FOLDER + "report({str(p.relative_to(folder)): p.read_text() for p in folder.rglob('*') if p.is_file()})"
+IDLE = 'print("up")\ntime.sleep(600)'
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify and leases")
 
 
-def held(folder):
-    files = (path for path in folder.rglob("*") if path.is_file() and ".trainshed-partial" not in str(path))
-    return {str(path.relative_to(folder)): path.read_text() for path in files}
-
-
 def keys(bucket):
-    return {entry["Key"] for entry in bucket.client.list_objects_v2(Bucket=bucket.name).get("Contents", ())}
-
-
-class Rig:
-    """Two hosts and a store, one pass at a time."""
-
-    def __init__(self, root, **restored):
-        self.store, self.hosts = root / "store", [root / "one", root / "two"]
-        for folder in (self.store, *self.hosts):
-            folder.mkdir()
-            for name, text in restored.items():
-                (folder / name).write_text(text)
-        self.sources = Folders(self.hosts)
-        self.mirror = Mirror(open_checkpoints(str(self.store), root, print), self.sources, is_restored=True)
-
-    def after_a_pass(self, *, is_last=False):
-        self.mirror.run_pass(Moment.ENDED if is_last else Moment.RUNNING)
-        return held(self.store)
-
-    def lose_the_second_host(self):
-        scan = self.sources.scan
-        self.sources.scan = lambda: [scan()[0], None]
-
-
-def test_a_lost_host_deletes_nothing_and_the_other_still_saves(tmp_path):
-    rig = Rig(tmp_path, old="1")
-    rig.lose_the_second_host()
-    (rig.hosts[0] / "old").rename(rig.hosts[0] / "new")
-    assert rig.after_a_pass(is_last=True) == {"old": "1", "new": "1"}
-
-
-def test_nothing_is_published_after_the_loss_of_a_host_that_wrote_its_own_part(tmp_path):
-    rig = Rig(tmp_path)
-    (rig.hosts[1] / "part-1").write_text("")
-    (rig.hosts[0] / "latest").write_text("part-1")
-    rig.after_a_pass(is_last=True)
-    rig.lose_the_second_host()
-    (rig.hosts[0] / "latest").unlink()  # a last pass links, since no script is left to write
-    (rig.hosts[0] / "latest").write_text("part-22")
-    assert rig.after_a_pass(is_last=True) == {"part-1": "", "latest": "part-1"}
-
-
-@on_linux
-def test_an_old_file_stays_until_the_one_that_replaces_it_is_finished(tmp_path):
-    rig = Rig(tmp_path, old="1")
-    (rig.hosts[0] / "old").unlink()
-    with (rig.hosts[1] / "new").open("w") as file:
-        file.write("2")
-        file.flush()
-        assert [rig.after_a_pass() for _ in range(3)] == [{"old": "1"}] * 3
-    assert rig.after_a_pass() == {"new": "2"}
-
-
-@on_linux
-def test_a_log_that_is_always_open_does_not_hold_deletions_up(tmp_path):
-    rig = Rig(tmp_path, old="1")
-    with (rig.hosts[0] / "log").open("w"):
-        rig.after_a_pass()
-        (rig.hosts[0] / "old").unlink()
-        assert [rig.after_a_pass() for _ in range(2)] == [{"old": "1"}, {}]
-
-
-def test_a_listing_that_misses_both_the_old_file_and_the_new_deletes_nothing(tmp_path, monkeypatch):
-    rig, listdir = Rig(tmp_path, step_1="1"), os.listdir
-    (rig.hosts[0] / "step_1").rename(rig.hosts[0] / "step_2")
-
-    def overtaken(folder):
-        names = listdir(folder)
-        if folder == str(rig.hosts[0]):
-            (rig.hosts[0] / names[0]).rename(rig.hosts[0] / f"{names[0]}0")
-        return names
-
-    monkeypatch.setattr(os, "listdir", overtaken)
-    assert [rig.after_a_pass() for _ in range(3)] == [{"step_1": "1"}] * 3
-
-
-def test_a_host_does_not_delete_what_another_has_written_anew(tmp_path):
-    rig = Rig(tmp_path, state="1")
-    (rig.hosts[0] / "state").write_text("22")
-    (rig.hosts[1] / "state").unlink()
-    assert rig.after_a_pass(is_last=True) == {"state": "22"}
-
-
-def test_files_folders_and_links_take_each_others_places(tmp_path):
-    rig, outside = Rig(tmp_path), tmp_path / "outside"
-    outside.mkdir()
-    (outside / "inner").write_text("not ours")
-    path = rig.hosts[0] / "latest"
-    path.symlink_to(outside)
-    rig.after_a_pass(is_last=True)
-    assert (rig.store / "latest").readlink() == outside
-    path.unlink()
-    path.mkdir()
-    (path / "inner").write_text("1")
-    assert rig.after_a_pass(is_last=True) == {"latest/inner": "1"}
-    (path / "inner").unlink()
-    path.rmdir()
-    path.symlink_to(outside)
-    rig.after_a_pass(is_last=True)
-    path.unlink()
-    path.write_text("2")
-    assert rig.after_a_pass(is_last=True) == {"latest": "2"}
-    assert held(outside) == {"inner": "not ours"}
-
-
-def test_a_copy_that_is_cut_off_replaces_nothing_and_is_made_again(tmp_path, monkeypatch):
-    def half(_, target):
-        target.write_text("2")
-        raise OSError(28, "No space left on device")
-
-    rig = Rig(tmp_path, state="1")
-    (rig.hosts[0] / "state").write_text("22")
-    os.utime(rig.hosts[0] / "state", (1, 1))
-    with monkeypatch.context() as patch:
-        patch.setattr("trainshed.parts.checkpoints.sources.copy_file", half)
-        with pytest.raises(OSError, match="No space"):
-            rig.after_a_pass()
-    assert held(rig.store) == {"state": "1"}
-    assert rig.after_a_pass() == {"state": "22"}
+    listed = bucket.client.list_objects_v2(Bucket=bucket.name).get("Contents", ())
+    return {entry["Key"] for entry in listed if ".trainshed/" not in entry["Key"]}
 
 
 def test_they_are_mirrored_while_the_job_runs_and_restored_on_every_host(any_shed):
@@ -152,13 +32,12 @@ def test_they_are_mirrored_while_the_job_runs_and_restored_on_every_host(any_she
 print("up")
 time.sleep(600)
 """
-    store = any_shed.write("code/kept/stale", "old").parent
-    any_shed.start(FOLDER + script, "--hosts", "2", "--checkpoints", "code/kept")
+    store = any_shed.write("kept/stale", "old").parent
+    any_shed.start(FOLDER + script, "--hosts", "2", "--checkpoints", "kept")
     expected = {"a b/é/algo-1": "algo-1", "a b/é/algo-2": "algo-2"}
     until(lambda: held(store) == expected, "both hosts' files, and the deletion, are mirrored")
-    assert not (any_shed.home / "jobs/job/code/kept").exists()
     any_shed.cli("rm", "job", "--force")
-    seen = reports(any_shed.run(LISTING, "--hosts", "3", "--checkpoints", "code/kept").stdout)
+    seen = reports(any_shed.run(LISTING, "--hosts", "3", "--checkpoints", "kept").stdout)
     assert list(seen.values()) == [expected] * 3
     assert os.listdir(store) == ["a b"]
 
@@ -182,7 +61,174 @@ print("ne", end="", file=file, flush=True)
     store = any_shed.write("kept/deep/open", "good").parents[1]
     result = any_shed.run(FOLDER + script, "--checkpoints", "kept", expect=1)
     assert held(store) == {"closed": "new", "deep/open": "good"}
-    assert "their writer was cut off: deep/open, first" in result.stderr
+    assert "may have been cut short: deep/open, first" in result.stderr
+    assert held(any_shed.home / "jobs/job/attempts/1/checkpoints/unfinished/algo-1") == {"deep/open": "ne", "first": ""}
+
+
+CUT_SAVES = {
+    "an exception that is caught": """
+        try:
+            with (folder / "state").open("w") as file:
+                file.write("2" * 200)
+                raise OSError
+        except OSError:
+            time.sleep(1)
+    """,
+    "a pickle that fails": """
+        import pickle
+        try:
+            pickle.dump([bytes(100_000), lambda: 0], open(folder / "state", "wb"))
+        except Exception:
+            sys.exit(1)
+    """,
+    "a program that dies with the script": """
+        subprocess.Popen(["sh", "-c", "exec > state; printf %0200d 2; sleep 600"], cwd=folder)
+        time.sleep(1)
+    """,
+}
+
+
+@on_linux
+@pytest.mark.parametrize("cause", CUT_SAVES)
+def test_a_save_that_is_cut_short_replaces_nothing_though_it_is_larger(shed, cause):
+    state = shed.write("kept/state", before := pickle.dumps("whole"))
+    script = FOLDER + textwrap.dedent(CUT_SAVES[cause])
+    result = shed.run(script, "--checkpoints", "kept", expect=int("sys.exit(1)" in script))
+    assert state.read_bytes() == before
+    assert "may have been cut short: state" in result.stderr
+
+
+@on_linux
+def test_a_stop_keeps_a_save_made_for_it_and_none_that_it_cuts(any_shed):
+    script = """
+def on_stop(*_):
+    (folder / "step-9").mkdir()
+    (folder / "step-9/a").write_text("on stop")
+    (folder / "step-9/b").write_text("on stop")
+    sys.exit(143)
+signal.signal(signal.SIGTERM, on_stop)
+with (folder / "state").open("w") as file:
+    print("half of it", file=file, flush=True)
+    print("up")
+    time.sleep(600)
+"""
+    store = any_shed.write("kept/state", "whole").parent
+    any_shed.start(FOLDER + script, "--checkpoints", "kept")
+    any_shed.cli("stop", "job")
+    assert held(store) == {"state": "whole", "step-9/a": "on stop", "step-9/b": "on stop"}
+
+
+@on_linux
+def test_a_shell_keeps_what_it_finished_and_not_what_a_stop_cuts(shed):
+    script = """
+        cd "$SAGEMAKER_BASE_DIR/checkpoints"
+        { printf 22222; echo up >&2; sleep 600; } > state
+    """
+    store = shed.write("kept/state", "1").parent
+    shed.cli("run", shed.write("code/cut.sh", script), "--name", "job", "--checkpoints", "kept", "--detach")
+    until(lambda: "] up" in shed.cli("logs", "job").stdout, "the script is up")
+    time.sleep(0.6)  # a write of a few bytes in an instant counts as whole
+    shed.cli("stop", "job")
+    assert held(store) == {"state": "1"}
+    script = '{ sleep 1; printf 3; } > "$SAGEMAKER_BASE_DIR/checkpoints/state"'
+    shed.cli("run", shed.write("code/whole.sh", script), "--checkpoints", "kept")
+    assert held(store) == {"state": "3"}
+
+
+def test_a_script_does_not_notice_that_its_files_are_followed(shed):
+    script = """
+import gc, inspect, io, pickle
+class Holder:
+    opener = open
+gc.disable()
+Holder().opener(folder / "dropped", mode="w").write("flushed at once")
+with open(folder / "raw", "wb", buffering=0) as raw, open(folder / "both", "w+b") as both:
+    kinds = [type(raw).__name__, type(both).__name__]
+both.close()
+both.raw.close()
+report([
+    (folder / "dropped").read_text(), kinds, both.closed, open is io.open, pickle.loads(pickle.dumps(open)) is open,
+    list(inspect.signature(open).parameters)[:2],
+])
+"""
+    seen = shed.report(FOLDER + script)
+    assert seen == ["flushed at once", ["FileIO", "BufferedRandom"], True, True, True, ["file", "mode"]]
+
+
+SAVING_ALL_THE_TIME = """
+print("up")
+for step in range(1, 10**6):
+    (folder / f"step-{step}").mkdir()
+    for name in (f"step-{step}/a", f"step-{step}/b", "model", "optimizer"):
+        with (folder / name).open("w") as file:
+            file.write(str(step))
+            time.sleep(0.002)
+    if step > 2:
+        shutil.rmtree(folder / f"step-{step - 2}")
+    time.sleep(0.02)
+"""
+
+
+@on_linux
+def test_rotation_keeps_up_and_a_killed_supervisor_leaves_one_whole_state(any_shed):
+    store = any_shed.work / "kept"
+    any_shed.start("import shutil\n" + FOLDER + SAVING_ALL_THE_TIME, "--checkpoints", "kept")
+    until(lambda: (store / "model").exists() and int((store / "model").read_text()) > 50, "step 50 is published")
+    os.kill(any_shed.show()["Trainshed"]["SupervisorPid"], signal.SIGKILL)
+    any_shed.cli("wait", "job", expect=1)
+    found = any_shed.report(LISTING, "--checkpoints", "kept", name="next")
+    assert int(found.pop("model")) == int(found.pop("optimizer")) > 50
+    steps = set(found.values())
+    assert 1 <= len(steps) <= 4
+    assert found == {f"step-{step}/{name}": step for step in steps for name in "ab"}
+
+
+ODD_THINGS = """
+if not os.listdir(folder):
+    with (folder / "sparse").open("wb") as file:
+        file.write(b"a")
+        file.seek(20 << 20)
+        file.write(b"b")
+        file.truncate(40 << 20)
+    (folder / "empty/inner").mkdir(parents=True)
+    (folder / "latest").symlink_to("empty/inner")
+    (folder / "own").write_text(host)
+    (folder / os.fsdecode(b"caf\\xe9")).write_text("latin")
+    (folder / "tool").touch(0o755)
+    os.utime(folder / "tool", ns=(7, 1_234_567_891))
+content, tool = (folder / "sparse").read_bytes(), (folder / "tool").stat()
+report([
+    sorted(map(ascii, os.listdir(folder))), os.readlink(folder / "latest"), os.listdir(folder / "latest"),
+    (folder / "own").read_text(), tool.st_mode & 0o700, tool.st_mtime_ns,
+    len(content), content.find(b"a"), content.find(b"b"), (folder / "sparse").stat().st_blocks < 1000,
+])
+"""
+
+
+@pytest.mark.parametrize("place", ["folder", "s3"])
+def test_holes_links_empty_folders_odd_names_and_each_hosts_own_come_back(any_shed, bucket, place):
+    flags = ["--hosts", "2", "--checkpoints", "kept" if place == "folder" else bucket.uri]
+    saved = reports(any_shed.run(FOLDER + ODD_THINGS, *flags).stdout)
+    assert [saved[host][3] for host in ("algo-1", "algo-2")] == ["algo-1", "algo-2"]
+    assert reports(any_shed.run(FOLDER + ODD_THINGS, *flags, name="next").stdout) == saved
+    if place == "folder":
+        assert (any_shed.work / "kept/sparse").stat().st_blocks < 1000
+    else:
+        assert bucket.get("own") == b"algo-1"
+
+
+def test_a_path_past_the_limit_fails_the_job_and_loses_nothing(shed):
+    script = """
+(folder / "state").write_text("1")
+os.chdir(folder)
+for _ in range(300):
+    os.mkdir("d")
+    os.chdir("d")
+"""
+    shed.run(FOLDER + script, "--checkpoints", "kept", expect=1)
+    assert "is too long or too deep" in shed.show()["FailureReason"]
+    assert held(shed.work / "kept") == {"state": "1"}
+    assert (shed.home / "jobs/job/hosts/algo-1/ml/checkpoints/d").is_dir()
 
 
 def test_s3_holds_them_and_an_outage_loses_nothing(shed, bucket, proxy):
@@ -200,6 +246,8 @@ time.sleep(600)
     assert "run/stale" in keys(bucket)
     proxy.meddle = lambda _, status, body: (status, body)
     until(lambda: keys(bucket) == {"run/a b/state", "run-2/other"}, "the mirror has caught up")
+    bucket.client.delete_object(Bucket=bucket.name, Key="run/a b/state")
+    until(lambda: "run/a b/state" in keys(bucket), "the lost object is back")
     shed.cli("stop", "job")
     assert shed.show()["CheckpointConfig"]["S3Uri"] == f"{bucket.uri}/run"
     assert shed.report(LISTING, "--checkpoints", f"{bucket.uri}/run/", name="next") == {"a b/state": "older"}
@@ -225,3 +273,42 @@ def test_a_place_that_cannot_hold_them_is_refused(shed, bucket):
     assert "a folder of its own" in shed.refused("run", script, "--checkpoints", ".")
     assert "not a writable folder" in shed.refused("run", script, "--checkpoints", script)
     assert 'no bucket "absent"' in shed.refused("run", script, "--checkpoints", "s3://absent/run")
+
+
+def test_a_place_that_overlaps_a_channel_or_the_code_is_refused(shed, bucket):
+    def refusal(place, *flags):
+        return shed.refused("run", shed.script(""), "--checkpoints", place, *flags)
+
+    shed.write("data/train/rows.csv", "1")
+    (shed.work / "alias").symlink_to("data")
+    for place in ("data", "data/train", "data/train/kept", "alias/train"):
+        assert 'overlaps the channel "train"' in refusal(place, *train("data/train"))
+    shed.write("list.json", json.dumps([{"prefix": f"{shed.work}/data/"}, "train/rows.csv"]))
+    assert 'overlaps the channel "train"' in refusal("data", *train("list.json", data_type="ManifestFile"))
+    bucket.put({"data/rows.csv": b"1"})
+    assert 'overlaps the channel "train"' in refusal(bucket.uri, *train(f"{bucket.uri}/data/"))
+    shed.write("code/lib/helper.py")
+    assert "is a part of the job's code" in refusal("code/lib")
+
+
+def test_a_new_folder_among_the_code_is_a_place_for_one_job_after_another(shed):
+    shed.run(FOLDER + "(folder / 'state').write_text('1')", "--checkpoints", "code/kept")
+    shed.cli("rm", "job")
+    assert shed.report(LISTING, "--checkpoints", "code/kept") == {"state": "1"}
+    assert not (shed.home / "jobs/job/code/kept").exists()
+
+
+@pytest.mark.parametrize("place", ["folder", "s3"])
+def test_a_place_has_one_writer_until_it_ends_or_dies(shed, bucket, place):
+    location = "kept" if place == "folder" else f"{bucket.uri}/kept"
+    shed.run("", "--checkpoints", location, name="ended")
+    shed.start(IDLE, "--checkpoints", location)
+    elsewhere = {"TRAINSHED_HOME": str(shed.root / "other-home")}
+    second = ("run", shed.script(""), "--checkpoints")
+    assert "in use by the job job" in shed.refused(*second, f"{location}/")
+    assert "in use by the job job" in shed.refused(*second, f"{location}/inner")
+    assert "in use by the job job" in shed.refused(*second, location, env=elsewhere)
+    assert "in use by the job job" in shed.refused("resume", "ended")
+    os.kill(shed.show()["Trainshed"]["SupervisorPid"], signal.SIGKILL)
+    shed.cli("wait", "job", expect=1)
+    shed.cli(*second, location, env=elsewhere)

@@ -2,8 +2,9 @@
 
 import lightning
 import torch
-import trial
 from lightning.pytorch.callbacks import ModelCheckpoint
+
+import trial
 
 
 class Counting(lightning.LightningModule):

@@ -3,6 +3,7 @@
 import itertools
 
 import tensorflow as tf
+
 import trial
 
 weights, counter = tf.Variable(tf.zeros(2 * trial.WEIGHTS)), tf.Variable(0)

@@ -1,9 +1,10 @@
 """Hugging Face's Trainer, which keeps its two newest checkpoints."""
 
 import torch
-import trial
 from transformers import BertConfig, BertModel, Trainer, TrainerCallback, TrainingArguments
 from transformers.trainer_utils import get_last_checkpoint
+
+import trial
 
 
 class Counting(Trainer):

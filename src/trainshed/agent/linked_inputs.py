@@ -16,7 +16,8 @@ def copy_linked_inputs(plan: HostPlan) -> None:
     inputs = [f"{root}/input/data", f"{root}/input/linked"]
     if not is_within(plan.workplace, plan.host.root):
         inputs.append(os.path.realpath(plan.workplace))
-    for link in list(_links_below(f"{root}/model")):
+    model = f"{root}/model"
+    for link in [model] if os.path.islink(model) else list(_links_below(model)):
         target = os.path.realpath(link)
         is_input = any(is_within(target, folder) for folder in inputs)
         # The folder of a job in place may hold Trainshed's home, and so the tree itself.

@@ -35,7 +35,8 @@ def process_variables(plan: HostPlan, environment: VirtualEnv, recipe: Recipe) -
         "PIP_USER": "0",
         RUNTIME_VARIABLE: str(paths.JOB_RUNTIME),
         "TRAINSHED_HOSTS": "" if host.private else json.dumps(plan.addresses),
-        "TRAINSHED_MARKS": host.marks_folder,
+        "TRAINSHED_SAVE_NOTES": host.save_notes,
+        "TRAINSHED_CHECKPOINTS": f"{host.root}/checkpoints",
         MARK: host.folder,
     }
 

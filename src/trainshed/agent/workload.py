@@ -15,11 +15,13 @@ from trainshed.agent.pmi import PmiConnection, PmiServer
 from trainshed.agent.preparation import Prepared
 from trainshed.parts.machine import oom_kill_count
 from trainshed.profiler.sampler import Sampler
+from trainshed.storage.checkpoints import notes
 from trainshed.vocabulary.events import Command, Departed, Dismiss, Failed, Release, Serving, Stop
 from trainshed.vocabulary.failure import MAX_REASON_LENGTH
 from trainshed.vocabulary.plan import HostPlan, Process
 
 _LINGER_S = 1.5
+_KILLED_IN_SHELL = 128 + signal.SIGKILL
 
 
 class Workload:
@@ -37,6 +39,7 @@ class Workload:
         self._wakeup = self._wake_on_child_exit()
         self._selector.register(LIFELINE, selectors.EVENT_READ)
         self._selector.register(self._wakeup, selectors.EVENT_READ)
+        self._notes = notes.AgentNotes(plan.host.save_notes)
         self._pmi = PmiServer(plan, link.send)
         self._connections: dict[Child, PmiConnection] = {}
         self._children = [self._start(process, prepared) for process in plan.processes]
@@ -57,6 +60,9 @@ class Workload:
             self._end_aborted()
             self._reap()
             self._report_lingering_crashes()
+        if self._has_ranks():
+            self._notes.add(notes.DIED)
+        self._notes.end(self._plan.host.checkpoints_folder)
         for child in self._children:
             child.output.drain()
         if self._sampler:
@@ -122,6 +128,7 @@ class Workload:
         if self._stopped_at is None:
             self._stopped_at = time.time()
             self._is_cut_short = self._has_ranks()
+            self._notes.add(notes.SIGNALLED)
             for child in self._ranks:
                 child.send_signal(signal.SIGTERM)
 
@@ -135,6 +142,10 @@ class Workload:
                         self._judge(child)
 
     def _judge(self, child: Child) -> None:
+        returncode = child.popen.returncode or 0
+        is_answer_to_signal = self._stopped_at is not None and 0 < returncode != _KILLED_IN_SHELL
+        if returncode and not is_answer_to_signal:
+            self._notes.add(notes.DIED)
         child.output.drain()
         if connection := self._connections.get(child):
             connection.pump()

@@ -80,6 +80,10 @@ class Catalog:
         above = folder.rstrip("/").rpartition("/")[0] + "/"
         return [Item(uri.removeprefix(folder if uri.startswith(folder) else above), (blob,)) for uri, blob in found]
 
+    def named_files(self) -> set[str]:
+        """The paths and URIs that a manifest names."""
+        return {part for entry in self._listed() for part in entry.parts if isinstance(part, str)}
+
     def _under_prefix(self) -> Iterator[tuple[str, Blob]]:
         if is_s3(self._source):
             blobs = self.s3.listing(self._source)

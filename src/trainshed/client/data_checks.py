@@ -1,4 +1,4 @@
-"""Checking, before a job is recorded, that its channels can be read and its output and checkpoints written."""
+"""Checking, before a job is recorded, that its channels can be read and its output written."""
 
 import os
 import stat
@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainshed.client.loading import missing
-from trainshed.parts.files import is_within
 from trainshed.parts.paths import JobPaths, remote_artifacts
 from trainshed.vocabulary.errors import InputError, TrainshedError, explain
 from trainshed.vocabulary.locations import is_s3
@@ -44,22 +43,10 @@ def check_output(output: str, name: str) -> None:
     if is_s3(output):
         _check_remote_output(remote_artifacts(output, name))
     else:
-        _check_can_be_made("output", Path(output, name, "output"))
+        check_can_be_made("output", Path(output, name, "output"))
 
 
-def check_checkpoints(spec: JobSpec, home: Path) -> None:
-    if not (location := spec.checkpoints):
-        return
-    if is_s3(location):
-        _check_remote_checkpoints(f"{location.rstrip('/')}/")
-        return
-    _check_can_be_made("checkpoints", Path(location))
-    for what, folder in (("the job's code", spec.source_dir), ("TRAINSHED_HOME", str(home))):
-        if is_within(os.path.realpath(folder), os.path.realpath(location)):
-            raise InputError(f"checkpoints needs a folder of its own, and {location} holds {what}.")
-
-
-def _check_can_be_made(key: str, folder: Path) -> None:
+def check_can_be_made(key: str, folder: Path) -> None:
     """Refuse a folder that cannot be made or cannot take files, without making it."""
     import tempfile
 
@@ -104,7 +91,7 @@ def _check_content(name: str, channel: Channel) -> None:
 
 
 @contextmanager
-def _s3(refusal: str) -> Iterator["S3"]:
+def refusing_s3(refusal: str) -> Iterator["S3"]:
     """A client whose errors refuse the job, with these words before them."""
     from trainshed.parts.storage.blobs import StorageError
     from trainshed.parts.storage.s3 import S3
@@ -119,15 +106,9 @@ def _s3(refusal: str) -> Iterator["S3"]:
 def _check_remote_output(folder: str) -> None:
     from trainshed.parts.storage.blobs import StorageError
 
-    with _s3("output cannot be written") as s3:
+    with refusing_s3("output cannot be written") as s3:
         s3.check_writable(f"{folder}/{_ARCHIVES[0]}")
         for archive in _ARCHIVES:
             with suppress(StorageError):  # writing may be allowed where reading is not
                 if found := s3.find(f"{folder}/{archive}"):
                     raise InputError(_TAKEN.format(found.location))
-
-
-def _check_remote_checkpoints(prefix: str) -> None:
-    with _s3("checkpoints cannot be used") as s3:
-        next(s3.listing(prefix), None)
-        s3.check_writable(f"{prefix}checkpoint")

@@ -4,7 +4,8 @@ import os
 import time
 from pathlib import Path
 
-from trainshed.client.data_checks import check_channels, check_checkpoints
+from trainshed.client.checkpoint_checks import check_checkpoints
+from trainshed.client.data_checks import check_channels
 from trainshed.client.resolving import check_engine
 from trainshed.client.submission import start_supervisor, write_reserve
 from trainshed.parts.locks import try_lock
@@ -29,7 +30,7 @@ def resume(record: JobRecord, home: Path) -> None:
             f" Run: trainshed exec -- trainshed resume {record.name}"
         )
     check_channels(record.spec, lambda _: None)
-    check_checkpoints(record.spec, home)
+    check_checkpoints(record.spec, home, record.name)
     check_engine(record.spec, lambda _: None)
     lock = _lock(record.name, home)
     if lock is None:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from trainshed.client.data_checks import check_checkpoints, check_not_taken, check_output
+from trainshed.client.checkpoint_checks import check_checkpoints
+from trainshed.client.data_checks import check_not_taken, check_output
 from trainshed.client.resolving import resolve
 from trainshed.engines.api import Needs
 from trainshed.engines.local import LocalEngine
@@ -108,7 +109,7 @@ def _checked(spec: JobSpec, code: Path | None, say: Say, warn: Say) -> tuple[Job
     with open_store(home) as store:
         if spec.name:
             _check_name_is_free(spec.name, spec, store, home)
-    check_checkpoints(spec, home)
+    check_checkpoints(spec, home, spec.name or default_name(spec))
     if spec.output:
         check_output(spec.output, spec.name or default_name(spec))
     return spec, resolution

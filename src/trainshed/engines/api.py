@@ -1,10 +1,10 @@
 """What the supervisor asks of any engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from trainshed.parts.checkpoints.sources import Sources
+from trainshed.storage.checkpoints.sources import Source
 from trainshed.vocabulary.contract import Saved
 from trainshed.vocabulary.events import Command, Event, Notice
 from trainshed.vocabulary.plan import Host, HostPlan, Resolution
@@ -35,7 +35,8 @@ class Disks(Protocol):
     """The reserved hosts' files. Each host also has a folder of its name on this machine, which may be its own."""
 
     @property
-    def checkpoints(self) -> Sources: ...
+    def checkpoints(self) -> Mapping[str, Source]:
+        """Each host's checkpoint folder, by the host's name."""
 
     def furnish(
         self,

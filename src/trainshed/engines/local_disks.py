@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.parts.checkpoints.sources import Folders
+from trainshed.storage.checkpoints.sources import LocalSource
 from trainshed.vocabulary.contract import Saved
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.plan import Host, HostPlan
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 class LocalDisks:
     def __init__(self, hosts: Sequence[Host]) -> None:
         self._hosts = hosts
-        self._folders = [Path(host.checkpoints_folder) for host in hosts]
-        self._marks = [Path(host.marks_folder) for host in hosts]
-        self.checkpoints = Folders(self._folders, self._marks)
+        self.checkpoints = {
+            host.name: LocalSource(Path(host.checkpoints_folder), Path(host.save_notes)) for host in hosts
+        }
 
     def furnish(
         self,
@@ -27,15 +27,15 @@ class LocalDisks:
         report: Callable[[Notice], None],
         is_stopped: Callable[[], object],
     ) -> list[HostPlan]:
-        for folder in (*self._folders, *self._marks):
+        folders = {host.name: Path(host.checkpoints_folder) for host in self._hosts}
+        for folder in folders.values():
             folder.mkdir(parents=True)
-        first, *others = self._folders
-        checkpoints.replace(first)
-        if any(first.iterdir()):
-            from trainshed.parts.checkpoints.stores import copy_tree
+        if any(checkpoints.iterdir()):
+            from trainshed.storage.checkpoints.places.trees import deal_out
 
-            for folder in others:
-                copy_tree(first, folder)
+            deal_out(checkpoints, folders)
+        else:
+            checkpoints.rmdir()
         return list(plans)
 
     def bring_back(self, report: Callable[[Notice], None], *, with_checkpoints: bool) -> None:

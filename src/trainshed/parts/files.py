@@ -96,7 +96,7 @@ def copy_content(source: int, target: int, size: int) -> None:
     if os.fstat(target).st_size:  # on ext4, truncating even an empty file makes closing it wait for the disk
         os.ftruncate(target, 0)
     if not _clone(source, target):
-        for start, end in _data_ranges(source, size):
+        for start, end in data_ranges(source, size):
             _copy_range(source, target, start, end)
     os.ftruncate(target, size)
 
@@ -119,7 +119,7 @@ def _clone(source: int, target: int) -> bool:
     return False
 
 
-def _data_ranges(file: int, size: int) -> Iterator[tuple[int, int]]:
+def data_ranges(file: int, size: int) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each part of the first `size` bytes that is no hole."""
     end = 0
     while end < size:
@@ -157,6 +157,16 @@ def make_folders(path: str) -> None:
         path = os.path.dirname(path)
     for folder in reversed(missing):
         Path(folder).mkdir(exist_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's names, are on the disk. A link has neither."""
+    if not path.is_symlink():
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def grant_owner(path: str | Path, permissions: int) -> None:

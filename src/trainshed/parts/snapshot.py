@@ -19,6 +19,7 @@ MAX_BYTES = 5_000_000_000
 
 _PACKAGES = ".trainshed-packages"
 _NEVER = {".git", ".hg", "__pycache__", ".ipynb_checkpoints"}
+_ARCHIVE_OF_A_JOB = r"/[^/]+/(output|attempts/\d+)/(model|output|other-output)\.tar\.gz"
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
@@ -63,7 +64,7 @@ def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> No
             return Choice.TAKE
         if os.path.basename(entry.name) in _NEVER or entry.path in own or _is_environment(entry):
             return Choice.LEAVE
-        if output and re.fullmatch(rf"{re.escape(output)}/[^/]+/output/(model|output)\.tar\.gz", entry.path):
+        if output and re.fullmatch(re.escape(output) + _ARCHIVE_OF_A_JOB, entry.path):
             return Choice.LEAVE
         if entry.path in channels and (link := _link_to_channel(entry, spec, channels[entry.path])):
             links[entry.name] = link

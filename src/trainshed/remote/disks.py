@@ -3,20 +3,19 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from trainshed.parts.checkpoints.sources import Moment, Place, Version
 from trainshed.parts.files import remove_tree
 from trainshed.remote import cargo, parcels, requests
 from trainshed.remote.cargo import Load
+from trainshed.remote.checkpoints import RemoteSource
 from trainshed.remote.post import Post, Report
 from trainshed.remote.results import AT_ONCE, RemoteResults
+from trainshed.storage.checkpoints.places.layout import is_for_host
 from trainshed.storage.saved_files import Listing
 from trainshed.vocabulary.contract import Saved
-from trainshed.vocabulary.errors import HostLostError, TrainshedError
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.locations import is_s3
 from trainshed.vocabulary.plan import HostPlan
@@ -28,7 +27,7 @@ class RemoteDisks:
     """`folder` is where the hosts have their folders on this machine."""
 
     def __init__(self, posts: Sequence[Post], folder: Path) -> None:
-        self.checkpoints = RemoteCheckpoints(posts)
+        self.checkpoints = {post.host.name: RemoteSource(post) for post in posts}
         self._posts = posts
         self._folder = folder
         self._results = RemoteResults(posts, folder)
@@ -42,7 +41,9 @@ class RemoteDisks:
         def furnish_one(index: int) -> HostPlan:
             post, plan = self._posts[index], plans[index]
             post.put("code", code, "the code", report)
-            post.put("ml/checkpoints", restored, "the checkpoints", report)
+            own = [parcel for parcel in restored if is_for_host(parcel.name, plan.host.name)]
+            post.put("ml/checkpoints", own, "the checkpoints", report)
+            post.call(requests.AdoptOwnVersions())
             placed = {name: post.put_channel(name, loads[index], report) for name, loads in channels.items()}
             return replace(
                 plan,
@@ -81,46 +82,3 @@ class RemoteDisks:
             for name, channel in plan.channels.items()
             if not is_s3(channel.source)
         }
-
-
-class RemoteCheckpoints:
-    def __init__(self, posts: Sequence[Post]) -> None:
-        self._posts = posts
-
-    def may_hold_any(self) -> bool:
-        return True
-
-    def watch(self) -> None:
-        for post in self._posts:
-            with suppress(HostLostError):
-                post.call(requests.Watch())
-
-    def scan(self) -> list[dict[str, Version] | None]:
-        return list(map(_scan, self._posts))
-
-    def take(self, place: Place, version: Version, staged: Path, moment: Moment) -> bool:
-        host, name = place
-        return self._posts[host].get(requests.Take(name, version, moment, staged.name), staged.parent, name, _ignore)
-
-    def digest(self, place: Place) -> str | None:
-        digest: str | None = None
-        with suppress(HostLostError):
-            digest = self._posts[place[0]].call(requests.Digest(place[1]), str | None)
-        return digest
-
-    def close(self) -> None:
-        """A station's watch ends with it."""
-
-
-def _scan(post: Post) -> dict[str, Version] | None:
-    try:
-        found: dict[str, Version] = post.call(requests.Scan(), dict[str, Version])
-    except HostLostError:
-        return None
-    if strays := [name for name in found if {"", ".", ".."}.intersection(name.split("/"))]:
-        raise TrainshedError(f"{post.host.name} offers {strays[0]!r}, which is no path in /opt/ml/checkpoints")
-    return found
-
-
-def _ignore(_: Notice) -> None:
-    """Mirroring goes on all the time, and shows no progress."""

@@ -2,14 +2,20 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Sequence
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec import Struct
 
+from trainshed.parts.files import data_ranges
 from trainshed.parts.merging import Member, list_folder
 from trainshed.remote.lane import CHUNK_BYTES, Lane
 from trainshed.vocabulary.errors import TrainshedError
+
+_OFFSET = struct.Struct("!Q")
 
 
 class Parcel(Struct, frozen=True, array_like=True):
@@ -19,12 +25,14 @@ class Parcel(Struct, frozen=True, array_like=True):
     size: int = 0
     changed_ns: int = 0
     identity: str = ""  # differs once the file has changed
+    is_sparse: bool = False  # its holes do not travel
 
     @classmethod
     def of(cls, name: str, path: str, status: os.stat_result) -> "Parcel":
         origin = os.readlink(path) if stat.S_ISLNK(status.st_mode) else path
         size = status.st_size if stat.S_ISREG(status.st_mode) else 0
-        return cls(name, status.st_mode, origin, size, status.st_mtime_ns, identity(status))
+        is_sparse = status.st_blocks * 512 < size
+        return cls(name, status.st_mode, origin, size, status.st_mtime_ns, identity(status), is_sparse)
 
     @property
     def is_file(self) -> bool:
@@ -66,11 +74,23 @@ def pack_members(members: Iterable[Member]) -> list[Parcel]:
 def send(lane: Lane, files: Iterable[Parcel], on_bytes: Callable[[int], None] = lambda _: None) -> None:
     for parcel in files:
         with open(parcel.origin, "rb", buffering=0) as file:
-            while chunk := file.read(CHUNK_BYTES):
+            chunks = (
+                _data_with_offsets(file, parcel.size)
+                if parcel.is_sparse
+                else iter(partial(file.read, CHUNK_BYTES), b"")
+            )
+            for chunk in chunks:
                 lane.send_content(chunk)
                 on_bytes(len(chunk))
         lane.send_content(b"")
     lane.flush()
+
+
+def _data_with_offsets(file: BinaryIO, size: int) -> Iterator[bytes]:
+    """The chunks of a sparse file that are no holes, each after its offset."""
+    for start, end in data_ranges(file.fileno(), size):
+        for offset in range(start, end, CHUNK_BYTES):
+            yield _OFFSET.pack(offset) + os.pread(file.fileno(), min(CHUNK_BYTES, end - offset), offset)
 
 
 def lay_out(parcels: Sequence[Parcel], folder: Path) -> None:
@@ -99,7 +119,11 @@ def receive(
     for parcel in files:
         with open(path := f"{folder}/{parcel.name}", "xb") as file:
             for chunk in lane.content():
-                on_bytes(file.write(chunk))
+                if parcel.is_sparse:
+                    file.seek(*_OFFSET.unpack_from(chunk))
+                on_bytes(file.write(chunk[_OFFSET.size :] if parcel.is_sparse else chunk))
+            if parcel.is_sparse:
+                file.truncate(parcel.size)
         os.chmod(path, parcel.mode & 0o777 | stat.S_IRUSR)
         os.utime(path, ns=(parcel.changed_ns, parcel.changed_ns))
 

@@ -46,13 +46,13 @@ class Post:
         self.call(requests.Write(place := f"listing-{name}.json", wire.encode(load.items).decode()))
         return load, f"{self.host.folder}/{place}"
 
-    def get(self, request: requests.Get | requests.Take, folder: Path, title: str, report: Report) -> bool:
-        """Returns whether there was anything."""
+    def get(self, request: requests.Get | requests.Take, folder: Path, title: str, report: Report) -> list[Parcel]:
+        """Fetch files into a folder, and return what has come."""
         with self._turn:
             packed = self._get(request, folder, title, report)
         if isinstance(request, requests.Get):
             parcels.seal(packed, folder)
-        return bool(packed)
+        return packed
 
     def get_saved(self, part: Saved, folder: Path, report: Report) -> tuple[list[Member], requests.LeftBehind]:
         """Fetch what is to be kept of one of the script's folders, and list it as it lies here."""

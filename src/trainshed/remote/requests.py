@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from trainshed.parts.checkpoints.sources import Moment, Version
 from trainshed.remote.parcels import Parcel
+from trainshed.storage.checkpoints.survey import Wanted
 from trainshed.vocabulary.contract import Saved
 from trainshed.vocabulary.plan import Host
 
@@ -49,25 +49,29 @@ class Write(Struct, frozen=True, tag=True):
     text: str
 
 
+class AdoptOwnVersions(Struct, frozen=True, tag=True):
+    """The checkpoints have arrived, and this host's own versions are to replace the shared ones."""
+
+
 class Watch(Struct, frozen=True, tag=True):
-    """This, `Scan`, `Take` and `Digest` are the methods of `checkpoints.sources.Sources`."""
+    """Follow the writes to the checkpoint folder."""
 
 
-class Scan(Struct, frozen=True, tag=True):
-    pass
+class TakeSurvey(Struct, frozen=True, tag=True):
+    """List the checkpoint folder. The answer is a `Survey`."""
+
+    is_restored: bool
+
+
+class ReportUpsets(Struct, frozen=True, tag=True):
+    """The answer is the host's `Upsets`."""
 
 
 class Take(Struct, frozen=True, tag=True):
-    """The answer is as that of `Get`, with no parcel if the file cannot be had."""
+    """Send these versions of checkpoint files. The answer is as that of `Get`, without those that were missed."""
 
-    name: str
-    version: Version
-    moment: Moment
-    call_it: str
-
-
-class Digest(Struct, frozen=True, tag=True):
-    name: str
+    wanted: list[Wanted]
+    has_ended: bool
 
 
 class Settle(Struct, frozen=True, tag=True):
@@ -95,4 +99,5 @@ class Forget(Struct, frozen=True, tag=True):
     """All that is worth keeping has arrived, so the station leaves nothing behind."""
 
 
-Request = Put | PutData | Write | Watch | Scan | Take | Digest | Settle | Get | GetSaved | Forget
+CheckpointRequest = AdoptOwnVersions | Watch | TakeSurvey | ReportUpsets | Take
+Request = Put | PutData | Write | CheckpointRequest | Settle | Get | GetSaved | Forget

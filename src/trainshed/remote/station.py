@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from trainshed.parts import machine, processes
-from trainshed.parts.checkpoints.sources import Folders
 from trainshed.parts.files import remove_tree
 from trainshed.parts.sandbox import linux, namespaces
 from trainshed.parts.storage.blobs import Blob
@@ -22,6 +21,8 @@ from trainshed.parts.storage.download_cache import DownloadCache
 from trainshed.remote import parcels, requests, scratch
 from trainshed.remote.lane import Lane
 from trainshed.remote.parcels import Parcel
+from trainshed.storage.checkpoints.places import trees
+from trainshed.storage.checkpoints.sources import LocalSource
 from trainshed.storage.saved_files import list_saved
 from trainshed.vocabulary.errors import TrainshedError, explain
 from trainshed.vocabulary.plan import Host
@@ -67,8 +68,8 @@ class Station:
             folder=str(self._folder / order.name),
             private=self._obstacle is None,
         )
-        os.makedirs(host.marks_folder)
-        self._checkpoints = Folders([Path(host.checkpoints_folder)], [Path(host.marks_folder)])
+        os.makedirs(host.folder)
+        self._checkpoints = LocalSource(Path(host.checkpoints_folder), Path(host.save_notes))
         wait = processes.launch("trainshed.agent.main", [], (agents.fileno(), agents.fileno(), 2), [lock])
         self._agent = threading.Thread(target=self._await_agent, args=[wait])
 
@@ -106,7 +107,7 @@ class Station:
             except (OSError, TrainshedError) as error:
                 self._lane.refuse(f"{explain(error)} (on {self._host.name}, at {self._host.address})")
 
-    def _answer(self, request: requests.Request) -> None:  # noqa: C901
+    def _answer(self, request: requests.Request) -> None:
         lane, folder = self._lane, Path(self._host.folder)
         match request:
             case requests.Put(place, sent):
@@ -118,15 +119,6 @@ class Station:
             case requests.Write(place, text):
                 (folder / place).write_text(text)
                 lane.reply()
-            case requests.Watch():
-                self._checkpoints.watch()
-                lane.reply()
-            case requests.Scan():
-                lane.reply(self._checkpoints.scan()[0])
-            case requests.Take():
-                self._send_checkpoint(request, folder / "stage")
-            case requests.Digest(name):
-                lane.reply(self._checkpoints.digest((0, name)))
             case requests.Settle():
                 self._agent.join()
                 lane.reply()
@@ -139,6 +131,23 @@ class Station:
             case requests.Forget():
                 self._is_forgotten = True
                 lane.reply()
+            case _:
+                self._answer_for_checkpoints(request)
+
+    def _answer_for_checkpoints(self, request: requests.CheckpointRequest) -> None:
+        match request:
+            case requests.AdoptOwnVersions():
+                trees.adopt_own_versions(Path(self._host.checkpoints_folder), self._host.name)
+                self._lane.reply()
+            case requests.Watch():
+                self._checkpoints.watch()
+                self._lane.reply()
+            case requests.TakeSurvey(is_restored):
+                self._lane.reply(self._checkpoints.survey(is_restored=is_restored))
+            case requests.ReportUpsets():
+                self._lane.reply(self._checkpoints.upsets())
+            case requests.Take():
+                self._send_checkpoints(request, Path(self._host.folder, "stage"))
 
     def _receive(self, sent: Sequence[Parcel], wanted: list[int], folder: Path) -> None:
         self._lane.reply(wanted)
@@ -158,13 +167,12 @@ class Station:
             cache.keep({f"{folder}/{files[index].name}": blobs[index] for index in wanted})
         self._lane.reply()
 
-    def _send_checkpoint(self, request: requests.Take, stage: Path) -> None:
+    def _send_checkpoints(self, request: requests.Take, stage: Path) -> None:
         stage.mkdir()
         try:
-            is_taken = self._checkpoints.take(
-                (0, request.name), request.version, stage / request.call_it, request.moment
-            )
-            self._send(parcels.pack(stage) if is_taken else [])
+            missed = set(self._checkpoints.take(request.wanted, stage, has_ended=request.has_ended))
+            copied = {each.copy_name for each in request.wanted if each.name not in missed}
+            self._send([parcel for parcel in parcels.pack(stage) if parcel.name in copied])
         finally:
             remove_tree(stage)
 

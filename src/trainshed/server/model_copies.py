@@ -1,6 +1,5 @@
 """An endpoint's own copy of all that it was deployed from, which outlasts the objects in S3 and the training job."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection
@@ -8,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.parts import paths
-from trainshed.parts.files import copy_file, remove_tree
+from trainshed.parts.files import copy_file, remove_tree, sync
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.store.records import JobRecord
 from trainshed.server import access
@@ -37,7 +36,7 @@ class ModelCopy:
         try:
             ModelCopy(partial)._fill(model_uri, code_uri, say)
             partial.rename(self.folder)
-            _sync(self.folder.parent)
+            sync(self.folder.parent)
         finally:
             remove_tree(partial)
 
@@ -63,8 +62,7 @@ class ModelCopy:
         say(f"Downloading {model_uri}")
         fetch_one(model_uri, self._model_archive)
         for path in [*self.folder.rglob("*"), self.folder]:
-            if not path.is_symlink():
-                _sync(path)
+            sync(path)
 
 
 def endpoints() -> list[str]:
@@ -86,11 +84,3 @@ def remove_others(endpoint: str, wanted_ids: Collection[str], *, with_partial: b
 
 def _area() -> Path:
     return access.folder() / "model-copies"
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

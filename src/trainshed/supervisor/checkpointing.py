@@ -5,110 +5,144 @@ Only the supervisor publishes, and only from this attempt's hosts. So a host tha
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.parts.checkpoints.sources import Moment, Sources
 from trainshed.parts.paths import JobPaths
+from trainshed.storage.checkpoints.places import layout
+from trainshed.storage.checkpoints.places.place import Place, is_among_code, open_place
+from trainshed.storage.checkpoints.sources import Source
 from trainshed.vocabulary.errors import HostLostError, TrainshedError, explain
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.text import some_of
 
 if TYPE_CHECKING:
-    from trainshed.parts.checkpoints.mirror import Mirror
-    from trainshed.parts.checkpoints.stores import CheckpointStore
+    from trainshed.storage.checkpoints.mirror import Mirror
 
-_PAUSE_S = 0.5
+_PAUSE_S = 0.2
+_PAUSE_AFTER_FAILURE_S = 1.0
+_REST_FOR_WORK = 4  # seconds of pause for each second of CPU time, so that mirroring takes at most a fifth of a core
 _LAST_TRIES_S = (1, 4, 10)
 
 
 class Checkpointing:
     """Most jobs keep no checkpoints, so nothing is imported or started until there is a sign of any."""
 
-    def __init__(self, spec: JobSpec, job: JobPaths, sources: Sources, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, spec: JobSpec, job: JobPaths, attempt: int, sources: Mapping[str, Source], warn: Callable[[str], None]
+    ) -> None:
         self.location = spec.checkpoints or str(job.checkpoints)
+        self._spec = spec
         self._job = job
+        self._aside = job.attempt(attempt) / "checkpoints"
         self._sources = sources
         self._warn = warn
         self._is_expected = bool(spec.checkpoints or spec.max_restarts or job.checkpoints.exists())
+        self._restored: list[str] = []
         self._mirror: Mirror | None = None
         self._thread: threading.Thread | None = None
         self._ended = threading.Event()
 
     def fetch(self, folder: Path) -> None:
-        """Fill a new folder with what every host is to start with."""
+        """Claim the place, and fill a new folder with what the hosts are to start with."""
         folder.mkdir(parents=True)
+        if self._spec.checkpoints:
+            self._place.check_free()
+            self._place.claim()
+        if is_among_code(self._spec):
+            Path(self.location, layout.OWN_FOLDER).mkdir(exist_ok=True)  # tells later jobs that it is no code
         if self._is_expected:
-            try:
-                self._store.fetch(folder)
-            finally:
-                self._store.close()  # the agents are about to be forked
+            self._restored = self._place.restore(folder)
+            self._place.pause()  # the agents are about to be forked
 
     def note_restored(self) -> None:
         """Called once the hosts have been given that folder."""
         if self._is_expected:
-            self._begin(is_restored=True)
+            self._begin()
 
     def look(self) -> None:
         """Called often while the hosts run."""
-        if self._thread is None and (self._is_expected or self._sources.may_hold_any()):
-            self._sources.watch()
+        if self._thread is None and (self._is_expected or self._may_hold_any()):
+            for source in self._sources.values():
+                with suppress(HostLostError):
+                    source.watch()
             self._thread = threading.Thread(target=self._keep_mirroring, daemon=True)
             self._thread.start()
 
     def finish(self, *, completed: bool) -> None:
-        """The last pass, once no process is left. Raises if the store cannot be brought up to date."""
+        """The last pass, once no process is left. Raises if the place cannot be brought up to date."""
         self._ended.set()
         if self._thread:
             self._thread.join()
-        if not (self._mirror or self._sources.may_hold_any()):
+        if not (self._mirror or self._may_hold_any()):
             return
+        from trainshed.storage.checkpoints.rules.items import Moment
+
         mirror = self._begin()
-        try:
-            with suppress(HostLostError):  # nothing more can be had, and the loss is reported with the attempt
-                self._insist(lambda: mirror.run_pass(Moment.COMPLETED if completed else Moment.ENDED))
-        finally:
-            self._store.close()
-            self._sources.close()
-        if mirror.unfinished:
-            names = some_of(mirror.unfinished)
-            self._warn(f"checkpoints: not kept, since the disk was full or their writer was cut off: {names}")
-        if clashes := mirror.clashes():
-            self._warn(f"checkpoints: hosts saved different content under one name: {some_of(clashes)}")
+        with suppress(HostLostError):  # nothing more can be had, and the loss is reported with the attempt
+            _insist(lambda: mirror.run_pass(Moment.COMPLETED if completed else Moment.ENDED))
+        self._report(mirror, mirror.set_aside_the_rest())
+
+    def close(self) -> None:
+        """Give the place up, however the attempt has ended."""
+        if self._thread:
+            for source in self._sources.values():
+                source.close()
+        if "_place" in vars(self):
+            self._place.close()
+
+    def _report(self, mirror: "Mirror", unpublished: list[str]) -> None:
+        if unpublished:
+            self._warn(
+                f"checkpoints: not published, since their save may have been cut short: {some_of(unpublished)}."
+                f" They are kept in {self._aside / 'unfinished'}"
+            )
+        if mirror.replaced_in_doubt:
+            names = some_of(sorted(mirror.replaced_in_doubt))
+            self._warn(
+                f"checkpoints: much smaller than before, or of another format: {names}."
+                f" The versions before are kept in {self._aside / 'replaced'}"
+            )
+        if mirror.out_of_reach:
+            raise TrainshedError(f"the path of {mirror.out_of_reach[0][:80]}... is too long or too deep")
+
+    def _may_hold_any(self) -> bool:
+        return any(source.may_hold_any() for source in self._sources.values())
 
     @cached_property
-    def _store(self) -> "CheckpointStore":
-        from trainshed.parts.checkpoints.stores import open_checkpoints
+    def _place(self) -> Place:
+        return open_place(self.location, self._job, self._warn)
 
-        return open_checkpoints(self.location, self._job.folder, self._warn)
+    def _begin(self) -> "Mirror":
+        from trainshed.storage.checkpoints.mirror import Mirror
 
-    def _begin(self, *, is_restored: bool = False) -> "Mirror":
-        from trainshed.parts.checkpoints.mirror import Mirror
-
-        self._mirror = self._mirror or Mirror(self._store, self._sources, is_restored=is_restored)
+        self._mirror = self._mirror or Mirror(self._place, self._sources, self._restored, self._aside)
         return self._mirror
 
     def _keep_mirroring(self) -> None:
-        mirror, pause = self._begin(), _PAUSE_S
-        while not self._ended.wait(pause):
+        mirror, pause_s = self._begin(), _PAUSE_S
+        self._place.hold()
+        while not self._ended.wait(pause_s):
             began = time.thread_time()
             try:
                 with suppress(HostLostError):
                     mirror.run_pass()
+                pause_s = max(_PAUSE_S, _REST_FOR_WORK * (time.thread_time() - began))
             except (OSError, TrainshedError) as error:
                 self._warn(f"Cannot mirror the checkpoints to {self.location}, and will try again: {explain(error)}")
-            pause = max(_PAUSE_S, 10 * (time.thread_time() - began))  # at most a tenth of a core
+                pause_s = _PAUSE_AFTER_FAILURE_S
 
-    @staticmethod
-    def _insist(action: Callable[[], None]) -> None:
-        for pause in _LAST_TRIES_S:
-            try:
-                return action()
-            except TrainshedError as error:
-                if not getattr(error, "may_pass", False):
-                    raise
-                time.sleep(pause)
-        return action()
+
+def _insist(action: Callable[[], None]) -> None:
+    """Try again after a fault that may pass."""
+    for pause_s in _LAST_TRIES_S:
+        try:
+            return action()
+        except TrainshedError as error:
+            if not getattr(error, "may_pass", False):
+                raise
+            time.sleep(pause_s)
+    return action()

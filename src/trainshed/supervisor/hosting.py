@@ -50,7 +50,13 @@ class Hosting:
         if (reservation := self._reserve()) is None:
             return Outcome(Phase.STOPPED)
         self._take_over(reservation)
-        checkpoints = Checkpointing(self._job.spec, self._paths, reservation.disks.checkpoints, self._recorder.warn)
+        sources, recorder = reservation.disks.checkpoints, self._recorder
+        with closing(
+            Checkpointing(self._job.spec, self._paths, recorder.attempt, sources, recorder.warn)
+        ) as checkpoints:
+            return self._run_reserved(reservation, checkpoints, time_left_s)
+
+    def _run_reserved(self, reservation: Reservation, checkpoints: Checkpointing, time_left_s: float) -> Outcome:
         doing = f"restore the checkpoints from {checkpoints.location}"
         try:
             checkpoints.fetch(self._paths.restored)

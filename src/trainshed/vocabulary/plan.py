@@ -63,9 +63,9 @@ class Host(Struct, frozen=True):
         return f"{self.folder}/departed"
 
     @property
-    def marks_folder(self) -> str:
-        """Where the host's Pythons hold the files whose closing tells of their death."""
-        return f"{self.folder}/marks"
+    def save_notes(self) -> str:
+        """The file in which the host's processes note how saves and ranks have ended."""
+        return f"{self.folder}/save-notes"
 
     @property
     def probe_folder(self) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -56,6 +56,11 @@ def fetch_one(uri: str, path: Path) -> None:
 
 def fetch_all(s3: S3, files: Mapping[str, Blob], on_progress: Callable[[int], None]) -> None:
     """Write each object to its path, many parts at once."""
+    fetch_parts(s3, ((path, Part(blob, 0, blob.size)) for path, blob in files.items()), on_progress)
+
+
+def fetch_parts(s3: S3, wanted: Iterable[tuple[str, Part]], on_progress: Callable[[int], None]) -> None:
+    """Write each range of an object to the same range of the file at its path, many at once."""
 
     def fetch(work: tuple[str, Part]) -> None:
         path, part = work
@@ -64,6 +69,10 @@ def fetch_all(s3: S3, files: Mapping[str, Blob], on_progress: Callable[[int], No
             for chunk in s3.chunks(part):
                 on_progress(file.write(chunk))
 
-    parts = ((path, part) for path, blob in files.items() for part in [*blob.parts(_PART_BYTES)] or [Part(blob, 0, 0)])
-    for _ in ahead(fetch, parts):
+    pieces = (
+        (path, Part(blob, piece_start, min(piece_start + _PART_BYTES, end)))
+        for path, (blob, start, end) in wanted
+        for piece_start in range(start, max(end, start + 1), _PART_BYTES)
+    )
+    for _ in ahead(fetch, pieces):
         pass

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, closing, suppress
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from trainshed.parts.storage import s3_client
 from trainshed.parts.storage.blobs import PART_BYTES, Blob, Part
@@ -14,6 +15,7 @@ from trainshed.parts.storage.s3_client import S3Error
 from trainshed.vocabulary.locations import split_s3
 
 _CHUNK_BYTES = 1 << 20
+_COPY_PART_BYTES = 256 << 20
 _PAGE = 1000
 _KEYS_FOR_A_REQUEST = 30  # listing this many keys costs as much as asking for one
 
@@ -92,11 +94,32 @@ class S3:
 
     def upload(self, path: Path, uri: str, on_progress: Callable[[int], None]) -> None:
         """In parallel parts, if it is large. The object appears whole or not at all."""
-        from boto3.s3.transfer import TransferConfig
-
-        config = TransferConfig(multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES, max_concurrency=THREADS)
         with self._explained(uri):
-            self._client.upload_file(str(path), *split_s3(uri), Config=config, Callback=on_progress)
+            self._client.upload_file(str(path), *split_s3(uri), Config=_in_parts(PART_BYTES), Callback=on_progress)
+
+    def write(self, uri: str, content: bytes, *, only_if_absent: bool = False) -> None:
+        """Store a small object. With `only_if_absent`, one that exists is an error with the status 412."""
+        bucket, key = split_s3(uri)
+        options = {"IfNoneMatch": "*"} if only_if_absent else {}
+        with self._explained(uri):
+            self._client.put_object(Bucket=bucket, Key=key, Body=content, **options)
+
+    def read_if_present(self, uri: str) -> bytes | None:
+        """The content of a small object, or None if there is none."""
+        bucket, key = split_s3(uri)
+        try:
+            with self._explained(uri), closing(self._client.get_object(Bucket=bucket, Key=key)["Body"]) as body:
+                return bytes(body.read())
+        except S3Error as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def copy(self, source: str, uri: str) -> None:
+        """Have the server copy an object. The copy appears whole or not at all."""
+        bucket, key = split_s3(source)
+        with self._explained(uri):
+            self._client.copy({"Bucket": bucket, "Key": key}, *split_s3(uri), Config=_in_parts(_COPY_PART_BYTES))
 
     def delete(self, uri: str) -> None:
         bucket, key = split_s3(uri)
@@ -140,3 +163,10 @@ class S3:
 
     def _explained(self, uri: str) -> AbstractContextManager[None]:
         return s3_client.explained(uri, self._client)
+
+
+def _in_parts(part_bytes: int) -> Any:
+    """boto3's settings for a transfer in parallel parts of this size."""
+    from boto3.s3.transfer import TransferConfig
+
+    return TransferConfig(multipart_threshold=part_bytes, multipart_chunksize=part_bytes, max_concurrency=THREADS)

@@ -7,10 +7,10 @@ if "TRAINSHED_CRASH_NOTE" in os.environ:
 
     crash_note.install(os.environ["TRAINSHED_CRASH_NOTE"])
 
-if os.environ.get("TRAINSHED_MARKS"):
-    from trainshed_job import death_marks
+if os.environ.get("TRAINSHED_SAVE_NOTES"):
+    from trainshed_job import save_notes
 
-    death_marks.install(os.environ["TRAINSHED_MARKS"])
+    save_notes.install(os.environ["TRAINSHED_SAVE_NOTES"], os.environ["TRAINSHED_CHECKPOINTS"])
 
 if os.environ.get("TRAINSHED_PROBE"):
     from trainshed_job import probe

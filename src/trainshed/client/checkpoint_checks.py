@@ -1,0 +1,108 @@
+"""Checking, before a job is recorded or resumed, that its `checkpoints` place is its own.
+
+The mirror deletes from the place what the script deletes. So the place must hold nobody else's files.
+"""
+
+import os
+from contextlib import closing
+from pathlib import Path
+
+from trainshed.client.data_checks import check_can_be_made, refusing_s3
+from trainshed.parts.files import is_within
+from trainshed.parts.locks import is_locked
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.store.database import open_store
+from trainshed.storage.checkpoints.places import layout
+from trainshed.storage.checkpoints.places.place import PlaceTakenError, is_among_code, open_place
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.locations import is_s3
+from trainshed.vocabulary.spec import Channel, JobSpec
+from trainshed.vocabulary.status import Phase
+
+_LIVE_PHASES = [phase for phase in Phase if not phase.status.ended]
+_NO_LIMIT = -1
+
+
+def check_checkpoints(spec: JobSpec, home: Path, name: str) -> None:
+    """Refuse a place that cannot be written, that overlaps the job's inputs, or that another job is using."""
+    if not spec.checkpoints:
+        return
+    if not is_s3(spec.checkpoints):
+        check_can_be_made("checkpoints", Path(spec.checkpoints))
+    _check_apart_from_code(spec, spec.checkpoints, home)
+    _check_apart_from_channels(spec, spec.checkpoints)
+    _check_no_job_here_uses(spec.checkpoints, home, name)
+    _check_writable_and_free(spec.checkpoints, JobPaths.of(home, name))
+
+
+def _check_apart_from_code(spec: JobSpec, location: str, home: Path) -> None:
+    place, code = _normal(location), _normal(spec.source_dir)
+    for what, other in (("the job's code", code), ("TRAINSHED_HOME", _normal(str(home)))):
+        if is_within(other, place):
+            raise InputError(f"checkpoints needs a folder of its own, and {location} holds {what}.")
+    # A folder among the code that only jobs have filled is no part of the code: the snapshot leaves it out.
+    if is_among_code(spec) and os.path.isdir(place) and os.listdir(place) and not _was_filled_by_jobs(place, home):
+        raise InputError(
+            f"checkpoints needs a folder of its own, and {location} is a part of the job's code. Name a new folder."
+            f" If it holds checkpoints to start from, move it out of {spec.source_dir}."
+        )
+
+
+def _was_filled_by_jobs(place: str, home: Path) -> bool:
+    if os.path.isdir(f"{place}/{layout.OWN_FOLDER}"):
+        return True
+    with open_store(home) as store:
+        return any(_normal(record.spec.checkpoints or "/") == place for record in store.newest_first())
+
+
+def _check_apart_from_channels(spec: JobSpec, location: str) -> None:
+    place = _normal(location)
+    for name, channel in spec.channels.items():
+        if _overlap(place, _normal(channel.source)) or _lists_a_file_in(channel, place):
+            raise InputError(
+                f'checkpoints needs a place of its own, and {location} overlaps the channel "{name}",'
+                f" {channel.source}. What the script deletes from its checkpoints would be deleted from that data."
+            )
+
+
+def _lists_a_file_in(channel: Channel, place: str) -> bool:
+    """Whether the channel is a manifest that names a file of the place."""
+    if channel.data_type == "S3Prefix":
+        return False
+    from trainshed.channels.catalog import Catalog
+
+    with closing(Catalog(channel)) as catalog:
+        named = catalog.named_files()
+    folders = {file.rpartition("/")[0] for file in named}
+    return any(is_within(_normal(folder or "/"), place) for folder in folders)
+
+
+def _check_no_job_here_uses(location: str, home: Path, name: str) -> None:
+    """Look through this home's jobs, which also finds one that has not claimed its place yet."""
+    with open_store(home) as store:
+        for record in store.search("", _LIVE_PHASES, None, _NO_LIMIT):
+            paths = JobPaths.of(home, record.name)
+            other = record.spec.checkpoints or str(paths.checkpoints)
+            if record.name != name and _overlap(_normal(location), _normal(other)) and is_locked(paths.lock):
+                raise PlaceTakenError(location, record.name)
+
+
+def _check_writable_and_free(location: str, job: JobPaths) -> None:
+    if not is_s3(location):
+        open_place(location, job, print).check_free()
+        return
+    from trainshed.storage.checkpoints.places.s3_lease import Lease
+
+    prefix = f"{location.rstrip('/')}/"
+    with refusing_s3("checkpoints cannot be used") as s3:
+        next(s3.listing(prefix), None)
+        s3.check_writable(f"{prefix}checkpoint")
+        Lease(lambda: s3, prefix, job).check_free()
+
+
+def _normal(location: str) -> str:
+    return location.rstrip("/") if is_s3(location) else os.path.realpath(location)
+
+
+def _overlap(first: str, second: str) -> bool:
+    return is_within(first, second) or is_within(second, first)

@@ -1,0 +1,80 @@
+"""Copying a SQLite database that a script has open, with all that it has committed and nothing else."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from trainshed.parts.files import copy_file
+
+JOURNALS = ("-wal", "-journal")
+SIDE_FILES = (*JOURNALS, "-shm")
+
+_MAGIC = b"SQLite format 3\0"
+_CLOCK_TICK_S = 0.02  # two writes this close together may leave the same times
+_LOCK_PATIENCE_S = 1.0
+_MAX_LOCKED_BYTES = 500 << 20  # copying more would outlast the five seconds that a writer waits by default
+
+
+def is_database(file: BinaryIO) -> bool:
+    """Whether the file is SQLite's."""
+    return os.pread(file.fileno(), len(_MAGIC), 0) == _MAGIC
+
+
+def copy_database(path: str, copy: Path) -> bool:
+    """Make a copy that is one file. Returns False if the database was too busy."""
+    try:
+        if _copy_if_idle(path, copy):
+            return True
+        _remove(copy)
+        return os.path.getsize(path) <= _MAX_LOCKED_BYTES and _copy_under_lock(path, copy)
+    except (sqlite3.Error, FileNotFoundError):
+        _remove(copy)
+        return False
+
+
+def _copy_if_idle(path: str, copy: Path) -> bool:
+    """Copy the files as a power cut would leave them, and let SQLite recover the copy. The script notices nothing."""
+    before = _versions(path)
+    if "" not in before:
+        return False
+    if time.time() - max(changed_ns for changed_ns, _ in before.values()) / 1e9 < _CLOCK_TICK_S:
+        time.sleep(_CLOCK_TICK_S)
+    with suppress(FileNotFoundError):
+        for suffix in before:
+            copy_file(path + suffix, f"{copy}{suffix}")
+    if _versions(path) != before:
+        return False
+    if len(before) > 1:
+        with closing(sqlite3.connect(copy)) as database:
+            database.execute("PRAGMA schema_version")  # the first read plays the journal back
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        _remove(copy, SIDE_FILES)
+    return True
+
+
+def _copy_under_lock(path: str, copy: Path) -> bool:
+    """Copy as one more reader of the database."""
+    with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", _LOCK_PATIENCE_S, uri=True)) as source:
+        source.execute("BEGIN")
+        source.execute("PRAGMA schema_version")  # takes the lock, for which `backup` would wait without end
+        with closing(sqlite3.connect(copy)) as target:
+            source.backup(target)
+    return True
+
+
+def _versions(path: str) -> dict[str, tuple[int, int]]:
+    """The time of the last change and the size of the database and of its journals, by suffix."""
+    versions = {}
+    for suffix in ("", *JOURNALS):
+        with suppress(FileNotFoundError):
+            status = os.stat(path + suffix)
+            versions[suffix] = (status.st_ctime_ns, status.st_size)
+    return versions
+
+
+def _remove(copy: Path, suffixes: tuple[str, ...] = ("", *SIDE_FILES)) -> None:
+    for suffix in suffixes:
+        Path(f"{copy}{suffix}").unlink(missing_ok=True)

@@ -1,0 +1,173 @@
+"""The mirror's account of which host's version of each name is published, and where in the place."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from trainshed.storage.checkpoints.host.databases import SIDE_FILES
+from trainshed.storage.checkpoints.places import layout
+from trainshed.storage.checkpoints.rules.items import Item
+from trainshed.storage.checkpoints.survey import Entry, Kind, Survey
+
+Key = tuple[int, str]  # a host's index, and a name in its folder
+
+
+class Record(NamedTuple):
+    """What the mirror has done with one host's version of a name."""
+
+    entry: Entry
+    stored_as: str | None  # None for a version that is left out on purpose
+    is_own: bool  # the host wrote it, rather than being given it
+
+
+class Step(NamedTuple):
+    """One commit, and what it means for the ledger."""
+
+    stored: dict[Item, str]  # oldest first
+    removed: set[str]  # names in the place
+    removed_items: Collection[Item]
+
+
+class Ledger:
+    """Where hosts write one name, the first host's version has that name in the place, and the others' lie apart."""
+
+    def __init__(self, hosts: Sequence[str], restored: Sequence[Survey], stored_names: Collection[str]) -> None:
+        """`restored` shows the hosts' folders as they were filled from a place with those names."""
+        self._hosts = hosts
+        self._records: dict[str, dict[int, Record]] = defaultdict(dict)
+        self._stored = set(stored_names)
+        self._last_seen: dict[Key, Entry] = {}
+        self._gone_at: dict[Key, float] = {}
+        own_versions = [own for own in map(layout.split_own_version, stored_names) if own]
+        with_own_versions = {name for _, name in own_versions}
+        self._absent_hosts = {host for host, _ in own_versions} - set(hosts)
+        for host, survey in enumerate(restored):
+            for name, entry in survey.entries.items():
+                own_version = layout.own_version(hosts[host], name)
+                records = self._records[name]
+                if own_version in self._stored:
+                    records[host] = Record(entry, own_version, is_own=True)
+                else:
+                    is_first = all(record.stored_as != name for record in records.values())
+                    records[host] = Record(entry, name, is_own=is_first and name in with_own_versions)
+
+    def has_written(self, host: int) -> bool:
+        """Whether this host has saved anything in this attempt, as far as has been seen."""
+        return any(key[0] == host and entry.writes for key, entry in self._last_seen.items())
+
+    def items(self, surveys: Sequence[Survey | None]) -> list[Item]:
+        """Set what the hosts hold beside what is published. A lost host's survey is None."""
+        live = {host: survey for host, survey in enumerate(surveys) if survey}
+        present = {(host, name): entry for host, survey in live.items() for name, entry in survey.entries.items()}
+        earlier = {key: entry for key, entry in self._last_seen.items() if key[0] not in live or self._record(key)}
+        self._last_seen = earlier | present
+        self._gone_at = {key: at for key, at in self._gone_at.items() if key not in present and self._record(key)}
+        names = {name for _, name in present} | self._records.keys()
+        return [item for name in names for item in self._items_of(name, live)]
+
+    def _items_of(self, name: str, surveys: dict[int, Survey]) -> Iterator[Item]:
+        """Each writer's version of a name. One that hosts were only given counts once, as gone if any removed it."""
+        records = self._records.get(name, {})
+        is_any_own = False
+        given: list[Item] = []
+        for host, survey in surveys.items():
+            entry, record = survey.entries.get(name), records.get(host)
+            is_as_recorded = bool(entry and record and entry.is_version_of(record.entry))
+            if record and record.stored_as is None and (is_as_recorded or not entry):
+                if not entry:
+                    self._forget(host, name)
+                continue
+            published = record.entry if record and record.stored_as else None
+            if entry:
+                item = Item(host, name, entry, published, survey.upsets)
+            elif published:
+                gone_at = self._gone_at.setdefault((host, name), survey.upsets.now)
+                item = Item(host, name, self._last_seen.get((host, name), published), published, survey.upsets, gone_at)
+            else:
+                continue
+            if item.is_changed or (record and record.is_own):
+                is_any_own = is_any_own or item.is_changed or (record is not None and record.stored_as == name)
+                yield item
+            else:
+                given.append(item)
+        if given and not is_any_own:
+            yield next((item for item in given if item.is_gone), given[0])
+
+    def stored_as(self, item: Item) -> str | None:
+        """The name in the place of the item's published version."""
+        record = self._record((item.host, item.name))
+        return record.stored_as if record else None
+
+    def displaced(self, publish: Collection[Item], items: Collection[Item]) -> set[Item]:
+        """The published versions that must move apart, since an earlier host has now written their names too."""
+        first_writers: dict[str, int] = {}
+        for item in publish:
+            first_writers[item.name] = min(item.host, first_writers.get(item.name, item.host))
+        return {
+            item
+            for item in items
+            if item.host > first_writers.get(item.name, item.host)
+            and not (item.is_changed or item.is_gone)
+            and self.stored_as(item) == item.name
+        }
+
+    def plan(self, publish: Collection[Item], remove: Collection[Item]) -> Step:
+        """Work out the names in the place that these changes concern."""
+        removed = {name for item in remove if (name := self.stored_as(item))}
+        for item in remove:  # hosts that this attempt lacks cannot rotate their own versions
+            removed |= self._of_absent_hosts(item.name)
+        leaving = {(item.host, item.name) for item in remove}
+        stored: dict[Item, str] = {}
+        taken: set[str] = set()
+        for item in sorted(publish, key=lambda item: item.host):
+            own_version = layout.own_version(self._hosts[item.host], item.name)
+            has_earlier_writer = item.name in taken or any(
+                host < item.host and record.is_own and record.stored_as and (host, item.name) not in leaving
+                for host, record in self._records.get(item.name, {}).items()
+            )
+            if item.entry.kind is Kind.EMPTY_FOLDER or not (has_earlier_writer or own_version in self._stored):
+                stored[item] = item.name
+                taken.add(item.name)
+            else:
+                stored[item] = own_version
+        by_age = dict(sorted(stored.items(), key=lambda pair: pair[0].entry.closed_at))
+        removed |= self._in_the_way(by_age)
+        return Step(by_age, removed - set(stored.values()), remove)
+
+    def enter(self, step: Step) -> None:
+        """Record a step that the place has committed."""
+        for item in step.removed_items:
+            if item.is_gone:
+                self._forget(item.host, item.name)
+        for name in (*step.removed, *step.stored.values()):
+            own_version = layout.split_own_version(name)
+            records = self._records.get(own_version[1] if own_version else name, {})
+            for host, record in records.items():
+                if record.stored_as == name:
+                    records[host] = record._replace(stored_as=None)
+        for item, name in step.stored.items():
+            before = self._record((item.host, item.name))
+            is_own = item.is_changed or bool(before and before.is_own)
+            self._records[item.name][item.host] = Record(item.entry, name, is_own)
+        self._stored = (self._stored - step.removed) | set(step.stored.values())
+
+    def _in_the_way(self, stored: dict[Item, str]) -> set[str]:
+        """The stored names that cannot stay: a file where a folder comes, the reverse, and a database's journals."""
+        leaves = {name for item, name in stored.items() if item.entry.kind is not Kind.EMPTY_FOLDER}
+        in_the_way = {parent for name in stored.values() for parent in layout.parents_of(name)}
+        databases = [name for item, name in stored.items() if item.entry.kind is Kind.DATABASE]
+        in_the_way.update(name + suffix for name in databases for suffix in SIDE_FILES)
+        if leaves - self._stored:
+            in_the_way.update(name for name in self._stored if not leaves.isdisjoint(layout.parents_of(name)))
+        return in_the_way & self._stored
+
+    def _of_absent_hosts(self, name: str) -> set[str]:
+        return {layout.own_version(host, name) for host in self._absent_hosts} & self._stored
+
+    def _record(self, key: Key) -> Record | None:
+        return self._records.get(key[1], {}).get(key[0])
+
+    def _forget(self, host: int, name: str) -> None:
+        self._records[name].pop(host, None)
+        if not self._records[name]:
+            del self._records[name]

@@ -1,0 +1,221 @@
+"""One pass after another, from the hosts' checkpoint folders to the place.
+
+A pass surveys the hosts, selects the changes that make a whole state, copies them to the stage, and commits.
+"""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from trainshed.parts.files import remove_tree
+from trainshed.storage.checkpoints.ledger import Ledger, Step
+from trainshed.storage.checkpoints.places import trees
+from trainshed.storage.checkpoints.places.place import Place
+from trainshed.storage.checkpoints.rules.files import may_yet_prove_upset
+from trainshed.storage.checkpoints.rules.items import Item, Moment
+from trainshed.storage.checkpoints.rules.selection import Memory, Selection, Selector
+from trainshed.storage.checkpoints.sources import Source
+from trainshed.storage.checkpoints.survey import NOTICE_S, Kind, Survey, Upsets, Wanted
+from trainshed.vocabulary.errors import HostLostError
+
+T = TypeVar("T")
+
+_AT_ONCE = 8  # hosts
+_LOG_PAUSE_S = 1.0  # logs change all the time, and alone are worth a commit only this often
+_AUDIT_PAUSE_S = 2.0
+_AUDIT_SHARE = 0.02  # of the time, at most
+
+
+class Mirror:
+    """Keeps a place in step with the hosts' folders. What it does not publish but should keep goes under `aside`."""
+
+    def __init__(self, place: Place, sources: Mapping[str, Source], restored: Collection[str], aside: Path) -> None:
+        """`restored` are the names in the place, with which the hosts' folders have just been filled."""
+        self.replaced_in_doubt: set[str] = set()
+        self.out_of_reach: list[str] = []
+        self._place = place
+        self._hosts = list(sources)
+        self._sources = list(sources.values())
+        self._aside = aside
+        surveys = [source.survey(is_restored=True) for source in self._sources] if restored else []
+        self._ledger = Ledger(self._hosts, surveys, restored)
+        self._memory = Memory()
+        self._held: list[Item] = []
+        self._lost_in_place: set[str] = set()
+        self._unconfirmed: Step | None = None
+        self._stage: Path | None = None
+        self._committed_at = 0.0
+        self._next_audit = time.monotonic() + _AUDIT_PAUSE_S
+        self._at_rest: list[Survey | None] | None = None  # the last surveys, if they left nothing to do
+
+    def run_pass(self, moment: Moment = Moment.RUNNING) -> None:
+        """Publish what can be. A pass that raises has lost nothing, and can be run again."""
+        self._confirm()
+        self._audit(moment)
+        surveys = self._on_each_host(lambda host: self._sources[host].survey())
+        self.out_of_reach = [name for survey in surveys if survey for name in survey.out_of_reach]
+        if not self._lost_in_place and self._at_rest and _entries(surveys) == _entries(self._at_rest):
+            return
+        items = self._ledger.items(surveys)
+        self._held = [item for item in items if item.is_changed]
+        self._at_rest = None if self._held or any(item.is_gone for item in items) else surveys
+        lost_hosts = [host for host, survey in enumerate(surveys) if survey is None]
+        if any(map(self._ledger.has_written, lost_hosts)):
+            return  # what the others have written since may need files that went with it
+        try:
+            self._publish(items, moment, may_remove=not lost_hosts)
+        finally:
+            self._clear_stage()
+
+    def set_aside_the_rest(self) -> list[str]:
+        """After the last pass, keep what it did not publish. Returns those names."""
+        held = [item for item in self._held if item.entry.kind is not Kind.EMPTY_FOLDER]
+        if not held:
+            return []
+        stage = self._aside / "stage"
+        stage.mkdir(parents=True, exist_ok=True)
+        copies: dict[Item, Path] = {}
+        self._take(held, stage, copies, has_ended=True)
+        for item, copy in copies.items():
+            name = f"unfinished/{self._hosts[item.host]}/{item.name}"
+            trees.make_parents(self._aside, name)
+            copy.replace(self._aside / name)
+        remove_tree(stage)
+        return sorted({item.name for item in held})
+
+    def _publish(self, items: list[Item], moment: Moment, *, may_remove: bool) -> None:
+        copies: dict[Item, Path] = {}
+        missed: set[Item] = set()
+        is_confirmed = moment is not Moment.RUNNING
+        while True:
+            selection = Selector(items, missed, self._memory, moment, time.monotonic(), len(self._hosts)).select()
+            remove = selection.remove if may_remove else set()
+            publish = (selection.publish | self._to_copy_again(selection, items)) - missed
+            if not remove and not self._is_worth_a_commit(publish, moment):
+                return
+            if not publish <= copies.keys():
+                missed |= self._take(publish - copies.keys(), self._open_stage(), copies, moment is not Moment.RUNNING)
+            if not is_confirmed and self._have_upsets_changed(publish, items):
+                is_confirmed = True
+            elif publish <= copies.keys():
+                break
+        for item in selection.doubtful:
+            self._keep_version_before(item)
+        self._commit(self._ledger.plan(publish, remove), copies)
+
+    def _to_copy_again(self, selection: Selection, items: list[Item]) -> set[Item]:
+        """The published versions that the place has lost, or that must move within it."""
+        unchanged = (item for item in items if not (item.is_changed or item.is_gone))
+        lost = {item for item in unchanged if self._ledger.stored_as(item) in self._lost_in_place}
+        return (lost | self._ledger.displaced(selection.publish, items)) - selection.remove
+
+    def _is_worth_a_commit(self, publish: set[Item], moment: Moment) -> bool:
+        if moment is Moment.RUNNING and all(item.entry.kind in (Kind.LOG, Kind.DATABASE) for item in publish):
+            return bool(publish) and time.monotonic() - self._committed_at >= _LOG_PAUSE_S
+        return bool(publish)
+
+    def _have_upsets_changed(self, publish: set[Item], items: list[Item]) -> bool:
+        """Wait until the death of any file's writer would have been noted, and bring the items up to date."""
+        unproven = [item for item in publish if item.is_changed and may_yet_prove_upset(item)]
+        if not unproven:
+            return False
+        upsets = self._upsets()
+        if any(item.host not in upsets for item in unproven):
+            raise HostLostError(self._hosts[unproven[0].host], "it may have died while it saved")
+        wait_s = max(item.entry.closed_at + NOTICE_S - upsets[item.host].now for item in unproven)
+        if wait_s > 0:
+            time.sleep(min(wait_s, NOTICE_S))
+            upsets = self._upsets()
+        has_changed = False
+        for item in items:
+            if item.host in upsets and upsets[item.host].spans != item.upsets.spans:
+                item.upsets, has_changed = upsets[item.host], True
+        return has_changed
+
+    def _upsets(self) -> dict[int, Upsets]:
+        answers = self._on_each_host(lambda host: self._sources[host].upsets())
+        return {host: upsets for host, upsets in enumerate(answers) if upsets}
+
+    def _take(self, items: Collection[Item], stage: Path, copies: dict[Item, Path], has_ended: bool) -> set[Item]:
+        """Copy versions from their hosts to the stage, and add them to `copies`. Returns those that were missed."""
+        wanted = {item: Wanted(item.name, item.entry, f"{id(item):x}") for item in items}
+
+        def take_from(host: int) -> set[str]:
+            own = [each for item, each in wanted.items() if item.host == host]
+            return set(self._sources[host].take(own, stage, has_ended=has_ended)) if own else set()
+
+        missed_names = self._on_each_host(take_from)
+        missed = set()
+        for item, each in wanted.items():
+            names = missed_names[item.host]
+            if names is None or item.name in names:
+                missed.add(item)
+            else:
+                copies[item] = stage / each.copy_name
+        return missed
+
+    def _keep_version_before(self, item: Item) -> None:
+        if stored_as := self._ledger.stored_as(item):
+            name = f"replaced/{self._hosts[item.host]}/{item.name}"
+            self._aside.mkdir(parents=True, exist_ok=True)
+            trees.make_parents(self._aside, name)
+            trees.remove(self._aside / name)
+            with suppress(FileNotFoundError):
+                self._place.fetch(stored_as, self._aside / name)
+                self.replaced_in_doubt.add(item.name)
+
+    def _commit(self, step: Step, copies: Mapping[Item, Path]) -> None:
+        self._unconfirmed = step
+        self._place.commit({name: copies[item] for item, name in step.stored.items()}, step.removed)
+        self._enter(step)
+
+    def _confirm(self) -> None:
+        """Learn what became of a commit that raised."""
+        if self._unconfirmed and self._place.recover():
+            self._enter(self._unconfirmed)
+        self._unconfirmed = None
+
+    def _enter(self, step: Step) -> None:
+        self._ledger.enter(step)
+        self._unconfirmed = None
+        self._held = [item for item in self._held if item not in step.stored]
+        self._lost_in_place -= {*step.stored.values(), *step.removed}
+        self._committed_at = time.monotonic()
+
+    def _audit(self, moment: Moment) -> None:
+        began = time.monotonic()
+        if moment is not Moment.RUNNING or began >= self._next_audit:
+            self._lost_in_place = self._place.lost_names()
+            self._next_audit = began + max(_AUDIT_PAUSE_S, (time.monotonic() - began) / _AUDIT_SHARE)
+
+    def _open_stage(self) -> Path:
+        if self._stage is None:
+            self._stage = self._place.stage
+            remove_tree(self._stage)
+            self._stage.mkdir(parents=True)
+        return self._stage
+
+    def _clear_stage(self) -> None:
+        if self._stage:
+            remove_tree(self._stage)
+        self._stage = None
+
+    def _on_each_host(self, action: Callable[[int], T]) -> list[T | None]:
+        """Ask all hosts at once, so that their answers are of nearly one time. None stands for a lost host's."""
+
+        def ask(host: int) -> T | None:
+            with suppress(HostLostError):
+                return action(host)
+            return None
+
+        if len(self._sources) == 1:
+            return [ask(0)]
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            return list(pool.map(ask, range(len(self._sources))))
+
+
+def _entries(surveys: Sequence[Survey | None]) -> list[object]:
+    return [survey and survey.entries for survey in surveys]

@@ -1,0 +1,1 @@
+"""Where checkpoints are published: a folder, or a prefix in S3."""

@@ -1,0 +1,78 @@
+"""What the mirror asks of a place."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Protocol
+
+from trainshed.parts.files import is_within
+from trainshed.parts.paths import JobPaths
+from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.locations import is_s3
+from trainshed.vocabulary.spec import JobSpec
+
+
+class PlaceTakenError(InputError):
+    """Another job is writing to the place."""
+
+    def __init__(self, location: str, writer: str) -> None:
+        super().__init__(
+            f"checkpoints: {location} is in use by the job {writer}, and two jobs would overwrite each other's"
+            " checkpoints. Wait for that job, stop it, or name another place."
+        )
+
+
+class Place(Protocol):
+    """A folder or an S3 prefix that goes from one whole state to the next. Names are relative, with slashes."""
+
+    @property
+    def stage(self) -> Path:
+        """The folder in which the files of the next state are made ready."""
+
+    def check_free(self) -> None:
+        """Raise `PlaceTakenError` if another job is the place's writer."""
+
+    def claim(self) -> None:
+        """Become the place's one writer, and finish or undo a commit that the writer before did not live to end."""
+
+    def restore(self, folder: Path) -> list[str]:
+        """Copy all that is published into a folder, and return the names."""
+
+    def pause(self) -> None:
+        """Close all connections, since the process is about to fork."""
+
+    def hold(self) -> None:
+        """Keep the claim alive from now on. This may start a thread."""
+
+    def commit(self, staged: Mapping[str, Path], removed: Collection[str]) -> None:
+        """Publish files from the stage, in this order, and remove others, all or nothing."""
+
+    def recover(self) -> bool:
+        """Finish or undo a commit that has raised. Returns whether it counts."""
+
+    def fetch(self, name: str, target: Path) -> None:
+        """Copy one published file."""
+
+    def lost_names(self) -> set[str]:
+        """The published names that have since gone or been damaged."""
+
+    def close(self) -> None:
+        """Give the claim up."""
+
+
+def is_among_code(spec: JobSpec) -> bool:
+    """Whether the job's place is a folder inside its source folder."""
+    if not spec.checkpoints or is_s3(spec.checkpoints) or is_s3(spec.source_dir):
+        return False
+    return is_within(os.path.realpath(spec.checkpoints), os.path.realpath(spec.source_dir))
+
+
+def open_place(location: str, job: JobPaths, warn: Callable[[str], None]) -> Place:
+    """The place at a location, as this job's to read and write."""
+    if is_s3(location):
+        from trainshed.storage.checkpoints.places.s3 import S3Place
+
+        return S3Place(location, job, warn)
+    from trainshed.storage.checkpoints.places.folder import FolderPlace
+
+    return FolderPlace(Path(location), job)

@@ -1,0 +1,210 @@
+"""An S3 prefix as a place.
+
+S3 changes one object at a time. So a commit first records itself in the index, and then uploads: new names to their
+own keys, and replacements to a waiting area. It counts once the last upload is there. Only then are objects replaced
+and deleted. Whoever finds a commit unfinished completes it if it counts, and otherwise deletes its uploads.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from trainshed.parts.files import remove_tree
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.storage.blobs import PART_BYTES, StorageError
+from trainshed.parts.storage.parallel import THREADS
+from trainshed.parts.storage.s3 import S3
+from trainshed.parts.storage.s3_client import S3Error
+from trainshed.storage.checkpoints.names import Checkpoint, checkpoint_of
+from trainshed.storage.checkpoints.places import layout, s3_restoring
+from trainshed.storage.checkpoints.places.s3_index import FORMAT, INCOMING, INDEX_KEY, Commit, Index, Leaf, key_of
+from trainshed.storage.checkpoints.places.s3_lease import Lease
+from trainshed.vocabulary import wire
+
+_DENIED = 403
+
+
+class S3Place:
+    """See `Place`."""
+
+    def __init__(self, location: str, job: JobPaths, warn: Callable[[str], None]) -> None:
+        self._prefix = f"{location.rstrip('/')}/"
+        self._warn = warn
+        self._connection: S3 | None = None
+        self._lease = Lease(self._connect, self._prefix, job)
+        self._leaves: dict[str, Leaf] = {}
+        self._pending: Commit | None = None
+        self._has_committed = False
+        self.stage = job.folder / f"{layout.WORK_PREFIX}s3"
+
+    def check_free(self) -> None:
+        self._lease.check_free()
+
+    def claim(self) -> None:
+        with suppress(S3Error):  # a job may start while S3 takes no writes; each commit asks again
+            self._lease.take()
+        index = self._read_index()
+        self._leaves, self._pending = index.leaves, index.pending
+        if self._pending:
+            self._settle(self._pending, keep_whole_checkpoints=True)
+
+    def restore(self, folder: Path) -> list[str]:
+        self._leaves = s3_restoring.list_leaves(self._connect(), self._prefix, self._leaves, self._key, self._warn)
+        s3_restoring.download(self._connect(), self._leaves, self._uri, folder)
+        return list(self._leaves)
+
+    def pause(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def hold(self) -> None:
+        self._connect()
+        self._lease.keep_renewing()
+
+    def commit(self, staged: Mapping[str, Path], removed: Collection[str]) -> None:
+        self._has_committed = False
+        self._lease.take()
+        leaves = {name: Leaf.of(path) for name, path in staged.items()}
+        files = [name for name, leaf in leaves.items() if leaf.is_file]
+        is_one_replacement = len(staged) == len(files) == 1 and not removed and self._has_object(files[0])
+        waiting_area = f"{INCOMING}{os.urandom(8).hex()}-"
+        uploads = {
+            name: f"{waiting_area}{number}" if self._has_object(name) and not is_one_replacement else self._key(name)
+            for number, name in enumerate(files)
+        }
+        commit = Commit(leaves, uploads, [name for name in removed if name in self._leaves and name not in staged])
+        if not is_one_replacement:  # which S3 itself makes in one step
+            self._pending = commit
+            self._write_index()
+        # The newest goes last, so that a person who sees the file that a framework writes last has the others too.
+        self._upload({uploads[name]: staged[name] for name in files[:-1]})
+        self._upload({uploads[name]: staged[name] for name in files[-1:]})
+        self._pending = commit
+        self._has_committed = True
+        self._complete(commit)
+
+    def recover(self) -> bool:
+        if self._pending:
+            self._lease.take()
+            self._settle(self._pending, keep_whole_checkpoints=False)
+        return self._has_committed
+
+    def fetch(self, name: str, target: Path) -> None:
+        s3_restoring.download(
+            self._connect(), {target.name: self._leaves[name]}, lambda _: self._uri(name), target.parent
+        )
+
+    def lost_names(self) -> set[str]:
+        sizes = {blob.location: blob.size for blob in self._connect().listing(self._prefix)}
+        lost = {name for name, leaf in self._leaves.items() if leaf.is_file and sizes.get(self._uri(name)) != leaf.size}
+        if self._leaves and self._prefix + INDEX_KEY not in sizes and self._has_committed:
+            self._write_index()
+        return lost
+
+    def close(self) -> None:
+        self._lease.release()
+        self.pause()
+        remove_tree(self.stage)
+
+    def _settle(self, commit: Commit, *, keep_whole_checkpoints: bool) -> None:
+        """Complete a commit that was cut off if all its uploads are there, and undo it otherwise."""
+        found = self._connect().find_all([self._prefix + key for key in commit.uploads.values()])
+        absent = {name for name, key in commit.uploads.items() if self._prefix + key not in found}
+        if self._has_committed or not absent:
+            self._has_committed = True
+            self._complete(commit, [name for name in commit.uploads if name not in absent])
+            return
+        # A numbered checkpoint that has arrived whole may have been seen, and is not taken back.
+        incomplete = {_checkpoint(name) for name in commit.leaves if name in absent or self._has_object(name)}
+        kept = {
+            name: leaf
+            for name, leaf in commit.leaves.items()
+            if keep_whole_checkpoints and _checkpoint(name).is_step and _checkpoint(name) not in incomplete
+        }
+        self._delete(key for name, key in commit.uploads.items() if name not in kept)
+        self._complete(Commit(kept, {name: key for name, key in commit.uploads.items() if name in kept}, []))
+
+    def _complete(self, commit: Commit, uploaded: Collection[str] | None = None) -> None:
+        """Carry out a commit that counts. Safe to repeat."""
+        s3 = self._connect()
+        uploaded = commit.uploads if uploaded is None else uploaded
+        waiting = {name: commit.uploads[name] for name in uploaded if commit.uploads[name].startswith(INCOMING)}
+        _in_parallel(lambda name: s3.copy(self._prefix + waiting[name], self._uri(name)), waiting)
+        displaced = [name for name, leaf in commit.leaves.items() if not leaf.is_file]
+        self._delete(self._key(name) for name in (*commit.removed, *displaced) if self._has_object(name))
+        found = s3.find_all([self._uri(name) for name in commit.uploads])
+        for name in commit.removed:
+            self._leaves.pop(name, None)
+        for name, leaf in commit.leaves.items():
+            blob = found.get(self._uri(name))
+            self._leaves[name] = replace(leaf, etag=blob.etag if blob else "")
+        self._write_index(is_settled=True)
+        self._pending = None
+        with suppress(S3Error):  # they are only litter now
+            self._delete(waiting.values())
+
+    def _upload(self, files: Mapping[str, Path]) -> None:
+        s3 = self._connect()
+        small = {key for key, path in files.items() if path.stat().st_size < PART_BYTES}
+        _in_parallel(lambda key: s3.write(self._prefix + key, files[key].read_bytes()), small)
+        for key, path in files.items():
+            if key not in small:
+                s3.upload(path, self._prefix + key, lambda _: None)
+
+    def _delete(self, keys: Iterable[str]) -> None:
+        s3 = self._connect()
+        try:
+            _in_parallel(lambda key: s3.delete(self._prefix + key), keys)
+        except S3Error as error:
+            if error.status != _DENIED:
+                raise
+            self._warn(f"checkpoints: these credentials may not delete, so old files stay in {self._prefix}")
+
+    def _read_index(self) -> Index:
+        content = self._connect().read_if_present(self._prefix + INDEX_KEY)
+        try:
+            index = Index() if content is None else wire.decode(content, Index)
+        except (ValueError, msgspec.ValidationError) as error:
+            advice = "Delete it to go on with the plain files, without links and empty folders"
+            raise StorageError(f"{self._prefix}{INDEX_KEY} is damaged ({error}). {advice}") from None
+        if index.format > FORMAT:
+            raise StorageError(f"{self._prefix}{INDEX_KEY} was written by a newer Trainshed")
+        return index
+
+    def _write_index(self, *, is_settled: bool = False) -> None:
+        index = Index(FORMAT, self._leaves, None if is_settled else self._pending)
+        self._connect().write(self._prefix + INDEX_KEY, wire.encode(index))
+
+    def _has_object(self, name: str) -> bool:
+        return name in self._leaves and self._leaves[name].is_file
+
+    def _key(self, name: str) -> str:
+        return key_of(name, len(self._prefix.encode()))
+
+    def _uri(self, name: str) -> str:
+        return self._prefix + self._key(name)
+
+    def _connect(self) -> S3:
+        self._connection = self._connection or S3()
+        return self._connection
+
+
+def _checkpoint(stored_name: str) -> Checkpoint:
+    own_version = layout.split_own_version(stored_name)
+    return checkpoint_of(own_version[1] if own_version else stored_name)
+
+
+def _in_parallel(action: Callable[[str], None], names: Iterable[str]) -> None:
+    """Run many requests at once. After a failure no more begin, and none is still under way when this raises."""
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        for _ in pool.map(action, names):
+            pass
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,100 @@
+"""The lease of the one job that writes to an S3 prefix: an object that names the job, and is renewed while it lives."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from trainshed.parts.locks import is_locked
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.storage.s3 import S3
+from trainshed.parts.storage.s3_client import S3Error
+from trainshed.storage.checkpoints.places.layout import OWN_FOLDER
+from trainshed.storage.checkpoints.places.place import PlaceTakenError
+from trainshed.vocabulary import wire
+
+_RENEW_S = 15
+_LAPSE_S = 60  # until then, a writer on another machine is taken to be alive
+_EXISTS = (409, 412)
+_NOT_IMPLEMENTED = 501
+
+
+class _Writer(msgspec.Struct, frozen=True):
+    job: str
+    machine: str
+    lock: str  # the path of the lock that its supervisor holds
+    renewed_at: float
+
+
+class Lease:
+    """One job's lease on a prefix."""
+
+    def __init__(self, connect: Callable[[], S3], prefix: str, job: JobPaths) -> None:
+        self._connect = connect
+        self._prefix = prefix
+        self._uri = f"{prefix}{OWN_FOLDER}/writer.json"
+        self._job = job
+        self._renewed_at: float | None = None
+        self._turn = threading.Lock()
+        self._is_released = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def check_free(self) -> bool:
+        """Raise if another job holds the lease. Returns whether there is an object, ours or one that has lapsed."""
+        content = self._connect().read_if_present(self._uri)
+        with suppress(ValueError, msgspec.ValidationError):
+            writer = wire.decode(content or b"", _Writer)
+            if writer.machine != socket.gethostname():
+                if time.time() - writer.renewed_at < _LAPSE_S:
+                    raise PlaceTakenError(self._prefix, f"{writer.job} on {writer.machine}")
+            elif writer.lock != str(self._job.lock) and _is_held(Path(writer.lock)):
+                raise PlaceTakenError(self._prefix, writer.job)
+        return content is not None
+
+    def take(self) -> None:
+        """Take or renew the lease, unless that was done a short while ago. Raises if another job has it."""
+        with self._turn:
+            if self._renewed_at is not None and time.time() - self._renewed_at < _RENEW_S:
+                return
+            is_present = self.check_free()
+            writer = _Writer(self._job.folder.name, socket.gethostname(), str(self._job.lock), time.time())
+            try:
+                self._connect().write(self._uri, wire.encode(writer), only_if_absent=not is_present)
+            except S3Error as error:
+                if error.status not in (*_EXISTS, _NOT_IMPLEMENTED):
+                    raise
+                self.check_free()
+                self._connect().write(self._uri, wire.encode(writer))
+            self._renewed_at = writer.renewed_at
+
+    def keep_renewing(self) -> None:
+        """Renew from a thread, so that a long upload does not let the lease lapse."""
+        self._thread = threading.Thread(target=self._renew, daemon=True)
+        self._thread.start()
+
+    def release(self) -> None:
+        """Give the lease up. If S3 cannot be reached, it lapses."""
+        self._is_released.set()
+        if self._thread:
+            self._thread.join()
+        if self._renewed_at is not None:
+            self._renewed_at = None
+            with suppress(S3Error, PlaceTakenError):
+                self.check_free()
+                self._connect().delete(self._uri)
+
+    def _renew(self) -> None:
+        while not self._is_released.wait(_RENEW_S / 3):
+            with suppress(S3Error, PlaceTakenError):  # the next commit meets the same, and reports it
+                self.take()
+
+
+def _is_held(lock: Path) -> bool:
+    try:
+        return is_locked(lock)
+    except OSError:  # it is another user's
+        return True

@@ -1,0 +1,77 @@
+"""Turning the objects and the index of an S3 place back into a folder."""
+
+import os
+import stat
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trainshed.parts.storage.blobs import Blob, Part
+from trainshed.parts.storage.downloading import fetch_parts
+from trainshed.parts.storage.s3 import S3
+from trainshed.storage.checkpoints.places import layout, trees
+from trainshed.storage.checkpoints.places.s3_index import Leaf, is_path
+
+_PLAIN_FILE = stat.S_IFREG | 0o644
+
+
+def list_leaves(
+    s3: S3, prefix: str, indexed: Mapping[str, Leaf], key_of: Callable[[str], str], warn: Callable[[str], None]
+) -> dict[str, Leaf]:
+    """All that the place holds, by name."""
+    names = {key_of(name): name for name, leaf in indexed.items() if leaf.is_file}
+    leaves = {}
+    for blob, written_at in s3.dated_listing(prefix):
+        key = blob.location.removeprefix(prefix)
+        name = names.get(key, key)
+        if not is_path(name):
+            if not blob.location.endswith("/"):
+                warn(f"{blob.location} cannot be a path in /opt/ml/checkpoints, and is left out")
+        elif name in indexed and (indexed[name].etag, indexed[name].size) == (blob.etag, blob.size):
+            leaves[name] = indexed[name]
+        elif layout.is_content(name):
+            leaves[name] = _foreign(blob, written_at)
+    folders = {parent for name in leaves for parent in layout.parents_of(name)}
+    # Some programs mark a folder by an empty object of its name.
+    leaves = {name: leaf for name, leaf in leaves.items() if leaf.size or name not in folders}
+    for name, leaf in indexed.items():
+        is_free = name not in leaves and name not in folders and leaves.keys().isdisjoint(layout.parents_of(name))
+        if not leaf.is_file and is_path(name) and layout.is_content(name) and is_free:
+            leaves[name] = leaf
+    return leaves
+
+
+def _foreign(blob: Blob, written_at: str) -> Leaf:
+    """An object that the index does not know. Scripts take the newest file, so it gets the time of its upload."""
+    leaf = Leaf(_PLAIN_FILE, size=blob.size, etag=blob.etag)
+    with suppress(ValueError):
+        return replace(leaf, modified_ns=int(datetime.fromisoformat(written_at).timestamp() * 1e9))
+    return leaf
+
+
+def download(s3: S3, leaves: Mapping[str, Leaf], uri_of: Callable[[str], str], folder: Path) -> None:
+    """Make these leaves in a folder. Links come last, so that nothing is written through one."""
+    files = {name: leaf for name, leaf in leaves.items() if leaf.is_file}
+    parts = []
+    for name, leaf in files.items():
+        trees.make_parents(folder, name)
+        with (folder / name).open("xb") as file:
+            file.truncate(leaf.size)
+        blob = Blob(uri_of(name), leaf.size, leaf.etag)
+        ranges = [(0, leaf.size)] if leaf.data is None else leaf.data
+        parts += [(str(folder / name), Part(blob, start, end)) for start, end in ranges]
+    fetch_parts(s3, parts, lambda _: None)
+    for name, leaf in files.items():
+        os.chmod(folder / name, leaf.mode & 0o777 | stat.S_IRUSR | stat.S_IWUSR)
+        if leaf.modified_ns:
+            os.utime(folder / name, ns=(leaf.modified_ns, leaf.modified_ns))
+    for name, leaf in leaves.items():
+        if not leaf.is_file:
+            trees.make_parents(folder, name)
+            if stat.S_ISLNK(leaf.mode):
+                (folder / name).symlink_to(leaf.link)
+            else:
+                trees.make_folder(folder / name)

@@ -1,0 +1,98 @@
+"""Files that every save rewrites one after another, such as model.pt and optimizer.pt, are published together.
+
+Between two saves, each has been written equally often. In the middle of a save, a file is one write ahead of those
+that came after it last time. A file that falls two writes behind is not part of every save, and holds nothing up.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from trainshed.storage.checkpoints import names
+from trainshed.storage.checkpoints.rules.items import PATIENCE_S, SAME_SAVE_S, Item, Moment
+
+
+def out_of_step(items: Sequence[Item], blocked: set[Item], moment: Moment) -> set[Item]:
+    """The files of one checkpoint that must wait, given those that are unfinished or missing."""
+    members = [item for item in items if item.is_in_every_save and _last_saved_at(item)]
+    runs = list(_runs(members))
+    waiting = set(blocked)
+    if moment is not Moment.COMPLETED:
+        for run in runs:
+            waiting |= _ahead_of_followers(run)
+        waiting |= _ahead_of_other_ranks(members)
+    while True:
+        before = len(waiting)
+        for group in (*runs, *_rank_groups(members)):
+            waiting |= _tied_to(waiting, group)
+        if len(waiting) == before:
+            return waiting - blocked
+
+
+def _last_saved_at(item: Item) -> float:
+    """When the version was closed that later ones are counted from: the published one, or else the first."""
+    return item.published.closed_at if item.published else item.entry.first_closed_at
+
+
+def _lead(item: Item) -> int:
+    """How often the file has been written since that version."""
+    return item.entry.writes - (item.published.writes if item.published else 1)
+
+
+def _runs(members: Sequence[Item]) -> Iterator[list[Item]]:
+    """The files that one host last wrote in one go, in the order in which it wrote them."""
+    run: list[Item] = []
+    for item in sorted(members, key=lambda item: (item.host, _last_saved_at(item), -_lead(item))):
+        if run and (item.host != run[-1].host or _last_saved_at(item) - _last_saved_at(run[-1]) > SAME_SAVE_S):
+            yield run
+            run = []
+        run.append(item)
+    yield run
+
+
+def _ahead_of_followers(run: Sequence[Item]) -> set[Item]:
+    ahead = set()
+    later_leads: set[int] = set()
+    for item in reversed(run):
+        if item.is_changed and _lead(item) - 1 in later_leads and item.quiet_s < PATIENCE_S:
+            ahead.add(item)
+        if not item.is_gone:
+            later_leads.add(_lead(item))
+    return ahead
+
+
+def _rank_groups(members: Sequence[Item]) -> Iterator[list[Item]]:
+    """The published files that differ only in the rank or the host that writes them."""
+    groups: dict[str, list[Item]] = defaultdict(list)
+    for item in members:
+        if item.published:
+            groups[names.without_rank(item.name)].append(item)
+    return (group for group in groups.values() if len(group) > 1)
+
+
+def _ahead_of_other_ranks(members: Sequence[Item]) -> set[Item]:
+    ahead = set()
+    for group in _rank_groups(members):
+        counts = {(item.entry.writes, _lead(item)) for item in group if not item.is_gone}
+        for item in group:
+            is_ahead = (item.entry.writes - 1, _lead(item) - 1) in counts
+            if item.is_changed and is_ahead and item.quiet_s < PATIENCE_S:
+                ahead.add(item)
+    return ahead
+
+
+def _tied_to(waiting: set[Item], group: Sequence[Item]) -> set[Item]:
+    """The changed files of a group that are of the same save as one that waits, or of the save before."""
+    causes = [item for item in group if item in waiting]
+    changed = [item for item in group if item.is_changed and item not in waiting]
+    if any(item.is_gone for item in causes):
+        return set(changed)
+    began_at: dict[int, float] = defaultdict(float)  # the latest start of a write that waits, by its lead
+    for item in causes:
+        began_at[_lead(item)] = max(began_at[_lead(item)], item.entry.began_at)
+    tied = set()
+    for item in changed:
+        latest = max(began_at.get(_lead(item) + difference, 0) for difference in (-1, 0, 1))
+        # A file that has been open, or torn, since before this one was last published is no part of its saves.
+        if latest and latest >= (item.published.closed_at if item.published else 0) and _lead(item) > 0:
+            tied.add(item)
+    return tied

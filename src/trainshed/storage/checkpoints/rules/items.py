@@ -1,0 +1,57 @@
+"""What the rules work on: each name in the hosts' folders, beside the version of it that is published."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from trainshed.storage.checkpoints import names
+from trainshed.storage.checkpoints.survey import Entry, Kind, Upsets
+
+QUIET_S = 1.25  # with no other sign, a save is over when nothing has been written for this long
+SAME_SAVE_S = 30.0  # two files that were written further apart are not of one save
+PATIENCE_S = 120.0  # what is only in doubt is believed after this long
+
+
+class Moment(Enum):
+    """How far the attempt has come."""
+
+    RUNNING = auto()
+    ENDED = auto()  # no process is left
+    COMPLETED = auto()  # and the script came to its end
+
+
+@dataclass(eq=False)
+class Item:
+    """One name on one host."""
+
+    host: int
+    name: str
+    entry: Entry  # if it has gone, the last that was seen
+    published: Entry | None
+    upsets: Upsets
+    gone_at: float | None = None
+
+    def __post_init__(self) -> None:
+        self.checkpoint = names.checkpoint_of(self.name, is_folder=self.entry.kind is Kind.EMPTY_FOLDER)
+        self.role = names.role_of(self.name)
+        self.is_gone = self.gone_at is not None
+        self.is_new = self.published is None
+        self.is_changed = not self.is_gone and not (self.published and self.entry.is_version_of(self.published))
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is of use whatever state the files beside it are in, and they without it."""
+        return self.entry.kind in (Kind.LOG, Kind.DATABASE) or names.is_temporary(self.name)
+
+    @property
+    def is_in_every_save(self) -> bool:
+        """Whether a save that rewrites the files beside it is likely to rewrite this one too."""
+        is_marker = self.entry.size == 0 and not (self.published and self.published.size)
+        return not (self.stands_alone or is_marker or names.is_occasional(self.name))
+
+    @property
+    def quiet_s(self) -> float:
+        """For how long the script ran on undisturbed after it had closed or removed this file."""
+        since = self.entry.closed_at if self.gone_at is None else self.gone_at
+        ends = [start for start, end in self.upsets.spans if start <= since and end == float("inf")]
+        stops = [at for at in self.upsets.stops if at >= since]
+        return max(0, min([self.upsets.now, *stops, *ends]) - since)

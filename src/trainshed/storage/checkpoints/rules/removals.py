@@ -1,0 +1,88 @@
+"""When what a script has deleted may be deleted from the place.
+
+A script may delete its old checkpoint before it writes the new one, and it deletes a folder one file at a time. So a
+deletion waits for what replaces it, and a checkpoint goes whole.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from trainshed.storage.checkpoints.rules.items import PATIENCE_S, QUIET_S, Item, Moment
+from trainshed.storage.checkpoints.survey import Kind
+
+UNREPLACED_S = 10.0  # a file that nothing has replaced for this long was deleted for good
+
+_AROUND_S = 2.0  # a file that appears this shortly before a deletion may be its reason
+
+
+class Rotation:
+    """The deletions in one series, given the new files that are about to be published."""
+
+    def __init__(self, checkpoints: Sequence[Sequence[Item]], ready: set[Item], moment: Moment) -> None:
+        self._checkpoints = checkpoints
+        self._ready = ready
+        self._moment = moment
+        self._fresh_roles: set[str] = set()
+        self._newest: dict[tuple[int | None, str], tuple[int, ...]] = defaultdict(tuple)  # by host (or any) and role
+        self._last_begun_at: dict[int, float] = defaultdict(float)  # by host
+        for items in checkpoints:
+            for item in items:
+                if item in ready or (item.published and not item.is_gone):
+                    self._note_kept(item)
+
+    def settled(self) -> set[Item]:
+        """The files that are to go."""
+        return {item for items in self._checkpoints for item in self._settled_of(items)}
+
+    def _note_kept(self, item: Item) -> None:
+        for host in (item.host, None):
+            self._newest[host, item.role] = max(self._newest[host, item.role], item.checkpoint.number)
+        self._last_begun_at[item.host] = max(self._last_begun_at[item.host], item.entry.began_at)
+        if item in self._ready:
+            self._fresh_roles.add(item.role)
+
+    def _settled_of(self, items: Sequence[Item]) -> list[Item]:
+        gone = [item for item in items if item.is_gone]
+        if not gone:
+            return []
+        is_saved_anew = any(item in self._ready for item in items)
+        has_waited = self._moment is Moment.COMPLETED or min(item.quiet_s for item in gone) >= PATIENCE_S
+        is_superseded = any(self._is_superseded(item) for item in gone)
+        if is_saved_anew or not is_superseded:
+            return gone if has_waited or (is_saved_anew and self._is_within_one_host(items)) else []
+        remaining = [item for item in items if item.published and not item.is_gone]
+        emptied_hosts = {item.host for item in gone} - {item.host for item in remaining}
+        if emptied_hosts:
+            # Often only rank 0 rotates, and the hosts share no disk. What the others hold of that folder is no use.
+            rest = [item for item in remaining if item.checkpoint.folder and self._has_own_later(item)]
+            return gone + rest
+        has_moved_on = all(self._last_begun_at[item.host] > (item.gone_at or 0) for item in gone)
+        return gone if has_waited or has_moved_on else []  # the script keeps a part of its old checkpoints
+
+    def _is_superseded(self, item: Item) -> bool:
+        return self._newest[None, item.role] > item.checkpoint.number or item.role in self._fresh_roles
+
+    def _has_own_later(self, item: Item) -> bool:
+        is_restored = not item.entry.writes  # and so on every host alike
+        return self._newest[None if is_restored else item.host, item.role] > item.checkpoint.number
+
+    def _is_within_one_host(self, items: Sequence[Item]) -> bool:
+        return len({item.host for item in items if item.is_gone or item in self._ready}) == 1
+
+
+def settled_elsewhere(gone: Sequence[Item], kept: Sequence[Item], is_saving: bool, moment: Moment) -> set[Item]:
+    """Those of these unnumbered files that are to go. `kept` are the files that are, or are about to be, published."""
+    if moment is Moment.COMPLETED:
+        return set(gone)
+    written = [item for item in kept if item.entry.writes and item.is_in_every_save]
+    renamed_folders = {item.checkpoint for item in kept if item.is_changed and item.entry.came_with_folder}
+    newest = max((item.entry.first_closed_at for item in written), default=0)
+    settled = set()
+    for item in gone:
+        is_mere_marker = item.entry.kind is Kind.EMPTY_FOLDER or (item.entry.kind is Kind.FILE and not item.entry.size)
+        has_successor = newest > max(item.entry.closed_at, (item.gone_at or 0) - _AROUND_S) and item.entry.writes < 2
+        has_waited = item.quiet_s >= QUIET_S or moment is Moment.ENDED
+        is_for_good = not is_saving and (item.quiet_s >= UNREPLACED_S or (has_successor and has_waited))
+        if is_mere_marker or is_for_good or item.checkpoint in renamed_folders or item.quiet_s >= PATIENCE_S:
+            settled.add(item)
+    return settled

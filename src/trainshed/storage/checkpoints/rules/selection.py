@@ -1,0 +1,158 @@
+"""Choosing, from all that has changed on the hosts, what makes a whole state together with what is published."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainshed.storage.checkpoints.names import Checkpoint
+from trainshed.storage.checkpoints.rules import companions, folders, removals
+from trainshed.storage.checkpoints.rules.files import FileJudge, Verdict
+from trainshed.storage.checkpoints.rules.items import PATIENCE_S, Item, Moment
+from trainshed.storage.checkpoints.rules.series import Series, SeriesMemory
+
+
+class Selection(NamedTuple):
+    """One step from a whole state to the next."""
+
+    publish: set[Item]
+    remove: set[Item]
+    doubtful: set[Item]  # of those to publish
+
+
+@dataclass
+class Memory:
+    """What the passes before have shown."""
+
+    series: dict[str, SeriesMemory] = field(default_factory=lambda: defaultdict(SeriesMemory))
+    waiting_since: dict[Checkpoint, float] = field(default_factory=dict)  # of folders that count no steps
+
+
+class Selector:
+    """Makes the selection of one pass. `missed` are items that changed again before they could be copied."""
+
+    def __init__(
+        self, items: Sequence[Item], missed: Collection[Item], memory: Memory, moment: Moment, now: float, hosts: int
+    ) -> None:
+        self._items = items
+        self._memory = memory
+        self._moment = moment
+        self._now = now
+        self._hosts = hosts
+        self._checkpoints: dict[Checkpoint, list[Item]] = defaultdict(list)
+        for item in items:
+            self._checkpoints[item.checkpoint].append(item)
+        self._series: dict[str, list[list[Item]]] = defaultdict(list)
+        for checkpoint, members in self._checkpoints.items():
+            if checkpoint.number:
+                self._series[checkpoint.series].append(members)
+        judge = FileJudge(items, moment)
+        self._verdicts = {item: judge.verdict(item) for item in items if item.is_changed}
+        self._unfinished = {item for item, verdict in self._verdicts.items() if verdict is Verdict.UNFINISHED}
+        self._unfinished.update(missed)
+        self._pointers = [item for item in items if not item.checkpoint.is_step and not item.is_gone]
+
+    def select(self) -> Selection:
+        """Decide what is to be published and removed."""
+        ready = self._ready_new_files()
+        ready |= {item for item in self._verdicts if not item.is_new}
+        ready -= self._unfinished
+        ready -= self._pointing_ahead(ready)
+        for checkpoint, members in self._checkpoints.items():
+            if any(item.is_changed for item in members):
+                ready -= self._waiting_for_companions(checkpoint, members, ready)
+        ready -= self._pointing_ahead(ready)
+        doubtful = {item for item in ready if self._verdicts[item] is Verdict.DOUBTFUL}
+        return Selection(ready, self._settled_removals(ready), doubtful)
+
+    def _ready_new_files(self) -> set[Item]:
+        complete: set[Item] = set()
+        for name, checkpoints in self._series.items():
+            series = Series(checkpoints, self._memory.series[name], self._moment, self._now, self._hosts)
+            complete |= series.complete(self._unfinished, self._pointers)
+        for checkpoint, members in self._checkpoints.items():
+            new = {item for item in members if item.is_new}
+            if checkpoint.is_step:
+                continue
+            if not checkpoint.folder or not new or new <= complete or self._is_folder_ready(checkpoint, members):
+                complete |= new
+                self._memory.waiting_since.pop(checkpoint, None)
+            else:
+                complete |= {item for item in new if item.stands_alone}
+        return complete
+
+    def _is_folder_ready(self, checkpoint: Checkpoint, members: Sequence[Item]) -> bool:
+        waited_s = self._now - self._memory.waiting_since.setdefault(checkpoint, self._now)
+        if folders.is_being_filled(members, self._unfinished) and waited_s < PATIENCE_S:
+            return False
+        if waited_s >= folders.NEVER_QUIET_S and not folders.is_being_filled(members, self._unfinished):
+            return True
+        is_judged_by_series = bool(checkpoint.number) and all(item.is_new or item.stands_alone for item in members)
+        if is_judged_by_series and not folders.is_rewritten_in_place(members) and self._has_forerunner(checkpoint):
+            return False
+        return folders.is_filled(members, self._moment)
+
+    def _has_forerunner(self, checkpoint: Checkpoint) -> bool:
+        return len(self._series[checkpoint.series]) > 1
+
+    def _waiting_for_companions(self, checkpoint: Checkpoint, members: Sequence[Item], ready: set[Item]) -> set[Item]:
+        """The changed files of one checkpoint that must wait for others of it."""
+        changed = {item for item in members if item.is_changed and not item.stands_alone}
+        if changed and all(item.entry.came_with_folder for item in changed) and self._hosts == 1:
+            return set() if changed <= ready else changed
+        if checkpoint.is_step and all(item.is_new for item in members):
+            return set()  # its series has judged it as a whole
+        missing = {item for item in members if item.is_gone} - self._settled_in(checkpoint, members, ready)
+        blocked = (changed - ready) | missing
+        waiting = companions.out_of_step(members, blocked, self._moment)
+        is_one_save = checkpoint.is_step or checkpoint in self._memory.waiting_since
+        if is_one_save and (waiting or changed - ready):
+            return changed
+        return waiting
+
+    def _settled_in(self, checkpoint: Checkpoint, members: Sequence[Item], ready: set[Item]) -> set[Item]:
+        gone = [item for item in members if item.is_gone]
+        if not gone:
+            return set()
+        if checkpoint.is_step:
+            return removals.Rotation(self._series[checkpoint.series], ready, self._moment).settled()
+        kept = [item for item in self._items if item in ready or (item.published and not item.is_gone)]
+        return removals.settled_elsewhere(gone, kept, self._is_saving(gone, ready), self._moment)
+
+    def _is_saving(self, gone: Sequence[Item], ready: set[Item]) -> bool:
+        """Whether a file is not yet published that was begun after one of these was last written."""
+        since = min(item.entry.closed_at for item in gone)
+        return any(item not in ready and item.entry.began_at > since for item in self._verdicts)
+
+    def _pointing_ahead(self, ready: set[Item]) -> set[Item]:
+        """The pointers, such as a link called `latest`, that name a checkpoint which is not published."""
+        if self._moment is Moment.COMPLETED and not self._unfinished:
+            return set()
+        held = {
+            item.checkpoint.number[0]
+            for item in self._verdicts
+            if item.checkpoint.number and item not in ready and not item.stands_alone
+        }
+        return {
+            item
+            for item in self._pointers
+            if item in ready
+            and held.intersection(item.entry.mentions) - set(item.checkpoint.number)
+            and item.quiet_s < PATIENCE_S
+        }
+
+    def _settled_removals(self, ready: set[Item]) -> set[Item]:
+        settled: set[Item] = set()
+        for checkpoints in self._series.values():
+            settled |= removals.Rotation(checkpoints, ready, self._moment).settled()
+        for checkpoint, members in self._checkpoints.items():
+            is_whole_series_folder = bool(checkpoint.number) and all(item.is_gone for item in members)
+            if not checkpoint.is_step and not is_whole_series_folder:
+                settled |= self._settled_in(checkpoint, members, ready)
+        still_named = {
+            step
+            for item in self._pointers
+            if item.published and item.is_changed and item not in ready
+            for step in item.published.mentions
+        }
+        return {item for item in settled if not still_named.intersection(item.checkpoint.number[:1])}

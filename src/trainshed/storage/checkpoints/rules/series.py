@@ -1,0 +1,154 @@
+"""Numbered checkpoints, such as checkpoint-500/ or ckpt-3.index: when one has all its files.
+
+The best sign is that it has the files that the checkpoints before it had. The first of a series has no such model. It
+is complete once it was renamed into place, a pointer names it, the script has gone on to the next, or all is quiet.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trainshed.storage.checkpoints import names
+from trainshed.storage.checkpoints.rules.items import PATIENCE_S, Item, Moment
+from trainshed.storage.checkpoints.rules.signs import has_a_last_file, is_quiet, lacks_a_known_file, was_saved_on_signal
+from trainshed.storage.checkpoints.survey import Kind
+
+Shape = Counter[str]  # how many files a checkpoint has in each role
+
+_SAVES_UNTIL_APART = 4
+
+
+@dataclass
+class SeriesMemory:
+    """What the passes before have shown of one series."""
+
+    waiting_since: float | None = None
+    short_shapes: dict[tuple[int, ...], Shape] = field(default_factory=dict)  # of finished saves that lacked files
+    unshared_numbers: set[tuple[int, ...]] = field(default_factory=set)
+
+    @property
+    def are_hosts_apart(self) -> bool:
+        """Whether each host saves at its own pace, so that no checkpoint will ever have files of all."""
+        return len(self.unshared_numbers) >= _SAVES_UNTIL_APART
+
+
+class Series:
+    """The checkpoints of one series in one pass, each as its items."""
+
+    def __init__(
+        self, checkpoints: Sequence[Sequence[Item]], memory: SeriesMemory, moment: Moment, now: float, hosts: int
+    ) -> None:
+        self._checkpoints = sorted(checkpoints, key=lambda items: items[0].checkpoint.number)
+        self._memory = memory
+        self._moment = moment
+        self._now = now
+        self._hosts = hosts
+
+    def complete(self, unfinished: set[Item], pointers: Sequence[Item]) -> set[Item]:
+        """The new files of those checkpoints that have all of theirs."""
+        self._note_pace()
+        if not self._memory.are_hosts_apart:
+            return self._complete(self._checkpoints, unfinished, pointers)
+        ready: set[Item] = set()
+        for host in range(self._hosts):
+            own = [[item for item in items if item.host == host and item.entry.writes] for items in self._checkpoints]
+            ready |= self._complete([items for items in own if items], unfinished, pointers)
+        return ready
+
+    def _note_pace(self) -> None:
+        if self._memory.are_hosts_apart:
+            return
+        numbers: dict[int, set[tuple[int, ...]]] = {}
+        for items in self._checkpoints:
+            for item in items:
+                if item.entry.writes and not item.is_gone:
+                    numbers.setdefault(item.host, set()).add(item.checkpoint.number)
+        if len(numbers) < 2:
+            return
+        newest = [max(own) for own in numbers.values()]
+        slowest = min(newest)
+        saves_ahead = max(sum(number > slowest for number in own) for own in numbers.values())
+        if set.intersection(*numbers.values()) and saves_ahead < 2:
+            self._memory.unshared_numbers.clear()
+        else:
+            self._memory.unshared_numbers.add(slowest)
+
+    def _complete(
+        self, checkpoints: Sequence[Sequence[Item]], unfinished: set[Item], pointers: Sequence[Item]
+    ) -> set[Item]:
+        ready: set[Item] = set()
+        models = [shape_of([item for item in items if not item.is_new]) for items in checkpoints]
+        present = [[item for item in items if not item.is_gone] for items in checkpoints]
+        is_any_waiting = False
+        for index, items in enumerate(present):
+            new = {item for item in items if item.is_new}
+            if not new:
+                continue
+            is_finished = not any(item in unfinished and not item.stands_alone for item in items)
+            if is_finished and self._has_all(index, present, models, pointers):
+                ready |= new
+                models[index] = shape_of(items)
+            else:
+                is_any_waiting = True
+        if ready or not is_any_waiting:
+            self._memory.waiting_since = None
+            self._memory.short_shapes.clear()
+        elif self._memory.waiting_since is None:
+            self._memory.waiting_since = self._now
+        return ready
+
+    def _has_all(
+        self, index: int, present: Sequence[Sequence[Item]], models: Sequence[Shape], pointers: Sequence[Item]
+    ) -> bool:
+        items = present[index]
+        shape = shape_of(items)
+        if self._moment is Moment.COMPLETED:
+            return True
+        expected = _expected(items, [*models[index + 1 :], *models[:index]])
+        later = [shape_of(others) for others in present[index + 1 :] if others]
+        is_renamed = all(item.entry.came_with_folder for item in items)
+        if was_saved_on_signal(items) or (is_renamed and (self._hosts == 1 or expected <= shape)):
+            return True
+        if lacks_a_known_file(items) or not shape:
+            return min(item.quiet_s for item in items) >= PATIENCE_S
+        if expected and expected <= shape:
+            return True
+        is_over = is_quiet(items) or bool(later)
+        if expected:
+            is_left_behind = any(shape < model for model in models[index + 1 :])
+            return is_over and not is_left_behind and self._is_new_shape(items[0].checkpoint.number, shape)
+        if any(shape < other for other in later):
+            return False
+        return is_over or not items[0].checkpoint.folder or self._is_announced(items, pointers)
+
+    def _is_new_shape(self, number: tuple[int, ...], shape: Shape) -> bool:
+        """Whether saves have fewer files from now on, as they do with fewer hosts. One short save is a torn one."""
+        self._memory.short_shapes[number] = shape
+        is_repeated = sum(other == shape for other in self._memory.short_shapes.values()) > 1
+        waited_s = self._now - (self._memory.waiting_since or self._now)
+        return is_repeated or waited_s >= PATIENCE_S
+
+    def _is_announced(self, items: Sequence[Item], pointers: Sequence[Item]) -> bool:
+        """Whether the script has written what it writes last: the framework's last file, or a pointer."""
+        if self._hosts > 1 and self._moment is Moment.RUNNING:
+            return False  # another host may not have begun yet
+        step, closed_at = items[0].checkpoint.number[0], max(item.entry.closed_at for item in items)
+        is_named = any(step in each.entry.mentions and each.entry.closed_at >= closed_at for each in pointers)
+        return is_named or has_a_last_file(items)
+
+
+def shape_of(items: Sequence[Item]) -> Shape:
+    """The roles of the files that every save writes."""
+    return Counter(
+        item.role
+        for item in items
+        if item.entry.kind is not Kind.EMPTY_FOLDER and not item.stands_alone and not names.is_occasional(item.name)
+    )
+
+
+def _expected(items: Sequence[Item], models: Sequence[Shape]) -> Shape:
+    """What the last two checkpoints of this kind both had. Numbered files in one folder may be of several kinds."""
+    shape = shape_of(items)
+    is_folder = bool(items[0].checkpoint.folder)
+    alike = [model for model in models if model and (is_folder or model & shape)][-2:]
+    return alike[0] & alike[-1] if alike else Counter()

@@ -1,0 +1,102 @@
+"""A mirror between real folders that runs one pass at a time. The test plays the script and the agent."""
+
+import os
+import time
+
+from trainshed.parts.paths import JobPaths
+from trainshed.storage.checkpoints import notes
+from trainshed.storage.checkpoints.mirror import Mirror
+from trainshed.storage.checkpoints.places import trees
+from trainshed.storage.checkpoints.places.place import open_place
+from trainshed.storage.checkpoints.rules.items import Moment
+from trainshed.storage.checkpoints.sources import LocalSource
+from trainshed.vocabulary.errors import HostLostError
+
+from support.shed import until
+
+
+def held(folder):
+    """The text of each file in a folder, without Trainshed's own."""
+    names = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    return {name: (folder / name).read_text(errors="replace") for name in names if not name.startswith(".trainshed")}
+
+
+def write(folder, files):
+    """Write files one after another."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+class Rig:
+    """One attempt's hosts, filled from the place in `root`. With `is_watched` false, there is no inotify."""
+
+    def __init__(self, root, hosts=1, *, is_watched=True):
+        self.store = root / "store"
+        attempt = root / f"attempt-{len(list(root.glob('attempt-*')))}"
+        self.aside = attempt / "aside"
+        self.place = open_place(str(self.store), JobPaths(attempt), print)
+        self.place.claim()
+        names = [f"algo-{number + 1}" for number in range(hosts)]
+        self.hosts = [attempt / name for name in names]
+        self.folder = self.hosts[0]
+        for folder in self.hosts:
+            folder.mkdir(parents=True)
+            restored = self.place.restore(folder)
+            trees.adopt_own_versions(folder, folder.name)
+        self.sources = {folder.name: LocalSource(folder, folder.with_suffix(".notes")) for folder in self.hosts}
+        self.agents = [notes.AgentNotes(str(folder.with_suffix(".notes"))) for folder in self.hosts]
+        self.mirror = Mirror(self.place, self.sources, restored, self.aside)
+        if is_watched:
+            for source in self.sources.values():
+                source.watch()
+
+    def after_a_pass(self):
+        self.mirror.run_pass()
+        return held(self.store)
+
+    def stays(self, seconds):
+        """What the place holds after passes for so long."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.mirror.run_pass()
+            time.sleep(0.05)
+        return self.after_a_pass()
+
+    def reaches(self, expected):
+        until(lambda: self.after_a_pass() == expected, f"the place holds {expected}", timeout=30)
+
+    def save(self, files, host=0):
+        """Write files, and wait until they are published."""
+        write(self.hosts[host], files)
+        until(lambda: files.items() <= self.after_a_pass().items(), f"{list(files)} are published", timeout=30)
+
+    def note(self, word):
+        for agent in self.agents:
+            agent.add(word)
+
+    def die(self):
+        """End the attempt by the death of its ranks, and return what the place holds."""
+        self.note(notes.DIED)
+        return self.end(Moment.ENDED)
+
+    def end(self, moment=Moment.COMPLETED):
+        self.note(notes.ENDED)
+        self.mirror.run_pass(moment)
+        self.unpublished = self.mirror.set_aside_the_rest()
+        self.close()
+        return held(self.store)
+
+    def lose(self, host):
+        def refuse(**_):
+            raise HostLostError("algo", "lost")
+
+        self.sources[self.hosts[host].name].survey = refuse
+
+    def close(self):
+        self.place.close()
+        for source in self.sources.values():
+            source.close()
+        for agent in self.agents:
+            os.close(agent._descriptor)
+        self.agents = []

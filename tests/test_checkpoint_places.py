@@ -1,0 +1,149 @@
+"""A commit that is cut off at any step leaves the state before it or the state after it."""
+
+import itertools
+import os
+import threading
+from contextlib import closing, suppress
+
+import pytest
+
+from trainshed.parts.paths import JobPaths
+from trainshed.parts.storage.s3 import S3
+from trainshed.parts.storage.s3_client import S3Error
+from trainshed.storage.checkpoints.places.place import PlaceTakenError, open_place
+
+from support.mirrors import held, write
+
+BEFORE = {"step-1/a": "1", "step-1/b": "1", "model": "1", "optimizer": "1", "kind": "file", "stays": "1"}
+CHANGED = {"step-2/a": "2", "step-2/b": "2", "model": "2", "optimizer": "2", "kind/inner": "folder"}
+REMOVED = {"step-1/a", "step-1/b", "kind"}
+AFTER = {"stays": "1"} | CHANGED
+WITH_NEW_CHECKPOINT = BEFORE | {"step-2/a": "2", "step-2/b": "2"}
+
+WRITES = {"folder": (os, ["rename", "replace", "unlink", "mkdir", "fsync"]), "s3": (S3, ["write", "copy", "delete"])}
+
+
+@pytest.fixture(params=["folder", "s3"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def top(kind, request, tmp_path, monkeypatch):
+    """A location below which a test may have its places."""
+    if kind == "folder":
+        return str(tmp_path / "places")
+    for name, value in request.getfixturevalue("proxy").settings.items():
+        monkeypatch.setenv(name, value)
+    return request.getfixturevalue("bucket").uri
+
+
+def claimed(location, job):
+    """A place, and what it restores."""
+    place = open_place(location, JobPaths(job), print)
+    place.claim()
+    (folder := job / os.urandom(4).hex()).mkdir(parents=True)
+    place.restore(folder)
+    return place, held(folder)
+
+
+def staged(place, files):
+    write(place.stage, {str(number): text for number, text in enumerate(files.values())})
+    return {name: place.stage / str(number) for number, name in enumerate(files)}
+
+
+def cut_off(patch, kind, steps):
+    """Let so many writes through, and fail all after them."""
+    owner, names = WRITES[kind]
+    counter, turn = itertools.count(), threading.Lock()
+
+    def guarded(original):
+        def call(*args, **options):
+            with turn:
+                if next(counter) >= steps:
+                    raise S3Error("cut off") if kind == "s3" else OSError("cut off")
+            return original(*args, **options)
+
+        return call
+
+    for name in names:
+        patch.setattr(owner, name, guarded(getattr(owner, name)))
+    return lambda: next(counter) > steps
+
+
+@pytest.mark.parametrize("survives", [False, True], ids=["the writer dies", "the writer goes on"])
+def test_a_commit_is_all_or_nothing(kind, top, tmp_path, monkeypatch, survives):
+    outcomes = []
+    for steps in itertools.count():
+        location, job = f"{top}/{steps}", tmp_path / f"job-{steps}"
+        place, _ = claimed(location, job)
+        place.commit(staged(place, BEFORE), ())
+        files = staged(place, CHANGED)
+        with monkeypatch.context() as patch:
+            was_cut = cut_off(patch, kind, steps)
+            with suppress(OSError, S3Error):
+                place.commit(files, REMOVED)
+            if not was_cut():
+                place.close()
+                break
+        allowed = [AFTER if place.recover() else BEFORE] if survives else [BEFORE, WITH_NEW_CHECKPOINT, AFTER]
+        if survives:
+            assert not place.lost_names()
+            place.close()
+        elif kind == "folder":
+            place._lock.drop()
+        place, restored = claimed(location, job)
+        place.close()
+        assert restored in allowed
+        outcomes.append(restored == AFTER)
+    assert outcomes == sorted(outcomes)
+    assert set(outcomes) == {False, True}
+
+
+def test_a_place_that_the_release_wrote_restores(kind, top, tmp_path, request):
+    files = {"step-1/a": "1", "state": "2"}
+    if kind == "folder":
+        write(tmp_path / "places", files | {".trainshed-partial-old-job/entry": "half"})
+    else:
+        request.getfixturevalue("bucket").put({name: text.encode() for name, text in files.items()} | {"step-1/": b""})
+    place, restored = claimed(top, tmp_path / "job")
+    with closing(place):
+        assert restored == files
+        place.commit(staged(place, {"state": "3"}), {"step-1/a"})
+    place, restored = claimed(top, tmp_path / "job")
+    place.close()
+    assert restored == {"state": "3"}
+
+
+@pytest.mark.parametrize("kind", ["s3"])
+def test_an_object_that_a_person_replaces_counts_more_than_the_index(top, tmp_path, bucket):
+    place, _ = claimed(top, tmp_path / "job")
+    with closing(place):
+        files = staged(place, {"sparse": "a"})
+        os.truncate(files["sparse"], 1 << 20)
+        place.commit(files, ())
+    bucket.put({"sparse": b"b" * (1 << 20)})
+    place, restored = claimed(top, tmp_path / "job")
+    place.close()
+    assert restored == {"sparse": "b" * (1 << 20)}
+
+
+@pytest.mark.parametrize("kind", ["s3"])
+def test_a_lease_from_another_machine_holds_until_it_lapses(top, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "elsewhere")
+        first, _ = claimed(top, tmp_path / "first")
+    with pytest.raises(PlaceTakenError, match="the job first on elsewhere"):
+        claimed(top, tmp_path / "second")
+    monkeypatch.setattr("trainshed.storage.checkpoints.places.s3_lease._LAPSE_S", 0)
+    claimed(top, tmp_path / "second")[0].close()
+    first.pause()
+
+
+def test_a_persons_file_in_a_rotated_folder_stays(tmp_path):
+    place, _ = claimed(str(tmp_path / "place"), tmp_path / "job")
+    with closing(place):
+        place.commit(staged(place, {"step-1/a": "1"}), ())
+        write(tmp_path / "place", {"step-1/notes": "mine"})
+        place.commit({}, {"step-1/a"})
+    assert held(tmp_path / "place") == {"step-1/notes": "mine"}
