@@ -43,6 +43,12 @@ def test_a_job_that_asked_for_a_version_predicts_and_resumes(shed, records_the_a
     assert shed.show()["Trainshed"]["EnvironmentFolder"] == before["Trainshed"]["EnvironmentFolder"]
 
 
+def test_a_job_that_took_the_python_on_path_takes_it_again_and_says_so(shed):
+    run_with_active_environment(shed)
+    for command in (["predict", "job", "--input", "rows.csv", "--output", "answers.csv"], ["resume", "job"]):
+        assert "is gone, so the job starts from" in shed.cli(*command).stderr
+
+
 def test_an_interpreter_that_the_job_named_is_never_swapped(shed):
     run_with_active_environment(shed, "--python", "./active")
     refusal = shed.refused("predict", "job", "--input", "rows.csv", "--output", "answers.csv")

@@ -14,7 +14,7 @@ from trainshed.client.loading import absolute, missing
 from trainshed.client.resolving import REPLACED_BY_DROP_INS
 from trainshed.parts import machine, paths
 from trainshed.parts.environments import building, projects, usage
-from trainshed.parts.environments.recipe import Recipe, settle
+from trainshed.parts.environments.recipe import Recipe, reopened_if_gone, settle
 from trainshed.parts.environments.virtual_env import NOT_INHERITED, RUNTIME_VARIABLE, VirtualEnv, search_path
 from trainshed.parts.files import copy_file, remove_tree
 from trainshed.parts.planning import THREAD_VARIABLES
@@ -80,7 +80,7 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
     job_code = _copy_of_code(source.job_code, scratch) if source.job_code else None
     saved_models = contents.saved_models(source.folder)
     handlers = _handlers(source, choices.entry_point, job_code, has_saved_model=bool(saved_models))
-    request = _request(source, choices, handlers)
+    request = _request(source, choices, handlers, say)
     code = job_code or (handlers.parent if handlers else source.folder)
     recipe = Recipe(settle(request, say) if request.is_open else request, code)
     usage.hold(recipe.environment.prefix)
@@ -135,7 +135,7 @@ def _handlers(source: Source, named: str | None, job_code: Path | None, *, has_s
     return script if contents.has_handlers(script) else None
 
 
-def _request(source: Source, choices: Choices, handlers: Path | None) -> EnvironmentRequest:
+def _request(source: Source, choices: Choices, handlers: Path | None, say: Say) -> EnvironmentRequest:
     given = {"framework": choices.framework, "python": choices.python, "requirements": list(choices.requirements)}
     given = anchor_paths(given, lambda path: absolute("", path))
     asked = parse_spec({"entry_point": "inference.py", "environment": choices.environment, **given})
@@ -145,7 +145,7 @@ def _request(source: Source, choices: Choices, handlers: Path | None) -> Environ
     if handlers and counts and (listed := handlers.with_name("requirements.txt")).is_file():
         lines.append(f"-r {listed}")
     if source.job and not (asked.framework or asked.python):
-        trained = source.job.resolution.environment
+        trained = reopened_if_gone(source.job.resolution.environment, source.job.spec.python, say)
         if source.job_code and "-r requirements.txt" in trained.requirements:
             its_own = source.job_code / "requirements.txt"  # the same file again would cost another environment
             lines = [line for line in lines if not (line.startswith("-r /") and filecmp.cmp(line[3:], its_own, False))]

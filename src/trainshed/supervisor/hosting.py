@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from trainshed.engines.api import Disks, Engine, Needs, Reservation
+from trainshed.parts.environments.recipe import reopened_if_gone
 from trainshed.parts.files import remove_tree
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.planning import plan_hosts
@@ -109,7 +110,9 @@ class Hosting:
 
     def _furnish(self, reservation: Reservation) -> list[HostPlan] | None:
         job, code = self._job, str(self._paths.code)
-        plans = plan_hosts(job.name, job.spec, job.resolution, reservation.hosts, code, self._recorder.attempt)
+        environment = reopened_if_gone(job.resolution.environment, job.spec.python, self._recorder.warn)
+        resolution = replace(job.resolution, environment=environment)
+        plans = plan_hosts(job.name, job.spec, resolution, reservation.hosts, code, self._recorder.attempt)
         return reservation.disks.furnish(plans, self._paths.restored, self._recorder.record, self._stop_request)
 
     def _run_hosts(self, plans: Sequence[HostPlan], checkpoints: Checkpointing, time_left_s: float) -> Outcome:

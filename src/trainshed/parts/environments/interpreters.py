@@ -87,7 +87,7 @@ def named(command: str) -> Interpreter:
 
 def replacement_for(gone: str) -> Interpreter:
     """The interpreter that a deleted virtual environment was made from, or else another of its version."""
-    earlier = _last_inspected(gone)
+    earlier = last_inspected(gone)
     if earlier is None:
         raise InputError(f"The job's Python, {gone}, is gone. Make a virtual environment there again.")
     version = earlier.version[:2]
@@ -98,7 +98,7 @@ def replacement_for(gone: str) -> Interpreter:
     return find(version, lambda found: found[:2] == version, lambda _: None)
 
 
-def _last_inspected(executable: str) -> Interpreter | None:
+def last_inspected(executable: str) -> Interpreter | None:
     """What `inspect` last cached about this path."""
     known: dict[float, Interpreter] = {}
     for cached in (paths.cache() / "interpreters").glob("*"):

@@ -48,6 +48,18 @@ def settle(request: EnvironmentRequest, say: Callable[[str], None]) -> Environme
     return replace(request, python=python, inherit=inherit, is_open=False)
 
 
+def reopened_if_gone(request: EnvironmentRequest, asked: str | None, warn: Callable[[str], None]) -> EnvironmentRequest:
+    """A stored request, left open again if its interpreter is gone and the job's `python` key did not name that one."""
+    is_named = asked and not is_python_version(asked)
+    if request.is_open or is_named or os.path.exists(request.python):
+        return request
+    if request.inherit:
+        warn(f"{request.python} is gone, so the job starts from the packages of the python3 that is on PATH now")
+    elif interpreters.last_inspected(request.python):
+        return request  # its base is known, and so is the environment that was built on that
+    return replace(request, python=asked or "", is_open=True)
+
+
 def _interpreter_of(request: EnvironmentRequest) -> Interpreter:
     """The interpreter of a settled request, which may have been deleted since."""
     if os.path.exists(request.python):
