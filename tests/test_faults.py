@@ -1,5 +1,6 @@
-"""The fault campaign in short: each fault once, on one of the engines that can meet it."""
+"""The fault campaigns in short: each fault once, and each framework once."""
 
+import re
 import subprocess
 import sys
 
@@ -19,3 +20,23 @@ def test_every_job_ends_in_a_true_state_and_loses_nothing(trials):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("trial ") == len(trials.split())
+
+
+@pytest.mark.index
+@pytest.mark.timeout(900)
+def test_each_frameworks_own_checkpoint_is_restored_after_a_fault():
+    if reason := cluster.obstacle():
+        pytest.skip(reason)
+    s3.program()
+    trials = [
+        "trial 16, trainer, s3, interrupt",
+        "trial 20, dcp, folder, power",
+        "trial 24, keras, folder, exception",
+        "trial 26, manager, s3, rank",
+        "trial 33, lightning, s3, outage-power",
+    ]
+    numbers = [re.search(r"\d+", trial)[0] for trial in trials]
+    command = [sys.executable, REPOSITORY / "benchmarks/framework_faults.py", "--only", *numbers]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    assert [trial for trial in trials if not re.search(f"{trial}.*: right", result.stderr)] == []
