@@ -111,6 +111,40 @@ def test_the_only_checkpoint_stays_until_the_next_is_whole(rig_of):
     assert rig.die() == step(1)
 
 
+@pytest.mark.parametrize("name", ["best_model_{}.pt", "w{}.pt", "models/net_{}.pt", "42/epoch_1/step_{}/a"])
+def test_rotation_keeps_up_while_a_file_is_always_open(rig_of, name):
+    rig = rig_of()
+    rig.save({name.format(1): "1"})
+    paths = {number: rig.folder / name.format(number) for number in range(1, 6)}
+
+    def begin(number):
+        paths[number].parent.mkdir(exist_ok=True)
+        return paths[number].open("w")
+
+    file = begin(2)
+    for number in range(2, 5):
+        with file:
+            file.write("x")
+        file = begin(number + 1)
+        paths[number - 1].unlink()
+        rig.reaches({name.format(number): "x"})
+    file.close()
+
+
+def test_a_folder_with_a_seed_for_a_name_is_saved_in_place(rig_of):
+    rig = rig_of(restored={"41/last.pt": "9", "41/final.pt": "9"})
+    for number in range(3):
+        write(rig.folder, {"42/last.pt": str(number), "42/optimizer.pt": str(number)})
+        rig.after_a_pass()
+    assert rig.die()["42/last.pt"] == "2"
+
+
+def test_thousands_of_numbered_files_are_published(rig_of):
+    rig = rig_of()
+    write(rig.folder, files := {f"image_{number}.png": "x" for number in range(2000)} | {"a": "1", "a-journal": "2"})
+    assert rig.end() == files
+
+
 def test_a_checkpoint_that_is_half_deleted_stays_whole(rig_of):
     rig = rig_of(restored=step(1))
     write(rig.folder, step(2))
@@ -322,7 +356,9 @@ def test_nothing_is_published_after_the_loss_of_a_host_that_wrote_its_own_part(r
     assert rig.unpublished == ["index"]
 
 
-@pytest.mark.parametrize(("name", "mode"), [("history.csv", "w"), ("run/table.tsv", "w"), ("unnamed", "a")])
+@pytest.mark.parametrize(
+    ("name", "mode"), [("history.csv", "w"), ("run/table.tsv", "w"), ("fold_1.csv", "w"), ("unnamed", "a")]
+)
 def test_an_open_log_is_published_as_it_grows_in_whole_lines(rig_of, name, mode):
     rig = rig_of()
     (rig.folder / "run").mkdir()
@@ -440,6 +476,9 @@ def test_an_archive_that_torch_ended_without_all_its_tensors_is_cut():
         ("global_step40/mp_rank_00_model_states.pt", "global_step40", (40,)),
         ("table/save-2.rank-0-of-2.npz", "", (2,)),
         ("weights.05-0.23.h5", "", (5,)),
+        ("checkpoint-40/global_step40/0/model_step40.pt", "checkpoint-40", (40,)),
+        ("batch32/checkpoint-5/model.pt", "batch32/checkpoint-5", (32, 5)),
+        ("42/ckpt-5.pt", "", (5,)),
         ("fold_2/last.pt", "fold_2", (2,)),
         ("latest/shard-17", "latest", ()),
         ("resnet50.h5", "", ()),

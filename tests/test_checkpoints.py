@@ -144,6 +144,10 @@ gc.disable()
 Holder().opener(folder / "dropped", mode="w").write("flushed at once")
 with open(folder / "raw", "wb", buffering=0) as raw, open(folder / "both", "w+b") as both:
     kinds = [type(raw).__name__, type(both).__name__]
+try:
+    open(folder / "absent/file", "w")
+except OSError as error:
+    assert error.__traceback__.tb_next is None or sys.version_info < (3, 11)
 both.close()
 both.raw.close()
 report([

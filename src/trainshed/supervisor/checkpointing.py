@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from trainshed.storage.checkpoints.mirror import Mirror
 
 _PAUSE_S = 0.2
+_LONGEST_PAUSE_S = 10.0
 _PAUSE_AFTER_FAILURE_S = 1.0
-_REST_FOR_WORK = 4  # seconds of pause for each second of CPU time, so that mirroring takes at most a fifth of a core
+_REST_FOR_WORK = 4  # seconds of pause for each second of CPU time, so that mirroring takes about a fifth of a core
 _LAST_TRIES_S = (1, 4, 10)
 
 
@@ -126,12 +127,13 @@ class Checkpointing:
         mirror, pause_s = self._begin(), _PAUSE_S
         self._place.hold()
         while not self._ended.wait(pause_s):
-            began = time.thread_time()
+            began = time.process_time()
             try:
                 with suppress(HostLostError):
                     mirror.run_pass()
-                pause_s = max(_PAUSE_S, _REST_FOR_WORK * (time.thread_time() - began))
-            except (OSError, TrainshedError) as error:
+                rest_s = _REST_FOR_WORK * (time.process_time() - began)
+                pause_s = min(max(_PAUSE_S, rest_s), _LONGEST_PAUSE_S)
+            except Exception as error:  # whatever it is, the thread must not end in silence
                 self._warn(f"Cannot mirror the checkpoints to {self.location}, and will try again: {explain(error)}")
                 pause_s = _PAUSE_AFTER_FAILURE_S
 

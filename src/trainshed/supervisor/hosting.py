@@ -133,7 +133,7 @@ class Hosting:
     def _last_copy(self, checkpoints: Checkpointing, outcome: Outcome) -> Outcome:
         try:
             checkpoints.finish(completed=outcome.phase is Phase.COMPLETED)
-        except (OSError, TrainshedError) as error:
+        except Exception as error:
             self.holds_only_copy = True
             return _failed(outcome, error, f"publish the checkpoints (they are still in {self._paths.hosts})")
         return outcome

@@ -15,8 +15,10 @@ _ANY_NUMBER = re.compile(r"(\d+)")
 _PART = re.compile(rf"(\d+-of-\d+|(?<![a-z])(?:{_PART_WORDS})[-_=. ]*\d+)", re.IGNORECASE)
 _VARYING = re.compile(r"[0-9a-f]{16,}|\d+")
 
+_HOLDS_MANY = re.compile(r"(?<![a-z])(model|checkpoint|ckpt|save|snapshot)s$", re.IGNORECASE)
 _TEMPORARY = re.compile(
-    r"(?<![a-z])tmp(?![a-z])|(^|/)\.?tmp\w{8}($|[./])|(^|[/._-])temp($|/)|\.tempstate|\.(part|partial|incomplete)($|/)",
+    r"(?<![a-z])tmp(?![a-z])|(^|[/.])tmp\w{6,}($|[./])|(^|[/._-])temp($|/)|\.tempstate"
+    r"|\.(part|partial|incomplete)($|/)",
     re.IGNORECASE,
 )
 _OCCASIONAL = re.compile(r"(?<![a-z])best|\.(lock|pid|bak|bkp|old|prev)$", re.IGNORECASE)
@@ -39,39 +41,61 @@ class Checkpoint(NamedTuple):
     number: tuple[int, ...] = ()
     is_step: bool = False  # the name says that the number counts steps or saves, rather than runs or folds
 
+    @property
+    def step(self) -> int | None:
+        """The number by which a pointer would name it."""
+        return self.number[-1] if self.number else None
+
 
 @lru_cache(maxsize=1 << 17)
 def checkpoint_of(name: str, *, is_folder: bool = False) -> Checkpoint:
     """The checkpoint that a file, or an empty folder, is part of."""
-    parts = name.split("/")
-    folders = parts if is_folder else parts[:-1]
-    for depth, folder in enumerate(folders):
-        if number := _steps(folder):
-            return _numbered_folder(folders[: depth + 1], number, is_step=True)
-    if not is_folder:
-        number = _numbers(_STEP, parts[-1]) or _numbers(_MODEL_NUMBER, parts[-1])
-        if not number and not folders:
-            number = _numbers(_SEPARATE_NUMBER, parts[-1])[:1]
-        if number:
-            return Checkpoint("", "/".join([*folders, "#"]) + " files", number, is_step=True)
+    *folders, file = f"{name}/".split("/") if is_folder else name.split("/")
+    file_number = _numbers(_STEP, file)
+    step_folder = _step_folder(folders)
+    if step_folder and (not file_number or _repeats(step_folder, file, file_number)):
+        return step_folder
+    file_number = file_number or _numbers(_MODEL_NUMBER, file)
+    if not file_number and (not folders or _HOLDS_MANY.search(folders[-1])):
+        file_number = _numbers(_SEPARATE_NUMBER, file)[:1]
+    if file_number:
+        return Checkpoint("", "/".join([*folders, "# files"]), file_number, is_step=True)
     for depth, folder in enumerate(folders):
         if number := _numbers(_ANY_NUMBER, folder):
-            return _numbered_folder(folders[: depth + 1], number, is_step=False)
+            return Checkpoint("/".join(folders[: depth + 1]), "/".join([*folders[:depth], role_of(folder)]), number)
     return Checkpoint(folders[0] if folders else "")
 
 
-def _numbered_folder(folders: list[str], number: tuple[int, ...], *, is_step: bool) -> Checkpoint:
-    series = "/".join([*folders[:-1], role_of(folders[-1])])
-    return Checkpoint("/".join(folders), series, number, is_step)
+def _step_folder(folders: list[str]) -> Checkpoint | None:
+    """The innermost folder that bears a new step. Those above it may bear an epoch, or a setting such as batch32."""
+    found = None
+    series: list[str] = []
+    for depth, folder in enumerate(folders):
+        is_bare_number = folder.isdecimal() and not found  # inside a checkpoint, it numbers a rank or a layer
+        steps = _numbers(_ANY_NUMBER if is_bare_number else _STEP, folder)
+        series.append(role_of(folder) if steps else folder)
+        if steps and not (found and _repeats(found, folder, steps)):
+            number = (*found.number, *steps) if found else steps
+            found = Checkpoint("/".join(folders[: depth + 1]), "/".join(series), number, is_step=True)
+    return found
 
 
-def _steps(part: str) -> tuple[int, ...]:
-    return _numbers(_ANY_NUMBER if part.isdecimal() else _STEP, part)
+def _repeats(outer: Checkpoint, part: str, steps: tuple[int, ...]) -> bool:
+    """Whether a name only repeats its folder's step. checkpoint-5/global_step5 does, and epoch_5/step_5 does not."""
+    is_within_an_epoch = "epoch" in outer.folder.rpartition("/")[2].lower() and "epoch" not in part.lower()
+    return outer.step == steps[-1] and not is_within_an_epoch
+
+
+def is_called_a_step(name: str) -> bool:
+    """Whether a word in the name says that its number counts saves. Otherwise it may be a date, or a fold's."""
+    checkpoint = checkpoint_of(name)
+    is_worded = bool(_STEP.search(name) or _MODEL_NUMBER.search(name))
+    return checkpoint.is_step and (is_worded or bool(checkpoint.folder))
 
 
 def _numbers(pattern: re.Pattern[str], part: str) -> tuple[int, ...]:
     """The numbers that a pattern finds, without those that count ranks or shards."""
-    return tuple(int(digits) for digits in pattern.findall(_PART.sub("", part)))
+    return tuple(int(digits) for digits in pattern.findall(_PART.sub("#", part)))
 
 
 @lru_cache(maxsize=1 << 17)
@@ -91,8 +115,8 @@ def steps_named_in(text: str) -> tuple[int, ...]:
     """The steps that a pointer names, such as a link called `latest` or TensorFlow's `checkpoint` file."""
     words = re.findall(r"[\w=.-]{1,255}", text)
     if len(words) == 1:  # it may be a bare number, or a name such as model_5.pt
-        return (_numbers(_STEP, words[0]) or _numbers(_ANY_NUMBER, words[0]))[:1]
-    return tuple(sorted({number for word in words for number in _numbers(_STEP, word)[:1]}))
+        return _numbers(_STEP, words[0])[-1:] or _numbers(_ANY_NUMBER, words[0])[:1]
+    return tuple(sorted({number for word in words for number in _numbers(_STEP, word)[-1:]}))
 
 
 def is_temporary(name: str) -> bool:

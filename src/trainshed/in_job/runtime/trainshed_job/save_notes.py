@@ -32,7 +32,11 @@ class _Open:
         self._prefix = os.path.realpath(folder) + "/"
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        file = self.__wrapped__(*args, **options)
+        try:
+            file = self.__wrapped__(*args, **options)
+        except Exception as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # end it at the script's own line
+            raise
         mode = args[1] if len(args) > 1 else options.get("mode", "r")
         if mode not in ("r", "rb", "rt"):
             try:  # noqa: SIM105

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from trainshed.parts.files import copy_file
+from trainshed.storage.checkpoints.host.open_files import open_to_read
 
 JOURNALS = ("-wal", "-journal")
 SIDE_FILES = (*JOURNALS, "-shm")
@@ -21,6 +22,17 @@ _MAX_LOCKED_BYTES = 500 << 20  # copying more would outlast the five seconds tha
 def is_database(file: BinaryIO) -> bool:
     """Whether the file is SQLite's."""
     return os.pread(file.fileno(), len(_MAGIC), 0) == _MAGIC
+
+
+def is_side_file(folder: str, name: str) -> bool:
+    """Whether this is a journal of a database beside it, whose copy will take its content in."""
+    if not name.endswith(SIDE_FILES):
+        return False
+    try:
+        with open_to_read(f"{folder}/{name.rpartition('-')[0]}") as database:
+            return database.read(len(_MAGIC)) in (_MAGIC, b"")  # it is empty until its first commit
+    except OSError:
+        return False
 
 
 def copy_database(path: str, copy: Path) -> bool:

@@ -67,7 +67,7 @@ class HostFolder:
         found, out_of_reach = scan(self._folder, self._watcher.watch) if self._watcher else scan(self._folder)
         entries = {}
         for name, status in found.items():
-            if _is_side_file(name, found):
+            if databases.is_side_file(self._folder, name):
                 continue
             journals = [found[name + suffix] for suffix in databases.JOURNALS if name + suffix in found]
             before = self._entries.get(name)
@@ -178,8 +178,3 @@ def _weigh(by_content: Proof, by_events: Proof, by_notes: Proof) -> Proof:
 def _mentions(file: BinaryIO, size: int) -> tuple[int, ...]:
     content = os.pread(file.fileno(), size, 0) if size <= _MAX_POINTER_BYTES else b""
     return () if b"\0" in content else names.steps_named_in(content.decode(errors="replace"))
-
-
-def _is_side_file(name: str, found: dict[str, os.stat_result]) -> bool:
-    """Whether this is the journal of a SQLite database, whose content goes into the database's copy."""
-    return name.endswith(databases.SIDE_FILES) and name.rpartition("-")[0] in found

@@ -55,13 +55,14 @@ class Logs:
             has_begun_afresh = open_for_s >= LONG_OPEN_S or self._behaves_as_log.get((name, status.st_ino), False)
             self._behaves_as_log[name, status.st_ino] = has_begun_afresh
             return has_begun_afresh or self._has_only_grown(name, file)
-        if names.checkpoint_of(name).is_step or names.is_temporary(name) or not self._has_only_grown(name, file):
+        if names.is_called_a_step(name) or names.is_temporary(name) or not self._has_only_grown(name, file):
             return False
         if names.is_called_a_table(name):
             return True
         key = (name, status.st_ino)
         if key not in self._behaves_as_log and open_for_s >= LONG_OPEN_S and status.st_size:
-            self._behaves_as_log[key] = _has_lines(file) or is_open_for_appending(name, status)
+            is_unnumbered_text = _has_lines(file) and not names.checkpoint_of(name).is_step
+            self._behaves_as_log[key] = is_unnumbered_text or is_open_for_appending(name, status)
         return self._behaves_as_log.get(key, False)
 
     def usable_size(self, name: str, file: BinaryIO, size: int) -> int:

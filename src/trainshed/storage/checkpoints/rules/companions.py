@@ -85,7 +85,7 @@ def _tied_to(waiting: set[Item], group: Sequence[Item]) -> set[Item]:
     causes = [item for item in group if item in waiting]
     changed = [item for item in group if item.is_changed and item not in waiting]
     if any(item.is_gone for item in causes):
-        return set(changed)
+        return {item for item in changed if not item.is_new}
     began_at: dict[int, float] = defaultdict(float)  # the latest start of a write that waits, by its lead
     for item in causes:
         began_at[_lead(item)] = max(began_at[_lead(item)], item.entry.began_at)

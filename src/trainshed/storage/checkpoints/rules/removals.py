@@ -77,12 +77,19 @@ def settled_elsewhere(gone: Sequence[Item], kept: Sequence[Item], is_saving: boo
     written = [item for item in kept if item.entry.writes and item.is_in_every_save]
     renamed_folders = {item.checkpoint for item in kept if item.is_changed and item.entry.came_with_folder}
     newest = max((item.entry.first_closed_at for item in written), default=0)
+    newest_by_role: dict[str, float] = defaultdict(float)
+    for item in written:
+        newest_by_role[item.role] = max(newest_by_role[item.role], item.entry.first_closed_at)
     settled = set()
     for item in gone:
         is_mere_marker = item.entry.kind is Kind.EMPTY_FOLDER or (item.entry.kind is Kind.FILE and not item.entry.size)
-        has_successor = newest > max(item.entry.closed_at, (item.gone_at or 0) - _AROUND_S) and item.entry.writes < 2
+        # A successor has a new name, and came about when this file went. A name that was rewritten will be again.
+        successors_from = max(item.entry.closed_at, (item.gone_at or 0) - _AROUND_S)
+        has_successor = newest > successors_from and item.entry.writes < 2
+        is_rotated = has_successor and newest_by_role[item.role] > item.entry.closed_at
         has_waited = item.quiet_s >= QUIET_S or moment is Moment.ENDED
         is_for_good = not is_saving and (item.quiet_s >= UNREPLACED_S or (has_successor and has_waited))
-        if is_mere_marker or is_for_good or item.checkpoint in renamed_folders or item.quiet_s >= PATIENCE_S:
+        is_swapped = item.checkpoint in renamed_folders
+        if is_mere_marker or is_rotated or is_for_good or is_swapped or item.quiet_s >= PATIENCE_S:
             settled.add(item)
     return settled

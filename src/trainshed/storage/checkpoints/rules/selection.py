@@ -11,6 +11,8 @@ from trainshed.storage.checkpoints.rules.files import FileJudge, Verdict
 from trainshed.storage.checkpoints.rules.items import PATIENCE_S, Item, Moment
 from trainshed.storage.checkpoints.rules.series import Series, SeriesMemory
 
+_SAVES_IN_PLACE = 3  # a save may write one of its files twice
+
 
 class Selection(NamedTuple):
     """One step from a whole state to the next."""
@@ -39,9 +41,7 @@ class Selector:
         self._moment = moment
         self._now = now
         self._hosts = hosts
-        self._checkpoints: dict[Checkpoint, list[Item]] = defaultdict(list)
-        for item in items:
-            self._checkpoints[item.checkpoint].append(item)
+        self._checkpoints = _by_checkpoint(items)
         self._series: dict[str, list[list[Item]]] = defaultdict(list)
         for checkpoint, members in self._checkpoints.items():
             if checkpoint.number:
@@ -120,16 +120,17 @@ class Selector:
         return removals.settled_elsewhere(gone, kept, self._is_saving(gone, ready), self._moment)
 
     def _is_saving(self, gone: Sequence[Item], ready: set[Item]) -> bool:
-        """Whether a file is not yet published that was begun after one of these was last written."""
-        since = min(item.entry.closed_at for item in gone)
-        return any(item not in ready and item.entry.began_at > since for item in self._verdicts)
+        """Whether a file that may be meant to replace these is not published yet."""
+        start = min(item.entry.closed_at for item in gone)
+        end = min(item.gone_at or 0 for item in gone) + removals.UNREPLACED_S
+        return any(item not in ready and start < item.entry.began_at < end for item in self._verdicts)
 
     def _pointing_ahead(self, ready: set[Item]) -> set[Item]:
         """The pointers, such as a link called `latest`, that name a checkpoint which is not published."""
         if self._moment is Moment.COMPLETED and not self._unfinished:
             return set()
         held = {
-            item.checkpoint.number[0]
+            item.checkpoint.step
             for item in self._verdicts
             if item.checkpoint.number and item not in ready and not item.stands_alone
         }
@@ -137,7 +138,7 @@ class Selector:
             item
             for item in self._pointers
             if item in ready
-            and held.intersection(item.entry.mentions) - set(item.checkpoint.number)
+            and held.intersection(item.entry.mentions) - {item.checkpoint.step}
             and item.quiet_s < PATIENCE_S
         }
 
@@ -155,4 +156,15 @@ class Selector:
             if item.published and item.is_changed and item not in ready
             for step in item.published.mentions
         }
-        return {item for item in settled if not still_named.intersection(item.checkpoint.number[:1])}
+        return {item for item in settled if item.checkpoint.step not in still_named}
+
+
+def _by_checkpoint(items: Sequence[Item]) -> dict[Checkpoint, list[Item]]:
+    """Group the items. Where a script saves to the same names again and again, their number is no step after all."""
+    rewritten = {item.checkpoint for item in items if item.entry.writes >= _SAVES_IN_PLACE and item.is_in_every_save}
+    checkpoints: dict[Checkpoint, list[Item]] = defaultdict(list)
+    for item in items:
+        if item.checkpoint in rewritten:
+            item.checkpoint = item.checkpoint._replace(is_step=False)
+        checkpoints[item.checkpoint].append(item)
+    return checkpoints

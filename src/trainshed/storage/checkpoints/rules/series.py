@@ -7,6 +7,7 @@ is complete once it was renamed into place, a pointer names it, the script has g
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from trainshed.storage.checkpoints import names
 from trainshed.storage.checkpoints.rules.items import PATIENCE_S, Item, Moment
@@ -16,6 +17,7 @@ from trainshed.storage.checkpoints.survey import Kind
 Shape = Counter[str]  # how many files a checkpoint has in each role
 
 _SAVES_UNTIL_APART = 4
+_NEARBY = 20  # checkpoints on either side with which one is compared
 
 
 @dataclass
@@ -30,6 +32,20 @@ class SeriesMemory:
     def are_hosts_apart(self) -> bool:
         """Whether each host saves at its own pace, so that no checkpoint will ever have files of all."""
         return len(self.unshared_numbers) >= _SAVES_UNTIL_APART
+
+
+class _Neighbours(NamedTuple):
+    """The shapes of the checkpoints around one. A model is what is published of a checkpoint, or is about to be."""
+
+    earlier_models: Sequence[Shape]
+    later_models: Sequence[Shape]
+    later: Sequence[Shape]
+
+    def expected_of(self, shape: Shape, is_folder: bool) -> Shape:
+        """What the last two checkpoints of this kind both had. Numbered files in one folder may be of several kinds."""
+        models = (*self.later_models, *self.earlier_models)
+        alike = [model for model in models if model and (is_folder or not model.keys().isdisjoint(shape))][-2:]
+        return alike[0] & alike[-1] if alike else Counter()
 
 
 class Series:
@@ -77,17 +93,20 @@ class Series:
         self, checkpoints: Sequence[Sequence[Item]], unfinished: set[Item], pointers: Sequence[Item]
     ) -> set[Item]:
         ready: set[Item] = set()
-        models = [shape_of([item for item in items if not item.is_new]) for items in checkpoints]
         present = [[item for item in items if not item.is_gone] for items in checkpoints]
+        shapes = [shape_of(items) for items in present]
+        models = [shape_of([item for item in items if not item.is_new]) for items in checkpoints]
         is_any_waiting = False
         for index, items in enumerate(present):
             new = {item for item in items if item.is_new}
             if not new:
                 continue
+            before, after = slice(max(0, index - _NEARBY), index), slice(index + 1, index + 1 + _NEARBY)
+            neighbours = _Neighbours(models[before], models[after], [shape for shape in shapes[after] if shape])
             is_finished = not any(item in unfinished and not item.stands_alone for item in items)
-            if is_finished and self._has_all(index, present, models, pointers):
+            if is_finished and self._has_all(items, shapes[index], neighbours, pointers):
                 ready |= new
-                models[index] = shape_of(items)
+                models[index] = shapes[index]
             else:
                 is_any_waiting = True
         if ready or not is_any_waiting:
@@ -97,29 +116,24 @@ class Series:
             self._memory.waiting_since = self._now
         return ready
 
-    def _has_all(
-        self, index: int, present: Sequence[Sequence[Item]], models: Sequence[Shape], pointers: Sequence[Item]
-    ) -> bool:
-        items = present[index]
-        shape = shape_of(items)
-        if self._moment is Moment.COMPLETED:
+    def _has_all(self, items: Sequence[Item], shape: Shape, neighbours: _Neighbours, pointers: Sequence[Item]) -> bool:
+        is_folder = bool(items[0].checkpoint.folder)
+        expected = neighbours.expected_of(shape, is_folder)
+        is_renamed = all(item.entry.came_with_folder for item in items) and (self._hosts == 1 or expected <= shape)
+        if self._moment is Moment.COMPLETED or is_renamed or was_saved_on_signal(items):
             return True
-        expected = _expected(items, [*models[index + 1 :], *models[:index]])
-        later = [shape_of(others) for others in present[index + 1 :] if others]
-        is_renamed = all(item.entry.came_with_folder for item in items)
-        if was_saved_on_signal(items) or (is_renamed and (self._hosts == 1 or expected <= shape)):
-            return True
-        if lacks_a_known_file(items) or not shape:
+        is_empty = all(item.entry.kind is Kind.EMPTY_FOLDER for item in items)
+        if is_empty or lacks_a_known_file(items) or (expected and not shape):
             return min(item.quiet_s for item in items) >= PATIENCE_S
-        if expected and expected <= shape:
+        if not shape or (expected and expected <= shape):
             return True
-        is_over = is_quiet(items) or bool(later)
+        is_over = is_quiet(items) or bool(neighbours.later)
         if expected:
-            is_left_behind = any(shape < model for model in models[index + 1 :])
+            is_left_behind = any(shape < model for model in neighbours.later_models)
             return is_over and not is_left_behind and self._is_new_shape(items[0].checkpoint.number, shape)
-        if any(shape < other for other in later):
+        if any(shape < other for other in neighbours.later):
             return False
-        return is_over or not items[0].checkpoint.folder or self._is_announced(items, pointers)
+        return is_over or not is_folder or self._is_announced(items, pointers)
 
     def _is_new_shape(self, number: tuple[int, ...], shape: Shape) -> bool:
         """Whether saves have fewer files from now on, as they do with fewer hosts. One short save is a torn one."""
@@ -132,7 +146,7 @@ class Series:
         """Whether the script has written what it writes last: the framework's last file, or a pointer."""
         if self._hosts > 1 and self._moment is Moment.RUNNING:
             return False  # another host may not have begun yet
-        step, closed_at = items[0].checkpoint.number[0], max(item.entry.closed_at for item in items)
+        step, closed_at = items[0].checkpoint.step, max(item.entry.closed_at for item in items)
         is_named = any(step in each.entry.mentions and each.entry.closed_at >= closed_at for each in pointers)
         return is_named or has_a_last_file(items)
 
@@ -144,11 +158,3 @@ def shape_of(items: Sequence[Item]) -> Shape:
         for item in items
         if item.entry.kind is not Kind.EMPTY_FOLDER and not item.stands_alone and not names.is_occasional(item.name)
     )
-
-
-def _expected(items: Sequence[Item], models: Sequence[Shape]) -> Shape:
-    """What the last two checkpoints of this kind both had. Numbered files in one folder may be of several kinds."""
-    shape = shape_of(items)
-    is_folder = bool(items[0].checkpoint.folder)
-    alike = [model for model in models if model and (is_folder or model & shape)][-2:]
-    return alike[0] & alike[-1] if alike else Counter()

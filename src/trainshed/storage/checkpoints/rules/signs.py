@@ -29,10 +29,9 @@ def is_quiet(items: Sequence[Item]) -> bool:
 
 def was_saved_on_signal(items: Sequence[Item]) -> bool:
     """Whether the script wrote these files in answer to SIGTERM, and then exited by itself."""
-    return all(
-        item.upsets.has_ended_in_order and item.entry.began_at > (item.upsets.signalled_at or 0)
-        for item in items
-        if item.is_changed and not item.stands_alone
+    written = [item for item in items if item.is_changed and not item.stands_alone]
+    return bool(written) and all(
+        item.upsets.has_ended_in_order and item.entry.began_at > (item.upsets.signalled_at or 0) for item in written
     )
 
 
