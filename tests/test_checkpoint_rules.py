@@ -10,8 +10,9 @@ import struct
 import subprocess
 import sys
 import time
+import uuid
 import zipfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -63,8 +64,8 @@ def test_the_first_is_published_when_the_script_goes_on_or_a_pointer_names_it(ri
     rig = rig_of()
     write(rig.folder, step(1))
     write(rig.folder, step(2, ["model"]))
-    write(rig.folder, step(7, name="other-step-{}/{}") | {"latest": "other-step-7"})
-    assert rig.die() == step(1) | step(7, name="other-step-{}/{}") | {"latest": "other-step-7"}
+    write(rig.folder, step(7, name="other-step-{}/{}") | {"latest": '{"step": 7}'})
+    assert rig.die() == step(1) | step(7, name="other-step-{}/{}") | {"latest": '{"step": 7}'}
 
 
 @pytest.mark.parametrize(
@@ -145,6 +146,70 @@ def test_thousands_of_numbered_files_are_published(rig_of):
     assert rig.end() == files
 
 
+def test_a_dropped_checkpoint_goes_if_an_older_remains_and_is_kept_aside(rig_of):
+    rig = rig_of(restored=step(1) | step(2))
+    shutil.rmtree(rig.folder / "checkpoint-2")
+    rig.reaches(step(1))
+    assert held(rig.aside / "replaced/algo-1") == step(2)
+
+
+def test_a_small_new_file_is_no_successor_of_a_deleted_model(rig_of):
+    rig = rig_of(restored={"model.pt": "1" * 100})
+    (rig.folder / "model.pt").unlink()
+    write(rig.folder, {"status": "busy"})
+    assert rig.die()["model.pt"] == "1" * 100
+
+
+@pytest.mark.parametrize(
+    "files_of",
+    [
+        lambda number: step(number, ["model.bin", "training_args.bin"]),
+        lambda number: {f"ck-{number}/{uuid.uuid4()}.bin": "x", f"ck-{number}/meta": "x"},
+        lambda number: {f"run/model_{number}.pt": "x", f"run/critic_{number}.pt": "x"},
+        lambda number: {"checkpoint_tmp.pt": str(number)},
+    ],
+)
+def test_unusual_saves_are_published_beside_a_held_lock_and_an_open_table(rig_of, files_of):
+    rig = rig_of()
+    (rig.folder / "run").mkdir()
+    with (rig.folder / "run/.lock").open("w"), (rig.folder / "run/results.csv").open("w"):
+        write(rig.folder, files_of(1))
+        rig.save(files_of(2))
+
+
+def test_a_first_save_of_two_files_is_not_published_if_the_second_is_cut(rig_of):
+    rig = rig_of()
+    write(rig.folder, {"model.pt": "1"})
+    with (rig.folder / "optimizer.pt").open("w"):
+        assert rig.after_a_pass() == rig.die() == {}
+
+
+def test_one_hosts_save_on_the_signal_does_not_pass_for_all_hosts(rig_of):
+    rig = rig_of(2, restored=step(1, ["rank-0", "rank-1"]))
+    rig.note(notes.SIGNALLED)
+    write(rig.folder, step(2, ["rank-0"]))
+    shutil.rmtree(rig.folder / "checkpoint-1")
+    assert rig.end(Moment.ENDED) == step(1, ["rank-0", "rank-1"])
+
+
+@pytest.mark.parametrize("sizes", [[950], [0, 300, 600, 900]])
+def test_a_file_without_proof_waits_while_it_is_smaller_than_before(rig_of, sizes):
+    rig = rig_of(restored={"state": "1" * 1000})
+    for size in sizes:
+        write(rig.folder, {"state": "2" * size})
+        assert rig.after_a_pass() == {"state": "1" * 1000}
+
+
+def test_half_a_copy_of_a_database_replaces_nothing(rig_of, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "whole.db")) as database:
+        database.execute("CREATE TABLE rows AS SELECT zeroblob(50000)")
+    whole = (tmp_path / "whole.db").read_bytes()
+    rig = rig_of(restored={"study.db": whole})
+    write(rig.folder, {"study.db": whole[:8192]})
+    rig.end()
+    assert (rig.store / "study.db").read_bytes() == whole
+
+
 def test_a_checkpoint_that_is_half_deleted_stays_whole(rig_of):
     rig = rig_of(restored=step(1))
     write(rig.folder, step(2))
@@ -183,7 +248,7 @@ def test_a_file_that_is_seldom_written_holds_nothing_up(rig_of):
     rig = rig_of()
     rig.save({"last.pt": "1", "best.pt": "1", "done": ""})
     rig.save({"last.pt": "2"})
-    rig.save({"notes": "once"})
+    rig.save({"extra": "once"})
     write(rig.folder, {"last.pt": "3"})
     time.sleep(0.3)
     rig.save({"last.pt": "4"})
@@ -369,12 +434,16 @@ def test_an_open_log_is_published_as_it_grows_in_whole_lines(rig_of, name, mode)
         rig.reaches({name: "1,a\n2,b\n"})
 
 
-def test_a_slow_rewrite_of_a_table_is_not_taken_for_a_log(rig_of):
-    rig = rig_of(restored={"weights.csv": "1,1\n" * 10})
-    with (rig.folder / "weights.csv").open("w") as file:
-        print("2,2", file=file, flush=True)
-        rig.stays(2.5)
-    assert rig.die() == {"weights.csv": "1,1\n" * 10}
+def test_a_slow_rewrite_is_no_log_but_a_restart_may_begin_its_log_afresh(rig_of):
+    rows = "1,1\n" * 10
+    rig = rig_of(restored={"weights.csv": rows, "train.log": rows})
+    rig.save({"history.csv": rows})
+    with ExitStack() as stack:
+        for name in ("train.log", "weights.csv", "history.csv"):
+            print("2,2", file=stack.enter_context((rig.folder / name).open("w")), flush=True)
+        rig.stays(2.2)
+        rig.reaches({"weights.csv": rows, "history.csv": rows, "train.log": "2,2\n"})
+    assert held(rig.aside / "replaced/algo-1") == {"train.log": rows}
 
 
 def test_tensorboard_events_are_cut_between_records(rig_of):
@@ -477,7 +546,7 @@ def test_an_archive_that_torch_ended_without_all_its_tensors_is_cut():
         ("table/save-2.rank-0-of-2.npz", "", (2,)),
         ("weights.05-0.23.h5", "", (5,)),
         ("checkpoint-40/global_step40/0/model_step40.pt", "checkpoint-40", (40,)),
-        ("batch32/checkpoint-5/model.pt", "batch32/checkpoint-5", (32, 5)),
+        ("epoch_5/step_5/model.pt", "epoch_5/step_5", (5, 5)),
         ("42/ckpt-5.pt", "", (5,)),
         ("fold_2/last.pt", "fold_2", (2,)),
         ("latest/shard-17", "latest", ()),

@@ -289,6 +289,9 @@ def test_a_place_that_overlaps_a_channel_or_the_code_is_refused(shed, bucket):
         assert 'overlaps the channel "train"' in refusal(place, *train("data/train"))
     shed.write("list.json", json.dumps([{"prefix": f"{shed.work}/data/"}, "train/rows.csv"]))
     assert 'overlaps the channel "train"' in refusal("data", *train("list.json", data_type="ManifestFile"))
+    (shed.work / "links").mkdir()
+    (shed.work / "links/rows.csv").symlink_to("../data/train/rows.csv")
+    assert 'overlaps the channel "train"' in refusal("data", *train("links"))
     bucket.put({"data/rows.csv": b"1"})
     assert 'overlaps the channel "train"' in refusal(bucket.uri, *train(f"{bucket.uri}/data/"))
     shed.write("code/lib/helper.py")
@@ -304,14 +307,14 @@ def test_a_new_folder_among_the_code_is_a_place_for_one_job_after_another(shed):
 
 @pytest.mark.parametrize("place", ["folder", "s3"])
 def test_a_place_has_one_writer_until_it_ends_or_dies(shed, bucket, place):
-    location = "kept" if place == "folder" else f"{bucket.uri}/kept"
+    location = "runs/kept" if place == "folder" else f"{bucket.uri}/kept"
     shed.run("", "--checkpoints", location, name="ended")
     shed.start(IDLE, "--checkpoints", location)
     elsewhere = {"TRAINSHED_HOME": str(shed.root / "other-home")}
     second = ("run", shed.script(""), "--checkpoints")
     assert "in use by the job job" in shed.refused(*second, f"{location}/")
-    assert "in use by the job job" in shed.refused(*second, f"{location}/inner")
-    assert "in use by the job job" in shed.refused(*second, location, env=elsewhere)
+    for other in (location, f"{location}/inner", location.removesuffix("/kept")):
+        assert "in use by the job job" in shed.refused(*second, other, env=elsewhere)
     assert "in use by the job job" in shed.refused("resume", "ended")
     os.kill(shed.show()["Trainshed"]["SupervisorPid"], signal.SIGKILL)
     shed.cli("wait", "job", expect=1)

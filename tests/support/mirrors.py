@@ -81,7 +81,8 @@ class Rig:
         return self.end(Moment.ENDED)
 
     def end(self, moment=Moment.COMPLETED):
-        self.note(notes.ENDED)
+        for agent, folder in zip(self.agents, self.hosts, strict=True):
+            agent.end(str(folder))
         self.mirror.run_pass(moment)
         self.unpublished = self.mirror.set_aside_the_rest()
         self.close()

@@ -21,7 +21,7 @@ from trainshed.vocabulary.failure import MAX_REASON_LENGTH
 from trainshed.vocabulary.plan import HostPlan, Process
 
 _LINGER_S = 1.5
-_KILLED_IN_SHELL = 128 + signal.SIGKILL
+_SHELL_SIGNALS = 128  # a shell adds this to the number of the signal that ended its child
 
 
 class Workload:
@@ -142,10 +142,7 @@ class Workload:
                         self._judge(child)
 
     def _judge(self, child: Child) -> None:
-        returncode = child.popen.returncode or 0
-        is_answer_to_signal = self._stopped_at is not None and 0 < returncode != _KILLED_IN_SHELL
-        if returncode and not is_answer_to_signal:
-            self._notes.add(notes.DIED)
+        self._note_end(child.popen.returncode or 0)
         child.output.drain()
         if connection := self._connections.get(child):
             connection.pump()
@@ -153,6 +150,13 @@ class Workload:
             self._report(child, code)
         elif connection and child.process.rank is not None:
             self._link.send(Departed(child.process.rank))
+
+    def _note_end(self, returncode: int) -> None:
+        """Tell the mirror of an end that may have cut a save short. An exit in answer to our signal is none."""
+        if returncode < 0 or returncode == _SHELL_SIGNALS + signal.SIGKILL:
+            self._notes.add(notes.DIED)
+        elif returncode and self._stopped_at is None:
+            self._notes.add(notes.DIED if returncode > _SHELL_SIGNALS else notes.FAILED)
 
     def _end_aborted(self) -> None:
         for child, connection in self._connections.items():

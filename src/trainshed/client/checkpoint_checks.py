@@ -66,9 +66,13 @@ def _check_apart_from_channels(spec: JobSpec, location: str) -> None:
 
 
 def _lists_a_file_in(channel: Channel, place: str) -> bool:
-    """Whether the channel is a manifest that names a file of the place."""
+    """Whether a manifest names a file of the place, or a link in a folder leads to one."""
     if channel.data_type == "S3Prefix":
-        return False
+        if is_s3(channel.source) or not (os.path.isdir(place) and os.listdir(place)):
+            return False
+        from trainshed.channels import local
+
+        return any(is_within(entry.path, place) for entry in local.entries(channel.source))
     from trainshed.channels.catalog import Catalog
 
     with closing(Catalog(channel)) as catalog:
@@ -95,7 +99,6 @@ def _check_writable_and_free(location: str, job: JobPaths) -> None:
 
     prefix = f"{location.rstrip('/')}/"
     with refusing_s3("checkpoints cannot be used") as s3:
-        next(s3.listing(prefix), None)
         s3.check_writable(f"{prefix}checkpoint")
         Lease(lambda: s3, prefix, job).check_free()
 

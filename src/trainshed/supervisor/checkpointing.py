@@ -104,7 +104,7 @@ class Checkpointing:
         if mirror.replaced_in_doubt:
             names = some_of(sorted(mirror.replaced_in_doubt))
             self._warn(
-                f"checkpoints: much smaller than before, or of another format: {names}."
+                f"checkpoints: deleted, or replaced by less, without a clear successor: {names}."
                 f" The versions before are kept in {self._aside / 'replaced'}"
             )
         if mirror.out_of_reach:

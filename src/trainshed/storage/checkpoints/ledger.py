@@ -1,5 +1,6 @@
 """The mirror's account of which host's version of each name is published, and where in the place."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -20,7 +21,7 @@ class Record(NamedTuple):
     is_own: bool  # the host wrote it, rather than being given it
 
 
-class Step(NamedTuple):
+class Change(NamedTuple):
     """One commit, and what it means for the ledger."""
 
     stored: dict[Item, str]  # oldest first
@@ -38,6 +39,7 @@ class Ledger:
         self._stored = set(stored_names)
         self._last_seen: dict[Key, Entry] = {}
         self._gone_at: dict[Key, float] = {}
+        self._held_since: dict[Key, float] = {}
         own_versions = [own for own in map(layout.split_own_version, stored_names) if own]
         with_own_versions = {name for _, name in own_versions}
         self._absent_hosts = {host for host, _ in own_versions} - set(hosts)
@@ -63,10 +65,20 @@ class Ledger:
         self._last_seen = earlier | present
         self._gone_at = {key: at for key, at in self._gone_at.items() if key not in present and self._record(key)}
         names = {name for _, name in present} | self._records.keys()
-        return [item for name in names for item in self._items_of(name, live)]
+        items = [item for name in names for item in self._items_of(name, live)]
+        now = time.monotonic()
+        waiting = {(item.host, item.name): item for item in items if item.is_changed}
+        self._held_since = {key: self._held_since.get(key, now) for key in waiting}
+        for key, item in waiting.items():
+            item.held_s = now - self._held_since[key]
+        return items
 
     def _items_of(self, name: str, surveys: dict[int, Survey]) -> Iterator[Item]:
-        """Each writer's version of a name. One that hosts were only given counts once, as gone if any removed it."""
+        """Each writer's version of a name. One that hosts were only given counts once, as gone if any removed it.
+
+        If both hosts were given `state` and the second rewrites it, there is one item, the second host's. If both
+        rewrite it, there are two. If neither does, there is one, which is gone as soon as either has deleted it.
+        """
         records = self._records.get(name, {})
         is_any_own = False
         given: list[Item] = []
@@ -111,7 +123,7 @@ class Ledger:
             and self.stored_as(item) == item.name
         }
 
-    def plan(self, publish: Collection[Item], remove: Collection[Item]) -> Step:
+    def plan(self, publish: Collection[Item], remove: Collection[Item]) -> Change:
         """Work out the names in the place that these changes concern."""
         removed = {name for item in remove if (name := self.stored_as(item))}
         for item in remove:  # hosts that this attempt lacks cannot rotate their own versions
@@ -132,24 +144,25 @@ class Ledger:
                 stored[item] = own_version
         by_age = dict(sorted(stored.items(), key=lambda pair: pair[0].entry.closed_at))
         removed |= self._in_the_way(by_age)
-        return Step(by_age, removed - set(stored.values()), remove)
+        return Change(by_age, removed - set(stored.values()), remove)
 
-    def enter(self, step: Step) -> None:
-        """Record a step that the place has committed."""
-        for item in step.removed_items:
+    def enter(self, change: Change) -> None:
+        """Record a change that the place has committed."""
+        for item in change.removed_items:
             if item.is_gone:
                 self._forget(item.host, item.name)
-        for name in (*step.removed, *step.stored.values()):
+        for name in (*change.removed, *change.stored.values()):
             own_version = layout.split_own_version(name)
             records = self._records.get(own_version[1] if own_version else name, {})
             for host, record in records.items():
                 if record.stored_as == name:
                     records[host] = record._replace(stored_as=None)
-        for item, name in step.stored.items():
+        for item, name in change.stored.items():
+            self._held_since.pop((item.host, item.name), None)
             before = self._record((item.host, item.name))
             is_own = item.is_changed or bool(before and before.is_own)
             self._records[item.name][item.host] = Record(item.entry, name, is_own)
-        self._stored = (self._stored - step.removed) | set(step.stored.values())
+        self._stored = (self._stored - change.removed) | set(change.stored.values())
 
     def _in_the_way(self, stored: dict[Item, str]) -> set[str]:
         """The stored names that cannot stay: a file where a folder comes, the reverse, and a database's journals."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from trainshed.parts.files import remove_tree
-from trainshed.storage.checkpoints.ledger import Ledger, Step
+from trainshed.storage.checkpoints.ledger import Change, Ledger
 from trainshed.storage.checkpoints.places import trees
 from trainshed.storage.checkpoints.places.place import Place
 from trainshed.storage.checkpoints.rules.files import may_yet_prove_upset
@@ -45,7 +45,7 @@ class Mirror:
         self._memory = Memory()
         self._held: list[Item] = []
         self._lost_in_place: set[str] = set()
-        self._unconfirmed: Step | None = None
+        self._unconfirmed: Change | None = None
         self._stage: Path | None = None
         self._committed_at = 0.0
         self._next_audit = time.monotonic() + _AUDIT_PAUSE_S
@@ -163,14 +163,14 @@ class Mirror:
             self._aside.mkdir(parents=True, exist_ok=True)
             trees.make_parents(self._aside, name)
             trees.remove(self._aside / name)
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, IsADirectoryError):
                 self._place.fetch(stored_as, self._aside / name)
                 self.replaced_in_doubt.add(item.name)
 
-    def _commit(self, step: Step, copies: Mapping[Item, Path]) -> None:
-        self._unconfirmed = step
-        self._place.commit({name: copies[item] for item, name in step.stored.items()}, step.removed)
-        self._enter(step)
+    def _commit(self, change: Change, copies: Mapping[Item, Path]) -> None:
+        self._unconfirmed = change
+        self._place.commit({name: copies[item] for item, name in change.stored.items()}, change.removed)
+        self._enter(change)
 
     def _confirm(self) -> None:
         """Learn what became of a commit that raised."""
@@ -178,11 +178,11 @@ class Mirror:
             self._enter(self._unconfirmed)
         self._unconfirmed = None
 
-    def _enter(self, step: Step) -> None:
-        self._ledger.enter(step)
+    def _enter(self, change: Change) -> None:
+        self._ledger.enter(change)
         self._unconfirmed = None
-        self._held = [item for item in self._held if item not in step.stored]
-        self._lost_in_place -= {*step.stored.values(), *step.removed}
+        self._held = [item for item in self._held if item not in change.stored]
+        self._lost_in_place -= {*change.stored.values(), *change.removed}
         self._committed_at = time.monotonic()
 
     def _audit(self, moment: Moment) -> None:

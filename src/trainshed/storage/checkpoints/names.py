@@ -4,16 +4,18 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-_STEP_WORDS = "checkpoint|ckpt|chkpt|ck|step|epoch|iter|iteration|update|save|snapshot|round|episode|batch"
-_MODEL_WORDS = "model|weight|state|param|policy"
+_STEP_WORDS = "checkpoint|ckpt|chkpt|ck|step|epoch|iter|iteration|update|save|snapshot|round|episode"
+_MODEL_WORDS = "model|weight|state|param|policy|optim|optimizer"
 _PART_WORDS = "rank|host|algo|node|worker|gpu|shard|part|chunk|layer|data|of"
 
-_STEP = re.compile(rf"(?<![a-z])(?:{_STEP_WORDS})s?[-_=. ]*(\d+)", re.IGNORECASE)
+_STEP = re.compile(rf"(?<![a-z])(?:{_STEP_WORDS})[-_=. ]*(\d+)", re.IGNORECASE)
 _MODEL_NUMBER = re.compile(rf"(?<![a-z])(?:{_MODEL_WORDS})s?[-_=. ]+(\d+)", re.IGNORECASE)
 _SEPARATE_NUMBER = re.compile(r"(?<![a-z\d])(\d+)", re.IGNORECASE)
 _ANY_NUMBER = re.compile(r"(\d+)")
 _PART = re.compile(rf"(\d+-of-\d+|(?<![a-z])(?:{_PART_WORDS})[-_=. ]*\d+)", re.IGNORECASE)
-_VARYING = re.compile(r"[0-9a-f]{16,}|\d+")
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_HASH = r"(?<![a-z\d])(?=[a-f]*\d)[0-9a-f]{7,}(?![a-z\d])"
+_VARYING = re.compile(rf"{_UUID}|{_HASH}|[0-9a-f]{{16,}}|\d+")
 
 _HOLDS_MANY = re.compile(r"(?<![a-z])(model|checkpoint|ckpt|save|snapshot)s$", re.IGNORECASE)
 _TEMPORARY = re.compile(
@@ -21,7 +23,15 @@ _TEMPORARY = re.compile(
     r"|\.(part|partial|incomplete)($|/)",
     re.IGNORECASE,
 )
-_OCCASIONAL = re.compile(r"(?<![a-z])best|\.(lock|pid|bak|bkp|old|prev)$", re.IGNORECASE)
+_OCCASIONAL = re.compile(r"(?<![a-z])best|\.(bak|bkp|old|prev)$", re.IGNORECASE)
+_LOCK = re.compile(r"(^|[/._-])(lock|pid)$", re.IGNORECASE)
+_DESCRIPTIVE = re.compile(
+    r"(?<![a-z])(readme|report|notes|summary|vocab|tokenizer|config|args|hparams)(?![a-z])"
+    r"|\.(md|html|pdf|png|jpe?g|svg|ya?ml)$",
+    re.IGNORECASE,
+)
+_SAVE_WORD = re.compile(rf"(?<![a-z])({_MODEL_WORDS}|checkpoint|ckpt|last|latest)s?(?![a-z])", re.IGNORECASE)
+_LOG_WORD = re.compile(r"(?<![a-z])(logs?|history|metrics|events|stream|records|trace)(?![a-z])", re.IGNORECASE)
 _LOG_NAME = re.compile(
     r"tfevents|\.log$|(?<![a-z])(logs?|history|metrics|events|loss|losses|progress)(?![a-z])[^.]*"
     r"(\.(csv|tsv|jsonl|ndjson|txt|out))?$",
@@ -55,19 +65,26 @@ def checkpoint_of(name: str, *, is_folder: bool = False) -> Checkpoint:
     step_folder = _step_folder(folders)
     if step_folder and (not file_number or _repeats(step_folder, file, file_number)):
         return step_folder
-    file_number = file_number or _numbers(_MODEL_NUMBER, file)
-    if not file_number and (not folders or _HOLDS_MANY.search(folders[-1])):
-        file_number = _numbers(_SEPARATE_NUMBER, file)[:1]
-    if file_number:
-        return Checkpoint("", "/".join([*folders, "# files"]), file_number, is_step=True)
+    is_among_many = not folders or _HOLDS_MANY.search(folders[-1])
+    if file_number or _numbers(_MODEL_NUMBER, file) or is_among_many:
+        numbered = as_numbered_file("/".join([*folders, file]))
+        if numbered.number:
+            return numbered
     for depth, folder in enumerate(folders):
         if number := _numbers(_ANY_NUMBER, folder):
             return Checkpoint("/".join(folders[: depth + 1]), "/".join([*folders[:depth], role_of(folder)]), number)
     return Checkpoint(folders[0] if folders else "")
 
 
+def as_numbered_file(name: str) -> Checkpoint:
+    """The checkpoint that a file is part of if its own number is a step. The number is empty if it has none."""
+    *folders, file = name.split("/")
+    number = _numbers(_STEP, file) or _numbers(_MODEL_NUMBER, file) or _numbers(_SEPARATE_NUMBER, file)[:1]
+    return Checkpoint("", "/".join([*folders, "# files"]), number, is_step=True)
+
+
 def _step_folder(folders: list[str]) -> Checkpoint | None:
-    """The innermost folder that bears a new step. Those above it may bear an epoch, or a setting such as batch32."""
+    """The innermost folder that bears a new step. Those above it may bear an epoch, or a seed."""
     found = None
     series: list[str] = []
     for depth, folder in enumerate(folders):
@@ -84,13 +101,6 @@ def _repeats(outer: Checkpoint, part: str, steps: tuple[int, ...]) -> bool:
     """Whether a name only repeats its folder's step. checkpoint-5/global_step5 does, and epoch_5/step_5 does not."""
     is_within_an_epoch = "epoch" in outer.folder.rpartition("/")[2].lower() and "epoch" not in part.lower()
     return outer.step == steps[-1] and not is_within_an_epoch
-
-
-def is_called_a_step(name: str) -> bool:
-    """Whether a word in the name says that its number counts saves. Otherwise it may be a date, or a fold's."""
-    checkpoint = checkpoint_of(name)
-    is_worded = bool(_STEP.search(name) or _MODEL_NUMBER.search(name))
-    return checkpoint.is_step and (is_worded or bool(checkpoint.folder))
 
 
 def _numbers(pattern: re.Pattern[str], part: str) -> tuple[int, ...]:
@@ -113,7 +123,7 @@ def without_rank(name: str) -> str:
 
 def steps_named_in(text: str) -> tuple[int, ...]:
     """The steps that a pointer names, such as a link called `latest` or TensorFlow's `checkpoint` file."""
-    words = re.findall(r"[\w=.-]{1,255}", text)
+    words = re.findall(r"[\w=.-]{1,255}", re.sub(r"""["']?: *["']?(?=\d)""", "=", text))  # "step": 5 is step=5
     if len(words) == 1:  # it may be a bare number, or a name such as model_5.pt
         return _numbers(_STEP, words[0])[-1:] or _numbers(_ANY_NUMBER, words[0])[:1]
     return tuple(sorted({number for word in words for number in _numbers(_STEP, word)[-1:]}))
@@ -127,6 +137,27 @@ def is_temporary(name: str) -> bool:
 def is_occasional(name: str) -> bool:
     """Whether the name is of a file that some saves write and others do not."""
     return _OCCASIONAL.search(name.rpartition("/")[2]) is not None
+
+
+def is_a_lock(name: str) -> bool:
+    """Whether the name is of a file that a script only holds."""
+    return _LOCK.search(name) is not None
+
+
+def is_descriptive(name: str) -> bool:
+    """Whether the name is of a file that describes a run, and holds none of its state."""
+    return _DESCRIPTIVE.search(name.rpartition("/")[2]) is not None
+
+
+def is_called_a_save(name: str) -> bool:
+    """Whether the file's own name says that it is a checkpoint, or a part of one."""
+    file = name.rpartition("/")[2]
+    return bool(_SAVE_WORD.search(file) or _STEP.search(file))
+
+
+def is_called_a_stream(name: str) -> bool:
+    """Whether the name says that the file gathers records, whatever their format."""
+    return _LOG_WORD.search(name.rpartition("/")[2]) is not None
 
 
 def is_called_a_log(name: str) -> bool:

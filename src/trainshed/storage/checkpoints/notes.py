@@ -11,7 +11,8 @@ from contextlib import suppress
 
 STARTED = "started"
 SIGNALLED = "signalled"
-DIED = "died"  # a rank ended otherwise than by exiting with 0, or by exiting in answer to the signal
+FAILED = "failed-by-itself"  # a rank exited with an error, unprompted
+DIED = "died"  # a rank was ended by a signal
 KILLED = "killed"  # with an inode: a process that is about to be killed has this file open for writing
 ENDED = "ended"
 

@@ -34,7 +34,7 @@ class Entry(Struct, frozen=True, array_like=True):
     kind: Kind
     identity: str  # what `stat` says of this version
     size: int = 0
-    closes: int = 0  # tells two versions apart that were written within one tick of the clock
+    serial: int = 0  # tells two versions apart that were written within one tick of the clock
     writes: int = 0  # how often this name was saved in this attempt
     is_open: bool = False  # for writing
     began_at: float = 0
@@ -48,7 +48,7 @@ class Entry(Struct, frozen=True, array_like=True):
 
     def is_version_of(self, other: "Entry") -> bool:
         """Whether both describe the same content."""
-        return self.identity == other.identity and self.closes == other.closes
+        return self.identity == other.identity and self.serial == other.serial
 
 
 class Upsets(Struct, frozen=True):
@@ -58,6 +58,7 @@ class Upsets(Struct, frozen=True):
     spans: list[tuple[float, float]] = []  # a file that was open at any time in one of these may be torn
     stops: list[float] = []  # when the script was signalled, died or ended
     signalled_at: float | None = None
+    was_killed: bool = False  # by a signal, ours or another's. A script that fails by itself was not
     has_ended_in_order: bool = False  # every rank exited by itself after the signal
 
 

@@ -12,16 +12,28 @@ from trainshed.storage.checkpoints.host.open_files import open_to_read
 
 JOURNALS = ("-wal", "-journal")
 SIDE_FILES = (*JOURNALS, "-shm")
+MAGIC = b"SQLite format 3\0"
 
-_MAGIC = b"SQLite format 3\0"
+_HEADER_BYTES = 100
 _CLOCK_TICK_S = 0.02  # two writes this close together may leave the same times
 _LOCK_PATIENCE_S = 1.0
 _MAX_LOCKED_BYTES = 500 << 20  # copying more would outlast the five seconds that a writer waits by default
 
 
-def is_database(file: BinaryIO) -> bool:
-    """Whether the file is SQLite's."""
-    return os.pread(file.fileno(), len(_MAGIC), 0) == _MAGIC
+def is_usable(path: str, file: BinaryIO) -> bool:
+    """Whether the file is a database that SQLite has written, rather than half of a plain copy of one."""
+    head = os.pread(file.fileno(), _HEADER_BYTES, 0)
+    if not head.startswith(MAGIC):
+        return False
+    has_journal = any(os.path.exists(path + suffix) for suffix in JOURNALS)
+    return has_journal or not lacks_pages(head, os.fstat(file.fileno()).st_size)
+
+
+def lacks_pages(head: bytes, size: int) -> bool:
+    """Whether a database is shorter than its header says."""
+    page_bytes = int.from_bytes(head[16:18])
+    pages = int.from_bytes(head[28:32])
+    return size < max(_HEADER_BYTES, pages * (65536 if page_bytes == 1 else page_bytes))
 
 
 def is_side_file(folder: str, name: str) -> bool:
@@ -30,7 +42,7 @@ def is_side_file(folder: str, name: str) -> bool:
         return False
     try:
         with open_to_read(f"{folder}/{name.rpartition('-')[0]}") as database:
-            return database.read(len(_MAGIC)) in (_MAGIC, b"")  # it is empty until its first commit
+            return database.read(len(MAGIC)) in (MAGIC, b"")  # it is empty until its first commit
     except OSError:
         return False
 
@@ -64,7 +76,8 @@ def _copy_if_idle(path: str, copy: Path) -> bool:
             database.execute("PRAGMA schema_version")  # the first read plays the journal back
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         _remove(copy, SIDE_FILES)
-    return True
+    with copy.open("rb") as file:
+        return is_usable(str(copy), file)
 
 
 def _copy_under_lock(path: str, copy: Path) -> bool:

@@ -95,7 +95,7 @@ class HostFolder:
                 is_closed = is_closed and os.path.samestat(os.lstat(path), status)
                 entry = Entry(Kind.FILE, _identity(status, journals), status.st_size, is_open=not is_closed)
                 if is_restored:
-                    self._logs.note_published(name, file, status.st_size)
+                    self._logs.note_published(name, file, status.st_size, is_restored=True)
                 entry = self._with_times(name, status, entry, history, is_restored)
                 return self._with_content(name, file, status, entry)
         except OSError:  # it is being replaced
@@ -127,7 +127,7 @@ class HostFolder:
 
     def _with_content(self, name: str, file: BinaryIO, status: os.stat_result, entry: Entry) -> Entry:
         """Add what the file's content, and the notes of the Python that wrote it, show."""
-        if databases.is_database(file):
+        if databases.is_usable(f"{self._folder}/{name}", file):
             return replace(entry, kind=Kind.DATABASE)
         open_for_s = entry.closed_at - entry.began_at if entry.is_open else 0
         kind = Kind.LOG if self._logs.is_log(name, file, status, open_for_s) else Kind.FILE

@@ -12,6 +12,7 @@ import zipfile
 from collections import deque
 from typing import BinaryIO, NamedTuple
 
+from trainshed.storage.checkpoints.host import databases
 from trainshed.storage.checkpoints.survey import Proof
 
 _MAX_PARSED_BYTES = 8 << 20
@@ -41,6 +42,8 @@ def examine(file: BinaryIO, name: str, size: int) -> Finding:
             return _zip(file)
         if head.startswith(b"\x89HDF\r\n\x1a\n"):
             return _hdf5(head, size)
+        if head.startswith(databases.MAGIC) and databases.lacks_pages(head, size):
+            return _TORN
         if head.startswith(b"\x93NUMPY"):
             return _numpy(file, head, size)
         if name.endswith(".safetensors") and head[8:9] == b"{":

@@ -10,6 +10,7 @@ from trainshed.storage.checkpoints.host.open_files import is_open_for_appending
 
 LONG_OPEN_S = 2.0  # an open file whose name says nothing is looked at again after this long
 
+_BEGUN_AFRESH_S = 60.0
 _SAMPLE_BYTES = 4096
 _LONGEST_LINE = 1 << 20
 _RECORD_OVERHEAD = 16  # of a TensorBoard event: its length, and two checksums
@@ -30,15 +31,20 @@ class _Fingerprint(NamedTuple):
 
 
 class Logs:
-    """Recognises the logs of one folder. A version that would replace what is published by less is no log."""
+    """Recognises the logs of one folder."""
 
     def __init__(self) -> None:
         self._published: dict[str, _Fingerprint] = {}
+        self._restored: set[str] = set()
         self._behaves_as_log: dict[tuple[str, int], bool] = {}  # by name and inode
 
-    def note_published(self, name: str, file: BinaryIO, size: int) -> None:
+    def note_published(self, name: str, file: BinaryIO, size: int, *, is_restored: bool = False) -> None:
         """Remember the content that was restored, or was copied to be published."""
         self._published[name] = _Fingerprint.of(file, size)
+        if is_restored:
+            self._restored.add(name)
+        else:
+            self._restored.discard(name)
 
     def forget(self, present: set[str]) -> None:
         """Drop what is known of files that have gone. A name that was published may come back, so its content stays."""
@@ -51,18 +57,25 @@ class Logs:
 
     def is_log(self, name: str, file: BinaryIO, status: os.stat_result, open_for_s: float) -> bool:
         """Whether this version of a file may be published though its writer has not finished with it."""
-        if names.is_called_a_log(name) and ("tfevents" in name or _is_text(file)):
-            has_begun_afresh = open_for_s >= LONG_OPEN_S or self._behaves_as_log.get((name, status.st_ino), False)
-            self._behaves_as_log[name, status.st_ino] = has_begun_afresh
-            return has_begun_afresh or self._has_only_grown(name, file)
-        if names.is_called_a_step(name) or names.is_temporary(name) or not self._has_only_grown(name, file):
+        is_named_so = names.is_called_a_log(name) and ("tfevents" in name or _is_text(file))
+        if not self._has_only_grown(name, file):
+            # A script that opens its log with "w" begins it afresh in each attempt. Within one, that is a rewrite.
+            return is_named_so and open_for_s >= (LONG_OPEN_S if name in self._restored else _BEGUN_AFRESH_S)
+        if is_named_so:
+            return True
+        if names.is_called_a_save(name) or names.is_temporary(name):
             return False
-        if names.is_called_a_table(name):
+        checkpoint = names.checkpoint_of(name)
+        if names.is_called_a_table(name) and not (checkpoint.is_step and checkpoint.folder):
             return True
         key = (name, status.st_ino)
         if key not in self._behaves_as_log and open_for_s >= LONG_OPEN_S and status.st_size:
-            is_unnumbered_text = _has_lines(file) and not names.checkpoint_of(name).is_step
-            self._behaves_as_log[key] = is_unnumbered_text or is_open_for_appending(name, status)
+            self._behaves_as_log[key] = (
+                names.is_called_a_table(name)
+                or names.is_called_a_stream(name)
+                or (_has_lines(file) and not checkpoint.is_step)
+                or is_open_for_appending(name, status)
+            )
         return self._behaves_as_log.get(key, False)
 
     def usable_size(self, name: str, file: BinaryIO, size: int) -> int:

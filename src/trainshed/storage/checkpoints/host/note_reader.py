@@ -38,7 +38,7 @@ class NoteReader:
         self._offset = 0
         self._closings: dict[int, _Closing] = {}  # by inode
         self._times: dict[str, list[float]] = {
-            word: [] for word in (notes.STARTED, notes.SIGNALLED, notes.DIED, notes.ENDED, _CRASHED)
+            word: [] for word in (notes.STARTED, notes.SIGNALLED, notes.FAILED, notes.DIED, notes.ENDED, _CRASHED)
         }
         self._agent_seen_at = 0.0
 
@@ -70,7 +70,9 @@ class NoteReader:
         now = time.time()
         is_agent_alive = is_locked(self._path)
         self.catch_up()
-        signals, deaths, crashes = (self._times[word] for word in (notes.SIGNALLED, notes.DIED, _CRASHED))
+        signals, crashes = self._times[notes.SIGNALLED], self._times[_CRASHED]
+        deaths = [*self._times[notes.FAILED], *self._times[notes.DIED]]
+        was_killed = bool(signals or self._times[notes.DIED])
         ends = self._times[notes.ENDED]
         spans = [(at, at) for at in signals]
         spans += [(at - NOTICE_S, at) for at in (*deaths, *crashes)]
@@ -78,11 +80,11 @@ class NoteReader:
             self._agent_seen_at = now
         elif self._times[notes.STARTED] and not ends:  # the agent has died, and the script with it
             spans.append((self._agent_seen_at, math.inf))
-            ends = [self._agent_seen_at]
+            ends, was_killed = [self._agent_seen_at], True
         signalled_at = signals[0] if signals else None
         has_failed = bool(deaths) or any(at > (signalled_at or math.inf) for at in crashes)
         has_ended_in_order = bool(signals and self._times[notes.ENDED]) and not has_failed
-        return Upsets(now, spans, [*signals, *deaths, *ends], signalled_at, has_ended_in_order)
+        return Upsets(now, spans, [*signals, *deaths, *ends], signalled_at, was_killed, has_ended_in_order)
 
     def _note(self, word: str, time_text: str, *number_texts: str) -> None:
         at = float(time_text)

@@ -47,7 +47,7 @@ class Timing:
             began_at = events.began_at
         entry = replace(
             entry,
-            closes=before.closes,
+            serial=before.serial,
             writes=before.writes,
             began_at=began_at,
             first_closed_at=before.first_closed_at or events.first_closed_at,
@@ -78,4 +78,4 @@ def _closed_as_seen(entry: Entry, events: History, new_writes: int) -> Entry:
     elif events.met_full_disk:
         proof = Proof.CUT
     writes = entry.writes + new_writes
-    return replace(entry, closes=entry.closes + 1, writes=writes, closed_at=events.closed_at, proof=proof)
+    return replace(entry, serial=entry.serial + 1, writes=writes, closed_at=events.closed_at, proof=proof)

@@ -21,8 +21,9 @@ class FolderLock:
         self._descriptor: int | None = None
 
     def check_free(self) -> None:
-        """Raise if a job writes to this folder, or to one that holds it."""
-        for folder in (self._folder, *self._folder.resolve().parents):
+        """Raise if a job writes to this folder, to one that holds it, or to one inside it."""
+        inside = [work.parent for work in self._folder.rglob(layout.WORK_FOLDER)]
+        for folder in (*inside, *self._folder.resolve().parents):
             with suppress(PermissionError, NotADirectoryError):
                 if is_locked(_lock_of(folder)):
                     raise _taken(folder)

@@ -13,10 +13,11 @@ from trainshed.parts.locks import is_locked
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.storage.s3 import S3
 from trainshed.parts.storage.s3_client import S3Error
-from trainshed.storage.checkpoints.places.layout import OWN_FOLDER
+from trainshed.storage.checkpoints.places.layout import OWN_FOLDER, parents_of
 from trainshed.storage.checkpoints.places.place import PlaceTakenError
 from trainshed.vocabulary import wire
 
+_LEASE_KEY = f"{OWN_FOLDER}/writer.json"
 _RENEW_S = 15
 _LAPSE_S = 60  # until then, a writer on another machine is taken to be alive
 _EXISTS = (409, 412)
@@ -36,23 +37,33 @@ class Lease:
     def __init__(self, connect: Callable[[], S3], prefix: str, job: JobPaths) -> None:
         self._connect = connect
         self._prefix = prefix
-        self._uri = f"{prefix}{OWN_FOLDER}/writer.json"
+        self._uri = prefix + _LEASE_KEY
         self._job = job
         self._renewed_at: float | None = None
         self._turn = threading.Lock()
         self._is_released = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def check_free(self) -> bool:
-        """Raise if another job holds the lease. Returns whether there is an object, ours or one that has lapsed."""
-        content = self._connect().read_if_present(self._uri)
+    def check_free(self) -> None:
+        """Raise if another job writes to this prefix, to one that holds it, or to one inside it."""
+        for blob in self._connect().listing(self._prefix):
+            if blob.location.endswith(f"/{_LEASE_KEY}"):
+                self._check(blob.location)
+        for outer in parents_of(self._prefix.removeprefix("s3://").rstrip("/")):
+            with suppress(S3Error):  # the credentials may reach no further than the prefix
+                self._check(f"s3://{outer}/{_LEASE_KEY}")
+
+    def _check(self, uri: str) -> bool:
+        """Raise if another job holds this lease. Returns whether there is an object, ours or one that has lapsed."""
+        content = self._connect().read_if_present(uri)
+        prefix = uri.removesuffix(_LEASE_KEY)
         with suppress(ValueError, msgspec.ValidationError):
             writer = wire.decode(content or b"", _Writer)
             if writer.machine != socket.gethostname():
                 if time.time() - writer.renewed_at < _LAPSE_S:
-                    raise PlaceTakenError(self._prefix, f"{writer.job} on {writer.machine}")
+                    raise PlaceTakenError(prefix, f"{writer.job} on {writer.machine}")
             elif writer.lock != str(self._job.lock) and _is_held(Path(writer.lock)):
-                raise PlaceTakenError(self._prefix, writer.job)
+                raise PlaceTakenError(prefix, writer.job)
         return content is not None
 
     def take(self) -> None:
@@ -60,14 +71,14 @@ class Lease:
         with self._turn:
             if self._renewed_at is not None and time.time() - self._renewed_at < _RENEW_S:
                 return
-            is_present = self.check_free()
+            is_present = self._check(self._uri)
             writer = _Writer(self._job.folder.name, socket.gethostname(), str(self._job.lock), time.time())
             try:
                 self._connect().write(self._uri, wire.encode(writer), only_if_absent=not is_present)
             except S3Error as error:
                 if error.status not in (*_EXISTS, _NOT_IMPLEMENTED):
                     raise
-                self.check_free()
+                self._check(self._uri)
                 self._connect().write(self._uri, wire.encode(writer))
             self._renewed_at = writer.renewed_at
 
@@ -84,7 +95,7 @@ class Lease:
         if self._renewed_at is not None:
             self._renewed_at = None
             with suppress(S3Error, PlaceTakenError):
-                self.check_free()
+                self._check(self._uri)
                 self._connect().delete(self._uri)
 
     def _renew(self) -> None:

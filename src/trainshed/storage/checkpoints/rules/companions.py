@@ -2,13 +2,17 @@
 
 Between two saves, each has been written equally often. In the middle of a save, a file is one write ahead of those
 that came after it last time. A file that falls two writes behind is not part of every save, and holds nothing up.
+
+For example, model.pt and then optimizer.pt were published after their third writes. When model.pt has had its fourth,
+its lead is 1 and that of optimizer.pt is 0, so it waits. When both leads are 1, both are published.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from trainshed.storage.checkpoints import names
-from trainshed.storage.checkpoints.rules.items import PATIENCE_S, SAME_SAVE_S, Item, Moment
+from trainshed.storage.checkpoints.rules.items import SAME_SAVE_S, Item, Moment
+from trainshed.storage.checkpoints.rules.signs import was_saved_on_signal
 
 
 def out_of_step(items: Sequence[Item], blocked: set[Item], moment: Moment) -> set[Item]:
@@ -50,13 +54,17 @@ def _runs(members: Sequence[Item]) -> Iterator[list[Item]]:
 
 
 def _ahead_of_followers(run: Sequence[Item]) -> set[Item]:
+    """The files that are one write ahead of a later one with which they have kept pace so far."""
     ahead = set()
-    later_leads: set[int] = set()
+    later: set[tuple[int, int]] = set()  # the leads and the writes of the files that follow
     for item in reversed(run):
-        if item.is_changed and _lead(item) - 1 in later_leads and item.quiet_s < PATIENCE_S:
+        # One write more is allowed for, since a script may save its model once before it trains.
+        one_behind = {(_lead(item) - 1, item.entry.writes - extra) for extra in (1, 2)}
+        is_final = was_saved_on_signal([item]) or item.quiet_s >= SAME_SAVE_S
+        if item.is_changed and not later.isdisjoint(one_behind) and not is_final:
             ahead.add(item)
         if not item.is_gone:
-            later_leads.add(_lead(item))
+            later.add((_lead(item), item.entry.writes))
     return ahead
 
 
@@ -75,13 +83,17 @@ def _ahead_of_other_ranks(members: Sequence[Item]) -> set[Item]:
         counts = {(item.entry.writes, _lead(item)) for item in group if not item.is_gone}
         for item in group:
             is_ahead = (item.entry.writes - 1, _lead(item) - 1) in counts
-            if item.is_changed and is_ahead and item.quiet_s < PATIENCE_S:
+            if item.is_changed and is_ahead and item.quiet_s < SAME_SAVE_S:
                 ahead.add(item)
     return ahead
 
 
 def _tied_to(waiting: set[Item], group: Sequence[Item]) -> set[Item]:
-    """The changed files of a group that are of the same save as one that waits, or of the save before."""
+    """The changed files of a group that are of the same save as one that waits, or of the save before.
+
+    If optimizer.pt is open for its fourth write, the fourth model.pt waits for it. If model.pt is open for its fifth,
+    the fourth optimizer.pt waits too, since the model that goes with it is no more.
+    """
     causes = [item for item in group if item in waiting]
     changed = [item for item in group if item.is_changed and item not in waiting]
     if any(item.is_gone for item in causes):

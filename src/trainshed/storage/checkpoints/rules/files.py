@@ -1,15 +1,16 @@
 """Whether one version of a file was written to its end."""
 
+import posixpath
 from collections.abc import Iterable
 from enum import Enum, auto
 
 from trainshed.storage.checkpoints import names
-from trainshed.storage.checkpoints.rules.items import PATIENCE_S, Item, Moment
+from trainshed.storage.checkpoints.rules.items import PATIENCE_S, QUIET_S, Item, Moment
 from trainshed.storage.checkpoints.survey import Entry, Kind, Proof
 
 _BRIEF_S = 0.5  # a write this short is seldom the one that a stop hits
 _SMALL_BYTES = 64 << 10
-_SHRUNK = 0.9
+_SHRUNK = 0.9  # of the size before, where sizes vary from save to save
 _A_FEW_DIGITS = 8  # bytes, by which a number in a text may get shorter
 
 
@@ -36,11 +37,11 @@ class FileJudge:
     def verdict(self, item: Item) -> Verdict:
         """Judge the item's present version."""
         entry = item.entry
+        if entry.kind is Kind.LOG and item.published and entry.size < item.published.size:
+            return Verdict.DOUBTFUL  # it was begun afresh
         if entry.kind in (Kind.LOG, Kind.DATABASE):
             return Verdict.WHOLE
-        if entry.is_open or entry.proof is Proof.CUT:
-            return Verdict.UNFINISHED
-        if names.is_temporary(item.name) and not self._is_out_of_patience(item):
+        if entry.is_open or entry.proof is Proof.CUT or self._awaits_renaming(item):
             return Verdict.UNFINISHED
         if entry.proof is Proof.CERTAIN:
             return Verdict.WHOLE
@@ -49,25 +50,36 @@ class FileJudge:
         forerunner = item.published or self._by_role.get(item.role)
         return self._by_circumstance(item, None if forerunner and forerunner.kind is Kind.LINK else forerunner)
 
+    def _awaits_renaming(self, item: Item) -> bool:
+        """Whether a name such as model.tmp is what it seems. A file that keeps it for long is meant to have it."""
+        if not names.is_temporary(item.name) or self._is_out_of_patience(item):
+            return False
+        is_in_temporary_folder = item.entry.kind is Kind.EMPTY_FOLDER or names.is_temporary(
+            posixpath.dirname(item.name)
+        )
+        return is_in_temporary_folder or (item.entry.proof is not Proof.CERTAIN and item.quiet_s < QUIET_S)
+
     def _by_circumstance(self, item: Item, forerunner: Entry | None) -> Verdict:
         entry = item.entry
         has_lost_its_format = bool(forerunner and forerunner.is_readable and not entry.is_readable)
-        if entry.proof is Proof.CLOSED and not _spans_the_signal(item):
-            return Verdict.WHOLE
+        if entry.proof is Proof.CLOSED:
+            is_smaller = bool(forerunner and entry.size + _slack(entry) < forerunner.size)
+            may_be_cut = _spans_the_signal(item) and (is_smaller or has_lost_its_format)
+            return Verdict.UNFINISHED if may_be_cut else Verdict.WHOLE
         if _is_upset(item):
-            is_whole = not has_lost_its_format and _looks_finished(entry, forerunner)
+            is_whole = not has_lost_its_format and _looks_finished(item, forerunner)
             return Verdict.WHOLE if is_whole else Verdict.UNFINISHED
         if has_lost_its_format or _has_shrunk(entry, forerunner):
             return Verdict.DOUBTFUL if self._is_out_of_patience(item) else Verdict.UNFINISHED
         return Verdict.WHOLE
 
     def _is_out_of_patience(self, item: Item) -> bool:
-        return self._moment is Moment.COMPLETED or item.quiet_s >= PATIENCE_S
+        return self._moment is Moment.COMPLETED or item.held_s >= PATIENCE_S
 
 
 def may_yet_prove_upset(item: Item) -> bool:
     """Whether the verdict would change if a process turned out to have died just as the file was closed."""
-    return item.entry.kind is Kind.FILE and item.entry.proof is not Proof.CERTAIN and item.entry.proof < Proof.CLOSED
+    return item.entry.kind is Kind.FILE and item.entry.proof < Proof.CLOSED
 
 
 def _spans_the_signal(item: Item) -> bool:
@@ -80,20 +92,29 @@ def _is_upset(item: Item) -> bool:
     return any(item.entry.began_at <= end and start <= item.entry.closed_at for start, end in item.upsets.spans)
 
 
-def _looks_finished(entry: Entry, forerunner: Entry | None) -> bool:
+def _looks_finished(item: Item, forerunner: Entry | None) -> bool:
     """Whether a file that was closed as the script was stopped or died is nonetheless whole."""
+    entry = item.entry
     is_brief = entry.closed_at - entry.began_at < _BRIEF_S
-    has_an_end = entry.proof >= Proof.LIKELY
+    has_an_end = entry.proof >= Proof.LIKELY and bool(entry.is_readable)
     if forerunner is None:
-        return (has_an_end and bool(entry.is_readable)) or (is_brief and entry.size <= _SMALL_BYTES)
-    slack = _A_FEW_DIGITS if has_an_end and is_brief and entry.size else 0
-    return (is_brief or (has_an_end and bool(entry.is_readable))) and entry.size + slack >= forerunner.size
+        has_failed_afterwards = not item.upsets.was_killed and entry.is_readable is not False
+        return has_an_end or has_failed_afterwards or (is_brief and entry.size <= _SMALL_BYTES)
+    slack = _slack(entry) if is_brief and entry.proof >= Proof.LIKELY else 0
+    return (is_brief or has_an_end) and entry.size + slack >= forerunner.size
 
 
 def _has_shrunk(entry: Entry, forerunner: Entry | None) -> bool:
-    """Whether the file is much smaller than before. Its writer may have been killed while the script ran on."""
+    """Whether the file is smaller than its saves are. Its writer may have been killed while the script ran on."""
     if forerunner is None:
         return False
-    expected = min(forerunner.size, entry.previous_size or forerunner.size)
-    is_a_shorter_number = entry.size > 0 and expected - entry.size <= _A_FEW_DIGITS
-    return entry.size < _SHRUNK * expected and not is_a_shorter_number
+    previous_size = forerunner.size if entry.previous_size is None else entry.previous_size
+    if previous_size < entry.size < forerunner.size:
+        return True  # it was emptied, and is being built up by one append after another
+    expected = min(forerunner.size, previous_size or forerunner.size)
+    do_sizes_vary = previous_size != forerunner.size or entry.proof >= Proof.LIKELY
+    return entry.size + _slack(entry) < expected * (_SHRUNK if do_sizes_vary else 1)
+
+
+def _slack(entry: Entry) -> int:
+    return _A_FEW_DIGITS if entry.size else 0

@@ -6,7 +6,7 @@ until the save is over, as a numbered checkpoint's do, but not for ever.
 
 from collections.abc import Sequence
 
-from trainshed.storage.checkpoints.rules.items import PATIENCE_S, Item, Moment
+from trainshed.storage.checkpoints.rules.items import PATIENCE_S, QUIET_S, Item, Moment
 from trainshed.storage.checkpoints.rules.removals import UNREPLACED_S
 from trainshed.storage.checkpoints.rules.signs import has_a_last_file, is_quiet, lacks_a_known_file, was_saved_on_signal
 from trainshed.storage.checkpoints.survey import Kind, Proof
@@ -15,12 +15,27 @@ NEVER_QUIET_S = 30.0  # a folder that gains files for this long without a pause 
 
 
 def is_being_filled(items: Sequence[Item], unfinished: set[Item]) -> bool:
-    """Whether a new file is unfinished. One that has long been open, as a mapped array is, does not count."""
+    """Whether a new file is unfinished. One that stays open from save to save, as a mapped array does, is not."""
+    saved_again_at = max((item.entry.began_at for item in items if item.entry.writes > 1), default=0)
     return any(
-        item.is_new and item in unfinished and item.upsets.now - item.entry.began_at < PATIENCE_S
+        item.is_new and item in unfinished and item.entry.began_at > max(saved_again_at, item.upsets.now - PATIENCE_S)
         for item in items
         if not item.stands_alone
     )
+
+
+def first_of_an_unfinished_save(loose: Sequence[Item], unfinished: set[Item]) -> set[Item]:
+    """The new files at the top that another kind of file followed at once, which is not finished."""
+    new = [item for item in loose if item.is_new and item.is_in_every_save and item.held_s < PATIENCE_S]
+    followers = [item for item in loose if item.is_new and item in unfinished and not item.stands_alone]
+    return {
+        item
+        for item in new
+        for follower in followers
+        if follower.host == item.host
+        and follower.role != item.role
+        and 0 <= follower.entry.began_at - item.entry.closed_at < QUIET_S
+    }
 
 
 def is_rewritten_in_place(items: Sequence[Item]) -> bool:

@@ -29,6 +29,7 @@ class Item:
     published: Entry | None
     upsets: Upsets
     gone_at: float | None = None
+    held_s: float = 0  # for how long versions of it have been waiting to be published
 
     def __post_init__(self) -> None:
         self.checkpoint = names.checkpoint_of(self.name, is_folder=self.entry.kind is Kind.EMPTY_FOLDER)
@@ -40,13 +41,16 @@ class Item:
     @property
     def stands_alone(self) -> bool:
         """Whether it is of use whatever state the files beside it are in, and they without it."""
-        return self.entry.kind in (Kind.LOG, Kind.DATABASE) or names.is_temporary(self.name)
+        return (
+            self.entry.kind in (Kind.LOG, Kind.DATABASE) or names.is_temporary(self.name) or names.is_a_lock(self.name)
+        )
 
     @property
     def is_in_every_save(self) -> bool:
         """Whether a save that rewrites the files beside it is likely to rewrite this one too."""
         is_marker = self.entry.size == 0 and not (self.published and self.published.size)
-        return not (self.stands_alone or is_marker or names.is_occasional(self.name))
+        is_seldom_written = names.is_occasional(self.name) or names.is_descriptive(self.name)
+        return not (self.stands_alone or is_marker or is_seldom_written)
 
     @property
     def quiet_s(self) -> float:

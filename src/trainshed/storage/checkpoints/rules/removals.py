@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from trainshed.storage.checkpoints.rules.items import PATIENCE_S, QUIET_S, Item, Moment
 from trainshed.storage.checkpoints.survey import Kind
 
-UNREPLACED_S = 10.0  # a file that nothing has replaced for this long was deleted for good
+UNREPLACED_S = 20.0  # a file that nothing has replaced for this long was deleted for good
 
 _AROUND_S = 2.0  # a file that appears this shortly before a deletion may be its reason
 
@@ -48,6 +48,10 @@ class Rotation:
         is_saved_anew = any(item in self._ready for item in items)
         has_waited = self._moment is Moment.COMPLETED or min(item.quiet_s for item in gone) >= PATIENCE_S
         is_superseded = any(self._is_superseded(item) for item in gone)
+        is_all_gone = all(item.is_gone for item in items)
+        if is_all_gone and any(self._newest[None, item.role] for item in gone):
+            # The script has dropped its newest checkpoint, perhaps as damaged, and an older one remains.
+            has_waited = has_waited or min(item.quiet_s for item in gone) >= QUIET_S
         if is_saved_anew or not is_superseded:
             return gone if has_waited or (is_saved_anew and self._is_within_one_host(items)) else []
         remaining = [item for item in items if item.published and not item.is_gone]
@@ -70,26 +74,36 @@ class Rotation:
         return len({item.host for item in items if item.is_gone or item in self._ready}) == 1
 
 
-def settled_elsewhere(gone: Sequence[Item], kept: Sequence[Item], is_saving: bool, moment: Moment) -> set[Item]:
-    """Those of these unnumbered files that are to go. `kept` are the files that are, or are about to be, published."""
-    if moment is Moment.COMPLETED:
-        return set(gone)
-    written = [item for item in kept if item.entry.writes and item.is_in_every_save]
-    renamed_folders = {item.checkpoint for item in kept if item.is_changed and item.entry.came_with_folder}
-    newest = max((item.entry.first_closed_at for item in written), default=0)
-    newest_by_role: dict[str, float] = defaultdict(float)
-    for item in written:
-        newest_by_role[item.role] = max(newest_by_role[item.role], item.entry.first_closed_at)
-    settled = set()
-    for item in gone:
-        is_mere_marker = item.entry.kind is Kind.EMPTY_FOLDER or (item.entry.kind is Kind.FILE and not item.entry.size)
-        # A successor has a new name, and came about when this file went. A name that was rewritten will be again.
-        successors_from = max(item.entry.closed_at, (item.gone_at or 0) - _AROUND_S)
-        has_successor = newest > successors_from and item.entry.writes < 2
-        is_rotated = has_successor and newest_by_role[item.role] > item.entry.closed_at
-        has_waited = item.quiet_s >= QUIET_S or moment is Moment.ENDED
-        is_for_good = not is_saving and (item.quiet_s >= UNREPLACED_S or (has_successor and has_waited))
-        is_swapped = item.checkpoint in renamed_folders
-        if is_mere_marker or is_rotated or is_for_good or is_swapped or item.quiet_s >= PATIENCE_S:
-            settled.add(item)
-    return settled
+class Deletions:
+    """The deletions of unnumbered files. `kept` are the files that are, or are about to be, published."""
+
+    def __init__(self, kept: Sequence[Item], moment: Moment) -> None:
+        self._moment = moment
+        self._written = [item for item in kept if item.entry.writes and not item.stands_alone]
+        self._swapped = {item.checkpoint for item in kept if item.is_changed and item.entry.came_with_folder}
+        self._newest_by_role: dict[str, float] = defaultdict(float)
+        for item in self._written:
+            if item.is_new or not item.checkpoint.folder:  # in a folder, an older one may be of the same save
+                self._newest_by_role[item.role] = max(self._newest_by_role[item.role], item.entry.first_closed_at)
+
+    def is_settled(self, item: Item, is_saving: bool) -> bool:
+        """Whether a deleted file is to go. `is_saving` says that a file which may replace it is not published yet."""
+        if self.is_harmless(item) or item.quiet_s >= PATIENCE_S:
+            return True
+        if is_saving:
+            return False
+        has_waited = item.quiet_s >= QUIET_S or self._moment is Moment.ENDED
+        return item.quiet_s >= UNREPLACED_S or (has_waited and self._has_successor(item))
+
+    def is_harmless(self, item: Item) -> bool:
+        """Whether nothing is lost with a file: it is empty, its folder was swapped, or a newer one has its role."""
+        is_empty = item.entry.kind is Kind.EMPTY_FOLDER or not item.entry.size
+        is_rotated = self._newest_by_role[item.role] > item.entry.closed_at
+        return self._moment is Moment.COMPLETED or is_empty or is_rotated or item.checkpoint in self._swapped
+
+    def _has_successor(self, item: Item) -> bool:
+        """Whether a file of a new name and a like size came about when this one went."""
+        if item.entry.writes > 1:
+            return False  # a name that was saved again and again will be once more
+        since = max(item.entry.closed_at, (item.gone_at or 0) - _AROUND_S)
+        return any(new.entry.first_closed_at > since and 2 * new.entry.size >= item.entry.size for new in self._written)

@@ -8,10 +8,9 @@ from typing import NamedTuple
 from trainshed.storage.checkpoints.names import Checkpoint
 from trainshed.storage.checkpoints.rules import companions, folders, removals
 from trainshed.storage.checkpoints.rules.files import FileJudge, Verdict
+from trainshed.storage.checkpoints.rules.grouping import by_checkpoint
 from trainshed.storage.checkpoints.rules.items import PATIENCE_S, Item, Moment
 from trainshed.storage.checkpoints.rules.series import Series, SeriesMemory
-
-_SAVES_IN_PLACE = 3  # a save may write one of its files twice
 
 
 class Selection(NamedTuple):
@@ -19,7 +18,7 @@ class Selection(NamedTuple):
 
     publish: set[Item]
     remove: set[Item]
-    doubtful: set[Item]  # of those to publish
+    doubtful: set[Item]  # those of either whose published versions are to be kept aside
 
 
 @dataclass
@@ -41,7 +40,7 @@ class Selector:
         self._moment = moment
         self._now = now
         self._hosts = hosts
-        self._checkpoints = _by_checkpoint(items)
+        self._checkpoints = by_checkpoint(items)
         self._series: dict[str, list[list[Item]]] = defaultdict(list)
         for checkpoint, members in self._checkpoints.items():
             if checkpoint.number:
@@ -63,7 +62,23 @@ class Selector:
                 ready -= self._waiting_for_companions(checkpoint, members, ready)
         ready -= self._pointing_ahead(ready)
         doubtful = {item for item in ready if self._verdicts[item] is Verdict.DOUBTFUL}
-        return Selection(ready, self._settled_removals(ready), doubtful)
+        remove = self._settled_removals(ready)
+        return Selection(ready, remove, doubtful | self._without_successor(remove, ready))
+
+    def _without_successor(self, remove: set[Item], ready: set[Item]) -> set[Item]:
+        """The files to remove whose role no later file has taken over."""
+        if not remove:
+            return set()
+        deletions = self._deletions(ready)
+        newest: dict[str, tuple[int, ...]] = defaultdict(tuple)  # by series
+        for item in self._items:
+            if self._is_kept(item, ready):
+                newest[item.checkpoint.series] = max(newest[item.checkpoint.series], item.checkpoint.number)
+        return {
+            item
+            for item in remove
+            if newest[item.checkpoint.series] <= item.checkpoint.number and not deletions.is_harmless(item)
+        }
 
     def _ready_new_files(self) -> set[Item]:
         complete: set[Item] = set()
@@ -79,6 +94,8 @@ class Selector:
                 self._memory.waiting_since.pop(checkpoint, None)
             else:
                 complete |= {item for item in new if item.stands_alone}
+        if self._moment is not Moment.COMPLETED:
+            complete -= folders.first_of_an_unfinished_save(self._checkpoints.get(Checkpoint(), []), self._unfinished)
         return complete
 
     def _is_folder_ready(self, checkpoint: Checkpoint, members: Sequence[Item]) -> bool:
@@ -116,8 +133,14 @@ class Selector:
             return set()
         if checkpoint.is_step:
             return removals.Rotation(self._series[checkpoint.series], ready, self._moment).settled()
-        kept = [item for item in self._items if item in ready or (item.published and not item.is_gone)]
-        return removals.settled_elsewhere(gone, kept, self._is_saving(gone, ready), self._moment)
+        deletions, is_saving = self._deletions(ready), self._is_saving(gone, ready)
+        return {item for item in gone if deletions.is_settled(item, is_saving)}
+
+    def _deletions(self, ready: set[Item]) -> removals.Deletions:
+        return removals.Deletions([item for item in self._items if self._is_kept(item, ready)], self._moment)
+
+    def _is_kept(self, item: Item, ready: set[Item]) -> bool:
+        return item in ready or not (item.is_new or item.is_gone)
 
     def _is_saving(self, gone: Sequence[Item], ready: set[Item]) -> bool:
         """Whether a file that may be meant to replace these is not published yet."""
@@ -139,7 +162,7 @@ class Selector:
             for item in self._pointers
             if item in ready
             and held.intersection(item.entry.mentions) - {item.checkpoint.step}
-            and item.quiet_s < PATIENCE_S
+            and item.held_s < PATIENCE_S
         }
 
     def _settled_removals(self, ready: set[Item]) -> set[Item]:
@@ -157,14 +180,3 @@ class Selector:
             for step in item.published.mentions
         }
         return {item for item in settled if item.checkpoint.step not in still_named}
-
-
-def _by_checkpoint(items: Sequence[Item]) -> dict[Checkpoint, list[Item]]:
-    """Group the items. Where a script saves to the same names again and again, their number is no step after all."""
-    rewritten = {item.checkpoint for item in items if item.entry.writes >= _SAVES_IN_PLACE and item.is_in_every_save}
-    checkpoints: dict[Checkpoint, list[Item]] = defaultdict(list)
-    for item in items:
-        if item.checkpoint in rewritten:
-            item.checkpoint = item.checkpoint._replace(is_step=False)
-        checkpoints[item.checkpoint].append(item)
-    return checkpoints

@@ -1,6 +1,6 @@
 """Numbered checkpoints, such as checkpoint-500/ or ckpt-3.index: when one has all its files.
 
-The best sign is that it has the files that the checkpoints before it had. The first of a series has no such model. It
+The best sign is that it has the files that the checkpoints before it had. The first of a series has no such example. It
 is complete once it was renamed into place, a pointer names it, the script has gone on to the next, or all is quiet.
 """
 
@@ -35,16 +35,16 @@ class SeriesMemory:
 
 
 class _Neighbours(NamedTuple):
-    """The shapes of the checkpoints around one. A model is what is published of a checkpoint, or is about to be."""
+    """The shapes of the checkpoints around one. An example is what is published of a checkpoint, or is about to be."""
 
-    earlier_models: Sequence[Shape]
-    later_models: Sequence[Shape]
+    earlier_examples: Sequence[Shape]
+    later_examples: Sequence[Shape]
     later: Sequence[Shape]
 
     def expected_of(self, shape: Shape, is_folder: bool) -> Shape:
         """What the last two checkpoints of this kind both had. Numbered files in one folder may be of several kinds."""
-        models = (*self.later_models, *self.earlier_models)
-        alike = [model for model in models if model and (is_folder or not model.keys().isdisjoint(shape))][-2:]
+        examples = (*self.later_examples, *self.earlier_examples)
+        alike = [each for each in examples if each and (is_folder or not each.keys().isdisjoint(shape))][-2:]
         return alike[0] & alike[-1] if alike else Counter()
 
 
@@ -72,6 +72,7 @@ class Series:
         return ready
 
     def _note_pace(self) -> None:
+        """Count the saves at which the hosts are out of step: one is at 24 and the other at 8, rather than at 23."""
         if self._memory.are_hosts_apart:
             return
         numbers: dict[int, set[tuple[int, ...]]] = {}
@@ -95,18 +96,18 @@ class Series:
         ready: set[Item] = set()
         present = [[item for item in items if not item.is_gone] for items in checkpoints]
         shapes = [shape_of(items) for items in present]
-        models = [shape_of([item for item in items if not item.is_new]) for items in checkpoints]
+        examples = [shape_of([item for item in items if not item.is_new]) for items in checkpoints]
         is_any_waiting = False
         for index, items in enumerate(present):
             new = {item for item in items if item.is_new}
             if not new:
                 continue
             before, after = slice(max(0, index - _NEARBY), index), slice(index + 1, index + 1 + _NEARBY)
-            neighbours = _Neighbours(models[before], models[after], [shape for shape in shapes[after] if shape])
+            neighbours = _Neighbours(examples[before], examples[after], [shape for shape in shapes[after] if shape])
             is_finished = not any(item in unfinished and not item.stands_alone for item in items)
             if is_finished and self._has_all(items, shapes[index], neighbours, pointers):
                 ready |= new
-                models[index] = shapes[index]
+                examples[index] = shapes[index]
             else:
                 is_any_waiting = True
         if ready or not is_any_waiting:
@@ -119,17 +120,17 @@ class Series:
     def _has_all(self, items: Sequence[Item], shape: Shape, neighbours: _Neighbours, pointers: Sequence[Item]) -> bool:
         is_folder = bool(items[0].checkpoint.folder)
         expected = neighbours.expected_of(shape, is_folder)
-        is_renamed = all(item.entry.came_with_folder for item in items) and (self._hosts == 1 or expected <= shape)
-        if self._moment is Moment.COMPLETED or is_renamed or was_saved_on_signal(items):
+        is_marked_whole = all(item.entry.came_with_folder for item in items) or was_saved_on_signal(items)
+        # Either sign is of one host's part only.
+        if self._moment is Moment.COMPLETED or (is_marked_whole and (self._hosts == 1 or expected <= shape)):
             return True
-        is_empty = all(item.entry.kind is Kind.EMPTY_FOLDER for item in items)
-        if is_empty or lacks_a_known_file(items) or (expected and not shape):
+        if all(item.entry.kind is Kind.EMPTY_FOLDER for item in items) or (expected and not shape):
             return min(item.quiet_s for item in items) >= PATIENCE_S
         if not shape or (expected and expected <= shape):
             return True
         is_over = is_quiet(items) or bool(neighbours.later)
-        if expected:
-            is_left_behind = any(shape < model for model in neighbours.later_models)
+        if expected or lacks_a_known_file(items):
+            is_left_behind = any(shape < example for example in neighbours.later_examples)
             return is_over and not is_left_behind and self._is_new_shape(items[0].checkpoint.number, shape)
         if any(shape < other for other in neighbours.later):
             return False
