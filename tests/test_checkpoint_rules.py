@@ -235,6 +235,14 @@ def test_files_that_are_rewritten_in_place_are_published_together(rig_of, name, 
     assert rig.die() == step(2, name=name)
 
 
+def test_a_file_waits_while_the_next_save_has_only_emptied_its_companion(rig_of):
+    rig = rig_of()
+    for number in (1, 2):
+        write(rig.folder, step(number, ["model", "optimizer"], "{1}.pt"))
+        with (rig.folder / "model.pt").open("w"):
+            assert rig.after_a_pass() == {}
+
+
 def test_saves_that_no_pass_saw_are_counted(rig_of):
     rig = rig_of()
     rig.save(step(1, name="{1}.pt"))

@@ -101,10 +101,12 @@ def _tied_to(waiting: set[Item], group: Sequence[Item]) -> set[Item]:
     began_at: dict[int, float] = defaultdict(float)  # the latest start of a write that waits, by its lead
     for item in causes:
         began_at[_lead(item)] = max(began_at[_lead(item)], item.entry.began_at)
+    is_any_cause_new = any(item.is_new and item.entry.writes for item in causes)
     tied = set()
     for item in changed:
         latest = max(began_at.get(_lead(item) + difference, 0) for difference in (-1, 0, 1))
         # A file that has been open, or torn, since before this one was last published is no part of its saves.
-        if latest and latest >= (item.published.closed_at if item.published else 0) and _lead(item) > 0:
+        is_recent = latest > 0 and latest >= (item.published.closed_at if item.published else 0)
+        if is_recent and (_lead(item) > 0 or (item.is_new and is_any_cause_new)):
             tied.add(item)
     return tied

@@ -48,7 +48,8 @@ class Item:
     @property
     def is_in_every_save(self) -> bool:
         """Whether a save that rewrites the files beside it is likely to rewrite this one too."""
-        is_marker = self.entry.size == 0 and not (self.published and self.published.size)
+        sizes = (self.entry.size, self.entry.previous_size, self.published and self.published.size)
+        is_marker = not (any(sizes) or self.entry.is_open)
         is_seldom_written = names.is_occasional(self.name) or names.is_descriptive(self.name)
         return not (self.stands_alone or is_marker or is_seldom_written)
 
