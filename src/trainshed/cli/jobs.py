@@ -11,13 +11,14 @@ import click
 from trainshed.cli import terminal
 from trainshed.cli.run import attend
 from trainshed.client import api
+from trainshed.client.redacted import redacted_description, redacted_record
 from trainshed.client.summary import Rows, duration, result_rows
 from trainshed.parts import paths
 from trainshed.parts.store.records import JobRecord
 from trainshed.vocabulary.contract import host_names
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.status import Status
-from trainshed.vocabulary.text import some_of
+from trainshed.vocabulary.text import one_line, some_of, spreadsheet_text
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -78,18 +79,19 @@ def show(job: str, as_json: bool, series: bool) -> None:
 
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(["metric", "value", "time", "host", "rank", "attempt"])
-        writer.writerows(point for points in handle.metrics().values() for point in points)
+        for name, points in handle.metrics().items():
+            cell = spreadsheet_text(one_line(name))
+            writer.writerows(point._replace(name=cell) for point in points)
         return
-    description = handle.describe()
+    description = redacted_description(handle.describe())
     if as_json:
         click.echo(json.dumps(description, indent=2))
         return
-    record = handle.record
+    record = redacted_record(handle.record)
     status = record.phase.status
     transitions = description["SecondaryStatusTransitions"]
     doing = f": {transitions[-1]['StatusMessage']}" if transitions and not status.ended else ""
     rows = [
-        ("Status", click.style(record.phase, fg=terminal.STATUS_COLOURS[status]) + doing),
         ("Created", terminal.local_time(record.created_at)),
         ("Duration", duration(record)),
         *_setting_rows(record),
@@ -98,6 +100,8 @@ def show(job: str, as_json: bool, series: bool) -> None:
         ("Folder", description["Trainshed"]["Folder"]),
     ]
     click.secho(record.name, bold=True)
+    phase = click.style(record.phase, fg=terminal.STATUS_COLOURS[status])
+    terminal.print_styled_row("Status", phase + one_line(doing), width=15)
     terminal.print_rows([row for row in rows if row[1]], width=15)
 
 
@@ -106,11 +110,11 @@ def _setting_rows(record: JobRecord) -> Rows:
         return []
     spec = record.spec
     return [
-        ("Script", f"{spec.entry_point} in {spec.source_dir}"),
+        ("Script", one_line(f"{spec.entry_point} in {spec.source_dir}")),
         ("Framework", spec.framework or ""),
         ("Hosts", str(spec.hosts)),
-        ("Channels", "\n".join(f"{name}: {channel.source}" for name, channel in spec.channels.items())),
-        ("Hyperparameters", "\n".join(f"{name} = {value!r}" for name, value in spec.hyperparameters.items())),
+        ("Channels", "\n".join(one_line(f"{name}: {channel.source}") for name, channel in spec.channels.items())),
+        ("Hyperparameters", "\n".join(f"{one_line(name)} = {value!r}" for name, value in spec.hyperparameters.items())),
     ]
 
 

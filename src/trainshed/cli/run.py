@@ -14,6 +14,7 @@ from trainshed.cli import terminal
 from trainshed.cli.spec_flags import as_settings, spec_flags
 from trainshed.client import api
 from trainshed.client.job import Job
+from trainshed.client.redacted import redacted_plan
 from trainshed.vocabulary.plan import HostPlan
 from trainshed.vocabulary.status import Status
 
@@ -82,7 +83,7 @@ def _stop_on_interrupt(job: Job) -> None:
 def _print_plans(plans: Sequence[HostPlan]) -> None:
     import shlex
 
-    for plan in plans:
+    for plan in map(redacted_plan, plans):
         host, environment = plan.host, plan.environment
         python = (environment.python or "chosen on the node") + (", with its packages" if environment.inherit else "")
         variables = {name: value for name, value in plan.env_defaults.items() if name not in os.environ} | plan.env

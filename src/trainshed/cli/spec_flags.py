@@ -5,6 +5,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from trainshed.vocabulary import spellings
 from trainshed.vocabulary.contract import parse_hyperparameter
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.spec import Distribution
@@ -72,7 +73,7 @@ def as_settings(flags: dict[str, Any]) -> dict[str, Any]:
     for key in tables.keys() & settings.keys():
         settings[key] = dict(_pair(tables[key], text) for text in settings[key])
     if "hyperparameters" in settings:
-        settings["hyperparameters"] = {n: parse_hyperparameter(v) for n, v in settings["hyperparameters"].items()}
+        settings["hyperparameters"] = {n: spellings.parse(v) for n, v in settings["hyperparameters"].items()}
     channels = {name: {"source": source} for name, source in settings.pop("channels", {}).items()}
     for text in settings.pop("channel_set", ()):
         dotted, value = _pair("--channel-set", text)

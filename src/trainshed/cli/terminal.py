@@ -9,9 +9,11 @@ import click
 
 from trainshed.client.job import Job
 from trainshed.client.log_view import LogView
+from trainshed.client.redacted import redacted_record
 from trainshed.client.summary import duration, result_rows
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.status import Status
+from trainshed.vocabulary.text import printable
 
 EXIT_CODES = {Status.COMPLETED: 0, Status.FAILED: 1, Status.STOPPED: 130}
 REFUSED = 2
@@ -40,15 +42,20 @@ def say(text: str, *, warning: bool = False) -> None:
 
 
 def print_rows(rows: Iterable[tuple[str, str]], width: int = 8) -> None:
-    """Never wrapped, so that paths can be copied."""
+    """Print labelled texts, which cannot drive the terminal. They are never wrapped, so that paths can be copied."""
     for label, text in rows:
-        body = text.replace("\n", "\n" + " " * (width + 3))
-        click.echo(f"  {click.style(label.ljust(width), bold=True)} {body}")
+        print_styled_row(label, printable(text), width)
+
+
+def print_styled_row(label: str, text: str, width: int) -> None:
+    """Print a row whose text is Trainshed's own, and may have colours."""
+    body = text.replace("\n", "\n" + " " * (width + 3))
+    click.echo(f"  {click.style(label.ljust(width), bold=True)} {body}")
 
 
 def print_verdict(job: Job) -> int:
     """Say how an ended job ended, and return the matching exit code."""
-    record = job.record
+    record = redacted_record(job.record)
     status = record.phase.status
     verdict = status.value if record.phase.value == status.value else f"{status} ({record.phase})"
     click.echo(f"{click.style(verdict, fg=STATUS_COLOURS[status], bold=True)}: {job.name}, in {duration(record)}")

@@ -13,7 +13,12 @@ from trainshed.cli import terminal
 from trainshed.cli.spec_flags import as_settings, spec_flags
 from trainshed.client import loading
 from trainshed.parts import job_files
+from trainshed.vocabulary import spellings
 from trainshed.vocabulary.errors import InputError, did_you_mean
+from trainshed.vocabulary.redaction import Redactor
+from trainshed.vocabulary.spec import JobSpec
+from trainshed.vocabulary.spec_parsing import with_range_spellings
+from trainshed.vocabulary.text import printable
 
 if TYPE_CHECKING:
     from trainshed.tuning.trials import Trial
@@ -39,7 +44,9 @@ def tune(target: str, detach: bool, attach: bool, **flags: Any) -> None:
     else:
         spec = loading.load(target, as_settings(flags))
         has_file = target.lower().endswith(job_files.SUFFIXES) or os.path.isdir(target)
-        search = parse_search(loading.file_values(target).get("tuning") if has_file else None, spec)
+        table: Any = loading.file_values(target).get("tuning") if has_file else None
+        search = parse_search(table, spec)
+        spec = with_range_spellings(spec, table["ranges"])
         tuning = tunings.start(tunings.Plan(spec, search, time.time()), terminal.say)
     if detach:
         click.echo(tuning.name)
@@ -52,7 +59,9 @@ def _follow(tuning: "Tuning") -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         tuning.stop()
 
-    search, shown = tuning.plan.search, set()
+    search, spec, shown = tuning.plan.search, tuning.plan.spec, set()
+    redactor = Redactor()
+    redactor.value([spec.hyperparameters, spec.environment])  # a trial's error may repeat one of their secrets
     signal.signal(signal.SIGINT, stop)
     terminal.say(f"Started {tuning.name}: {search.count} trials to {search.goal} {search.objective}")
     while True:
@@ -61,20 +70,25 @@ def _follow(tuning: "Tuning") -> None:
             shown.add(trial.name)
             cause = (trial.failure or f"no {search.objective}").partition("\n")[0]
             result = f"{trial.status}, {cause}" if trial.objective is None else f"{trial.objective:<10.6g}"
-            click.echo(f"{trial.name}  {result}  {_values(trial)}")
+            click.echo(f"{trial.name}  {printable(redactor.message(result))}  {_values(trial, spec)}")
         if state.status.ended:
             break
         time.sleep(0.1 + state.pause_s)
     for trial in state.trials:
         if not trial.status.ended:  # it has outlived its tuner
-            click.echo(f"{trial.name}  {trial.status}  {_values(trial)}")
+            click.echo(f"{trial.name}  {trial.status}  {_values(trial, spec)}")
     click.echo(f"{click.style(state.status, fg=terminal.STATUS_COLOURS[state.status], bold=True)}: {tuning.name}")
-    rows = [("Cause", state.failure)] if state.failure else []
+    rows = [("Cause", redactor.message(state.failure))] if state.failure else []
     if best := state.best(search):
-        rows += [("Best", f"{best.name}, with {search.objective} {best.objective:.6g}"), ("Values", _values(best))]
+        rows.append(("Best", f"{best.name}, with {search.objective} {best.objective:.6g}"))
+        rows.append(("Values", _values(best, spec)))
     terminal.print_rows(rows)
     sys.exit(terminal.EXIT_CODES[state.status])
 
 
-def _values(trial: "Trial") -> str:
-    return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in trial.values.items())
+def _values(trial: "Trial", spec: JobSpec) -> str:
+    pairs = []
+    for name, value in spellings.restored(Redactor().value(trial.values), spec.spellings).items():
+        text = spellings.as_json(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+        pairs.append(f"{name}={text}")
+    return printable(" ".join(pairs))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from trainshed.vocabulary.events import LogEntry, Notice, Output
+from trainshed.vocabulary.text import one_line, printable, without_escapes
 
 _COLOURS = (36, 32, 35, 34, 33)
 _BAR_WIDTH = 16
@@ -54,7 +55,8 @@ class LogView:
 
     def notice(self, notice: Notice) -> str:
         label = self._painted("trainshed: warning:", 33) if notice.warning else self._painted("trainshed:", 2)
-        text = notice.text.encode(errors="backslashreplace").decode()  # it may name a file that is not UTF-8
+        text = printable(without_escapes(notice.text))
+        text = text.encode(errors="backslashreplace").decode()  # it may name a file that is not UTF-8
         return f"{self._time(notice.at)}{label} {text}\n"
 
     def _progress(self, notice: Notice, done: float) -> str:
@@ -64,7 +66,8 @@ class LogView:
             self._shows_bar = True
             filled = round(done * _BAR_WIDTH)
             bar = self._painted("━" * filled, 36) + self._painted("─" * (_BAR_WIDTH - filled), 2)
-            return f"{bar} {notice.text[: max(0, shutil.get_terminal_size().columns - _BAR_WIDTH - 2)]}"
+            room = max(0, shutil.get_terminal_size().columns - _BAR_WIDTH - 2)
+            return f"{bar} {one_line(notice.text)[:room]}"
         if notice.at - self._progress_at < _PROGRESS_LINE_EVERY_S:
             return ""
         self._progress_at = notice.at

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Mapping
 
+from trainshed.client.redacted import redacted_record
 from trainshed.parts.store.records import Facts, JobRecord, KeptKind
-from trainshed.vocabulary.text import duration_text, some_of
+from trainshed.vocabulary.text import duration_text, one_line, some_of
 
 Rows = list[tuple[str, str]]
 
@@ -37,7 +38,7 @@ def result_rows(record: JobRecord, metrics: Mapping[str, float]) -> Rows:
     causes = (past.failures[0].headline if past.failures else past.phase.value for past in facts.past_attempts)
     rows.append(("Before", "\n".join([f"attempt {n}: {cause}" for n, cause in enumerate(causes, 1)][-_PAST_SHOWN:])))
     width = max(map(len, metrics), default=0)
-    rows.append(("Metrics", "\n".join(f"{name:{width}}  {value:.6g}" for name, value in metrics.items())))
+    rows.append(("Metrics", "\n".join(f"{one_line(name):{width}}  {value:.6g}" for name, value in metrics.items())))
     rows.append(("Model", _model_text(facts)))
     rows.append(("Output", facts.output_uri or facts.output or ""))
     rows.append(("Kept", _kept_text(facts)))
@@ -66,6 +67,7 @@ def _kept_text(facts: Facts) -> str:
 def as_html(record: JobRecord, metrics: Mapping[str, float]) -> str:
     from html import escape
 
+    record = redacted_record(record)
     rows = [("Job", record.name), ("Status", f"{record.phase}, {duration(record)}"), *result_rows(record, metrics)]
     if record.damage:
         rows.append(("Damage", record.damage))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from trainshed.parts.files import read_text, require_regular_file
 from trainshed.vocabulary import nesting
 from trainshed.vocabulary.errors import InputError, explain
-from trainshed.vocabulary.spec_parsing import WrittenFloat
+from trainshed.vocabulary.spellings import WrittenFloat
 
 SUFFIXES = (".toml", ".json")
 MAX_BYTES = 1_000_000

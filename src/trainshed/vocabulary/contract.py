@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from trainshed.vocabulary import spellings
 from trainshed.vocabulary.spec import Channel, JobSpec
 
 OPT_ML = "/opt/ml"
@@ -81,7 +82,7 @@ def arn(kind: str, name: str) -> str:
 def sent_hyperparameters(spec: JobSpec, added: Mapping[str, Any], *, job_name: str, code_dir: str) -> dict[str, str]:
     """What CreateTrainingJob would carry. Texts that a client has encoded already are kept to the letter."""
     if not spec.encoded_hyperparameters:
-        values = {**spec.hyperparameters, **added}
+        values = {**spellings.restored(spec.hyperparameters, spec.spellings), **added}
         return encode_hyperparameters(values, job_name=job_name, entry_point=spec.entry_point, code_dir=code_dir)
     if spec.toolkit and "sagemaker_program" not in spec.hyperparameters:
         return spec.hyperparameters | {"sagemaker_program": json.dumps(spec.entry_point)}
@@ -99,7 +100,7 @@ def encode_hyperparameters(
         "sagemaker_job_name": job_name,
         "sagemaker_region": REGION,
     }
-    return {name: json.dumps(value) for name, value in {**values, **standard, **values}.items()}
+    return {name: spellings.as_json(value) for name, value in {**values, **standard, **values}.items()}
 
 
 def parse_hyperparameter(text: str) -> Any:
@@ -167,6 +168,11 @@ def training_env(config: Config, *, job_name: str, root: str, cpus: int, gpus: i
     }
 
 
+def as_written(env: Mapping[str, Any], spec: JobSpec) -> dict[str, Any]:
+    """The result of `training_env`, with hyperparameters whose numbers reach argv as the user wrote them."""
+    return {**env, "hyperparameters": spellings.restored(env["hyperparameters"], spec.spellings)}
+
+
 def user_args(hyperparameters: Mapping[str, Any]) -> list[str]:
     """Two arguments for each hyperparameter, sorted by name."""
     args = []
@@ -198,6 +204,8 @@ def variables(env: Mapping[str, Any]) -> dict[str, str]:
 def _variable_text(value: Any) -> str:
     if value is None:
         return ""
+    if isinstance(value, int | float):
+        return spellings.as_json(value)
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 

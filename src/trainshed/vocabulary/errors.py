@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from trainshed.vocabulary.text import printable
+
 
 class TrainshedError(Exception):
     """The base of every error that Trainshed raises on purpose."""
@@ -46,7 +48,7 @@ def explain(error: BaseException) -> str:
         text = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     else:
         text = str(error) if isinstance(error, TrainshedError) else f"{type(error).__name__}: {error}"
-    return " ".join(map(_shortened, text.split(" ")))
+    return printable(" ".join(map(_shortened, text.split(" "))))
 
 
 def _shortened(word: str) -> str:

@@ -75,6 +75,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     profile_steps: list[int] = []
     toolkit: bool = True
     encoded_hyperparameters: bool = False
+    spellings: dict[str, list[str]] = {}  # of hyperparameters' values, as JSON; see `spellings.restored`
 
     @property
     def framework_name(self) -> str | None:

@@ -12,10 +12,11 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
-from trainshed.vocabulary import nesting, spec_rules
+from trainshed.vocabulary import nesting, spec_rules, spellings
 from trainshed.vocabulary.errors import InputError, did_you_mean
 from trainshed.vocabulary.locations import is_uri
 from trainshed.vocabulary.spec import Channel, JobSpec, is_python_version
+from trainshed.vocabulary.spellings import WrittenFloat
 
 S = TypeVar("S", JobSpec, Channel)
 
@@ -41,17 +42,6 @@ _SDK_NAMES = {
 }
 
 
-class WrittenFloat(float):
-    """A number that remembers how it was written, so that `python = 3.10` does not mean 3.1."""
-
-    text: str
-
-    def __new__(cls, text: str) -> "WrittenFloat":
-        number = super().__new__(cls, text)
-        number.text = text
-        return number
-
-
 def parse_spec(values: Mapping[str, Any]) -> JobSpec:
     """Check every key, type and value. Paths are left as they are; see `anchor_paths`."""
     for key, value in values.items():
@@ -59,7 +49,27 @@ def parse_spec(values: Mapping[str, Any]) -> JobSpec:
             raise InputError(f"{key} is nested deeper than the limit of {nesting.MAX_DEPTH} levels.")
     spec = _build(JobSpec, values, "")
     spec_rules.check(spec)
-    return spec
+    kept = dict(spec.spellings)
+    for name, value in (values.get("hyperparameters") or {}).items():
+        if texts := spellings.to_keep([value]):
+            kept[name] = texts
+    return msgspec.structs.replace(spec, spellings=kept)
+
+
+def with_range_spellings(spec: JobSpec, ranges: Mapping[str, Any]) -> JobSpec:
+    """The spec for a tuning's trials, which remembers how the values in its ranges' lists were written."""
+    kept = {name: texts for name, texts in spec.spellings.items() if name not in ranges}
+    for name, choices in ranges.items():
+        if not (isinstance(choices, list) and spellings.to_keep(choices)):
+            continue
+        seen: dict[str, str] = {}
+        for choice in choices:
+            text = spellings.as_json(choice)
+            twin = seen.setdefault(json.dumps(choice, default=str), text)
+            if twin != text:
+                raise InputError(f'In the range of "{name}", {twin} and {text} are one number. Put them in quotes.')
+        kept[name] = spellings.to_keep(choices)
+    return msgspec.structs.replace(spec, spellings=kept)
 
 
 def as_values(spec: JobSpec | Channel) -> dict[str, Any]:
@@ -171,6 +181,8 @@ def _entry(table: str, name: str, value: Any) -> Any:
     key = f"{table}.{name}"
     if table == "hyperparameters":
         return _hyperparameter(key, value)
+    if table == "spellings":
+        return _field(key, value, list[str])
     if table == "channels":
         if not isinstance(settings := _channel_table(value), Mapping):
             raise _wrong_type(key, 'a path, or a table with a "source"', value)

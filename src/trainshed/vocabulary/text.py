@@ -2,6 +2,27 @@
 
 import re
 
+# Control characters but the tab and the line feed, and the marks that reverse the direction of what follows.
+_UNPRINTABLE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+_FORMULA = r"\s*[=+@-]|[\t\r]"
+_SIGNED_NUMBER = r"(?i)\s*[-+](?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|inf|infinity|nan|)\s*"
+
+
+def printable(text: str) -> str:
+    """The text with each character that a terminal would obey written as an escape. Lines stay lines."""
+    return re.sub(_UNPRINTABLE, lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    """As `printable`, for a name or a value that must not pass for several lines."""
+    return printable(text).replace("\n", "\\n")
+
+
+def spreadsheet_text(cell: str) -> str:
+    """A CSV cell that no spreadsheet runs as a formula: an apostrophe marks it as text. Numbers stay as they are."""
+    is_formula = re.match(_FORMULA, cell) and not re.fullmatch(_SIGNED_NUMBER, cell)
+    return f"'{cell}" if is_formula else cell
+
 
 def without_escapes(text: str) -> str:
     """The text without a terminal's colour and cursor codes."""

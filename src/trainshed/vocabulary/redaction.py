@@ -1,0 +1,117 @@
+"""Hiding secrets in what is shown to people: values whose names mark them, and credentials in addresses."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+HIDDEN = "****"
+
+_SHORTEST_SOUGHT = 6  # a shorter secret would be found in any text
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = re.compile(
+    r".*(password|passwd|passphrase|secret|credential|apikey|accesskey|secretkey|privatekey)s?"
+    r"|authorization|bearer|cookie|creds|jwt|webhook"
+)
+_SECRET_LAST_WORDS = {"auth", "pass", "pat", "pw", "pwd", "sas", "sig", "signature"}
+# Beside these, "token" is a piece of text and "key" the name of a column.
+_ABOUT_TEXT = re.compile(
+    r"bos|eos|pad|unk|cls|sep|mask|start|end|stop|special|max|min|num|per|ids?|type|level|len|length|limit|count"
+    r"|size|dim|dropout|pattern|budget"
+)
+_ABOUT_TABLES = re.compile(r"sort|label|target|text|input|output|metric|group|partition|primary|join|index|cache")
+_USER_IN_ADDRESS = re.compile(r"(?<=://)[^\s/?#\"]+(?=@)|(?<=://)[^\s/:@\"\[]*:(?![0-9]+/)[^\s@\"]+(?=@)")
+_NAME_IN_TEXT = re.compile(r"(?<![\w.-])([\w.-]++)(?:=|: )")
+_VALUE_IN_TEXT = re.compile(r"""(?:Bearer |Basic )?(?:"[^"]*"|'[^']*'|[^\s&;,"']+)""")
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
+
+
+def is_secret(name: str) -> bool:
+    """Whether a name such as HF_TOKEN, db-password or apiKey marks its value as a secret. `max_tokens` does not."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    if not words or name == "PWD":
+        return False
+    if words[-1] in _SECRET_LAST_WORDS or any(map(_SECRET_WORD.fullmatch, words)):
+        return True
+    if any(word.endswith("token") for word in words):
+        return not any(map(_ABOUT_TEXT.fullmatch, words))
+    if re.search(r"(api|access|private|account|license) keys?\b|connection string", " ".join(words)):
+        return True
+    return words[-1] == "key" and not (len(words) > 1 and _ABOUT_TABLES.fullmatch(words[-2]))
+
+
+class Redactor:
+    """Makes copies of values without their secrets, and remembers those in order to find them in messages."""
+
+    def __init__(self) -> None:
+        self._found: set[str] = set()
+
+    def value(self, value: Any) -> Any:
+        """Any JSON value. A list may be a command's arguments, and a text may hold JSON itself."""
+        if isinstance(value, dict):
+            return {name: self._hide(item) if is_secret(name) else self.value(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return self._items(value)
+        return self._text(value) if isinstance(value, str) else value
+
+    def message(self, text: str) -> str:
+        """Free text, such as a script's error, without credentials in addresses or any secret that `value` met."""
+        for secret in sorted(self._found, key=len, reverse=True):
+            text = text.replace(secret, HIDDEN)
+        return _USER_IN_ADDRESS.sub(self._hide_user, text)
+
+    def _hide(self, value: Any) -> Any:
+        if value is None or isinstance(value, bool) or value in ("", "true", "false", "True", "False"):
+            return value  # a switch, such as use_auth_token
+        self._found.update(text for text in _leaves(value) if len(text) >= _SHORTEST_SOUGHT)
+        return HIDDEN
+
+    def _items(self, items: Sequence[Any]) -> list[Any]:
+        shown = []
+        for before, item in zip([None, *items], items, strict=False):
+            follows_secret_flag = isinstance(before, str) and _FLAG.fullmatch(before) and is_secret(before)
+            if follows_secret_flag and not str(item).startswith("--"):
+                shown.append(self._hide(item))
+            else:
+                shown.append(self.value(item))
+        return shown
+
+    def _text(self, text: str) -> str:
+        name, equals, rest = text.partition("=")
+        if equals and _FLAG.fullmatch(name) and is_secret(name):
+            return f"{name}={self._hide(rest)}"
+        if text.startswith(("{", "[", '"')):
+            try:
+                held = json.loads(text)
+                shown = self.value(held)
+            except (ValueError, RecursionError):
+                pass
+            else:
+                return text if shown == held else json.dumps(shown, separators=(",", ":"))
+        return self._pairs(_USER_IN_ADDRESS.sub(self._hide_user, text))
+
+    def _pairs(self, text: str) -> str:
+        """Hide the secrets of a query (`?token=...`), a connection string or a header."""
+        parts, position = [], 0
+        for name in _NAME_IN_TEXT.finditer(text):
+            if name.start() < position or not is_secret(name[1]):
+                continue
+            value = _VALUE_IN_TEXT.match(text, name.end())
+            if value:
+                parts += [text[position : name.end()], self._hide(value[0])]
+                position = value.end()
+        return "".join(parts) + text[position:]
+
+    def _hide_user(self, found: re.Match[str]) -> str:
+        """The user's name goes too, since a token often stands in its place."""
+        if found[0] == "git":  # as in ssh://git@host
+            return found[0]
+        self._hide(found[0].rpartition(":")[2])
+        return HIDDEN
+
+
+def _leaves(value: Any) -> Iterable[str]:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [leaf for item in items for leaf in _leaves(item)]
+    return [str(value).strip('"')]
