@@ -23,6 +23,8 @@ def remove(seen: JobRecord, home: Path, *, force: bool = False) -> None:
     if not (seen.phase.status.ended or force):
         raise InputError(f"{seen.name} is still running. Stop it first, or force its removal.")
     paths = JobPaths.of(home, seen.name)
+    # NFS keeps a deleted file in its folder for as long as it is open, so the lock's file is moved out instead.
+    moved_lock = paths.folder.with_name(f".{seen.name}.lock")
     with open_store(home) as store:
         lock = _end_and_lock(seen, store, paths)
         try:
@@ -33,10 +35,12 @@ def remove(seen: JobRecord, home: Path, *, force: bool = False) -> None:
                 if is_elsewhere:
                     paths.folder.unlink()
                 else:
+                    paths.lock.replace(moved_lock)
                     remove_tree(paths.folder)
                 store.remove(seen.id)
         finally:
             os.close(lock)
+            moved_lock.unlink(missing_ok=True)
 
 
 def _end_and_lock(seen: JobRecord, store: Store, paths: JobPaths) -> int:

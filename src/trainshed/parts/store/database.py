@@ -36,8 +36,10 @@ def open_store(home: Path) -> Iterator["Store"]:
     try:
         with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
             connection.text_factory = lambda data: data.decode(errors="replace")  # or one bad byte fails the query
-            connection.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")
             migrate(connection, path)
+            connection.execute("PRAGMA foreign_keys = ON")
+            if connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
+                connection.execute("PRAGMA synchronous = NORMAL")  # with a rollback journal, this could do damage
             yield Store(connection)
     except sqlite3.Error as error:
         raise TrainshedError(f"Cannot use the job store {path}: {error}.") from error

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trainshed.parts.locks import locked
+from trainshed.parts.store import journal
 from trainshed.vocabulary.errors import TrainshedError
 
 # Entry N takes a store from version N to N + 1. A released entry is never edited: append another.
@@ -46,7 +47,10 @@ MIGRATIONS = (
 
 
 def migrate(connection: sqlite3.Connection, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
-    """Bring the store up to date. Each step happens whole or not at all."""
+    """Bring the store up to date, before a new connection's first statement. Each step happens whole or not at all."""
+    is_local = journal.is_local(path.parent)
+    if not is_local:
+        journal.leave_write_ahead_log(path, len(migrations))
     if _version(connection) == len(migrations):
         return
     with locked(path.with_suffix(".lock")):
@@ -55,7 +59,8 @@ def migrate(connection: sqlite3.Connection, path: Path, migrations: Sequence[str
                 f"The job store {path} has format {version}, and this Trainshed reads up to"
                 f" {len(migrations)}. Upgrade Trainshed, or set TRAINSHED_HOME to another folder."
             )
-        connection.execute("PRAGMA journal_mode = WAL")
+        if is_local and version == 0:
+            connection.execute("PRAGMA journal_mode = WAL")
         for number, script in enumerate(migrations[version:], version + 1):
             with connection:
                 connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number};")
