@@ -93,7 +93,7 @@ def test_a_job_gets_what_the_request_says_and_shows_it_back(server):
     """
     kept = {
         "DebugHookConfig": {"S3OutputPath": "s3://bucket/debug", "CollectionConfigurations": []},
-        "VpcConfig": {"SecurityGroupIds": ["sg-1"], "Subnets": ["subnet-1"]},
+        "EnableInterContainerTrafficEncryption": True,
         "EnableManagedSpotTraining": True,
         "RetryStrategy": {"MaximumRetryAttempts": 2},
         "CheckpointConfig": {"S3Uri": "s3://bucket/saved"},

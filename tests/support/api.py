@@ -12,6 +12,7 @@ from botocore.config import Config
 
 from trainshed.parts.locks import is_locked
 
+from support.as_nobody import NOBODY
 from support.shed import PRELUDE, until
 
 ROLE = "arn:aws:iam::123456789012:role/anything"
@@ -33,6 +34,8 @@ class Server:
         self.shed = shed
         shed.home.mkdir(exist_ok=True)
         (shed.home / "settings.toml").write_text(f"{settings}\n[images]\nplain = {{}}\n")
+        if shed.mode == "unprivileged":
+            os.chown(shed.home, NOBODY, NOBODY)
         self.start()
         self.s3, self.sagemaker = self.client("s3"), self.client("sagemaker")
 

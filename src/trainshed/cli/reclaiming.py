@@ -20,12 +20,13 @@ def gc(days: float, jobs: bool, delete: bool) -> None:
     from trainshed.cli.jobs import warn_of_damage
     from trainshed.client import api
     from trainshed.client.holdings import holdings
+    from trainshed.server import holdings as of_endpoints
     from trainshed.tuning import tunings
 
     warn_of_damage(api.list_records())
     before = time.time() - days * 24 * 3600
     counts, sizes, old = Counter[str](), Counter[str](), Counter[str]()
-    for holding in [*holdings(), *tunings.holdings()]:
+    for holding in [*holdings(), *tunings.holdings(), *of_endpoints.holdings()]:
         counts[holding.kind] += 1
         sizes[holding.kind] += holding.size
         is_old = holding.used_at is not None and holding.used_at <= before

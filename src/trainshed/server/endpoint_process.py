@@ -42,7 +42,12 @@ def main(args: list[str]) -> None:
         instances = wanted["ProductionVariants"][0]["DesiredInstanceCount"]
         workers = max(1, instances) * _number(variables, "SAGEMAKER_MODEL_SERVER_WORKERS", 1)
         timeout_s = _number(variables, "SAGEMAKER_MODEL_SERVER_TIMEOUT", 60)
-        limits = Limits(workers, timeout_s=timeout_s, first_load_s=wanted.get("StartupTimeoutInSeconds", math.inf))
+        limits = Limits(
+            workers,
+            timeout_s=timeout_s,
+            first_load_s=wanted.get("StartupTimeoutInSeconds", math.inf),
+            is_isolated=wanted["EnableNetworkIsolation"],
+        )
         copy = ModelCopy.of(wanted["EndpointName"], wanted["CopyId"])
         with ExitStack() as stack:
             deployment = _deploy(wanted["Container"], copy, workers, stack)

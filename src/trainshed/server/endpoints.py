@@ -3,6 +3,8 @@
 Beside SageMaker's own fields, an endpoint's document has:
 
     Container, CopyId   what it serves, and its copy of that (see `model_copies`)
+    EnableNetworkIsolation
+                        whether its model or its config asks for that
     HasServed           whether that has ever been in service
     Update              the deployment that is to take its place, while one is starting
 """
@@ -15,16 +17,32 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from trainshed.server import documents, invocations, model_copies
+from trainshed.server import documents, invocations, model_copies, protection
 from trainshed.server.endpoint_runner import Runner
 from trainshed.server.refusals import ApiError, Document
 from trainshed.vocabulary.errors import explain
 
-_DEPLOYMENT = ("EndpointConfigName", "ProductionVariants", "Container", "CopyId", "StartupTimeoutInSeconds")
+_DEPLOYMENT = (
+    "EndpointConfigName",
+    "ProductionVariants",
+    "Container",
+    "CopyId",
+    "StartupTimeoutInSeconds",
+    protection.ISOLATION,
+)
 
 
 def new_copy_id() -> str:
     return os.urandom(8).hex()
+
+
+def _add_isolation(deployment: Document) -> None:
+    """Complete a deployment that was stored without its isolation, from its config and model if those still exist."""
+    if protection.ISOLATION not in deployment:
+        config = documents.summary("endpoint-config", deployment["EndpointConfigName"])
+        (variant,) = config.get("ProductionVariants", [{}])
+        model = documents.summary("model", variant.get("ModelName", ""))
+        deployment[protection.ISOLATION] = protection.is_isolated(config, model)
 
 
 @dataclass
@@ -105,6 +123,8 @@ class Endpoints:
             update.setdefault("CopyId", new_copy_id())
         elif document["EndpointStatus"] == "Updating":
             changes["FailureReason"] = "The update was cut off by a restart of the server. Ask for it again."
+        for each in filter(None, (deployment, update)):
+            _add_isolation(each)
         wanted_ids = [each["CopyId"] for each in (deployment, update) if each]
         model_copies.remove_others(name, wanted_ids, with_partial=True)
         endpoint = self._endpoints[name] = _Endpoint(Runner(name, deployment, self._on_change, has_served=has_served))

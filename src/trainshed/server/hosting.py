@@ -2,7 +2,7 @@
 
 import time
 
-from trainshed.server import documents, images, paging
+from trainshed.server import documents, images, paging, protection
 from trainshed.server.endpoint_runner import log_of
 from trainshed.server.endpoints import Endpoints, new_copy_id
 from trainshed.server.refusals import ApiError, Document, allow_only, invalid, unsupported
@@ -15,7 +15,8 @@ _WORDS = {
     "endpoint-config": "endpoint configuration",
     "endpoint": "endpoint",
 }  # the SDK looks for these
-_KEPT = ["Tags", "ExecutionRoleArn", "VpcConfig", "KmsKeyId", "EnableNetworkIsolation", "MetricsConfig"]
+_KEPT = ["Tags", "ExecutionRoleArn", "MetricsConfig"]
+_PROTECTIVE = ["VpcConfig", "KmsKeyId", protection.ISOLATION]
 _CONTAINER = ["Image", "ImageConfig", "ContainerHostname", "Mode", "ModelDataUrl", "ModelDataSource", "Environment"]
 
 
@@ -24,7 +25,8 @@ class Hosting:
         self._endpoints = endpoints
 
     def create_model(self, request: Document) -> Document:
-        allow_only(request, ["ModelName", "PrimaryContainer", "Containers", *_KEPT])
+        allow_only(request, ["ModelName", "PrimaryContainer", "Containers", *_KEPT, *_PROTECTIVE])
+        protection.check_model(request)
         images.with_environment(_container(request)["Image"], lambda *_: None)
         return _create("model", request)
 
@@ -38,13 +40,13 @@ class Hosting:
         return _delete("model", request["ModelName"])
 
     def create_endpoint_config(self, request: Document) -> Document:
-        allow_only(request, ["EndpointConfigName", "ProductionVariants", "DataCaptureConfig", *_KEPT])
+        allow_only(request, ["EndpointConfigName", "ProductionVariants", "DataCaptureConfig", *_KEPT, *_PROTECTIVE])
         if "DataCaptureConfig" in request and request["DataCaptureConfig"].get("EnableCapture", True):
             raise unsupported("DataCaptureConfig")
         variant, *others = request["ProductionVariants"]
         if others or "ModelName" not in variant:
             raise unsupported("Anything but one of ProductionVariants, with a ModelName,")
-        _find("model", variant["ModelName"])
+        protection.check_endpoint_config(request, _find("model", variant["ModelName"]))
         return _create("endpoint-config", request)
 
     def describe_endpoint_config(self, request: Document) -> Document:
@@ -57,6 +59,7 @@ class Hosting:
         return _delete("endpoint-config", request["EndpointConfigName"])
 
     def create_endpoint(self, request: Document) -> Document:
+        protection.check_rollout(request)
         with documents.changing:
             wanted = _deployment(request["EndpointConfigName"])
             answer = _create("endpoint", request | wanted | {"EndpointStatus": "Creating"})
@@ -64,6 +67,7 @@ class Hosting:
         return answer
 
     def update_endpoint(self, request: Document) -> Document:
+        protection.check_rollout(request)
         with documents.changing:
             endpoint, wanted = (
                 _find("endpoint", name := request["EndpointName"]),
@@ -104,6 +108,8 @@ def _container(model: Document) -> Document:
     source = container.get("ModelDataSource", {}).get("S3DataSource")
     if source and (source["S3DataType"], source["CompressionType"]) != ("S3Object", "Gzip"):
         raise unsupported("A ModelDataSource other than one model.tar.gz")
+    if source and "ETag" in source:
+        raise unsupported("ModelDataSource.S3DataSource.ETag", "The archive would not be checked against it.")
     archive = source["S3Uri"] if source else container.get("ModelDataUrl", "")
     if not (is_s3(archive) and "Image" in container):
         raise unsupported("A model without an Image, or without an s3:// ModelDataUrl,")
@@ -112,13 +118,16 @@ def _container(model: Document) -> Document:
 
 def _deployment(config_name: str) -> Document:
     """All that an endpoint needs, since its model and its config may be deleted while it runs."""
-    (variant,) = _find("endpoint-config", config_name)["ProductionVariants"]
+    config = _find("endpoint-config", config_name)
+    (variant,) = config["ProductionVariants"]
+    model = _find("model", variant["ModelName"])
     count = variant.get("InitialInstanceCount", 1)
     shown = {"VariantName": variant["VariantName"], "CurrentInstanceCount": count, "DesiredInstanceCount": count}
     return {
         "EndpointConfigName": config_name,
         "ProductionVariants": [shown | {"CurrentWeight": 1.0, "DesiredWeight": 1.0}],
-        "Container": _container(_find("model", variant["ModelName"])),
+        "Container": _container(model),
+        protection.ISOLATION: protection.is_isolated(config, model),
         "CopyId": new_copy_id(),
         "StartupTimeoutInSeconds": variant.get("ContainerStartupHealthCheckTimeoutInSeconds", _STARTUP_S),
     }

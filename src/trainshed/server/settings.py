@@ -19,9 +19,17 @@ class S3Settings(Struct, frozen=True, forbid_unknown_fields=True):
     bucket: str | None = None  # the SDK's default
 
 
+class Waivers(Struct, frozen=True, forbid_unknown_fields=True):
+    """The protections that requests may ask for in vain, so that launch code which names them runs unchanged."""
+
+    encryption: bool = False
+    vpc: bool = False
+
+
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     images: dict[str, dict[str, Any]] = {}
     s3: S3Settings | None = None
+    waive: Waivers = Waivers()
 
 
 def path() -> Path:

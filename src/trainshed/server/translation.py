@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from trainshed.server import access, images, launching
+from trainshed.server import access, images, launching, protection
 from trainshed.server.refusals import Document, allow_only, invalid, unsupported
 from trainshed.vocabulary.contract import OPT_ML
 from trainshed.vocabulary.spec import JobSpec
@@ -14,11 +14,12 @@ T = TypeVar("T")
 
 _CARRIED_OUT = """
     TrainingJobName HyperParameters AlgorithmSpecification InputDataConfig OutputDataConfig ResourceConfig
-    StoppingCondition EnableNetworkIsolation CheckpointConfig ProfilerConfig Environment Tags
+    StoppingCondition EnableNetworkIsolation CheckpointConfig ProfilerConfig Environment Tags VpcConfig
 """
-# Nothing interrupts a job here but `trainshed interrupt`, and a lost host is tried again in any case.
+# Nothing interrupts a job here but `trainshed interrupt`, and a lost host is tried again in any case. What the hosts
+# send each other never leaves this machine, so there is no traffic to encrypt.
 _ONLY_KEPT = """
-    RoleArn VpcConfig EnableInterContainerTrafficEncryption EnableManagedSpotTraining RetryStrategy DebugHookConfig
+    RoleArn EnableInterContainerTrafficEncryption EnableManagedSpotTraining RetryStrategy DebugHookConfig
     DebugRuleConfigurations ProfilerRuleConfigurations ExperimentConfig RemoteDebugConfig InfraCheckConfig
     SessionChainingConfig DetailedObservabilityConfig
 """
@@ -44,10 +45,11 @@ def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T
     (nothing := access.folder() / "no-code").mkdir(exist_ok=True)
     values = _values(request) | {"source_dir": str(nothing)}
     launch = launching.of(request, values)
-    values = merge(values, launch.keys)
+    variables, waived = protection.of_job(request)
+    values = merge(merge(values, launch.keys), {"environment": variables})
 
     def attempt(environment: images.Keys, warnings: list[str]) -> T:
-        return action(parse_spec(merge(environment, values)), [*warnings, *launch.warnings])
+        return action(parse_spec(merge(environment, values)), [*warnings, *launch.warnings, *waived])
 
     uses_mpi = values.get("distribution") in ("mpi", "smdistributed")
     return images.with_environment(algorithm["TrainingImage"], attempt, uses_mpi=uses_mpi)

@@ -1,7 +1,7 @@
 """The process between the server and a worker. It gives the worker a real /opt/ml/model, and leaves nothing behind it.
 
-Its arguments are the model's folder, the tree to show as /opt/ml or nothing, and the worker's command. The worker's
-variables come on stdin, since they are not meant for this Python.
+Its arguments are the model's folder, the tree to show as /opt/ml or nothing, "isolated" or nothing, and the worker's
+command. The worker's variables come on stdin, since they are not meant for this Python.
 """
 
 import json
@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 from trainshed.parts import processes
 from trainshed.parts.sandbox import linux, namespaces
@@ -18,11 +19,13 @@ from trainshed.parts.sandbox.sweeping import sweep
 def main(args: list[str]) -> None:
     processes.reset_signals()
     linux.set_process_name("trainshed-model")
-    link, folder, tree, *command = args
+    link, folder, tree, isolated, *command = args
     variables = json.loads(sys.stdin.readline())
     if not tree:
         _run(int(link), command, variables, folder)
     namespaces.unshare_host()
+    if isolated:
+        _leave_network()
 
     def inside() -> None:
         linux.die_with_parent()
@@ -34,6 +37,15 @@ def main(args: list[str]) -> None:
     child = processes.fork(inside)
     os.close(int(link))
     sys.exit(processes.wait_for(child))
+
+
+def _leave_network() -> None:
+    """Move into a network that has only a loopback of its own. Requests come over an inherited socket."""
+    from pyroute2 import IPRoute
+
+    linux.unshare(linux.CLONE_NEWNET)
+    with closing(IPRoute()) as routes:
+        routes.link("set", index=1, state="up")
 
 
 def _run(link: int, command: list[str], variables: dict[str, str], folder: str) -> None:

@@ -28,6 +28,7 @@ class Limits(NamedTuple):
     batch: int = 32  # requests
     timeout_s: float = 60
     first_load_s: float = math.inf
+    is_isolated: bool = False  # whether the workers have no network
 
 
 class _LoadFailure(NamedTuple):
@@ -193,7 +194,7 @@ class Pool:
 
         seat = _Seat(worker := Worker(on_loaded))
         try:
-            await worker.start(self._deployment)
+            await worker.start(self._deployment, is_isolated=self._limits.is_isolated)
         except OSError as error:
             return _LoadFailure(str(error))
         timer = None if math.isinf(load_limit_s) else self._loop.call_later(load_limit_s, end_if_loading)

@@ -12,6 +12,9 @@ from trainshed.serving.deployment import Deployment
 
 JSON = "application/json"
 
+# As on SageMaker, an isolated model gets none.
+_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_CONFIG_FILE", "TRAINSHED_SERVER_KEY")
+
 
 class Request(NamedTuple):
     method: str
@@ -47,7 +50,12 @@ class Worker(asyncio.Protocol):
         self.on_answer = on_answer
         self._received = bytearray()
 
-    async def start(self, deployment: Deployment) -> None:
+    async def start(self, deployment: Deployment, *, is_isolated: bool) -> None:
+        variables = deployment.variables
+        if is_isolated:
+            if not deployment.tree:
+                raise OSError("Network isolation needs namespaces. See `trainshed doctor`")
+            variables = {name: value for name, value in variables.items() if name not in _CREDENTIALS}
         ours, theirs = socket.socketpair()
         settings = {key: getattr(deployment, key) for key in ("handlers", "framework", "saved_models")}
         with theirs:
@@ -57,6 +65,7 @@ class Worker(asyncio.Protocol):
             self._process = await asyncio.create_subprocess_exec(
                 *launcher,
                 deployment.tree or "",
+                "isolated" if is_isolated else "",
                 *command,
                 stdin=asyncio.subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
@@ -64,7 +73,7 @@ class Worker(asyncio.Protocol):
             )
         assert self._process.stdin
         self._lifeline = self._process.stdin
-        self._lifeline.write(json.dumps(deployment.variables).encode() + b"\n")
+        self._lifeline.write(json.dumps(variables).encode() + b"\n")
         self._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
 
     def send(self, group: Sequence[Request]) -> None:

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from trainshed.parts.storage import s3_client
+from trainshed.parts.storage import encryption, s3_client
 from trainshed.parts.storage.blobs import PART_BYTES, Blob, Part
 from trainshed.parts.storage.parallel import THREADS, ahead
 from trainshed.parts.storage.s3_client import S3Error
@@ -23,7 +23,8 @@ _KEYS_FOR_A_REQUEST = 30  # listing this many keys costs as much as asking for o
 class S3:
     """Safe to share between threads. Close it before a fork."""
 
-    def __init__(self) -> None:
+    def __init__(self, kms_key: str | None = None) -> None:
+        self._encryption = encryption.write_options(kms_key)
         self._client = s3_client.connect()
         self.endpoint: str = self._client.meta.endpoint_url
         self._attempts: int = self._client.meta.config.retries.get("total_max_attempts", 5)
@@ -73,7 +74,8 @@ class S3:
         with self._explained(uri):  # unlike a HEAD, a GET that fails says why
             answer = self._client.get_object(Bucket=bucket, Key=key or "/")
             answer["Body"].close()
-        return self.read(Part(Blob(uri, answer["ContentLength"], answer.get("ETag", "")), 0, answer["ContentLength"]))
+        size = answer["ContentLength"]
+        return self.read(Part(Blob(uri, size, answer.get("ETag", "")), 0, size))
 
     def chunks(self, part: Part) -> Iterator[bytes]:
         """A read that breaks goes on from where it broke, and only in the same version of the object."""
@@ -95,14 +97,15 @@ class S3:
     def upload(self, path: Path, uri: str, on_progress: Callable[[int], None]) -> None:
         """In parallel parts, if it is large. The object appears whole or not at all."""
         with self._explained(uri):
-            self._client.upload_file(str(path), *split_s3(uri), Config=_in_parts(PART_BYTES), Callback=on_progress)
+            options = {"ExtraArgs": dict(self._encryption), "Config": _in_parts(PART_BYTES), "Callback": on_progress}
+            self._client.upload_file(str(path), *split_s3(uri), **options)
 
     def write(self, uri: str, content: bytes, *, only_if_absent: bool = False) -> None:
         """Store a small object. With `only_if_absent`, one that exists is an error with the status 412."""
         bucket, key = split_s3(uri)
         options = {"IfNoneMatch": "*"} if only_if_absent else {}
         with self._explained(uri):
-            self._client.put_object(Bucket=bucket, Key=key, Body=content, **options)
+            self._client.put_object(Bucket=bucket, Key=key, Body=content, **options, **self._encryption)
 
     def read_if_present(self, uri: str) -> bytes | None:
         """The content of a small object, or None if there is none."""
@@ -119,7 +122,8 @@ class S3:
         """Have the server copy an object. The copy appears whole or not at all."""
         bucket, key = split_s3(source)
         with self._explained(uri):
-            self._client.copy({"Bucket": bucket, "Key": key}, *split_s3(uri), Config=_in_parts(_COPY_PART_BYTES))
+            options = {"ExtraArgs": dict(self._encryption), "Config": _in_parts(_COPY_PART_BYTES)}
+            self._client.copy({"Bucket": bucket, "Key": key}, *split_s3(uri), **options)
 
     def delete(self, uri: str) -> None:
         bucket, key = split_s3(uri)
@@ -130,9 +134,11 @@ class S3:
         """Begins an upload and gives it up, which leaves no object behind."""
         bucket, key = split_s3(uri)
         with self._explained(uri):
-            upload = self._client.create_multipart_upload(Bucket=bucket, Key=key)
+            upload = self._client.create_multipart_upload(Bucket=bucket, Key=key, **self._encryption)
         with suppress(S3Error), self._explained(uri):
             self._client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload["UploadId"])
+        if self._encryption and upload.get("ServerSideEncryption") != "aws:kms":
+            raise S3Error(f"{uri}: the server has passed over the KMS key, and would not encrypt with it")
 
     def _find_by_listing(self, uris: list[str]) -> dict[str, Blob]:
         wanted, found = set(uris), {}

@@ -15,6 +15,7 @@ from starlette.concurrency import iterate_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
+from trainshed.server import protection
 from trainshed.server.markup import iso_time, xml
 from trainshed.server.protocols import whole_body
 from trainshed.server.refusals import ApiError
@@ -26,6 +27,7 @@ from trainshed.vocabulary.contract import ACCOUNT
 
 _KEPT_HEADERS = r"content-(type|encoding|disposition|language)|cache-control|expires|x-amz-(meta-.*|tagging)"
 _REFUSED_HEADERS = r"x-amz-(.*-customer-key|object-lock-.*|write-offset-bytes|copy-source-if-(?!match).*)"
+_ENCRYPTION = "x-amz-server-side-encryption"
 _MOST_XML_BYTES = 4 << 20
 _METADATA = "x-amz-meta-"
 _MOST_METADATA_BYTES = 2048
@@ -80,6 +82,8 @@ class EmbeddedS3:
     async def __call__(self, request: Request) -> Response:
         receiving.check_encoding(request)
         _check_metadata(request)
+        if _ENCRYPTION in request.headers or _ENCRYPTION in request.query_params:
+            protection.require_waiver("ServerSideEncryption, without a real S3,", "encryption")
         call = Call(request, *_place(request.scope["raw_path"]))
         marks = sorted(
             name

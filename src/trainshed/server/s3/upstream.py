@@ -23,10 +23,11 @@ from trainshed.server import settings, signatures
 from trainshed.server.refusals import ApiError
 from trainshed.server.s3 import receiving, sending, transfers
 from trainshed.server.settings import S3Settings
-from trainshed.vocabulary.contract import REGION
+from trainshed.vocabulary.contract import ACCOUNT, REGION
 from trainshed.vocabulary.errors import InputError
 
-_OUR_OWN = {"host", "authorization", "x-amz-date", "expect", "cookie", "x-amz-expected-bucket-owner"}
+_OUR_OWN = {"host", "authorization", "x-amz-date", "expect", "cookie"}
+_EXPECTED_OWNER = "x-amz-expected-bucket-owner"
 _OF_ONE_HOP = {"connection", "keep-alive", "transfer-encoding", "date", "server"}
 _MOST_UPLOADS = 512
 
@@ -94,6 +95,8 @@ class UpstreamS3:
         if {".", ".."} & set(request.scope["path"].split("/")):  # urllib3 would take them for steps
             raise ApiError("InvalidURI", "A key with . or .. between slashes cannot be passed on.")
         headers = {name: value for name, value in request.headers.items() if name not in _OUR_OWN | _OF_ONE_HOP}
+        if headers.get(_EXPECTED_OWNER) == ACCOUNT:  # the SDK names the account that our STS has made up
+            del headers[_EXPECTED_OWNER]
         signed = AWSRequest(request.method, self._url + path + f"?{query}" * bool(query), headers)
         signed.context["hash"] = signatures.declared_hash(request)
         try:
