@@ -1,6 +1,7 @@
 """Workers that hang, clients that stall or leave, and texts of very different lengths."""
 
 import json
+import select
 import socket
 from contextlib import ExitStack
 
@@ -64,6 +65,10 @@ def test_stalled_clients_take_little_memory_and_are_dropped(shed):
         assert server.memory_info().rss - before < 80 << 20
         assert endpoint.invoke(f"len('{'a' * 2_000_000}')").body == b"2000000"
         stack.enter_context(begin(endpoint, post(b"'a' * 60_000_000")))  # and it never reads
+        with begin(endpoint, post(b"1", 1000)) as dripping:
+            while not select.select([dripping], [], [], 1)[0]:
+                dripping.sendall(b"1")
+            assert dripping.recv(12) == b"HTTP/1.1 408"
         assert {sender.recv(12) for sender in senders} == {b"HTTP/1.1 408"}
         until(lambda: [each.status for each in server.net_connections()] == ["LISTEN"], "all have been dropped")
         endpoint.invoke("1", X_Long="a" * 66_000).says(431, "65,536 bytes")

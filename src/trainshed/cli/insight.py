@@ -49,17 +49,6 @@ def ui(port: int, opens: bool) -> None:
 
     The printed address holds a token, which is new at each start unless TRAINSHED_UI_TOKEN gives one.
     """
-    from urllib.parse import quote
+    from trainshed.cli.page_server import serve_page
 
-    import uvicorn
-
-    from trainshed.parts.listening import listen, token_from
-    from trainshed.web.pages import make_app
-
-    token, _ = token_from("TRAINSHED_UI_TOKEN")
-    server = listen("127.0.0.1", port)
-    click.echo(address := f"http://127.0.0.1:{server.getsockname()[1]}/?token={quote(token, safe='')}")
-    if opens:
-        click.launch(address)
-    settings = {"log_level": "warning", "lifespan": "off", "proxy_headers": False, "timeout_graceful_shutdown": 1}
-    uvicorn.Server(uvicorn.Config(make_app(token), **settings)).run([server])  # type: ignore[arg-type]
+    serve_page(port, opens=opens)

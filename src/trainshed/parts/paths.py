@@ -1,8 +1,10 @@
 """The one owner of where things are kept."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from trainshed.parts.private_folders import close_to_others
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.locations import is_s3
 
@@ -17,13 +19,16 @@ SERVER_VARIABLE = "TRAINSHED_SERVER"  # its address, wherever AWS's settings hav
 
 
 def home() -> Path:
-    """The job store, logs and artifacts."""
+    """The job store, logs and artifacts. If it exists, it is now its owner's alone; make it with the mode 0o700."""
     return _folder("TRAINSHED_HOME", "user_data_dir")
 
 
 def cache() -> Path:
     """Built environments and downloads. Safe to delete while no job runs, and to share between homes."""
-    return _folder("TRAINSHED_CACHE", "user_cache_dir")
+    folder = _folder("TRAINSHED_CACHE", "user_cache_dir")
+    with suppress(OSError):  # whoever goes on to use it says why that fails
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
 
 
 def environments() -> Path:
@@ -51,6 +56,7 @@ def _folder(variable: str, platform_default: str) -> Path:
     folder = Path(chosen).expanduser().resolve()
     if os.pathsep in str(folder):
         raise InputError(f'{variable} cannot hold a "{os.pathsep}", which would split PATH and PYTHONPATH: {folder}')
+    close_to_others(folder, variable)
     return folder
 
 

@@ -13,7 +13,8 @@ def claim(area: Path, name: str, *, kept_s: float) -> tuple[Path, int]:
     """A new folder, and the lock that marks it as in use. Those that have lain unused for `kept_s` are removed."""
     import tempfile
 
-    area.mkdir(parents=True, exist_ok=True)
+    area.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # on a cluster's node, this makes the home
+    area.mkdir(exist_ok=True)
     sweep(area, lambda left: left / "lock", kept_s)
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=area))
     lock = try_lock(folder / "lock")

@@ -9,6 +9,7 @@ import prometheus_client as prometheus
 
 from trainshed.parts import paths
 from trainshed.serving.bodies import Bodies, BodyRefusedError, ClientLeftError, while_client_waits
+from trainshed.serving.connections import IS_OWN_USER
 from trainshed.serving.pool import Pool
 from trainshed.serving.worker import JSON, Answer, Request
 
@@ -23,7 +24,7 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 
 
 class Rules(NamedTuple):
-    token: str | None = None
+    token: str | None = None  # without one, only this process's own user is answered
     max_body: int = SAGEMAKERS_BODY_BYTES
     max_queue: int = 256
 
@@ -41,7 +42,7 @@ class App:
         if path.startswith("/endpoints/") and _AS_CLIENTS_CALL_IT.fullmatch(path):
             path = "/invocations"
         is_for_model = path == "/invocations" or path.startswith("/v1/models/")
-        answer = None if path == "/ping" else self._turn_away(headers)
+        answer = None if path == "/ping" else self._turn_away(scope, headers)
         if not answer:
             answer = await self._ask(scope["method"], path, headers, receive) if is_for_model else self._own(path)
         sent = [(b"content-type", answer.content_type.encode()), (b"content-length", b"%d" % len(answer.body))]
@@ -54,10 +55,12 @@ class App:
         if is_for_model:
             self._metrics.note(answer.status, time.perf_counter() - began)
 
-    def _turn_away(self, headers: dict[bytes, bytes]) -> Answer | None:
+    def _turn_away(self, scope: Any, headers: dict[bytes, bytes]) -> Answer | None:
         if self._bearer:
             if not secrets.compare_digest(headers.get(b"authorization", b""), self._bearer):
                 return Answer.error(401, "Send the server's token as: Authorization: Bearer TOKEN")
+        elif not scope[IS_OWN_USER]():
+            return Answer.error(403, "Other users of this machine need a token. See TRAINSHED_SERVE_TOKEN.")
         elif b"origin" in headers and not _LOOPBACK_ORIGIN.fullmatch(headers[b"origin"]):
             return Answer.error(403, "Pages of other sites need a token. See TRAINSHED_SERVE_TOKEN.")
         return None

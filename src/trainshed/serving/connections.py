@@ -12,8 +12,13 @@ from typing import Any
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from trainshed.serving import peers
+
 PATIENCE_S = 20  # for a client that has stalled; S3 allows as long
 
+IS_OWN_USER = "trainshed.is_own_user"  # in a request's scope: a function that says whether our own user has sent it
+
+_LEAST_BYTES_A_SECOND = 100  # a client that sends fewer has stalled
 _MOST_HEADER_BYTES = 64 * 1024
 _KEEP_ALIVE_S = 75  # longer than a load balancer's, so that it is the one to close
 # A job that streams from S3 pauses while it computes, so a reader gets long, unless unread answers take much memory.
@@ -65,10 +70,12 @@ class _Connection(HttpToolsProtocol):
     _is_in_request = False  # from a request's first byte to its last
     _header_bytes = 0  # received since the last byte of a body, or the end of a request
     _unread_bytes = 0  # of answers, a second ago
-    _silent_s = 0
+    _silent_s = 0  # for how long the client has made no progress worth the name
+    _received_bytes = 0  # in that time
+    _is_own_user: bool | None = None
 
     def data_received(self, data: bytes) -> None:
-        self._silent_s = 0
+        self._received_bytes += len(data)
         # httptools holds a header back until it is whole, so it is given no more than the limit has room for.
         while data and not self.transport.is_closing():
             room = _MOST_HEADER_BYTES - self._header_bytes
@@ -81,7 +88,9 @@ class _Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         self._is_in_request = True
+        self._silent_s = 0
         super().on_message_begin()
+        self.scope[IS_OWN_USER] = self._is_from_own_user  # type: ignore[literal-required]
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
@@ -90,10 +99,11 @@ class _Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._is_in_request = False
         self._header_bytes = 0
+        self._note_progress()
         super().on_message_complete()
 
     def resume_writing(self) -> None:
-        self._silent_s = 0
+        self._note_progress()
         super().resume_writing()
 
     def count_second(self, senders_patience_s: float, readers_patience_s: float) -> None:
@@ -101,8 +111,9 @@ class _Connection(HttpToolsProtocol):
         unread_bytes = self.transport.get_write_buffer_size()
         has_progressed = unread_bytes != self._unread_bytes
         self._unread_bytes = unread_bytes
-        if has_progressed or not (unread_bytes or self._is_clients_turn()):
-            self._silent_s = 0
+        has_sent_enough = self._received_bytes >= _LEAST_BYTES_A_SECOND * (self._silent_s + 1)
+        if has_progressed or has_sent_enough or not (unread_bytes or self._is_clients_turn()):
+            self._note_progress()
             return
         self._silent_s += 1
         if unread_bytes:
@@ -110,9 +121,19 @@ class _Connection(HttpToolsProtocol):
                 self.transport.abort()
         elif self._is_in_request:
             if self._silent_s > senders_patience_s:
-                self._refuse(408, f"No more of the request has come for {senders_patience_s:g} s.")
+                rate = f"{_LEAST_BYTES_A_SECOND} bytes a second"
+                self._refuse(408, f"The request has stopped, or come at under {rate}, for {senders_patience_s:g} s.")
         elif self._silent_s > _KEEP_ALIVE_S:
             self.transport.close()
+
+    def _note_progress(self) -> None:
+        self._silent_s = 0
+        self._received_bytes = 0
+
+    def _is_from_own_user(self) -> bool:
+        if self._is_own_user is None and self.client and self.server and self.server[1]:
+            self._is_own_user = peers.is_own_user(self.client, (self.server[0], self.server[1]))
+        return bool(self._is_own_user)
 
     def _is_clients_turn(self) -> bool:
         if self.cycle is None or self.cycle.response_complete:

@@ -162,7 +162,7 @@ def start(plan: Plan, say: Callable[[str], None], request: dict[str, Any] | None
         raise InputError(f"A tuning's name has up to {_LONGEST_NAME} characters, since its trials add their numbers.")
     if find(name):
         raise InputError(f'A tuning named "{name}" already exists. Choose another --name.')
-    (home := paths.home()).mkdir(mode=0o700, parents=True, exist_ok=True)
+    home = paths.home()
     folder, lock = claim(home / "staging-tunings", name, kept_s=60)
     try:
         staged = Tuning(folder)

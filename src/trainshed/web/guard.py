@@ -1,12 +1,15 @@
 """Who may see the page: whoever holds its token, asks by a loopback name, and does not come from another site."""
 
 import secrets
+from collections.abc import Callable
 from urllib.parse import quote, urlencode, urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+INVITATION = "browser"  # stands for the token in the address that a browser is started with, which `ps` shows
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _HEADERS = {
@@ -19,9 +22,12 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    """With `is_invited`, the first request for `INVITATION` that it approves of gets the token as a cookie."""
+
+    def __init__(self, app: ASGIApp, token: str, is_invited: Callable[[Scope], bool] | None = None) -> None:
         self._app = app
         self._token = token
+        self._is_invited = is_invited
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -42,7 +48,7 @@ class Guard:
         if self._is_token(request.headers.get("authorization", "").removeprefix("Bearer ")):
             return None
         cookie = f"trainshed-{port}"  # a browser shares cookies among ports
-        if request.method == "GET" and self._is_token(request.query_params.get("token", "")):
+        if request.method == "GET" and self._admits(request, request.query_params.get("token", "")):
             rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
             response = RedirectResponse("/" + quote(request.scope["path"].lstrip("/")) + f"?{rest}" * bool(rest), 303)
             response.set_cookie(cookie, self._token, httponly=True, samesite="lax")
@@ -52,6 +58,12 @@ class Guard:
         if request.method not in ("GET", "HEAD") and not origin:
             return PlainTextResponse("A change needs an Origin header, or the token as a bearer.", 403)
         return None
+
+    def _admits(self, request: Request, given: str) -> bool:
+        if given == INVITATION and self._is_invited and self._is_invited(request.scope):
+            self._is_invited = None
+            return True
+        return self._is_token(given)
 
     def _is_token(self, given: str) -> bool:
         return secrets.compare_digest(given.encode(errors="replace"), self._token.encode())

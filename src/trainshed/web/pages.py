@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
 
 from trainshed.client import api
 from trainshed.client.liveness import settled
@@ -30,7 +30,7 @@ _PAGE_LENGTH = 50
 _MOST_COMPARED = 8
 
 
-def make_app(token: str) -> ASGIApp:
+def make_app(token: str, is_invited: Callable[[Scope], bool] | None = None) -> ASGIApp:
     routes = [
         Route("/", _jobs),
         Route("/compare", _compare),
@@ -46,7 +46,7 @@ def make_app(token: str) -> ASGIApp:
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
     handlers: dict[Any, Any] = dict.fromkeys((TrainshedError, OSError, 404), _error)
-    return Guard(Starlette(routes=routes, exception_handlers=handlers), token)
+    return Guard(Starlette(routes=routes, exception_handlers=handlers), token, is_invited)
 
 
 def _page(template: str, status: int = 200, /, **values: Any) -> Response:

@@ -1,0 +1,43 @@
+"""Taking values out of this process's command line, which every user of the machine can read with `ps`.
+
+The supervisor, the agents and the tuner are forks of the command, so they would show it for as long as a job runs.
+"""
+
+import re
+import sys
+from contextlib import suppress
+
+# All that follows NAME= or an address's scheme: a variable's value, a password, a token in a path or a query.
+_VALUE = re.compile(rb"(=|://)[^\0]+")
+_ARG_START_FIELD = 48  # of /proc/PID/stat; the next is arg_end
+
+
+def hide_values() -> None:
+    """Overwrite each value with a star. `sys.argv` is a copy, and stays as it is."""
+    if not any("=" in argument or "://" in argument for argument in sys.argv):
+        return
+    import ctypes
+
+    with suppress(OSError):  # without /proc, there is no `ps` either
+        start, end = _place_on_macos() if sys.platform == "darwin" else _place_on_linux()
+        if 0 < start < end:
+            hidden = _VALUE.sub(rb"\1*", ctypes.string_at(start, end - start))
+            ctypes.memmove(start, hidden.ljust(end - start, b"\0"), end - start)
+
+
+def _place_on_linux() -> tuple[int, int]:
+    """The addresses at which the arguments start and end."""
+    with open("/proc/self/stat", "rb") as file:
+        fields_from_third = file.read().rpartition(b")")[2].split()  # the second is a name, which may hold anything
+    return int(fields_from_third[_ARG_START_FIELD - 3]), int(fields_from_third[_ARG_START_FIELD - 2])
+
+
+def _place_on_macos() -> tuple[int, int]:
+    """The addresses at which the arguments after the program start and end."""
+    import ctypes
+
+    system = ctypes.CDLL(None)
+    system._NSGetArgc.restype = ctypes.POINTER(ctypes.c_int)
+    system._NSGetArgv.restype = ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p))
+    addresses = system._NSGetArgv()[0][1 : system._NSGetArgc()[0]]
+    return addresses[0], addresses[-1] + len(ctypes.string_at(addresses[-1])) + 1
