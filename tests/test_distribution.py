@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 
 import pytest
 
@@ -173,9 +174,11 @@ def test_a_private_network_lets_every_host_take_the_same_port_and_has_no_way_out
     assert by_rank(result) == {0: ["algo-2", "eth0", only_the_subnet], 1: ["algo-1", "eth0", only_the_subnet]}
 
 
-def test_a_port_in_use_suggests_a_private_network_which_needs_namespaces(paths_shed):
-    script = "server = socket.create_server(('127.0.0.1', int(env['MASTER_PORT']))); time.sleep(600)"
-    assert "--network private" in paths_shed.run(script, "--hosts", "2", expect=1).stdout
+def test_a_port_that_the_machine_uses_suggests_a_private_network_which_needs_namespaces(paths_shed):
+    with socket.socket() as taken:
+        taken.bind(("", 0))
+        script = f"socket.create_server(('', {taken.getsockname()[1]}))"
+        assert "--network private" in paths_shed.run(script, expect=1).stdout
     assert "needs namespaces" in paths_shed.refused("run", "code/train.py", "--network", "private")
 
 

@@ -1,6 +1,6 @@
 """Parameter servers: what each process is told, how long servers live, and real TensorFlow and MXNet on them.
 
-TensorFlow's servers listen on every interface, so those jobs have a private network.
+TensorFlow's jobs have a private network, so that they open no port even where ports cannot be confined.
 """
 
 import json

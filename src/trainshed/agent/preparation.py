@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trainshed.agent.link import Link
+from trainshed.agent.listeners import confine_listeners
 from trainshed.agent.variables import process_variables
 from trainshed.channels.delivery import Delivery
 from trainshed.channels.gauge import Gauge
@@ -66,6 +67,7 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
     _mark_start(plan)
     if host.network is not None:
         linux.join_network(host.network)  # last, because all before it may need the machine's network
+    confine_listeners(plan, link)
     return prepared
 
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from trainshed.parts import machine, paths
 from trainshed.parts.environments import interpreters, uv
 from trainshed.parts.files import remove_tree
-from trainshed.parts.sandbox import namespaces
+from trainshed.parts.sandbox import namespaces, socket_calls
 from trainshed.parts.sandbox.overlay import Overlay
 from trainshed.parts.store.database import open_store
 from trainshed.vocabulary.errors import TrainshedError, explain
@@ -46,6 +46,7 @@ def examine() -> list[Finding]:
     obstacle = namespaces.obstacle(remembered=False)
     checks: dict[str, Callable[[], Finding]] = {
         "Sandbox": lambda: _sandbox(obstacle),
+        "Ports": _ports,
         "Home": _home,
         "Channels": lambda: _channels(obstacle),
         "Cache": lambda: _folder("Cache", paths.cache(), "TRAINSHED_CACHE"),
@@ -95,6 +96,14 @@ def _sandbox(obstacle: str | None) -> Finding:
         return Finding("Sandbox", "ok", "full mode: each host has a private, real /opt/ml")
     detail = f"no private /opt/ml ({obstacle}); jobs run through SM_* paths"
     return Finding("Sandbox", "limited", detail, sandbox_remedy(obstacle, _sysctl))
+
+
+def _ports() -> Finding:
+    obstacle = socket_calls.obstacle()
+    if obstacle is None:
+        return Finding("Ports", "ok", "each host has its own, which no other machine can reach")
+    remedy = 'Give distributed jobs network = "private", or let a firewall refuse incoming connections.'
+    return Finding("Ports", "limited", f"jobs share this machine's, and may open them to others ({obstacle})", remedy)
 
 
 def _home() -> Finding:

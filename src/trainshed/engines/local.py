@@ -1,7 +1,6 @@
 """Hosts simulated on this machine. They have loopback addresses, or a private network."""
 
 import os
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from trainshed.engines.piped_gang import PipedGang, Pipes
 from trainshed.parts import machine, processes
 from trainshed.parts.locks import try_lock
 from trainshed.parts.machine import Gpu
-from trainshed.parts.sandbox import namespaces
+from trainshed.parts.sandbox import loopback, namespaces
 from trainshed.vocabulary.contract import host_names
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import Host, HostPlan
@@ -40,7 +39,7 @@ class LocalEngine:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._gpus: list[Gpu] | None = None
-        self._held: list[int] = []  # descriptors of locks and network namespaces
+        self._held: list[int] = []  # descriptors of locks, claims and network namespaces
 
     def reserve(self, needs: Needs, timeout_s: float) -> Reservation | Unavailable:
         """A host that was lost stays so, if the job can do without it: that is how to rehearse `min_hosts`."""
@@ -59,7 +58,7 @@ class LocalEngine:
         if len(gpus) < wanted:
             self.release()
             return Unavailable(f"Waiting for {counted(wanted, 'GPU')}; other jobs leave {len(gpus)} free")
-        hosts, warnings, disks = self._reservation(needs, gpus)
+        hosts, warnings, disks = self._reservation(needs, gpus, self._claim_addresses())
         if needs.private_network:
             from trainshed.parts.sandbox.network import make_network
 
@@ -70,7 +69,7 @@ class LocalEngine:
 
     def preview(self, needs: Needs) -> Reservation:
         """The hosts that an idle machine would give. Reserves nothing."""
-        return self._reservation(needs, machine.visible_gpus() if needs.gpus_each else [])
+        return self._reservation(needs, machine.visible_gpus() if needs.gpus_each else [], loopback.likely_block())
 
     def start(self, plans: Sequence[HostPlan]) -> Gang:
         return PipedGang(plans, [self._start_agent() for _ in plans])
@@ -99,31 +98,33 @@ class LocalEngine:
                 taken.append(gpu)
         return taken
 
-    def _reservation(self, needs: Needs, gpus: Sequence[Gpu]) -> Reservation:
+    def _claim_addresses(self) -> str:
+        """The block from which the hosts get their loopback addresses."""
+        if not loopback.has_blocks():
+            return loopback.likely_block()
+        block, claim = loopback.claim_block()
+        self._held.append(claim)
+        return block
+
+    def _reservation(self, needs: Needs, gpus: Sequence[Gpu], block: str) -> Reservation:
         obstacle = namespaces.obstacle()
         cpus, each = needs.cpus_each or max(1, machine.usable_cpus() // needs.hosts), needs.gpus_each or 0
         ports = machine.free_ports(needs.hosts * needs.ports_each)
-        loopback = "lo" if sys.platform == "linux" else "lo0"
+        interface = "lo" if loopback.has_blocks() else "lo0"
+        addresses = [f"{block}.{n + 1}" if loopback.has_blocks() else "127.0.0.1" for n in range(needs.hosts)]
         hosts = [
             Host(
                 name=name,
-                address=f"10.77.0.{index + 1}" if needs.private_network else _loopback_address(index),
-                interface="eth0" if needs.private_network else loopback,
+                address=f"10.77.0.{index + 1}" if needs.private_network else addresses[index],
+                interface="eth0" if needs.private_network else interface,
                 cpus=cpus,
                 gpus=[gpu.device for gpu in gpus[index * each : (index + 1) * each]],
                 free_ports=ports[index :: needs.hosts],
                 folder=str(self._folder / name),
                 private=obstacle is None,
+                loopback=None if needs.private_network else addresses[index],
             )
             for index, name in enumerate(host_names(needs.hosts))
         ]
         warning = f"No private /opt/ml ({obstacle}): the job runs through SM_* paths. See `trainshed doctor`."
         return Reservation(hosts, [warning] if obstacle else [], LocalDisks(hosts))
-
-
-def _loopback_address(index: int) -> str:
-    """Unlike those of other running jobs, so that two jobs can each bind algo-1:7777."""
-    if sys.platform != "linux":
-        return "127.0.0.1"  # the only loopback address that macOS has
-    high, low = divmod(os.getpid(), 256)
-    return f"127.{high % 254 + 1}.{low}.{index + 1}"

@@ -38,7 +38,7 @@ def plan_hosts(
     plans = [
         HostPlan(
             host=host,
-            addresses={peer.name: peer.address for peer in hosts},
+            addresses={peer.name: peer.address_in_job for peer in hosts},
             code=code,
             workplace=spec.source_dir if spec.in_place else f"{host.root}/code",
             entry_point=spec.entry_point,

@@ -18,6 +18,7 @@ class Open(Struct, frozen=True, tag=True):
     gpus: list[str]
     ports: int
     variables: dict[str, str]  # for the agent and all that it starts; never stored
+    is_whole_job_here: bool = False  # whether all of the job's hosts are on this machine
 
 
 class Opened(Struct, frozen=True):

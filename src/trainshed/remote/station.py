@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from trainshed.parts import machine, processes
 from trainshed.parts.files import remove_tree
-from trainshed.parts.sandbox import linux, namespaces
+from trainshed.parts.sandbox import linux, loopback, namespaces
 from trainshed.parts.storage.blobs import Blob
 from trainshed.parts.storage.download_cache import DownloadCache
 from trainshed.remote import parcels, requests, scratch
@@ -58,6 +58,11 @@ class Station:
         self._obstacle = namespaces.obstacle()
         interface, ports = machine.interface_of(order.address), machine.free_ports(order.ports)
         self._folder, lock = scratch.claim(order.job)
+        held, own_address = [lock], None
+        if order.is_whole_job_here and loopback.has_blocks():
+            block, claim = loopback.claim_block()
+            held.append(claim)
+            own_address, interface = f"{block}.1", "lo"
         self._host = host = Host(
             name=order.name,
             address=order.address,
@@ -67,10 +72,11 @@ class Station:
             free_ports=ports,
             folder=str(self._folder / order.name),
             private=self._obstacle is None,
+            loopback=own_address,
         )
         os.makedirs(host.folder)
         self._checkpoints = LocalSource(Path(host.checkpoints_folder), Path(host.save_notes))
-        wait = processes.launch("trainshed.agent.main", [], (agents.fileno(), agents.fileno(), 2), [lock])
+        wait = processes.launch("trainshed.agent.main", [], (agents.fileno(), agents.fileno(), 2), held)
         self._agent = threading.Thread(target=self._await_agent, args=[wait])
 
     def serve(self) -> None:

@@ -179,8 +179,8 @@ def _output_hint(text: str, ending: Ending) -> str | None:
         return hint
     if ending.shares_network and re.search(r"(?i)address already in use|EADDRINUSE", text):
         return (
-            "Simulated hosts share this machine's ports. If the script fixes its own, add --network private,"
-            " which gives each host a network of its own."
+            "Another process of this host, or another program on this machine, has that port. For the second,"
+            " add --network private, which gives each host a network of its own."
         )
     if missing := re.findall(r"No module named '([\w.]+)'", text):
         return _missing_module_hint(missing[-1])

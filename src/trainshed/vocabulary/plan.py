@@ -51,11 +51,17 @@ class Host(Struct, frozen=True):
     folder: str  # the host's own scratch folder
     private: bool  # whether it gets namespaces, and so a real /opt/ml
     network: int | None = None  # an inherited descriptor of its network namespace, if it has its own
+    loopback: str | None = None  # its own loopback address, if the whole job is in one machine's network
+
+    @property
+    def address_in_job(self) -> str:
+        """The address at which the job's other hosts reach it."""
+        return self.loopback or self.address
 
     @property
     def reachable_as(self) -> str:
         """What native code on the other hosts must call it."""
-        return self.name if self.private else self.address
+        return self.name if self.private else self.address_in_job
 
     @property
     def departed_folder(self) -> str:

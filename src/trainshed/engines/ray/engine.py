@@ -91,11 +91,12 @@ class RayEngine:
         self._nodes, self._gpus_each = nodes, len(nodes[0].gpus)
         ports = needs.ports_each + self._gpus_each * (needs.gpus_each is None)
         names, warnings = host_names(len(nodes)), []
+        one_machine = len({node.address for node in nodes}) == 1
         try:
             for index, (name, node) in enumerate(zip(names, nodes, strict=True)):
                 self._lanes.append(lane := Lane(connection.streams[index][1], partial(self._lost, index, name)))
                 job, variables = self._job.folder.name, self._variables()
-                lane.ask(requests.Open(job, name, node.address, node.cpus, node.gpus, ports, variables))
+                lane.ask(requests.Open(job, name, node.address, node.cpus, node.gpus, ports, variables, one_machine))
             for lane, node in zip(self._lanes, nodes, strict=True):
                 opened = self._opened(lane, node)
                 self._posts.append(Post(opened.host, lane))

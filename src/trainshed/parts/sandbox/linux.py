@@ -26,6 +26,8 @@ _AT_RECURSIVE = 0x8000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_CAP_SYS_PTRACE = 19
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -48,8 +50,8 @@ def make_read_only(folder: str) -> None:
     """With all that is mounted below it. A plain remount would fail on a mount that is nosuid."""
     mount(folder, folder, flags=MS_BIND | MS_REC)
     attributes = struct.pack("4Q", MS_RDONLY, 0, 0, 0)
-    call, base, flags, size = map(ctypes.c_long, (_SYS_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, len(attributes)))
-    _check(_libc.syscall(call, base, os.fsencode(folder), flags, attributes, size), "mount_setattr")
+    path = os.fsencode(folder)
+    system_call("mount_setattr", _SYS_MOUNT_SETATTR, _AT_FDCWD, path, _AT_RECURSIVE, attributes, len(attributes))
 
 
 def set_hostname(name: str) -> None:
@@ -71,12 +73,32 @@ def set_process_name(name: str) -> None:
     _prctl(_PR_SET_NAME, name.encode())
 
 
+def forgo_new_privileges() -> None:
+    """Make setuid programs, such as sudo, gain nothing when this thread or its descendants run them. Linux only."""
+    _prctl(_PR_SET_NO_NEW_PRIVS, ctypes.c_ulong(1))
+
+
+def may_trace_any_process() -> bool:
+    """Whether this process has CAP_SYS_PTRACE in its user namespace."""
+    with open("/proc/self/status", "rb") as status:
+        capabilities = next(int(line.split()[1], 16) for line in status if line.startswith(b"CapEff:"))
+    return bool(capabilities & 1 << _CAP_SYS_PTRACE)
+
+
+def system_call(name: str, number: int, *arguments: int | bytes) -> int:
+    """Make a call for which the C library may have no function. `name` is for the error."""
+    words = [ctypes.c_long(value) if isinstance(value, int) else value for value in (number, *arguments)]
+    result: int = _libc.syscall(*words)
+    _check(result, name)
+    return result
+
+
 def _prctl(option: int, value: object) -> None:
     if sys.platform == "linux":
         _libc.prctl(option, value, *[ctypes.c_ulong(0)] * 3)
 
 
 def _check(result: int, what: str) -> None:
-    if result != 0:
+    if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{what}: {os.strerror(number)}")

@@ -95,9 +95,9 @@ def _dmlc(slot: Slot, role: str, host: Host) -> dict[str, object]:
         "DMLC_ROLE": role,
         "DMLC_NUM_WORKER": len(slot.hosts),
         "DMLC_NUM_SERVER": len(slot.hosts),
-        "DMLC_PS_ROOT_URI": first.address,
+        "DMLC_PS_ROOT_URI": first.address_in_job,
         "DMLC_PS_ROOT_PORT": settings.get("_ps_port", first.free_ports[slot.per_host]),
-        "DMLC_NODE_HOST": host.address,  # it would listen on the machine's outer interface
+        "DMLC_NODE_HOST": host.address_in_job,  # it would listen on the machine's outer interface
         "PS_VERBOSE": settings.get("_ps_verbose", 0),
     }
 
