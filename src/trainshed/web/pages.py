@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Scope
 
 from trainshed.client import api
 from trainshed.client.liveness import settled
+from trainshed.client.redacted import redacted_record
 from trainshed.parts import paths
 from trainshed.parts.store import browsing
 from trainshed.parts.store.database import Store, open_store
@@ -86,7 +87,7 @@ def _jobs(request: Request) -> Response:
             counts[phase.status] += count
         phases = [phase for phase in Phase if status in ("", phase.status)]
         found = store.search(query, phases, _number(request, "before"), _PAGE_LENGTH + 1)
-        rows = [(record, store.last_metrics(record)) for record in found[:_PAGE_LENGTH]]
+        rows = [(redacted_record(record), store.last_metrics(record)) for record in found[:_PAGE_LENGTH]]
     older = rows[-1][0].id if len(found) > _PAGE_LENGTH else None
     shown = {known: counts[known] for known in Status if counts[known]}
     return _page("jobs.html", rows=rows, counts=shown, query=query, status=status, older=older)

@@ -8,7 +8,9 @@ from typing import Any
 
 import jinja2
 
+from trainshed.client.redacted import redacted_record
 from trainshed.client.summary import KEPT_TITLES, duration
+from trainshed.vocabulary import spellings
 from trainshed.vocabulary.errors import TrainshedError
 from trainshed.vocabulary.text import brief_duration, counted, duration_text, size_text
 
@@ -34,6 +36,13 @@ _PARTS = {
     "between_s": "Between epochs",
 }
 
+
+def _setting(value: Any) -> str:
+    if isinstance(value, float):
+        return spellings.as_json(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(STATIC.with_name("templates")),
     autoescape=True,
@@ -50,11 +59,14 @@ _templates.filters.update(
     moment=lambda at: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at)),
     number=lambda value: f"{value:.5g}",
     percent=lambda share: f"{share:.0%}",
-    setting=lambda value: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+    setting=_setting,
 )
 
 
 def render(template: str, **values: Any) -> bytes:
+    """Fill a template in. A page about one job gets it without its secrets."""
+    if "job" in values:
+        values["job"] = redacted_record(values["job"])
     return _templates.get_template(template).render(values).encode(errors="backslashreplace")
 
 
