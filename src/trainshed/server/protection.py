@@ -1,5 +1,6 @@
 """The settings of a request that protect data. Each is carried out, refused, or waived in settings.toml."""
 
+import os
 from contextlib import closing
 from typing import Literal
 
@@ -9,7 +10,6 @@ from trainshed.parts.storage.blobs import StorageError
 from trainshed.parts.storage.s3 import S3
 from trainshed.server import settings
 from trainshed.server.refusals import Document, invalid, unsupported
-from trainshed.vocabulary.locations import is_s3
 
 ISOLATION = "EnableNetworkIsolation"
 
@@ -79,12 +79,12 @@ def _check_vpc(request: Document, *, is_isolated: bool) -> list[str]:
 
 def _check_key(key: str, request: Document) -> None:
     """Try the key where the job will write, so that it does not train for hours and then fail to upload."""
-    places = [request["OutputDataConfig"]["S3OutputPath"], request.get("CheckpointConfig", {}).get("S3Uri")]
-    with closing(S3(key)) as s3:
-        for place in filter(None, places):
-            if not is_s3(place):
-                raise invalid(f"OutputDataConfig.KmsKeyId cannot be carried out for {place}, which is not in S3.")
-            try:
-                s3.check_writable(f"{place.rstrip('/')}/{request['TrainingJobName']}")
-            except StorageError as error:
-                raise invalid(f"Cannot write with OutputDataConfig.KmsKeyId: {error}.") from None
+    output = request["OutputDataConfig"]["S3OutputPath"]
+    checkpoints = request.get("CheckpointConfig", {}).get("S3Uri")
+    try:
+        with closing(S3(key)) as s3:
+            s3.check_encrypts(f"{output.rstrip('/')}/.trainshed-key-check-{os.urandom(8).hex()}")
+            if checkpoints:
+                s3.check_writable(f"{checkpoints.rstrip('/')}/checkpoint")
+    except StorageError as error:
+        raise invalid(f"Cannot write with OutputDataConfig.KmsKeyId: {error}.") from None

@@ -13,9 +13,9 @@ _ADDRESS = re.compile(r"git\+(?P<scheme>https?://)(?P<credentials>[^/\s]+)@(?P<h
 _HELPER = '!f() {{ printf \'username=%s\\npassword=%s\\n\' "${name}_USER" "${name}_PASSWORD"; }}; f'
 
 
-def without_credentials(line: str) -> str:
-    """A requirement whose git address, if it has one, names no user and no password."""
-    return _ADDRESS.sub(r"git+\g<scheme>\g<host>\g<path>", line)
+def without_credentials(requirements: str) -> str:
+    """The same text, with no user and no password in its git addresses."""
+    return _ADDRESS.sub(r"git+\g<scheme>\g<host>\g<path>", requirements)
 
 
 def variables(lines: Iterable[str]) -> dict[str, str]:

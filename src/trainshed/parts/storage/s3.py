@@ -137,7 +137,15 @@ class S3:
             upload = self._client.create_multipart_upload(Bucket=bucket, Key=key, **self._encryption)
         with suppress(S3Error), self._explained(uri):
             self._client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload["UploadId"])
-        if self._encryption and upload.get("ServerSideEncryption") != "aws:kms":
+
+    def check_encrypts(self, uri: str) -> None:
+        """Write an empty object with the KMS key, and delete it. Only a whole write shows whether the key is used."""
+        bucket, key = split_s3(uri)
+        with self._explained(uri):
+            answer = self._client.put_object(Bucket=bucket, Key=key, Body=b"", **self._encryption)
+        with suppress(S3Error):  # writing may be allowed where deleting is not
+            self.delete(uri)
+        if answer.get("ServerSideEncryption") != "aws:kms":
             raise S3Error(f"{uri}: the server has passed over the KMS key, and would not encrypt with it")
 
     def _find_by_listing(self, uris: list[str]) -> dict[str, Blob]:
