@@ -92,6 +92,13 @@ def serve(
             )
 
 
+def _separator(_: click.Context, __: click.Parameter, typed: str | None) -> str | None:
+    separator = "\t" if typed in ("tab", "\\t") else typed
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise click.BadParameter('give one character other than a quote or a line end, or "tab".')
+    return separator
+
+
 @click.command(short_help="Run files through a trained model.")
 @_model_flags
 @click.option("--input", "source", type=click.Path(), required=True, help="A file, or a folder of them.")
@@ -99,7 +106,11 @@ def serve(
 @click.option("--content-type", metavar="TYPE", help="Of the input. Default: by each file's name.")
 @click.option("--accept", metavar="TYPE", help="Of the output. Default: CSV for CSV, and otherwise JSON Lines.")
 @click.option("--rows", type=click.IntRange(1), default=256, metavar="N", help="In one request. Default: 256.")
-@click.option("--header/--no-header", default=None, help="Whether CSV starts with one. Default: told by its numbers.")
+@click.option("--header/--no-header", default=None, help="Whether CSV has one. Default: told from its first rows.")
+@click.option("--separator", metavar="CHARACTER", callback=_separator, help="Of CSV, or tab. Default: as above.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of CSV. Default: as above.")
+@click.option("--skip-lines", type=click.IntRange(0, 10**9), default=0, metavar="N", help="Lines above the table.")
+@click.option("--in-order", is_flag=True, help="Take CSV's columns in their order, not by their names.")
 def predict(
     model: str,
     source: str,
@@ -108,6 +119,10 @@ def predict(
     accept: str | None,
     rows: int,
     header: bool | None,
+    separator: str | None,
+    decimal: str | None,
+    skip_lines: int,
+    in_order: bool,
     **flags: Any,
 ) -> None:
     """Write the model's prediction for every row of the input, in order and in bounded memory."""
@@ -115,13 +130,15 @@ def predict(
 
     from trainshed.serving import batch
     from trainshed.serving.pool import Limits
+    from trainshed.serving.tables.settings import Choices
 
     def report(notice: Notice) -> None:
         view.print([notice], sys.stderr, sys.stderr, is_last=False)
 
     tasks, view = batch.plan(source, output, content_type), terminal.log_view()
     with _deployed(model, flags) as deployment:
-        limits, options = Limits(flags["workers"], timeout_s=float("inf")), batch.Options(accept, rows, header)
+        limits = Limits(flags["workers"], timeout_s=float("inf"))
+        options = batch.Options(accept, rows, Choices(header, separator, decimal, skip_lines, in_order))
         try:
             summary = uvloop.run(batch.predict(deployment, limits, tasks, options, report))
         finally:

@@ -43,11 +43,15 @@ def require_regular_file(path: str | Path) -> os.stat_result:
     return status
 
 
+def marked_encoding(start: bytes) -> str:
+    """The encoding that a text's byte order mark names, or UTF-8."""
+    return next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), "utf-8-sig")
+
+
 def decode_text(data: bytes) -> str:
     """Text as a person saved it: any Unicode encoding or Windows-1252, and any line ends."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        text = data.decode(encoding)
+        text = data.decode(marked_encoding(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")

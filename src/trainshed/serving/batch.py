@@ -1,6 +1,7 @@
 """`trainshed predict`: files through the workers, a few pieces at a time, and their answers in order."""
 
 import asyncio
+import json
 import os
 import time
 from collections import deque
@@ -12,10 +13,11 @@ from trainshed.client.loading import absolute, missing
 from trainshed.parts import trees
 from trainshed.parts.files import is_within, named_output
 from trainshed.parts.storage.meter import Meter
-from trainshed.serving import records
+from trainshed.serving import answers, records
 from trainshed.serving.deployment import Deployment
 from trainshed.serving.pool import Limits, Pool
 from trainshed.serving.records import CSV, JSON_LINES, NPY, Piece
+from trainshed.serving.tables.settings import Choices, ModelInput
 from trainshed.serving.worker import JSON, Answer, Request
 from trainshed.vocabulary.errors import InputError, TrainshedError
 from trainshed.vocabulary.events import Notice
@@ -32,7 +34,7 @@ class Task(NamedTuple):
 class Options(NamedTuple):
     accept: str | None = None
     rows: int = 256
-    has_header: bool | None = None
+    table: Choices = Choices()
 
 
 def plan(given: str, output: str, content_type: str | None) -> list[Task]:
@@ -67,11 +69,12 @@ async def predict(deployment: Deployment, limits: Limits, tasks: list[Task], opt
     async def take_files() -> None:
         for task in waiting:
             with named_output(task.target, durable=len(tasks) == 1) as output:
-                await _predict_file(pool, task, options, _Writer(output, meter), ahead, say)
+                await _predict_file(pool, task, options, model, _Writer(task, output, meter, say), ahead)
 
     waiting, ahead = iter(tasks), 2 * limits.workers  # files at once, and pieces of each
     pool = Pool(deployment, limits._replace(batch=1), say)
     async with pool.running():
+        model = await _model_input(pool)
         meter = Meter("Predicting", sum(task.source.stat().st_size for task in tasks), report)
         try:
             async with asyncio.TaskGroup() as group:
@@ -82,16 +85,24 @@ async def predict(deployment: Deployment, limits: Limits, tasks: list[Task], opt
     return meter.summary
 
 
+async def _model_input(pool: Pool) -> ModelInput:
+    """Ask a worker what rows its model takes. HTTP has no such method, so no client of `serve` can."""
+    answer = await pool.ask(Request("describe input", "", "", "", "", b""))
+    if answer.status != 200:
+        raise TrainshedError(answer.cause)
+    return ModelInput(**json.loads(answer.body))
+
+
 async def _predict_file(
-    pool: Pool, task: Task, options: Options, writer: "_Writer", ahead: int, say: Callable[[str], None]
+    pool: Pool, task: Task, options: Options, model: ModelInput, writer: "_Writer", ahead: int
 ) -> None:
-    by_rows = CSV if task.target.suffix == ".csv" or task.content_type == CSV else JSON_LINES
+    by_rows = CSV if task.target.suffix == ".csv" or records.media_type(task.content_type) == CSV else JSON_LINES
     accept = options.accept or (
         JSON if pool.has_own_output else JSON_LINES if ".json" in task.target.suffix else by_rows
     )
     asked: deque[tuple[Piece, asyncio.Future[Answer]]] = deque()
-    for piece in records.pieces(task.source, task.content_type, options.rows, options.has_header, say):
-        asked.append((piece, pool.ask(Request("POST", "/invocations", task.content_type, accept, "", piece.body))))
+    for piece in records.pieces(task.source, task.content_type, options.rows, options.table, model, writer.note):
+        asked.append((piece, pool.ask(Request("POST", "/invocations", piece.content_type, accept, "", piece.body))))
         if len(asked) >= ahead:
             await writer.write(*asked.popleft())
     while asked:
@@ -99,17 +110,40 @@ async def _predict_file(
 
 
 class _Writer:
-    def __init__(self, output: BinaryIO, meter: Meter) -> None:
+    """Writes the answers to one file, and tells the user how that file was taken."""
+
+    def __init__(self, task: Task, output: BinaryIO, meter: Meter, say: Callable[[str], None]) -> None:
+        self._task = task
         self._output = output
         self._meter = meter
+        self._say = say
         self._position = 0
+        self._has_marked_formulas = False
+
+    def note(self, text: str) -> None:
+        self._say(f"{self._task.source.name}: {text}")
 
     async def write(self, piece: Piece, coming: asyncio.Future[Answer]) -> None:
         if (answer := await coming).status != 200:
             raise (InputError if answer.status < 500 else TrainshedError)(piece.explained(answer.cause))
-        is_text = answer.content_type.startswith(("text/", JSON))
         if self._position and answer.content_type == NPY:
             raise InputError("The answers to several pieces cannot be joined as NPY. Accept CSV or JSON Lines.")
-        self._output.write(answer.body + b"\n" * (is_text and not answer.body.endswith(b"\n")))
+        text = answers.checked(piece, answer)
+        if text is not None and self._is_csv(answer):
+            text = self._without_formulas(text)
+        self._output.write(answer.body if text is None else text.encode(errors="surrogateescape"))
         self._meter.add(piece.position - self._position)
         self._position = piece.position
+
+    def _is_csv(self, answer: Answer) -> bool:
+        """A handler may write CSV without saying so. What starts as JSON does is left whole."""
+        if records.media_type(answer.content_type) == CSV:
+            return True
+        return self._task.target.suffix.lower() == ".csv" and not answer.body.startswith((b"[", b"{"))
+
+    def _without_formulas(self, text: str) -> str:
+        safe = answers.without_formulas(text)
+        if safe != text and not self._has_marked_formulas:
+            self._has_marked_formulas = True
+            self.note("answers that a spreadsheet would run as formulas start with an apostrophe; JSON Lines has none")
+        return safe

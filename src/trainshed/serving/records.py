@@ -2,32 +2,36 @@
 
 import ast
 import codecs
-import csv
 import io
-import math
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from trainshed.parts.files import marked_encoding
+from trainshed.serving.tables.settings import Choices, ModelInput
+from trainshed.serving.tables.table import Table
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.text import size_text
 
 CSV, JSON_LINES, NPY = "text/csv", "application/jsonlines", "application/x-npy"
 TYPES = {".csv": CSV, ".jsonl": JSON_LINES, ".ndjson": JSON_LINES, ".json": "application/json", ".npy": NPY}
-TYPES |= {".libsvm": "text/libsvm", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png"}
+TYPES |= {".tsv": CSV, ".libsvm": "text/libsvm", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png"}
 
 _PIECE_BYTES = 1 << 20
 _LARGEST_BYTES = 100_000_000  # of what cannot be cut; SageMaker's limit for batch transform
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_SYNONYMS = dict.fromkeys(("application/jsons", "application/jsonl", "application/x-ndjson"), JSON_LINES)
+_SYNONYMS |= {"text/tab-separated-values": CSV}
 
 
 class Piece(NamedTuple):
     place: str  # for errors
     body: bytes
+    content_type: str
     position: int  # in the file, after it
+    rows: int | None = None  # None if they cannot be counted
     lines: Sequence[int] = ()  # that its rows start on
 
     def explained(self, cause: str) -> str:
@@ -39,76 +43,97 @@ class Piece(NamedTuple):
         return f"{self.place}: " + re.sub(r"\b(?:Row|row|Line) ([1-9][0-9]{0,8})(?= has| must| is not)", line, cause)
 
 
+def media_type(content_type: str) -> str:
+    """A content type without its parameters, and under its usual name."""
+    plain = content_type.partition(";")[0].strip().lower()
+    return _SYNONYMS.get(plain, plain)
+
+
 def pieces(
-    path: Path, content_type: str, rows: int, has_header: bool | None, say: Callable[[str], None]
+    path: Path, content_type: str, rows: int, choices: Choices, model: ModelInput, note: Callable[[str], None]
 ) -> Iterator[Piece]:
+    """The requests for a file. `note` gets each conclusion about how it is written."""
+    kind = media_type(content_type)
     with path.open("rb") as file:
-        if content_type in (CSV, JSON_LINES, "text/libsvm"):
-            encoding = "utf-16" if file.peek(2)[:2] in _WIDE_MARKS else "utf-8-sig"
-            records = _records(path, text := io.TextIOWrapper(file, encoding, newline=""), is_csv=content_type == CSV)
-            first = list(islice(records, 2))
-            if content_type == CSV and first and (_looks_like_header(first) if has_header is None else has_header):
-                say(f"{path.name}: its first row is taken for a header, and the columns in their order")
-                del first[0]
-            yield from _grouped(path, chain(first, records), rows, text.buffer.tell)
-        elif content_type == NPY and (layout := _npy_layout(file)):
+        if kind in (CSV, JSON_LINES, "text/libsvm"):
+            text = io.TextIOWrapper(file, _encoding(file, content_type, note), newline="")
+            records, sent_type = _records(path, _lines(path, text), kind, choices, model, note)
+            yield from _grouped(path, records, sent_type, rows, file.tell)
+        elif kind == NPY and (layout := _npy_layout(file)):
             yield from _npy_pieces(path, file, rows, *layout)
         elif (size := path.stat().st_size) > _LARGEST_BYTES:
             raise InputError(
                 f"{path} is over {size_text(_LARGEST_BYTES)}, and only CSV, JSON Lines and NPY can be cut."
             )
         else:
-            yield Piece(str(path), path.read_bytes(), size)
+            yield Piece(str(path), path.read_bytes(), content_type, size)
 
 
-def _records(path: Path, text: io.TextIOWrapper, *, is_csv: bool) -> Iterator[tuple[int, str]]:
-    """With the line that each starts on. A quoted field of CSV may hold line ends.
-
-    A row of empty fields counts, unless only such rows follow: spreadsheets pad with them.
-    """
-    number, taken, held = 0, list[str](), list[tuple[int, str]]()
-
-    def lines() -> Iterator[str]:
-        nonlocal number
-        while line := text.readline(_LARGEST_BYTES):
-            number += 1
-            taken.append(line)
-            yield line
-
-    csv.field_size_limit(_LARGEST_BYTES)
-    try:
-        for _ in csv.reader(lines(), strict=True) if is_csv else lines():
-            if (record := "".join(taken).rstrip("\r\n")).strip():
-                held.append((number - len(taken) + 1, record))
-                if not is_csv or record.strip(" \t,"):
-                    yield from held
-                    held.clear()
-            taken.clear()
-    except csv.Error as error:
-        raise InputError(f"{path}, line {number - len(taken) + 1}, is not CSV: {error}.") from None
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 after line {number}. Save it as that.") from None
-
-
-def _looks_like_header(first: list[tuple[int, str]]) -> bool:
-    """No number in the first row, and some in the second."""
-
-    def is_number(field: str) -> bool:
+def _encoding(file: BinaryIO, content_type: str, note: Callable[[str], None]) -> str:
+    """The declared charset, or else what `files.decode_text` would take, found without holding the file in memory."""
+    declared = re.search(r'(?i)charset="?([\w-]+)', content_type)
+    if declared:
         try:
-            return math.isfinite(float(field))
-        except ValueError:
-            return False
+            " ".encode(declared[1])
+        except LookupError:
+            raise InputError(f'--content-type names the charset "{declared[1]}", which is unknown.') from None
+        return "utf-8-sig" if codecs.lookup(declared[1]).name == "utf-8" else declared[1]
+    encoding = marked_encoding(file.read(4))
+    file.seek(0)
+    try:
+        for _ in codecs.iterdecode(iter(lambda: file.read(_PIECE_BYTES), b""), encoding):
+            pass
+    except UnicodeError:
+        if encoding == "utf-8-sig":
+            note("it is not UTF-8, and is read as Windows-1252. --content-type 'TYPE; charset=NAME' names another")
+            encoding = "cp1252"
+    file.seek(0)
+    return encoding
 
-    return [any(map(is_number, re.split(r'[,;\t"]', record))) for _, record in first] == [False, True]
+
+def _lines(path: Path, text: io.TextIOWrapper) -> Iterator[str]:
+    number, previous = 0, ""
+    try:
+        while line := text.readline(_LARGEST_BYTES):
+            # Python's csv module ends lines with CR CR LF on Windows, unless its caller takes care.
+            is_rest_of_line_end = line == "\r\n" and previous.endswith("\r")
+            previous = line
+            if is_rest_of_line_end:
+                continue
+            number += 1
+            if "\0" in line:
+                raise InputError(f"{path}, line {number}, holds a NUL, so it is not text. Save it as UTF-8.")
+            if len(line) == _LARGEST_BYTES:
+                raise InputError(f"{path}, line {number}, is over {size_text(_LARGEST_BYTES)}.")
+            yield line
+    except UnicodeError:
+        raise InputError(f"{path} is not {text.encoding} after line {number}. Save it as UTF-8.") from None
 
 
-def _grouped(path: Path, records: Iterator[tuple[int, str]], rows: int, tell: Callable[[], int]) -> Iterator[Piece]:
+def _records(
+    path: Path, lines: Iterator[str], kind: str, choices: Choices, model: ModelInput, note: Callable[[str], None]
+) -> tuple[Iterator[tuple[int, str]], str]:
+    """The records with the line that each starts on, and the content type to send them as."""
+    if kind != CSV:
+        numbered = islice(enumerate(lines, 1), choices.skip_lines, None)
+        return ((number, line.rstrip("\r\n")) for number, line in numbered if line.strip()), kind
+    table = Table(str(path), lines, choices, model, note)
+    if model.has_handler or not table.text_columns:
+        return table.records(), CSV
+    # Otherwise a row's answer could depend on which rows share its request.
+    return table.records(), f"{CSV}; text-columns={'+'.join(map(str, table.text_columns))}"
+
+
+def _grouped(
+    path: Path, records: Iterator[tuple[int, str]], content_type: str, rows: int, tell: Callable[[], int]
+) -> Iterator[Piece]:
     for first, record in records:
         group, size = {first: record}, len(record)
         while len(group) < rows and size < _PIECE_BYTES and (following := next(records, None)):
             group[following[0]], size = following[1], size + len(following[1])
         place = f"{path}, line {first}" if len(group) == 1 else f"{path}, lines {first} to {max(group)}"
-        yield Piece(place, "".join(f"{line}\n" for line in group.values()).encode(), tell(), list(group))
+        body = "".join(f"{line}\n" for line in group.values()).encode()
+        yield Piece(place, body, content_type, tell(), len(group), list(group))
 
 
 def _npy_layout(file: BinaryIO) -> tuple[dict[str, object], int, tuple[int, ...]] | None:
@@ -132,4 +157,5 @@ def _npy_pieces(
         taken = min(rows, count - first)
         text = f"{header | {'shape': (taken, *shape)}}\n".encode()
         body = b"\x93NUMPY\x01\x00" + struct.pack("<H", len(text)) + text + file.read(taken * row_bytes)
-        yield Piece(f"{path}, rows {first + 1} to {first + taken}", body, file.tell())
+        # A flat array may be one row of many values.
+        yield Piece(f"{path}, rows {first + 1} to {first + taken}", body, NPY, file.tell(), taken if shape else None)

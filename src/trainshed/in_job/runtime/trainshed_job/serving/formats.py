@@ -160,9 +160,15 @@ def encode(value: Any, kind: str) -> Answer:
     rows = rows if isinstance(rows, list) else [rows]
     if kind == JSON_LINES:
         return Answer("".join(f"{json.dumps(row)}\n" for row in rows).encode(), JSON_LINES)
+    return Answer("".join(map(_csv_line, rows)).encode(), f"{CSV}; charset=utf-8")
+
+
+def _csv_line(row: Any) -> str:
+    if isinstance(row, (int, float)):
+        return f"{row}\n"
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_flat, rows))
-    return Answer(text.getvalue().encode(), f"{CSV}; charset=utf-8")
+    csv.writer(text).writerow(_flat(row))  # only with its default line end does it quote a carriage return
+    return text.getvalue()[:-2] + "\n"
 
 
 def _to_npy(value: Any) -> bytes:

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, Callable, Iterator
 
 from trainshed_job.serving import defaults, formats, rowwise
-from trainshed_job.serving.defaults.base import as_rows
+from trainshed_job.serving.defaults.base import as_rows, column_names
 from trainshed_job.serving.messages import JSON, Answer, RefusalError, Request, failed
 
 _STAGES = ("input_fn", "predict_fn", "output_fn")
@@ -47,6 +47,14 @@ class Handlers:
             warm_up(folder, self._model)
         self._default_accept = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT", JSON)
         self.batches = not (self.has_own_output or self._input or self._predict) and rowwise.is_rowwise(self._model)
+
+    def describe_input(self) -> dict[str, Any]:
+        """What `predict` may rely on as it reads a table."""
+        names = column_names(self._model)
+        width = len(names) or getattr(self._model, "n_features_in_", None)
+        # The default `input_fn` gives a `predict_fn` bare rows, of which it may make the model's columns itself.
+        has_handler = bool(self._transform or self._input or self._predict)
+        return {"columns": names, "width": width if isinstance(width, int) else None, "has_handler": has_handler}
 
     def answer(self, group: list[Request]) -> Iterator[Answer]:
         predictions = self._together(group) if self.batches and len(group) > 1 else {}

@@ -46,6 +46,10 @@ class TensorFlowServing:
         self._models = SavedModels(folder, found)
         self._own_address = _serve_rest(self._models) if self._whole else None
 
+    def describe_input(self) -> dict[str, Any]:
+        """What `predict` may rely on as it reads a table. A signature names no columns."""
+        return {"has_handler": self.has_own_output}
+
     def answer(self, group: list[Request]) -> Iterator[Answer]:
         begun = [_guarded(self._begin, request) for request in group] if self.batches else []
         outputs = signatures.run_batches({i: step.call for i, step in enumerate(begun) if isinstance(step, _Begun)})

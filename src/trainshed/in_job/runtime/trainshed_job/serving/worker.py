@@ -53,6 +53,9 @@ def _serve() -> None:
     link.sendall(encoded(Answer(json.dumps(traits).encode())))
     with link.makefile("rb") as stream:
         while group := read_group(stream):
+            if group[0].method == "describe input":  # `predict` asks this before it sends any row
+                link.sendall(encoded(Answer(json.dumps(model.describe_input()).encode())))
+                continue
             for answer in model.answer(group):
                 link.sendall(encoded(answer))
 

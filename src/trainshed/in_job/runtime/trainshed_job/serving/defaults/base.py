@@ -6,6 +6,8 @@ import functools
 import importlib.util
 import math
 import os
+import re
+from contextlib import suppress
 from typing import Any, Sequence
 
 from trainshed_job.serving import formats, texts
@@ -26,6 +28,18 @@ def numeric(body: bytes, content_type: str, dtype: Any) -> Any:
     if kind == formats.NPY:
         return value
     return formats.as_array(formats.numbers(value) if kind == formats.CSV else value, dtype)
+
+
+def column_names(model: Any) -> list[str]:
+    """The names of the columns that a model was fitted on, as scikit-learn, XGBoost, CatBoost or LightGBM keep them."""
+    for attribute in ("feature_names_in_", "feature_names", "feature_names_", "feature_name"):
+        with suppress(Exception):  # most models have none, and some raise errors of their own
+            found = getattr(model, attribute)
+            names = list(map(str, found() if callable(found) else found))
+            # These are what the libraries make up for an array's columns.
+            is_made_up = any(names == [f"{start}{n}" for n in range(len(names))] for start in ("", "f", "Column_"))
+            return [] if is_made_up else names
+    return []
 
 
 def as_rows(array: Any, columns: int | None) -> Any:
@@ -55,15 +69,12 @@ class Defaults:
     def read(self, body: bytes, content_type: str, model: Any) -> Any:
         value, kind = formats.decode(body, content_type), formats.media_type(content_type)
         if kind == formats.CSV:
-            try:
-                value = formats.numbers(value)
-            except RefusalError:
-                value = self._with_text(value)
+            value = _typed(value, content_type)
         if isinstance(value, dict) or not _has_numpy():
             return value
         if isinstance(value, list) and isinstance(value[0], dict):
             return value
-        return formats.as_array(value) if isinstance(value, list) and not _is_mixed(value[0]) else value
+        return formats.as_array(value) if isinstance(value, list) and not any(map(_is_mixed, value)) else value
 
     def predict_or_refuse(self, data: Any, model: Any) -> Any:
         try:
@@ -87,18 +98,27 @@ class Defaults:
             data = texts.as_objects(data)  # scikit-learn would pad a list's texts
         return getattr(model, "predict", model)(data)
 
-    @staticmethod
-    def _with_text(rows: list[list[str]]) -> Any:
-        """One column is a list of texts. Of several, each that holds only numbers becomes them."""
-        if len(rows[0]) == 1:
-            return [text for (text,) in rows]
-        columns: list[Sequence[Any]] = []
-        for column in zip(*rows):
-            try:
-                columns.append(formats.numbers([list(column)])[0])
-            except RefusalError:
-                columns.append(column)
-        return list(map(list, zip(*columns)))
+
+def _typed(rows: list[list[str]], content_type: str) -> list[Any]:
+    """CSV's rows, in which each column of numbers has become them. A lone column of text is a list of texts.
+
+    `predict` names a file's columns of text in the content type, since some rows of one may look like numbers.
+    """
+    named = re.search(r"text-columns=([0-9+]+)", content_type)
+    text_columns = named[1].split("+") if named else []
+    if not text_columns:
+        with suppress(RefusalError):
+            return formats.numbers(rows)
+    if len(rows[0]) == 1:
+        return [text for (text,) in rows]
+    columns = []
+    for index, column in enumerate(zip(*rows)):
+        values: Sequence[Any] = [text or math.nan for text in column]
+        if str(index) not in text_columns:
+            with suppress(RefusalError):
+                values = formats.numbers([list(column)])[0]
+        columns.append(values)
+    return list(map(list, zip(*columns)))
 
 
 @functools.lru_cache(maxsize=None)
