@@ -13,31 +13,9 @@ from trainshed.parts.environments import interpreters
 from trainshed.parts.environments.presets import Framework
 
 from support.shed import reports, until
-from support.wheels import make_wheel, serving
+from support.wheels import make_wheel, serving, tree, users_python, with_wheels
 
 BUILDING = "Building the environment"
-
-
-def with_wheels(shed):
-    """Give the shed a cache of its own, and a folder of wheels that pip's settings name."""
-    shed.cache = shed.root / "cache"
-    shed.env |= {"TRAINSHED_CACHE": str(shed.cache), "PIP_FIND_LINKS": str(shed.work / "wheels")}
-    make_wheel(shed.work / "wheels", "alpha", "1.0", command=True)
-    make_wheel(shed.work / "wheels", "alpha", "2.0", command=True)
-    make_wheel(shed.work / "wheels", "beta", "1.0", requires=["alpha"])
-    return shed.work / "wheels"
-
-
-def tree(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
-
-
-def users_python(shed, *wheels):
-    """A virtual environment of the user's own, with no pip in it."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", shed.work / "mine"], check=True)
-    for wheel in wheels:
-        shutil.unpack_archive(wheel, next(shed.work.glob("mine/lib/*/site-packages")), "zip")
-    return shed.work / "mine"
 
 
 def test_an_environment_is_built_once_and_then_needs_no_index(local_shed):

@@ -2,6 +2,9 @@
 
 import functools
 import http.server
+import shutil
+import subprocess
+import sys
 import threading
 import zipfile
 from contextlib import contextmanager
@@ -49,3 +52,25 @@ def serving(folder, tls=None):
     finally:
         server.shutdown()
         server.server_close()
+
+
+def with_wheels(shed):
+    """Give the shed a cache of its own, and a folder of wheels that pip's settings name."""
+    shed.cache = shed.root / "cache"
+    shed.env |= {"TRAINSHED_CACHE": str(shed.cache), "PIP_FIND_LINKS": str(shed.work / "wheels")}
+    make_wheel(shed.work / "wheels", "alpha", "1.0", command=True)
+    make_wheel(shed.work / "wheels", "alpha", "2.0", command=True)
+    make_wheel(shed.work / "wheels", "beta", "1.0", requires=["alpha"])
+    return shed.work / "wheels"
+
+
+def tree(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
+
+
+def users_python(shed, *wheels):
+    """A virtual environment of the user's own, with no pip in it."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", shed.work / "mine"], check=True)
+    for wheel in wheels:
+        shutil.unpack_archive(wheel, next(shed.work.glob("mine/lib/*/site-packages")), "zip")
+    return shed.work / "mine"

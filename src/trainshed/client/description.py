@@ -9,7 +9,7 @@ import msgspec
 
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.store.database import Store
-from trainshed.parts.store.records import JobRecord, PastAttempt, Transition
+from trainshed.parts.store.records import Facts, JobRecord, PastAttempt, Transition
 from trainshed.vocabulary import contract
 from trainshed.vocabulary.spec import Channel
 
@@ -69,6 +69,9 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "Sandbox": {True: "full", False: "paths", None: None}[facts.private],
         "Python": record.resolution.environment.python or None,
         "EnvironmentFolder": facts.environment,
+        "PythonVersion": facts.versions and facts.versions.python,
+        "Packages": facts.versions and {name: package.version for name, package in facts.versions.packages.items()},
+        "Git": facts.git and {"Commit": facts.git.commit, "Dirty": facts.git.dirty},
         "GpusPerHost": record.resolution.gpus_per_host,
         "SupervisorPid": None if record.phase.status.ended else facts.supervisor_pid,
         "Failures": facts.failures,
@@ -80,6 +83,20 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "Attempt": facts.attempt,
         "PastAttempts": list(map(_past_attempt, facts.past_attempts)),
     }
+
+
+def version_rows(facts: Facts) -> list[tuple[str, str]]:
+    """The commit and the versions, as labelled rows for people."""
+    rows = []
+    if facts.git:
+        rows.append(("Commit", facts.git.commit + (" (dirty: with uncommitted changes)" if facts.git.dirty else "")))
+    if facts.versions:
+        import textwrap
+
+        pins = " ".join(f"{name}=={package.version}" for name, package in facts.versions.packages.items())
+        rows.append(("Python", facts.versions.python))
+        rows.append(("Packages", textwrap.fill(pins, 100, break_long_words=False, break_on_hyphens=False)))
+    return rows
 
 
 def _past_attempt(attempt: PastAttempt) -> dict[str, Any]:

@@ -10,7 +10,9 @@ from trainshed.client import api, removal
 from trainshed.client.job import Job
 from trainshed.parts import paths
 from trainshed.parts.environments import usage, uv
+from trainshed.parts.environments.recipe import versions_in
 from trainshed.parts.files import size_of
+from trainshed.parts.store.database import open_store
 from trainshed.parts.store.records import JobRecord
 from trainshed.vocabulary.errors import InputError
 
@@ -24,7 +26,7 @@ class Holding(NamedTuple):
 
 def holdings() -> Iterator[Holding]:
     records = list(api.list_records())
-    yield from _environments({record.facts.environment for record in records if not record.phase.status.ended})
+    yield from _environments(records)
     yield from _downloads()
     for record in records:
         job = Job(record.name, paths.home())
@@ -33,17 +35,30 @@ def holdings() -> Iterator[Holding]:
         yield Holding("Embedded S3", size_of(objects), None, lambda: False)
 
 
-def _environments(of_running_jobs: set[str | None]) -> Iterator[Holding]:
+def _environments(records: list[JobRecord]) -> Iterator[Holding]:
     """Between two attempts no agent holds a job's environment."""
+    of_running_jobs = {record.facts.environment for record in records if not record.phase.status.ended}
     prefixes = [path for path in sorted(paths.environments().glob("*")) if path.is_dir()]
     for prefix in prefixes:
         is_in_use = str(prefix) in of_running_jobs or usage.is_in_use(prefix)
         used_at = None if is_in_use else usage.last_used(prefix)
-        yield Holding("Environments", size_of(prefix), used_at, partial(usage.remove, prefix))
+        size = size_of(prefix) + size_of(usage.copies_of(prefix))
+        yield Holding("Environments", size, used_at, partial(_remove_environment, prefix, records))
     if (wheels := paths.packages()).exists():
         is_building = any(usage.is_in_use(prefix) and not (prefix / paths.READY_MARK).exists() for prefix in prefixes)
         built_at = max(path.stat().st_mtime for path in (wheels, *prefixes))
         yield Holding("Packages", size_of(wheels), None if is_building else built_at, partial(_clean, wheels))
+
+
+def _remove_environment(prefix: Path, records: list[JobRecord]) -> bool:
+    """For a job from before versions were recorded, the environment is their only record, so they are stored first."""
+    for record in records:
+        request = record.resolution.environment
+        is_unrecorded = record.facts.environment == str(prefix) and not record.facts.versions
+        if is_unrecorded and not (request.is_open or record.damaged) and (prefix / paths.READY_MARK).exists():
+            with suppress(InputError), open_store(paths.home()) as store:  # its Python may be gone
+                store.learn(record.id, version_lines="\n".join(versions_in(prefix, request).lines()))
+    return usage.remove(prefix)
 
 
 def _clean(wheels: Path) -> bool:

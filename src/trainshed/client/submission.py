@@ -16,7 +16,7 @@ from trainshed.client.data_checks import check_not_taken, check_output
 from trainshed.client.resolving import resolve
 from trainshed.engines.api import Needs
 from trainshed.engines.local import LocalEngine
-from trainshed.parts import paths, processes
+from trainshed.parts import git_state, paths, processes
 from trainshed.parts.environments.recipe import Recipe
 from trainshed.parts.environments.requirements import Requirements
 from trainshed.parts.files import copy_file, remove_tree
@@ -32,6 +32,7 @@ from trainshed.vocabulary.errors import InputError, TrainshedError, explain
 from trainshed.vocabulary.events import Notice
 from trainshed.vocabulary.locations import is_s3
 from trainshed.vocabulary.plan import EnvironmentRequest, Host, HostPlan, Resolution
+from trainshed.vocabulary.provenance import GitState
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.spec_rules import MAX_NAME_LENGTH
 
@@ -39,6 +40,7 @@ Say = Callable[[str], None]
 
 _RESERVE_BYTES = 256 * 1024  # enough for SQLite to record a verdict
 _ABANDONED_AFTER_S = 60
+_GIT_FILE = "git.json"  # beside a snapshot that many jobs share
 
 
 class Origin(NamedTuple):
@@ -58,12 +60,13 @@ def submit(spec: JobSpec, say: Say, origin: Origin = Origin()) -> str:  # noqa: 
             spec, resolution = _checked(spec, code, say, warnings.append)
             with _staging(home) as (staged, lock):
                 _snapshot(spec, code, staged.code)
+                git = _git_state(spec, origin.code, warnings.append)
                 _check_environment(resolution.environment, staged.code, say, warnings.append)
                 log.append(staged.log, [Notice(time.time(), text, warning=True) for text in warnings])
                 if origin.request:
                     staged.request.write_bytes(wire.encode(origin.request))
                 write_reserve(staged)
-                name = _record(spec, resolution, staged, home)
+                name = _record(spec, resolution, git, staged, home)
                 start_supervisor(home, name, lock)
     except OSError as error:
         raise TrainshedError(f"Cannot submit the job: {explain(error)}") from None
@@ -75,6 +78,8 @@ def prepare(spec: JobSpec, target: Path, say: Say) -> JobSpec:
     with _code_at_hand(spec) as code:
         spec, resolution = _checked(spec, code, say, lambda _: None)
         _snapshot(spec, code, target)
+    if git := _git_state(spec, None, say):
+        target.with_name(_GIT_FILE).write_bytes(wire.encode(git))
     _check_environment(resolution.environment, target, say, lambda _: None)
     return spec
 
@@ -120,6 +125,14 @@ def _snapshot(spec: JobSpec, code: Path | None, target: Path) -> None:
         shutil.copytree(code, target, symlinks=True, copy_function=copy_file)
     else:
         take_snapshot(spec, target, own_folders=(paths.home(), paths.cache()))
+
+
+def _git_state(spec: JobSpec, taken: Path | None, warn: Say) -> GitState | None:
+    """The state of `source_dir`: now, or when `prepare` took the snapshot."""
+    if taken and not spec.in_place:
+        noted = taken.with_name(_GIT_FILE)
+        return wire.decode(noted.read_bytes(), GitState) if noted.exists() else None
+    return None if is_s3(spec.source_dir) else git_state.read(spec.source_dir, spec.entry_point, warn)
 
 
 def preview(spec: JobSpec, say: Say) -> list[HostPlan]:
@@ -181,13 +194,15 @@ def _staging(home: Path) -> Iterator[tuple[JobPaths, int]]:
         remove_tree(staged.folder)
 
 
-def _record(spec: JobSpec, resolution: Resolution, staged: JobPaths, home: Path) -> str:
+def _record(spec: JobSpec, resolution: Resolution, git: GitState | None, staged: JobPaths, home: Path) -> str:
     with open_store(home) as store, store.transaction():
         name = spec.name or default_name(spec)
         while not spec.name and store.find(name):
             name = default_name(spec)
         _check_name_is_free(name, spec, store, home)
-        store.add(name, spec, resolution)
+        job = store.add(name, spec, resolution)
+        if git:
+            store.learn(job, git=git)
         folder = JobPaths.of(home, name).folder
         folder.parent.mkdir(exist_ok=True)
         staged.folder.rename(folder)

@@ -14,14 +14,18 @@ from trainshed.parts.merging import Member
 _BLOCK = 1 << 20
 
 
-def write_archive(members: Sequence[Member], path: Path, *, threads: int) -> None:
-    """Write an ordinary one-stream .tar.gz, compressed by `threads` threads. It appears whole or not at all."""
+def write_archive(members: Sequence[Member], path: Path, *, threads: int, comment: str | None = None) -> None:
+    """Write an ordinary one-stream .tar.gz, compressed by `threads` threads. It appears whole or not at all.
+
+    The comment goes into a global PAX header, as `git archive` does with its commit.
+    """
+    pax = {"comment": comment} if comment and members else {}  # tarfile cannot read a header that no entry follows
     if sum(member.status.st_size for member in members) <= _BLOCK:
         threads = 0  # nothing to share out
     with (
         atomic_file(path) as file,
         igzip_threaded.open(file, "wb", threads=threads, block_size=_BLOCK) as stream,  # type: ignore[no-untyped-call]
-        tarfile.TarFile(fileobj=_Unseekable(stream), mode="w", copybufsize=_BLOCK) as archive,  # type: ignore[arg-type]
+        tarfile.TarFile(fileobj=_Unseekable(stream), mode="w", pax_headers=pax, copybufsize=_BLOCK) as archive,  # type: ignore[arg-type]
     ):
         for member in members:
             if member.is_file:

@@ -39,6 +39,11 @@ class Archive:
         with self._stream.reading_headers():  # tarfile reads the first entry's at once
             self._tar = tarfile.TarFile(fileobj=cast(Any, self._stream), tarinfo=_Header)
 
+    @property
+    def comment(self) -> str:
+        """That of the global PAX header, if there is one."""
+        return self._tar.pax_headers.get("comment", "")
+
     def entries(self) -> Iterator[tarfile.TarInfo]:
         while True:
             with self._stream.reading_headers():

@@ -33,12 +33,15 @@ _ARCHIVES_FAULTS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOENT, err
 _Tree = dict[str, "_Tree | str"]  # a folder's links with their texts, and the folders that lead to more
 
 
-def unpack(archive: Path, folder: Path, limit_bytes: int, *, title: str | None = None) -> None:
-    """Unpack into a new folder. Raises `InputError` for an archive that is damaged, unsafe or over a limit."""
+def unpack(archive: Path, folder: Path, limit_bytes: int, *, title: str | None = None) -> str:
+    """Unpack into a new folder, and return the archive's comment.
+
+    Raises `InputError` for an archive that is damaged, unsafe or over a limit.
+    """
     folder.mkdir()
     root = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        _Unpacker(root, limit_bytes).unpack(archive, folder.name)
+        return _Unpacker(root, limit_bytes).unpack(archive, folder.name)
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
         raise InputError(f"{title or archive} is not a whole .tar.gz: {error}.") from None
     except (InputError, OSError) as error:
@@ -62,7 +65,7 @@ class _Unpacker:
         self._implied_folders = 0
         self._links: dict[str, str] = {}
 
-    def unpack(self, path: Path, folder_name: str) -> None:
+    def unpack(self, path: Path, folder_name: str) -> str:
         with tar_reading.open_archive(path) as archive:
             for number, entry in enumerate(archive.entries(), 1):
                 has_too_many = number == _COUNTED_FROM and tar_reading.has_more_entries(path, MOST_ENTRIES)
@@ -72,6 +75,7 @@ class _Unpacker:
         for name, text in self._links.items():
             self._link(name, text)
         _check_links(self._links, folder_name)
+        return archive.comment
 
     def _extract(self, archive: tar_reading.Archive, entry: tarfile.TarInfo) -> None:
         name = _inside(entry.name)

@@ -12,15 +12,15 @@ from msgspec.structs import replace
 
 from trainshed.client.loading import absolute, missing
 from trainshed.client.resolving import REPLACED_BY_DROP_INS
-from trainshed.parts import machine, paths
-from trainshed.parts.environments import building, projects, usage
-from trainshed.parts.environments.recipe import Recipe, reopened_if_gone, settle
+from trainshed.parts import machine, model_record, paths
+from trainshed.parts.environments import building, isolation, projects, usage, versions
+from trainshed.parts.environments.recipe import Recipe, as_recorded, settle
 from trainshed.parts.environments.virtual_env import NOT_INHERITED, RUNTIME_VARIABLE, VirtualEnv, search_path
 from trainshed.parts.files import copy_file, remove_tree
 from trainshed.parts.planning import THREAD_VARIABLES
 from trainshed.parts.sandbox import namespaces
 from trainshed.parts.scratch import claim
-from trainshed.serving import contents, sources
+from trainshed.serving import contents, recorded_needs, sources
 from trainshed.serving.sources import PackedModel, Source
 from trainshed.vocabulary.contract import OPT_ML
 from trainshed.vocabulary.errors import InputError
@@ -80,16 +80,20 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
     job_code = _copy_of_code(source.job_code, scratch) if source.job_code else None
     saved_models = contents.saved_models(source.folder)
     handlers = _handlers(source, choices.entry_point, job_code, has_saved_model=bool(saved_models))
-    request = _request(source, choices, handlers, say)
+    if source.record and not source.job:
+        recorded_needs.check_variables(source.record, handlers, {*os.environ, *choices.environment}, say)
     code = job_code or (handlers.parent if handlers else source.folder)
+    request = _request(source, choices, handlers, code, say)
     recipe = Recipe(settle(request, say) if request.is_open else request, code)
     usage.hold(recipe.environment.prefix)
     if not recipe.ready_mark.exists():
         building.build(recipe, say)
-    environment = recipe.environment.layer(scratch / "environment")  # so that a handler's `pip install` ends here
+    recorded_needs.tell_of_differences(source.versions, recipe, say)
     is_private = namespaces.obstacle() is None
+    environment, guard = _own_environment(recipe, scratch, is_private=is_private)
     import_path = [*([handlers.parent, handlers.parent / "lib"] if handlers else []), *filter(None, [job_code])]
-    variables = _variables(source, choices, environment, import_path)
+    variables = _variables(source, choices, environment, import_path) | guard
+    variables["TRAINSHED_COMPAT"] = request.compat or ""
     variables["SM_MODEL_DIR"] = f"{OPT_ML}/model" if is_private else str(source.folder)
     if recipe.requirements.projects:
         copy = shutil.copytree(code, scratch / "code", symlinks=True)  # building one writes beside it
@@ -105,6 +109,14 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
         framework=named or contents.framework_of(source.folder),
         saved_models=saved_models,
     )
+
+
+def _own_environment(recipe: Recipe, scratch: Path, *, is_private: bool) -> isolation.OwnEnvironment:
+    """The environment in a form in which a handler's installs and edits end with the deployment."""
+    cached, inherited, prefix = recipe.environment, recipe.inherited_folders, scratch / "environment"
+    if is_private:  # each worker's launcher puts overlays in the guard's place
+        return isolation.guarding(cached, [str(cached.prefix), *inherited], prefix)
+    return isolation.on_a_copy(cached, inherited, prefix, borrower=str(scratch))
 
 
 def _copy_of_code(code: Path, scratch: Path) -> Path:
@@ -127,15 +139,21 @@ def _handlers(source: Source, named: str | None, job_code: Path | None, *, has_s
         return found
     if (packed := source.folder / "code/inference.py").is_file():
         return packed
-    if not source.job or has_saved_model:  # an Estimator's model_fn and input_fn are no handlers
+    if has_saved_model:  # an Estimator's model_fn and input_fn are no handlers
+        return None
+    if not source.job:
+        recorded_needs.refuse_without_handlers(source.record)
         return None
     script = Path(
         source.job.spec.source_dir if source.job.spec.in_place else job_code or "", source.job.spec.entry_point
     )
-    return script if contents.has_handlers(script) else None
+    if model_record.has_handlers(script):
+        return script
+    recorded_needs.refuse_without_handlers(source.record)  # the script has changed, or is gone
+    return None
 
 
-def _request(source: Source, choices: Choices, handlers: Path | None, say: Say) -> EnvironmentRequest:
+def _request(source: Source, choices: Choices, handlers: Path | None, code: Path, say: Say) -> EnvironmentRequest:
     given = {"framework": choices.framework, "python": choices.python, "requirements": list(choices.requirements)}
     given = anchor_paths(given, lambda path: absolute("", path))
     asked = parse_spec({"entry_point": "inference.py", "environment": choices.environment, **given})
@@ -144,12 +162,17 @@ def _request(source: Source, choices: Choices, handlers: Path | None, say: Say) 
     counts = is_packed or choices.entry_point or not source.job
     if handlers and counts and (listed := handlers.with_name("requirements.txt")).is_file():
         lines.append(f"-r {listed}")
-    if source.job and not (asked.framework or asked.python):
-        trained = reopened_if_gone(source.job.resolution.environment, source.job.spec.python, say)
+    if source.job and recorded_needs.agrees(asked, source.job.spec.framework, source.job.spec.python, source.versions):
+        trained = source.job.resolution.environment
         if source.job_code and "-r requirements.txt" in trained.requirements:
             its_own = source.job_code / "requirements.txt"  # the same file again would cost another environment
             lines = [line for line in lines if not (line.startswith("-r /") and filecmp.cmp(line[3:], its_own, False))]
-        return replace(trained, requirements=[*trained.requirements, *lines])
+        exact = recorded_needs.versions_to_keep(source.versions, lines, code)
+        trained = replace(trained, requirements=[*trained.requirements, *lines])
+        return as_recorded(trained, source.job.spec.python, exact, say)
+    if source.record and recorded_needs.agrees(asked, source.record.framework, None, source.versions):
+        exact = recorded_needs.versions_to_keep(source.versions, lines, code)
+        return versions.with_exact(recorded_needs.request(source.record, lines, choices.compat), exact)
     framework = asked.framework or (
         None if asked.python and "/" in asked.python else contents.framework_of(source.folder)
     )
@@ -171,9 +194,9 @@ def _variables(source: Source, choices: Choices, environment: VirtualEnv, import
     defaults = dict.fromkeys((*THREAD_VARIABLES, "SM_NUM_CPUS"), str(cpus))
     defaults |= {"PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     inherited = {name: value for name, value in os.environ.items() if name not in (*NOT_INHERITED, "PYTHONPATH")}
-    drop_ins = [paths.DROP_INS] if not spec or spec.drop_ins else []
+    trained = spec or source.record
+    drop_ins = [paths.DROP_INS] if not trained or trained.drop_ins else []
     variables = defaults | inherited | (spec.environment if spec else {}) | choices.environment
-    compat = spec.compat if spec and not (choices.framework or choices.python) else choices.compat
     return variables | {
         "PATH": search_path(environment.bin, variables.get("PATH", os.defpath)),
         "PYTHONPATH": search_path(*import_path, *drop_ins, variables.get("PYTHONPATH")),
@@ -181,6 +204,5 @@ def _variables(source: Source, choices: Choices, environment: VirtualEnv, import
         "PYTHONDONTWRITEBYTECODE": "1",  # the handlers may lie in the user's own folder
         "VIRTUAL_ENV": str(environment.prefix),
         "SM_NUM_GPUS": str(len(machine.visible_gpus())),
-        "TRAINSHED_COMPAT": compat or "",
         RUNTIME_VARIABLE: str(paths.JOB_RUNTIME),
     }

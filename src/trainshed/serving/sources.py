@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from trainshed.client import api
 from trainshed.client.loading import absolute, missing
-from trainshed.parts import paths
+from trainshed.parts import model_record, paths
+from trainshed.parts.model_record import ModelRecord
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.store.database import open_store
 from trainshed.parts.store.records import JobRecord
 from trainshed.parts.unpacking import unpack
 from trainshed.vocabulary import locations
 from trainshed.vocabulary.errors import InputError
+from trainshed.vocabulary.provenance import Versions
 
 _NEEDED_COLUMNS = ("spec", "resolution", "facts")  # of a job, to serve its model as it was trained
 
@@ -22,6 +24,14 @@ class Source(NamedTuple):
     folder: Path
     job: JobRecord | None  # that trained it, if this home knows one
     job_code: Path | None = None  # that job's snapshot
+    record: ModelRecord | None = None  # that its archive carries
+
+    @property
+    def versions(self) -> Versions | None:
+        """Those that trained it. The job's own are its latest attempt's, which may not have made the model."""
+        if self.record:
+            return self.record.versions
+        return self.job.facts.versions if self.job else None
 
 
 class PackedModel(NamedTuple):
@@ -33,8 +43,8 @@ class PackedModel(NamedTuple):
     job_code: Path | None
 
     def unpack(self, scratch: Path, limit_bytes: int) -> Source:
-        unpack(self.archive, scratch / "model", limit_bytes, title=self.title)
-        return Source(scratch / "model", self.job, self.job_code)
+        comment = unpack(self.archive, scratch / "model", limit_bytes, title=self.title)
+        return Source(scratch / "model", self.job, self.job_code, model_record.from_comment(comment, self.title))
 
 
 def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], None]) -> Source:

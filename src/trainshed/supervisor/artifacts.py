@@ -23,6 +23,7 @@ class Artifacts:
 
     def __init__(self, job: JobRecord, paths: JobPaths, recorder: Recorder) -> None:
         self.archives = dict(job.facts.archives)
+        self._job = job
         self._name = job.name
         self._paths = paths
         self._recorder = recorder
@@ -47,8 +48,16 @@ class Artifacts:
     def write(self, kind: str, members: Sequence[Member], attempt: int) -> None:
         """Write an attempt's archive. One that it replaces is first copied to the folder of its own attempt."""
         self._copy_to_attempt(kind)
-        write_archive(members, self.path(kind), threads=machine.usable_cpus())
+        comment = self.model_comment() if kind == "model" and members else None
+        write_archive(members, self.path(kind), threads=machine.usable_cpus(), comment=comment)
         self.archives[kind] = Archive(attempt, files=sum(not member.is_folder for member in members))
+
+    def model_comment(self) -> str | None:
+        """The record that an archive of the job's model carries."""
+        from trainshed.parts import model_record
+
+        versions = self._recorder.versions
+        return model_record.of_job(self._job, versions, self._paths.code).comment() if versions else None
 
     def withdraw(self, kind: str) -> None:
         """Move an archive to the folder of its attempt, so that nobody takes it for a later attempt's."""

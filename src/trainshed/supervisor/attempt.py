@@ -30,6 +30,7 @@ from trainshed.vocabulary.events import (
 )
 from trainshed.vocabulary.failure import Failure, FailureKind, cause_first
 from trainshed.vocabulary.plan import HostPlan
+from trainshed.vocabulary.provenance import Versions
 from trainshed.vocabulary.samples import Sample
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Phase, StopRequest
@@ -51,7 +52,7 @@ class Controls(NamedTuple):
     stop_request: Callable[[], StopRequest]
     interruption: Callable[[], float | None]  # the grace, if one is asked for
     on_poll: Callable[[], None]
-    on_start: Callable[[str], None]  # given the environment's folder
+    on_start: Callable[[str, Versions | None], None]  # given the environment's folder, and the hosts' own word on it
     time_left_s: float
 
 
@@ -71,7 +72,8 @@ class Attempt:
         hosts = {p.rank: plan.host.name for plan in plans for p in plan.processes if p.uses_mpi and p.rank is not None}
         self._rendezvous = Rendezvous(hosts, os.environ | spec.environment, recorder.warn)
         self._hosts = len(plans)
-        self._ready: dict[str, set[str]] = {}  # with their packages
+        self._first_host = plans[0].host.name
+        self._ready: dict[str, list[str]] = {}  # with their `Versions.lines`, if each has chosen its environment
         self._listings: dict[str, str] = {}
         self._accounted_for: set[str] = set()
         self._with_ranks = {plan.host.name for plan in plans}
@@ -146,14 +148,24 @@ class Attempt:
                 self._fail(Failure(FailureKind.SETUP, message, time.time(), host))
 
     def _on_ready(self, host: str, environment: str, packages: list[str]) -> None:
-        self._ready[host] = set(packages)
+        self._ready[host] = packages
         if len(self._ready) < self._hosts or self._verdict is not None:
             return
-        if odd := set.union(*self._ready.values()) - set.intersection(*self._ready.values()):
-            self._recorder.warn(f"The hosts' environments differ in {some_of(sorted(odd), 6)}. Pin those versions")
+        versions = self._hosts_versions() if packages else None
         self._gang.send(Start())
         self._started_at = time.monotonic()
-        self._controls.on_start(environment)
+        self._controls.on_start(environment, versions)
+
+    def _hosts_versions(self) -> Versions:
+        """The first host's versions, to which all are bound from the next attempt on. Warns where others differ."""
+        hosts = {name: Versions.from_lines(lines) for name, lines in self._ready.items()}
+        releases = [
+            {f"python-{host.python.rpartition('.')[0]}", *(f"{name}-{held}" for name, held in host.packages.items())}
+            for host in hosts.values()
+        ]
+        if odd := set.union(*releases) - set.intersection(*releases):
+            self._recorder.warn(f"The hosts' environments differ in {some_of(sorted(odd), 6)}. Pin those versions")
+        return hosts[self._first_host]
 
     def _fail(self, failure: Failure) -> None:
         self._failures.append(failure)

@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from trainshed.engines.api import Disks, Engine, Needs, Reservation
-from trainshed.parts.environments.recipe import reopened_if_gone
+from trainshed.parts.environments.recipe import as_recorded, versions_in
 from trainshed.parts.files import remove_tree
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.planning import plan_hosts
@@ -19,7 +20,8 @@ from trainshed.supervisor.checkpointing import Checkpointing
 from trainshed.supervisor.recorder import Recorder
 from trainshed.vocabulary.errors import HostLostError, TrainshedError
 from trainshed.vocabulary.failure import FailureKind, from_error
-from trainshed.vocabulary.plan import Host, HostPlan
+from trainshed.vocabulary.plan import EnvironmentRequest, Host, HostPlan
+from trainshed.vocabulary.provenance import Versions
 from trainshed.vocabulary.status import Phase, StopRequest
 
 
@@ -110,25 +112,30 @@ class Hosting:
 
     def _furnish(self, reservation: Reservation) -> list[HostPlan] | None:
         job, code = self._job, str(self._paths.code)
-        environment = reopened_if_gone(job.resolution.environment, job.spec.python, self._recorder.warn)
+        environment = as_recorded(
+            job.resolution.environment, job.spec.python, self._recorder.versions, self._recorder.warn
+        )
         resolution = replace(job.resolution, environment=environment)
         plans = plan_hosts(job.name, job.spec, resolution, reservation.hosts, code, self._recorder.attempt)
         return reservation.disks.furnish(plans, self._paths.restored, self._recorder.record, self._stop_request)
 
     def _run_hosts(self, plans: Sequence[HostPlan], checkpoints: Checkpointing, time_left_s: float) -> Outcome:
         interruption = partial(self._store.interruption, self._job.id)
-        controls = Controls(self._stop_request, interruption, checkpoints.look, self._on_start, time_left_s)
+        on_start = partial(self._on_start, plans[0].environment)
+        controls = Controls(self._stop_request, interruption, checkpoints.look, on_start, time_left_s)
         with closing(self._engine.start(plans)) as gang:
             self._recorder.advance(Phase.STARTING, "Preparing the hosts", private=self.hosts[0].private)
             import trainshed.supervisor.results  # noqa: F401  (now, while the agents work, rather than after them)
 
             return Attempt(gang, plans, self._job.spec, self._recorder, controls).run()
 
-    def _on_start(self, environment: str) -> None:
+    def _on_start(self, request: EnvironmentRequest, environment: str, versions: Versions | None) -> None:
         now = time.time()
+        self._recorder.versions = versions or versions_in(Path(environment), request)
+        lines = "\n".join(self._recorder.versions.lines())
         self._started_at = self._started_at or now
         facts = {"started_at": self._started_at, "attempt_started_at": now, "environment": environment}
-        self._recorder.advance(Phase.TRAINING, "The script is running", **facts)
+        self._recorder.advance(Phase.TRAINING, "The script is running", version_lines=lines, **facts)
 
     def _last_copy(self, checkpoints: Checkpointing, outcome: Outcome) -> Outcome:
         try:

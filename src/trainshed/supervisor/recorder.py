@@ -27,6 +27,7 @@ class Recorder:
     def __init__(self, store: Store, job: JobRecord, paths: JobPaths) -> None:
         self.failure: Failure | None = None
         self.attempt = job.facts.attempt
+        self.versions = job.facts.versions  # that the latest attempt ran with
         self._store = store
         self._job = job.id
         self._paths = paths

@@ -80,7 +80,7 @@ class Results:
         self._recorder.say(f"The job's model stays that of attempt {earlier.attempt}: attempt {attempt} {objection}")
         if holds_files(members):
             path = self._paths.attempt(attempt) / KeptKind.MODEL_ARCHIVE
-            write_archive(members, path, threads=machine.usable_cpus())
+            write_archive(members, path, threads=machine.usable_cpus(), comment=self.artifacts.model_comment())
             self._note_archive(attempt, KeptKind.MODEL_ARCHIVE)
 
     def _objection_to_replacing(self, earlier: int, attempt: int, members: list[Member]) -> str | None:

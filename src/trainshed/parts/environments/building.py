@@ -7,12 +7,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from trainshed.parts.environments import bytecode, pip_settings, uv
+from trainshed.parts.environments import bytecode, exact_builds, pip_settings, uv
 from trainshed.parts.environments.interpreters import version_text
-from trainshed.parts.environments.presets import Build
+from trainshed.parts.environments.presets import Build, may_use_torchs_index
 from trainshed.parts.environments.recipe import Recipe
 from trainshed.parts.environments.requirements import canonical, name_of
 from trainshed.parts.environments.virtual_env import VirtualEnv
@@ -61,13 +62,19 @@ def _fill(recipe: Recipe, say: Say, lock: int) -> None:
     installer = _Installer(recipe, environment, [lock])
     if recipe.installs:
         with _inherited_as_installed(recipe, environment) as present:
-            installer.install(installer.choose_build(present), say)
-            if recipe.adds_keras2:
+            if recipe.exact:
+                installer.install_exact(say)
+            else:
+                installer.install(installer.choose_build(present), say)
+            if recipe.adds_keras2 and "tf-keras" not in recipe.exact:
                 installer.install_keras2(say)
+        exact_builds.require_met(recipe)
         if recipe.request.inherit:
             environment.adopt_commands(Path(recipe.interpreter.executable).parent)
     if not recipe.inherits_pip:
         installer.install_pip()
+    for kind in ("requirements", "constraints"):
+        (environment.prefix / f"{kind}.txt").unlink(missing_ok=True)  # an address in it may hold a token
     environment.add_pip_commands()
     say("  Compiling bytecode")
     bytecode.provide(environment, [lock])
@@ -102,13 +109,36 @@ class _Installer:
         raise UnavailableError(f"The job's requirements cannot be installed on Python {python}: {reason}")
 
     def install(self, chosen: Build, say: Say) -> None:
-        def report(line: str) -> None:
-            if line.strip().startswith(_PROGRESS_WORDS):
-                say(f"  {line.strip()}")
-
         if chosen.notice:
             say(chosen.notice)
-        arguments = self._arguments(chosen)
+        self._install_requirements(self._arguments(chosen), say)
+
+    def install_exact(self, say: Say) -> None:
+        """Install the recorded versions as they are, and then what the requirements add, which may change none."""
+        recipe = self._recipe
+        unmet = recipe.unmet(self._environment)
+        pins = [f"{name}=={package.version}" for name, package in unmet.items() if not package.origin]
+        lines = exact_builds.at_recorded_commits(recipe.requirements.lines, recipe.exact)
+        options = [line for line in lines if line.startswith("-")]
+        constraints = [f"{name}=={package.version}" for name, package in recipe.exact.items()]
+        try:
+            if pins:
+                self._install_pins(self._as_files(requirements=[*options, *pins]), "+cpu" in "".join(pins), say)
+            if lines:
+                self._install_requirements(self._as_files(requirements=lines, constraints=constraints), say)
+        except uv.UvError as error:
+            raise exact_builds.unavailable(recipe, str(error)) from None
+
+    def _install_pins(self, arguments: list[str], has_cpu_torch: bool, say: Say) -> None:
+        try:
+            self._uv(["--no-deps", *arguments], on_line=partial(_report, say))
+        except uv.UvError:
+            if not (has_cpu_torch and may_use_torchs_index()):
+                raise
+            self._uv(["--no-deps", "--torch-backend=cpu", *arguments], on_line=partial(_report, say))
+
+    def _install_requirements(self, arguments: list[str], say: Say) -> None:
+        report = partial(_report, say)
         self._uv(arguments, on_line=report)
         if files := self._recipe.requirements.project_files:
             # Only so that a warm job needs no network. If this fails, the job's own pip will say why.
@@ -136,10 +166,14 @@ class _Installer:
         self._uv(["pip"])
 
     def _arguments(self, candidate: Build) -> list[str]:
-        recipe, prefix = self._recipe, self._environment.prefix
+        recipe = self._recipe
         lines = [*candidate.requirements, *(recipe.framework.basics if recipe.framework else [])]
-        files = {"requirements": lines + recipe.requirements.lines, "constraints": candidate.constraints}
-        arguments = list(candidate.uv_args)
+        files = self._as_files(requirements=lines + recipe.requirements.lines, constraints=candidate.constraints)
+        return [*candidate.uv_args, *files]
+
+    def _as_files(self, **files: list[str]) -> list[str]:
+        """Write the lines for each of uv's options to a file, and return the arguments that name those."""
+        prefix, arguments = self._environment.prefix, []
         for kind, content in files.items():
             if content:
                 (prefix / f"{kind}.txt").write_text("\n".join(content) + "\n", encoding="utf-8")
@@ -152,6 +186,11 @@ class _Installer:
         settings = pip_settings.read().updated(self._recipe.requirements.settings)
         command += [*settings.uv_install_args(), *arguments]
         return uv.run(command, env=settings.uv_defaults() | (env or {}), on_line=on_line, keep=self._keep)
+
+
+def _report(say: Say, line: str) -> None:
+    if line.strip().startswith(_PROGRESS_WORDS):
+        say(f"  {line.strip()}")
 
 
 @contextmanager

@@ -135,6 +135,15 @@ def find(wanted: Version, accepts: Callable[[Version], bool], say: Callable[[str
     return next(interpreter for interpreter in downloaded if accepts(interpreter.version))
 
 
+def find_recorded(wanted: Version, say: Callable[[str], None]) -> Interpreter:
+    """An interpreter of exactly this version if one is installed, and otherwise one of its minor version."""
+    for candidate in _installed(lambda version: version[:2] == wanted[:2]):
+        with suppress(InputError):
+            if (interpreter := inspect(candidate)).version == wanted:
+                return interpreter
+    return find(wanted, lambda version: version[:2] == wanted[:2], say)
+
+
 def _downloads() -> Path:
     return paths.cache() / "pythons"
 

@@ -127,7 +127,7 @@ class Framework:
         from trainshed.parts.environments import pip_settings
 
         settings = pip_settings.read()
-        if not settings.no_index and os.environ.get(TORCH_BACKEND_SWITCH, "").lower() != "off":
+        if may_use_torchs_index():
             yield Build([f"torch{self._pin}"], ["--torch-backend=cpu"])
         listing = "\n".join(map(_listing, settings.find_links))
         # The ordinary torchvision and torchaudio do not import beside a CPU build of torch.
@@ -135,6 +135,12 @@ class Framework:
         wheels = {name: _cpu_versions(name, listing) for name in ("torch", *family)}
         for age in range(min(map(len, wheels.values()))):
             yield Build([f"torch{self._pin}", *(f"{name}=={found[age]}+cpu" for name, found in wheels.items())])
+
+
+def may_use_torchs_index() -> bool:
+    from trainshed.parts.environments import pip_settings
+
+    return not pip_settings.read().no_index and os.environ.get(TORCH_BACKEND_SWITCH, "").lower() != "off"
 
 
 def _cpu_versions(name: str, listing: str) -> list[str]:

@@ -11,6 +11,7 @@ from trainshed.parts.files import read_text, require_regular_file
 from trainshed.parts.job_files import parse_toml
 from trainshed.vocabulary.errors import InputError, explain
 from trainshed.vocabulary.nesting import MAX_DEPTH
+from trainshed.vocabulary.provenance import EXACT
 
 _OPTION = r"(-[rcfe]|--requirement|--constraint|--find-links|--editable)[\s=]*(.+)"
 _LOCAL = r"(?:[\w.\[\],-]+\s*@\s*)?(?:file:(?://)?)?(?P<path>[^\[;]+?)(?P<extras>\[[^]]*\])?(?P<marker>\s*;.*)?"
@@ -54,7 +55,7 @@ class Requirements:
         self._provided = set(provided)
         self._included: set[Path] = set()
         self._depth = 0  # of files that include each other
-        self._add_all(lines, code)
+        self._add_all((line for line in lines if not line.startswith(EXACT)), code)
 
     @property
     def names(self) -> set[str]:

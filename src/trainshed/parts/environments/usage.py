@@ -18,6 +18,11 @@ def hold(prefix: Path) -> None:
         os.utime(mark)
 
 
+def copies_of(prefix: Path) -> Path:
+    """The folder of the environment's working copies, which go with it."""
+    return prefix.parent.with_name("working-copies") / prefix.name
+
+
 def last_used(prefix: Path) -> float:
     return max(path.stat().st_mtime for path in (prefix, _mark(prefix)) if path.exists())
 
@@ -36,6 +41,7 @@ def remove(prefix: Path) -> bool:
         return False
     try:
         (prefix / READY_MARK).unlink(missing_ok=True)  # first, so that what is left of it is never taken for whole
+        remove_tree(copies_of(prefix))
         remove_tree(prefix)
     finally:
         os.close(lock)

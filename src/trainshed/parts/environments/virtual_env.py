@@ -10,6 +10,7 @@ from pathlib import Path
 from trainshed.parts.environments.interpreters import Interpreter, version_text
 
 RUNTIME_VARIABLE = "TRAINSHED_RUNTIME"
+GUARDED_VARIABLE = "TRAINSHED_GUARDED_PACKAGES"  # folders that the interpreters of a layer refuse to write to
 # Each would take the interpreter, or what it installs, out of the environment.
 NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
 
@@ -17,6 +18,10 @@ NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTH
 _STARTUP_HOOK = (
     f"import os, sys; folder = os.environ.get({RUNTIME_VARIABLE!r}); "
     "folder and (folder in sys.path or sys.path.append(folder), __import__('trainshed_job.startup'))\n"
+)
+_GUARD_HOOK = (
+    f"import importlib, os; guarded = os.environ.get({RUNTIME_VARIABLE!r}) and os.environ.get({GUARDED_VARIABLE!r}); "
+    "guarded and importlib.import_module('trainshed_job.package_guard').install(guarded)\n"
 )
 _PIP = "import runpy\nrunpy.run_module('pip', run_name='__main__', alter_sys=True)\n"
 _PYTHON_SHEBANG = rb"#!\S*python\S*\n|#!/bin/sh\n'''exec' .*\n' '''\n"
@@ -45,9 +50,14 @@ class VirtualEnv:
         )
         for name in self._versioned("python"):
             (self.bin / name).symlink_to(base)
-        # Python reads a virtual environment's .pth files twice, and the folders' own would run twice too.
-        folders = "".join(f"import site, sys; {f!a} in sys.path or site.addsitedir({f!a})\n" for f in sees)
-        (self.site / "_trainshed.pth").write_text(folders + _STARTUP_HOOK)
+        (self.site / "_trainshed.pth").write_text(_path_file(sees))
+
+    def is_made_from(self, sees: Iterable[str]) -> bool:
+        """Whether the environment on disk is one of this interpreter, and sees just these folders."""
+        with suppress(OSError):
+            has_interpreter = os.readlink(self.python) == self.interpreter.base_executable
+            return has_interpreter and (self.site / "_trainshed.pth").read_text() == _path_file(sees)
+        return False
 
     def add_pip_commands(self) -> None:
         """Without a `pip` of its own on PATH, a job's `pip install` would change some other environment."""
@@ -58,6 +68,7 @@ class VirtualEnv:
         """A new environment on top of this one, with its commands, that takes all installs."""
         layer = VirtualEnv(prefix, self.interpreter)
         layer.create([str(self.site)])
+        (layer.site / "_trainshed_guard.pth").write_text(_GUARD_HOOK)
         layer.adopt_commands(self.bin)
         return layer
 
@@ -78,6 +89,12 @@ class VirtualEnv:
             shebang = f"#!/bin/sh\n'''exec' {shlex.quote(str(self.python))} \"$0\" \"$@\"\n' '''\n"
         (self.bin / name).write_bytes(os.fsencode(shebang) + body)
         (self.bin / name).chmod(0o755)
+
+
+def _path_file(sees: Iterable[str]) -> str:
+    # Python reads a virtual environment's .pth files twice, and the folders' own would run twice too.
+    folders = "".join(f"import site, sys; {f!a} in sys.path or site.addsitedir({f!a})\n" for f in sees)
+    return folders + _STARTUP_HOOK
 
 
 def search_path(*entries: object) -> str:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.failure import Failure
 from trainshed.vocabulary.plan import Resolution
+from trainshed.vocabulary.provenance import GitState, Versions
 from trainshed.vocabulary.spec import JobSpec
 from trainshed.vocabulary.status import Phase
 
@@ -54,6 +55,8 @@ class Facts(Struct, frozen=True, omit_defaults=True):
     supervisor_pid: int | None = None
     private: bool | None = None  # whether its hosts had a real /opt/ml
     environment: str | None = None
+    version_lines: str = ""  # `versions` as one text, since a list of jobs must not decode every package of each
+    git: GitState | None = None  # of `source_dir`, when the snapshot was taken
     started_at: float | None = None  # when the script first started
     attempt_started_at: float | None = None
     past_attempts: list[PastAttempt] = []
@@ -74,6 +77,11 @@ class Facts(Struct, frozen=True, omit_defaults=True):
     def attempt(self) -> int:
         """The number of the latest one."""
         return len(self.past_attempts) + 1
+
+    @property
+    def versions(self) -> Versions | None:
+        """Those that it ran with, and that later attempts and its model are bound to."""
+        return Versions.from_lines(self.version_lines.splitlines()) if self.version_lines else None
 
     def present_archives(self) -> dict[str, Archive]:
         """`archives`, also for a job that was stored before that field existed."""

@@ -1,0 +1,54 @@
+"""Refuses this interpreter's writes to packages that other jobs share, where no overlay takes them."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import sys
+from typing import Any
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
+# For each audit event, which of its arguments are paths that it changes, each with its `dir_fd` if it has one.
+_CHANGED: dict[str, list[tuple[int, int | None]]] = {
+    "open": [(0, None)],
+    "os.chmod": [(0, 2)],
+    "os.link": [(1, 3)],
+    "os.mkdir": [(0, 2)],
+    "os.remove": [(0, 1)],
+    "os.rename": [(0, 2), (1, 3)],
+    "os.rmdir": [(0, 1)],
+    "os.symlink": [(1, 2)],
+    "os.truncate": [(0, None)],
+    "shutil.rmtree": [(0, None)],
+}
+_FOLLOW_LINKS = ("open", "os.chmod", "os.truncate")
+_REFUSAL = (
+    "Other jobs share this package, so a job may not change it. For a copy of its own,"
+    " give the job a version as --python, and the package with --with"
+)
+
+
+@functools.lru_cache(maxsize=None)  # Python runs a .pth file twice
+def install(folders: str) -> None:
+    shared = tuple(folder + os.sep for folder in folders.split(os.pathsep))
+
+    def check(event: str, args: tuple[Any, ...]) -> None:
+        if event not in _CHANGED or (event == "open" and not args[2] & _WRITING):
+            return
+        for path_at, folder_at in _CHANGED[event]:
+            if isinstance(args[path_at], int) or (folder_at and args[folder_at] not in (None, -1)):
+                continue
+            path = _resolved(os.fsdecode(args[path_at]), event in _FOLLOW_LINKS)
+            is_harmless = "/__pycache__" in path or (event == "os.mkdir" and os.path.isdir(path))
+            if path.startswith(shared) and not is_harmless:
+                raise PermissionError(errno.EACCES, _REFUSAL, path)
+
+    sys.addaudithook(check)
+
+
+def _resolved(path: str, follows_link: bool) -> str:
+    if follows_link:
+        return os.path.realpath(path)
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
