@@ -66,6 +66,7 @@ def scale(factor):
     return lambda x: tf.gather(tf.range(100.0), tf.cast(x[:, :1], tf.int32)) * 0 + factor * x
 for version in (2, 10):
     save(f"a-scaling/{version}", scale(version), x=tf.TensorSpec([None, 2]))
+save("centring/1", lambda x: x - tf.reduce_mean(x), x=tf.TensorSpec([None, 2]))
 def describe(text, times):
     return {"same_bytes": text, "length": tf.strings.length(text) * times}
 save("texts/1", describe, text=tf.TensorSpec([None], tf.string), times=tf.TensorSpec([None], tf.int32))
@@ -164,6 +165,9 @@ def test_saved_models_answer_as_tensorflow_serving_does(shed):
             [[10 * n, 10]] * (1 + n % 3) for n in range(50)
         ] * 2
         assert endpoint.metric("batch_requests_sum") > endpoint.metric("batch_requests_count")
+        with ThreadPoolExecutor(24) as pool:  # rows that affect each other must not meet those of other requests
+            replies = pool.map(lambda n: rest("centring:predict", {"instances": [[n, n + 2]]}), range(48))
+            assert [reply.value["predictions"] for reply in replies] == [[[-1, 1]]] * 48
 
     pair = """
     import json

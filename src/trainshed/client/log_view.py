@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from trainshed.vocabulary.events import LogEntry, Notice, Output
+from trainshed.vocabulary.redaction import Redactor
 from trainshed.vocabulary.text import one_line, printable, without_escapes
 
 _COLOURS = (36, 32, 35, 34, 33)
@@ -55,7 +56,7 @@ class LogView:
 
     def notice(self, notice: Notice) -> str:
         label = self._painted("trainshed: warning:", 33) if notice.warning else self._painted("trainshed:", 2)
-        text = printable(without_escapes(notice.text))
+        text = printable(without_escapes(Redactor().message(notice.text)))
         text = text.encode(errors="backslashreplace").decode()  # it may name a file that is not UTF-8
         return f"{self._time(notice.at)}{label} {text}\n"
 

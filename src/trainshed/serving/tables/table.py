@@ -36,6 +36,7 @@ class Table:
         self, place: str, lines: Iterator[str], choices: Choices, model: ModelInput, note: Callable[[str], None]
     ) -> None:
         self._place, self._model, self._note = place, model, note
+        self._has_noted_marks = False
         lines = islice(lines, choices.skip_lines, None)
         head, first_line = _head(lines), choices.skip_lines + 1
         declared = re.fullmatch(r'"?sep=([^"\r\n])"?[,;\t]*\s*', head[0]) if head else None  # a line that Excel obeys
@@ -174,6 +175,9 @@ class Table:
 
     def _value(self, index: int, cell: str) -> str:
         if index in self._kept_as_written:
+            if cell in cells.MISSING_MARKS and not (self._has_noted_marks or self._model.has_handler):
+                self._has_noted_marks = True
+                self._note(f'"{cell}" among texts is sent as text. If it means a missing value, leave the cell empty')
             return cell.lstrip(" ") if self._drops_spaces else cell
         if cell.strip() in cells.MISSING_MARKS and not self._model.has_handler:
             return ""

@@ -13,6 +13,8 @@ from trainshed_job.serving.messages import RefusalError
 
 Tensors = Mapping[str, Any]
 
+_CHECKED_BATCHES = 16
+
 
 class Signature:
     def __init__(self, function: Any, definition: Any) -> None:
@@ -20,6 +22,8 @@ class Signature:
         self.inputs = {name: _spec(info) for name, info in sorted(definition.inputs.items())}
         specs = [*self.inputs.values(), *map(_spec, definition.outputs.values())]
         self.can_batch = bool(self.inputs) and all(spec.shape.rank and spec.shape[0] is None for spec in specs)
+        # By whether a batch's requests are alike, since those would hide an effect such as subtracting the mean.
+        self.checks_left = {True: _CHECKED_BATCHES, False: _CHECKED_BATCHES}
 
     def from_rows(self, rows: Any) -> Tensors:
         if not (isinstance(rows, (list, np.ndarray)) and len(rows)):
@@ -81,7 +85,32 @@ def _run_together(calls: Sequence[Call]) -> list[Tensors]:
     if any(len(output) != ends[-1] for output in outputs.values()):
         return []
     parts = (np.split(output, ends[:-1]) for output in outputs.values())
-    return [dict(zip(outputs, own)) for own in zip(*parts)]
+    results: list[Tensors] = [dict(zip(outputs, own)) for own in zip(*parts)]
+    first, last = calls[0].tensors, calls[-1].tensors
+    are_alike = all(np.array_equal(first[name], last[name]) for name in first)
+    if signature.checks_left[are_alike]:
+        signature.checks_left[are_alike] -= 1
+        if not all(_is_same_alone(calls[index], results[index]) for index in (0, -1)):
+            signature.can_batch = False
+    return results if signature.can_batch else []
+
+
+def _is_same_alone(call: Call, batched: Tensors) -> bool:
+    """Whether a request's outputs owe nothing to the other requests of its batch, but for rounding."""
+    try:
+        alone = call.signature.run(call.tensors)
+    except Exception:
+        return False
+    for name, output in alone.items():
+        if np.shape(output) != batched[name].shape:
+            return False
+        if output.dtype.kind == "f":
+            is_same = np.allclose(output, batched[name], rtol=1e-3, atol=1e-5, equal_nan=True)
+        else:
+            is_same = np.array_equal(output, batched[name])
+        if not is_same:
+            return False
+    return True
 
 
 def as_rows(outputs: Tensors) -> list[Any]:
