@@ -62,6 +62,8 @@ def test_a_job_keeps_its_versions_after_gc_while_new_jobs_get_newer_ones(shed):
     ours = shed.show()["Trainshed"]
     assert (ours["Packages"]["alpha"], ours["Git"]) == ("2.0", {"Commit": commit, "Dirty": False})
     assert ours["PythonVersion"].startswith(f"{PYTHON}.")
+    text = shed.cli("show", "job").stdout
+    assert all(part in text for part in ("alpha==2.0", commit, ours["PythonVersion"]))
 
     make_wheel(wheels, "alpha", "3.0")
     shed.cli("gc", "--delete", "--older-than", "0")

@@ -11,6 +11,7 @@ import click
 from trainshed.cli import terminal
 from trainshed.cli.run import attend
 from trainshed.client import api
+from trainshed.client.description import version_rows
 from trainshed.client.redacted import redacted_description, redacted_record
 from trainshed.client.summary import Rows, duration, result_rows
 from trainshed.parts import paths
@@ -98,6 +99,7 @@ def show(job: str, as_json: bool, series: bool) -> None:
         *result_rows(record, handle.final_metrics),
         ("Checkpoints", description["Trainshed"]["Checkpoints"] or ""),
         ("Folder", description["Trainshed"]["Folder"]),
+        *version_rows(record.facts),
     ]
     click.secho(record.name, bold=True)
     phase = click.style(record.phase, fg=terminal.STATUS_COLOURS[status])

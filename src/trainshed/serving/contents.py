@@ -1,11 +1,8 @@
-"""What a model's folder and a script hold, told without running either."""
+"""What a model's folder holds, told without loading it."""
 
-import ast
 import os
-from contextlib import suppress
 from pathlib import Path
 
-_HANDLERS = {"model_fn", "input_fn", "predict_fn", "output_fn", "transform_fn"}
 _DEEPEST = 4
 _ENDINGS = {
     "mxnet": ("-symbol.json",),
@@ -34,17 +31,3 @@ def framework_of(folder: Path) -> str | None:
         return "tensorflow"
     names = os.listdir(folder)
     return next((framework for framework, ends in _ENDINGS.items() if any(n.endswith(ends) for n in names)), None)
-
-
-def has_handlers(script: Path) -> bool:
-    """A training script that has none is not imported, since it may train as soon as it is."""
-    with suppress(OSError, SyntaxError, ValueError):
-        for node in ast.parse(script.read_bytes()).body:
-            names = [node.name] if isinstance(node, ast.FunctionDef) else []
-            if isinstance(node, ast.ImportFrom):
-                names = [alias.asname or alias.name for alias in node.names]
-            elif isinstance(node, ast.Assign):
-                names = [target.id for target in node.targets if isinstance(target, ast.Name)]
-            if _HANDLERS.intersection(names):
-                return True
-    return False
