@@ -10,6 +10,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 
 from trainshed.parts import paths
@@ -71,6 +72,15 @@ def test_a_secret_is_in_no_file_that_others_can_read_and_on_no_command_line(shed
     assert any(secret.encode() in path.read_bytes() for path in shed.home.glob("jobs.db*"))
     assert not as_nobody("grep", "-rlas", secret, shed.root).stdout
     assert (mode_of(shed.home), mode_of(cache)) == (0o700, 0o700)
+
+
+def test_the_server_does_not_show_the_command_that_it_was_started_for(shed):
+    try:
+        assert shed.cli("exec", "--", "echo", "--token", "hush").stdout == "--token hush\n"
+        pid = json.loads((shed.home / "server/access.json").read_text())["pid"]
+        assert "hush" not in psutil.Process(pid).cmdline()
+    finally:
+        shed.cli("server", "--stop")
 
 
 def test_a_new_cache_and_a_nodes_new_home_are_closed(tmp_path, monkeypatch):

@@ -9,19 +9,23 @@ from contextlib import suppress
 
 # All that follows NAME= or an address's scheme: a variable's value, a password, a token in a path or a query.
 _VALUE = re.compile(rb"(=|://)[^\0]+")
+# A server that `exec` has started outlives the command that it was started for.
+_COMMAND_OF_EXEC = re.compile(rb"(\0exec\0)..+", re.DOTALL)
 _ARG_START_FIELD = 48  # of /proc/PID/stat; the next is arg_end
 
 
 def hide_values() -> None:
     """Overwrite each value with a star. `sys.argv` is a copy, and stays as it is."""
-    if not any("=" in argument or "://" in argument for argument in sys.argv):
+    is_exec = sys.argv[1:2] == ["exec"]
+    if not (is_exec or any("=" in argument or "://" in argument for argument in sys.argv)):
         return
     import ctypes
 
     with suppress(OSError):  # without /proc, there is no `ps` either
         start, end = _place_on_macos() if sys.platform == "darwin" else _place_on_linux()
         if 0 < start < end:
-            hidden = _VALUE.sub(rb"\1*", ctypes.string_at(start, end - start))
+            pattern = _COMMAND_OF_EXEC if is_exec else _VALUE
+            hidden = pattern.sub(rb"\1*", ctypes.string_at(start, end - start))
             ctypes.memmove(start, hidden.ljust(end - start, b"\0"), end - start)
 
 
