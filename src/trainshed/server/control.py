@@ -11,7 +11,7 @@ from importlib import import_module
 
 from trainshed.parts import paths, processes
 from trainshed.parts.locks import is_locked, locked
-from trainshed.server import access
+from trainshed.server import access, shell_variables
 from trainshed.server.access import Access
 from trainshed.version import __version__
 from trainshed.vocabulary.errors import InputError, TrainshedError
@@ -47,6 +47,7 @@ def ensure_running(say: Callable[[str], None], port: int | None = None) -> Acces
             _start(port)
             say("Started the server. It stays until `trainshed server --stop`")
     found = _answering()
+    shell_variables.offer()
     if port and port != found.port:
         raise InputError(f"The server runs already, at {found.url}. End it with `trainshed server --stop`.")
     if found.version != __version__:

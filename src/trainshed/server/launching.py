@@ -12,6 +12,7 @@ from trainshed.parts.files import decode_text
 from trainshed.parts.sandbox import namespaces
 from trainshed.parts.storage.blobs import StorageError
 from trainshed.parts.storage.s3 import S3
+from trainshed.server import shell_variables
 from trainshed.server.refusals import Document, invalid, unsupported
 from trainshed.vocabulary.contract import OPT_ML, parse_hyperparameter
 from trainshed.vocabulary.locations import is_s3
@@ -42,6 +43,7 @@ class Launch(NamedTuple):
 
 def of(request: Document, job: dict[str, Any]) -> Launch:
     """`job` holds the keys that are known so far."""
+    shell_variables.adopt_latest()  # pip's settings and the sandbox's switch bear on all that follows
     given = {name: parse_hyperparameter(text) for name, text in job["hyperparameters"].items()}
     for name, what in _REFUSED.items():
         if given.get(name):

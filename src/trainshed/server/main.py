@@ -14,7 +14,7 @@ from trainshed.parts import paths, processes
 from trainshed.parts.listening import listen
 from trainshed.parts.locks import try_lock
 from trainshed.parts.sandbox import linux
-from trainshed.server import access, control, settings
+from trainshed.server import access, control, settings, shell_variables
 from trainshed.server.access import Access
 from trainshed.server.app import App
 from trainshed.server.endpoints import Endpoints
@@ -37,6 +37,7 @@ def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
     access.keep(own, named.bucket if named else None)
     os.environ.update(TRAINSHED_HOME=str(paths.home()), TRAINSHED_CACHE=str(paths.cache()))
     os.chdir("/")
+    shell_variables.drop_the_shells()
     control.become(access.job_variables(own, os.environ))  # jobs inherit them, and submitting one reads S3 too
     with closing(Endpoints()) as endpoints:
         server = HttpServer(App(own, s3, endpoints), timeout_graceful_shutdown=5)
