@@ -8,11 +8,12 @@ import time
 
 from trainshed.agent.link import Link
 from trainshed.agent.linked_inputs import copy_linked_inputs
+from trainshed.agent.own_tmp import warn_of_named_entries
 from trainshed.agent.pmi import remove_shared_memory
-from trainshed.agent.preparation import prepare
+from trainshed.agent.preparation import Prepared, prepare
 from trainshed.agent.workload import Workload
 from trainshed.parts import processes
-from trainshed.parts.sandbox import linux, namespaces
+from trainshed.parts.sandbox import linux, namespaces, temporary
 from trainshed.parts.sandbox.sweeping import sweep
 from trainshed.vocabulary.errors import TrainshedError, explain
 from trainshed.vocabulary.events import Failed, Finished, Ready, Start
@@ -36,6 +37,7 @@ def main(_: list[str]) -> None:
         return
     processes.wait_for(processes.fork(lambda: _work(plan, link)))
     sweep(plan.host.folder, private=False)
+    temporary.remove_link(plan.host)
     if any(process.uses_mpi for process in plan.processes):
         remove_shared_memory(plan)
 
@@ -52,9 +54,22 @@ def _work(plan: HostPlan, link: Link) -> None:
         has_started = link.receive() == Start()
         if has_started:
             cut_short = Workload(plan, prepared, link).run()
+            warn_of_named_entries(plan, link)
+            _check_channels(prepared, link, cut_short=cut_short)
     except Exception as error:
         link.send(Failed(from_error(error, time.time(), host=plan.host.name)))
     sweep(plan.host.folder, private=plan.host.private)
     if has_started:
         copy_linked_inputs(plan)
     link.send(Finished(cut_short))
+
+
+def _check_channels(prepared: Prepared, link: Link, *, cut_short: bool) -> None:
+    """Raise if a channel's data was lost under the script. A host that is being stopped only warns of it."""
+    for watch in prepared.watches:
+        try:
+            watch.check(link.warn)
+        except TrainshedError as error:
+            if not cut_short:
+                raise
+            link.warn(str(error))

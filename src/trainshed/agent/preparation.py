@@ -7,15 +7,17 @@ import shutil
 import time
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from trainshed.agent.link import Link
 from trainshed.agent.listeners import confine_listeners
+from trainshed.agent.own_tmp import give_own_tmp
 from trainshed.agent.variables import process_variables
 from trainshed.channels.delivery import Delivery
 from trainshed.channels.gauge import Gauge
+from trainshed.parts import paths
 from trainshed.parts.environments import usage
 from trainshed.parts.environments.recipe import Recipe, settle
 from trainshed.parts.environments.virtual_env import VirtualEnv
@@ -29,6 +31,9 @@ from trainshed.vocabulary.failure import from_error
 from trainshed.vocabulary.plan import EntryKind, HostPlan
 from trainshed.vocabulary.status import Phase
 
+if TYPE_CHECKING:
+    from trainshed.channels.changes import Watch
+
 
 class Prepared(NamedTuple):
     python: str
@@ -37,6 +42,7 @@ class Prepared(NamedTuple):
     listings: dict[str, str]
     packages: list[str]
     gauge: Gauge
+    watches: "list[Watch]"
 
 
 def prepare(plan: HostPlan, link: Link) -> Prepared:
@@ -55,13 +61,19 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
         building.build(recipe, link.say)
     environment = _own_environment(recipe.environment, plan)
     variables = process_variables(plan, environment, recipe)
-    listings = _deliver_channels(plan, link, gauge := Gauge())
+    gauge = Gauge()
+    deliveries = _deliver_channels(plan, link, gauge)
+    listings = {name: delivery.fingerprint for name, delivery in deliveries.items() if delivery.fingerprint}
     if host.private:
         namespaces.mount_hosts_file(plan.addresses, Path(host.folder))
         namespaces.mount_opt_ml(host.tree)
+    variables = give_own_tmp(plan, recipe, variables)
+    watches = [_watch(name, each.live_sources, plan) for name, each in deliveries.items() if each.live_sources]
     os.chdir(plan.workplace)
     packages = recipe.packages() if is_own else []
-    prepared = Prepared(str(environment.python), variables, str(recipe.environment.prefix), listings, packages, gauge)
+    prepared = Prepared(
+        str(environment.python), variables, str(recipe.environment.prefix), listings, packages, gauge, watches
+    )
     if recipe.requirements.projects:
         _install_projects(recipe.requirements.projects, prepared, plan, link)
     _mark_start(plan)
@@ -119,9 +131,7 @@ def _own_environment(cached: VirtualEnv, plan: HostPlan) -> VirtualEnv:
     return cached.layer(scratch)
 
 
-def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, str]:
-    """Returns the fingerprints of the sharded ones."""
-
+def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, Delivery]:
     def described(name: str, error: Exception) -> Exception:
         is_expected = isinstance(error, OSError | TrainshedError)
         return TrainshedError(f'Cannot deliver channel "{name}": {explain(error)}') if is_expected else error
@@ -140,7 +150,16 @@ def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, str
             delivery.deliver()
         except (OSError, TrainshedError) as error:
             raise described(name, error) from None
-    return {name: delivery.fingerprint for name, delivery in deliveries.items() if delivery.fingerprint}
+    return deliveries
+
+
+def _watch(channel: str, sources: list[str], plan: HostPlan) -> "Watch":
+    from trainshed.channels.changes import Watch
+
+    written = {str(paths.home()), str(paths.cache()), *map(os.path.realpath, plan.destinations)}
+    watch = Watch(channel, sources, written, os.path.realpath(plan.source_dir))
+    watch.start()
+    return watch
 
 
 def _install_projects(named: list[str], prepared: Prepared, plan: HostPlan, link: Link) -> None:

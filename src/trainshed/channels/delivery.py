@@ -37,6 +37,7 @@ class Delivery:
         gauge: Gauge,
     ) -> None:
         self.fingerprint: str | None = None  # of a sharded channel's listing, on which all hosts must agree
+        self.live_sources: list[str] = []  # the local files and folders that the script reads with no copy
         self._name = name
         self._channel = plan.channels[name]
         self._plan = plan
@@ -51,7 +52,7 @@ class Delivery:
         if not self._channel.is_plain_folder or self._name in self._plan.listings:
             self._deliver_items()
         elif self._plan.host.private:
-            self._mount(lambda mounter: mounter.show(self._channel.source, self._place))
+            self._mount(lambda mounter: mounter.show(self._channel.source, self._place), [self._channel.source])
         else:
             trees.copy(local.entries(self._channel.source, self._plan.host.siblings_folder), self._target)
         if self._channel.mode == "FastFile" and self._plan.host.private:
@@ -71,6 +72,8 @@ class Delivery:
                 self.fingerprint = fingerprint(items)
                 warn_of_idle_hosts(self._name, items, list(self._plan.addresses), self._warn)
         if self._channel.mode == "Pipe":
+            blobs = (part for item in items for part in item.parts if not isinstance(part, bytes))
+            self.live_sources = [blob.location for blob in blobs if not blob.is_remote]
             self._feed(catalog, items)
             return
         files = as_files(self._share(items), self._warn)
@@ -102,7 +105,7 @@ class Delivery:
     def _place_local(self, files: Mapping[str, "Blob"]) -> None:
         entries = [trees.Entry(name, blob.location) for name, blob in files.items()]
         if self._plan.host.private:
-            self._mount(lambda mounter: mounter.show_files(entries, self._place))
+            self._mount(lambda mounter: mounter.show_files(entries, self._place), [entry.path for entry in entries])
         else:
             trees.copy(entries, self._target)
 
@@ -142,10 +145,13 @@ class Delivery:
         if private:
             self._mount(lambda mounter: mounter.show(str(folder), self._place))
 
-    def _mount(self, action: Callable[["Mounter"], None]) -> None:
+    def _mount(self, action: Callable[["Mounter"], None], sources: Sequence[str] = ()) -> None:
+        """`sources` are the user's own files and folders among what `action` mounts."""
         from trainshed.channels.mounting import Mounter
 
         action(mounter := Mounter(self._plan, self._name))
+        if mounter.has_mounted:
+            self.live_sources = list(sources)
         if mounter.refusals:
             where = some_of(mounter.refusals, 2)
             self._warn(f'Channel "{self._name}" was copied, since no overlay could be put on {where}')

@@ -24,6 +24,7 @@ class Mounter:
 
     def __init__(self, plan: HostPlan, channel: str) -> None:
         self.refusals: list[str] = []  # why some part had to be copied after all
+        self.has_mounted = False  # or else all was copied
         self._plan = plan
         self._channel = channel
         self._tree = Path(plan.host.tree)
@@ -153,6 +154,7 @@ class Mounter:
         except OSError as error:
             self.refusals.append(f"{folder} ({explain(error)})")
             return False
+        self.has_mounted = True
         return True
 
 

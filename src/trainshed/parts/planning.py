@@ -55,6 +55,9 @@ def plan_hosts(
             processes=processes[host.name],
             files=files,
             profile=spec.profile,
+            in_place=spec.in_place,
+            source_dir=spec.source_dir,
+            destinations=[place for place in (spec.output, spec.checkpoints) if place],
         )
         for host, config, view in zip(hosts, configs, views, strict=True)
     ]

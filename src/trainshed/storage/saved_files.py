@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainshed.parts.files import is_within
 from trainshed.parts.merging import Member, tree_order
+from trainshed.parts.sandbox import temporary
 from trainshed.vocabulary.contract import OPT_ML, Saved
 from trainshed.vocabulary.errors import explain
 from trainshed.vocabulary.plan import Host
@@ -46,6 +47,7 @@ class _Walk:
         self._host = host
         self._part = part
         self._tree = os.path.realpath(host.tree)
+        self._tmp = temporary.view_of(host)
         self._root = _Root(self._resolve(f"{self._tree}/{part}") or "", "")
         self._started_ns = _start_time_ns(host)
         self._folder_names = {self._root.path: ""}  # of those taken, by path, so that no loop of links is followed
@@ -167,6 +169,8 @@ class _Walk:
         """As `realpath` would have answered the script, given and returning paths on disk. None for a loop."""
         if self._host.private and is_within(path, self._tree):
             path = OPT_ML + path.removeprefix(self._tree)
+        elif self._tmp:
+            path = self._tmp.as_seen(path, self._host)
         pending = path.split("/")[::-1]
         current = "/"
         links = 0
@@ -188,7 +192,7 @@ class _Walk:
     def _on_disk(self, path: str) -> str:
         if self._host.private and is_within(path, OPT_ML):
             return self._tree + path.removeprefix(OPT_ML)
-        return path
+        return self._tmp.on_disk(path, self._host) if self._tmp else path
 
 
 def _as_link(member: Member, target_name: str) -> Member:

@@ -79,6 +79,11 @@ class Host(Struct, frozen=True):
         return f"{self.folder}/probe"
 
     @property
+    def tmp_folder(self) -> str:
+        """Where the host's own /tmp lies on disk."""
+        return f"{self.folder}/tmp"
+
+    @property
     def start_mark(self) -> str:
         """An empty file that is made once the host is prepared. Files that are no older are the script's."""
         return f"{self.folder}/started"
@@ -133,3 +138,6 @@ class HostPlan(Struct, frozen=True):
     files: dict[str, str] = {}  # texts to write, by their paths in the tree
     listings: dict[str, str] = {}  # for channels that were listed on another machine, the files of their items
     profile: bool = False
+    in_place: bool = False
+    source_dir: str = ""  # the user's folder of which `code` is a snapshot
+    destinations: list[str] = []  # where the job's artifacts and checkpoints go, if it names such places

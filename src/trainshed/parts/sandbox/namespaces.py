@@ -143,17 +143,18 @@ def _make_mount_point() -> None:
         os.mkdir(OPT_ML)
         for entry in entries:
             with suppress(OSError):  # an entry that we cannot reach, the script could not reach either
-                _bring_back(entry, Path("/opt", entry.name))
+                bring_back(Path(entry), Path("/opt", entry.name))
     finally:
         os.close(descriptor)
 
 
-def _bring_back(entry: os.DirEntry[str], target: Path) -> None:
+def bring_back(entry: Path, target: Path) -> None:
+    """Show an entry of a folder that has been covered in the folder that covers it."""
     if entry.is_symlink():
-        target.symlink_to(os.readlink(entry.path))
+        target.symlink_to(os.readlink(entry))
         return
     if entry.is_dir():
         target.mkdir()
     else:
         target.touch(exist_ok=False)
-    linux.mount(entry.path, str(target), flags=_BIND)
+    linux.mount(str(entry), str(target), flags=_BIND)

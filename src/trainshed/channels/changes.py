@@ -1,0 +1,123 @@
+"""Noticing that local data, which a job reads with no copy, was deleted or replaced while the job ran."""
+
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from trainshed.parts.files import is_within
+from trainshed.vocabulary.errors import TrainshedError
+from trainshed.vocabulary.text import some_of
+
+_MOST_FILES = 100_000  # each costs a `stat` before and after; of further ones, only their folders are looked at
+
+
+class _State(NamedTuple):
+    is_folder: bool
+    inode: int
+    size: int
+    written_ns: int
+    changed_ns: int
+
+
+class Watch:
+    """The state of a channel's data when the script starts.
+
+    `sources` are files and folders. `skipped` are folders that the job itself writes to. `code` is its source folder.
+    """
+
+    def __init__(self, channel: str, sources: Sequence[str], skipped: Collection[str], code: str) -> None:
+        self._channel = channel
+        self._sources = sources
+        self._skipped = skipped
+        self._code = code
+        self._states: dict[str, _State] = {}
+        self._file_counts: dict[str, int] = {}  # of the folders whose files are not all among the states
+        self._visited: set[str] = set()
+
+    def start(self) -> None:
+        """Record the state that `check` compares with."""
+        for source in self._sources[:_MOST_FILES]:
+            if os.path.isdir(source):
+                self._record_folder(os.path.realpath(source))
+            else:
+                self._record(source)
+
+    def check(self, warn: Callable[[str], None]) -> None:
+        """Raise if the script may have read other data than it was given. Warn of changes that may be harmless."""
+        lost: list[str] = []
+        doubtful: list[str] = []
+        for path, is_lost in self._changes():
+            (lost if is_lost and not self._is_beside_the_code(path) else doubtful).append(path)
+        if lost:
+            raise TrainshedError(
+                f'Channel "{self._channel}" was deleted or replaced while the job read it: {some_of(lost, 3)}.'
+                " The script may have seen only part of its data. Run the job again, and leave the data as it is."
+            )
+        if doubtful:
+            warn(f'Channel "{self._channel}" changed while the job ran: {some_of(doubtful, 3)}')
+
+    def _record_folder(self, root: str) -> None:
+        pending = [root]
+        while pending:
+            folder = pending.pop()
+            if folder in self._visited or folder in self._skipped:
+                continue
+            self._visited.add(folder)
+            self._record(folder)
+            files, folders = _listing(folder)
+            pending += folders
+            room = max(0, _MOST_FILES - len(self._states))
+            for file in files[:room]:
+                self._record(file)
+            if len(files) > room:
+                self._file_counts[folder] = len(files)
+
+    def _record(self, path: str) -> None:
+        with suppress(OSError):  # the script cannot read it either
+            self._states[path] = _state(path)
+
+    def _changes(self) -> Iterator[tuple[str, bool]]:
+        """Each path that has changed, and whether what it held is gone."""
+        for path, before in self._states.items():
+            try:
+                now = _state(path)
+            except OSError:
+                yield path, True
+                continue
+            if before.is_folder:
+                # Some network file systems number their folders anew, but then keep the dates.
+                is_replaced = now.inode != before.inode and now.changed_ns != before.changed_ns
+                count = self._file_counts.get(path)
+                if is_replaced or (count and len(_listing(path)[0]) < count):
+                    yield path, True
+            elif (now.size, now.written_ns) != (before.size, before.written_ns):
+                has_grown = now.inode == before.inode and now.size > before.size  # as a log does
+                yield path, not has_grown
+
+    def _is_beside_the_code(self, path: str) -> bool:
+        """Whether it lies in a channel that holds the job's code too, where the user goes on editing files."""
+        projects = (real for real in self._visited if is_within(self._code, real))
+        return any(is_within(path, project) and path != project for project in projects)
+
+
+def _state(path: str) -> _State:
+    status = os.stat(path)
+    return _State(stat.S_ISDIR(status.st_mode), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _listing(folder: str) -> tuple[list[str], list[str]]:
+    """A folder's files, and the real paths of its folders. Hidden entries are editors' and tools', and are left out."""
+    files, folders = [], []
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "__pycache__":
+                continue
+            if os.path.isfile(entry) if entry.is_symlink() else entry.is_file():
+                files.append(entry.path)
+            elif os.path.isdir(entry):
+                real = os.path.realpath(entry) if entry.is_symlink() else entry.path
+                if not is_within(folder, real):  # the script does not see such a link's content either
+                    folders.append(real)
+    return files, folders

@@ -1,0 +1,82 @@
+"""Local data that is deleted or replaced under a job."""
+
+import shutil
+
+import pytest
+
+from trainshed.channels import changes
+from trainshed.vocabulary.errors import TrainshedError
+
+from support.shed import long, train
+
+SWAP = """
+    import shutil
+    shutil.rmtree(env["DATA"])
+    Path(env["DATA"]).mkdir()
+    Path(env["DATA"], "a.csv").write_text("other")
+    (model / "weights").write_text("kept")
+"""
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [train("data"), train("data", "Pipe"), long(train("data", "FastFile")), long(train("data", sharded="true"))],
+)
+def test_a_job_whose_data_is_replaced_fails_and_names_the_channel(shed, flags):
+    if not shed.private:
+        pytest.skip("without namespaces, a channel is a copy")
+    shed.write("data/a.csv", "first rows")
+    shed.run(SWAP, *flags, "--env", f"DATA={shed.work}/data", expect=1)
+    assert 'Channel "train" was deleted or replaced' in shed.show()["FailureReason"]
+    assert shed.model() == {"weights": "kept"}
+
+
+def test_a_job_that_has_a_copy_completes_whatever_becomes_of_the_original(paths_shed):
+    paths_shed.write("data/a.csv", "first rows")
+    script = f"{SWAP}    report(Path(env['SM_CHANNEL_TRAIN'], 'a.csv').read_text())"
+    assert paths_shed.report(script, *train("data"), "--env", f"DATA={paths_shed.work}/data") == "first rows"
+
+
+def swap_for_a_copy(folder):
+    shutil.copytree(folder.rename(folder.with_name(".old")), folder)
+
+
+def verdict(data, change, code="/elsewhere"):
+    for name in ("a.csv", "part/b.csv", ".hidden", "checkpoints/c"):
+        (data / name).parent.mkdir(exist_ok=True)
+        (data / name).write_text("rows")
+    watch = changes.Watch("train", [str(data)], {str(data / "checkpoints")}, str(code))
+    watch.start()
+    change(data)
+    warnings = []
+    try:
+        watch.check(warnings.append)
+    except TrainshedError:
+        return "fails"
+    return "warns" if warnings else "completes"
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda data: (data / "part/b.csv").unlink(), "fails"),
+        (lambda data: (data / "a.csv").write_text("new"), "fails"),
+        (lambda data: swap_for_a_copy(data / "part"), "fails"),
+        (lambda data: (data / "a.csv").write_text("rows and more"), "warns"),
+        (lambda data: (data / "new.csv").touch(), "completes"),
+        (lambda data: (data / "a.csv").chmod(0o600), "completes"),
+        (lambda data: (data / ".hidden").unlink(), "completes"),
+        (lambda data: (data / "checkpoints/c").unlink(), "completes"),
+    ],
+)
+def test_only_the_loss_of_data_fails_a_job(tmp_path, change, expected):
+    assert verdict(tmp_path, change) == expected
+
+
+def test_edits_in_a_channel_that_holds_the_code_are_warned_of(tmp_path):
+    assert verdict(tmp_path, lambda data: (data / "a.csv").unlink(), code=tmp_path / "part") == "warns"
+
+
+def test_a_deletion_is_noticed_among_more_files_than_are_looked_at(tmp_path, monkeypatch):
+    monkeypatch.setattr(changes, "_MOST_FILES", 1)
+    assert verdict(tmp_path, lambda data: (data / "part/b.csv").unlink()) == "fails"
