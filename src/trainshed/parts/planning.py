@@ -31,6 +31,7 @@ def plan_hosts(
         contract.training_env(config, job_name=name, root=host.root, cpus=host.cpus, gpus=len(host.gpus))
         for host, config in zip(hosts, configs, strict=True)
     ]
+    views = [contract.as_written(view, spec) for view in views]
     command = _command(spec.entry_point, resolution.entry_kind)
     command += contract.user_args(views[0]["hyperparameters"]) if spec.toolkit else []
     processes = strategies.place(spec, command, hosts)
