@@ -128,6 +128,10 @@ def test_a_manifest_in_s3_is_measured_before_it_is_read(bucket, proxy, monkeypat
         Catalog(Channel(f"{bucket.uri.rstrip('/')}/list", data_type="ManifestFile")).check()
     assert not [request for request in proxy.requests if request[1].endswith("/list")]
 
+    proxy.meddle = lambda request, status, body: (403, b"") if "list-type" in request[1] else (status, body)
+    with pytest.raises(StorageError, match=r"the limit is 1\.0 kB"):  # also where listing is forbidden
+        Catalog(Channel(f"{bucket.uri.rstrip('/')}/list", data_type="ManifestFile")).check()
+
 
 def test_requirements_that_cannot_be_read_are_refused(tmp_path):
     for number in range(70):

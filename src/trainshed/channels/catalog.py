@@ -118,7 +118,7 @@ class Catalog:
                 found = next(self.s3.listing(self._source), None)
             if found and found.location == self._source:
                 manifests.check_size(found.size, self._source)
-            return self.s3.read_all(self._source)
+            return self.s3.read_all(self._source, manifests.MAX_BYTES)
         manifests.check_size(require_regular_file(self._source).st_size, self._source)
         with open(self._source, "rb") as file:
             manifests.check_start(file.peek(), self._source)

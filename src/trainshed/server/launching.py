@@ -8,9 +8,9 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from trainshed.parts import machine
-from trainshed.parts.files import decode_text
+from trainshed.parts.files import MAX_TEXT_BYTES, decode_text
 from trainshed.parts.sandbox import namespaces
-from trainshed.parts.storage.blobs import StorageError
+from trainshed.parts.storage.blobs import StorageError, TooLargeError
 from trainshed.parts.storage.s3 import S3
 from trainshed.server import shell_variables
 from trainshed.server.refusals import Document, invalid, unsupported
@@ -124,7 +124,9 @@ def _text(s3: S3, job: dict[str, Any], channel: str, name: str | None) -> str:
     """Empty if it cannot be read, which the drivers will then report."""
     try:
         folder = job["channels"][channel]["source"].rstrip("/")
-        return decode_text(s3.read_all(f"{folder}/{os.path.normpath(name)}")) if name else ""
+        return decode_text(s3.read_all(f"{folder}/{os.path.normpath(name)}", MAX_TEXT_BYTES)) if name else ""
+    except TooLargeError as error:
+        raise invalid(f"{error}.") from None
     except (KeyError, StorageError):
         return ""
 

@@ -13,6 +13,10 @@ class StorageError(TrainshedError):
     """Data could not be found, read or written."""
 
 
+class TooLargeError(StorageError):
+    """An object is larger than its reader allows."""
+
+
 class Blob(NamedTuple):
     """A local path, or one version of an object in S3."""
 

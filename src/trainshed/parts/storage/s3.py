@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.parts.storage import encryption, s3_client
-from trainshed.parts.storage.blobs import PART_BYTES, Blob, Part
+from trainshed.parts.storage.blobs import PART_BYTES, Blob, Part, TooLargeError
 from trainshed.parts.storage.parallel import THREADS, ahead
 from trainshed.parts.storage.s3_client import S3Error
 from trainshed.vocabulary.locations import split_s3
+from trainshed.vocabulary.text import size_text
 
 _CHUNK_BYTES = 1 << 20
 _COPY_PART_BYTES = 256 << 20
@@ -69,12 +70,15 @@ class S3:
     def read(self, part: Part) -> bytes:
         return b"".join(self.chunks(part))
 
-    def read_all(self, uri: str) -> bytes:
+    def read_all(self, uri: str, max_bytes: int) -> bytes:
+        """The content of an object. One of more than `max_bytes` is refused before it is read."""
         bucket, key = split_s3(uri)
         with self._explained(uri):  # unlike a HEAD, a GET that fails says why
             answer = self._client.get_object(Bucket=bucket, Key=key or "/")
             answer["Body"].close()
         size = answer["ContentLength"]
+        if size > max_bytes:
+            raise TooLargeError(f"{uri} has {size_text(size)}, and the limit is {size_text(max_bytes)}")
         return self.read(Part(Blob(uri, size, answer.get("ETag", "")), 0, size))
 
     def chunks(self, part: Part) -> Iterator[bytes]:
