@@ -18,12 +18,10 @@ from trainshed.agent.variables import process_variables
 from trainshed.channels.delivery import Delivery
 from trainshed.channels.gauge import Gauge
 from trainshed.parts import paths
-from trainshed.parts.environments import usage
+from trainshed.parts.environments import isolation, usage
 from trainshed.parts.environments.recipe import Recipe, settle
-from trainshed.parts.environments.virtual_env import VirtualEnv
 from trainshed.parts.files import copy_file
 from trainshed.parts.sandbox import linux, namespaces
-from trainshed.parts.sandbox.overlay import Overlay
 from trainshed.vocabulary import contract
 from trainshed.vocabulary.errors import TrainshedError, explain
 from trainshed.vocabulary.events import Failed, Output, Progress
@@ -59,8 +57,8 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
         from trainshed.parts.environments import building
 
         building.build(recipe, link.say)
-    environment = _own_environment(recipe.environment, plan)
-    variables = process_variables(plan, environment, recipe)
+    environment, guard = _own_environment(recipe, plan)
+    variables = process_variables(plan, environment, recipe) | guard
     gauge = Gauge()
     deliveries = _deliver_channels(plan, link, gauge)
     listings = {name: delivery.fingerprint for name, delivery in deliveries.items() if delivery.fingerprint}
@@ -119,16 +117,11 @@ def _make_runnable(program: Path) -> None:
     program.chmod(0o755)
 
 
-def _own_environment(cached: VirtualEnv, plan: HostPlan) -> VirtualEnv:
+def _own_environment(recipe: Recipe, plan: HostPlan) -> isolation.OwnEnvironment:
     """The cached environment in a form that the job may change."""
     scratch = Path(plan.host.folder, "environment")
-    if plan.host.private:
-        try:
-            Overlay(scratch).mount(str(cached.prefix), str(cached.prefix))
-        except OSError:
-            return cached.layer(scratch / "layer")
-        return cached
-    return cached.layer(scratch)
+    isolate = isolation.behind_overlays if plan.host.private else isolation.on_a_copy
+    return isolate(recipe.environment, recipe.inherited_folders, scratch, plan.host.siblings_folder)
 
 
 def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, Delivery]:
