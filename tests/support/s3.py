@@ -26,12 +26,13 @@ def program():
 
 
 @contextmanager
-def minio(folder):
+def minio(folder, variables=None):
     """Yields the server's port."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    settings |= variables or {}
     command = [program(), "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
     with subprocess.Popen(command, env=settings | {"HOME": str(folder), "PATH": os.defpath}) as server:
         try:

@@ -72,8 +72,8 @@ def scratch_folder() -> Iterator[Path]:
     try:
         yield scratch
     finally:
+        os.close(lock)  # first, since NFS keeps a deleted file in its folder for as long as it is open
         remove_tree(scratch)
-        os.close(lock)
 
 
 def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deployment:

@@ -16,6 +16,7 @@ from trainshed.parts import processes
 from trainshed.parts.files import remove_tree
 from trainshed.parts.paths import JobPaths
 from trainshed.parts.sandbox import linux
+from trainshed.parts.storage import encryption
 from trainshed.parts.store.database import Store, open_store
 from trainshed.parts.store.records import JobRecord
 from trainshed.supervisor.attempt import POLL_S, Outcome
@@ -45,6 +46,7 @@ def _supervise(home: Path, name: str) -> None:
     linux.set_process_name("trainshed-super")
     with open_store(home) as store:
         paths, job = JobPaths.of(home, name), store.get(name)
+        encryption.adopt_key(job.spec.environment)
         _raise_file_limit(max(1024, 100 + 4 * job.spec.hosts))
         Supervisor(store, job, paths, engine_for(job.spec, paths)).run()
 

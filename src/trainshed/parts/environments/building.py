@@ -11,7 +11,7 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from trainshed.parts.environments import bytecode, exact_builds, pip_settings, uv
+from trainshed.parts.environments import bytecode, exact_builds, git_credentials, pip_settings, uv
 from trainshed.parts.environments.interpreters import version_text
 from trainshed.parts.environments.presets import Build, may_use_torchs_index
 from trainshed.parts.environments.recipe import Recipe
@@ -176,7 +176,8 @@ class _Installer:
         prefix, arguments = self._environment.prefix, []
         for kind, content in files.items():
             if content:
-                (prefix / f"{kind}.txt").write_text("\n".join(content) + "\n", encoding="utf-8")
+                text = git_credentials.without_credentials("\n".join(content))
+                (prefix / f"{kind}.txt").write_text(text + "\n", encoding="utf-8")
                 arguments.append(f"--{kind}={(prefix / f'{kind}.txt').as_uri()}")
         return arguments
 
@@ -185,7 +186,8 @@ class _Installer:
         command = ["pip", "install", f"--python={self._environment.python}", "--link-mode=copy"]
         settings = pip_settings.read().updated(self._recipe.requirements.settings)
         command += [*settings.uv_install_args(), *arguments]
-        return uv.run(command, env=settings.uv_defaults() | (env or {}), on_line=on_line, keep=self._keep)
+        variables, lines = settings.uv_defaults() | (env or {}), self._recipe.requirements.lines
+        return uv.run(command, env=variables, on_line=on_line, keep=self._keep, requirements=lines)
 
 
 def _report(say: Say, line: str) -> None:

@@ -27,14 +27,16 @@ def run(
     env: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] = lambda _: None,
     keep: Sequence[int] = (),
+    requirements: Sequence[str] = (),
 ) -> list[str]:
     """Run uv and return the lines that it printed. The user's own UV_* variables win over `env`.
 
-    uv inherits the descriptors in `keep`, so that a lock among them outlives a killed caller.
+    uv inherits the descriptors in `keep`, so that a lock among them outlives a killed caller. git gets the
+    credentials that the addresses in `requirements` hold.
     """
     from uv import find_uv_bin
 
-    from trainshed.parts.environments import pip_settings
+    from trainshed.parts.environments import git_credentials, pip_settings
 
     settings = pip_settings.read()
     variables = {
@@ -43,6 +45,7 @@ def run(
         **(env or {}),
         **{name: value for name, value in os.environ.items() if name not in _DIVERTING},
         **settings.certificates(),
+        **git_credentials.variables(requirements),
     }
     lines = []
     with subprocess.Popen(
