@@ -1,7 +1,9 @@
 """N ranks with batch B must end with the weights of one process with batch N x B, on Keras 2 or 3."""
 
 import functools
+import json
 import os
+import zipfile
 
 import keras
 import numpy as np
@@ -14,6 +16,7 @@ import smdistributed.dataparallel.tensorflow.keras as sdk
 
 from checking import close, raises, run_checks
 
+LOADED_BEFORE_INIT = keras.optimizers.SGD(1.0, name="SGD.horovod_op-Sum")
 hvd.init()
 rank, size = hvd.rank(), hvd.size()
 IS_KERAS_3 = hasattr(keras, "ops")
@@ -130,7 +133,79 @@ def check_a_saved_model_reloads_and_goes_on_averaging():
         if name == "saved_model":  # Keras 2 itself drops the momentum in this format
             whole.save(f"whole-{rank}")
             whole = keras.models.load_model(f"whole-{rank}")
-        same_weights(fit(hvk.load_model(name), MINE), fit(whole, ALL))
+        fit(whole, ALL)
+        for load in (hvk.load_model, keras.models.load_model):
+            same_weights(fit(load(name), MINE), whole)
+    with zipfile.ZipFile("model.keras") as archive:
+        saved = json.loads(archive.read("config.json"))["compile_config"]["optimizer"]
+    plain = keras.optimizers.serialize(SGD())  # so a Keras without Horovod can load it
+    assert (saved["class_name"], saved["config"].keys()) == ("SGD", plain["config"].keys())
+    assert "horovod" not in saved["module"]
+
+
+def check_a_saved_optimizer_keeps_how_it_was_distributed():
+    def moves(optimizer):
+        """How far two passes move a shared and a local variable, when each rank's gradient is its number plus 1."""
+        variables = [(keras.Variable if IS_KERAS_3 else tf.Variable)(0.0) for _ in range(2)]
+        if optimizer is partial:
+            optimizer.register_local_var(variables[1])
+        for _ in range(2):
+            optimizer.apply_gradients([(tf.constant(rank + 1.0), variable) for variable in variables])
+        return [-variable.numpy() for variable in variables]
+
+    def reloaded(optimizer):
+        return keras.optimizers.deserialize(json.loads(json.dumps(keras.optimizers.serialize(optimizer))))
+
+    total = sum(range(size + 1))
+    options = {"op": hvd.Sum, "backward_passes_per_step": 2, "average_aggregated_gradients": True}
+    partial = hvk.DistributedOptimizer(keras.optimizers.SGD(1.0), **options)
+    close(moves(partial), [total, (rank + 1) / size])
+    close(moves(reloaded(reloaded(partial))), [total, (rank + 1) / size])
+    close(moves(reloaded(sdp.DistributedOptimizer(keras.optimizers.SGD(1.0)))), [size + 1] * 2)
+    close(moves(reloaded(keras.optimizers.SGD(1.0))), [2 * (rank + 1)] * 2)
+    close(moves(LOADED_BEFORE_INIT), [2 * total] * 2)
+    if not IS_KERAS_3:
+        close(moves(reloaded(hvk.DistributedOptimizer(keras.optimizers.legacy.SGD(1.0)))), [size + 1] * 2)
+
+
+def check_a_variable_that_no_rank_used_stays_as_it_is():
+    """In each step, `users` are the ranks whose loss has the second variable. A rank traces anew when that changes."""
+    everyone = range(size)
+
+    def trained(optimizer, wrap_tape, ranks, passes=1):
+        used, other = ((keras.Variable if IS_KERAS_3 else tf.Variable)(1.0) for _ in range(2))
+        getattr(optimizer, "_create_all_weights", getattr(optimizer, "build", None))([used, other])
+
+        def step(share):
+            with wrap_tape(tf.GradientTape()) as tape:
+                loss = used * used + (share * other * other if share else 0)
+            gradients, _ = tf.clip_by_global_norm(tape.gradient(loss, [used, other]), 100.0)
+            optimizer.apply_gradients(zip(gradients, [used, other], strict=True))
+
+        step = step if ranks is everyone else tf.function(step, autograph=False)
+        for users in ([], everyone, [], [0], []):
+            for _ in range(passes):
+                step(sum(user in users for user in ranks) / len(ranks))
+        return [used.numpy(), other.numpy()]
+
+    kinds = [functools.partial(SGD, weight_decay=0.5)]
+    kinds += [] if IS_KERAS_3 else [functools.partial(keras.optimizers.legacy.SGD, 0.1, momentum=0.9)]
+    for make in kinds:
+        expected = trained(make(), lambda tape: tape, everyone)
+        close(trained(make(), hvd.DistributedGradientTape, [rank]), expected)
+        close(trained(hvk.DistributedOptimizer(make()), lambda tape: tape, [rank]), expected)
+        accumulating = hvk.DistributedOptimizer(make(), backward_passes_per_step=2, average_aggregated_gradients=True)
+        close(trained(accumulating, lambda tape: tape, [rank], passes=2), expected)
+
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        used, other = v1.get_variable("used", initializer=1.0), v1.get_variable("other", initializer=1.0)
+        optimizer = hvd.DistributedOptimizer(v1.train.MomentumOptimizer(0.1, 0.9))
+        without, both = optimizer.minimize(used * used), optimizer.minimize(used * other if rank == 0 else used * used)
+        session.run(v1.global_variables_initializer())
+        for step in (both, without, without):
+            session.run(step)
+            close(session.run(other), 1 - 0.1 / size)
 
 
 def check_ranks_export_to_one_folder_at_once():

@@ -7,7 +7,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from horovod.tensorflow import bridge, nccl
+from horovod.tensorflow import bridge, nccl, unused
 from trainshed_job.collectives.operations import Allreduce, Rows
 from trainshed_job.collectives.reduction import Rule
 
@@ -17,7 +17,7 @@ def allreduce_all(
 ) -> list[Any]:
     """Sparse tensors stay sparse. None counts as zeros of the variable that is `like` it.
 
-    Run eagerly, what all ranks lack stays None. A graph cannot know that when it is built, and gives zeros.
+    Run eagerly, what all ranks lack stays None. A graph gives zeros, and flags the variable as unused.
     """
     if not nccl.is_in_use(rule):
         return _through_host(tensors, rule, compression, name, like)
@@ -47,6 +47,7 @@ def _through_host(
     sent = [_Sent(tensor, compression, like and like[index]) for index, tensor in enumerate(tensors)]
     labels = like and [f"the gradient of {label(variable)}" for variable in like]
     is_eager = tf.executing_eagerly()
+    missing = [] if is_eager else [index for index, tensor in enumerate(tensors) if tensor is None]
     results: list[Any] = []
 
     def step(run: bridge.Run, *arrays: Any) -> list[Any]:
@@ -56,11 +57,16 @@ def _through_host(
         reduced = run(operation)
         if is_eager:
             results[:] = reduced
-        return [array for item, result in zip(sent, reduced) for array in item.arrays(result)]
+        received = [array for item, result in zip(sent, reduced) for array in item.arrays(result)]
+        return received + [np.array(reduced[index] is None) for index in missing]
 
     inputs = [tensor for item in sent for tensor in item.inputs]
-    outputs = iter(bridge.call(step, inputs, [output for item in sent for output in item.outputs], name))
+    forms = [output for item in sent for output in item.outputs] + [(tf.bool, [])] * len(missing)
+    outputs = iter(bridge.call(step, inputs, forms, name))
     received = [item.received(outputs, compression) for item in sent]
+    for index, all_lack_it in zip(missing, outputs):
+        assert like
+        received[index] = unused.flagged(received[index], like[index], all_lack_it)
     return [None if results and results[index] is None else tensor for index, tensor in enumerate(received)]
 
 

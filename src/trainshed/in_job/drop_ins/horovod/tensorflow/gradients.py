@@ -7,9 +7,11 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 import tensorflow as tf
 
 from horovod.common import basics
+from horovod.tensorflow import unused
 from horovod.tensorflow.compression import Compression
 from horovod.tensorflow.exchange import allreduce_all
-from trainshed_job.collectives.reduction import Rule
+from trainshed_job.collectives.reduction import Op, Rule
+from trainshed_job.tensorflow_updates import unwrapped
 
 
 class Settings(NamedTuple):
@@ -29,7 +31,7 @@ def variables_of(layers: Any) -> list[Any]:
 
 def identity(variable: Any) -> int:
     """The same for a Keras 3 variable and for the TensorFlow variable inside it."""
-    return id(getattr(variable, "_value", variable))
+    return id(unwrapped(variable))
 
 
 class Averager:
@@ -41,11 +43,20 @@ class Averager:
         self.settings = settings
         self.counter: Any = None  # backward passes since the last step
         self.done: set[int] = set()  # variables whose gradients are averaged, and not yet applied
+        self.saved_local_places: list[int] | None = []  # what `local_places` gave when the model was saved
         self._local: set[int] = set()
+        self._order: list[int] = []  # the variables of the last step
         self._sums: dict[int, Any] = {}
+        self._uses: dict[int, Any] = {}  # how many of this step's passes gave each variable a gradient
 
     def keep_local(self, variables: Iterable[Any]) -> None:
         self._local.update(map(identity, variables))
+
+    def local_places(self) -> list[int] | None:
+        """Where the local variables stand among those of a step. None if only a first step can tell."""
+        if not self._local:
+            return self.saved_local_places
+        return [place for place, key in enumerate(self._order) if key in self._local] or None
 
     def average(self, gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
         results = [_dense(gradient) if self.settings.sparse_as_dense else gradient for gradient in gradients]
@@ -63,23 +74,29 @@ class Averager:
             for index, average in zip(
                 shared, allreduce_all(sent, self.settings.rule, self.settings.compression, None, like)
             ):
-                results[index] = average
+                is_own = results[index] is not None
+                results[index] = unused.used(average, variables[index]) if is_own else average
         return results
 
     def accumulate_and_average(self, gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
         """With several passes for each step, gives zeros until the last, and then the average of their sums."""
+        self._note_order(variables)
         if self.settings.passes == 1:
             return self.average(gradients, variables)
         sums = self._sums_for(variables)
+        uses = [self._uses[identity(variable)] for variable in variables]
         added = [total.assign_add(_dense(g)) for total, g in zip(sums, gradients) if g is not None]
+        added += [count.assign_add(1) for count, g in zip(uses, gradients) if g is not None]
 
         def exchange() -> list[Any]:
             divisor = self.settings.passes if self.settings.average_passes else 1
             totals = [total / divisor for total in sums]
-            with tf.control_dependencies(totals):
-                cleared = [total.assign(tf.zeros_like(total)) for total in sums]
+            own_uses = tf.stack(uses)
+            with tf.control_dependencies([*totals, own_uses]):
+                cleared = [total.assign(tf.zeros_like(total)) for total in (*sums, *uses)]
             with tf.control_dependencies(cleared):
-                return [tf.identity(average) for average in self.average(totals, variables)]
+                averages = [tf.identity(average) for average in self.average(totals, variables)]
+                return self._flag_unused(averages, gradients, variables, own_uses)
 
         with tf.control_dependencies(added):
             count = self.counter.assign((self.counter + 1) % self.settings.passes)
@@ -89,28 +106,48 @@ class Averager:
 
     def on_last_pass(self, after: Sequence[Any], apply: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """Call `apply` only if the gradients in `after` ended a step. Returns an operation, in a graph."""
-
-        def finished(action: Callable[[], Any]) -> Any:
-            result = action()
-            with tf.control_dependencies([result] if isinstance(result, tf.Operation) or tf.is_tensor(result) else []):
-                return tf.constant(0)
-
         with tf.control_dependencies(after):
-            return tf.cond(tf.equal(self.counter, 0), lambda: finished(apply), lambda: finished(otherwise))
+            is_last = tf.equal(self.counter, 0)
+            return tf.cond(is_last, lambda: unused.finished(apply), lambda: unused.finished(otherwise))
+
+    def _note_order(self, variables: Sequence[Any]) -> None:
+        """Remember the step's variables. After loading, find the local ones among them."""
+        self._order = list(map(identity, variables))
+        if self._local:
+            return
+        places = self.saved_local_places
+        if places is None or any(place >= len(variables) for place in places):
+            raise ValueError(
+                "This optimizer was saved with local variables, and which they are is unknown."
+                " Name them again with optimizer.register_local_var()."
+            )
+        self.keep_local(variables[place] for place in places)
+
+    def _flag_unused(
+        self, averages: Sequence[Any], gradients: Sequence[Any], variables: Sequence[Any], own_uses: Any
+    ) -> list[Any]:
+        """The averages, once each variable is flagged that had no gradient in any pass on any rank."""
+        all_uses = own_uses
+        if basics.size() > 1:
+            (all_uses,) = allreduce_all([own_uses], Rule(Op.Sum), Compression.none, None)
+        results = []
+        for index, (average, gradient, variable) in enumerate(zip(averages, gradients, variables)):
+            if gradient is None:
+                uses = own_uses if identity(variable) in self._local else all_uses
+                results.append(unused.flagged(average, variable, tf.equal(uses[index], 0)))
+            else:
+                results.append(unused.used(average, variable))
+        return results
 
     def _sums_for(self, variables: Sequence[Any]) -> list[Any]:
         with tf.init_scope():
             if self.counter is None:
-                self.counter = _scratch_variable(tf.constant(0, tf.int64))
+                self.counter = unused.scratch_variable(tf.constant(0, tf.int64))
             for variable in variables:
                 if identity(variable) not in self._sums:
-                    self._sums[identity(variable)] = _scratch_variable(tf.zeros(variable.shape, variable.dtype))
+                    self._sums[identity(variable)] = unused.scratch_variable(tf.zeros(variable.shape, variable.dtype))
+                    self._uses[identity(variable)] = unused.scratch_variable(tf.constant(0.0))
         return [self._sums[identity(variable)] for variable in variables]
-
-
-def _scratch_variable(value: Any) -> Any:
-    local = [tf.compat.v1.GraphKeys.LOCAL_VARIABLES]  # neither saved nor broadcast
-    return tf.compat.v1.Variable(value, trainable=False, collections=local, use_resource=True)
 
 
 def _dense(gradient: Any) -> Any:

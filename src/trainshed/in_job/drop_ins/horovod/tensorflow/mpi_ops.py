@@ -14,13 +14,16 @@ from horovod.tensorflow.exchange import allreduce_all
 from trainshed_job.collectives.operations import Allgather, Alltoall, Broadcast, Reducescatter
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.world import rule_of
-
-no_autograph = tf.autograph.experimental.do_not_convert
+from trainshed_job.tensorflow_updates import keras_optimizer_bases, no_autograph
 
 
 def init(comm: Any = None, process_sets: Any = None) -> None:
     basics.init(comm, process_sets)
     nccl.connect()
+    if keras_optimizer_bases():
+        from horovod.tensorflow.keras import loading  # it needs Keras, and imports this module
+
+        loading.watch()
 
 
 def _suffixed(name: str | None) -> str | None:

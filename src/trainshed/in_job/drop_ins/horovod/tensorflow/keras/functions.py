@@ -9,7 +9,8 @@ import tensorflow as tf
 from horovod.tensorflow import functions, mpi_ops
 from horovod.tensorflow.compression import Compression
 from horovod.tensorflow.gradients import Settings
-from horovod.tensorflow.keras.optimizer import distribute
+from horovod.tensorflow.keras import loading
+from horovod.tensorflow.keras.optimizer import distribute, is_distributed
 from trainshed_job.collectives.reduction import Op
 
 
@@ -55,23 +56,17 @@ def load_model(
     compression: Any = Compression.none,
     legacy_opts: bool = False,
 ) -> Any:
-    """A distributed optimizer is saved as the plain one, with its state. This loads it and distributes it again."""
+    """Load a model, and distribute its optimizer whether or not it was distributed when it was saved."""
+    loading.watch()
     objects = {**{kind.__name__: kind for kind in custom_optimizers or ()}, **(custom_objects or {})}
     model = tf.keras.models.load_model(filepath, custom_objects=objects)
-    if getattr(model, "optimizer", None) is not None:
-        if str(filepath).endswith((".h5", ".hdf5")) and getattr(model.optimizer, "_trainable_variables", None) == []:
-            _reload_optimizer(model, filepath)
-        distribute(model.optimizer, Settings(compression=compression))
+    if getattr(model, "optimizer", None) is None:
+        return model
+    if not is_distributed(model.optimizer):
+        if str(filepath).endswith((".h5", ".hdf5")):
+            loading.rebuild_hdf5_optimizer(model, filepath)
+        distribute(model.optimizer, Settings())
+    if compression is not Compression.none:
+        averager = getattr(model.optimizer, "inner_optimizer", model.optimizer)._agg_helper
+        averager.settings = averager.settings._replace(compression=compression)
     return model
-
-
-def _reload_optimizer(model: Any, filepath: Any) -> None:
-    """From an HDF5 file, Keras 3 builds the optimizer for no variables, and it can then take no step."""
-    import h5py
-    from keras.src.legacy.saving.legacy_h5_format import load_optimizer_weights_from_hdf5_group
-
-    model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
-    model.optimizer.build(model.trainable_variables)
-    with h5py.File(filepath, "r") as file:
-        if "optimizer_weights" in file:
-            model.optimizer.set_weights([weights[()] for weights in load_optimizer_weights_from_hdf5_group(file)])

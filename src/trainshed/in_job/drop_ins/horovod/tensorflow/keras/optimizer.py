@@ -10,6 +10,7 @@ import tensorflow as tf
 from horovod.tensorflow import optimizer as general
 from horovod.tensorflow.compression import Compression
 from horovod.tensorflow.gradients import Averager, Settings, identity, variables_of
+from horovod.tensorflow.keras import marks
 from horovod.tensorflow.mpi_ops import no_autograph
 from trainshed_job.collectives.reduction import Op
 
@@ -27,6 +28,14 @@ class _Distributed:
     def register_local_var(self, var: Any) -> None:
         """Leave this variable's gradient out of the average."""
         self._agg_helper.keep_local([var])
+
+    def get_config(self) -> dict[str, Any]:
+        """The plain optimizer's settings, with a mark on the name that makes loading distribute it again."""
+        config = super().get_config()  # type: ignore[misc]
+        if "name" in config:
+            averager = self._agg_helper
+            config["name"] = marks.write(marks.Mark(config["name"], averager.settings, averager.local_places()))
+        return config
 
     def _averaged(self, gradients: Sequence[Any], variables: Sequence[Any], *, for_later: bool = False) -> list[Any]:
         """`for_later` says that they will pass here again, on their way to being applied."""
@@ -107,8 +116,12 @@ class _Keras2Legacy(_Keras2):
         return self._averaged(gradients, tf.nest.flatten(params), for_later=True)
 
 
+def is_distributed(optimizer: Any) -> bool:
+    return isinstance(getattr(optimizer, "inner_optimizer", optimizer), _Distributed)
+
+
 def distribute(optimizer: Any, settings: Settings) -> Any:
-    """Change the optimizer's class in place, so that it keeps its state. It is saved under its plain name."""
+    """Change the optimizer's class in place, so that it keeps its state. It is saved as the plain class."""
     if not hasattr(optimizer, "apply_gradients"):
         raise ValueError(f"DistributedOptimizer needs an optimizer, not {optimizer!r}.")
     inner = getattr(optimizer, "inner_optimizer", optimizer)  # loss scaling stays outside
