@@ -24,7 +24,32 @@ def test_pytorch(shed, layout):
 
 
 @pytest.mark.parametrize(
-    "layout", [ONE_HOST[1], long(ONE_HOST[2]), THREE_HOSTS, (*ONE_HOST[2], *KERAS_2)], ids=" ".join
+    ("layout", "only"),
+    [
+        pytest.param(ONE_HOST[1], ["parity", "ones_own"], id="one rank"),
+        pytest.param(ONE_HOST[2], [], id="two ranks", marks=pytest.mark.long),
+        pytest.param(THREE_HOSTS, [], id="three hosts"),
+        pytest.param((*ONE_HOST[2], *KERAS_2), [], id="Keras 2"),
+    ],
 )
-def test_keras(shed, layout):
-    run_checks(shed, "tables_in_keras.py", "--framework", "tensorflow", *layout)
+def test_keras(shed, layout, only):
+    run_checks(shed, "tables_in_keras.py", "--framework", "tensorflow", *layout, only=only)
+
+
+@pytest.mark.parametrize(
+    ("ending", "meanwhile"), [("sys.exit(3)", "time.sleep(3600)"), ("raise SystemExit(3)", "table.lookup([1])")]
+)
+def test_a_rank_that_fails_does_not_stay_to_serve_its_rows(shed, ending, meanwhile):
+    shed.use_index()
+    script = f"""
+    import sys, time
+    from trainshed_job.embeddings import Table
+    table = Table(10, 2, save_whole=True)
+    if table.world.rank == 1:
+        {ending}
+    {meanwhile}
+    """
+    shed.cli(
+        "run", shed.script(script), "--name", "job", "--with", "numpy", "--distribution", "mpi", *ONE_HOST[2], expect=1
+    )
+    assert "rank 1 exited with code 3" in shed.show()["FailureReason"]

@@ -41,7 +41,8 @@ def make_model(args: argparse.Namespace) -> networks.Model:
     about = prepared.about()
     sizes = about["column_sizes"]
     optimizer = Adagrad(args.table_rate, initial_accumulator=1e-4)
-    embedding = ShardedEmbedding(sum(sizes), args.width, optimizer, initializer=0.001, seed=args.seed)
+    # The table stays out of state_dict() and so of the commits: each rank saves only its own share, with save_tables.
+    embedding = ShardedEmbedding(sum(sizes), args.width, optimizer, initializer=0.001, seed=args.seed, save_whole=False)
     head = networks.HEADS[args.model](len(about["means"]), len(sizes), args.width, args.hidden, args.dropout)
     return networks.Model(embedding, head, about)
 

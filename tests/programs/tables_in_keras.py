@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow import keras
 
 import horovod.tensorflow.keras as hvd
+from horovod.tensorflow import DistributedGradientTape
 from trainshed_job.embeddings import SGD, Adagrad
 from trainshed_job.embeddings.keras import ShardedEmbedding, load_tables, plain_model, save_tables
 
@@ -14,6 +15,7 @@ from checking import close, raises, run_checks
 from embedded import ROWS, WIDTH, batches, share
 
 hvd.init()
+IS_KERAS_3 = hasattr(keras, "ops")
 
 
 def model_of(embedding):
@@ -74,6 +76,119 @@ def check_a_loop_of_ones_own_checkpoints_and_the_plain_file():
             close(keras.models.load_model(f"{folder}/plain.keras")(ids), before)
     with raises("The id 9", "from 0 to 8"):
         tf.function(model)(tf.constant([[9.0]]))
+
+
+def pair(table_optimizer):
+    """A sharded model, and a plain one that has taken its weights and whose table has a dense gradient."""
+    sharded = model_of(ShardedEmbedding(ROWS, WIDTH, table_optimizer, initializer=0.5))
+    plain = model_of(keras.layers.Embedding(ROWS, WIDTH, embeddings_regularizer=keras.regularizers.L2(1e-20)))
+    plain.set_weights(sharded.get_weights())
+    return sharded, plain
+
+
+def same_weights(model, expected, tolerance=1e-5):
+    for mine, theirs in zip(model.get_weights(), expected.get_weights(), strict=True):
+        close(mine, theirs, tolerance)
+
+
+def check_the_optimizers_clipping_and_accumulation():
+    cases = [({"global_clipnorm": 0.1}, {"backward_passes_per_step": 2, "average_aggregated_gradients": True})]
+    if IS_KERAS_3:
+        cases += [({"clipnorm": 0.05, "gradient_accumulation_steps": 2, "loss_scale_factor": 8.0}, {})]
+        cases += [({"clipvalue": 0.02, "gradient_accumulation_steps": 2}, {})]
+    else:
+        cases += [({"clipvalue": 0.02}, {}), ({"clipnorm": 0.05}, {})]
+    for number, (options, passes) in enumerate(cases):
+        kind = keras.optimizers.SGD if IS_KERAS_3 or number < 2 else keras.optimizers.legacy.SGD
+        sharded, plain = pair(SGD(0.5))
+        # Every rank gives the plain model the whole batch, so averaging changes nothing.
+        fit(plain, hvd.DistributedOptimizer(kind(0.5, **options), **passes), 0, 1, run_eagerly=not passes)
+        fit(sharded, hvd.DistributedOptimizer(kind(0.5, **options), **passes), hvd.rank(), hvd.size())
+        same_weights(sharded, plain)
+
+
+def check_loss_scaling_with_a_step_that_overflows():
+    def scaling():
+        inner = hvd.DistributedOptimizer(keras.optimizers.SGD(0.1))
+        return keras.mixed_precision.LossScaleOptimizer(inner, initial_scale=2.0**17, dynamic_growth_steps=2)
+
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    try:
+        sharded, plain = pair(SGD(0.1))
+        start = plain.get_weights()[0]
+        for model in (sharded, plain):  # in float16, whether a step overflows depends on the rank's batch
+            fit(model, scaling(), hvd.rank(), hvd.size())
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    assert float(sharded.optimizer.dynamic_scale if IS_KERAS_3 else sharded.optimizer.loss_scale) < 2.0**17
+    assert abs(plain.get_weights()[0] - start).max() > 0.01
+    same_weights(sharded, plain, 1e-3)
+
+
+def check_a_loop_that_accumulates_clips_and_discards_gradients():
+    def train(model, wrap, rank, size):
+        optimizer, weights = keras.optimizers.SGD(0.5), model.trainable_weights
+
+        def gradients(ids, targets):
+            with wrap(tf.GradientTape()) as tape:
+                loss = tf.reduce_mean(tf.square(model(share(ids, rank, size)) - share(targets, rank, size)))
+            return [tf.convert_to_tensor(gradient) for gradient in tape.gradient(loss, weights)]
+
+        first, second, unused, last, _ = batches()
+        means = [(a + b) / 2 for a, b in zip(gradients(*first), gradients(*second))]
+        clipped, norm = tf.clip_by_global_norm(means, 0.1)
+        optimizer.apply_gradients(zip(clipped, weights))
+        gradients(*unused)
+        optimizer.apply_gradients(zip(gradients(*last), weights))
+        return norm
+
+    sharded, plain = pair(SGD(0.5))
+    close(train(sharded, DistributedGradientTape, hvd.rank(), hvd.size()), train(plain, lambda tape: tape, 0, 1))
+    same_weights(sharded, plain)
+    sharded.trainable_weights[0].assign_sub(0.1)
+    with raises("does not train the table"):
+        sharded(batches()[0][0])
+
+
+def check_rank_0_alone_saves_and_loads_the_weights():
+    ways = {
+        "model.weights.h5": (keras.Model.save_weights, keras.Model.load_weights),
+        "checkpoint": (
+            lambda model, path: tf.train.Checkpoint(model=model).write(path),
+            lambda model, path: tf.train.Checkpoint(model=model).read(path).expect_partial(),
+        ),
+    }
+    if not IS_KERAS_3:
+        ways["model.h5"] = ways["model"] = ways["model.weights.h5"]
+
+    def nudge(model):
+        found = table_of(model).lookup([1, 1025])
+        table_of(model).add_gradient(found.keys, found.rows + 1)
+        table_of(model).step()
+
+    def table_of(model):
+        return next(layer.table for layer in model.layers if isinstance(layer, ShardedEmbedding))
+
+    for name, (save, load) in ways.items():
+        saved, loaded = (model_of(ShardedEmbedding(ROWS, WIDTH, Adagrad(0.5))) for _ in range(2))
+        nudge(saved)
+        with tempfile.TemporaryDirectory() as folder:
+            if hvd.rank() == 0:
+                save(saved, f"{folder}/{name}")
+                load(loaded, f"{folder}/{name}")
+        nudge(saved)
+        nudge(loaded)
+        same_weights(loaded, saved)
+
+    apart = model_of(ShardedEmbedding(ROWS, WIDTH, Adagrad(0.5), save_whole=False))  # as earlier releases saved it
+    with tempfile.TemporaryDirectory() as folder:
+        apart.save_weights(f"{folder}/dense.weights.h5")
+        save_tables(apart, folder)
+        loaded.load_weights(f"{folder}/dense.weights.h5")
+        with raises("do not hold table", "load_tables"):
+            loaded(np.ones((1, 3), "int64"))
+        load_tables(loaded, folder)
+    close(loaded(np.ones((1, 3), "int64")), apart(np.ones((1, 3), "int64")))
 
 
 run_checks(globals())

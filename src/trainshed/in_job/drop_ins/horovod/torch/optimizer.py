@@ -33,8 +33,11 @@ class _Distributed:
             self._parameter_names.setdefault(parameter, f"parameter {len(self._parameter_names)}")
         if self._buckets:
             self._buckets.close()
-        if basics.size() > 1:
-            names = {parameter: self._parameter_names[parameter] for parameter in _parameters(self)}
+        for handle in _table_handles(self):
+            handle.is_averaged_by_optimizer = True
+            handle.gradient_factor = basics.size() if self._settings.rule.op == Op.Sum else 1
+        names = {p: self._parameter_names[p] for p in _parameters(self) if not hasattr(p, "sharded_table")}
+        if basics.size() > 1 and names:
             self._buckets = GradientBuckets(names, self._settings, self.backward_passes_per_step)
 
     def add_param_group(self, param_group: Any) -> None:
@@ -55,6 +58,11 @@ class _Distributed:
 
     def synchronize(self) -> None:
         """Average the gradients now, for instance to clip them. Then take the step inside `skip_synchronize()`."""
+        self._synchronize_dense()
+        for handle in _table_handles(self):
+            handle.average()
+
+    def _synchronize_dense(self) -> None:
         if self._buckets:
             self._buckets.synchronize()
         self._is_synchronized = True
@@ -90,7 +98,7 @@ class _Distributed:
                     " so the gradients travel twice.",
                     stacklevel=3,
                 )
-            self.synchronize()
+            self._synchronize_dense()  # a table's own step averages its gradient, with less traffic
         self._is_synchronized = False
 
 
@@ -114,6 +122,11 @@ class _AddingUpdates(_Distributed):
 
 def _parameters(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _table_handles(optimizer: Any) -> list[Any]:
+    """The parameters that stand for sharded embedding tables."""
+    return [parameter for parameter in _parameters(optimizer) if hasattr(parameter, "sharded_table")]
 
 
 def _checked_names(optimizer: Any, named_parameters: Iterable[Any] | None) -> dict[Any, str]:

@@ -293,15 +293,3 @@ class Custom(Operation):
 
     def run(self, transport: Any, offers: Offers) -> Any:
         return self._action(transport)
-
-
-class Noted(Operation):
-    """As `Custom`, but `action` is also told whether all ranks have brought the same `note`."""
-
-    def __init__(self, kind: str, note: Any, action: Callable[[Any, bool], Any]) -> None:
-        super().__init__([], extra=note)
-        self.kind = kind
-        self._action = action
-
-    def run(self, transport: Any, offers: Offers) -> Any:
-        return self._action(transport, all(offer == self.offer for offer in offers.values()))

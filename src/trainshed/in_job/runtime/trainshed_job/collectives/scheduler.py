@@ -50,6 +50,7 @@ class Request:
 class Scheduler:
     def __init__(self, rank: int, connect: Callable[[Watch], Any]) -> None:
         self.timeline: Timeline | None = None
+        self.rounds = 0  # that this rank has entered; all ranks take part in each
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._new: list[Request] = []
@@ -145,6 +146,7 @@ class Scheduler:
         if self._broken:
             raise CollectiveError(f"an earlier collective failed: {self._broken}")
         transport = self.transport
+        self.rounds += 1
         message = pickle.dumps([(request.key, request.operation.offer) for request in news], 4) if news else b""
         digest = int.from_bytes(hashlib.blake2b(message, digest_size=7).digest(), "little")
         headers = transport.meet(digest, len(message) << 1 | bool(self._blocked_threads))

@@ -34,7 +34,7 @@ def save(table: Table, folder: str) -> None:
     path = _path(folder, number, world.rank, world.size)
     header = {**_header(table), "format": FORMAT, "steps": table.steps}
     with open(f"{path}.partial", "wb") as file:
-        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **_arrays(table))
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **table.arrays())
         file.flush()
         os.fsync(file.fileno())
     os.replace(f"{path}.partial", path)
@@ -54,7 +54,7 @@ def load(table: Table, folder: str) -> None:
         try:
             with zipfile.ZipFile(path) as archive:
                 steps = _checked_header(table, archive, path)["steps"]
-                for name, array in _arrays(table).items():
+                for name, array in table.arrays().items():
                     _read_lanes(table, archive, name, table.by_lane(array), Layout(table.rows, ranks).lanes_of(writer))
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
             raise CheckpointError(f"{path} is damaged: {error}") from None
@@ -72,10 +72,6 @@ def _files(folder: str) -> set[tuple[int, int, int]]:
 
 def _header(table: Table) -> dict[str, Any]:
     return {"rows": table.rows, "width": table.width, "optimizer": type(table.optimizer).__name__}
-
-
-def _arrays(table: Table) -> dict[str, Any]:
-    return {"rows": table.shard, **{f"state_{index}": array for index, array in enumerate(table.state)}}
 
 
 def _writers(table: Table, ranks: int) -> list[int]:

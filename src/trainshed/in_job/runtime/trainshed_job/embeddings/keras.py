@@ -5,37 +5,43 @@ from __future__ import annotations
 import os
 from typing import Any, NoReturn
 
-import numpy as np
 import tensorflow as tf
 from tensorflow import keras
 
+from trainshed_job.embeddings import keras_files, keras_steps
 from trainshed_job.embeddings.optimizers import Optimizer
 from trainshed_job.embeddings.table import Table
-
-_no_autograph = tf.autograph.experimental.do_not_convert
+from trainshed_job.tensorflow_updates import no_autograph, unwrapped
 
 
 class ShardedEmbedding(keras.layers.Layer):
     """Like `keras.layers.Embedding`. Takes the arguments of `Table`.
 
-    Its one weight stands for the table: whichever optimizer updates it makes the table take its step. That works
-    through the weight's constraint, which every optimizer applies after its update.
+    Its one weight stands for the table: whichever optimizer updates it makes the table take its step.
     """
 
     def __init__(
-        self, rows: int, width: int, optimizer: Optimizer | None = None, *, name: str | None = None, **options: Any
+        self,
+        rows: int,
+        width: int,
+        optimizer: Optimizer | None = None,
+        *,
+        name: str | None = None,
+        save_whole: bool = True,
+        **options: Any,
     ) -> None:
-        super().__init__(name=name)
-        if self.compute_dtype == "float16":
-            raise ValueError("A sharded table cannot undo loss scaling. Use mixed_bfloat16 rather than mixed_float16.")
+        super().__init__(name=name, autocast=False)  # ids that come as floats would be rounded to half precision
         self.supports_jit = False  # XLA cannot compile a call back into Python
-        self.table = Table(rows, width, optimizer, name=self.name, **options)
-        self.handle = self.add_weight(name="handle", shape=(), initializer="zeros", constraint=_Stepping(self.table))
+        self.table = Table(rows, width, optimizer, name=self.name, save_whole=save_whole, **options)
+        self.handle = self.add_weight(name="handle", shape=(), dtype="float32", initializer="zeros")
+        self._gradients = keras_steps.connect(self.handle, self.table)
+        if save_whole:
+            self._checkpointed_table = keras_files.CheckpointedTable(self.table)
 
     def call(self, ids: Any) -> Any:
         return self._embed(ids)  # the decorator would hide this signature from Keras 2
 
-    @_no_autograph
+    @no_autograph
     def _embed(self, ids: Any) -> Any:
         table = self.table
         ids = tf.convert_to_tensor(ids)
@@ -43,21 +49,37 @@ class ShardedEmbedding(keras.layers.Layer):
             ids = tf.cast(ids, tf.int64)  # as Keras's own layer does, since inputs are floats by default
 
         @tf.custom_gradient
-        @_no_autograph
+        @no_autograph
         def embedded(handle: Any) -> Any:
-            rows, places, keys = tf.numpy_function(
-                lambda ids: table.lookup(ids)[:3], [ids], [tf.float32, tf.int64, tf.int64]
-            )
+            rows, places, keys = tf.numpy_function(self._lookup, [ids, handle], [tf.float32, tf.int64, tf.int64])
 
-            @_no_autograph
+            @no_autograph
             def backward(gradient: Any) -> Any:
                 total = tf.math.unsorted_segment_sum(gradient, places, tf.size(keys))
-                tf.numpy_function(lambda keys, total: table.add_gradient(keys.copy(), total.copy()), [keys, total], [])
-                return tf.zeros_like(handle)
+                return keras_steps.scalar_from(self._gradients.add, keys, total)
 
             return tf.ensure_shape(tf.gather(rows, places), ids.shape.concatenate([table.width])), backward
 
-        return tf.cast(embedded(tf.convert_to_tensor(self.handle)), self.compute_dtype)
+        handle = unwrapped(self.handle)
+        handle = getattr(handle, "_variable", handle)  # under mixed precision, Keras 2 would read it as a half float
+        return tf.cast(embedded(tf.convert_to_tensor(handle)), self.compute_dtype)
+
+    def _lookup(self, ids: Any, handle: Any) -> Any:
+        if handle != 0:
+            raise ValueError(
+                f'The weight that stands for table "{self.name}" was assigned to, which does not train the table.'
+                " Give its gradient to an optimizer."
+            )
+        return self.table.lookup(ids)[:3]
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        if self.table.save_whole:
+            keras_files.write_table(self.table, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        self.handle.assign(0.0)
+        keras_files.read_table(self.table, store)
 
     def compute_output_shape(self, input_shape: Any) -> tuple[Any, ...]:
         return (*input_shape, self.table.width)
@@ -65,7 +87,7 @@ class ShardedEmbedding(keras.layers.Layer):
     def get_config(self) -> NoReturn:
         raise NotImplementedError(
             f'Table "{self.name}" is spread over the ranks, and would be missing from the file. For a checkpoint use'
-            " save_weights and save_tables; for serving, save plain_model(model)."
+            " save_weights; for serving, save plain_model(model)."
         )
 
     def plain(self, root: int = 0) -> Any:
@@ -78,17 +100,7 @@ class ShardedEmbedding(keras.layers.Layer):
         return layer
 
 
-class _Stepping(keras.constraints.Constraint):
-    def __init__(self, table: Table) -> None:
-        self._table = table
-
-    @_no_autograph
-    def __call__(self, handle: Any) -> Any:
-        def step() -> Any:
-            self._table.step()
-            return np.float32(0)
-
-        return tf.ensure_shape(tf.numpy_function(step, [], tf.float32), ())
+keras_files.wrap_keras(ShardedEmbedding)
 
 
 def _layers(model: Any) -> list[ShardedEmbedding]:
@@ -96,13 +108,14 @@ def _layers(model: Any) -> list[ShardedEmbedding]:
 
 
 def save_tables(model: Any, folder: str | os.PathLike[str]) -> None:
-    """Each table goes into a subfolder, numbered in the model's order. `save_weights` has all the rest."""
+    """Each table goes into a subfolder, numbered in the model's order."""
     for index, layer in enumerate(_layers(model)):
         layer.table.save(os.path.join(folder, f"table-{index}"))
 
 
 def load_tables(model: Any, folder: str | os.PathLike[str]) -> None:
     for index, layer in enumerate(_layers(model)):
+        layer._gradients.discard()
         layer.table.load(os.path.join(folder, f"table-{index}"))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from typing import Any, Callable, NamedTuple, NoReturn
 
@@ -10,11 +11,12 @@ import numpy as np
 
 from trainshed_job.collectives import buffers
 from trainshed_job.collectives.errors import require_agreement
-from trainshed_job.collectives.operations import Custom, Gather, Noted
+from trainshed_job.collectives.operations import Allgather, Gather
 from trainshed_job.collectives.world import connect
 from trainshed_job.embeddings import checkpoints
 from trainshed_job.embeddings.layout import Layout
 from trainshed_job.embeddings.optimizers import SGD, Optimizer
+from trainshed_job.embeddings.whole import Whole
 
 Initializer = Callable[[Any, "tuple[int, int]"], Any]  # from a NumPy generator and a shape
 
@@ -40,10 +42,13 @@ class _Route(NamedTuple):
 
 
 class Table:
-    """Making a table, and each method but `add_gradient`, is a collective: all ranks must call it, in one order.
+    """A table whose rows are split over the ranks.
+
+    Making it, and each method that involves other ranks' rows, is a collective: all ranks must call it, in one order.
 
     `initializer` is the deviation of a normal distribution, or a function. The rows that it gives depend on `seed`,
-    which by default counts the tables made so far, and not on the number of ranks.
+    which by default counts the tables made so far, and not on the number of ranks. With `save_whole`, any one rank can
+    read the whole table, as the frameworks' own saving needs.
     """
 
     def __init__(
@@ -55,6 +60,7 @@ class Table:
         initializer: float | Initializer = 0.01,
         seed: int | None = None,
         name: str | None = None,
+        save_whole: bool = False,
     ) -> None:
         number = next(_numbers)
         self.rows, self.width, self.name = int(rows), int(width), name or f"table-{number}"
@@ -63,11 +69,13 @@ class Table:
             raise ValueError(f"A table needs at least one row and one column, not {rows} by {width}.")
         if not isinstance(self.optimizer, Optimizer):
             raise TypeError(f"A table takes SGD, Adagrad or Adam of trainshed_job.embeddings, not {optimizer!r}.")
+        self.save_whole = save_whole
         self.steps = 0
         self.add_rows = _add_rows  # a framework may have a kernel that does it in one pass
         self.world = connect()
         self.layout = Layout(self.rows, self.world.size)
         described = f"{self.rows} by {self.width}, with {type(self.optimizer).__name__}"
+        described += ", saved whole" if save_whole else ""
         require_agreement(f'table "{self.name}"', dict(enumerate(self.world.allgather_object(described, self.name))))
         shape = (len(self.layout.lanes_of(self.world.rank)) * self.layout.lane_rows, self.width)
         self.shard = np.empty(shape, np.float32)
@@ -76,13 +84,15 @@ class Table:
         self._routes = itertools.count()
         self._last_route: _Route | None = None
         self._initialise(initializer, number if seed is None else seed)
+        self.whole = Whole(self, number, is_readable=save_whole)
 
     def lookup(self, ids: Any) -> Lookup:
         """Fetch the rows of these ids, of any shape. A rank that needs none passes an empty array."""
+        self.whole.require_rows()
         ids = self._checked(np.asarray(ids))
         keys, places, users, starts = _distinct(self.layout.keys(ids.reshape(-1)))
 
-        def pull(transport: Any) -> Any:
+        def pull(transport: Any, _all_agree: bool) -> Any:
             _, _, ranges, asked = self._last_route = self._route(transport, keys)
             rows, *found = buffers.allocate(_FLOAT, [(len(part), self.width) for part in (keys, *asked)])
             found[transport.rank] = rows[ranges[transport.rank]]
@@ -91,7 +101,7 @@ class Table:
             transport.swap(found, [rows[part] for part in ranges])
             return rows
 
-        return Lookup(self.world.run(Custom("lookup", pull), self.name), places.reshape(ids.shape), keys, users, starts)
+        return Lookup(self.whole.run("lookup", pull), places.reshape(ids.shape), keys, users, starts)
 
     def add_gradient(self, keys: Any, gradient: Any) -> None:
         """Keep the gradient of a lookup's `rows` for the next step."""
@@ -99,38 +109,47 @@ class Table:
             raise ValueError(f"The gradient of {len(keys)} rows of {self.width} has the shape {np.shape(gradient)}.")
         self._gradients.append((keys, np.ascontiguousarray(gradient, np.float32)))
 
-    def drop_gradients(self) -> None:
-        self._gradients.clear()
-
     def step(self) -> None:
         """Apply the gradients added since the last step, averaged over the ranks."""
         gradients, self._gradients = self._gradients, []
-        keys, gradient = _summed(gradients or [(np.empty(0, np.int64), np.empty((0, self.width), np.float32))])
+        self.update(self._push(gradients), 1 / self.world.size)
 
-        # Usually every rank has the gradients of just the last lookup, and then the keys need not travel again.
-        known = route if (route := self._last_route) and np.array_equal(route.keys, keys) else None
+    def average_at_holders(self, gradients: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+        """Average pairs of keys and gradients over the ranks. Each gets the places and gradients of its own rows."""
+        places, total = summed(self._push(gradients))
+        return places, total / np.float32(self.world.size)
 
-        def push(transport: Any, all_agree: bool) -> list[tuple[Any, Any]]:
-            _, _, ranges, places = known if known and all_agree else self._route(transport, keys)
-            received = buffers.allocate(_FLOAT, [(len(part), self.width) for part in places])
-            received[transport.rank] = gradient[ranges[transport.rank]]
-            transport.swap([gradient[part] for part in ranges], received)
-            return list(zip(places, received))
+    def average_everywhere(self, gradients: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+        """Average pairs of keys and gradients over the ranks. Each gets the keys and gradients of all used rows."""
+        places, average = self.average_at_holders(gradients)
+        own_keys = places + self.world.rank * self.layout.stride
+        (keys, _), (rows, _) = self.world.run(Allgather([own_keys, average]), self.name)
+        return keys, rows
 
-        arrived = self.world.run(Noted("update", known and known.number, push), self.name)
-        if type(self.optimizer) is SGD:  # the ranks' gradients need not be added up first
-            for places, part in arrived:
-                self.add_rows(self.shard, places, part, -self.optimizer.rate(self.steps) / self.world.size)
-        else:
-            places, total = _summed(arrived)
-            state = [array.take(places, 0) for array in self.state]
-            self.add_rows(self.shard, places, self.optimizer.descent(total / self.world.size, state, self.steps), -1)
-            for array, changed in zip(self.state, state):
-                array[places] = changed
-        self.steps += 1
+    def norm(self, gradients: list[tuple[Any, Any]]) -> float:
+        """The norm of a gradient, of which each rank passes the places and values for its own rows."""
+        squares = sum(np.einsum("ij,ij->", rows, rows, dtype=np.float64) for _, rows in gradients)
+        ((everyones, _),) = self.world.run(Allgather([np.array([squares], np.float64)]), self.name)
+        return math.sqrt(everyones.sum())
+
+    def update(self, gradients: list[tuple[Any, Any]], factor: float = 1) -> None:
+        """Take a step with `factor` times the sum of these pairs of places and gradients of this rank's own rows."""
+        with self.whole.share.changing():
+            if type(self.optimizer) is SGD:  # the gradients need not be added up first
+                for places, part in gradients:
+                    self.add_rows(self.shard, places, part, -self.optimizer.rate(self.steps) * factor)
+            elif gradients:
+                places, total = summed(gradients)
+                state = [array.take(places, 0) for array in self.state]
+                descent = self.optimizer.descent(total * np.float32(factor), state, self.steps)
+                self.add_rows(self.shard, places, descent, -1)
+                for array, changed in zip(self.state, state):
+                    array[places] = changed
+            self.steps += 1
 
     def gather(self, root: int = 0) -> Any:
         """The whole table on `root`, and None on the other ranks. It travels a lane at a time."""
+        self._settle()
         layout, rank = self.layout, self.world.rank
         whole = np.empty((self.rows, self.width), np.float32) if rank == root else None
         for turn, first in enumerate(range(0, layout.lanes, layout.ranks)):
@@ -143,18 +162,45 @@ class Table:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the rows and the optimizer's state. The checkpoint before is removed once every rank has written."""
+        self._settle()
         checkpoints.save(self, os.fspath(folder))
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Read the newest whole checkpoint, however many ranks wrote it."""
-        self.drop_gradients()
+        self._gradients.clear()
         checkpoints.load(self, os.fspath(folder))
+        self.whole.note_checkpoint_loaded()
+
+    def arrays(self) -> dict[str, Any]:
+        """This rank's share of the rows and of the optimizer's state, by the names that files give them."""
+        return {"rows": self.shard, **{f"state_{index}": array for index, array in enumerate(self.state)}}
 
     def by_lane(self, array: Any) -> Any:
         return array.reshape(-1, self.layout.lane_rows, self.width)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f'Table "{self.name}" is spread over the ranks, and cannot be copied. Use save or plain_model.')
+
+    def _settle(self) -> None:
+        self.whole.require_rows()
+        self.whole.settle()
+
+    def _push(self, gradients: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+        """Send the gradients to the ranks that hold their rows. Returns the places and gradients from each rank."""
+        keys, gradient = summed(gradients or [(np.empty(0, np.int64), np.empty((0, self.width), np.float32))])
+
+        # Usually every rank has the gradients of just the last lookup, and then the keys need not travel again.
+        route = self._last_route
+        known = route if route and np.array_equal(route.keys, keys) else None
+
+        def push(transport: Any, all_agree: bool) -> list[tuple[Any, Any]]:
+            _, _, ranges, places = known if known and all_agree else self._route(transport, keys)
+            received = buffers.allocate(_FLOAT, [(len(part), self.width) for part in places])
+            received[transport.rank] = gradient[ranges[transport.rank]]
+            transport.swap([gradient[part] for part in ranges], received)
+            return list(zip(places, received))
+
+        return self.whole.run("update", push, note=known and known.number)
 
     def _initialise(self, initializer: float | Initializer, seed: int) -> None:
         for lane, values in zip(self.layout.lanes_of(self.world.rank), self.by_lane(self.shard)):
@@ -199,12 +245,13 @@ def _add_rows(array: Any, places: Any, rows: Any, factor: float) -> None:
     array[places] = changed
 
 
-def _summed(parts: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+def summed(parts: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     """Pairs of sorted, distinct keys and their gradients, as one such pair."""
     if len(parts) == 1:
         return parts[0]
     keys = np.unique(np.concatenate([keys for keys, _ in parts]))
     total = np.zeros((len(keys), parts[0][1].shape[1]), np.float32)
     for own_keys, gradient in parts:
-        total[keys.searchsorted(own_keys)] += gradient
+        with np.errstate(invalid="ignore", over="ignore"):  # loss scaling overflows on purpose
+            total[keys.searchsorted(own_keys)] += gradient
     return keys, total

@@ -7,72 +7,84 @@ import os
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from trainshed_job.embeddings.optimizers import Optimizer
 from trainshed_job.embeddings.table import Lookup, Table
+from trainshed_job.embeddings.torch_state import WholeArray, as_array
+from trainshed_job.embeddings.torch_steps import Handle
+from trainshed_job.embeddings.whole import ROWS
 
 
 class ShardedEmbedding(torch.nn.Module):
     """Like `nn.Embedding`. Takes the arguments of `Table`.
 
     Its one parameter is empty, and stands for the table: whichever optimizer holds it makes the table take its step.
+    Its `state_dict()` is that of an `nn.Embedding`, unless `save_whole` is false.
     """
 
-    def __init__(self, rows: int, width: int, optimizer: Optimizer | None = None, **options: Any) -> None:
+    def __init__(
+        self, rows: int, width: int, optimizer: Optimizer | None = None, *, save_whole: bool = True, **options: Any
+    ) -> None:
         super().__init__()
-        self.table = Table(rows, width, optimizer, **options)
+        self.table = Table(rows, width, optimizer, save_whole=save_whole, **options)
         self.table.add_rows = _add_rows
-        self.handle = torch.nn.Parameter(torch.empty(0))
-        self.handle.sharded_table = self.table
+        self.handle = Handle.of(self.table)
 
     def forward(self, ids: Any) -> Any:
-        found = self.table.lookup(ids.cpu().numpy())
-        if self.handle.grad is None:  # zero_grad() has come, perhaps with no step before it
-            self.table.drop_gradients()
-        return _Spread.apply(self.handle, self.table, found)
+        return _Spread.apply(self.handle, self.table.lookup(ids.cpu().numpy()))
 
     def extra_repr(self) -> str:
         return f"{self.table.rows}, {self.table.width}"
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        if self.table.save_whole:
+            destination[f"{prefix}weight"] = WholeArray(self.table, ROWS)
+        else:
+            super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        weight, handle = f"{prefix}weight", f"{prefix}handle"
+        rows = state_dict.get(weight, state_dict.get(handle))
+        if rows is None:
+            missing_keys.append(weight if self.table.save_whole else handle)
+        elif rows.numel():
+            self.table.whole.write(as_array(rows))
+        elif self.table.save_whole:
+            self.table.whole.note_rows_absent()
+        unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in (weight, handle)]
 
 
 class _Spread(torch.autograd.Function):
     """From each distinct row to its places, and the gradient's way back."""
 
     @staticmethod
-    def forward(context: Any, handle: Any, table: Table, found: Lookup) -> Any:
-        context.saved = table, found.keys, found.users, found.starts
+    def forward(context: Any, handle: Handle, found: Lookup) -> Any:
+        context.saved = handle, found.keys, found.users, found.starts
         return torch.embedding(
             torch.from_numpy(found.rows).to(handle), torch.from_numpy(found.places).to(handle.device)
         )
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
-        table, keys, *groups = context.saved
+        handle, keys, *groups = context.saved
         if len(keys):
             users, starts = (torch.from_numpy(array).to(gradient.device) for array in groups)
-            flat = gradient.reshape(-1, table.width).float()
-            table.add_gradient(keys, torch.nn.functional.embedding_bag(users, flat, starts, mode="sum").cpu().numpy())
-        return gradient.new_empty(0), None, None
+            flat = gradient.reshape(-1, handle.sharded_table.width).float()
+            handle.add(keys, torch.nn.functional.embedding_bag(users, flat, starts, mode="sum").cpu().numpy())
+        return gradient.new_empty(0), None
 
 
 def _add_rows(array: Any, places: Any, rows: Any, factor: float) -> None:
     torch.from_numpy(array).index_add_(0, torch.from_numpy(places), torch.from_numpy(rows), alpha=factor)
-
-
-def _step_tables(optimizer: Any, *_: Any) -> None:
-    if id(optimizer) not in _stepping:  # a subclass's step that calls its base's has the hooks called twice
-        return
-    _stepping.remove(id(optimizer))
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            if table := getattr(parameter, "sharded_table", None):
-                table.step()
-
-
-_stepping: set[int] = set()
-register_optimizer_step_pre_hook(lambda optimizer, *_: _stepping.add(id(optimizer)))
-register_optimizer_step_post_hook(_step_tables)
 
 
 def _layers(model: Any) -> dict[str, ShardedEmbedding]:
@@ -80,7 +92,7 @@ def _layers(model: Any) -> dict[str, ShardedEmbedding]:
 
 
 def save_tables(model: Any, folder: str | os.PathLike[str]) -> None:
-    """Each table goes into a subfolder, named as its layer is. `state_dict()` has all the rest."""
+    """Each table goes into a subfolder, named as its layer is."""
     for name, layer in _layers(model).items():
         layer.table.save(os.path.join(folder, name))
 
