@@ -180,6 +180,13 @@ def check_rank_0_alone_saves_and_loads_the_weights():
         nudge(loaded)
         same_weights(loaded, saved)
 
+    state = hvd.elastic.KerasState(loaded, keras.optimizers.SGD())
+    nudge(loaded)
+    state.restore()
+    nudge(saved)
+    nudge(loaded)
+    same_weights(loaded, saved)
+
     apart = model_of(ShardedEmbedding(ROWS, WIDTH, Adagrad(0.5), save_whole=False))  # as earlier releases saved it
     with tempfile.TemporaryDirectory() as folder:
         apart.save_weights(f"{folder}/dense.weights.h5")

@@ -49,6 +49,12 @@ def load_optimizer(optimizer: Any, values: Sequence[Any], models: Sequence[Any])
     _assign(_optimizer_variables(optimizer), values)
 
 
+def _whole_tables(model: Any) -> list[Any]:
+    """The model's sharded embedding tables whose rows `get_weights` includes."""
+    tables = [layer.table for layer in model._flatten_layers() if hasattr(layer, "table")]
+    return [table.whole for table in tables if getattr(table, "save_whole", False)]
+
+
 class TensorFlowState(ObjectState):
     def __init__(self, variables: Sequence[Any] | None = None, session: Any = None, **values: Any) -> None:
         self.variables, self.session = list(variables or tf.compat.v1.global_variables()), session
@@ -71,9 +77,16 @@ class TensorFlowKerasState(ObjectState):
 
     def _hvd_capture(self) -> dict[str, Any]:
         weights = {"model": self.model.get_weights(), "optimizer": optimizer_values(self.optimizer)}
+        # The state of each table's own optimizer follows as a tuple, so that commits without one have the same keys.
+        tables = _whole_tables(self.model)
+        if not any(table.lacks_rows for table in tables):
+            weights["optimizer"] += [(list(map(table.read, table.state_names)), table.steps) for table in tables]
         return {**super()._hvd_capture(), **weights}
 
     def _hvd_apply(self, snapshot: dict[str, Any]) -> None:
         super()._hvd_apply(snapshot)
         self.model.set_weights(snapshot["model"])
-        load_optimizer(self.optimizer, snapshot["optimizer"], [self.model])
+        values = [value for value in snapshot["optimizer"] if not isinstance(value, tuple)]
+        load_optimizer(self.optimizer, values, [self.model])
+        for table, (arrays, steps) in zip(_whole_tables(self.model), snapshot["optimizer"][len(values) :]):
+            table.write_state(arrays, steps)
