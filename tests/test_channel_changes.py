@@ -1,6 +1,7 @@
 """Local data that is deleted or replaced under a job."""
 
 import shutil
+import time
 
 import pytest
 
@@ -77,6 +78,12 @@ def test_edits_in_a_channel_that_holds_the_code_are_warned_of(tmp_path):
     assert verdict(tmp_path, lambda data: (data / "a.csv").unlink(), code=tmp_path / "part") == "warns"
 
 
-def test_a_deletion_is_noticed_among_more_files_than_are_looked_at(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "expected"), [("b.csv", "fails"), ("added.csv", "completes")])
+def test_a_replaced_file_is_noticed_among_more_files_than_are_looked_at(tmp_path, monkeypatch, name, expected):
+    def put(data):
+        time.sleep(0.02)  # files are dated in steps of some milliseconds
+        (data / ".new").touch()
+        (data / ".new").rename(data / "part" / name)
+
     monkeypatch.setattr(changes, "_MOST_FILES", 1)
-    assert verdict(tmp_path, lambda data: (data / "part/b.csv").unlink()) == "fails"
+    assert verdict(tmp_path, put) == expected

@@ -140,7 +140,7 @@ def test_a_model_stands_on_its_own_wherever_its_links_led(any_shed):
     Path("run").mkdir(); Path("run/w").write_text("run"); os.symlink(model, "run/back"); os.symlink(".", "run/self")
     (model.parent / "checkpoints/c").write_text("checkpoint")
     (model / "epoch").write_text("epoch")
-    scratch = Path(tempfile.mkdtemp(dir=env["TRAINSHED_MARKS"] + "/..")); (scratch / "t").write_text("scratch")
+    scratch = Path(tempfile.mkdtemp()); (scratch / "t").write_text("scratch")
     links = {
         "absolute": model / "epoch", "roundabout": "../model/epoch", "folder": Path("run").resolve(),
         "checkpoint": "../checkpoints/c", "base": env["SM_CHANNEL_TRAIN"] + "/base", "scratch": scratch / "t",

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from trainshed.parts.files import is_within
 from trainshed.vocabulary.errors import TrainshedError
 from trainshed.vocabulary.text import some_of
 
-_MOST_FILES = 100_000  # each costs a `stat` before and after; of further ones, only their folders are looked at
+_MOST_FILES = 10_000  # each costs a `stat` before and after; further ones are looked at only if their folder changes
 
 
 class _State(NamedTuple):
@@ -35,6 +36,7 @@ class Watch:
         self._states: dict[str, _State] = {}
         self._file_counts: dict[str, int] = {}  # of the folders whose files are not all among the states
         self._visited: set[str] = set()
+        self._started_ns = time.time_ns()
 
     def start(self) -> None:
         """Record the state that `check` compares with."""
@@ -89,12 +91,22 @@ class Watch:
             if before.is_folder:
                 # Some network file systems number their folders anew, but then keep the dates.
                 is_replaced = now.inode != before.inode and now.changed_ns != before.changed_ns
-                count = self._file_counts.get(path)
-                if is_replaced or (count and len(_listing(path)[0]) < count):
+                has_other_entries = now.written_ns != before.written_ns
+                if is_replaced or (has_other_entries and self._lacks_old_files(path)):
                     yield path, True
             elif (now.size, now.written_ns) != (before.size, before.written_ns):
                 has_grown = now.inode == before.inode and now.size > before.size  # as a log does
                 yield path, not has_grown
+
+    def _lacks_old_files(self, folder: str) -> bool:
+        """Whether a folder whose files were only counted has fewer from before the start than it had."""
+        if folder not in self._file_counts:
+            return False
+        old_files = 0
+        for file in _listing(folder)[0]:
+            with suppress(OSError):
+                old_files += _state(file).changed_ns <= self._started_ns
+        return old_files < self._file_counts[folder]
 
     def _is_beside_the_code(self, path: str) -> bool:
         """Whether it lies in a channel that holds the job's code too, where the user goes on editing files."""
