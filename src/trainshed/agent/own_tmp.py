@@ -13,6 +13,7 @@ from trainshed.parts.environments.recipe import Recipe
 from trainshed.parts.sandbox import linux, temporary
 from trainshed.parts.sandbox.temporary import TMP
 from trainshed.vocabulary.contract import parse_hyperparameter
+from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import HostPlan
 from trainshed.vocabulary.text import some_of
 
@@ -70,8 +71,9 @@ def _needs(plan: HostPlan, recipe: Recipe) -> Iterator[str]:
     for folder in recipe.inherited_folders:
         yield folder
         yield from _path_files(folder)
-    pip = pip_settings.read()
-    yield from (*pip.find_links, *pip.uv_defaults().values(), *pip.certificates().values())
+    with suppress(InputError):  # a job that runs no pip does not depend on its settings, and pip will say what is wrong
+        pip = pip_settings.read()
+        yield from (*pip.find_links, *pip.uv_defaults().values(), *pip.certificates().values())
     yield from (f"{TMP}/nvidia-mps", f"{TMP}/krb5cc_{os.getuid()}")  # where CUDA and Kerberos look by default
 
 
