@@ -11,7 +11,6 @@ import socket
 import threading
 from collections.abc import Callable
 from functools import cache
-from queue import SimpleQueue
 
 from trainshed.parts.sandbox import loopback, socket_calls
 from trainshed.parts.sandbox.socket_calls import Call
@@ -29,21 +28,25 @@ def confine(address: str, on_listening: Callable[[str, int], None]) -> str | Non
     """
     if obstacle := socket_calls.obstacle():
         return obstacle
-    sources: SimpleQueue[int | None] = SimpleQueue()
-    # It starts first, or its own calls would be intercepted too.
-    threading.Thread(target=_serve, args=(sources, _Ports(address, on_listening)), daemon=True).start()
+    source: int | None = None
+    is_decided = threading.Event()
+
+    def serve() -> None:
+        is_decided.wait()
+        if source is not None:
+            _answer_all(source, _Ports(address, on_listening))
+
+    threading.Thread(target=serve, daemon=True).start()  # first, or its own calls would be intercepted too
     try:
-        sources.put(socket_calls.intercept())
+        source = socket_calls.intercept()
     except OSError as error:
-        sources.put(None)
         return "another program intercepts system calls already" if error.errno == errno.EBUSY else explain(error)
+    finally:
+        is_decided.set()
     return None
 
 
-def _serve(sources: "SimpleQueue[int | None]", ports: "_Ports") -> None:
-    source = sources.get()
-    if source is None:
-        return
+def _answer_all(source: int, ports: "_Ports") -> None:
     try:
         while True:
             ports.answer(socket_calls.receive(source))
