@@ -10,8 +10,10 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from pathlib import Path
 
 from trainshed.parts import processes
+from trainshed.parts.environments import isolation
 from trainshed.parts.sandbox import linux, namespaces
 from trainshed.parts.sandbox.sweeping import sweep
 
@@ -31,6 +33,7 @@ def main(args: list[str]) -> None:
         linux.die_with_parent()
         namespaces.become_host(os.uname().nodename)
         linux.mount(folder, f"{tree}/model", flags=linux.MS_BIND | linux.MS_REC)
+        isolation.replace_guard(variables, Path(tree).parent)
         namespaces.mount_opt_ml(tree)
         _run(int(link), command, variables, variables["SM_MODEL_DIR"])
 
