@@ -25,10 +25,13 @@ _LISTENING = 10
 
 
 def is_own_user(client: Address, server: Address) -> bool:
-    """Whether the client's end of a TCP connection is open on this machine, and belongs to our user."""
+    """Whether the client's end of a TCP connection is open on this machine, and belongs to our user.
+
+    On Linux root counts as our user, since it can become that user and read the model's files in any case.
+    """
     if sys.platform == "linux":
         with suppress(OSError):  # the kernel lacks the module, or a sandbox forbids it
-            return _owner_by_kernel(client, server) == os.geteuid()
+            return _owner_by_kernel(client, server) in (os.geteuid(), 0)
     return is_in_own_process(client, server)
 
 
