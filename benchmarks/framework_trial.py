@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from trainshed.parts.locks import is_locked
+from trainshed.parts.paths import JobPaths
+
 import published
 from harness import REPOSITORY
 from mishaps import MISHAPS, Scene, kill_one, ranks_of
@@ -149,8 +152,8 @@ class Trial:
 
     def _wait_while_running(self, condition: Callable[[], object], what: str, limit_s: float) -> None:
         """Wait for a condition, or for the job's end."""
-        supervisors = self._shed.named("trainshed-super")
-        until(lambda: condition() or not any(map(_is_alive, supervisors)), what, limit_s)
+        lock = JobPaths.of(self._shed.home, "job").lock
+        until(lambda: condition() or not is_locked(lock), what, limit_s)
 
     def _wait_until_loaded(self, attempt: int) -> int:
         """The step that the attempt's script has loaded and checked."""

@@ -11,12 +11,15 @@ import time
 import pytest
 
 from support.mirrors import held
-from support.shed import reports, train, until
+from support.shed import long, reports, train, until
 
 FOLDER = 'folder = model.parent / "checkpoints"\n'
 LISTING = FOLDER + "report({str(p.relative_to(folder)): p.read_text() for p in folder.rglob('*') if p.is_file()})"
 IDLE = 'print("up")\ntime.sleep(600)'
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify and leases")
+on_both_engines = pytest.mark.parametrize(
+    "any_shed", ["full", "ray", long("unprivileged"), long("paths")], indirect=True
+)
 
 
 def keys(bucket):
@@ -99,6 +102,7 @@ def test_a_save_that_is_cut_short_replaces_nothing_though_it_is_larger(shed, cau
 
 
 @on_linux
+@on_both_engines
 def test_a_stop_keeps_a_save_made_for_it_and_none_that_it_cuts(any_shed):
     script = """
 def on_stop(*_):
@@ -174,6 +178,7 @@ for step in range(1, 10**6):
 
 
 @on_linux
+@on_both_engines
 def test_rotation_keeps_up_and_a_killed_supervisor_leaves_one_whole_state(any_shed):
     store = any_shed.work / "kept"
     any_shed.start("import shutil\n" + FOLDER + SAVING_ALL_THE_TIME, "--checkpoints", "kept")
@@ -210,6 +215,7 @@ report([
 
 
 @pytest.mark.parametrize("place", ["folder", "s3"])
+@on_both_engines
 def test_holes_links_empty_folders_odd_names_and_each_hosts_own_come_back(any_shed, bucket, place):
     flags = ["--hosts", "2", "--checkpoints", "kept" if place == "folder" else bucket.uri]
     saved = reports(any_shed.run(FOLDER + ODD_THINGS, *flags).stdout)

@@ -7,20 +7,23 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from msgspec.structs import replace
 
 from trainshed.storage.checkpoints import names
 from trainshed.storage.checkpoints.host import databases, formats
 from trainshed.storage.checkpoints.host.copying import Copier
+from trainshed.storage.checkpoints.host.history import History
 from trainshed.storage.checkpoints.host.logs import Logs
 from trainshed.storage.checkpoints.host.note_reader import NoteReader
 from trainshed.storage.checkpoints.host.open_files import keep_writers_out, open_to_read
 from trainshed.storage.checkpoints.host.scanning import identity_of, scan
 from trainshed.storage.checkpoints.host.timing import Timing
-from trainshed.storage.checkpoints.host.watcher import History, Watcher
 from trainshed.storage.checkpoints.survey import Entry, Kind, Proof, Survey, Upsets, Wanted
+
+if TYPE_CHECKING:
+    from trainshed.storage.checkpoints.host.watcher import Watcher
 
 _ASSUMED_CLOSED_S = 2.0  # where the system cannot tell that a file is open, it counts as closed after this long
 _MAX_POINTER_BYTES = 16 << 10
@@ -43,6 +46,8 @@ class HostFolder:
     def watch(self) -> None:
         """Follow the writes as they happen, where the system can."""
         if sys.platform == "linux":
+            from trainshed.storage.checkpoints.host.watcher import Watcher
+
             with suppress(OSError):  # the user's inotify instances are used up, and scans alone must do
                 self._watcher = Watcher(self._folder)
 

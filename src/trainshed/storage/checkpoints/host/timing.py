@@ -9,8 +9,8 @@ import time
 
 from msgspec.structs import replace
 
+from trainshed.storage.checkpoints.host.history import History, is_disk_full
 from trainshed.storage.checkpoints.host.scanning import is_same_content
-from trainshed.storage.checkpoints.host.watcher import History, is_disk_full
 from trainshed.storage.checkpoints.survey import Entry, Kind, Proof
 
 _NEVER_SEEN = Entry(Kind.FILE, identity="")

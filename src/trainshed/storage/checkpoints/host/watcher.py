@@ -10,31 +10,15 @@ import select
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from inotify_simple import Event, INotify, flags
+
+from trainshed.storage.checkpoints.host.history import History, is_disk_full
 
 _WANTED = flags.CREATE | flags.MODIFY | flags.CLOSE_WRITE | flags.MOVED_TO | flags.ONLYDIR | flags.DONT_FOLLOW
 _GATHER_S = 0.005  # the kernel merges the events of a long write while we wait
 _ONE_SAVE_S = 0.25  # some libraries open a file several times for one save
-_FULL_BYTES = 1 << 20
-
-
-@dataclass
-class History:
-    """What happened under one name."""
-
-    closes: int = 0
-    writes: int = 0
-    is_open: bool = False
-    began_at: float = 0
-    closed_at: float = 0
-    first_closed_at: float = 0
-    counted_at: float = 0
-    was_renamed: bool = False  # into this name, and not written since
-    met_full_disk: bool = False
-    folder_made_at: float = 0  # when a folder that holds the name was last made
-    folder_renamed_at: float = 0  # or renamed into place
 
 
 class Watcher:
@@ -161,12 +145,3 @@ class Watcher:
             history.writes += 1
             history.counted_at = now
         self._last_closed = name
-
-
-def is_disk_full(folder: str) -> bool:
-    """Whether a write to this folder may just have failed for want of room."""
-    with suppress(OSError):
-        disk = os.statvfs(folder)
-        free_blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
-        return disk.f_blocks > 0 and free_blocks * disk.f_frsize < _FULL_BYTES
-    return False
