@@ -125,6 +125,28 @@ def check_loss_scaling_with_a_step_that_overflows():
     same_weights(sharded, plain, 1e-3)
 
 
+def check_a_loop_that_clips_by_value():
+    def train(model, wrap, rank, size):
+        optimizer, weights = keras.optimizers.SGD(0.5), model.trainable_weights
+
+        def step(ids, targets, scale):
+            with wrap(tf.GradientTape()) as tape:
+                loss = tf.reduce_mean(tf.square(model(ids) - targets))
+            gradients = [tf.convert_to_tensor(gradient) * scale for gradient in tape.gradient(loss, weights)]
+            optimizer.apply_gradients(zip([tf.clip_by_value(each, -0.01, 0.02) for each in gradients], weights))
+
+        runs = [(step, 1.0), (step, 0.5), (tf.function(step), 1.0), (tf.function(step), 0.5)]
+        for (run, scale), (ids, targets) in zip(runs, batches()):
+            run(share(ids, rank, size), share(targets, rank, size), scale)
+
+    sharded, plain = pair(SGD(0.5))
+    train(sharded, DistributedGradientTape, hvd.rank(), hvd.size())
+    train(plain, lambda tape: tape, 0, 1)
+    same_weights(sharded, plain)
+    exported = tf.function(lambda value: tf.clip_by_value(value, 0, 1)).get_concrete_function(tf.TensorSpec(()))
+    assert "PyFunc" not in {operation.type for operation in exported.graph.get_operations()}
+
+
 def check_a_loop_that_accumulates_clips_and_discards_gradients():
     def train(model, wrap, rank, size):
         optimizer, weights = keras.optimizers.SGD(0.5), model.trainable_weights

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import tensorflow as tf
 from tensorflow import keras
 
-from trainshed_job.embeddings import keras_files, keras_steps
+from trainshed_job.embeddings import keras_clipping, keras_files, keras_steps
 from trainshed_job.embeddings.optimizers import Optimizer
 from trainshed_job.embeddings.table import Table
 from trainshed_job.tensorflow_updates import no_autograph, unwrapped
@@ -55,6 +55,7 @@ class ShardedEmbedding(keras.layers.Layer):
 
             @no_autograph
             def backward(gradient: Any) -> Any:
+                keras_clipping.note_backward_pass()
                 total = tf.math.unsorted_segment_sum(gradient, places, tf.size(keys))
                 return keras_steps.scalar_from(self._gradients.add, keys, total)
 

@@ -16,6 +16,7 @@ import tensorflow as tf
 from tensorflow import keras
 
 from trainshed_job import tensorflow_updates
+from trainshed_job.embeddings.keras_clipping import Clips
 from trainshed_job.embeddings.table import Table, summed
 from trainshed_job.tensorflow_updates import no_autograph, unwrapped
 
@@ -58,6 +59,7 @@ class Gradients:
         self._computed = _Sum(table)  # by backward passes, and not yet given to an optimizer
         self._lookups: list[tuple[Any, Any]] = []  # the terms of that sum, each with the number returned for it
         self._given = _Sum(table)  # to an optimizer, which may accumulate several
+        self._clips = Clips(table.name)
 
     def add(self, keys: Any, rows: Any) -> Any:
         """Keep a lookup's gradient, and return the number that stands for it."""
@@ -66,11 +68,13 @@ class Gradients:
         part = self._table.average_at_holders([(keys, rows)])
         growth = self._computed.add([part])
         self._lookups.append((part, growth))
+        self._clips.begin()
         return growth
 
     def discard(self) -> None:
         """Forget the gradients that no optimizer has been given."""
         self._computed, self._lookups = _Sum(self._table), []
+        self._clips.end()
 
     def discard_if(self, condition: Any) -> Any:
         if condition:
@@ -79,11 +83,16 @@ class Gradients:
 
     def give(self, norm: Any) -> Any:
         """An optimizer has got `norm` for the gradients computed so far. Returns the number for it to go on with."""
-        computed, latest = self._computed, self._latest_adding_up_to(float(norm))
+        clip = self._clips.find(float(norm), self._computed.norm)
+        unclipped = clip.value if clip else float(norm)
+        computed, latest = self._computed, self._latest_adding_up_to(unclipped)
         self.discard()
+        factor = computed.factor_for(unclipped)
+        if clip:
+            places, rows = summed(latest or computed.scaled(factor))
+            return self._given.add([(places, rows.clip(clip.low, clip.high))])
         if latest:
             return self._given.add(latest)
-        factor = computed.factor_for(float(norm))
         return self._given.add(computed.scaled(factor), abs(computed.norm * factor))
 
     def step(self, norm: Any) -> Any:
