@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from contextlib import nullcontext
 
 import pytest
 
@@ -87,3 +88,27 @@ def test_a_replaced_file_is_noticed_among_more_files_than_are_looked_at(tmp_path
 
     monkeypatch.setattr(changes, "_MOST_FILES", 1)
     assert verdict(tmp_path, put) == expected
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+@pytest.mark.parametrize(
+    ("change", "is_lost"),
+    [
+        (lambda file: file.write_text("ROWS"), True),
+        (lambda file: file.unlink(), True),
+        (lambda file: file.with_name(".older").rename(file), True),
+        (lambda file: file.chmod(0o600), False),
+        (lambda file: file.with_name("added").touch(), False),
+    ],
+)
+def test_every_file_of_a_large_channel_is_compared(tmp_path, monkeypatch, is_listed, change, is_lost):
+    monkeypatch.setattr(changes, "_MOST_FILES", 1)
+    files = [tmp_path / name for name in ("a", "b", "c")]
+    for file in [*files, tmp_path / ".older"]:
+        file.write_text("rows")
+    watch = changes.Watch("train", list(map(str, files if is_listed else [tmp_path])), set(), "/elsewhere")
+    watch.start()
+    time.sleep(0.02)  # files are dated in steps of some milliseconds
+    change(files[-1])
+    with pytest.raises(TrainshedError, match="deleted or replaced") if is_lost else nullcontext():
+        watch.check(pytest.fail)

@@ -174,6 +174,23 @@ def test_a_readers_mistakes_are_the_jobs_reason(shed, call, complaint):
     assert complaint in shed.show()["FailureReason"].splitlines()[0]
 
 
+@pytest.mark.index
+def test_a_data_loader_gets_each_record_once_or_is_refused(shed):
+    shed.use_index()
+    shed.write("data/a", b"one\ntwo\n")
+    script = """
+        from torch.utils.data import DataLoader, IterableDataset
+        from trainshed_job.pipes import PipeChannel
+        class Lines(IterableDataset):
+            def __iter__(self): return map(bytes.decode, PipeChannel("train", "TextLine"))
+        for workers in (1, 2):
+            report(list(DataLoader(Lines(), batch_size=None, num_workers=workers)))
+    """
+    result = shed.run(script, *train("data", "Pipe"), "--framework", "pytorch", expect=1)
+    assert reports(result.stdout) == {"algo-1": ["one", "two"]}
+    assert "is read by 2 workers of a DataLoader" in result.stdout
+
+
 def test_a_long_stream_takes_no_more_memory_than_a_short_one(shed):
     with shed.write("data/a").open("wb") as file:
         file.truncate(1 << 30)

@@ -11,7 +11,7 @@ from trainshed.parts.files import is_within
 from trainshed.vocabulary.errors import TrainshedError
 from trainshed.vocabulary.text import some_of
 
-_MOST_FILES = 10_000  # each costs a `stat` before and after; further ones are looked at only if their folder changes
+_MOST_FILES = 10_000  # each costs a `stat` before the script starts; further ones are judged by their dates after it
 
 
 class _State(NamedTuple):
@@ -35,6 +35,7 @@ class Watch:
         self._code = code
         self._states: dict[str, _State] = {}
         self._file_counts: dict[str, int] = {}  # of the folders whose files are not all among the states
+        self._changed_folders: dict[str, bool] = {}  # of those that hold sources with no state
         self._visited: set[str] = set()
         self._started_ns = time.time_ns()
 
@@ -91,22 +92,39 @@ class Watch:
             if before.is_folder:
                 # Some network file systems number their folders anew, but then keep the dates.
                 is_replaced = now.inode != before.inode and now.changed_ns != before.changed_ns
-                has_other_entries = now.written_ns != before.written_ns
-                if is_replaced or (has_other_entries and self._lacks_old_files(path)):
+                if is_replaced or self._lacks_old_files(path, has_other_entries=now.written_ns != before.written_ns):
                     yield path, True
             elif (now.size, now.written_ns) != (before.size, before.written_ns):
                 has_grown = now.inode == before.inode and now.size > before.size  # as a log does
                 yield path, not has_grown
+        for path in self._sources[_MOST_FILES:]:
+            if not self._is_old(path, may_be_another=self._has_other_entries(os.path.dirname(path))):
+                yield path, True
 
-    def _lacks_old_files(self, folder: str) -> bool:
+    def _lacks_old_files(self, folder: str, *, has_other_entries: bool) -> bool:
         """Whether a folder whose files were only counted has fewer from before the start than it had."""
         if folder not in self._file_counts:
             return False
-        old_files = 0
-        for file in _listing(folder)[0]:
-            with suppress(OSError):
-                old_files += _state(file).changed_ns <= self._started_ns
+        old_files = sum(self._is_old(file, may_be_another=has_other_entries) for file in _listing(folder)[0])
         return old_files < self._file_counts[folder]
+
+    def _is_old(self, path: str, *, may_be_another: bool) -> bool:
+        """Whether a file has the content that it had at the start, as far as its dates tell.
+
+        A new mode or link changes no content, but a file that was moved into the place of another looks the same.
+        """
+        try:
+            state = _state(path)
+        except OSError:
+            return False
+        if state.changed_ns <= self._started_ns:
+            return True
+        return state.written_ns <= self._started_ns and not may_be_another
+
+    def _has_other_entries(self, folder: str) -> bool:
+        if folder not in self._changed_folders:
+            self._changed_folders[folder] = not self._is_old(folder, may_be_another=False)
+        return self._changed_folders[folder]
 
     def _is_beside_the_code(self, path: str) -> bool:
         """Whether it lies in a channel that holds the job's code too, where the user goes on editing files."""

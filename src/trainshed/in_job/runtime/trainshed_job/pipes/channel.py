@@ -53,6 +53,7 @@ class PipeChannel:
 
     def blocks(self) -> Iterator[list[bytes]]:
         """The next epoch's records, in lists of a few megabytes."""
+        self._check_single_reader()
         epoch = self._claim_epoch()
         with self._open(f"{self.pipe_dir}/{self.channel}_{epoch}") as fifo:
             if sys.platform == "linux":
@@ -91,6 +92,16 @@ class PipeChannel:
         if modes[self.channel].lower() != "pipe":
             raise PipeChannelError(
                 f'Channel "{self.channel}" is not in Pipe mode: add --channel-set {self.channel}.mode=Pipe. {known}.'
+            )
+
+    def _check_single_reader(self) -> None:
+        """Refuse to be read by several workers of one PyTorch DataLoader."""
+        loading = sys.modules.get("torch.utils.data")
+        worker = loading.get_worker_info() if loading else None
+        if worker and worker.num_workers > 1:
+            raise PipeChannelError(
+                f'Channel "{self.channel}" is read by {worker.num_workers} workers of a DataLoader, and each would get'
+                " a whole epoch of its own. Give the DataLoader num_workers=1."
             )
 
     def _claim_epoch(self) -> int:
