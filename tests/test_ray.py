@@ -98,8 +98,10 @@ def test_each_host_builds_its_environment_and_keeps_it(ray_shed, cluster):
     make_wheel(cluster.wheels, "only-on-nodes", "2.0")
     for mark in cluster.folder(1).glob("cache/environments/*/ready"):
         mark.unlink()
-    assert "environments differ in only-on-nodes-1.0, only-on-nodes-2.0" in ray_shed.run(script, *flags).stderr
     make_wheel(cluster.wheels, "only-on-nodes", "1.0")
+    mixed = ray_shed.run(script, *flags)
+    assert "differ in only-on-nodes-1.0, only-on-nodes-2.0, so all start again" in mixed.stderr
+    assert list(reports(mixed.stdout).values()) == [ray_shed.show()["Trainshed"]["Packages"]["only-on-nodes"]] * 3
     assert ray_shed.show("cold")["Trainshed"]["Packages"]["only-on-nodes"] == "1.0"
     assert list(reports(ray_shed.cli("resume", "cold").stdout).values()) == ["1.0"] * 3
     ray_shed.run("", "--with", "on-no-node", name="absent", expect=1)

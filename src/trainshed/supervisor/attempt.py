@@ -152,20 +152,35 @@ class Attempt:
         if len(self._ready) < self._hosts or self._verdict is not None:
             return
         versions = self._hosts_versions() if packages else None
+        if self._verdict is not None:
+            return
         self._gang.send(Start())
         self._started_at = time.monotonic()
         self._controls.on_start(environment, versions)
 
     def _hosts_versions(self) -> Versions:
-        """The first host's versions, to which all are bound from the next attempt on. Warns where others differ."""
+        """The first host's versions, to which all are bound from the next attempt on.
+
+        If hosts have different versions of one package, that attempt begins at once, before any script has run.
+        """
         hosts = {name: Versions.from_lines(lines) for name, lines in self._ready.items()}
+        first = hosts[self._first_host]
         releases = [
-            {f"python-{host.python.rpartition('.')[0]}", *(f"{name}-{held}" for name, held in host.packages.items())}
+            {("python", host.python.rpartition(".")[0]), *((name, str(held)) for name, held in host.packages.items())}
             for host in hosts.values()
         ]
-        if odd := set.union(*releases) - set.intersection(*releases):
-            self._recorder.warn(f"The hosts' environments differ in {some_of(sorted(odd), 6)}. Pin those versions")
-        return hosts[self._first_host]
+        odd = sorted(set.union(*releases) - set.intersection(*releases))
+        if not odd:
+            return first
+        difference = f"The hosts' environments differ in {some_of(['-'.join(release) for release in odd], 6)}"
+        has_clash = len({package for package, _ in odd}) < len(odd)
+        if has_clash and self._recorder.versions is None:
+            self._recorder.say(f"{difference}, so all start again with those of {self._first_host}")
+            self._recorder.versions = first
+            self._stop(Phase.INTERRUPTED, 0)
+        else:
+            self._recorder.warn(difference)
+        return first
 
     def _fail(self, failure: Failure) -> None:
         self._failures.append(failure)
