@@ -1,9 +1,12 @@
 """The API after kills and damage, and with clients that stall or leave."""
 
 import json
+import os
 import shutil
 import socket
 import sqlite3
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,6 +18,7 @@ from botocore.exceptions import ClientError, ReadTimeoutError
 
 from support import api
 from support.api import ROLE, archive
+from support.as_nobody import NOBODY
 from support.shed import until
 
 HANDLERS = """
@@ -132,6 +136,32 @@ def test_a_creation_and_an_update_go_on_after_a_restart(server):
     shed.write("answer")
     assert endpoint.ask("last") == "second"
     assert (shed.work / "asked").read_text().endswith("waitlast")
+
+
+def test_nobody_else_can_take_the_port_of_a_killed_server_while_its_job_runs(server):
+    started, release = server.shed.work / "started", server.shed.work / "release"
+    script = f"""
+        Path("{started}").touch()
+        while not os.path.exists("{release}"): time.sleep(0.01)
+    """
+    server.sagemaker.create_training_job(**server.request(script))
+    until(started.exists, "the script runs")
+    port = server.access["port"]
+    server.kill()
+    with pytest.raises(OSError, match="in use"):
+        socket.create_server(("127.0.0.1", port))
+    if os.getuid() == 0:  # sharing a port on purpose is refused only to another user
+        sharing = (
+            f"import os, socket; os.setuid({NOBODY}); socket.create_server(('127.0.0.1', {port}), reuse_port=True)"
+        )
+        assert (
+            "in use"
+            in subprocess.run([sys.executable, "-c", sharing], capture_output=True, text=True, check=False).stderr
+        )
+    server.start()
+    assert server.access["port"] == port
+    release.touch()
+    server.wait()
 
 
 def test_a_damaged_file_or_row_harms_only_its_own_resource(server):

@@ -57,9 +57,11 @@ def exec_(command: tuple[str, ...]) -> None:
     \b
     Example: trainshed exec -- python launch.py
     """
+    from trainshed.parts import server_port
     from trainshed.server import access, control
 
     variables = access.client_variables(control.ensure_running(terminal.say), os.environ)
+    server_port.hold(variables)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:

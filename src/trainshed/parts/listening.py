@@ -7,6 +7,8 @@ import socket
 
 from trainshed.vocabulary.errors import InputError, explain
 
+BACKLOG = 2048
+
 _SHORTEST_TOKEN = 16
 
 
@@ -14,7 +16,7 @@ def listen(host: str, port: int) -> socket.socket:
     """Port 0 takes any that is free."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        server = socket.create_server(address[:2], family=family, backlog=2048)
+        server = socket.create_server(address[:2], family=family, backlog=BACKLOG)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise InputError(f"Port {port} is in use. Choose another --port; 0 takes any that is free.") from None

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 
-from trainshed.parts import paths, processes
+from trainshed.parts import paths, processes, server_port
 from trainshed.parts.locks import is_locked, locked
 from trainshed.server import access, shell_variables
 from trainshed.server.access import Access
@@ -26,6 +26,7 @@ def connect() -> str:
     """
     found = ensure_running(lambda text: print(f"trainshed: {text}", file=sys.stderr))
     become(access.client_variables(found, os.environ))
+    server_port.hold(os.environ)
     if str(paths.JOB_RUNTIME) not in sys.path:
         sys.path.append(str(paths.JOB_RUNTIME))
     import_module("trainshed_job.sdk").install()

@@ -10,7 +10,7 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from trainshed.parts import paths, processes
+from trainshed.parts import paths, processes, server_port
 from trainshed.parts.listening import listen
 from trainshed.parts.locks import try_lock
 from trainshed.parts.sandbox import linux
@@ -33,6 +33,7 @@ def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
     known, named = access.load(), settings.read().s3
     s3 = UpstreamS3(named) if named else EmbeddedS3(ObjectStore(paths.embedded_s3()))
     listener = _listen(port, known.port)
+    server_port.allow_holding(listener)
     own = replace(known, port=listener.getsockname()[1], pid=os.getpid(), version=__version__)
     access.keep(own, named.bucket if named else None)
     os.environ.update(TRAINSHED_HOME=str(paths.home()), TRAINSHED_CACHE=str(paths.cache()))
@@ -57,9 +58,12 @@ def _take_lock() -> None:
 
 
 def _listen(wanted: int | None, former: int) -> socket.socket:
+    port = former if wanted is None else wanted
     try:
-        return listen("127.0.0.1", former if wanted is None else wanted)
+        return listen("127.0.0.1", port)
     except InputError:
+        if port == former and (listener := server_port.take_back(port)):
+            return listener
         if wanted is not None:
             raise
     print(f"Port {former} is taken, so jobs that are still running cannot reach this server.", file=sys.stderr)

@@ -14,7 +14,7 @@ from trainshed.engines.api import Engine
 from trainshed.engines.choosing import engine_for
 from trainshed.parts import processes
 from trainshed.parts.files import remove_tree
-from trainshed.parts.paths import JobPaths
+from trainshed.parts.paths import SERVER_VARIABLE, JobPaths
 from trainshed.parts.sandbox import linux
 from trainshed.parts.storage import encryption
 from trainshed.parts.store.database import Store, open_store
@@ -44,6 +44,10 @@ def main(args: list[str]) -> None:
 
 def _supervise(home: Path, name: str) -> None:
     linux.set_process_name("trainshed-super")
+    if SERVER_VARIABLE in os.environ:
+        from trainshed.parts import server_port
+
+        server_port.hold(os.environ)
     with open_store(home) as store:
         paths, job = JobPaths.of(home, name), store.get(name)
         encryption.adopt_key(job.spec.environment)

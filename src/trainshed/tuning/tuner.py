@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import statistics
 import time
 import traceback
@@ -12,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from trainshed.client import api, submission
-from trainshed.parts import processes
+from trainshed.parts import processes, server_port
 from trainshed.parts.sandbox import linux
 from trainshed.tuning.trials import Trial, refreshed, trial_name
 from trainshed.tuning.tunings import State, Tuning
@@ -31,6 +32,7 @@ def main(args: list[str]) -> None:
     """The caller has passed on the tuning's lock, already held."""
     processes.reset_signals()
     processes.forbid_forking()  # each supervisor would carry Optuna and NumPy
+    server_port.hold(os.environ)
     processes.fork(lambda: Tuner(Tuning(Path(args[0]))).run())
 
 
