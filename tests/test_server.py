@@ -136,6 +136,7 @@ def test_what_cannot_be_done_is_refused_by_name_and_leaves_nothing(server):
     request, create = server.request(), server.sagemaker.create_training_job
     algorithm, reserved = request["AlgorithmSpecification"], request["HyperParameters"]
     escaping = json.dumps(server.put("bad.tar.gz", archive({"../train.py": ""})))
+    deep = json.dumps(server.put("deep.tar.gz", archive({"train.py": "", "d/" * 1500 + "file": ""})))
     groups = [{"InstanceType": "ml.m5.large", "InstanceCount": 1, "InstanceGroupName": name} for name in "ab"]
     cases = {
         "'TrainingJobName' failed to satisfy constraint: Member must satisfy regular": {"TrainingJobName": "../x"},
@@ -150,6 +151,7 @@ def test_what_cannot_be_done_is_refused_by_name_and_leaves_nothing(server):
         '"mine" = { framework': {"AlgorithmSpecification": algorithm | {"TrainingImage": "registry.example/mine:3"}},
         'Channel "train" cannot be read': {"InputDataConfig": [channel("train", "s3://bucket/nothing")]},
         'no bucket "elsewhere"': {"OutputDataConfig": {"S3OutputPath": "s3://elsewhere"}},
+        "deep.tar.gz/d is nested deeper": {"HyperParameters": reserved | {"sagemaker_submit_directory": deep}},
         "leads outside it": {"HyperParameters": reserved | {"sagemaker_submit_directory": escaping}},
         "MaxWaitTimeInSeconds": {"StoppingCondition": {"MaxRuntimeInSeconds": 9, "MaxWaitTimeInSeconds": 8}},
     }

@@ -93,13 +93,19 @@ def _code_at_hand(spec: JobSpec, taken: Path | None = None) -> Iterator[Path | N
     import tempfile
 
     from trainshed.parts.storage.downloading import fetch_one
+    from trainshed.parts.trees import check_depth
     from trainshed.parts.unpacking import unpack
 
-    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
-        fetch_one(spec.source_dir, archive := Path(scratch, "code.tar.gz"))
-        unpack(archive, code := Path(scratch, "code"), MAX_BYTES, title=spec.source_dir)
+    scratch = Path(tempfile.mkdtemp(prefix="trainshed-"))
+    archive, code = scratch / "code.tar.gz", scratch / "code"
+    try:
+        fetch_one(spec.source_dir, archive)
+        unpack(archive, code, MAX_BYTES, title=spec.source_dir)
+        check_depth(code, title=spec.source_dir)
         copy_packages(spec, code, ())
         yield code
+    finally:
+        remove_tree(scratch)
 
 
 def _resolved(spec: JobSpec, code: Path | None, say: Say, warn: Say) -> tuple[JobSpec, Resolution]:

@@ -64,6 +64,15 @@ def walk(root: str, choose: Chooser = lambda _: Choice.TAKE, *, keep_links: bool
     return descend(root, "", {root: "."})
 
 
+def check_depth(root: Path, title: str) -> None:
+    """Refuse a folder that is too deep to be copied. The error calls it `title`."""
+    try:
+        for _ in walk(str(root)):
+            pass
+    except InputError as error:
+        raise InputError(str(error).replace(os.path.realpath(root), title)) from None
+
+
 def _check_name(name: str, root: str) -> None:
     if name.count("/") >= MAX_DEPTH:
         fault = f"is nested deeper than the limit of {MAX_DEPTH} levels"
