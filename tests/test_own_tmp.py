@@ -53,7 +53,7 @@ def test_of_the_machines_tmp_a_job_sees_what_it_names_and_one_in_place_sees_all(
     (full_shed.work / "data/file").symlink_to(folders["piped"] / "file")
     new = f"/tmp/new-{os.urandom(4).hex()}"
     script = f"""
-        if env.get("NEW"): Path(env["NEW"]).touch()
+        if env.get("NEW"): Path(env["NEW"]).write_text("result"), Path(env["NEW"] + "x").touch()
         files = [Path(folder, "file") for folder in {[str(folder) for folder in folders.values()]}]
         report([[file.read_text() for file in files if file.exists()], open(env["SM_CHANNEL_TRAIN"] + "_0").read()])
     """
@@ -63,6 +63,8 @@ def test_of_the_machines_tmp_a_job_sees_what_it_names_and_one_in_place_sees_all(
     assert reports(result.stdout)["algo-1"] == [["hp", "variable", "inherited", "linked"], "piped"]
     assert f"The script made {new} in the host's own /tmp" in result.stderr
     assert not os.path.exists(new)
+    kept = Path(result.stderr.partition("That is kept in ")[2].splitlines()[0])
+    assert {path.name: path.read_text() for path in kept.iterdir()} == {Path(new).name: "result"}
     assert full_shed.report(script, *flags, "--in-place", name="in-place")[0] == list(folders)
 
 

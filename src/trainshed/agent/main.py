@@ -8,7 +8,6 @@ import time
 
 from trainshed.agent.link import Link
 from trainshed.agent.linked_inputs import copy_linked_inputs
-from trainshed.agent.own_tmp import warn_of_named_entries
 from trainshed.agent.pmi import remove_shared_memory
 from trainshed.agent.preparation import Prepared, prepare
 from trainshed.agent.workload import Workload
@@ -54,7 +53,6 @@ def _work(plan: HostPlan, link: Link) -> None:
         has_started = link.receive() == Start()
         if has_started:
             cut_short = Workload(plan, prepared, link).run()
-            warn_of_named_entries(plan, link)
             _check_channels(prepared, link, cut_short=cut_short)
     except Exception as error:
         link.send(Failed(from_error(error, time.time(), host=plan.host.name)))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.agent.link import Link
 from trainshed.parts import paths
 from trainshed.parts.environments import pip_settings
 from trainshed.parts.environments.recipe import Recipe
@@ -15,7 +14,6 @@ from trainshed.parts.sandbox.temporary import TMP
 from trainshed.vocabulary.contract import parse_hyperparameter
 from trainshed.vocabulary.errors import InputError
 from trainshed.vocabulary.plan import HostPlan
-from trainshed.vocabulary.text import some_of
 
 _SHELLS_OWN = ("OLDPWD", "_")  # variables that tell where the user has been, and nothing of the job
 _PATH_FILES = (".pth", ".egg-link", "_finder.py")  # by which packages are installed in editable form
@@ -35,22 +33,8 @@ def give_own_tmp(plan: HostPlan, recipe: Recipe, variables: Mapping[str, str]) -
     if any(channel.mode == "Pipe" for channel in plan.channels.values()):
         # The threads that feed pipes keep the machine's /tmp, to which links and manifests may lead.
         linux.unshare(linux.CLONE_NEWNS)
-    temporary.mount(host, temporary.names_in([*texts, *real_paths]))
+    temporary.mount(host, temporary.names_in([*texts, *real_paths]), kept=temporary.names_in(_settings(plan)))
     return variables
-
-
-def warn_of_named_entries(plan: HostPlan, link: Link) -> None:
-    """Say which new entries of the host's /tmp the job's settings name, since the user may expect to find them."""
-    view = temporary.view_of(plan.host)
-    if view is None or view.path != TMP:
-        return
-    named = temporary.names_in(_settings(plan)) - set(view.shared)
-    made = sorted(f"{TMP}/{name}" for name in named if os.path.lexists(f"{TMP}/{name}"))
-    if made:
-        link.warn(
-            f"The script made {some_of(made)} in the host's own /tmp, which ends with it. To keep such a folder, make"
-            " it before the job starts, or write to /opt/ml/output/data."
-        )
 
 
 def _settings(plan: HostPlan) -> Iterator[str]:

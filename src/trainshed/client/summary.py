@@ -16,6 +16,7 @@ KEPT_TITLES = {
     KeptKind.OUTPUT_ARCHIVE: "its output/data",
     KeptKind.OUTPUT: "the rest of /opt/ml/output",
     KeptKind.WORKING_FOLDER: "the working folder's new files, since model/ was empty",
+    KeptKind.TMP: "what the script made in /tmp, at places that the job's settings name",
     KeptKind.CLASHES: "other hosts' files of the same names",
     KeptKind.TOO_DEEP: "folders too deep for an archive",
 }

@@ -29,7 +29,7 @@ class RemoteResults:
         """Fetch from every host, and let those forget that have given all. Raises only after all have been tried."""
 
         def fetch_results(post: Post) -> None:
-            for part in (Saved.MODEL, Saved.OUTPUT_DATA, Saved.OTHER_OUTPUT):
+            for part in (Saved.MODEL, Saved.OUTPUT_DATA, Saved.OTHER_OUTPUT, Saved.TMP):
                 self._fetch_part(post, part, report)
             if with_checkpoints:
                 here = self._folder / post.host.name / "ml/checkpoints"

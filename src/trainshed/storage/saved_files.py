@@ -48,7 +48,7 @@ class _Walk:
         self._part = part
         self._tree = os.path.realpath(host.tree)
         self._tmp = temporary.view_of(host)
-        self._root = _Root(self._resolve(f"{self._tree}/{part}") or "", "")
+        self._root = _Root(self._root_path(), "")
         self._started_ns = _start_time_ns(host)
         self._folder_names = {self._root.path: ""}  # of those taken, by path, so that no loop of links is followed
         self._members: list[Member] = []
@@ -63,6 +63,11 @@ class _Walk:
             members = [member for member in members if not member.is_folder and self._is_new(member)]
         warnings = [f"{self._part}: {reason}: {some_of(sorted(names))}" for reason, names in self._left_out.items()]
         return Listing(members, self._too_deep, warnings)
+
+    def _root_path(self) -> str:
+        if self._part is Saved.TMP:
+            return self._host.tmp_folder if self._tmp and self._tmp.kept else ""
+        return self._resolve(f"{self._tree}/{self._part}") or ""
 
     def _walk(self, top: Member) -> None:
         if not top.is_folder:  # the script has put a file in the folder's place
@@ -90,6 +95,8 @@ class _Walk:
     def _is_skipped(self, name: str) -> bool:
         if self._part is Saved.WORKING_FOLDER:
             return os.path.basename(name) == "__pycache__"
+        if self._part is Saved.TMP and self._tmp:
+            return name.partition("/")[0] not in self._tmp.kept
         return self._part is Saved.OTHER_OUTPUT and name == "data"
 
     def _take(self, found: Member, root: _Root) -> Member | None:
@@ -124,7 +131,7 @@ class _Walk:
         for folder in (self._root, root):
             if is_within(target, folder.path):
                 return _as_link(link, os.path.join(folder.name, os.path.relpath(target, folder.path)))
-        if self._part is not Saved.WORKING_FOLDER:
+        if self._part not in (Saved.WORKING_FOLDER, Saved.TMP):
             with suppress(OSError):
                 content = Member.at(target, link.name, link.host)
                 if self._is_the_jobs(content):

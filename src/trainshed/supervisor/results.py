@@ -55,6 +55,7 @@ class Results:
             new_files = self._merged(attempt, Saved.WORKING_FOLDER, list_hosts)
             if new_files:
                 self._keep_files(attempt, KeptKind.WORKING_FOLDER, new_files)
+        self._keep_named_tmp(attempt, list_hosts)
         self._collected = attempt
 
     def withdraw_output(self) -> None:
@@ -65,6 +66,14 @@ class Results:
             if archive and kind == "output":
                 self._note_archive(archive.attempt, KeptKind.OUTPUT_ARCHIVE)
         self._recorder.learn(**self.facts())
+
+    def _keep_named_tmp(self, attempt: int, list_hosts: Lister) -> None:
+        """Keep what the script wrote to a place in /tmp that it was given, as by `--hp out=/tmp/results`."""
+        members = self._merged(attempt, Saved.TMP, list_hosts)
+        if holds_files(members):
+            folder = self._keep_files(attempt, KeptKind.TMP, members)
+            names = sorted({f"/tmp/{member.name.partition('/')[0]}" for member in members})
+            self._recorder.say(f"The script made {some_of(names)} in the host's own /tmp. That is kept in {folder}")
 
     def _keep_model(self, attempt: int, members: list[Member]) -> None:
         earlier = self.artifacts.archives.get("model")

@@ -56,6 +56,7 @@ class Saved(StrEnum):
     OUTPUT_DATA = "output/data"
     OTHER_OUTPUT = "output"  # all of it but `data`
     WORKING_FOLDER = "code"  # only the files that the script wrote
+    TMP = "tmp"  # beside the tree; only the entries that the job's settings name
 
 
 class Config(Struct, frozen=True):

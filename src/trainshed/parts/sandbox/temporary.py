@@ -24,6 +24,7 @@ class View(Struct, frozen=True):
 
     path: str
     shared: list[str] = []  # entries that are the machine's
+    kept: list[str] = []  # entries of its own that outlive the host, if the script makes them
 
     def on_disk(self, path: str, host: Host) -> str:
         """Where a path that the host's processes use lies on the machine."""
@@ -53,10 +54,13 @@ def names_in(texts: Iterable[str]) -> set[str]:
     return names - {"", ".", ".."}
 
 
-def mount(host: Host, names: set[str]) -> None:
-    """Cover /tmp with the host's folder, and bring back those of the named entries that exist."""
+def mount(host: Host, names: set[str], kept: set[str]) -> None:
+    """Cover /tmp with the host's folder, and bring back those of the named entries that exist.
+
+    `kept` are the names under which the script may leave results.
+    """
     shared = sorted(_with_link_targets(names))
-    _make_folder(host, View(TMP, shared))
+    _make_folder(host, View(TMP, shared, sorted(kept.difference(shared))))
     os.chmod(host.tmp_folder, 0o1777)  # for programs that change their user; the home keeps other users out
     machines = os.open(TMP, os.O_PATH)
     try:

@@ -37,6 +37,7 @@ class KeptKind(StrEnum):
     OUTPUT_ARCHIVE = "output.tar.gz"  # once another attempt has begun
     OUTPUT = "output"  # /opt/ml/output without `data`
     WORKING_FOLDER = "working-folder"  # its new files, if model/ was empty
+    TMP = "tmp"  # what the script made in its own /tmp, at places that the job's settings name
     CLASHES = "clashes"  # the other hosts' versions of a name
     TOO_DEEP = "too-deep"  # what no archive can hold
 
