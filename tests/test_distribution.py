@@ -152,6 +152,15 @@ def test_a_rank_that_never_starts_mpi_is_named(mpi_shed, instead, expected):
 
 
 @pytest.mark.index
+def test_an_mpi4py_of_open_mpi_is_refused(mpi_shed):
+    mpi_shed.write("project/mpi4py/__init__.py", "")
+    mpi_shed.write("project/mpi4py/MPI.py", "def get_vendor(): return 'Open MPI', (4, 1, 6)")
+    mpi_shed.write("project/train.py", "from mpi4py import MPI")
+    flags = ("--name", "job", "--distribution", "mpi", "--processes-per-host", "2")
+    mpi_shed.cli("run", "project/train.py", *flags, expect=1)
+    assert "is built against Open MPI" in mpi_shed.show()["FailureReason"]
+
+
 def test_one_rank_may_go_on_alone_and_all_can_be_stopped(mpi_shed):
     mpi_shed.start(f"{JOINED}if world.rank == 0: print('up'); time.sleep(600)", *MPI, "--hosts", "2")
     until(lambda: sum("python" in p.name() for p in mpi_shed.processes()) == 1, "rank 1 has ended")

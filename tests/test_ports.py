@@ -4,10 +4,13 @@ import socket
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from trainshed.agent.listeners import confine_listeners
 from trainshed.parts.sandbox import socket_calls
+from trainshed.vocabulary.errors import TrainshedError
 
 from support import cluster
 from support.shed import long, reports
@@ -15,6 +18,7 @@ from support.shed import long, reports
 pytestmark = pytest.mark.skipif(bool(socket_calls.obstacle()), reason=f"{socket_calls.obstacle()}")
 
 NEIGHBOURS = ["unshare", "--map-root-user", sys.executable, Path(__file__).parent / "programs/neighbours.py"]
+CONTAINER = [sys.executable, Path(__file__).parent / "programs/as_in_a_container.py"]
 MACHINES_OWN = "OPEN 9001\n"  # not a job's: it shows that the neighbour can reach the machine
 
 # Has the neighbour try every port on which anything listens.
@@ -28,10 +32,10 @@ def knock():
 """
 
 
-def run_beside_a_neighbour(shed, body, *flags):
+def run_beside_a_neighbour(shed, body, *flags, within=()):
     if reason := cluster.obstacle():
         pytest.skip(reason)
-    shed.prefix = NEIGHBOURS
+    shed.prefix = [*NEIGHBOURS, *within]
     flags = ("--env", f"KNOCKED={shed.work}/knocked", "--max-run", "200", *flags)
     return shed.run(KNOCK + textwrap.dedent(body), *flags).stdout
 
@@ -97,6 +101,48 @@ def test_no_other_machine_reaches_a_frameworks_listeners(shed, script, flags):
     output = run_beside_a_neighbour(shed, script, *flags.split())
     assert MACHINES_OWN in output
     assert reports(output)["algo-1"]
+
+
+TORCHRUN = """
+    import subprocess
+    if "LOCAL_RANK" not in env:
+        sys.exit(subprocess.call(["torchrun", "--standalone", "--nproc-per-node=2", __file__]))
+    import torch.distributed
+    torch.distributed.init_process_group("gloo")
+    time.sleep(0.5)
+    if env["RANK"] == "0": report(knock())
+    torch.distributed.barrier()
+"""
+
+
+@pytest.mark.index
+@pytest.mark.parametrize(
+    ("script", "flags"),
+    [
+        (TORCHRUN, "--framework pytorch"),
+        long(
+            TENSORFLOW.replace("report(", "time.sleep(0.5); report("),
+            "--framework tensorflow --distribution tf_cluster",
+        ),
+    ],
+    ids=["torch", "tensorflow"],
+)
+def test_nor_in_a_container_whose_rules_keep_the_agent_from_the_sockets(paths_shed, script, flags):
+    paths_shed.use_index()
+    paths_shed.run("", *flags.split(), name="builds-the-environment")
+    output = run_beside_a_neighbour(paths_shed, script, *flags.split(), within=CONTAINER)
+    assert MACHINES_OWN in output
+    assert reports(output)["algo-1"]
+
+
+def test_where_listeners_cannot_be_guarded_a_distributed_job_needs_the_users_word(monkeypatch):
+    ranks = [SimpleNamespace(uses_mpi=False)] * 2
+    plan = SimpleNamespace(host=SimpleNamespace(loopback="127.0.0.1", free_ports=[]), addresses={}, processes=ranks)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(TrainshedError, match="set TRAINSHED_OPEN_PORTS=on"):
+        confine_listeners(plan, None)
+    monkeypatch.setenv("TRAINSHED_OPEN_PORTS", "on")
+    assert confine_listeners(plan, None) == {}
 
 
 def free_port():

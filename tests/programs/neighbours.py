@@ -17,7 +17,7 @@ OURS, NEIGHBOUR = "10.66.0.1", "10.66.0.2"
 
 def answers(address, port):
     with socket.socket() as probe:
-        probe.settimeout(20)
+        probe.settimeout(2)  # a filter drops the packet, where a closed port answers
         return probe.connect_ex((address, port)) == 0
 
 

@@ -77,8 +77,7 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
     _mark_start(plan)
     if host.network is not None:
         linux.join_network(host.network)  # last, because all before it may need the machine's network
-    confine_listeners(plan, link)
-    return prepared
+    return prepared._replace(variables=variables | confine_listeners(plan, link))
 
 
 def _lay_out_tree(plan: HostPlan) -> None:

@@ -102,8 +102,11 @@ def _ports() -> Finding:
     obstacle = socket_calls.obstacle()
     if obstacle is None:
         return Finding("Ports", "ok", "each host has its own, which no other machine can reach")
-    remedy = 'Give distributed jobs network = "private", or let a firewall refuse incoming connections.'
-    return Finding("Ports", "limited", f"jobs share this machine's, and may open them to others ({obstacle})", remedy)
+    if sys.platform == "linux":
+        return Finding("Ports", "limited", f"jobs share this machine's, so two cannot fix the same one ({obstacle})")
+    remedy = "Let a firewall refuse incoming connections, and set TRAINSHED_OPEN_PORTS=on."
+    summary = f"other machines could reach them, so distributed jobs without MPI are refused ({obstacle})"
+    return Finding("Ports", "limited", summary, remedy)
 
 
 def _home() -> Finding:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False  # importing these would slow every interpreter's start
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class _Finder:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name in self._names else None
-        if spec and isinstance(loader := spec.loader, SourceFileLoader):
+        if spec and isinstance(loader := spec.loader, (SourceFileLoader, ExtensionFileLoader)):
 
             def exec_module(module: ModuleType) -> None:
                 del loader.exec_module

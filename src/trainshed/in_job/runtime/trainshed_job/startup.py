@@ -22,6 +22,16 @@ if os.environ.get("TRAINSHED_HOSTS"):
 
     host_names.install(os.environ["TRAINSHED_HOSTS"])
 
+if os.environ.get("TRAINSHED_LOOPBACK_ONLY"):
+    from trainshed_job import after_import
+
+    def _guard_listeners(*_: object) -> None:
+        from trainshed_job import loopback_only
+
+        loopback_only.install()
+
+    after_import.watch(("torch.distributed", "tensorflow.python.distribute"), _guard_listeners)
+
 if os.environ.get("TRAINSHED_SERVER"):
     from trainshed_job import sdk
 
@@ -38,6 +48,7 @@ if os.environ.get("TRAINSHED_COMPAT") == "tf1":
     tensorflow1.install()
 
 if "PMI_FD" in os.environ:
-    from trainshed_job import mpi_exit
+    from trainshed_job import mpi_exit, mpi_vendor
 
     mpi_exit.install()
+    mpi_vendor.install()
