@@ -113,15 +113,17 @@ def trial(scene: Scene, fault: str, span_s: float, s3_port: int) -> tuple[bool, 
     shed.cli("run", script, "--name", "job", "--hosts", "2", "--max-restarts", "1", "--detach", *flags)
     witness.start()
     time.sleep(scene.chance.uniform(0, span_s))
-    with mishap.strike(scene) as has_hit:
-        ended(shed)
-    until(lambda: not shed.processes(), "no process is left", ORPHAN_S)
-    job = shed.show()
-    if (status := job["TrainingJobStatus"]) != "Completed":
-        assert status == "Failed", f"the job is {status}"
-        assert re.search(mishap.may_fail_with or "$^", job["FailureReason"]), job["FailureReason"]
-        shed.cli("resume", "job")
-    witness.finish()
+    try:
+        with mishap.strike(scene) as has_hit:
+            ended(shed)
+        until(lambda: not shed.processes(), "no process is left", ORPHAN_S)
+        job = shed.show()
+        if (status := job["TrainingJobStatus"]) != "Completed":
+            assert status == "Failed", f"the job is {status}"
+            assert re.search(mishap.may_fail_with or "$^", job["FailureReason"]), job["FailureReason"]
+            shed.cli("resume", "job")
+    finally:
+        witness.finish()
     assert not witness.complaints, witness.complaints
     assert witness.steps == {f"{host}-{kind}": STEPS for host in HOSTS for kind in ("in-place", "steps")}, witness.steps
     assert shed.model() == dict.fromkeys(HOSTS, "trained")

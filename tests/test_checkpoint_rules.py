@@ -389,6 +389,33 @@ def test_hosts_that_save_at_their_own_pace_are_each_kept(rig_of):
     assert rig.die() == {"algo-1-step-24": "x", "algo-2-step-8": "x"}
 
 
+@pytest.mark.parametrize("name", ["algo-{host}-step-{step}", "step-{step}/rank-{host}.pt", "step-{step}.pt"])
+def test_one_hosts_progress_does_not_replace_the_last_save_of_another(rig_of, name):
+    def save(host, step):
+        write(rig.hosts[host], {name.format(host=host + 1, step=step): f"{step} of {host}"})
+
+    def delete(host, step):
+        (rig.hosts[host] / name.format(host=host + 1, step=step)).unlink()
+
+    rig = rig_of(2)
+    save(0, 1), save(1, 1)
+    rig.stays(1.5)
+    for step in range(2, 8):  # the first host runs ahead, and the second deletes before it saves
+        save(0, step * 3), save(1, step)
+        rig.after_a_pass()
+    save(0, 7)
+    rig.stays(1.5)
+    for host in (0, 1):
+        for path in rig.hosts[host].rglob("*"):
+            if path.is_file() and path.read_text() not in ("21 of 0", "7 of 0", "7 of 1"):
+                path.unlink()
+    rig.after_a_pass()
+    delete(0, 7), delete(1, 7)
+    rig.stays(1.5)
+    rig.die()
+    assert "7 of 1" in held(rig_of(2).hosts[1]).values()
+
+
 @pytest.mark.parametrize("first_writer", [0, 1])
 def test_hosts_that_write_one_name_each_get_their_own_of_one_save(rig_of, first_writer):
     rig = rig_of(2)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 from trainshed.parts.paths import JobPaths
 from trainshed.storage.checkpoints import notes
@@ -17,7 +18,8 @@ from support.shed import until
 
 def held(folder):
     """The text of each file in a folder, without Trainshed's own."""
-    names = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    paths = (Path(parent, file) for parent, _, files in os.walk(folder) for file in files)  # a commit may be under way
+    names = (str(path.relative_to(folder)) for path in paths if path.is_file())
     return {name: (folder / name).read_text(errors="replace") for name in names if not name.startswith(".trainshed")}
 
 

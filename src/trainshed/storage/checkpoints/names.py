@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 _STEP_WORDS = "checkpoint|ckpt|chkpt|ck|step|epoch|iter|iteration|update|save|snapshot|round|episode"
 _MODEL_WORDS = "model|weight|state|param|policy|optim|optimizer"
-_PART_WORDS = "rank|host|algo|node|worker|gpu|shard|part|chunk|layer|data|of"
+_RANK_WORDS = "rank|host|algo|node|worker|gpu"
+_PART_WORDS = f"{_RANK_WORDS}|shard|part|chunk|layer|data|of"
 
 _STEP = re.compile(rf"(?<![a-z])(?:{_STEP_WORDS})[-_=. ]*(\d+)", re.IGNORECASE)
 _MODEL_NUMBER = re.compile(rf"(?<![a-z])(?:{_MODEL_WORDS})s?[-_=. ]+(\d+)", re.IGNORECASE)
 _SEPARATE_NUMBER = re.compile(r"(?<![a-z\d])(\d+)", re.IGNORECASE)
 _ANY_NUMBER = re.compile(r"(\d+)")
 _PART = re.compile(rf"(\d+-of-\d+|(?<![a-z])(?:{_PART_WORDS})[-_=. ]*\d+)", re.IGNORECASE)
+_RANK = re.compile(rf"(?<![a-z])(?:{_RANK_WORDS})[-_=. ]*(\d+)", re.IGNORECASE)
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _HASH = r"(?<![a-z\d])(?=[a-f]*\d)[0-9a-f]{7,}(?![a-z\d])"
 _VARYING = re.compile(rf"{_UUID}|{_HASH}|[0-9a-f]{{16,}}|\d+")
@@ -114,6 +116,11 @@ def role_of(name: str) -> str:
     pieces = _PART.split(name)
     pieces[::2] = [_VARYING.sub("#", piece) for piece in pieces[::2]]
     return "".join(pieces)
+
+
+def ranks_in(name: str) -> tuple[str, ...]:
+    """The numbers of the ranks or hosts that a name says its file belongs to."""
+    return tuple(_RANK.findall(name))
 
 
 def without_rank(name: str) -> str:

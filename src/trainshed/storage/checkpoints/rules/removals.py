@@ -5,8 +5,9 @@ deletion waits for what replaces it, and a checkpoint goes whole.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from trainshed.storage.checkpoints import names
 from trainshed.storage.checkpoints.rules.items import PATIENCE_S, QUIET_S, Item, Moment
 from trainshed.storage.checkpoints.survey import Kind
 
@@ -22,7 +23,7 @@ class Rotation:
         self._checkpoints = checkpoints
         self._ready = ready
         self._moment = moment
-        self._fresh_roles: set[str] = set()
+        self._fresh_roles: set[tuple[int | None, str]] = set()  # by host (or any)
         self._newest: dict[tuple[int | None, str], tuple[int, ...]] = defaultdict(tuple)  # by host (or any) and role
         self._last_begun_at: dict[int, float] = defaultdict(float)  # by host
         for items in checkpoints:
@@ -37,9 +38,9 @@ class Rotation:
     def _note_kept(self, item: Item) -> None:
         for host in (item.host, None):
             self._newest[host, item.role] = max(self._newest[host, item.role], item.checkpoint.number)
+            if item in self._ready:
+                self._fresh_roles.add((host, item.role))
         self._last_begun_at[item.host] = max(self._last_begun_at[item.host], item.entry.began_at)
-        if item in self._ready:
-            self._fresh_roles.add(item.role)
 
     def _settled_of(self, items: Sequence[Item]) -> list[Item]:
         gone = [item for item in items if item.is_gone]
@@ -47,9 +48,9 @@ class Rotation:
             return []
         is_saved_anew = any(item in self._ready for item in items)
         has_waited = self._moment is Moment.COMPLETED or min(item.quiet_s for item in gone) >= PATIENCE_S
-        is_superseded = any(self._is_superseded(item) for item in gone)
+        is_superseded = _holds_for_each_writer(self._is_superseded, gone)
         is_all_gone = all(item.is_gone for item in items)
-        if is_all_gone and any(self._newest[None, item.role] for item in gone):
+        if is_all_gone and _holds_for_each_writer(self._has_any_other, gone):
             # The script has dropped its newest checkpoint, perhaps as damaged, and an older one remains.
             has_waited = has_waited or min(item.quiet_s for item in gone) >= QUIET_S
         if is_saved_anew or not is_superseded:
@@ -64,14 +65,29 @@ class Rotation:
         return gone if has_waited or has_moved_on else []  # the script keeps a part of its old checkpoints
 
     def _is_superseded(self, item: Item) -> bool:
-        return self._newest[None, item.role] > item.checkpoint.number or item.role in self._fresh_roles
+        return self._has_own_later(item) or (_writing_host(item), item.role) in self._fresh_roles
 
     def _has_own_later(self, item: Item) -> bool:
-        is_restored = not item.entry.writes  # and so on every host alike
-        return self._newest[None if is_restored else item.host, item.role] > item.checkpoint.number
+        return self._newest[_writing_host(item), item.role] > item.checkpoint.number
+
+    def _has_any_other(self, item: Item) -> bool:
+        return bool(self._newest[_writing_host(item), item.role])
 
     def _is_within_one_host(self, items: Sequence[Item]) -> bool:
         return len({item.host for item in items if item.is_gone or item in self._ready}) == 1
+
+
+def _writing_host(item: Item) -> int | None:
+    """None for a file that was restored, and so is on every host alike."""
+    return item.host if item.entry.writes else None
+
+
+def _holds_for_each_writer(condition: Callable[[Item], bool], items: Sequence[Item]) -> bool:
+    """Whether every host and rank has a file among these that meets the condition. Each may save at its own pace."""
+    met: dict[object, bool] = defaultdict(bool)
+    for item in items:
+        met[_writing_host(item), names.ranks_in(item.name)] |= condition(item)
+    return all(met.values())
 
 
 class Deletions:
