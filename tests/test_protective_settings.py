@@ -73,8 +73,11 @@ def test_what_cannot_be_carried_out_is_refused_until_it_is_waived(paths_shed):
             lambda: create_model(server, "m", **VPC),
             lambda: create_config(server, "a", "plain", **VPC),
             lambda: create_config(server, "b", "plain", KmsKeyId="k"),
-            lambda: server.s3.put_object(Bucket="bucket", Key="k", ServerSideEncryption="aws:kms"),
+            lambda: server.s3.put_object(Bucket="bucket", Key="k", ServerSideEncryption="aws:kms", SSEKMSKeyId="k"),
         ]
+        server.put("any", b"")
+        server.s3.put_object(Bucket="bucket", Key="as-sdk-2-uploads-code", ServerSideEncryption="aws:kms")
+        assert "ServerSideEncryption" not in server.s3.head_object(Bucket="bucket", Key="as-sdk-2-uploads-code")
         for fields in of_jobs:
             with pytest.raises(ClientError, match=r"cannot be carried out.*\[waive\]"):
                 server.train(**fields)

@@ -27,7 +27,8 @@ from trainshed.vocabulary.contract import ACCOUNT
 
 _KEPT_HEADERS = r"content-(type|encoding|disposition|language)|cache-control|expires|x-amz-(meta-.*|tagging)"
 _REFUSED_HEADERS = r"x-amz-(.*-customer-key|object-lock-.*|write-offset-bytes|copy-source-if-(?!match).*)"
-_ENCRYPTION = "x-amz-server-side-encryption"
+# SDK 2 asks for encryption with no key whenever it uploads code, unbidden. That is taken, and never shown back.
+_ENCRYPTION_KEYS = ("x-amz-server-side-encryption-aws-kms-key-id", "x-amz-server-side-encryption-customer-key")
 _MOST_XML_BYTES = 4 << 20
 _METADATA = "x-amz-meta-"
 _MOST_METADATA_BYTES = 2048
@@ -82,8 +83,8 @@ class EmbeddedS3:
     async def __call__(self, request: Request) -> Response:
         receiving.check_encoding(request)
         _check_metadata(request)
-        if _ENCRYPTION in request.headers or _ENCRYPTION in request.query_params:
-            protection.require_waiver("ServerSideEncryption, without a real S3,", "encryption")
+        if any(name in request.headers or name in request.query_params for name in _ENCRYPTION_KEYS):
+            protection.require_waiver("Encryption with a key of yours, without a real S3,", "encryption")
         call = Call(request, *_place(request.scope["raw_path"]))
         marks = sorted(
             name
