@@ -9,6 +9,7 @@ from pathlib import Path
 from trainshed.vocabulary.errors import InputError
 
 _OF_OTHERS = stat.S_IRWXG | stat.S_IRWXO  # the group's bits are also the mask of an access control list
+_SYSTEMS_OWN = ("/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock", "/run/shm")  # and all at the top, such as /tmp
 
 
 def close_to_others(folder: Path, variable: str) -> None:
@@ -42,10 +43,16 @@ def _close(folder: Path, status: os.stat_result) -> str | None:
 
 def _is_shared(folder: Path, status: os.stat_result) -> bool:
     """Whether closing the folder would lock other users out of their own, as closing /tmp or /home would."""
-    if status.st_mode & stat.S_ISVTX or folder == folder.parent:
+    if folder == folder.parent or (status.st_mode & stat.S_ISVTX and not _is_a_disk_of_its_own(folder)):
         return True
     owners = set()
     for entry in folder.iterdir():
         with suppress(FileNotFoundError):
             owners.add(entry.lstat().st_uid)
     return bool(owners - {0, status.st_uid, os.geteuid()})
+
+
+def _is_a_disk_of_its_own(folder: Path) -> bool:
+    """Whether a file system was mounted here for this purpose. A new tmpfs has the mode of /tmp unasked."""
+    real = folder.resolve()
+    return real.is_mount() and len(real.parts) > 2 and str(real) not in _SYSTEMS_OWN

@@ -38,5 +38,5 @@ def as_objects(value: Any) -> Any:
 
     array = numpy.array(value, dtype=object)
     if any(isinstance(item, (list, tuple, dict)) for item in array.flat):
-        raise ValueError("its rows differ in shape")
+        raise ValueError("it must have rows of one length")
     return array
