@@ -22,10 +22,10 @@ demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
 
 test: check $(MINIO) $(BROWSER)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not long"
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m "not long"
 
 test-all: check $(MINIO) $(BROWSER)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 quick: .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 2 -m "not index" -k "not ray and not unprivileged" $(QUICK:%=tests/test_%.py)

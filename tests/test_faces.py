@@ -55,7 +55,7 @@ def test_the_way_that_gpu_tensors_take_with_the_cpu_standing_in(shed, program, f
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="MXNet's wheels are for x86-64")
-@pytest.mark.parametrize("layout", [ONE_HOST[2], THREE_HOSTS], ids=" ".join)
+@pytest.mark.parametrize("layout", [ONE_HOST[2], long(THREE_HOSTS)], ids=" ".join)
 def test_mxnet(shed, layout):
     run_checks(shed, "with_mxnet.py", "--framework", "mxnet", *layout)
 

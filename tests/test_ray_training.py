@@ -6,7 +6,7 @@ import platform
 import pytest
 
 from support.cluster import NODES
-from support.shed import reports, until
+from support.shed import long, reports, until
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
 
@@ -68,13 +68,13 @@ report(total.asnumpy().mean().item())
     ("framework", "distribution", "script"),
     [
         ("pytorch", "mpi", HOROVOD),
-        ("pytorch", "smdistributed", SMDISTRIBUTED),
+        long("pytorch", "smdistributed", SMDISTRIBUTED),
         ("pytorch", "torch_distributed", TORCH),
         ("tensorflow", "multi_worker_mirrored", MIRRORED),
         ("tensorflow", "parameter_server", SERVED),
-        ("tensorflow", "tf_cluster", SERVED),
-        ("tensorflow", "tf_coordinator", COORDINATED),
-        ("mxnet", "parameter_server", MXNET),
+        long("tensorflow", "tf_cluster", SERVED),
+        long("tensorflow", "tf_coordinator", COORDINATED),
+        long("mxnet", "parameter_server", MXNET),
     ],
     ids=lambda value: "" if "\n" in value else value,
 )

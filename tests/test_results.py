@@ -7,9 +7,11 @@ import tarfile
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from trainshed.parts.unpacking import unpack
 
-from support.shed import archived, train, until
+from support.shed import archived, long, train, until
 
 ATTEMPT = "attempt = int(env['TRAINSHED_ATTEMPT'])\n"
 
@@ -159,6 +161,7 @@ def test_a_model_stands_on_its_own_wherever_its_links_led(any_shed):
         assert (any_shed.root / "served" / name).read_text() == "epoch"
 
 
+@pytest.mark.parametrize("any_shed", ["full", "unprivileged", long("paths"), "ray"], indirect=True)
 def test_deep_folders_and_names_that_are_not_utf_8_lose_nothing_else(any_shed):
     script = """
     for top in (model, output.parent):

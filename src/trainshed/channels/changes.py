@@ -114,12 +114,12 @@ class Watch:
         A new mode or link changes no content, but a file that was moved into the place of another looks the same.
         """
         try:
-            state = _state(path)
+            status = os.stat(path)
         except OSError:
             return False
-        if state.changed_ns <= self._started_ns:
+        if status.st_ctime_ns <= self._started_ns:
             return True
-        return state.written_ns <= self._started_ns and not may_be_another
+        return status.st_mtime_ns <= self._started_ns and not may_be_another
 
     def _has_other_entries(self, folder: str) -> bool:
         if folder not in self._changed_folders:
