@@ -18,7 +18,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from trainshed.parts.sandbox import linux
+from trainshed.system import linux
 
 from harness import RANKS, cut_off_network, hardware
 from mishaps import MISHAPS, Scene

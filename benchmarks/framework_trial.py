@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from trainshed.parts.locks import is_locked
-from trainshed.parts.paths import JobPaths
+from trainshed.system.locks import is_locked
+from trainshed.system.paths import JobPaths
 
 import published
 from harness import REPOSITORY

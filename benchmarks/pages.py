@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trainshed.parts.store import log
-from trainshed.parts.store.database import open_store
-from trainshed.parts.store.records import MetricPoint
-from trainshed.vocabulary.events import Output
-from trainshed.vocabulary.status import Phase
+from trainshed.core.events import Output
+from trainshed.core.status import Phase
+from trainshed.store import log
+from trainshed.store.database import open_store
+from trainshed.store.records import MetricPoint
 
 from harness import cut_off_network, hardware, scratch_home
 from support.browser import firefox, serving_ui

@@ -8,7 +8,7 @@ import random
 import subprocess
 from pathlib import Path
 
-from trainshed.parts.environments import interpreters
+from trainshed.runtimes import interpreters
 
 import harness
 from harness import CACHE, RANKS, TRAINSHED, reported

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from trainshed.parts import paths
-from trainshed.parts.store.database import open_store
-from trainshed.vocabulary.status import Phase
+from trainshed.core.status import Phase
+from trainshed.store.database import open_store
+from trainshed.system import paths
 
 from harness import TRAINSHED, hardware, scratch_home
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from trainshed.parts.files import remove_tree
-from trainshed.parts.sandbox import namespaces
+from trainshed.sandbox import namespaces
+from trainshed.system.files import remove_tree
 
 from support import api, s3
 from support import cluster as ray_cluster

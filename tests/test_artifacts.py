@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
-from trainshed.parts.archives import write_archive
-from trainshed.parts.merging import list_folder
+from trainshed.storage.archives import write_archive
+from trainshed.storage.members import list_folder
 
 
 def test_odd_things_in_the_model_folder(any_shed):

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import pytest
 
 from trainshed.channels import changes
-from trainshed.vocabulary.errors import TrainshedError
+from trainshed.core.errors import TrainshedError
 
 from support.shed import long, train
 

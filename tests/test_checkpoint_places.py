@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 
 import pytest
 
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.storage.s3 import S3
-from trainshed.parts.storage.s3_client import S3Error
 from trainshed.storage.checkpoints.places.place import PlaceTakenError, open_place
+from trainshed.storage.transfers.s3 import S3
+from trainshed.storage.transfers.s3_client import S3Error
+from trainshed.system.paths import JobPaths
 
 from support.mirrors import held, write
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from trainshed.vocabulary import contract
+from trainshed.core import contract
 
 from support.shed import SHARED, reports, shared
 

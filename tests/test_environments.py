@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from trainshed.parts.environments import interpreters
-from trainshed.parts.environments.presets import Framework
+from trainshed.runtimes import interpreters
+from trainshed.runtimes.presets import Framework
 
 from support.shed import reports, until
 from support.wheels import make_wheel, serving, tree, users_python, with_wheels

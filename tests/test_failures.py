@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from trainshed.vocabulary.diagnosis import Ending, diagnose
-from trainshed.vocabulary.failure import Crash
+from trainshed.core.failure import Crash
+from trainshed.diagnosis.endings import Ending, diagnose
 
 
 def test_an_exception_is_named_with_its_host_and_rank_and_the_peers_are_stopped(any_shed):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from trainshed.parts.files import copy_content, copy_file, remove_tree, size_of
+from trainshed.system.files import copy_content, copy_file, remove_tree, size_of
 
 from support.folders import make_deep
 

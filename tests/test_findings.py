@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import pytest
 
+from trainshed.core.samples import GpuUsage, Machine, PipeUsage, Sample, Steps, Usage
 from trainshed.profiler import series
 from trainshed.profiler.findings import judge
 from trainshed.profiler.profile import Profile
-from trainshed.vocabulary.samples import GpuUsage, Machine, PipeUsage, Sample, Steps, Usage
 
 from support.shed import REPOSITORY
 

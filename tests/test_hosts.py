@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from trainshed.parts.machine import usable_cpus
+from trainshed.system.machine import usable_cpus
 
 from support.shed import archived, reports, until
 

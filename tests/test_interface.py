@@ -9,7 +9,7 @@ import click
 
 import trainshed
 from trainshed.cli.app import app
-from trainshed.server.settings import S3Settings, Settings
+from trainshed.operations.settings import S3Settings, Settings
 from trainshed.tuning.search import Range, Search
 
 from support import api

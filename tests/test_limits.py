@@ -8,10 +8,10 @@ import pytest
 from trainshed import Channel
 from trainshed.channels import manifests
 from trainshed.channels.catalog import Catalog
-from trainshed.client.loading import load
-from trainshed.parts.environments.requirements import Requirements
-from trainshed.parts.storage.blobs import StorageError
-from trainshed.vocabulary.errors import InputError
+from trainshed.client.spec_loader import load
+from trainshed.core.errors import InputError
+from trainshed.runtimes.requirements import Requirements
+from trainshed.storage.transfers.blobs import StorageError
 
 from support.folders import make_deep
 from support.shed import train

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainshed.client.log_view import LogView
-from trainshed.parts.store import log
+from trainshed.core.events import Notice, Output
+from trainshed.store import log
 from trainshed.supervisor.metrics import MetricScanner
-from trainshed.vocabulary.events import Notice, Output
 
 from support.shed import until
 

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from trainshed.core import metric_patterns
+from trainshed.core.errors import InputError
+from trainshed.core.events import Output
+from trainshed.core.spec_parser import parse_spec
 from trainshed.supervisor.metrics import MetricScanner
-from trainshed.vocabulary import metric_patterns
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.events import Output
-from trainshed.vocabulary.spec_parsing import parse_spec
 
 ENDLESS = r"^(?:a|aa)+(\d)$"  # takes exponential time on a row of a's that ends otherwise
 FLAGS = ("--metric", f"slow={ENDLESS}", "--metric", r"loss=loss=(\S+)")

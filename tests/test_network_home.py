@@ -8,10 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from trainshed.parts.store import journal
-from trainshed.parts.store.database import open_store
-from trainshed.server.s3.store import ObjectStore
-from trainshed.vocabulary.errors import TrainshedError
+from trainshed.aws_api.s3.store import ObjectStore
+from trainshed.core.errors import TrainshedError
+from trainshed.store import journal
+from trainshed.store.database import open_store
 
 
 def has_write_ahead_log(path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from trainshed.parts.sandbox.temporary import names_in
+from trainshed.sandbox.temporary import names_in
 
 from support.shed import reports, train
 

@@ -14,16 +14,17 @@ from hypothesis import strategies as st
 from starlette.requests import Request
 
 import trainshed
+from trainshed.aws_api import signatures
 from trainshed.channels import manifests
-from trainshed.parts.storage.blobs import StorageError
-from trainshed.server import shapes, signatures, translation, tuners
-from trainshed.server.access import Access
-from trainshed.server.refusals import ApiError
+from trainshed.core import wire
+from trainshed.core.events import Output
+from trainshed.operations import shapes, translation, tuners
+from trainshed.operations.access import Access
+from trainshed.operations.refusals import ApiError
+from trainshed.storage.transfers.blobs import StorageError
 from trainshed.supervisor.metrics import MetricScanner
 from trainshed.tuning.sampling import Sampler
 from trainshed.tuning.search import parse_search
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.events import Output
 from trainshed_job.serving import formats
 from trainshed_job.serving.messages import RefusalError
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from trainshed.agent.listeners import confine_listeners
-from trainshed.parts.sandbox import socket_calls
-from trainshed.vocabulary.errors import TrainshedError
+from trainshed.core.errors import TrainshedError
+from trainshed.sandbox import socket_calls
 
 from support import cluster
 from support.shed import long, reports

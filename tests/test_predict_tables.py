@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.serving import answers, records
-from trainshed.serving.tables.settings import Choices, ModelInput
-from trainshed.serving.tables.table import Table
-from trainshed.serving.worker import Answer
-from trainshed.vocabulary.errors import InputError
+from trainshed.core.errors import InputError
+from trainshed.inference import answers, records
+from trainshed.inference.tables.settings import Choices, ModelInput
+from trainshed.inference.tables.table import Table
+from trainshed.inference.worker import Answer
 
 NAMED = ModelInput(["age", "income"], 2)
 HANDLER = ModelInput(has_handler=True)

@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from trainshed.parts import paths
+from trainshed.core.errors import InputError
+from trainshed.inference import peers
 from trainshed.remote import scratch
-from trainshed.serving import peers
-from trainshed.vocabulary.errors import InputError
+from trainshed.system import paths
 
 from support.as_nobody import NOBODY
 from support.endpoints import serving

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import pytest
 
+from trainshed.core.errors import TrainshedError
 from trainshed.engines.api import Needs
-from trainshed.engines.ray.fitting import Size, fit
-from trainshed.remote import parcels
-from trainshed.remote.lane import CHUNK_BYTES, Lane
-from trainshed.remote.parcels import Parcel
-from trainshed.vocabulary.errors import TrainshedError
+from trainshed.engines.ray.host_size import Size, fit
+from trainshed.remote import transfers
+from trainshed.remote.protocol import CHUNK_BYTES, RequestStream
+from trainshed.remote.transfers import FileEntry
 
 from support.cluster import CLIENT_ADDRESS, NODES, OUTSIDER
 from support.shed import reports, train, until
@@ -63,14 +63,14 @@ def test_hosts_are_sized_to_the_cluster(asked, nodes, expected):
 
 
 @pytest.mark.parametrize("name", ["../out", "/out", "link/out", "a/b", "", ".."])
-def test_no_parcel_lands_outside_its_folder(tmp_path, name):
+def test_no_entry_lands_outside_its_folder(tmp_path, name):
     with pytest.raises(TrainshedError, match="cannot be the name"):
-        parcels.lay_out([Parcel("link", stat.S_IFLNK, ".."), Parcel(name, stat.S_IFDIR)], tmp_path / "in")
+        transfers.lay_out([FileEntry("link", stat.S_IFLNK, ".."), FileEntry(name, stat.S_IFDIR)], tmp_path / "in")
     assert os.listdir(tmp_path) == ["in"]
 
 
-def test_a_lane_is_in_step_again_after_a_refusal_half_way():
-    def station():
+def test_a_stream_is_in_step_again_after_a_refusal_half_way():
+    def daemon():
         assert theirs.next_request(str) == "put"
         next(theirs.content())
         theirs.refuse("the disk is full")
@@ -80,8 +80,8 @@ def test_a_lane_is_in_step_again_after_a_refusal_half_way():
         while True:
             ours.send_content(bytes(CHUNK_BYTES))
 
-    ours, theirs = (Lane(end, EOFError) for end in socket.socketpair())
-    threading.Thread(target=station).start()
+    ours, theirs = (RequestStream(end, EOFError) for end in socket.socketpair())
+    threading.Thread(target=daemon).start()
     ours.ask("put")
     with pytest.raises(TrainshedError, match="the disk is full"):
         send_without_end()

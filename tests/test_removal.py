@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import trainshed
-from trainshed.client import removal, resuming
-from trainshed.client.holdings import holdings
-from trainshed.parts.locks import is_locked
+from trainshed.client import removal, resumption
+from trainshed.client.disk_usage import holdings
+from trainshed.system.locks import is_locked
 
 from support.shed import until
 
@@ -47,5 +47,5 @@ def test_resume_that_comes_second_leaves_the_name_free(here):
     here.run(SAVING)
     here.cli("rm", "job")
     with pytest.raises(trainshed.JobNotFoundError):
-        resuming._lock("job", here.home)
+        resumption._lock("job", here.home)
     assert not list(here.home.glob("jobs/*"))

@@ -7,10 +7,10 @@ import signal
 import pytest
 
 import trainshed
+from trainshed.core.failure import Failure, FailureKind
+from trainshed.core.status import Phase
 from trainshed.supervisor.attempt import Outcome
 from trainshed.supervisor.restarts import MAX_INTERRUPTIONS, Restarts
-from trainshed.vocabulary.failure import Failure, FailureKind
-from trainshed.vocabulary.status import Phase
 
 from support.shed import archived, reports, until
 

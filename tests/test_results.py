@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from trainshed.parts.unpacking import unpack
+from trainshed.storage.unpacker import unpack
 
 from support.shed import archived, long, train, until
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from trainshed.client.checkup import sandbox_remedy
+from trainshed.client.machine_checks import sandbox_remedy
 
 from support.shed import reports
 

@@ -16,8 +16,8 @@ from botocore.config import Config
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 
-from trainshed.server import images
-from trainshed.vocabulary.errors import UnavailableError
+from trainshed.core.errors import UnavailableError
+from trainshed.operations import images
 
 from support.api import ROLE, archive, channel
 from support.shed import reports, until

@@ -10,7 +10,7 @@ import re
 import pytest
 
 import trainshed
-from trainshed.vocabulary.compat_hints import compat_hint
+from trainshed.diagnosis.compat_hints import compat_hint
 
 from support.shed import reports, until
 

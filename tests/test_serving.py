@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 import pytest
 
-from trainshed.parts.unpacking import unpack
-from trainshed.vocabulary.errors import InputError
+from trainshed.core.errors import InputError
+from trainshed.storage.unpacker import unpack
 
 from support.endpoints import CSV, JSON, LINES, NPY, serving
 from support.records import flipped

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from trainshed import Channel
 from trainshed.channels.naming import safe_path
-from trainshed.vocabulary.sharding import share
+from trainshed.core.sharding import share
 
 seeds = st.none() | st.integers(-(2**63), 2**63)
 

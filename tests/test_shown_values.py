@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainshed
-from trainshed.vocabulary.redaction import Redactor, is_secret
-from trainshed.vocabulary.text import one_line, spreadsheet_text
+from trainshed.core.redaction import Redactor, is_secret
+from trainshed.core.text import one_line, spreadsheet_text
 
 SECRET_JOB = {
     "entry_point": "train.py",

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from trainshed import InputError, JobSpec
-from trainshed.parts import snapshot
+from trainshed.storage import snapshot
 
 from support.shed import until
 

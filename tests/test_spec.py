@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import trainshed
 from trainshed import Channel, InputError, JobSpec
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.spec_parsing import parse_spec
+from trainshed.core import wire
+from trainshed.core.spec_parser import parse_spec
 
 JOB = """\
 entry_point = "train.py"

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import trainshed
 from trainshed.cli.spec_flags import as_settings
-from trainshed.vocabulary import contract, wire
-from trainshed.vocabulary.spec_parsing import parse_spec
+from trainshed.core import contract, wire
+from trainshed.core.spec_parser import parse_spec
 
 from support.shed import reports
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from trainshed.parts.store.schema import MIGRATIONS, migrate
+from trainshed.store.schema import MIGRATIONS, migrate
 
 from support.shed import REPOSITORY, archived
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver import ActionChains, Keys
 
-from trainshed.parts.store import browsing, log
-from trainshed.vocabulary.events import Output
+from trainshed.core.events import Output
+from trainshed.store import log, log_pages
 
 from support.browser import firefox, serving_ui
 from support.shed import until
@@ -148,8 +148,8 @@ def test_paging_through_a_log_gives_each_matching_line_once(tmp_path_factory, te
         file.write('{"type": "Output", "at": 0, "ho')
     seen, edge = [], {"after": 0} if forwards else {}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(browsing, "_BLOCK_BYTES", 256)
-        while (page := browsing.page(path, query=query, count=4, **edge)).start < page.end:
+        patch.setattr(log_pages, "_BLOCK_BYTES", 256)
+        while (page := log_pages.page(path, query=query, count=4, **edge)).start < page.end:
             seen = [*seen, *page.lines] if forwards else [*page.lines, *seen]
             edge = {"after": page.end} if forwards else {"before": page.start}
     assert [line.text for line in seen] == [text for text in texts if query in text.lower()]

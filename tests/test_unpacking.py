@@ -8,9 +8,9 @@ import tracemalloc
 
 import pytest
 
-from trainshed.parts import unpacking
-from trainshed.parts.files import remove_tree
-from trainshed.vocabulary.errors import InputError
+from trainshed.core.errors import InputError
+from trainshed.storage import unpacker
+from trainshed.system.files import remove_tree
 
 
 def header(name, kind=tarfile.REGTYPE, size=0, link="", form=tarfile.GNU_FORMAT):
@@ -39,7 +39,7 @@ def unpack(tmp_path):
             file.writelines([*blocks, bytes(1024)])
         tracemalloc.start()
         try:
-            unpacking.unpack(tmp_path / "model.tar.gz", tmp_path / "model", 10**6)
+            unpacker.unpack(tmp_path / "model.tar.gz", tmp_path / "model", 10**6)
         finally:
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
@@ -83,15 +83,15 @@ def test_an_archive_past_a_limit_is_refused_in_little_memory(unpack, fault):
 
 
 def test_too_many_entries_are_refused_before_they_are_written(unpack, monkeypatch, tmp_path):
-    monkeypatch.setattr(unpacking, "MOST_ENTRIES", 1000)
-    monkeypatch.setattr(unpacking, "_COUNTED_FROM", 10)
+    monkeypatch.setattr(unpacker, "MOST_ENTRIES", 1000)
+    monkeypatch.setattr(unpacker, "_COUNTED_FROM", 10)
     with pytest.raises(InputError, match="over 1,000 files"):
         unpack(*(header(f"{number:0120}") for number in range(1001)))
     assert len(os.listdir(tmp_path / "model")) < 10
 
 
 def test_folders_that_paths_only_imply_are_counted(unpack, monkeypatch):
-    monkeypatch.setattr(unpacking, "_MOST_IMPLIED_FOLDERS", 100)
+    monkeypatch.setattr(unpacker, "_MOST_IMPLIED_FOLDERS", 100)
     with pytest.raises(InputError, match="over 100 unlisted folders"):
         unpack(header("a/" * 60 + "f"), header("b/" * 60 + "f"))
 
@@ -123,5 +123,5 @@ def test_what_gnu_tar_makes_is_unpacked(tmp_path, flags):
     )
     if packing.returncode:
         pytest.skip("needs tar's compressor")
-    unpacking.unpack(tmp_path / "a.tar", tmp_path / "model", 10**7)
+    unpacker.unpack(tmp_path / "a.tar", tmp_path / "model", 10**7)
     assert (tmp_path / "model" / source.name).read_bytes() == source.read_bytes()

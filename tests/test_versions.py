@@ -10,10 +10,11 @@ from contextlib import closing
 
 import pytest
 
-from trainshed.parts import git_state, model_record
-from trainshed.parts.environments.exact_builds import at_recorded_commits
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.provenance import Package
+from trainshed.core.errors import InputError
+from trainshed.core.provenance import Package
+from trainshed.runtimes import model_record
+from trainshed.runtimes.exact_builds import at_recorded_commits
+from trainshed.storage import git_state
 
 from support.wheels import make_wheel, serving, users_python, with_wheels
 

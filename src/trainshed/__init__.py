@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from trainshed.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from trainshed.aws_api.control import connect
     from trainshed.client.api import dry_run, get_job, list_jobs, load_spec, run, submit
     from trainshed.client.job import Job
-    from trainshed.server.control import connect
-    from trainshed.vocabulary.errors import InputError, JobFailedError, JobNotFoundError, TrainshedError
-    from trainshed.vocabulary.failure import Failure
-    from trainshed.vocabulary.spec import Channel, JobSpec
-    from trainshed.vocabulary.status import Status
+    from trainshed.core.errors import InputError, JobFailedError, JobNotFoundError, TrainshedError
+    from trainshed.core.failure import Failure
+    from trainshed.core.spec import Channel, JobSpec
+    from trainshed.core.status import Status
 
 __all__ = [
     "Channel",
@@ -38,13 +38,13 @@ __all__ = [
 ]
 
 _SOURCES = (
-    "vocabulary.errors",
-    "vocabulary.failure",
-    "vocabulary.spec",
-    "vocabulary.status",
+    "core.errors",
+    "core.failure",
+    "core.spec",
+    "core.status",
     "client.job",
     "client.api",
-    "server.control",
+    "aws_api.control",
 )
 
 

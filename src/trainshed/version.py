@@ -1,3 +1,3 @@
 """Apart from the package itself, which no lower layer may import."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -6,7 +6,7 @@ import os
 import struct
 import sys
 
-from trainshed.parts.sandbox import linux
+from trainshed.system import linux
 
 PIDFD_GETFD, PR_SET_SECCOMP, FILTER = 438, 22, 2
 PR_CAPBSET_DROP, CAP_NET_ADMIN, CAP_NET_RAW = 24, 12, 13

@@ -9,8 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from trainshed.parts.sandbox import linux
-from trainshed.parts.sandbox.network import make_network
+from trainshed.sandbox.network import make_network
+from trainshed.system import linux
 
 OURS, NEIGHBOUR = "10.66.0.1", "10.66.0.2"
 

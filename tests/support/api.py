@@ -10,7 +10,7 @@ import textwrap
 import boto3
 from botocore.config import Config
 
-from trainshed.parts.locks import is_locked
+from trainshed.system.locks import is_locked
 
 from support.as_nobody import NOBODY
 from support.shed import PRELUDE, until

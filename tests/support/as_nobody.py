@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from trainshed.parts.sandbox import linux
+from trainshed.system import linux
 
 NOBODY = 65534
 

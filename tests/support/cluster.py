@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from trainshed.parts.files import remove_tree
+from trainshed.system.files import remove_tree
 
 from support.shed import BIN, Shed, until
 

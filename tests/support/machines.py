@@ -14,12 +14,12 @@ import struct
 import subprocess
 import sys
 
-from trainshed.parts.sandbox import linux
-from trainshed.parts.sandbox.sweeping import sweep
+from trainshed.sandbox.leftovers import sweep
+from trainshed.system import linux
 
 
 def network(*addresses):
-    from trainshed.parts.sandbox.network import make_network
+    from trainshed.sandbox.network import make_network
 
     print(*make_network(addresses), flush=True)
     sys.stdin.read()

@@ -4,14 +4,14 @@ import os
 import time
 from pathlib import Path
 
-from trainshed.parts.paths import JobPaths
+from trainshed.core.errors import HostLostError
 from trainshed.storage.checkpoints import notes
 from trainshed.storage.checkpoints.mirror import Mirror
 from trainshed.storage.checkpoints.places import trees
 from trainshed.storage.checkpoints.places.place import open_place
 from trainshed.storage.checkpoints.rules.items import Moment
 from trainshed.storage.checkpoints.sources import LocalSource
-from trainshed.vocabulary.errors import HostLostError
+from trainshed.system.paths import JobPaths
 
 from support.shed import until
 

@@ -6,8 +6,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-from trainshed.parts.environments import uv
-from trainshed.parts.locks import locked
+from trainshed.runtimes import uv
+from trainshed.system.locks import locked
 
 REQUIREMENTS = {"sdk2": ["sagemaker>=2.257,<3", "awscli"], "sdk3": ["sagemaker-train>=1.27"]}
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from trainshed.parts.environments import pip_settings
+from trainshed.runtimes import pip_settings
 
 from support.as_nobody import NOBODY
 

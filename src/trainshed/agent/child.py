@@ -9,12 +9,12 @@ from pathlib import Path
 from trainshed.agent.link import Link
 from trainshed.agent.output import OutputStream
 from trainshed.agent.preparation import Prepared
-from trainshed.parts.sandbox import linux
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.errors import TrainshedError, explain
-from trainshed.vocabulary.events import Output
-from trainshed.vocabulary.failure import Crash
-from trainshed.vocabulary.plan import HostPlan, Process
+from trainshed.core import wire
+from trainshed.core.errors import TrainshedError, explain
+from trainshed.core.events import Output
+from trainshed.core.failure import Crash
+from trainshed.core.plan import HostPlan, Process
+from trainshed.system import linux
 
 
 def _starter(program: str, prepared: Prepared) -> list[str]:

@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.events import Command, Event, Notice, Stop
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.core import wire
+from trainshed.core.events import Command, Event, Notice, Stop
+from trainshed.core.plan import HostPlan
 
 LIFELINE = 0
 _EVENTS = 1

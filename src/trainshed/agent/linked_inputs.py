@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.parts import trees
-from trainshed.parts.files import copy_file, is_within, remove_tree
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.core.plan import HostPlan
+from trainshed.system import trees
+from trainshed.system.files import copy_file, is_within, remove_tree
 
 
 def copy_linked_inputs(plan: HostPlan) -> None:

@@ -4,9 +4,9 @@ import os
 import sys
 
 from trainshed.agent.link import Link
-from trainshed.parts.sandbox import ports
-from trainshed.vocabulary.errors import TrainshedError
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.core.errors import TrainshedError
+from trainshed.core.plan import HostPlan
+from trainshed.sandbox import ports
 
 _OPEN_PORTS = "TRAINSHED_OPEN_PORTS"
 _FIRST_FREE_PORT = 32768  # from here on, a port was most likely chosen by the kernel, and nobody looks for it

@@ -11,13 +11,13 @@ from trainshed.agent.linked_inputs import copy_linked_inputs
 from trainshed.agent.pmi import remove_shared_memory
 from trainshed.agent.preparation import Prepared, prepare
 from trainshed.agent.workload import Workload
-from trainshed.parts import processes
-from trainshed.parts.sandbox import linux, namespaces, temporary
-from trainshed.parts.sandbox.sweeping import sweep
-from trainshed.vocabulary.errors import TrainshedError, explain
-from trainshed.vocabulary.events import Failed, Finished, Ready, Start
-from trainshed.vocabulary.failure import from_error
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.core.errors import TrainshedError, explain
+from trainshed.core.events import Failed, Finished, Ready, Start
+from trainshed.core.failure import from_error
+from trainshed.core.plan import HostPlan
+from trainshed.sandbox import namespaces, temporary
+from trainshed.sandbox.leftovers import sweep
+from trainshed.system import linux, processes
 
 
 def main(_: list[str]) -> None:

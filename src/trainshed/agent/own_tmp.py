@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.parts import paths
-from trainshed.parts.environments import pip_settings
-from trainshed.parts.environments.recipe import Recipe
-from trainshed.parts.sandbox import linux, temporary
-from trainshed.parts.sandbox.temporary import TMP
-from trainshed.vocabulary.contract import parse_hyperparameter
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.core.contract import parse_hyperparameter
+from trainshed.core.errors import InputError
+from trainshed.core.plan import HostPlan
+from trainshed.runtimes import pip_settings
+from trainshed.runtimes.recipe import Recipe
+from trainshed.sandbox import temporary
+from trainshed.sandbox.temporary import TMP
+from trainshed.system import linux, paths
 
 _SHELLS_OWN = ("OLDPWD", "_")  # variables that tell where the user has been, and nothing of the job
 _PATH_FILES = (".pth", ".egg-link", "_finder.py")  # by which packages are installed in editable form

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.parts.environments.keys import digest
-from trainshed.vocabulary.events import Arrived, Began, Event
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.core.events import Arrived, Began, Event
+from trainshed.core.plan import HostPlan
+from trainshed.runtimes.keys import digest
 
 _FIXED_ANSWERS = {
     "init": "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0",

@@ -17,17 +17,17 @@ from trainshed.agent.own_tmp import give_own_tmp
 from trainshed.agent.variables import process_variables
 from trainshed.channels.delivery import Delivery
 from trainshed.channels.gauge import Gauge
-from trainshed.parts import paths
-from trainshed.parts.environments import isolation, usage
-from trainshed.parts.environments.recipe import Recipe, settle
-from trainshed.parts.files import copy_file
-from trainshed.parts.sandbox import linux, namespaces
-from trainshed.vocabulary import contract
-from trainshed.vocabulary.errors import TrainshedError, explain
-from trainshed.vocabulary.events import Failed, Output, Progress
-from trainshed.vocabulary.failure import from_error
-from trainshed.vocabulary.plan import EntryKind, HostPlan
-from trainshed.vocabulary.status import Phase
+from trainshed.core import contract
+from trainshed.core.errors import TrainshedError, explain
+from trainshed.core.events import Failed, Output, Progress
+from trainshed.core.failure import from_error
+from trainshed.core.plan import EntryKind, HostPlan
+from trainshed.core.status import Phase
+from trainshed.runtimes import isolation, usage
+from trainshed.runtimes.recipe import Recipe, settle
+from trainshed.sandbox import namespaces
+from trainshed.system import linux, paths
+from trainshed.system.files import copy_file
 
 if TYPE_CHECKING:
     from trainshed.channels.changes import Watch
@@ -54,9 +54,9 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
     recipe = Recipe(plan.environment, Path(host.tree, "code"))
     usage.hold(recipe.environment.prefix)
     if not recipe.ready_mark.exists():
-        from trainshed.parts.environments import building
+        from trainshed.runtimes import builder
 
-        building.build(recipe, link.say)
+        builder.build(recipe, link.say)
     environment, guard = _own_environment(recipe, plan)
     variables = process_variables(plan, environment, recipe) | guard
     gauge = Gauge()
@@ -155,7 +155,7 @@ def _watch(channel: str, sources: list[str], plan: HostPlan) -> "Watch":
 
 
 def _install_projects(named: list[str], prepared: Prepared, plan: HostPlan, link: Link) -> None:
-    from trainshed.parts.environments import projects
+    from trainshed.runtimes import projects
 
     def show(text: str) -> None:
         link.send(Output(time.time(), plan.host.name, None, text))

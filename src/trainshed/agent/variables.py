@@ -4,11 +4,11 @@ import json
 import os
 from pathlib import Path
 
-from trainshed.parts import paths
-from trainshed.parts.environments.recipe import Recipe
-from trainshed.parts.environments.virtual_env import NOT_INHERITED, RUNTIME_VARIABLE, VirtualEnv, search_path
-from trainshed.parts.sandbox.sweeping import MARK
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.core.plan import HostPlan
+from trainshed.runtimes.recipe import Recipe
+from trainshed.runtimes.virtual_env import NOT_INHERITED, RUNTIME_VARIABLE, VirtualEnv, search_path
+from trainshed.sandbox.leftovers import MARK
+from trainshed.system import paths
 
 _ANOTHER_JOBS = ("SM_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "TRAINSHED_TRACE_")  # as in a job of ours, or Slurm's
 

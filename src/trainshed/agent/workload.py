@@ -13,12 +13,12 @@ from trainshed.agent.link import LIFELINE, Link
 from trainshed.agent.output import HOLD_S
 from trainshed.agent.pmi import PmiConnection, PmiServer
 from trainshed.agent.preparation import Prepared
-from trainshed.parts.machine import oom_kill_count
+from trainshed.core.events import Command, Departed, Dismiss, Failed, Release, Serving, Stop
+from trainshed.core.failure import MAX_REASON_LENGTH
+from trainshed.core.plan import HostPlan, Process
 from trainshed.profiler.sampler import Sampler
 from trainshed.storage.checkpoints import notes
-from trainshed.vocabulary.events import Command, Departed, Dismiss, Failed, Release, Serving, Stop
-from trainshed.vocabulary.failure import MAX_REASON_LENGTH
-from trainshed.vocabulary.plan import HostPlan, Process
+from trainshed.system.machine import oom_kill_count
 
 _LINGER_S = 1.5
 _SHELL_SIGNALS = 128  # a shell adds this to the number of the signal that ended its child
@@ -172,7 +172,7 @@ class Workload:
                     self._report(child, None)
 
     def _report(self, child: Child, returncode: int | None) -> None:
-        from trainshed.vocabulary.diagnosis import Ending, diagnose
+        from trainshed.diagnosis.endings import Ending, diagnose
 
         if child.is_reported:
             return

@@ -8,14 +8,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainshed.channels import local, manifests
-from trainshed.parts.files import decode_text, require_regular_file
-from trainshed.parts.storage.blobs import Blob, StorageError
-from trainshed.vocabulary.locations import is_s3, split_s3
-from trainshed.vocabulary.spec import Channel
-from trainshed.vocabulary.text import counted, some_of
+from trainshed.core.locations import is_s3, split_s3
+from trainshed.core.spec import Channel
+from trainshed.core.text import counted, some_of
+from trainshed.storage.transfers.blobs import Blob, StorageError
+from trainshed.system.files import decode_text, require_regular_file
 
 if TYPE_CHECKING:
-    from trainshed.parts.storage.s3 import S3
+    from trainshed.storage.transfers.s3 import S3
 
 
 class Item(NamedTuple):
@@ -49,7 +49,7 @@ class Catalog:
     @cached_property
     def s3(self) -> "S3":
         """Only this looks credentials up."""
-        from trainshed.parts.storage.s3 import S3
+        from trainshed.storage.transfers.s3 import S3
 
         return S3()
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from trainshed.parts.files import is_within
-from trainshed.vocabulary.errors import TrainshedError
-from trainshed.vocabulary.text import some_of
+from trainshed.core.errors import TrainshedError
+from trainshed.core.text import some_of
+from trainshed.system.files import is_within
 
 _MOST_FILES = 10_000  # each costs a `stat` before the script starts; further ones are judged by their dates after it
 

@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING
 
 from trainshed.channels import local
 from trainshed.channels.gauge import Gauge
-from trainshed.parts import trees
-from trainshed.parts.sandbox import linux
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.errors import explain
-from trainshed.vocabulary.events import Notice
-from trainshed.vocabulary.plan import HostPlan
-from trainshed.vocabulary.text import some_of
+from trainshed.core import wire
+from trainshed.core.errors import explain
+from trainshed.core.events import Notice
+from trainshed.core.plan import HostPlan
+from trainshed.core.text import some_of
+from trainshed.system import linux, trees
 
 if TYPE_CHECKING:
     from trainshed.channels.catalog import Catalog, Item
     from trainshed.channels.mounting import Mounter
-    from trainshed.parts.storage.blobs import Blob
+    from trainshed.storage.transfers.blobs import Blob
 
 
 class Delivery:
@@ -83,7 +82,7 @@ class Delivery:
             self._download(catalog, files)
 
     def _share(self, items: Sequence["Item"], epoch: int = 0) -> Sequence["Item"]:
-        from trainshed.vocabulary.sharding import share
+        from trainshed.core.sharding import share
 
         hosts = list(self._plan.addresses)
         return share(items, self._channel, host=hosts.index(self._plan.host.name), hosts=len(hosts), epoch=epoch)
@@ -135,7 +134,7 @@ class Delivery:
         return False
 
     def _download(self, catalog: "Catalog", files: Mapping[str, "Blob"]) -> None:
-        from trainshed.parts.storage.downloading import download
+        from trainshed.storage.transfers.downloads import download
 
         # Behind an overlay nothing can write to the files, so the cache may share them.
         private = self._plan.host.private

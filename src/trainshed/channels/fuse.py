@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from trainshed.parts.sandbox import linux
+from trainshed.system import linux
 
 Read = Callable[[str, int, int], bytes]  # (path, offset, size). Whatever it raises is an I/O error to the reader
 

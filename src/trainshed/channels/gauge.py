@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from trainshed.vocabulary.samples import PipeUsage
+from trainshed.core.samples import PipeUsage
 
 _LOOK_S = 0.05
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 
-from trainshed.parts import trees
-from trainshed.parts.trees import Choice, Entry
+from trainshed.system import trees
+from trainshed.system.trees import Choice, Entry
 
 
 def entries(source: str, own_folder: str = "") -> Iterator[Entry]:

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from trainshed.parts.storage.blobs import StorageError
-from trainshed.vocabulary import locations, nesting
-from trainshed.vocabulary.errors import did_you_mean
-from trainshed.vocabulary.text import size_text
+from trainshed.core import locations, nesting
+from trainshed.core.errors import did_you_mean
+from trainshed.core.text import size_text
+from trainshed.storage.transfers.blobs import StorageError
 
 MAX_BYTES = 1_000_000_000
 MAX_ENTRIES = 20_000_000

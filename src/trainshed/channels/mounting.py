@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trainshed.channels import local
-from trainshed.parts import trees
-from trainshed.parts.files import copy_file, is_within, make_folders
-from trainshed.parts.sandbox.overlay import Overlay, mount_points
-from trainshed.vocabulary.errors import explain
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.core.errors import explain
+from trainshed.core.plan import HostPlan
+from trainshed.sandbox.overlay import Overlay, mount_points
+from trainshed.system import trees
+from trainshed.system.files import copy_file, is_within, make_folders
 
 _LINKED = "input/linked"  # where the folders of files that links lead to are shown
 

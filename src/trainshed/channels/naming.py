@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from trainshed.channels.catalog import Item
-from trainshed.parts.storage.blobs import Blob, StorageError
-from trainshed.vocabulary.text import some_of
+from trainshed.core.text import some_of
+from trainshed.storage.transfers.blobs import Blob, StorageError
 
 
 def safe_path(name: str) -> str:

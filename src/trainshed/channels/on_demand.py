@@ -5,8 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from trainshed.parts.storage.blobs import Blob, Part
-from trainshed.parts.storage.parallel import THREADS
+from trainshed.storage.transfers.blobs import Blob, Part
+from trainshed.storage.transfers.parallel import THREADS
 
 _BLOCK_BYTES = 2 << 20
 _HELD_BLOCKS = 64

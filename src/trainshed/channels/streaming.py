@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.channels.catalog import Catalog, Item
-from trainshed.parts.storage.blobs import Blob, Part, StorageError
-from trainshed.parts.storage.parallel import ahead
-from trainshed.vocabulary.spec import Channel
+from trainshed.core.spec import Channel
+from trainshed.storage.transfers.blobs import Blob, Part, StorageError
+from trainshed.storage.transfers.parallel import ahead
 
 _CHUNK_BYTES = 1 << 20
 _PART_BYTES = 4 << 20

@@ -12,9 +12,9 @@ import click
 
 from trainshed import __version__
 from trainshed.cli.terminal import EXIT_CODES, REFUSED
-from trainshed.parts import processes
-from trainshed.vocabulary.errors import InputError, TrainshedError, explain
-from trainshed.vocabulary.status import Status
+from trainshed.core.errors import InputError, TrainshedError, explain
+from trainshed.core.status import Status
+from trainshed.system import processes
 
 
 class _Imported(UserDict[str, Any]):
@@ -49,15 +49,15 @@ class _Commands(click.Group):
             "list": "jobs:list_",
             **{name: f"jobs:{name}" for name in ("show", "logs", "wait", "stop", "interrupt", "resume", "rm")},
             "tune": "tune:tune",
-            "report": "insight:report",
-            "ui": "insight:ui",
-            "serve": "serving:serve",
-            "predict": "serving:predict",
+            "report": "report:report",
+            "ui": "report:ui",
+            "serve": "serve:serve",
+            "predict": "serve:predict",
             "exec": "server:exec_",
             "server": "server:server",
             "horovodrun": "horovodrun:horovodrun",
             "bandwidth": "bandwidth:bandwidth",
-            "gc": "reclaiming:gc",
+            "gc": "gc:gc",
             "doctor": "doctor:doctor",
         }
     ),

@@ -9,10 +9,10 @@ import click
 
 from trainshed.cli import terminal
 from trainshed.client import api
-from trainshed.parts import paths
-from trainshed.parts.sandbox import namespaces
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.text import size_text
+from trainshed.core.errors import InputError
+from trainshed.core.text import size_text
+from trainshed.sandbox import namespaces
+from trainshed.system import paths
 
 _PLACEMENT_KEYS = ("hosts", "network", "engine", "address")
 

@@ -12,7 +12,7 @@ _COLOURS = {"ok": "green", "limited": "yellow", "broken": "red"}
 @click.option("--json", "as_json", is_flag=True, help="As a list of findings.")
 def doctor(as_json: bool) -> None:
     """Say what works here, and how to mend what does not."""
-    from trainshed.client.checkup import examine
+    from trainshed.client.machine_checks import examine
 
     findings = examine()
     if as_json:

@@ -10,9 +10,9 @@ import click
 from trainshed.cli import terminal
 from trainshed.cli.run import attend
 from trainshed.client import api
-from trainshed.parts.files import read_text
-from trainshed.parts.strategies.placeholders import escape_placeholders
-from trainshed.vocabulary.errors import InputError
+from trainshed.core.errors import InputError
+from trainshed.planning.strategies.placeholders import escape_placeholders
+from trainshed.system.files import read_text
 
 _VARIABLES = {
     "timeline_filename": "HOROVOD_TIMELINE",

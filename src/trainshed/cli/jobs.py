@@ -14,12 +14,12 @@ from trainshed.client import api
 from trainshed.client.description import version_rows
 from trainshed.client.redacted import redacted_description, redacted_record
 from trainshed.client.summary import Rows, duration, result_rows
-from trainshed.parts import paths
-from trainshed.parts.store.records import JobRecord
-from trainshed.vocabulary.contract import host_names
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.status import Status
-from trainshed.vocabulary.text import one_line, some_of, spreadsheet_text
+from trainshed.core.contract import host_names
+from trainshed.core.errors import InputError
+from trainshed.core.status import Status
+from trainshed.core.text import one_line, some_of, spreadsheet_text
+from trainshed.store.records import JobRecord
+from trainshed.system import paths
 
 F = TypeVar("F", bound=Callable[..., Any])
 

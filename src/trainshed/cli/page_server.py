@@ -4,10 +4,10 @@ from urllib.parse import quote
 
 import click
 
-from trainshed.parts.listening import listen, token_from
-from trainshed.serving.connections import IS_OWN_USER, HttpServer
-from trainshed.web.guard import INVITATION
-from trainshed.web.pages import make_app
+from trainshed.inference.connections import IS_OWN_USER, HttpServer
+from trainshed.system.listeners import listen, token_from
+from trainshed.ui.guard import INVITATION
+from trainshed.ui.pages import make_app
 
 
 def serve_page(port: int, *, opens: bool) -> None:

@@ -15,8 +15,8 @@ from trainshed.cli.spec_flags import as_settings, spec_flags
 from trainshed.client import api
 from trainshed.client.job import Job
 from trainshed.client.redacted import redacted_plan
-from trainshed.vocabulary.plan import HostPlan
-from trainshed.vocabulary.status import Status
+from trainshed.core.plan import HostPlan
+from trainshed.core.status import Status
 
 
 @click.command(short_help="Run a script or a job file, and stream its log.")

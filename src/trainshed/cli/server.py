@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from trainshed.cli import terminal
-from trainshed.vocabulary.errors import InputError
+from trainshed.core.errors import InputError
 
 if TYPE_CHECKING:
-    from trainshed.server.access import Access
+    from trainshed.operations.access import Access
 
 
 @click.command(short_help="Serve the SageMaker API, with S3 and the web page.")
@@ -22,7 +22,8 @@ def server(port: int | None, detach: bool, stop: bool, prints_variables: bool) -
     """Answer the SageMaker SDK, boto3 and the AWS CLI on loopback. `trainshed exec` starts it by itself."""
     import shlex
 
-    from trainshed.server import access, control
+    from trainshed.aws_api import control
+    from trainshed.operations import access
 
     if stop:
         click.echo("The server has ended." if control.stop() else "No server is running.")
@@ -36,7 +37,7 @@ def server(port: int | None, detach: bool, stop: bool, prints_variables: bool) -
     elif detach:
         _announce(control.ensure_running(terminal.say, port))
     else:
-        from trainshed.server.main import serve
+        from trainshed.aws_api.main import serve
 
         serve(port, _announce)
 
@@ -57,8 +58,9 @@ def exec_(command: tuple[str, ...]) -> None:
     \b
     Example: trainshed exec -- python launch.py
     """
-    from trainshed.parts import server_port
-    from trainshed.server import access, control
+    from trainshed.aws_api import control
+    from trainshed.operations import access
+    from trainshed.system import server_port
 
     variables = access.client_variables(control.ensure_running(terminal.say), os.environ)
     server_port.hold(variables)

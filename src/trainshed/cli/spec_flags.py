@@ -5,10 +5,10 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from trainshed.vocabulary import spellings
-from trainshed.vocabulary.contract import parse_hyperparameter
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.spec import Distribution
+from trainshed.core import spellings
+from trainshed.core.contract import parse_hyperparameter
+from trainshed.core.errors import InputError
+from trainshed.core.spec import Distribution
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -11,9 +11,9 @@ from trainshed.client.job import Job
 from trainshed.client.log_view import LogView
 from trainshed.client.redacted import redacted_record
 from trainshed.client.summary import duration, result_rows
-from trainshed.vocabulary.events import Notice
-from trainshed.vocabulary.status import Status
-from trainshed.vocabulary.text import printable
+from trainshed.core.events import Notice
+from trainshed.core.status import Status
+from trainshed.core.text import printable
 
 EXIT_CODES = {Status.COMPLETED: 0, Status.FAILED: 1, Status.STOPPED: 130}
 REFUSED = 2

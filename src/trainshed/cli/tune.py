@@ -11,14 +11,14 @@ import click
 
 from trainshed.cli import terminal
 from trainshed.cli.spec_flags import as_settings, spec_flags
-from trainshed.client import loading
-from trainshed.parts import job_files
-from trainshed.vocabulary import spellings
-from trainshed.vocabulary.errors import InputError, did_you_mean
-from trainshed.vocabulary.redaction import Redactor
-from trainshed.vocabulary.spec import JobSpec
-from trainshed.vocabulary.spec_parsing import with_range_spellings
-from trainshed.vocabulary.text import printable
+from trainshed.client import spec_loader
+from trainshed.core import spellings
+from trainshed.core.errors import InputError, did_you_mean
+from trainshed.core.redaction import Redactor
+from trainshed.core.spec import JobSpec
+from trainshed.core.spec_parser import with_range_spellings
+from trainshed.core.text import printable
+from trainshed.system import job_files
 
 if TYPE_CHECKING:
     from trainshed.tuning.trials import Trial
@@ -42,9 +42,9 @@ def tune(target: str, detach: bool, attach: bool, **flags: Any) -> None:
         if not (tuning := tunings.find(target)):
             raise InputError(f'No tuning is named "{target}".{did_you_mean(target, (t.name for t in tunings.every()))}')
     else:
-        spec = loading.load(target, as_settings(flags))
+        spec = spec_loader.load(target, as_settings(flags))
         has_file = target.lower().endswith(job_files.SUFFIXES) or os.path.isdir(target)
-        table: Any = loading.file_values(target).get("tuning") if has_file else None
+        table: Any = spec_loader.file_values(target).get("tuning") if has_file else None
         search = parse_search(table, spec)
         spec = with_range_spellings(spec, table["ranges"])
         tuning = tunings.start(tunings.Plan(spec, search, time.time()), terminal.say)

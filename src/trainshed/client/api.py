@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from trainshed.client import loading, submission
+from trainshed.client import spec_loader, submission
 from trainshed.client.job import Job
 from trainshed.client.liveness import settled
-from trainshed.client.loading import Target
 from trainshed.client.log_view import LogView
-from trainshed.parts import paths
-from trainshed.parts.store.database import open_store
-from trainshed.parts.store.records import JobRecord
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.events import Notice
-from trainshed.vocabulary.plan import HostPlan
-from trainshed.vocabulary.spec import JobSpec
-from trainshed.vocabulary.status import Status
+from trainshed.client.spec_loader import Target
+from trainshed.core.errors import InputError
+from trainshed.core.events import Notice
+from trainshed.core.plan import HostPlan
+from trainshed.core.spec import JobSpec
+from trainshed.core.status import Status
+from trainshed.store.database import open_store
+from trainshed.store.records import JobRecord
+from trainshed.system import paths
 
 
 def load_spec(target: Target | None = None, /, **settings: Any) -> JobSpec:
@@ -26,12 +26,12 @@ def load_spec(target: Target | None = None, /, **settings: Any) -> JobSpec:
 
     `settings` are keys of a job file, and override the target's. Raises `InputError`.
     """
-    return loading.load(target, settings)
+    return spec_loader.load(target, settings)
 
 
 def submit(target: Target | None = None, /, **settings: Any) -> Job:
     """Record a job, start it in the background and return at once. It outlives this process."""
-    return Job(submission.submit(loading.load(target, settings), _say), paths.home())
+    return Job(submission.submit(spec_loader.load(target, settings), _say), paths.home())
 
 
 def run(target: Target | None = None, /, **settings: Any) -> Job:
@@ -58,7 +58,7 @@ def run(target: Target | None = None, /, **settings: Any) -> Job:
 
 def dry_run(target: Target | None = None, /, **settings: Any) -> list[HostPlan]:
     """What each host would run, with its variables. Records nothing and installs nothing."""
-    return submission.preview(loading.load(target, settings), _say)
+    return submission.preview(spec_loader.load(target, settings), _say)
 
 
 def get_job(name: str) -> Job:

@@ -8,16 +8,16 @@ from contextlib import closing
 from pathlib import Path
 
 from trainshed.client.data_checks import check_can_be_made, refusing_s3
-from trainshed.parts.files import is_within
-from trainshed.parts.locks import is_locked
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.store.database import open_store
+from trainshed.core.errors import InputError
+from trainshed.core.locations import is_s3
+from trainshed.core.spec import Channel, JobSpec
+from trainshed.core.status import Phase
 from trainshed.storage.checkpoints.places import layout
 from trainshed.storage.checkpoints.places.place import PlaceTakenError, is_among_code, open_place
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.locations import is_s3
-from trainshed.vocabulary.spec import Channel, JobSpec
-from trainshed.vocabulary.status import Phase
+from trainshed.store.database import open_store
+from trainshed.system.files import is_within
+from trainshed.system.locks import is_locked
+from trainshed.system.paths import JobPaths
 
 _LIVE_PHASES = [phase for phase in Phase if not phase.status.ended]
 _NO_LIMIT = -1

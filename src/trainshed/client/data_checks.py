@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.client.loading import missing
-from trainshed.parts.paths import JobPaths, remote_artifacts
-from trainshed.vocabulary.errors import InputError, TrainshedError, explain
-from trainshed.vocabulary.locations import is_s3
-from trainshed.vocabulary.spec import Channel, JobSpec
+from trainshed.client.spec_loader import missing
+from trainshed.core.errors import InputError, TrainshedError, explain
+from trainshed.core.locations import is_s3
+from trainshed.core.spec import Channel, JobSpec
+from trainshed.system.paths import JobPaths, remote_artifacts
 
 if TYPE_CHECKING:
-    from trainshed.parts.storage.s3 import S3
+    from trainshed.storage.transfers.s3 import S3
 
 _ARCHIVES = ("model.tar.gz", "output.tar.gz")
 _ROOM_FOR_FILE_NAMES = 256
@@ -80,7 +80,7 @@ def _check_path(what: str, channel: Channel) -> None:
 
 def _check_content(name: str, channel: Channel) -> None:
     from trainshed.channels.catalog import Catalog
-    from trainshed.parts.storage import download_cache
+    from trainshed.storage.transfers import download_cache
 
     download_cache.limit_bytes()
     try:
@@ -93,8 +93,8 @@ def _check_content(name: str, channel: Channel) -> None:
 @contextmanager
 def refusing_s3(refusal: str) -> Iterator["S3"]:
     """A client whose errors refuse the job, with these words before them."""
-    from trainshed.parts.storage.blobs import StorageError
-    from trainshed.parts.storage.s3 import S3
+    from trainshed.storage.transfers.blobs import StorageError
+    from trainshed.storage.transfers.s3 import S3
 
     try:
         with closing(S3()) as s3:
@@ -104,7 +104,7 @@ def refusing_s3(refusal: str) -> Iterator["S3"]:
 
 
 def _check_remote_output(folder: str) -> None:
-    from trainshed.parts.storage.blobs import StorageError
+    from trainshed.storage.transfers.blobs import StorageError
 
     with refusing_s3("output cannot be written") as s3:
         s3.check_writable(f"{folder}/{_ARCHIVES[0]}")

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.store.database import Store
-from trainshed.parts.store.records import Facts, JobRecord, PastAttempt, Transition
-from trainshed.vocabulary import contract
-from trainshed.vocabulary.spec import Channel
+from trainshed.core import contract
+from trainshed.core.spec import Channel
+from trainshed.store.database import Store
+from trainshed.store.records import Facts, JobRecord, PastAttempt, Transition
+from trainshed.system.paths import JobPaths
 
 
 def summarise(record: JobRecord) -> dict[str, str]:

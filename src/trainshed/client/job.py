@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 from trainshed.client.liveness import settled
 from trainshed.client.log_view import LogView
-from trainshed.parts.locks import is_locked
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.store import log
-from trainshed.parts.store.database import Store, open_store
-from trainshed.parts.store.records import JobRecord, MetricPoint
-from trainshed.vocabulary.errors import InputError, JobFailedError
-from trainshed.vocabulary.events import LogEntry, Output
-from trainshed.vocabulary.failure import Failure
-from trainshed.vocabulary.spec import JobSpec
-from trainshed.vocabulary.status import Status, StopRequest
+from trainshed.core.errors import InputError, JobFailedError
+from trainshed.core.events import LogEntry, Output
+from trainshed.core.failure import Failure
+from trainshed.core.spec import JobSpec
+from trainshed.core.status import Status, StopRequest
+from trainshed.store import log
+from trainshed.store.database import Store, open_store
+from trainshed.store.records import JobRecord, MetricPoint
+from trainshed.system.locks import is_locked
+from trainshed.system.paths import JobPaths
 
 if TYPE_CHECKING:
-    from trainshed.client.reporting import Report
+    from trainshed.client.reports import Report
 
 
 class Job:
@@ -96,7 +96,7 @@ class Job:
 
     def report(self) -> "Report":
         """Why the job is slow, if it is, as far as it has run."""
-        from trainshed.client.reporting import Report
+        from trainshed.client.reports import Report
 
         with self._opened() as (record, store):
             return Report(record, store.transitions(record.id), self.paths)
@@ -166,7 +166,7 @@ class Job:
 
     def resume(self) -> Self:
         """Start another attempt of a job that has ended, from its checkpoints, and return at once."""
-        from trainshed.client.resuming import resume
+        from trainshed.client.resumption import resume
 
         resume(self.record, self._home)
         return self

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trainshed.parts.locks import is_locked
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.store.database import Store
-from trainshed.parts.store.records import JobRecord
-from trainshed.vocabulary.failure import DISK_FULL_HINT, Failure, FailureKind
-from trainshed.vocabulary.status import Phase
-from trainshed.vocabulary.text import some_of
+from trainshed.core.failure import DISK_FULL_HINT, Failure, FailureKind
+from trainshed.core.status import Phase
+from trainshed.core.text import some_of
+from trainshed.store.database import Store
+from trainshed.store.records import JobRecord
+from trainshed.system.locks import is_locked
+from trainshed.system.paths import JobPaths
 
 _NEARLY_FULL_BYTES = 1 << 20
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from trainshed.vocabulary.events import LogEntry, Notice, Output
-from trainshed.vocabulary.redaction import Redactor
-from trainshed.vocabulary.text import one_line, printable, without_escapes
+from trainshed.core.events import LogEntry, Notice, Output
+from trainshed.core.redaction import Redactor
+from trainshed.core.text import one_line, printable, without_escapes
 
 _COLOURS = (36, 32, 35, 34, 33)
 _BAR_WIDTH = 16

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trainshed.parts.store.records import JobRecord
-from trainshed.vocabulary import spellings
-from trainshed.vocabulary.failure import Failure
-from trainshed.vocabulary.plan import HostPlan
-from trainshed.vocabulary.redaction import Redactor
-from trainshed.vocabulary.spec import JobSpec
+from trainshed.core import spellings
+from trainshed.core.failure import Failure
+from trainshed.core.plan import HostPlan
+from trainshed.core.redaction import Redactor
+from trainshed.core.spec import JobSpec
+from trainshed.store.records import JobRecord
 
 _SETTINGS = ("hyperparameters", "environment", "args", "requirements", "address")
 _MESSAGES = ("FailureReason", "SecondaryStatusTransitions", "Failures", "PastAttempts")

@@ -4,14 +4,14 @@ import os
 import time
 from pathlib import Path
 
-from trainshed.parts.files import remove_tree
-from trainshed.parts.locks import try_lock
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.store import log
-from trainshed.parts.store.database import Store, open_store
-from trainshed.parts.store.records import JobRecord
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.status import StopRequest
+from trainshed.core.errors import InputError
+from trainshed.core.status import StopRequest
+from trainshed.store import log
+from trainshed.store.database import Store, open_store
+from trainshed.store.records import JobRecord
+from trainshed.system.files import remove_tree
+from trainshed.system.locks import try_lock
+from trainshed.system.paths import JobPaths
 
 
 def remove(seen: JobRecord, home: Path, *, force: bool = False) -> None:

@@ -13,28 +13,29 @@ from msgspec.structs import replace
 
 from trainshed.client.checkpoint_checks import check_checkpoints
 from trainshed.client.data_checks import check_not_taken, check_output
-from trainshed.client.resolving import resolve
+from trainshed.client.resolver import resolve
+from trainshed.core import wire
+from trainshed.core.errors import InputError, TrainshedError, explain
+from trainshed.core.events import Notice
+from trainshed.core.locations import is_s3
+from trainshed.core.plan import EnvironmentRequest, Host, HostPlan, Resolution
+from trainshed.core.provenance import GitState
+from trainshed.core.spec import JobSpec
+from trainshed.core.spec_rules import MAX_NAME_LENGTH
 from trainshed.engines.api import Needs
 from trainshed.engines.local import LocalEngine
-from trainshed.parts import git_state, paths, processes
-from trainshed.parts.environments.recipe import Recipe
-from trainshed.parts.environments.requirements import Requirements
-from trainshed.parts.files import copy_file, remove_tree
-from trainshed.parts.locks import locked
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.planning import plan_hosts
-from trainshed.parts.scratch import sweep
-from trainshed.parts.snapshot import MAX_BYTES, copy_packages, take_snapshot
-from trainshed.parts.store import log
-from trainshed.parts.store.database import Store, open_store
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.errors import InputError, TrainshedError, explain
-from trainshed.vocabulary.events import Notice
-from trainshed.vocabulary.locations import is_s3
-from trainshed.vocabulary.plan import EnvironmentRequest, Host, HostPlan, Resolution
-from trainshed.vocabulary.provenance import GitState
-from trainshed.vocabulary.spec import JobSpec
-from trainshed.vocabulary.spec_rules import MAX_NAME_LENGTH
+from trainshed.planning.host_plans import plan_hosts
+from trainshed.runtimes.recipe import Recipe
+from trainshed.runtimes.requirements import Requirements
+from trainshed.storage import git_state
+from trainshed.storage.snapshot import MAX_BYTES, copy_packages, take_snapshot
+from trainshed.store import log
+from trainshed.store.database import Store, open_store
+from trainshed.system import paths, processes
+from trainshed.system.files import copy_file, remove_tree
+from trainshed.system.locks import locked
+from trainshed.system.paths import JobPaths
+from trainshed.system.scratch import sweep
 
 Say = Callable[[str], None]
 
@@ -92,9 +93,9 @@ def _code_at_hand(spec: JobSpec, taken: Path | None = None) -> Iterator[Path | N
         return
     import tempfile
 
-    from trainshed.parts.storage.downloading import fetch_one
-    from trainshed.parts.trees import check_depth
-    from trainshed.parts.unpacking import unpack
+    from trainshed.storage.transfers.downloads import fetch_one
+    from trainshed.storage.unpacker import unpack
+    from trainshed.system.trees import check_depth
 
     scratch = Path(tempfile.mkdtemp(prefix="trainshed-"))
     archive, code = scratch / "code.tar.gz", scratch / "code"
@@ -181,10 +182,10 @@ def _check_environment(request: EnvironmentRequest, code: Path, say: Say, warn: 
     for name in (recipe.requirements if recipe else Requirements(request.requirements, code, request.provided)).skipped:
         warn(f"{name} is not installed, since Trainshed brings its own; drop_ins = false installs the real one")
     if recipe and recipe.installs and not recipe.ready_mark.exists():
-        from trainshed.parts.environments import building
+        from trainshed.runtimes import builder
 
         say("Resolving the job's requirements")
-        building.check(recipe)
+        builder.check(recipe)
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping
 
 from trainshed.client.redacted import redacted_record
-from trainshed.parts.store.records import Facts, JobRecord, KeptKind
-from trainshed.vocabulary.text import duration_text, one_line, some_of
+from trainshed.core.text import duration_text, one_line, some_of
+from trainshed.store.records import Facts, JobRecord, KeptKind
 
 Rows = list[tuple[str, str]]
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from trainshed.core.contract import Saved
+from trainshed.core.events import Command, Event, Notice
+from trainshed.core.plan import Host, HostPlan, Resolution
+from trainshed.core.spec import JobSpec
 from trainshed.storage.checkpoints.sources import Source
-from trainshed.vocabulary.contract import Saved
-from trainshed.vocabulary.events import Command, Event, Notice
-from trainshed.vocabulary.plan import Host, HostPlan, Resolution
-from trainshed.vocabulary.spec import JobSpec
 
 if TYPE_CHECKING:
     from trainshed.storage.saved_files import Listing

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from trainshed.core.contract import host_names
+from trainshed.core.errors import InputError
+from trainshed.core.plan import Host, HostPlan
+from trainshed.core.text import counted
 from trainshed.engines.api import Gang, Needs, Reservation, Unavailable
 from trainshed.engines.local_disks import LocalDisks
 from trainshed.engines.piped_gang import PipedGang, Pipes
-from trainshed.parts import machine, processes
-from trainshed.parts.locks import try_lock
-from trainshed.parts.machine import Gpu
-from trainshed.parts.sandbox import loopback, namespaces
-from trainshed.vocabulary.contract import host_names
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.plan import Host, HostPlan
-from trainshed.vocabulary.text import counted
+from trainshed.sandbox import loopback, namespaces
+from trainshed.system import machine, processes
+from trainshed.system.locks import try_lock
+from trainshed.system.machine import Gpu
 
 _LOSS = "Trainshed's agent was killed, and the host's processes were ended with it"
 
@@ -60,7 +60,7 @@ class LocalEngine:
             return Unavailable(f"Waiting for {counted(wanted, 'GPU')}; other jobs leave {len(gpus)} free")
         hosts, warnings, disks = self._reservation(needs, gpus, self._claim_addresses())
         if needs.private_network:
-            from trainshed.parts.sandbox.network import make_network
+            from trainshed.sandbox.network import make_network
 
             networks = make_network([host.address for host in hosts])
             self._held += networks

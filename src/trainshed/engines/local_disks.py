@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainshed.core.contract import Saved
+from trainshed.core.events import Notice
+from trainshed.core.plan import Host, HostPlan
 from trainshed.storage.checkpoints.sources import LocalSource
-from trainshed.vocabulary.contract import Saved
-from trainshed.vocabulary.events import Notice
-from trainshed.vocabulary.plan import Host, HostPlan
 
 if TYPE_CHECKING:
     from trainshed.storage.saved_files import Listing

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.events import Command, Event
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.core import wire
+from trainshed.core.events import Command, Event
+from trainshed.core.plan import HostPlan
 
 
 class Pipes(NamedTuple):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trainshed.vocabulary.samples import GpuUsage
+from trainshed.core.samples import GpuUsage
 
 
 class Gpus:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from trainshed.vocabulary.samples import PipeUsage, Sample, Steps, Usage
+from trainshed.core.samples import PipeUsage, Sample, Steps, Usage
 
 
 class Rank(NamedTuple):

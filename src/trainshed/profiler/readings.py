@@ -11,10 +11,10 @@ import psutil
 from msgspec import ValidationError
 from msgspec.structs import replace
 
+from trainshed.core import wire
+from trainshed.core.plan import Host, Process
+from trainshed.core.samples import Machine, PipeUsage, Sample, Steps, Usage
 from trainshed.profiler.gpus import Gpus
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.plan import Host, Process
-from trainshed.vocabulary.samples import Machine, PipeUsage, Sample, Steps, Usage
 
 
 class Readings:

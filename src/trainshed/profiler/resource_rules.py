@@ -2,10 +2,10 @@
 
 from itertools import pairwise
 
+from trainshed.core.text import counted, duration_text, size_text, some_of
 from trainshed.profiler.findings import Finding
 from trainshed.profiler.profile import Profile, Window
 from trainshed.profiler.step_rules import NOTABLE
-from trainshed.vocabulary.text import counted, duration_text, size_text, some_of
 
 _QUEUED = 0.5  # of the time in which threads are ready to run
 _IDLE = 0.3

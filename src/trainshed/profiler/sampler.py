@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from trainshed.vocabulary.errors import explain
-from trainshed.vocabulary.events import Event, Notice
-from trainshed.vocabulary.plan import Host, Process
-from trainshed.vocabulary.samples import PipeUsage
+from trainshed.core.errors import explain
+from trainshed.core.events import Event, Notice
+from trainshed.core.plan import Host, Process
+from trainshed.core.samples import PipeUsage
 
 if TYPE_CHECKING:
     from trainshed.profiler.readings import Readings

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from trainshed.parts.files import atomic_file
-from trainshed.parts.store.log import append_lines
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.samples import Sample
+from trainshed.core import wire
+from trainshed.core.samples import Sample
+from trainshed.store.log import append_lines
+from trainshed.system.files import atomic_file
 
 _LIMIT_BYTES = 2 << 20
 _LEAST_KEPT = 128  # samples of each host, for a job with so many that the limit would leave fewer

@@ -2,10 +2,10 @@
 
 from statistics import fmean, median
 
+from trainshed.core.samples import Steps
+from trainshed.core.text import brief_duration, counted
 from trainshed.profiler.findings import Finding
 from trainshed.profiler.profile import Profile
-from trainshed.vocabulary.samples import Steps
-from trainshed.vocabulary.text import brief_duration, counted
 
 NOTABLE = 0.15  # of the training time
 _NOTABLE_INPUT_CPU = 0.1  # steps grow by more than the share: 13% has made ResNet50's 23% longer

@@ -1,5 +1,5 @@
 """A host on another machine, with which no file is shared.
 
-There, a station starts the agent and keeps the host's files. It is reached by two streams of bytes, one for the agent
+There, a daemon starts the agent and keeps the host's files. It is reached by two streams of bytes, one for the agent
 and one for files, and knows nothing of what carries them.
 """

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trainshed.parts.files import remove_tree
-from trainshed.remote import cargo, parcels, requests
-from trainshed.remote.cargo import Load
+from trainshed.core.contract import Saved
+from trainshed.core.events import Notice
+from trainshed.core.locations import is_s3
+from trainshed.core.plan import HostPlan
+from trainshed.remote import channel_files, requests, transfers
+from trainshed.remote.channel_files import HostChannel
 from trainshed.remote.checkpoints import RemoteSource
-from trainshed.remote.post import Post, Report
+from trainshed.remote.client import DaemonClient, Report
 from trainshed.remote.results import AT_ONCE, RemoteResults
 from trainshed.storage.checkpoints.places.layout import is_for_host
 from trainshed.storage.saved_files import Listing
-from trainshed.vocabulary.contract import Saved
-from trainshed.vocabulary.events import Notice
-from trainshed.vocabulary.locations import is_s3
-from trainshed.vocabulary.plan import HostPlan
+from trainshed.system.files import remove_tree
 
 _POLL_S = 0.1
 
@@ -26,29 +26,29 @@ _POLL_S = 0.1
 class RemoteDisks:
     """`folder` is where the hosts have their folders on this machine."""
 
-    def __init__(self, posts: Sequence[Post], folder: Path) -> None:
-        self.checkpoints = {post.host.name: RemoteSource(post) for post in posts}
-        self._posts = posts
+    def __init__(self, clients: Sequence[DaemonClient], folder: Path) -> None:
+        self.checkpoints = {client.host.name: RemoteSource(client) for client in clients}
+        self._clients = clients
         self._folder = folder
-        self._results = RemoteResults(posts, folder)
+        self._results = RemoteResults(clients, folder)
 
     def furnish(
         self, plans: Sequence[HostPlan], checkpoints: Path, report: Report, is_stopped: Callable[[], object]
     ) -> list[HostPlan] | None:
-        code, restored = parcels.pack(Path(plans[0].code)), parcels.pack(checkpoints)
+        code, restored = transfers.pack(Path(plans[0].code)), transfers.pack(checkpoints)
         channels = self._list_channels(plans[0], report)
 
         def furnish_one(index: int) -> HostPlan:
-            post, plan = self._posts[index], plans[index]
-            post.put("code", code, "the code", report)
-            own = [parcel for parcel in restored if is_for_host(parcel.name, plan.host.name)]
-            post.put("ml/checkpoints", own, "the checkpoints", report)
-            post.call(requests.AdoptOwnVersions())
-            placed = {name: post.put_channel(name, loads[index], report) for name, loads in channels.items()}
+            client, plan = self._clients[index], plans[index]
+            client.put("code", code, "the code", report)
+            own = [entry for entry in restored if is_for_host(entry.name, plan.host.name)]
+            client.put("ml/checkpoints", own, "the checkpoints", report)
+            client.call(requests.AdoptOwnVersions())
+            placed = {name: client.put_channel(name, parts[index], report) for name, parts in channels.items()}
             return replace(
                 plan,
                 code=f"{plan.host.folder}/code",
-                channels=plan.channels | {name: load.channel for name, (load, _) in placed.items()},
+                channels=plan.channels | {name: part.channel for name, (part, _) in placed.items()},
                 listings={name: listing for name, (_, listing) in placed.items() if listing},
             )
 
@@ -57,8 +57,8 @@ class RemoteDisks:
             while (state := wait(work, _POLL_S, FIRST_EXCEPTION)).not_done:
                 errors = [error for future in state.done if (error := future.exception())]
                 if errors or is_stopped():
-                    for post in self._posts:
-                        post.lane.cut()
+                    for client in self._clients:
+                        client.stream.cut()
                     for error in errors:
                         raise error
                     return None
@@ -71,14 +71,14 @@ class RemoteDisks:
     def list_saved(self, part: Saved) -> list[Listing]:
         return self._results.listings(part)
 
-    def _list_channels(self, plan: HostPlan, report: Report) -> dict[str, list[Load]]:
+    def _list_channels(self, plan: HostPlan, report: Report) -> dict[str, list[HostChannel]]:
         """Hosts read S3 themselves."""
 
         def warn(text: str) -> None:
             report(Notice(time.time(), text, warning=True))
 
         return {
-            name: cargo.loads(name, channel, list(plan.addresses), str(self._folder), warn)
+            name: channel_files.for_hosts(name, channel, list(plan.addresses), str(self._folder), warn)
             for name, channel in plan.channels.items()
             if not is_s3(channel.source)
         }

@@ -1,11 +1,11 @@
-"""What a supervisor asks of a station. Places are relative to the host's folder."""
+"""What a supervisor asks of a daemon. Places are relative to the host's folder."""
 
 from msgspec import Struct
 
-from trainshed.remote.parcels import Parcel
+from trainshed.core.contract import Saved
+from trainshed.core.plan import Host
+from trainshed.remote.transfers import FileEntry
 from trainshed.storage.checkpoints.survey import Wanted
-from trainshed.vocabulary.contract import Saved
-from trainshed.vocabulary.plan import Host
 
 
 class Open(Struct, frozen=True, tag=True):
@@ -27,20 +27,20 @@ class Opened(Struct, frozen=True):
 
 
 class Put(Struct, frozen=True, tag=True):
-    """Take a tree. The answer is the indexes of the parcels whose content is to follow, and a second one ends it."""
+    """Take a tree. The answer is the indexes of the entries whose content is to follow, and a second one ends it."""
 
     place: str
-    parcels: list[Parcel]
+    entries: list[FileEntry]
 
 
 class PutData(Struct, frozen=True, tag=True):
     """As `Put`, for files that are never written to and so may be cached.
 
-    The answer is None if the station sees the very files at their origins, as on a shared file system.
+    The answer is None if the daemon sees the very files at their origins, as on a shared file system.
     """
 
     place: str
-    parcels: list[Parcel]
+    entries: list[FileEntry]
     source: str
     sender: str  # the machine
 
@@ -80,7 +80,7 @@ class Settle(Struct, frozen=True, tag=True):
 
 
 class Get(Struct, frozen=True, tag=True):
-    """The answer is the parcels of a folder of the host's tree, and their contents follow."""
+    """The answer is the entries of a folder of the host's tree, and their contents follow."""
 
     folder: str
 
@@ -93,11 +93,11 @@ class GetSaved(Struct, frozen=True, tag=True):
 
 class LeftBehind(Struct, frozen=True):
     warnings: list[str]
-    too_deep: bool  # whether the station holds results that cannot travel
+    too_deep: bool  # whether the daemon holds results that cannot travel
 
 
 class Forget(Struct, frozen=True, tag=True):
-    """All that is worth keeping has arrived, so the station leaves nothing behind."""
+    """All that is worth keeping has arrived, so the daemon leaves nothing behind."""
 
 
 CheckpointRequest = AdoptOwnVersions | Watch | TakeSurvey | ReportUpsets | Take

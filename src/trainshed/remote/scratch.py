@@ -1,12 +1,12 @@
-"""A station's folder. What its script saved and nobody fetched stays for a week."""
+"""A daemon's folder. What its script saved and nobody fetched stays for a week."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.parts import paths, scratch
-from trainshed.parts.files import remove_tree
-from trainshed.vocabulary.plan import Host
+from trainshed.core.plan import Host
+from trainshed.system import paths, scratch
+from trainshed.system.files import remove_tree
 
 _KEPT_S = 7 * 24 * 3600
 _SAVED = ("model", "output", "checkpoints", "code")

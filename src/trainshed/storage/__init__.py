@@ -1,1 +1,1 @@
-"""Keeping what jobs save."""
+"""Moving and keeping data: S3's client, archives, snapshots of code, and checkpoints."""

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.parts.files import is_within
-from trainshed.parts.merging import Member, tree_order
-from trainshed.parts.sandbox import temporary
-from trainshed.vocabulary.contract import OPT_ML, Saved
-from trainshed.vocabulary.errors import explain
-from trainshed.vocabulary.plan import Host
-from trainshed.vocabulary.text import some_of
+from trainshed.core.contract import OPT_ML, Saved
+from trainshed.core.errors import explain
+from trainshed.core.plan import Host
+from trainshed.core.text import some_of
+from trainshed.sandbox import temporary
+from trainshed.storage.members import Member, tree_order
+from trainshed.system.files import is_within
 
 # Within these, a member can be opened by its path wherever it is unpacked.
 MOST_DEPTH = 100

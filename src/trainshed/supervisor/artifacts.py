@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trainshed.parts import machine
-from trainshed.parts.archives import write_archive
-from trainshed.parts.files import atomic_file
-from trainshed.parts.merging import Member
-from trainshed.parts.paths import JobPaths, remote_artifacts, remote_attempt
-from trainshed.parts.store.records import Archive, JobRecord
+from trainshed.core.errors import TrainshedError, explain
+from trainshed.core.locations import is_s3
+from trainshed.storage.archives import write_archive
+from trainshed.storage.members import Member
+from trainshed.store.records import Archive, JobRecord
 from trainshed.supervisor.recorder import Recorder
-from trainshed.vocabulary.errors import TrainshedError, explain
-from trainshed.vocabulary.locations import is_s3
+from trainshed.system import machine
+from trainshed.system.files import atomic_file
+from trainshed.system.paths import JobPaths, remote_artifacts, remote_attempt
 
 
 class Artifacts:
@@ -54,7 +54,7 @@ class Artifacts:
 
     def model_comment(self) -> str | None:
         """The record that an archive of the job's model carries."""
-        from trainshed.parts import model_record
+        from trainshed.runtimes import model_record
 
         versions = self._recorder.versions
         return model_record.of_job(self._job, versions, self._paths.code).comment() if versions else None
@@ -66,7 +66,7 @@ class Artifacts:
         is_safe_in_s3 = self._copy_to_attempt(kind)
         uri = self.archives[kind].uri
         if uri and is_safe_in_s3:
-            from trainshed.supervisor.publishing import delete
+            from trainshed.supervisor.uploads import delete
 
             try:
                 delete(uri)
@@ -79,7 +79,7 @@ class Artifacts:
         """Upload the archives that are not in S3 yet, if the job's output is there."""
         for kind, archive in list(self.archives.items()):
             if self._s3 and not archive.uri:
-                from trainshed.supervisor.publishing import upload
+                from trainshed.supervisor.uploads import upload
 
                 uri = upload(self.path(kind), remote_artifacts(self._s3, self._name), self._recorder.record)
                 self.archives[kind] = Archive(archive.attempt, archive.files, uri)
@@ -98,7 +98,7 @@ class Artifacts:
             _copy_unless_there(path, folder.attempt(archive.attempt) / path.name)
         if not (self._s3 and archive.uri):
             return False
-        from trainshed.supervisor.publishing import upload
+        from trainshed.supervisor.uploads import upload
 
         try:
             upload(path, remote_attempt(self._s3, self._name, archive.attempt), self._recorder.record)
@@ -110,7 +110,7 @@ class Artifacts:
 
     def _fetch_back(self, uri: str, path: Path) -> None:
         """Download an archive whose copy here the user has deleted."""
-        from trainshed.parts.storage.downloading import fetch_one
+        from trainshed.storage.transfers.downloads import fetch_one
 
         partial = path.with_suffix(".partial")
         try:

@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from trainshed.engines.api import Gang
-from trainshed.supervisor.recorder import Recorder
-from trainshed.supervisor.rendezvous import Rendezvous
-from trainshed.vocabulary.events import (
+from trainshed.core.events import (
     Arrived,
     Began,
     Departed,
@@ -28,13 +25,16 @@ from trainshed.vocabulary.events import (
     Start,
     Stop,
 )
-from trainshed.vocabulary.failure import Failure, FailureKind, cause_first
-from trainshed.vocabulary.plan import HostPlan
-from trainshed.vocabulary.provenance import Versions
-from trainshed.vocabulary.samples import Sample
-from trainshed.vocabulary.spec import JobSpec
-from trainshed.vocabulary.status import Phase, StopRequest
-from trainshed.vocabulary.text import duration_text, some_of
+from trainshed.core.failure import Failure, FailureKind, cause_first
+from trainshed.core.plan import HostPlan
+from trainshed.core.provenance import Versions
+from trainshed.core.samples import Sample
+from trainshed.core.spec import JobSpec
+from trainshed.core.status import Phase, StopRequest
+from trainshed.core.text import duration_text, some_of
+from trainshed.engines.api import Gang
+from trainshed.supervisor.recorder import Recorder
+from trainshed.supervisor.rendezvous import Rendezvous
 
 POLL_S = 0.1  # how often the store is asked whether the user wants a stop
 _GRACE_AFTER_FAILURE_S = 3  # the peers of a dead rank are usually stuck, waiting for it

@@ -11,13 +11,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.parts.paths import JobPaths
+from trainshed.core.errors import HostLostError, TrainshedError, explain
+from trainshed.core.spec import JobSpec
+from trainshed.core.text import some_of
 from trainshed.storage.checkpoints.places import layout
 from trainshed.storage.checkpoints.places.place import Place, is_among_code, open_place
 from trainshed.storage.checkpoints.sources import Source
-from trainshed.vocabulary.errors import HostLostError, TrainshedError, explain
-from trainshed.vocabulary.spec import JobSpec
-from trainshed.vocabulary.text import some_of
+from trainshed.system.paths import JobPaths
 
 if TYPE_CHECKING:
     from trainshed.storage.checkpoints.mirror import Mirror

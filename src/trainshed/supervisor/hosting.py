@@ -8,21 +8,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from trainshed.core.errors import HostLostError, TrainshedError
+from trainshed.core.failure import FailureKind, from_error
+from trainshed.core.plan import EnvironmentRequest, Host, HostPlan
+from trainshed.core.provenance import Versions
+from trainshed.core.status import Phase, StopRequest
 from trainshed.engines.api import Disks, Engine, Needs, Reservation
-from trainshed.parts.environments.recipe import as_recorded, versions_in
-from trainshed.parts.files import remove_tree
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.planning import plan_hosts
-from trainshed.parts.store.database import Store
-from trainshed.parts.store.records import JobRecord
+from trainshed.planning.host_plans import plan_hosts
+from trainshed.runtimes.recipe import as_recorded, versions_in
+from trainshed.store.database import Store
+from trainshed.store.records import JobRecord
 from trainshed.supervisor.attempt import POLL_S, Attempt, Controls, Outcome
 from trainshed.supervisor.checkpointing import Checkpointing
 from trainshed.supervisor.recorder import Recorder
-from trainshed.vocabulary.errors import HostLostError, TrainshedError
-from trainshed.vocabulary.failure import FailureKind, from_error
-from trainshed.vocabulary.plan import EnvironmentRequest, Host, HostPlan
-from trainshed.vocabulary.provenance import Versions
-from trainshed.vocabulary.status import Phase, StopRequest
+from trainshed.system.files import remove_tree
+from trainshed.system.paths import JobPaths
 
 
 class Hosting:

@@ -10,25 +10,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainshed.core.contract import host_names
+from trainshed.core.events import Notice
+from trainshed.core.failure import Failure, FailureKind, cause_first, from_error
+from trainshed.core.plan import Host
+from trainshed.core.status import Phase, StopRequest
+from trainshed.core.text import duration_text
 from trainshed.engines.api import Engine
-from trainshed.engines.choosing import engine_for
-from trainshed.parts import processes
-from trainshed.parts.files import remove_tree
-from trainshed.parts.paths import SERVER_VARIABLE, JobPaths
-from trainshed.parts.sandbox import linux
-from trainshed.parts.storage import encryption
-from trainshed.parts.store.database import Store, open_store
-from trainshed.parts.store.records import JobRecord
+from trainshed.engines.registry import engine_for
+from trainshed.storage.transfers import encryption
+from trainshed.store.database import Store, open_store
+from trainshed.store.records import JobRecord
 from trainshed.supervisor.attempt import POLL_S, Outcome
 from trainshed.supervisor.hosting import Hosting
 from trainshed.supervisor.recorder import Recorder
 from trainshed.supervisor.restarts import Restart, Restarts
-from trainshed.vocabulary.contract import host_names
-from trainshed.vocabulary.events import Notice
-from trainshed.vocabulary.failure import Failure, FailureKind, cause_first, from_error
-from trainshed.vocabulary.plan import Host
-from trainshed.vocabulary.status import Phase, StopRequest
-from trainshed.vocabulary.text import duration_text
+from trainshed.system import linux, processes
+from trainshed.system.files import remove_tree
+from trainshed.system.paths import SERVER_VARIABLE, JobPaths
 
 if TYPE_CHECKING:
     from trainshed.supervisor.results import Results
@@ -45,7 +44,7 @@ def main(args: list[str]) -> None:
 def _supervise(home: Path, name: str) -> None:
     linux.set_process_name("trainshed-super")
     if SERVER_VARIABLE in os.environ:
-        from trainshed.parts import server_port
+        from trainshed.system import server_port
 
         server_port.hold(os.environ)
     with open_store(home) as store:

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from trainshed.parts.store.records import MetricPoint
-from trainshed.vocabulary import metric_patterns
-from trainshed.vocabulary.events import Output
-from trainshed.vocabulary.text import without_escapes
+from trainshed.core import metric_patterns
+from trainshed.core.events import Output
+from trainshed.core.text import without_escapes
+from trainshed.store.records import MetricPoint
 
 MAX_LINE_LENGTH = 16_384  # of a longer line, the start and the end are searched
 

@@ -8,17 +8,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.store import log
-from trainshed.parts.store.database import Store
-from trainshed.parts.store.records import JobRecord, MetricPoint
+from trainshed.core.errors import TrainshedError
+from trainshed.core.events import LogEntry, Notice, Output
+from trainshed.core.failure import Failure, from_error
+from trainshed.core.samples import Sample
+from trainshed.core.status import Phase
 from trainshed.profiler import series
+from trainshed.store import log
+from trainshed.store.database import Store
+from trainshed.store.records import JobRecord, MetricPoint
 from trainshed.supervisor.metrics import MetricScanner
-from trainshed.vocabulary.errors import TrainshedError
-from trainshed.vocabulary.events import LogEntry, Notice, Output
-from trainshed.vocabulary.failure import Failure, from_error
-from trainshed.vocabulary.samples import Sample
-from trainshed.vocabulary.status import Phase
+from trainshed.system.paths import JobPaths
 
 
 class Recorder:

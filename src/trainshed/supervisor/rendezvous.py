@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable, Mapping
 
-from trainshed.vocabulary.events import Arrived, Began, Departed, Release
-from trainshed.vocabulary.failure import Failure, FailureKind
-from trainshed.vocabulary.text import duration_text, some_of
+from trainshed.core.events import Arrived, Began, Departed, Release
+from trainshed.core.failure import Failure, FailureKind
+from trainshed.core.text import duration_text, some_of
 
 _HINT = "Every rank must call hvd.init(), or import mpi4py.MPI, if any does."
 

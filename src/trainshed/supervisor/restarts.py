@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from trainshed.core.failure import FailureKind
+from trainshed.core.status import Phase
 from trainshed.supervisor.attempt import Outcome
-from trainshed.vocabulary.failure import FailureKind
-from trainshed.vocabulary.status import Phase
 
 MAX_INTERRUPTIONS = 100  # and lost hosts, which are no fault of the script
 _LONGEST_PAUSE_S = 60

@@ -6,18 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trainshed.parts import machine
-from trainshed.parts.archives import write_archive
-from trainshed.parts.files import copy_file, is_within
-from trainshed.parts.merging import Member, merge
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.store.records import JobRecord, Kept, KeptKind
+from trainshed.core.contract import Saved
+from trainshed.core.status import Phase
+from trainshed.core.text import some_of
+from trainshed.storage.archives import write_archive
+from trainshed.storage.members import Member, merge
 from trainshed.storage.saved_files import MOST_DEPTH, Listing, holds_files
+from trainshed.store.records import JobRecord, Kept, KeptKind
 from trainshed.supervisor.artifacts import Artifacts
 from trainshed.supervisor.recorder import Recorder
-from trainshed.vocabulary.contract import Saved
-from trainshed.vocabulary.status import Phase
-from trainshed.vocabulary.text import some_of
+from trainshed.system import machine
+from trainshed.system.files import copy_file, is_within
+from trainshed.system.paths import JobPaths
 
 Lister = Callable[[Saved], list[Listing]]  # lists one folder of each host
 

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from trainshed.vocabulary.errors import InputError, did_you_mean
-from trainshed.vocabulary.spec import JobSpec
+from trainshed.core.errors import InputError, did_you_mean
+from trainshed.core.spec import JobSpec
 
 MOST_TRIALS = 10_000
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trainshed.client import api
-from trainshed.vocabulary.errors import JobNotFoundError
-from trainshed.vocabulary.status import Status
+from trainshed.core.errors import JobNotFoundError
+from trainshed.core.status import Status
 
 
 class Trial(Struct, frozen=True):

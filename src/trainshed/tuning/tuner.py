@@ -13,14 +13,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from trainshed.client import api, submission
-from trainshed.parts import processes, server_port
-from trainshed.parts.sandbox import linux
+from trainshed.core.contract import parse_hyperparameter
+from trainshed.core.errors import JobNotFoundError, TrainshedError, explain
+from trainshed.core.spec import JobSpec
+from trainshed.core.status import Status
+from trainshed.system import linux, processes, server_port
 from trainshed.tuning.trials import Trial, refreshed, trial_name
 from trainshed.tuning.tunings import State, Tuning
-from trainshed.vocabulary.contract import parse_hyperparameter
-from trainshed.vocabulary.errors import JobNotFoundError, TrainshedError, explain
-from trainshed.vocabulary.spec import JobSpec
-from trainshed.vocabulary.status import Status
 
 _POLL_S = 0.1
 _COMPARES_EVERY_S = 2

@@ -11,18 +11,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trainshed.client import api, submission
-from trainshed.client.holdings import Holding
-from trainshed.parts import paths, processes
-from trainshed.parts.files import atomic_file, remove_tree, size_of
-from trainshed.parts.locks import is_locked
-from trainshed.parts.scratch import claim
+from trainshed.client.disk_usage import Holding
+from trainshed.core import wire
+from trainshed.core.errors import InputError, JobNotFoundError, TrainshedError, explain
+from trainshed.core.spec import JobSpec
+from trainshed.core.spec_rules import MAX_NAME_LENGTH
+from trainshed.core.status import Status
+from trainshed.system import paths, processes
+from trainshed.system.files import atomic_file, remove_tree, size_of
+from trainshed.system.locks import is_locked
+from trainshed.system.scratch import claim
 from trainshed.tuning.search import Search
 from trainshed.tuning.trials import Trial, refreshed, trial_name
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.errors import InputError, JobNotFoundError, TrainshedError, explain
-from trainshed.vocabulary.spec import JobSpec
-from trainshed.vocabulary.spec_rules import MAX_NAME_LENGTH
-from trainshed.vocabulary.status import Status
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ import os
 import socket
 from urllib.parse import urlsplit
 
-from trainshed.vocabulary.errors import InputError, explain
+from trainshed.core.errors import InputError, explain
 
 AUTO = "auto"  # the cluster that this machine is a node of
 

@@ -7,10 +7,10 @@ import threading
 import time
 from pathlib import Path
 
+from trainshed.core import wire
 from trainshed.engines.api import Needs
 from trainshed.engines.ray.messages import Lost, News, Order
-from trainshed.parts import processes
-from trainshed.vocabulary import wire
+from trainshed.system import processes
 
 _LAST_WORD_S = 0.5
 

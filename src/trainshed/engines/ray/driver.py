@@ -10,17 +10,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from trainshed.core import wire
+from trainshed.core.errors import TrainshedError
 from trainshed.engines.ray import addresses
 from trainshed.engines.ray.messages import Lost, News, Node, Order, Placed, Refused, Waiting
 from trainshed.engines.ray.tunnel import CHUNK_BYTES
-from trainshed.parts import processes
-from trainshed.parts.sandbox import linux
+from trainshed.system import linux, processes
 from trainshed.version import __version__
-from trainshed.vocabulary import wire
-from trainshed.vocabulary.errors import TrainshedError
 
 _START_PATIENCE_S = 120  # for a worker's start, which may read Python from a slow network disk
-_END_PATIENCE_S = 12  # for the stations to end their hosts; Ray then frees the nodes, whatever is left
+_END_PATIENCE_S = 12  # for the daemons to end their hosts; Ray then frees the nodes, whatever is left
 _CLIENT_PIECE_BYTES = 256 << 10  # Ray Client has one queue, in which a lease's renewal waits behind every host's piece
 _TOKEN_ADVICE = "Set RAY_AUTH_MODE=token, and the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
 
@@ -79,7 +78,7 @@ def _connect(order: Order, tell: Callable[[News], None]) -> None:
 def _drive(order: Order, lifeline: _Lifeline, tell: Callable[[News], None]) -> None:
     import ray
 
-    from trainshed.engines.ray.placing import place
+    from trainshed.engines.ray.placement import place
 
     lifeline.on_cut = ray.shutdown if order.address.startswith("ray://") else lambda: None  # or it is kept a while
     group, wish = place(order, lambda reason: tell(Waiting(reason)))

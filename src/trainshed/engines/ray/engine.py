@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from trainshed.core.contract import host_names
+from trainshed.core.errors import HostLostError, TrainshedError
+from trainshed.core.locations import is_s3
+from trainshed.core.plan import HostPlan
+from trainshed.core.spec import JobSpec
 from trainshed.engines.api import Gang, Needs, Reservation, Unavailable
 from trainshed.engines.piped_gang import PipedGang, Pipes
 from trainshed.engines.ray import addresses
 from trainshed.engines.ray.connection import Connection
 from trainshed.engines.ray.messages import Node, Placed, Refused, Waiting
-from trainshed.parts.paths import JobPaths
 from trainshed.remote import requests
+from trainshed.remote.client import DaemonClient
 from trainshed.remote.disks import RemoteDisks
-from trainshed.remote.lane import Lane
-from trainshed.remote.post import Post
-from trainshed.vocabulary.contract import host_names
-from trainshed.vocabulary.errors import HostLostError, TrainshedError
-from trainshed.vocabulary.locations import is_s3
-from trainshed.vocabulary.plan import HostPlan
-from trainshed.vocabulary.spec import JobSpec
+from trainshed.remote.protocol import RequestStream
+from trainshed.system.paths import JobPaths
 
 _MOST_CRASHES = 3  # of drivers in a row, before any has placed the job
 _NO_NODE = (
@@ -44,8 +44,8 @@ class RayEngine:
         self._job = job
         self._connection: Connection | None = None
         self._nodes: list[Node] = []
-        self._posts: list[Post] = []
-        self._lanes: list[Lane] = []
+        self._clients: list[DaemonClient] = []
+        self._request_streams: list[RequestStream] = []
         self._suspects: set[str] = set()
         self._gpus_each: int | None = None  # as first placed, so that a restart does not slip onto CPUs
         self._crashes = 0
@@ -82,10 +82,10 @@ class RayEngine:
         if self._connection:
             lost = self._connection.losses()
             self._suspects |= {node.id for index, node in enumerate(self._nodes) if index in lost}
-            for lane in self._lanes:
-                lane.close()
+            for stream in self._request_streams:
+                stream.close()
             self._connection.close()
-        self._connection, self._nodes, self._posts, self._lanes = None, [], [], []
+        self._connection, self._nodes, self._clients, self._request_streams = None, [], [], []
 
     def _open(self, connection: Connection, nodes: list[Node], needs: Needs) -> Reservation | Unavailable:
         self._nodes, self._gpus_each = nodes, len(nodes[0].gpus)
@@ -94,24 +94,28 @@ class RayEngine:
         one_machine = len({node.address for node in nodes}) == 1
         try:
             for index, (name, node) in enumerate(zip(names, nodes, strict=True)):
-                self._lanes.append(lane := Lane(connection.streams[index][1], partial(self._lost, index, name)))
+                self._request_streams.append(
+                    stream := RequestStream(connection.streams[index][1], partial(self._lost, index, name))
+                )
                 job, variables = self._job.folder.name, self._variables()
-                lane.ask(requests.Open(job, name, node.address, node.cpus, node.gpus, ports, variables, one_machine))
-            for lane, node in zip(self._lanes, nodes, strict=True):
-                opened = self._opened(lane, node)
-                self._posts.append(Post(opened.host, lane))
+                stream.ask(requests.Open(job, name, node.address, node.cpus, node.gpus, ports, variables, one_machine))
+            for stream, node in zip(self._request_streams, nodes, strict=True):
+                opened = self._opened(stream, node)
+                self._clients.append(DaemonClient(opened.host, stream))
                 if opened.obstacle:
                     warnings.append(f"No private /opt/ml on {node.address} ({opened.obstacle}): it uses SM_* paths.")
         except HostLostError:
             self._note_crash()
             return Unavailable(None)
         self._crashes = 0
-        return Reservation([post.host for post in self._posts], warnings, RemoteDisks(self._posts, self._job.hosts))
+        return Reservation(
+            [client.host for client in self._clients], warnings, RemoteDisks(self._clients, self._job.hosts)
+        )
 
     @staticmethod
-    def _opened(lane: Lane, node: Node) -> requests.Opened:
+    def _opened(stream: RequestStream, node: Node) -> requests.Opened:
         try:
-            opened: requests.Opened = lane.answer(requests.Opened)
+            opened: requests.Opened = stream.answer(requests.Opened)
         except HostLostError:
             raise
         except TrainshedError as error:
@@ -142,7 +146,7 @@ class RayEngine:
         with suppress(OSError):
             self._connection.streams[index][0].shutdown(socket.SHUT_RDWR)
         with suppress(HostLostError):
-            self._posts[index].call(requests.Settle())
+            self._clients[index].call(requests.Settle())
 
     def _loss(self, index: int) -> str:
         assert self._connection

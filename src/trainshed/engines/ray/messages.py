@@ -10,7 +10,7 @@ class Order(Struct, frozen=True):
     address: str
     needs: Needs
     suspects: list[str]  # nodes that were lost, and that Ray may still take for alive
-    streams: list[tuple[int, int]]  # inherited descriptors for each host: the agent's stream, and the lane
+    streams: list[tuple[int, int]]  # inherited descriptors for each host: the agent's stream, and that of requests
 
 
 class Node(Struct, frozen=True):

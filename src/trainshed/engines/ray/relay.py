@@ -11,7 +11,7 @@ import ray
 
 from trainshed.engines.ray.tunnel import CHUNK_BYTES
 
-SILENCE_S = 10  # well within the station's lease, so that a host never gives up before we do
+SILENCE_S = 10  # well within the daemon's lease, so that a host never gives up before we do
 
 _RENEW_S = 1
 
@@ -26,7 +26,7 @@ class Relay:
         self._on_lost = on_lost
 
     async def run(self, released: asyncio.Event) -> None:
-        """Until the node is lost, or has been released and its station has left."""
+        """Until the node is lost, or has been released and its daemon has left."""
         streams = [await asyncio.open_connection(sock=end, limit=CHUNK_BYTES) for end in self._sockets]
         tasks = [asyncio.create_task(self._hold(released))]
         for number, (reader, writer) in enumerate(streams):

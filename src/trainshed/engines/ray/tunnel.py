@@ -1,4 +1,4 @@
-"""The actor on each node. It starts a station, and passes its streams on without reading them.
+"""The actor on each node. It starts a daemon, and passes its streams on without reading them.
 
 It travels by value and imports nothing of ours, so that it can report a node that lacks Trainshed.
 """
@@ -28,8 +28,8 @@ class Tunnel:
     async def open(self) -> None:
         pairs = [socket.socketpair() for _ in range(2)]
         theirs = [end.fileno() for _, end in pairs]
-        self._station = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trainshed.remote.station", *map(str, theirs)],
+        self._daemon = subprocess.Popen(
+            [sys.executable, "-P", "-m", "trainshed.remote.daemon", *map(str, theirs)],
             stdin=subprocess.PIPE,
             bufsize=0,
             pass_fds=theirs,
@@ -47,10 +47,10 @@ class Tunnel:
             end.close()
 
     async def renew(self) -> bool:
-        """Renew the station's lease. False if there is no station any more."""
-        assert self._station.stdin
+        """Renew the daemon's lease. False if there is no daemon any more."""
+        assert self._daemon.stdin
         with suppress(BrokenPipeError):
-            return bool(self._station.stdin.write(b"."))
+            return bool(self._daemon.stdin.write(b"."))
         return False
 
     async def read(self, stream: int, most: int) -> bytes:
@@ -68,7 +68,7 @@ class Tunnel:
                 self._inlets[stream].shutdown(socket.SHUT_WR)
 
     async def close(self) -> None:
-        """End the lease, and wait until the station has left."""
-        assert self._station.stdin
-        self._station.stdin.close()
-        await asyncio.to_thread(self._station.wait)
+        """End the lease, and wait until the daemon has left."""
+        assert self._daemon.stdin
+        self._daemon.stdin.close()
+        await asyncio.to_thread(self._daemon.wait)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from trainshed.parts.files import remove_tree
+from trainshed.core.errors import HostLostError
 from trainshed.storage.checkpoints.ledger import Change, Ledger
 from trainshed.storage.checkpoints.places import trees
 from trainshed.storage.checkpoints.places.place import Place
@@ -19,7 +19,7 @@ from trainshed.storage.checkpoints.rules.items import Item, Moment
 from trainshed.storage.checkpoints.rules.selection import Memory, Selection, Selector
 from trainshed.storage.checkpoints.sources import Source
 from trainshed.storage.checkpoints.survey import NOTICE_S, Kind, Survey, Upsets, Wanted
-from trainshed.vocabulary.errors import HostLostError
+from trainshed.system.files import remove_tree
 
 T = TypeVar("T")
 

@@ -8,12 +8,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from trainshed.parts.files import copy_content
 from trainshed.storage.checkpoints.host.databases import copy_database
 from trainshed.storage.checkpoints.host.logs import Logs
 from trainshed.storage.checkpoints.host.open_files import keep_writers_out, open_to_read
 from trainshed.storage.checkpoints.host.scanning import GONE, identity_of, is_same_content
 from trainshed.storage.checkpoints.survey import Kind, Proof, Wanted
+from trainshed.system.files import copy_content
 
 _MAX_HELD_OPEN = 256
 

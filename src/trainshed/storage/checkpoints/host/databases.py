@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from trainshed.parts.files import copy_file
 from trainshed.storage.checkpoints.host.open_files import open_to_read
+from trainshed.system.files import copy_file
 
 JOURNALS = ("-wal", "-journal")
 SIDE_FILES = (*JOURNALS, "-shm")

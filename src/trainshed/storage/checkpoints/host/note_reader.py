@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.parts.locks import is_locked
 from trainshed.storage.checkpoints import notes
 from trainshed.storage.checkpoints.survey import NOTICE_S, Proof, Upsets
+from trainshed.system.locks import is_locked
 
 _CRASHED = "crashed"
 _PROOFS = {

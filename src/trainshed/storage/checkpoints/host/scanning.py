@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from trainshed.parts.files import grant_owner
 from trainshed.storage.checkpoints.places.layout import is_reserved
+from trainshed.system.files import grant_owner
 
 MAX_NAME_BYTES = 2048  # leaves room for the place's own path within the system's limit
 MAX_DEPTH = 200

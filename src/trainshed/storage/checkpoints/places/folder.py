@@ -13,12 +13,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from trainshed.parts.files import atomic_file, remove_tree, sync
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.storage.parallel import ahead
+from trainshed.core import wire
 from trainshed.storage.checkpoints.places import layout, trees
 from trainshed.storage.checkpoints.places.folder_lock import FolderLock
-from trainshed.vocabulary import wire
+from trainshed.storage.transfers.parallel import ahead
+from trainshed.system.files import atomic_file, remove_tree, sync
+from trainshed.system.paths import JobPaths
 
 
 class _Journal(Struct, frozen=True):

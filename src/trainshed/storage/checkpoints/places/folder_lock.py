@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.parts.locks import is_locked, try_lock
 from trainshed.storage.checkpoints.places import layout
 from trainshed.storage.checkpoints.places.place import PlaceTakenError
+from trainshed.system.locks import is_locked, try_lock
 
 _PATIENCE_S = 1.0  # whoever checks that the place is free holds its lock for a moment
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Protocol
 
-from trainshed.parts.files import is_within
-from trainshed.parts.paths import JobPaths
-from trainshed.vocabulary.errors import InputError
-from trainshed.vocabulary.locations import is_s3
-from trainshed.vocabulary.spec import JobSpec
+from trainshed.core.errors import InputError
+from trainshed.core.locations import is_s3
+from trainshed.core.spec import JobSpec
+from trainshed.system.files import is_within
+from trainshed.system.paths import JobPaths
 
 
 class PlaceTakenError(InputError):

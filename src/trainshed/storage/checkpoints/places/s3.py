@@ -14,17 +14,17 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from trainshed.parts.files import remove_tree
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.storage.blobs import PART_BYTES, StorageError
-from trainshed.parts.storage.parallel import THREADS
-from trainshed.parts.storage.s3 import S3
-from trainshed.parts.storage.s3_client import S3Error
+from trainshed.core import wire
 from trainshed.storage.checkpoints.names import Checkpoint, checkpoint_of
 from trainshed.storage.checkpoints.places import layout, s3_restoring
 from trainshed.storage.checkpoints.places.s3_index import FORMAT, INCOMING, INDEX_KEY, Commit, Index, Leaf, key_of
 from trainshed.storage.checkpoints.places.s3_lease import Lease
-from trainshed.vocabulary import wire
+from trainshed.storage.transfers.blobs import PART_BYTES, StorageError
+from trainshed.storage.transfers.parallel import THREADS
+from trainshed.storage.transfers.s3 import S3
+from trainshed.storage.transfers.s3_client import S3Error
+from trainshed.system.files import remove_tree
+from trainshed.system.paths import JobPaths
 
 _DENIED = 403
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from trainshed.parts.files import data_ranges
 from trainshed.storage.checkpoints.places.layout import OWN_FOLDER
+from trainshed.system.files import data_ranges
 
 FORMAT = 1
 INDEX_KEY = f"{OWN_FOLDER}/index.json"

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from trainshed.parts.locks import is_locked
-from trainshed.parts.paths import JobPaths
-from trainshed.parts.storage.s3 import S3
-from trainshed.parts.storage.s3_client import S3Error
+from trainshed.core import wire
 from trainshed.storage.checkpoints.places.layout import OWN_FOLDER, parents_of
 from trainshed.storage.checkpoints.places.place import PlaceTakenError
-from trainshed.vocabulary import wire
+from trainshed.storage.transfers.s3 import S3
+from trainshed.storage.transfers.s3_client import S3Error
+from trainshed.system.locks import is_locked
+from trainshed.system.paths import JobPaths
 
 _LEASE_KEY = f"{OWN_FOLDER}/writer.json"
 _RENEW_S = 15

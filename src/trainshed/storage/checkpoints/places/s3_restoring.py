@@ -9,11 +9,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trainshed.parts.storage.blobs import Blob, Part
-from trainshed.parts.storage.downloading import fetch_parts
-from trainshed.parts.storage.s3 import S3
 from trainshed.storage.checkpoints.places import layout, trees
 from trainshed.storage.checkpoints.places.s3_index import Leaf, is_path
+from trainshed.storage.transfers.blobs import Blob, Part
+from trainshed.storage.transfers.downloads import fetch_parts
+from trainshed.storage.transfers.s3 import S3
 
 _PLAIN_FILE = stat.S_IFREG | 0o644
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from trainshed.parts.files import copy_file, remove_tree
 from trainshed.storage.checkpoints.places import layout
+from trainshed.system.files import copy_file, remove_tree
 
 
 def copy_leaf(source: Path, target: Path) -> None:

@@ -1,0 +1,88 @@
+"""What takes room in the cache and the home, and giving back what has lain unused."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.client import api, removal
+from trainshed.client.job import Job
+from trainshed.core.errors import InputError
+from trainshed.runtimes import usage, uv
+from trainshed.runtimes.recipe import versions_in
+from trainshed.store.database import open_store
+from trainshed.store.records import JobRecord
+from trainshed.system import paths
+from trainshed.system.files import size_of
+
+
+class Holding(NamedTuple):
+    kind: str
+    size: int
+    used_at: float | None  # None while it is in use, and for what is never reclaimed
+    remove: Callable[[], bool]  # False if it has come into use since
+
+
+def holdings() -> Iterator[Holding]:
+    records = list(api.list_records())
+    yield from _environments(records)
+    yield from _downloads()
+    for record in records:
+        job = Job(record.name, paths.home())
+        yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(_remove_job, record))
+    if (objects := paths.embedded_s3()).exists():
+        yield Holding("Embedded S3", size_of(objects), None, lambda: False)
+
+
+def _environments(records: list[JobRecord]) -> Iterator[Holding]:
+    """Between two attempts no agent holds a job's environment."""
+    of_running_jobs = {record.facts.environment for record in records if not record.phase.status.ended}
+    prefixes = [path for path in sorted(paths.environments().glob("*")) if path.is_dir()]
+    for prefix in prefixes:
+        is_in_use = str(prefix) in of_running_jobs or usage.is_in_use(prefix)
+        used_at = None if is_in_use else usage.last_used(prefix)
+        size = size_of(prefix) + size_of(usage.copies_of(prefix))
+        yield Holding("Environments", size, used_at, partial(_remove_environment, prefix, records))
+    if (wheels := paths.packages()).exists():
+        is_building = any(usage.is_in_use(prefix) and not (prefix / paths.READY_MARK).exists() for prefix in prefixes)
+        built_at = max(path.stat().st_mtime for path in (wheels, *prefixes))
+        yield Holding("Packages", size_of(wheels), None if is_building else built_at, partial(_clean, wheels))
+
+
+def _remove_environment(prefix: Path, records: list[JobRecord]) -> bool:
+    """For a job from before versions were recorded, the environment is their only record, so they are stored first."""
+    for record in records:
+        request = record.resolution.environment
+        is_unrecorded = record.facts.environment == str(prefix) and not record.facts.versions
+        if is_unrecorded and not (request.is_open or record.damaged) and (prefix / paths.READY_MARK).exists():
+            with suppress(InputError), open_store(paths.home()) as store:  # its Python may be gone
+                store.learn(record.id, version_lines="\n".join(versions_in(prefix, request).lines()))
+    return usage.remove(prefix)
+
+
+def _clean(wheels: Path) -> bool:
+    """uv waits for any other uv that uses them."""
+    uv.run(["cache", "clean", "--cache-dir", str(wheels)])
+    return True
+
+
+def _downloads() -> Iterator[Holding]:
+    """A job has its own link to each, or a copy."""
+    for path in paths.downloads().glob("objects/*"):
+        with suppress(OSError):
+            status = path.stat()
+            used_at = None if status.st_nlink > 1 else status.st_atime
+            yield Holding("Downloads", status.st_blocks * 512, used_at, partial(_unlink, path))
+
+
+def _unlink(path: Path) -> bool:
+    path.unlink(missing_ok=True)
+    return True
+
+
+def _remove_job(seen: JobRecord) -> bool:
+    with suppress(InputError):  # it has been resumed, or removed
+        removal.remove(seen, paths.home())
+        return True
+    return False

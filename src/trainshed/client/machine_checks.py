@@ -1,0 +1,158 @@
+"""What works on this machine, and how to mend what does not."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from trainshed.core.errors import TrainshedError, explain
+from trainshed.core.text import counted, size_text
+from trainshed.runtimes import interpreters, uv
+from trainshed.sandbox import namespaces, socket_calls
+from trainshed.sandbox.overlay import Overlay
+from trainshed.store.database import open_store
+from trainshed.system import machine, paths
+from trainshed.system.files import remove_tree
+
+_LOW_SPACE_BYTES = 2_000_000_000
+
+_APPARMOR = """\
+AppArmor keeps ordinary programs from using user namespaces, as it does by default since Ubuntu 24.04.
+An administrator can exempt this Python by saving the following as /etc/apparmor.d/trainshed:
+    abi <abi/4.0>,
+    profile trainshed "{python}" flags=(unconfined) {{
+      userns,
+    }}
+and running `sudo apparmor_parser -r /etc/apparmor.d/trainshed`; or lift the rule for all programs:
+    sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"""
+_CONTAINER = """\
+A container's default rules forbid namespaces. Start it with
+    --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined
+(Podman: --security-opt unmask=ALL), and put TRAINSHED_HOME on a volume."""
+
+
+class Finding(NamedTuple):
+    subject: str
+    state: Literal["ok", "limited", "broken"]
+    detail: str
+    remedy: str = ""
+
+
+def examine() -> list[Finding]:
+    obstacle = namespaces.obstacle(remembered=False)
+    checks: dict[str, Callable[[], Finding]] = {
+        "Sandbox": lambda: _sandbox(obstacle),
+        "Ports": _ports,
+        "Home": _home,
+        "Channels": lambda: _channels(obstacle),
+        "Cache": lambda: _folder("Cache", paths.cache(), "TRAINSHED_CACHE"),
+        "Python": _python,
+        "Installer": lambda: Finding("Installer", "ok", uv.run(["--version"])[0]),
+        "Hardware": _hardware,
+    }
+    findings = []
+    for subject, check in checks.items():
+        try:
+            findings.append(check())
+        except (TrainshedError, OSError) as error:
+            findings.append(Finding(subject, "broken", explain(error)))
+    return findings
+
+
+def sandbox_remedy(obstacle: str, setting: Callable[[str], str | None]) -> str:
+    """How to get the full mode. `setting` reads a kernel setting by its sysctl name."""
+    if namespaces.SWITCH in obstacle:
+        return f"Unset {namespaces.SWITCH}."
+    if sys.platform != "linux":
+        return "The full mode needs Linux: run Trainshed in a Linux virtual machine, such as Lima's."
+    if setting("user.max_user_namespaces") == "0":
+        return "User namespaces are switched off: sudo sysctl user.max_user_namespaces=15000"
+    if setting("kernel.unprivileged_userns_clone") == "0":
+        return "User namespaces are for root only: sudo sysctl kernel.unprivileged_userns_clone=1"
+    if "/opt" in obstacle and not os.path.isdir("/opt"):
+        return "The folder /opt must exist: sudo mkdir /opt"
+    contained = "KUBERNETES_SERVICE_HOST" in os.environ or any(
+        map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))
+    )
+    remedies = [_CONTAINER] if contained else []
+    if setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
+        remedies.append(_APPARMOR.format(python=os.path.realpath(sys.executable)))
+    general = f"The full mode needs unprivileged user namespaces, which a security policy forbids here.\n{_CONTAINER}"
+    return "\n".join(remedies) or general
+
+
+def _sysctl(name: str) -> str | None:
+    with suppress(OSError):
+        return Path("/proc/sys", *name.split(".")).read_text().strip()
+    return None
+
+
+def _sandbox(obstacle: str | None) -> Finding:
+    if obstacle is None:
+        return Finding("Sandbox", "ok", "full mode: each host has a private, real /opt/ml")
+    detail = f"no private /opt/ml ({obstacle}); jobs run through SM_* paths"
+    return Finding("Sandbox", "limited", detail, sandbox_remedy(obstacle, _sysctl))
+
+
+def _ports() -> Finding:
+    obstacle = socket_calls.obstacle()
+    if obstacle is None:
+        return Finding("Ports", "ok", "each host has its own, which no other machine can reach")
+    if sys.platform == "linux":
+        return Finding("Ports", "limited", f"jobs share this machine's, so two cannot fix the same one ({obstacle})")
+    remedy = "Let a firewall refuse incoming connections, and set TRAINSHED_OPEN_PORTS=on."
+    summary = f"other machines could reach them, so distributed jobs without MPI are refused ({obstacle})"
+    return Finding("Ports", "limited", summary, remedy)
+
+
+def _home() -> Finding:
+    with open_store(paths.home()):
+        return _folder("Home", paths.home(), "TRAINSHED_HOME")
+
+
+def _folder(subject: str, path: Path, variable: str) -> Finding:
+    remedy = f"Set {variable} to a writable folder with room to spare."
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        return Finding(subject, "broken", f"{path} cannot be written: {error.strerror}", remedy)
+    free = shutil.disk_usage(path).free
+    detail = f"{path}, {size_text(free)} free"
+    return Finding(subject, "ok", detail) if free > _LOW_SPACE_BYTES else Finding(subject, "limited", detail, remedy)
+
+
+def _channels(obstacle: str | None) -> Finding:
+    if obstacle:
+        return Finding("Channels", "limited", "copied for each host, or cloned where the file system can")
+    scratch = Path(tempfile.mkdtemp(dir=paths.home()))
+    try:
+        original = tempfile.mkdtemp(dir=scratch)
+        refusal = namespaces.rehearse(lambda: Overlay(scratch).mount(original, original))
+    finally:
+        remove_tree(scratch)
+    if refusal is None:
+        return Finding("Channels", "ok", "mounted with no copy; writes never reach your data")
+    remedy = "Overlays need Linux 5.11, and TRAINSHED_HOME on a local disk: not NFS, and not another overlay."
+    return Finding("Channels", "limited", f"copied for each host ({refusal})", remedy)
+
+
+def _python() -> Finding:
+    python = interpreters.default()
+    detail = f"{python.executable} ({interpreters.version_text(python.version)})"
+    if python.version < interpreters.OLDEST:
+        return Finding("Python", "limited", f"{detail} is too old for jobs", "Give each job a python or a framework.")
+    return Finding("Python", "ok", f"{detail}, for jobs with neither framework nor python")
+
+
+def _hardware() -> Finding:
+    gpus = machine.visible_gpus()
+    detail = f"{counted(machine.usable_cpus(), 'core')}, {counted(len(gpus), 'NVIDIA GPU')}"
+    if not gpus and shutil.which("nvidia-smi"):
+        remedy = "If there should be one, check `nvidia-smi --list-gpus` and CUDA_VISIBLE_DEVICES."
+        return Finding("Hardware", "limited", detail, remedy)
+    return Finding("Hardware", "ok", detail)

@@ -1,0 +1,136 @@
+"""Checking a spec against this machine, and settling what it leaves open. Changes nothing."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trainshed.client.data_checks import check_channels
+from trainshed.client.spec_loader import absolute, missing
+from trainshed.core.errors import InputError
+from trainshed.core.plan import EntryKind, EnvironmentRequest, Resolution
+from trainshed.core.spec import JobSpec
+from trainshed.core.text import counted
+from trainshed.engines.local import gpus_per_host
+from trainshed.planning import strategies
+from trainshed.runtimes.presets import Framework
+from trainshed.runtimes.recipe import settle
+from trainshed.sandbox import namespaces
+from trainshed.storage.snapshot import local_packages
+from trainshed.system import machine
+from trainshed.system.files import is_within
+
+REPLACED_BY_DROP_INS = [
+    "horovod",
+    "sagemaker-containers",
+    "sagemaker-mxnet-training",
+    "sagemaker-tensorflow",
+    "sagemaker-training",
+    "smdistributed-dataparallel",
+]
+_MPI = ["mpi4py>=4", "mpich", "cloudpickle"]  # Horovod sends objects with the last
+
+
+def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], None]) -> tuple[JobSpec, Resolution]:
+    """The spec with a plain, relative entry point, and its resolution."""
+    spec = replace(spec, entry_point=_entry_point(spec))
+    if spec.network == "private" and (obstacle := namespaces.obstacle()):
+        raise InputError(f'network = "private" needs namespaces ({obstacle}). See `trainshed doctor`.')
+    check_channels(spec, warn)
+    kind = _entry_kind(spec)
+    check_engine(spec, warn)
+    gpus = _gpus(spec, warn)
+    environment = EnvironmentRequest(
+        spec.python or "",
+        inherit=False,
+        framework=spec.framework,
+        gpu=bool(gpus),
+        compat=spec.compat,
+        requirements=_requirements(spec, kind, warn),
+        provided=REPLACED_BY_DROP_INS if spec.drop_ins else [],
+        is_open=True,
+    )
+    if spec.engine == "local":
+        environment = settle(environment, say)
+    ranks, ports = strategies.processes_per_host(spec, gpus or 0), strategies.ports_per_host(spec, gpus or 0)
+    return spec, Resolution(kind, environment, gpus or 0, ranks, ports, takes_any_gpus=gpus is None)
+
+
+def check_engine(spec: JobSpec, warn: Callable[[str], None]) -> None:
+    if spec.engine == "local":
+        if spec.address:
+            warn('address has no effect without engine = "ray": the job runs on this machine')
+        return
+    from importlib.util import find_spec
+
+    from trainshed.engines.ray import addresses
+
+    if not find_spec("ray"):
+        raise InputError('engine = "ray" needs Ray. Install Trainshed with its extra, as in: pip install ".[ray]"')
+    if obstacle := addresses.obstacle(address := addresses.chosen(spec.address)):
+        raise InputError(f"Cannot reach the Ray cluster at {address}: {obstacle}.")
+
+
+def _entry_point(spec: JobSpec) -> str:
+    if not os.path.isdir(spec.source_dir):
+        if os.path.exists(spec.source_dir):
+            raise InputError(f"source_dir must be a folder, and {spec.source_dir} is a file.")
+        raise missing("The code folder (source_dir)", spec.source_dir)
+    if not spec.toolkit:
+        return spec.entry_point  # it may lie in a channel, or in the job's environment
+    path = absolute(spec.source_dir, spec.entry_point)
+    if spec.in_place and not spec.entry_point.endswith(".py"):
+        if spec.entry_point == "python" or shutil.which(path if "/" in spec.entry_point else spec.entry_point):
+            return spec.entry_point
+        raise InputError(f'"{spec.entry_point}" is not a command on PATH, nor the path of an executable file.')
+    if not os.path.exists(path):
+        raise missing("The script (entry_point)", path)
+    if not os.path.isfile(path):
+        raise InputError(f"entry_point must be a file, and {path} is not.")
+    resolved = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    for script, folder in ((path, spec.source_dir), (resolved, os.path.realpath(spec.source_dir))):
+        if is_within(script, folder):
+            return os.path.relpath(script, folder)
+    raise InputError(f"The script {path} lies outside the code folder {spec.source_dir}. Set source_dir.")
+
+
+def _entry_kind(spec: JobSpec) -> EntryKind:
+    if spec.in_place or not spec.toolkit:
+        return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.COMMAND
+    if spec.entry_point.endswith(".sh"):
+        return EntryKind.PROGRAM
+    if Path(spec.source_dir, "setup.py").is_file():
+        return EntryKind.PACKAGE
+    return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.PROGRAM
+
+
+def _gpus(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
+    """None leaves it to the cluster."""
+    if spec.gpus is None and spec.framework and not Framework(spec.framework).preset.uses_gpus:
+        return 0
+    if spec.engine == "ray":
+        return spec.gpus
+    each = gpus_per_host(spec.hosts, spec.gpus)
+    if spec.gpus is None and spec.hosts > 1 and not each and (present := len(machine.visible_gpus())):
+        warn(f"{counted(present, 'GPU')} cannot be shared among {spec.hosts} hosts, so the job runs on the CPU")
+    return each
+
+
+def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -> list[str]:
+    lines = ["."] if kind is EntryKind.PACKAGE else []
+    if spec.toolkit and not spec.in_place and Path(spec.source_dir, "requirements.txt").is_file():
+        if kind is EntryKind.PROGRAM:
+            warn(
+                "As on SageMaker, requirements.txt is installed only for a Python entry point."
+                ' To have it all the same, add --with "-r requirements.txt"'
+            )
+        else:
+            lines.append("-r requirements.txt")
+    copied = {line: copy for line, (_, copy) in local_packages(spec).items()}
+    return [
+        *lines,
+        *(copied.get(line, line) for line in spec.requirements),
+        *(_MPI if strategies.of(spec).uses_mpi else []),
+    ]

@@ -1,0 +1,85 @@
+"""From a target and settings to a `JobSpec` whose paths are absolute."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from trainshed.core.errors import InputError, did_you_mean
+from trainshed.core.locations import is_uri
+from trainshed.core.spec import JobSpec
+from trainshed.core.spec_parser import anchor_paths, as_values, merge, parse_spec
+from trainshed.system import job_files
+
+Target = JobSpec | str | os.PathLike[str]
+
+
+def load(target: Target | None, settings: Mapping[str, Any]) -> JobSpec:
+    """`settings` override the target. Their relative paths start at the working folder; a file's, at the file."""
+    here = partial(absolute, "")
+    overrides = anchor_paths({key: value for key, value in settings.items() if value is not None}, here)
+    if target is None or isinstance(target, JobSpec):
+        values = anchor_paths(as_values(target) if target else {"source_dir": "."}, here)
+    elif os.path.isdir(path := here(os.fspath(target))) or path.lower().endswith(job_files.SUFFIXES):
+        values = file_values(path)
+        values.pop("tuning", None)
+    else:
+        values = _from_script(path, os.fspath(target), overrides.get("source_dir"))
+    return parse_spec(merge(values, overrides))
+
+
+def file_values(target: str) -> dict[str, Any]:
+    """All that a job file holds, its [tuning] table included."""
+    path = absolute("", target)
+    return _from_file(_job_file_in(path) if os.path.isdir(path) else path)
+
+
+def absolute(base: str, path: str) -> str:
+    """`path` as seen from `base`. One written with Windows's backslashes is taken if only that form exists."""
+    joined = os.path.join(base, os.path.expanduser(path))
+    if not os.path.lexists(joined) and os.path.lexists(joined.replace("\\", "/")):
+        joined = joined.replace("\\", "/")
+    parent, name = os.path.split(joined)
+    if ".." in Path(joined).parts:  # only the file system knows where `link/..` is
+        return os.path.realpath(joined) if name in ("", ".", "..") else os.path.join(os.path.realpath(parent), name)
+    return os.path.abspath(joined)
+
+
+def missing(what: str, path: str) -> InputError:
+    folder, name = os.path.split(path)
+    try:
+        advice = did_you_mean(name, os.listdir(folder))
+    except PermissionError:
+        return InputError(f"{what} cannot be read: permission is denied for {folder}.")
+    except OSError:
+        advice = ""
+    return InputError(f"{what} does not exist: {path}.{advice}")
+
+
+def _job_file_in(folder: str) -> str:
+    for suffix in job_files.SUFFIXES:
+        if os.path.isfile(path := f"{folder}/job{suffix}"):
+            return path
+    raise InputError(f"The folder {folder} holds no job.toml. Name a script or a job file instead.")
+
+
+def _from_file(path: str) -> dict[str, Any]:
+    if not os.path.exists(path):
+        raise missing("The job file", path)
+    values = job_files.read_job_file(Path(path))
+    if values.get("source_dir") is None:
+        values["source_dir"] = "."
+    return anchor_paths(values, partial(absolute, os.path.dirname(path)))
+
+
+def _from_script(path: str, written: str, source_dir: object) -> dict[str, Any]:
+    if path.endswith((".yaml", ".yml", ".ipynb")):
+        raise InputError(f"{written} is neither a script nor a job file. Job files are TOML or JSON.")
+    if not isinstance(source_dir, str):
+        if not os.path.exists(path):
+            raise missing("The script", path)
+        return {"source_dir": os.path.dirname(path), "entry_point": os.path.basename(path)}
+    # With a source folder, the script may be named from there or from the working folder.
+    from_source = is_uri(source_dir) or os.path.exists(os.path.join(source_dir, written)) or not os.path.exists(path)
+    return {"entry_point": written if from_source else path}

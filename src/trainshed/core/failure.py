@@ -1,0 +1,90 @@
+"""A failure is a record: where, when, what, and what to do about it."""
+
+import re
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+from trainshed.core.errors import HostLostError, TrainshedError, explain
+
+MAX_REASON_LENGTH = 1024  # SageMaker's limit for FailureReason
+DISK_FULL = r"No space left on device|Disk quota exceeded|disk is full"
+DISK_FULL_HINT = "The disk is full. Free some space, or point TRAINSHED_HOME at a larger disk."
+
+
+class FailureKind(StrEnum):
+    SCRIPT = "script"  # one of the job's processes ended badly
+    SETUP = "setup"  # the environment, a channel or the sandbox could not be made
+    STORAGE = "storage"  # logs or artifacts could not be written
+    LOST = "lost"  # a node, an agent or the supervisor vanished
+    INTERNAL = "internal"  # a bug of ours
+
+
+class Crash(Struct, frozen=True):
+    """An uncaught exception, as the job's interpreter noted it."""
+
+    at: float
+    pid: int
+    exception: str
+    traceback: str
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    kind: FailureKind
+    message: str
+    at: float  # Unix time of the first sign of it
+    host: str | None = None
+    rank: int | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    last_lines: str = ""
+    hint: str | None = None
+    role: str | None = None  # if it was a server that failed
+
+    @property
+    def headline(self) -> str:
+        place = self.host if self.rank is None else f"{self.host} rank {self.rank}"
+        if self.role:
+            place = f"the server {self.role} on {self.host}"
+        if self.signal:
+            place = f"{place} was killed by {self.signal}"
+        elif self.exit_code is not None:
+            place = f"{place} exited with code {self.exit_code}"
+        return ": ".join(part for part in (place, self.message) if part)
+
+    @property
+    def reason(self) -> str:
+        """SageMaker's FailureReason: the headline, the hint, and as many last lines as then fit."""
+        lead = f"{self.headline}\nHint: {self.hint}" if self.hint else self.headline
+        lines = [] if self.last_lines == self.message else self.last_lines.splitlines()
+        while lines and len("\n".join([lead, *lines])) > MAX_REASON_LENGTH:
+            del lines[0]
+        return "\n".join([lead, *lines])[:MAX_REASON_LENGTH]
+
+
+def cause_first(failures: Iterable[Failure]) -> list[Failure]:
+    """By time, but for a loss: the ranks that it leaves behind notice it before we do."""
+    return sorted(failures, key=lambda failure: (failure.kind is not FailureKind.LOST, failure.at))
+
+
+def from_error(error: Exception, at: float, *, host: str | None = None, doing: str | None = None) -> Failure:
+    """The failure for an error in Trainshed's own work. `doing` names the write to storage that met it."""
+    if isinstance(error, HostLostError):
+        return Failure(FailureKind.LOST, str(error), at, error.host)
+    if not isinstance(error, TrainshedError | OSError):
+        import traceback
+
+        lines = "".join(traceback.format_exception(error)[-6:]).rstrip()
+        hint = "This is a bug in Trainshed, not in your script. Please report it."
+        return Failure(FailureKind.INTERNAL, explain(error), at, host, last_lines=lines, hint=hint)
+    message, _, details = explain(error).partition("\n")
+    is_full = re.search(DISK_FULL, message + details)
+    return Failure(
+        FailureKind.STORAGE if doing or is_full else FailureKind.SETUP,
+        f"Cannot {doing}: {message}" if doing else message,
+        at,
+        host,
+        last_lines=details,
+        hint=DISK_FULL_HINT if is_full else None,
+    )

@@ -1,0 +1,143 @@
+"""A job in its resolved form: data that can be printed, compared and sent to another process."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from trainshed.core.contract import OPT_ML, Config
+from trainshed.core.spec import Channel
+
+
+class EntryKind(StrEnum):
+    SCRIPT = "script"  # python -- train.py
+    PACKAGE = "package"  # pip install . && python -m train
+    PROGRAM = "program"  # ./train.sh, or any other executable
+    COMMAND = "command"  # a program on PATH or in the user's own folder, as it is
+
+
+class EnvironmentRequest(Struct, frozen=True):
+    """The Python environment that a job needs."""
+
+    python: str  # the interpreter's absolute path; if `is_open`, the job's `python` key, which may be empty
+    inherit: bool  # whether the job starts from that interpreter's packages
+    framework: str | None = None
+    gpu: bool = False
+    compat: str | None = None
+    requirements: list[str] = []  # lines of a requirements file whose paths start at the job's code
+    provided: list[str] = []  # distributions that drop-ins stand in for, and that are not installed
+    is_open: bool = False  # each host chooses among its own interpreters
+
+
+class Resolution(Struct, frozen=True):
+    """What a spec left open, as settled at submission."""
+
+    entry_kind: EntryKind
+    environment: EnvironmentRequest
+    gpus_per_host: int
+    processes_per_host: int = 1
+    ports_per_host: int = 1
+    takes_any_gpus: bool = False  # how many is known only once the cluster has given the hosts
+
+
+class Host(Struct, frozen=True):
+    """One host, as an engine reserved it."""
+
+    name: str
+    address: str
+    interface: str
+    cpus: int
+    gpus: list[str]  # entries for CUDA_VISIBLE_DEVICES
+    free_ports: list[int]  # one for each process
+    folder: str  # the host's own scratch folder
+    private: bool  # whether it gets namespaces, and so a real /opt/ml
+    network: int | None = None  # an inherited descriptor of its network namespace, if it has its own
+    loopback: str | None = None  # its own loopback address, if the whole job is in one machine's network
+
+    @property
+    def address_in_job(self) -> str:
+        """The address at which the job's other hosts reach it."""
+        return self.loopback or self.address
+
+    @property
+    def reachable_as(self) -> str:
+        """What native code on the other hosts must call it."""
+        return self.name if self.private else self.address_in_job
+
+    @property
+    def departed_folder(self) -> str:
+        """Gains a file for each rank of the job that has ended well, so that no other waits for it."""
+        return f"{self.folder}/departed"
+
+    @property
+    def save_notes(self) -> str:
+        """The file in which the host's processes note how saves and ranks have ended."""
+        return f"{self.folder}/save-notes"
+
+    @property
+    def probe_folder(self) -> str:
+        """Where the ranks' probes leave their totals."""
+        return f"{self.folder}/probe"
+
+    @property
+    def tmp_folder(self) -> str:
+        """Where the host's own /tmp lies on disk."""
+        return f"{self.folder}/tmp"
+
+    @property
+    def start_mark(self) -> str:
+        """An empty file that is made once the host is prepared. Files that are no older are the script's."""
+        return f"{self.folder}/started"
+
+    @property
+    def siblings_folder(self) -> str:
+        """The folder that holds all of the job's hosts on this machine."""
+        return self.folder.rpartition("/")[0]
+
+    @property
+    def tree(self) -> str:
+        """Where the host's /opt/ml tree lies on disk."""
+        return f"{self.folder}/ml"
+
+    @property
+    def checkpoints_folder(self) -> str:
+        return f"{self.tree}/checkpoints"
+
+    @property
+    def root(self) -> str:
+        """Where the script sees that tree."""
+        return OPT_ML if self.private else self.tree
+
+
+class Process(Struct, frozen=True):
+    """One process of a host. `python` in argv means the job's interpreter."""
+
+    rank: int | None  # a server has none
+    argv: list[str]
+    env: dict[str, str] = {}
+    awaited: bool = True  # the job is done when these are, on all hosts; the others are then ended
+    uses_mpi: bool = False
+    role: str | None = None  # what a server is called, such as ps-0
+
+
+class HostPlan(Struct, frozen=True):
+    """All that an agent needs to run one host."""
+
+    host: Host
+    addresses: dict[str, str]  # of all the job's hosts, in order
+    code: str  # the snapshot
+    workplace: str  # the working folder: the host's copy of the code, or for a job in place the user's own
+    entry_point: str
+    entry_kind: EntryKind
+    environment: EnvironmentRequest
+    drop_ins: bool
+    config: Config
+    channels: dict[str, Channel]
+    env: dict[str, str]
+    env_defaults: dict[str, str]  # apply only where the user's own environment is silent
+    processes: list[Process]
+    files: dict[str, str] = {}  # texts to write, by their paths in the tree
+    listings: dict[str, str] = {}  # for channels that were listed on another machine, the files of their items
+    profile: bool = False
+    in_place: bool = False
+    source_dir: str = ""  # the user's folder of which `code` is a snapshot
+    destinations: list[str] = []  # where the job's artifacts and checkpoints go, if it names such places

@@ -1,0 +1,211 @@
+"""From a process's exit status and last output to a `Failure` that names the cause."""
+
+import re
+import signal
+
+from msgspec import Struct
+
+from trainshed.core.contract import OPT_ML
+from trainshed.core.failure import DISK_FULL, DISK_FULL_HINT, Crash, Failure, FailureKind
+from trainshed.core.text import as_shown
+from trainshed.diagnosis.compat_hints import compat_hint
+
+_LAST_LINES = 14
+_LINE_LENGTH = 400
+
+# What TensorFlow says of its own workings before it comes to the cause.
+_TENSORFLOW_PREAMBLE = (
+    r"\{\{function_node \S+\}\} |Error in user-defined function passed to .*? iterator: Iterator::\S+ "
+)
+
+# What the drivers of SDK 3 leave in output/failure says only that the script has failed.
+_MODEL_TRAINERS_NOTE = r"/sm_drivers/common/utils\.py|^\s*Training Execution failed\. For more"
+
+_FRAMEWORK_OF_MODULE = {
+    "tensorflow": "tensorflow",
+    "keras": "tensorflow",
+    "torch": "pytorch",
+    "sklearn": "sklearn",
+    "xgboost": "xgboost",
+    "mxnet": "mxnet",
+}
+_PACKAGE_OF_MODULE = {
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "dotenv": "python-dotenv",
+    "pkg_resources": "'setuptools<81'",
+    "skimage": "scikit-image",
+    "yaml": "pyyaml",
+}
+_SMALLER = "Try a smaller batch, fewer data-loading workers or fewer hosts."
+
+# The first pattern found in the last lines gives the hint; `{0}` is the pattern's first group.
+_HINTS = (
+    (DISK_FULL, DISK_FULL_HINT),
+    (
+        r"CUDA out of memory|CUDA_ERROR_OUT_OF_MEMORY|OOM when allocating.*GPU",
+        "The GPU ran out of memory. Try a smaller batch or a smaller model.",
+    ),
+    (
+        r"MemoryError|std::bad_alloc|[Cc]an(?:not|'t) allocate memory|OOM when allocating",
+        f"The script ran out of memory. {_SMALLER}",
+    ),
+    (
+        r"error: unrecognized arguments: (.*)",
+        "The script does not accept {0}. Each hyperparameter is passed as --NAME VALUE, spelt as given"
+        " (- and _ differ); pass a bare flag through args, or after -- on the command line.",
+    ),
+    (
+        r"error: the following arguments are required: (.*)",
+        "The script needs {0}. Give each as a hyperparameter: --hp NAME=VALUE.",
+    ),
+    (
+        r"error: argument (\S+): expected one argument",
+        "argparse takes a value that starts with - for an option. Pass it through args, as {0}=VALUE.",
+    ),
+    (r"error: argument (\S+): invalid", "The script rejects the value of {0}. Check that hyperparameter."),
+    (r"No such option:? '?(-[\w-]+)", "The script does not accept {0}. Check the hyperparameters' names."),
+    (
+        r"KeyError: 'SM_CHANNEL_([^']+)'",
+        "The script reads a channel that the job does not have. Add --channel {lower}=PATH.",
+    ),
+    (r"KeyError: 'SM_HP_([^']+)'", "The script reads a hyperparameter. Add --hp {lower}=VALUE."),
+    (
+        rf"(?:Permission denied|Value too large for defined data type): '{OPT_ML}/input/data/",
+        "A channel takes new files anywhere, but a file that is read-only, or that belongs to another user or"
+        " group, cannot be changed in it. Write under a new name, or pass a copy of the data that is your own.",
+    ),
+    (
+        r"Read-only file system: .*/input/data/",
+        'A FastFile channel is read-only. Write elsewhere, or use mode = "File".',
+    ),
+    (
+        r"File system scheme 's3' not implemented",
+        "TensorFlow reaches S3 only through tensorflow-io: list it in requirements.txt, and import tensorflow_io."
+        f" If the path is model_dir, set that to {OPT_ML}/model instead.",
+    ),
+    (
+        r"pure virtual method called",
+        "tensorflow-io 0.35 aborts so at the exit, once it has used S3. Pin tensorflow-io==0.34.0 if you have it.",
+    ),
+    (
+        r"PMIU_write error|fd=\d+.*Bad file descriptor",
+        "MPI starts through a descriptor, PMI_FD, which a wrapper has closed. Give subprocess close_fds=False.",
+    ),
+    (
+        r"Invalid cross-device link",
+        "Channels, /tmp and the rest of /opt/ml are separate file systems, and a folder that came with a"
+        " channel cannot be renamed in place. shutil.move works where os.rename does not.",
+    ),
+)
+
+
+class Ending(Struct, frozen=True):
+    """What an agent saw of a process that ended badly."""
+
+    host: str
+    rank: int | None
+    returncode: int | None  # negative for a signal; None if it crashed and has not exited by itself
+    at: float
+    tail: str
+    crash: Crash | None = None
+    failure_file: str = ""  # the script's own output/failure
+    oom_killed: bool = False  # the kernel's out-of-memory killer struck while it ran
+    private: bool = True
+    shares_network: bool = True
+    compat: str | None = None
+    role: str | None = None
+
+
+def diagnose(ending: Ending) -> Failure:
+    crash = ending.crash
+    killer = _signal_name(-ending.returncode) if ending.returncode and ending.returncode < 0 else None
+    lines = _visible_lines(crash.traceback if crash else ending.tail)
+    message = _gist(crash.exception) if crash else "" if killer or not lines else lines[-1].strip()
+    last_lines = "\n".join(lines[-_LAST_LINES:])
+    own_words = "" if re.search(_MODEL_TRAINERS_NOTE, ending.failure_file) else ending.failure_file.strip()
+    evidence = f"{ending.failure_file}\n{crash.exception if crash else last_lines}"
+    return Failure(
+        FailureKind.SCRIPT,
+        own_words or message,
+        at=crash.at if crash else ending.at,  # it can take seconds to exit, and its peers may die first
+        host=ending.host,
+        rank=ending.rank,
+        role=ending.role,
+        exit_code=None if killer else ending.returncode,
+        signal=killer,
+        last_lines=last_lines,
+        hint=_output_hint(evidence, ending) if crash else _signal_hint(ending) or _output_hint(evidence, ending),
+    )
+
+
+def _gist(exception: str) -> str:
+    """The first line. Where that only announces the rest, as TensorFlow's do, also the last that says something."""
+    first, *rest = (line.strip() for line in _visible_lines(re.sub(_TENSORFLOW_PREAMBLE, "", exception)))
+    telling = [line for line in rest if not line.startswith("[[")]
+    return f"{first} {telling[-1 if ' ' in first else 0]}" if first.endswith(":") and telling else first
+
+
+def _visible_lines(tail: str) -> list[str]:
+    lines = (as_shown(line.rstrip()).rstrip() for line in tail.split("\n"))
+    printable = (re.sub(r"[\x00-\x08\x0b-\x1f]", "", line[:_LINE_LENGTH]) for line in lines)
+    return [line for line in printable if line.strip()]
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def _signal_hint(ending: Ending) -> str | None:
+    # A shell reports its child's signal as an exit code of 128 and the number.
+    code = ending.returncode or 0
+    number = -code if code < 0 else code - 128
+    if number == signal.SIGKILL:
+        if ending.oom_killed:
+            return f"The kernel killed it because the machine ran out of memory. {_SMALLER}"
+        return "Trainshed did not send this SIGKILL. Unless somebody did, the machine ran out of memory."
+    if number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL):
+        return "Native code crashed. To see the Python stack, run again with --env PYTHONFAULTHANDLER=1."
+    return None
+
+
+def _output_hint(text: str, ending: Ending) -> str | None:
+    if hint := compat_hint(text, ending.compat):
+        return hint
+    if ending.shares_network and re.search(r"(?i)address already in use|EADDRINUSE", text):
+        return (
+            "Another process of this host, or another program on this machine, has that port. For the second,"
+            " add --network private, which gives each host a network of its own."
+        )
+    if missing := re.findall(r"No module named '([\w.]+)'", text):
+        return _missing_module_hint(missing[-1])
+    for pattern, hint in _HINTS:
+        if match := re.search(pattern, text):
+            found = match[1] if match.groups() else ""
+            return hint.format(found, lower=found.lower())
+    if not ending.private and re.search(rf"(?<![\w.-]){OPT_ML}\b", text):
+        return (
+            f"The script names {OPT_ML} itself, which exists only in the full mode."
+            " `trainshed doctor` says how to get it; or read the paths from the SM_* variables."
+        )
+    if match := re.search(rf"No such file or directory: '{OPT_ML}/input/data/([\w.-]+)", text):
+        return f'Check that the job has a channel named "{match[1]}", and that it holds this file.'
+    return None
+
+
+def _missing_module_hint(module: str) -> str:
+    if "." in module:
+        package = module.partition(".")[0]
+        return f"This version of {package} has no {module}. Pin the version that the script was written for."
+    if framework := _FRAMEWORK_OF_MODULE.get(module):
+        return f"The job's environment lacks {module}. Add --framework {framework}."
+    return (
+        f"The job's environment lacks {module}. If it is a package, add --with"
+        f" {_PACKAGE_OF_MODULE.get(module, module)} or list it in requirements.txt; if it is your own code,"
+        " check source_dir and the ignore files."
+    )

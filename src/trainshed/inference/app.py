@@ -1,0 +1,116 @@
+"""The endpoint's routes, as plain ASGI: a framework's routing would take longer than a small model."""
+
+import re
+import secrets
+import time
+from typing import Any, NamedTuple
+
+import prometheus_client as prometheus
+
+from trainshed.inference.bodies import Bodies, BodyRefusedError, ClientLeftError, while_client_waits
+from trainshed.inference.connections import IS_OWN_USER
+from trainshed.inference.pool import Pool
+from trainshed.inference.worker import JSON, Answer, Request
+from trainshed.system import paths
+
+SAGEMAKERS_BODY_BYTES = 6 * 1024 * 1024
+
+_CLIENT_LEFT = 499  # only counted, never sent; nginx's number for it
+_ATTRIBUTES = b"x-amzn-sagemaker-custom-attributes"
+_PASSED_ON = (b"content-type", b"accept", _ATTRIBUTES)
+_AS_CLIENTS_CALL_IT = re.compile(r"/endpoints/[^/]+/invocations")
+_LOOPBACK_ORIGIN = re.compile(rb"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Rules(NamedTuple):
+    token: str | None = None  # without one, only this process's own user is answered
+    max_body: int = SAGEMAKERS_BODY_BYTES
+    max_queue: int = 256
+
+
+class App:
+    def __init__(self, pool: Pool, rules: Rules) -> None:
+        self._pool = pool
+        self._rules = rules
+        self._bearer = rules.token and f"Bearer {rules.token}".encode()
+        self._bodies = Bodies(paths.cache())
+        self._metrics = _Metrics(pool)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        began, headers, path = time.perf_counter(), dict(scope["headers"]), scope["path"]
+        if path.startswith("/endpoints/") and _AS_CLIENTS_CALL_IT.fullmatch(path):
+            path = "/invocations"
+        is_for_model = path == "/invocations" or path.startswith("/v1/models/")
+        answer = None if path == "/ping" else self._turn_away(scope, headers)
+        if not answer:
+            answer = await self._ask(scope["method"], path, headers, receive) if is_for_model else self._own(path)
+        sent = [(b"content-type", answer.content_type.encode()), (b"content-length", b"%d" % len(answer.body))]
+        if answer.status == 503:
+            sent.append((b"retry-after", b"1"))
+        if _ATTRIBUTES in headers:
+            sent.append((_ATTRIBUTES, headers[_ATTRIBUTES]))
+        await send({"type": "http.response.start", "status": answer.status, "headers": sent})
+        await send({"type": "http.response.body", "body": answer.body})
+        if is_for_model:
+            self._metrics.note(answer.status, time.perf_counter() - began)
+
+    def _turn_away(self, scope: Any, headers: dict[bytes, bytes]) -> Answer | None:
+        if self._bearer:
+            if not secrets.compare_digest(headers.get(b"authorization", b""), self._bearer):
+                return Answer.error(401, "Send the server's token as: Authorization: Bearer TOKEN")
+        elif not scope[IS_OWN_USER]():
+            return Answer.error(403, "Other users of this machine need a token. See TRAINSHED_SERVE_TOKEN.")
+        elif b"origin" in headers and not _LOOPBACK_ORIGIN.fullmatch(headers[b"origin"]):
+            return Answer.error(403, "Pages of other sites need a token. See TRAINSHED_SERVE_TOKEN.")
+        return None
+
+    def _own(self, path: str) -> Answer:
+        if path == "/ping":
+            return Answer(200, JSON, b"") if self._pool.seats else Answer.error(503, "No worker is ready.")
+        if path == "/metrics":
+            return Answer(200, prometheus.CONTENT_TYPE_LATEST, prometheus.generate_latest(self._metrics.registry))
+        return Answer.error(404, "The paths are /invocations, /ping, /metrics, and /v1/models/NAME for a SavedModel.")
+
+    async def _ask(self, method: str, path: str, headers: dict[bytes, bytes], receive: Any) -> Answer:
+        if path == "/invocations" and method != "POST":
+            return Answer.error(405, "Use POST here.")
+        try:
+            self._check_queue()  # so that no body is read in vain
+            body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)), self._rules.max_body)
+            self._check_queue()
+            kind, accept, attributes = (headers.get(name, b"").decode("latin-1") for name in _PASSED_ON)
+            answer = self._pool.ask(Request(method, path, kind, accept, attributes, body))
+            return await while_client_waits(answer, receive)
+        except BodyRefusedError as refusal:
+            advice = " Send fewer rows, or raise --max-body." if refusal.status == 413 else ""
+            return Answer.error(refusal.status, f"{refusal}{advice}")
+        except ClientLeftError:
+            self._pool.drop_cancelled()
+            return Answer.error(_CLIENT_LEFT, "The client has left.")
+
+    def _check_queue(self) -> None:
+        if len(self._pool.queue) >= self._rules.max_queue:
+            raise BodyRefusedError(503, f"{self._rules.max_queue} requests are waiting already.")
+
+
+class _Metrics:
+    def __init__(self, pool: Pool) -> None:
+        self.registry = registry = prometheus.CollectorRegistry()
+        common: dict[str, Any] = {"namespace": "trainshed", "registry": registry}
+        self._requests = prometheus.Counter("requests", "Requests to the model", ["status"], **common)
+        self._by_status: dict[int, prometheus.Counter] = {}
+        self._seconds = prometheus.Histogram("request_seconds", "From arrival to answer", buckets=_SECONDS, **common)
+        sizes = [2**power for power in range(9)]
+        pool.on_group = prometheus.Histogram(
+            "batch_requests", "Taken by a worker at once", buckets=sizes, **common
+        ).observe
+        prometheus.Gauge("queued_requests", "Waiting for a worker", **common).set_function(lambda: len(pool.queue))
+        prometheus.Gauge("workers", "With the model loaded", **common).set_function(lambda: len(pool.seats))
+        prometheus.Gauge("worker_restarts", "Since the start", **common).set_function(lambda: pool.restarts)
+
+    def note(self, status: int, seconds: float) -> None:
+        if status not in self._by_status:
+            self._by_status[status] = self._requests.labels(status)
+        self._by_status[status].inc()
+        self._seconds.observe(seconds)

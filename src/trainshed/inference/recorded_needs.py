@@ -1,0 +1,115 @@
+"""Serving a model as its job's record says: with those versions, and never without what it needs."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion
+
+from trainshed.client.resolver import REPLACED_BY_DROP_INS
+from trainshed.core.errors import InputError
+from trainshed.core.plan import EnvironmentRequest
+from trainshed.core.provenance import VERSION_PATTERN, Package, Versions
+from trainshed.core.spec import JobSpec, split_framework
+from trainshed.core.text import some_of
+from trainshed.runtimes import interpreters, versions
+from trainshed.runtimes.model_record import ModelRecord
+from trainshed.runtimes.presets import PRESETS
+from trainshed.runtimes.recipe import Recipe, versions_in
+from trainshed.runtimes.requirements import Requirements, canonical
+from trainshed.system import machine
+
+Say = Callable[[str], None]
+
+
+def agrees(asked: JobSpec, framework: str | None, python: str | None, recorded: Versions | None) -> bool:
+    """Whether the user, or an endpoint's image, asks for no other framework and Python than the job had."""
+    is_recorded_python = recorded is not None and f"{recorded.python}.".startswith(f"{asked.python}.")
+    has_same_python = asked.python in (None, python) or is_recorded_python
+    same_frameworks = (None, framework, framework and split_framework(framework)[0])
+    return has_same_python and asked.framework in same_frameworks
+
+
+def versions_to_keep(recorded: Versions | None, added: Sequence[str], code: Path) -> Versions | None:
+    """The recorded versions, but for those that the requirements added for serving put another in place of."""
+    if recorded is None:
+        return None
+    packages = dict(recorded.packages)
+    for requirement in filter(None, map(_parsed, Requirements(added, code).lines)):
+        name = canonical(requirement.name)
+        if name in packages and _replaces(requirement, packages[name]):
+            del packages[name]
+    return Versions(recorded.python, packages)
+
+
+def _parsed(line: str) -> Requirement | None:
+    """None for an option, and for an address that does not tell its package."""
+    named_file = re.fullmatch(r"\w+://\S*/([^/\s]+?)-\d[^/\s]*\.(?:whl|tar\.gz|zip)\b.*", line)
+    with suppress(InvalidRequirement):
+        return Requirement(f"{named_file[1]} @ {line.split()[0]}" if named_file else line.partition(" --hash")[0])
+    return None
+
+
+def _replaces(requirement: Requirement, package: Package) -> bool:
+    if requirement.url:
+        return not (package.commit and requirement.url.startswith("git+"))  # that is taken at the recorded commit
+    with suppress(InvalidVersion):
+        return not requirement.specifier.contains(package.version, prereleases=True)
+    return False
+
+
+def request(record: ModelRecord, added: list[str], compat: str | None) -> EnvironmentRequest:
+    """The environment for a model whose job is not in this home."""
+    if record.framework:
+        name, version = split_framework(record.framework)
+        if name not in PRESETS or not re.fullmatch(rf"{VERSION_PATTERN}\*?", version or "0"):
+            raise InputError(f'The model was trained with the framework "{record.framework}", which is unknown here.')
+    return EnvironmentRequest(
+        interpreters.default().executable if record.inherits else record.versions.python.rpartition(".")[0],
+        inherit=False,
+        framework=record.framework,
+        gpu=bool(machine.visible_gpus()),
+        compat=compat or record.compat,
+        requirements=added,
+        provided=REPLACED_BY_DROP_INS if record.drop_ins else [],
+        is_open=True,
+    )
+
+
+def refuse_without_handlers(record: ModelRecord | None) -> None:
+    """Raise `InputError` if the training script had handlers, since the default ones would answer otherwise."""
+    if record and record.handlers:
+        commit = f" (commit {record.git.commit[:12]}{', dirty' if record.git.dirty else ''})" if record.git else ""
+        raise InputError(
+            f"This model needs the handlers in its training script, {record.handlers}{commit}, which is not in the"
+            " archive or in a job here. Name that script with --entry-point, or as a model's SAGEMAKER_PROGRAM."
+        )
+
+
+def check_variables(record: ModelRecord, handlers: Path | None, given: Collection[str], say: Say) -> None:
+    """Raise `InputError` if the handlers' code names one of the job's variables, whose values no archive holds."""
+    absent = [name for name in record.variables if name not in given]
+    if not absent:
+        return
+    code = ""
+    for script in handlers.parent.glob("*.py") if handlers else ():
+        with suppress(OSError):
+            code += script.read_text(errors="replace")
+    if needed := [name for name in absent if f'"{name}"' in code or f"'{name}'" in code]:
+        raise InputError(
+            f"The job that trained this model set {some_of(needed, 10)}, which the handlers' code names."
+            " An archive holds no values: give each with --env, or in a model's Environment."
+        )
+    say(f"The job that trained this model also set {some_of(absent, 10)}. An archive holds no values; see --env")
+
+
+def tell_of_differences(recorded: Versions | None, recipe: Recipe, say: Say) -> None:
+    """Name the versions that the user's own choices have changed."""
+    if recorded is None:
+        return
+    present = versions_in(recipe.environment.prefix, recipe.request).packages
+    unmet = versions.unmet(versions.binding(recorded.packages), present)
+    if changed := [f"{name} {present[name]} for {package}" for name, package in unmet.items() if name in present]:
+        say(f"The model is served with other versions than trained it, as asked: {some_of(changed, 10)}")

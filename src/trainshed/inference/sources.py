@@ -1,0 +1,93 @@
+"""From what the user named, a job or an archive or a folder, to a model's folder on this machine."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.client import api
+from trainshed.client.spec_loader import absolute, missing
+from trainshed.core import locations
+from trainshed.core.errors import InputError
+from trainshed.core.provenance import Versions
+from trainshed.runtimes import model_record
+from trainshed.runtimes.model_record import ModelRecord
+from trainshed.storage.unpacker import unpack
+from trainshed.store.database import open_store
+from trainshed.store.records import JobRecord
+from trainshed.system import paths
+from trainshed.system.paths import JobPaths
+
+_NEEDED_COLUMNS = ("spec", "resolution", "facts")  # of a job, to serve its model as it was trained
+
+
+class Source(NamedTuple):
+    folder: Path
+    job: JobRecord | None  # that trained it, if this home knows one
+    job_code: Path | None = None  # that job's snapshot
+    record: ModelRecord | None = None  # that its archive carries
+
+    @property
+    def versions(self) -> Versions | None:
+        """Those that trained it. The job's own are its latest attempt's, which may not have made the model."""
+        if self.record:
+            return self.record.versions
+        return self.job.facts.versions if self.job else None
+
+
+class PackedModel(NamedTuple):
+    """An archive on this machine, with what is known of the job that trained it."""
+
+    archive: Path
+    title: str  # for errors
+    job: JobRecord | None
+    job_code: Path | None
+
+    def unpack(self, scratch: Path, limit_bytes: int) -> Source:
+        comment = unpack(self.archive, scratch / "model", limit_bytes, title=self.title)
+        return Source(scratch / "model", self.job, self.job_code, model_record.from_comment(comment, self.title))
+
+
+def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], None]) -> Source:
+    """A job's name wins over a file or folder of that name, which `./NAME` still reaches."""
+    with open_store(paths.home()) as store:
+        job = store.find(target)
+    if problem := locations.fault(target):
+        raise InputError(f"The model's place {problem}.")
+    if locations.is_s3(target):
+        from trainshed.storage.transfers.downloads import fetch_one
+
+        say(f"Downloading {target}")
+        fetch_one(target, archive := scratch / "model.tar.gz")
+        job = trainer_of(target, say)
+    elif job or not ("/" in target or target.endswith((".gz", ".tgz", ".tar")) or os.path.exists(target)):
+        archive = _archive_of(job := api.get_job(target).record)
+    elif (archive := Path(absolute("", target))).is_dir():
+        return Source(archive, None)
+    elif not archive.exists():
+        raise missing("The model", str(archive))
+    else:
+        job = trainer_of(str(archive), say)
+    job_code = JobPaths.of(paths.home(), job.name).code if job else None
+    title = target if locations.is_s3(target) else str(archive)
+    return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
+
+
+def trainer_of(archive: str, say: Callable[[str], None]) -> JobRecord | None:
+    with open_store(paths.home()) as store:
+        job = store.find(Path(archive).parent.parent.name)
+    if job and set(job.damaged) & set(_NEEDED_COLUMNS):
+        say(f"{job.damage} So this model is served without that job's environment and code")
+        return None
+    return job if job and archive in (job.facts.model, job.facts.model_uri) else None
+
+
+def _archive_of(job: JobRecord) -> Path:
+    job.require(*_NEEDED_COLUMNS)
+    if not job.phase.status.ended:
+        raise InputError(f"{job.name} is still running, and has no model yet. See `trainshed wait`.")
+    if not (job.facts.model and job.facts.model_files):
+        raise InputError(f"{job.name} ended as {job.phase}, and saved nothing in its model folder.")
+    if not os.path.exists(job.facts.model):
+        raise missing(f"The model of {job.name}", job.facts.model)
+    return Path(job.facts.model)

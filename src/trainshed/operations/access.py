@@ -1,0 +1,113 @@
+"""Where the server is, its key, and the variables that point AWS's clients at it."""
+
+import json
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from trainshed.core import contract, wire
+from trainshed.core.errors import TrainshedError
+from trainshed.system import paths
+from trainshed.system.files import atomic_file
+
+# Both the keys and the profile are in the variables too; clients differ in which they read.
+_AWS_CONFIG = """\
+[default]
+aws_access_key_id = {key}
+aws_secret_access_key = {secret}
+s3 =
+    addressing_style = path
+    signature_version = s3v4
+"""
+
+
+class Access(Struct, frozen=True):
+    key: str
+    secret: str
+    token: str  # the web page's
+    port: int = 0
+    pid: int = 0  # true only while the server's lock is held
+    version: str = ""
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+
+def folder() -> Path:
+    """Only its owner may enter it."""
+    paths.home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    (path := paths.home() / "server").mkdir(mode=0o700, exist_ok=True)
+    path.chmod(0o700)
+    return path
+
+
+def load() -> Access:
+    """The key and the port stay from one start to the next, since running jobs hold them."""
+    path = folder() / "access.json"
+    try:
+        return wire.decode(path.read_bytes(), Access)
+    except FileNotFoundError:
+        return Access(f"TRAINSHED{secrets.token_hex(6).upper()[:11]}", secrets.token_hex(20), secrets.token_urlsafe(24))
+    except ValueError:
+        raise TrainshedError(f"{path} is damaged. Delete it, and the server will make a new key.") from None
+
+
+def keep(access: Access, default_bucket: str | None) -> None:
+    modules: dict[str, object] = {"TelemetryOptOut": True}
+    if default_bucket:
+        modules["Session"] = {"DefaultS3Bucket": default_bucket}
+    files = {
+        "aws-config": _AWS_CONFIG.format(key=access.key, secret=access.secret).encode(),
+        "sdk-config.yaml": json.dumps(
+            {"SchemaVersion": "1.0", "SageMaker": {"PythonSDK": {"Modules": modules}}}
+        ).encode(),
+        "access.json": wire.encode(access),
+    }
+    for name, content in files.items():
+        with atomic_file(folder() / name) as file:
+            os.fchmod(file.fileno(), 0o600)
+            file.write(content)
+
+
+def aws_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
+    """`current` with none of the user's own AWS settings but the region."""
+    region = current.get("AWS_REGION") or current.get("AWS_DEFAULT_REGION") or contract.REGION
+    direct = ",".join(
+        dict.fromkeys(filter(None, ["127.0.0.1", *(current.get("no_proxy") or current.get("NO_PROXY", "")).split(",")]))
+    )
+    kept = {name: value for name, value in current.items() if not name.startswith(("AWS_", "SAGEMAKER_ADMIN_CONFIG"))}
+    return kept | {
+        paths.SERVER_VARIABLE: access.url,
+        "TRAINSHED_SERVER_KEY": f"{access.key}:{access.secret}",
+        "AWS_ENDPOINT_URL": access.url,
+        "AWS_ACCESS_KEY_ID": access.key,
+        "AWS_SECRET_ACCESS_KEY": access.secret,
+        "AWS_REGION": region,
+        "AWS_DEFAULT_REGION": region,
+        "AWS_CONFIG_FILE": str(folder() / "aws-config"),
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "BOTO_CONFIG": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_REQUEST_CHECKSUM_CALCULATION": "when_required",  # the signature covers the body already
+        "SAGEMAKER_USER_CONFIG_OVERRIDE": str(folder() / "sdk-config.yaml"),
+        "no_proxy": direct,
+        "NO_PROXY": direct,
+    }
+
+
+def client_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
+    import_path = dict.fromkeys(filter(None, [str(paths.SDK_SITE), *current.get("PYTHONPATH", "").split(os.pathsep)]))
+    return aws_variables(access, current) | {"PYTHONPATH": os.pathsep.join(import_path)}
+
+
+def job_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
+    return aws_variables(access, current) | {
+        "AWS_RETRY_MODE": "standard",
+        "AWS_MAX_ATTEMPTS": "30",  # some four minutes, for a server that is being restarted
+        "S3_ENDPOINT": access.url,  # for TensorFlow's and MXNet's own clients
+        "S3_USE_HTTPS": "0",
+    }

@@ -1,0 +1,126 @@
+"""Keeping a process running for one deployment of an endpoint."""
+
+import json
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from trainshed.core.errors import TrainshedError, explain
+from trainshed.core.events import Output
+from trainshed.core.failure import MAX_REASON_LENGTH
+from trainshed.operations import documents
+from trainshed.operations.invocations import ModelServer
+from trainshed.operations.refusals import Document
+from trainshed.store import log
+from trainshed.system import processes
+from trainshed.system.listeners import listen
+
+HOST = "local"  # in the name of an endpoint's log stream
+
+_MOST_FAILED_STARTS = 3  # in a row
+
+
+def log_of(name: str) -> Path:
+    return documents.path_of("endpoint", name).with_suffix(".log")
+
+
+class _Ending(NamedTuple):
+    reason: str
+    was_ready: bool = False
+    was_killed: bool = False  # it gave no reason of its own
+
+
+class Runner:
+    """Starts the deployment's process, and another whenever one ends, until it is ended or has failed.
+
+    The process is told on stdin what to serve, and ends when that closes. On stdout it says "ready", or why it cannot
+    be. `on_change` is called, with `documents.changing` held, whenever `server` or `failure` has changed.
+    """
+
+    def __init__(
+        self, name: str, deployment: Document, on_change: Callable[["Runner"], None], *, has_served: bool = False
+    ) -> None:
+        self.name = name
+        self.deployment = deployment
+        self.has_served = has_served
+        self.server: ModelServer | None = None  # while a process is ready
+        self.failure: str | None = None  # once it has given up
+        self._on_change = on_change
+        self._lifeline: BinaryIO | None = None
+        self._is_ended = threading.Event()
+        self.thread = threading.Thread(target=self._keep_running, daemon=True)
+        self.thread.start()
+
+    def end(self) -> None:
+        """Let the process answer what it has been asked, and exit. The caller holds `documents.changing`."""
+        self._is_ended.set()
+        if self._lifeline:
+            self._lifeline.close()
+
+    def _keep_running(self) -> None:
+        failed_starts = 0
+        while not self._is_ended.wait(failed_starts):
+            try:
+                ending = self._run_process()
+            except (OSError, TrainshedError) as error:
+                ending = _Ending(f"The model server cannot be started: {explain(error)}")
+            if self._is_ended.is_set():
+                return
+            failed_starts = 0 if ending.was_ready else failed_starts + 1
+            # A new model that says why it does not load would only say so again.
+            is_worth_repeating = self.has_served or ending.was_killed
+            if failed_starts >= _MOST_FAILED_STARTS or not is_worth_repeating:
+                self._change(None, ending.reason[:MAX_REASON_LENGTH])
+                return
+            self._log(f"trainshed: {ending.reason.rstrip('.')}. Starting it again\n")
+            self._change(None)
+
+    def _run_process(self) -> _Ending:
+        token = secrets.token_urlsafe(24)
+        with ExitStack() as ours:
+            with documents.changing, ExitStack() as theirs:
+                if self._is_ended.is_set():
+                    return _Ending("")
+                log_of(self.name).touch()
+                (stdin, lifeline), (verdict, stdout), (output, stderr) = os.pipe(), os.pipe(), os.pipe()
+                for descriptor in (stdin, stdout, stderr):
+                    theirs.callback(os.close, descriptor)
+                self._lifeline = ours.enter_context(open(lifeline, "wb", buffering=0))
+                said = ours.enter_context(open(verdict, errors="replace"))
+                threading.Thread(target=self._keep_log, args=[output], daemon=True).start()
+                listener = theirs.enter_context(listen("127.0.0.1", 0))
+                port, socket = listener.getsockname()[1], listener.fileno()
+                module = "trainshed.operations.endpoint_process"
+                wait = processes.launch(module, [str(socket)], (stdin, stdout, stderr), keep=[socket])
+            order = self.deployment | {"EndpointName": self.name, "Token": token}
+            with suppress(BrokenPipeError, ValueError):  # it has been killed, or ended, already
+                self._lifeline.write(json.dumps(order).encode() + b"\n")
+            first_line = said.readline()
+            was_ready = first_line == "ready\n"
+            if was_ready:
+                self.has_served = True
+                self._change(ModelServer(port, token))
+            complaint = (said.read() if was_ready else first_line + said.read()).strip()
+            status = wait()
+        return _Ending(complaint or f"The model server ended with status {status}", was_ready, not complaint)
+
+    def _change(self, server: ModelServer | None, failure: str | None = None) -> None:
+        with documents.changing:
+            if not self._is_ended.is_set():
+                self.server, self.failure = server, failure
+                self._on_change(self)
+
+    def _keep_log(self, descriptor: int) -> None:
+        with open(descriptor, errors="replace") as output:
+            while line := output.readline(1 << 16):
+                self._log(line)
+
+    def _log(self, line: str) -> None:
+        with suppress(OSError):
+            if (path := log_of(self.name)).exists():
+                log.append(path, [Output(time.time(), HOST, None, line)])

@@ -1,0 +1,147 @@
+"""What a request runs, and how: by SDK 2's reserved hyperparameters, or by the entry point that SDK 3 gives."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from trainshed.core.contract import OPT_ML, parse_hyperparameter
+from trainshed.core.locations import is_s3
+from trainshed.operations import shell_variables
+from trainshed.operations.refusals import Document, invalid, unsupported
+from trainshed.sandbox import namespaces
+from trainshed.storage.transfers.blobs import StorageError, TooLargeError
+from trainshed.storage.transfers.s3 import S3
+from trainshed.system import machine
+from trainshed.system.files import MAX_TEXT_BYTES, decode_text
+
+_SWITCHES = {  # in the toolkits' order of precedence
+    "sagemaker_parameter_server_enabled": "parameter_server",
+    "sagemaker_mpi_enabled": "mpi",
+    "sagemaker_pytorch_ddp_enabled": "smdistributed",
+    "sagemaker_torch_distributed_enabled": "torch_distributed",
+    "sagemaker_distributed_dataparallel_enabled": "smdistributed",
+    "sagemaker_multi_worker_mirrored_strategy_enabled": "multi_worker_mirrored",
+}
+_MPI_OPTIONS = {
+    "mpi": "sagemaker_mpi_custom_mpi_options",
+    "smdistributed": "sagemaker_distributed_dataparallel_custom_mpi_options",
+}
+_REFUSED = {
+    "mp_parameters": "SageMaker's model parallelism",
+    "sagemaker_pytorch_xla_multi_worker_enabled": "PyTorch XLA",
+    "sagemaker_training_compiler_enabled": "SageMaker's Training Compiler",
+}
+
+
+class Launch(NamedTuple):
+    keys: dict[str, Any]  # of a job
+    warnings: list[str]
+
+
+def of(request: Document, job: dict[str, Any]) -> Launch:
+    """`job` holds the keys that are known so far."""
+    shell_variables.adopt_latest()  # pip's settings and the sandbox's switch bear on all that follows
+    given = {name: parse_hyperparameter(text) for name, text in job["hyperparameters"].items()}
+    for name, what in _REFUSED.items():
+        if given.get(name):
+            raise unsupported(f"{what} (HyperParameters.{name})")
+    algorithm = request["AlgorithmSpecification"]
+    if "ContainerEntrypoint" in algorithm:
+        return _command([*algorithm["ContainerEntrypoint"], *algorithm.get("ContainerArguments", [])], job)
+    if "ContainerArguments" in algorithm:
+        raise unsupported("ContainerArguments without ContainerEntrypoint")
+    return _script(given, job)
+
+
+def _script(given: dict[str, Any], job: dict[str, Any]) -> Launch:
+    program = job["environment"].get("SAGEMAKER_PROGRAM") or given.get("sagemaker_program")
+    code = str(given.get("sagemaker_submit_directory"))
+    if in_channel := re.match(rf"{OPT_ML}/input/data/([^/]+)", code):  # as under network isolation
+        code = job["channels"].get(in_channel[1], {}).get("source", code)
+    if not (program and is_s3(code)):
+        raise unsupported(
+            "An image's own algorithm",
+            "Give a script: the hyperparameters sagemaker_program and sagemaker_submit_directory, an archive in S3.",
+        )
+    distribution = next((kind for switch, kind in _SWITCHES.items() if given.get(switch)), None)
+    keys = {"entry_point": str(program), "source_dir": code, "distribution": distribution}
+    if distribution == "mpi":
+        keys["processes_per_host"] = _ranks_per_host(given, job["hosts"])
+    variables, warnings = _mpi_options(str(given.get(_MPI_OPTIONS.get(distribution or "", "")) or "").split())
+    return Launch(keys | {"environment": variables}, warnings)
+
+
+def _ranks_per_host(given: dict[str, Any], hosts: int) -> Any:
+    each, total = given.get("sagemaker_mpi_num_of_processes_per_host"), given.get("sagemaker_mpi_num_processes")
+    if total is None:
+        return each
+    if not isinstance(total, int) or total % hosts or each not in (None, total // hosts):
+        raise unsupported("A sagemaker_mpi_num_processes that does not fill the hosts equally")
+    return total // hosts
+
+
+def _mpi_options(options: Iterable[str]) -> tuple[dict[str, str], list[str]]:
+    """The variables that they export, and a warning of the rest."""
+    words, variables, rest = iter(options), {}, []
+    for word in words:
+        if word == "--NCCL_DEBUG":
+            variables["NCCL_DEBUG"] = next(words, "")
+        elif word in ("-x", "--x"):
+            name, has_value, value = next(words, "").partition("=")
+            if has_value:  # without one it passes a variable on, as all are here
+                variables[name] = value
+        else:
+            rest.append(word)
+    return variables, [f"Of the MPI options only -x takes effect, and not: {' '.join(rest)}"] if rest else []
+
+
+def _command(command: list[str], job: dict[str, Any]) -> Launch:
+    if obstacle := namespaces.obstacle():
+        raise invalid(
+            f"ContainerEntrypoint, which ModelTrainer uses, needs a real {OPT_ML}, and so namespaces ({obstacle})."
+            " See `trainshed doctor`."
+        )
+    keys: dict[str, Any] = {"toolkit": False, "entry_point": command[0], "args": command[1:]}
+    if "sm_drivers" not in job["channels"] or "sm_train.sh" not in command[-1]:
+        return Launch(keys, [])
+    with closing(S3()) as s3:
+        source, distributed = (_json(s3, job, f"{name}.json") for name in ("sourcecode", "distributed"))
+        keys["requirements"] = _plain_requirements(_text(s3, job, "code", source.get("requirements")))
+    count = distributed.get("process_count_per_node")
+    if "mpi_additional_options" not in distributed or source.get("command"):
+        if isinstance(count, int) and count > 1:  # torchrun's processes share the host's CPUs
+            keys["cpus"] = max(1, machine.usable_cpus() // (job["hosts"] * count))
+        return Launch(keys, [])
+    variables, warnings = _mpi_options(" ".join(distributed["mpi_additional_options"] or []).split())
+    keys |= {"entry_point": "python", "args": ["-m", "trainshed_job.model_trainer_rank"], "environment": variables}
+    return Launch(keys | {"distribution": "mpi", "processes_per_host": count or None}, warnings)
+
+
+def _text(s3: S3, job: dict[str, Any], channel: str, name: str | None) -> str:
+    """Empty if it cannot be read, which the drivers will then report."""
+    try:
+        folder = job["channels"][channel]["source"].rstrip("/")
+        return decode_text(s3.read_all(f"{folder}/{os.path.normpath(name)}", MAX_TEXT_BYTES)) if name else ""
+    except TooLargeError as error:
+        raise invalid(f"{error}.") from None
+    except (KeyError, StorageError):
+        return ""
+
+
+def _json(s3: S3, job: dict[str, Any], name: str) -> Document:
+    try:
+        return dict(json.loads(_text(s3, job, "sm_drivers", name) or "{}"))
+    except (ValueError, TypeError):
+        raise invalid(f"{name} in the channel sm_drivers is not a JSON object.") from None
+
+
+def _plain_requirements(text: str) -> list[str]:
+    """These go into the cached environment, so that the drivers' own pip finds nothing to do.
+
+    A file with options, paths or addresses is left to that pip alone.
+    """
+    lines = [stripped for line in text.splitlines() if (stripped := re.sub(r"(^|\s)#.*", "", line).strip())]
+    return lines if all(re.fullmatch(r"[A-Za-z0-9][^/\\@]*", line) and ".whl" not in line for line in lines) else []

@@ -1,0 +1,86 @@
+"""An endpoint's own copy of all that it was deployed from, which outlasts the objects in S3 and the training job."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+from trainshed.core import wire
+from trainshed.core.errors import TrainshedError
+from trainshed.inference import sources
+from trainshed.operations import access
+from trainshed.store.records import JobRecord
+from trainshed.system import paths
+from trainshed.system.files import copy_file, remove_tree, sync
+from trainshed.system.paths import JobPaths
+
+
+class ModelCopy:
+    """A folder that appears whole or not at all, and never changes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.code_archive = folder / "code.tar.gz"  # of the handlers, if they are not in the model's archive
+        self._model_archive = folder / "model.tar.gz"
+        self._job = folder / "job.json"  # the record of the job that trained the model, if this home had one
+        self._job_code = folder / "job-code"
+
+    @classmethod
+    def of(cls, endpoint: str, copy_id: str) -> "ModelCopy":
+        return cls(_area() / endpoint / copy_id)
+
+    def make(self, model_uri: str, code_uri: str | None, say: Callable[[str], None]) -> None:
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        partial = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.", dir=self.folder.parent))
+        try:
+            ModelCopy(partial)._fill(model_uri, code_uri, say)
+            partial.rename(self.folder)
+            sync(self.folder.parent)
+        finally:
+            remove_tree(partial)
+
+    def packed_model(self, title: str) -> sources.PackedModel:
+        if not self._job.exists():
+            return sources.PackedModel(self._model_archive, title, None, None)
+        try:
+            job = wire.decode(self._job.read_bytes(), JobRecord)
+        except ValueError as error:
+            raise TrainshedError(f"{self._job} is damaged: {error}.") from None
+        return sources.PackedModel(self._model_archive, title, job, self._job_code)
+
+    def _fill(self, model_uri: str, code_uri: str | None, say: Callable[[str], None]) -> None:
+        from trainshed.storage.transfers.downloads import fetch_one  # the server itself never downloads
+
+        if job := sources.trainer_of(model_uri, say):
+            self._job.write_bytes(wire.encode(job))
+            code = JobPaths.of(paths.home(), job.name).code
+            if code.is_dir():
+                shutil.copytree(code, self._job_code, symlinks=True, copy_function=copy_file)
+        if code_uri:
+            fetch_one(code_uri, self.code_archive)
+        say(f"Downloading {model_uri}")
+        fetch_one(model_uri, self._model_archive)
+        for path in [*self.folder.rglob("*"), self.folder]:
+            sync(path)
+
+
+def endpoints() -> list[str]:
+    """The endpoints that have copies, which may have been deleted since."""
+    return [path.name for path in _area().glob("*")]
+
+
+def remove_others(endpoint: str, wanted_ids: Collection[str], *, with_partial: bool = False) -> None:
+    """Remove an endpoint's copies but the wanted ones; `with_partial` also those that were being made of them."""
+    for path in (_area() / endpoint).glob("*"):
+        copy_id = path.name if with_partial else path.stem
+        if copy_id not in wanted_ids:
+            with suppress(OSError):  # its process may still be writing, and the next start tries again
+                remove_tree(path)
+    if not wanted_ids:
+        with suppress(OSError):
+            (_area() / endpoint).rmdir()
+
+
+def _area() -> Path:
+    return access.folder() / "model-copies"

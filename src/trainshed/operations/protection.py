@@ -1,0 +1,90 @@
+"""The settings of a request that protect data. Each is carried out, refused, or waived in settings.toml."""
+
+import os
+from contextlib import closing
+from typing import Literal
+
+from trainshed.operations import settings
+from trainshed.operations.refusals import Document, invalid, unsupported
+from trainshed.sandbox import namespaces
+from trainshed.storage.transfers import encryption
+from trainshed.storage.transfers.blobs import StorageError
+from trainshed.storage.transfers.s3 import S3
+
+ISOLATION = "EnableNetworkIsolation"
+
+_REASONS = {
+    "encryption": "Trainshed does not encrypt what it keeps on this machine's disk",
+    "vpc": f"this machine has no subnets or security groups; {ISOLATION} keeps all traffic out",
+}
+
+
+def require_waiver(field: str, kind: Literal["encryption", "vpc"]) -> str:
+    """Refuse a setting that cannot be carried out, unless the user has waived its kind. Returns a line for the log."""
+    if not getattr(settings.read().waive, kind):
+        raise invalid(
+            f"{field} cannot be carried out: {_REASONS[kind]}. Leave it out, or, to go on without that protection,"
+            f" put {kind} = true under [waive] in {settings.path()}."
+        )
+    return f"{field} is not carried out, since {settings.path()} waives it"
+
+
+def of_job(request: Document) -> tuple[dict[str, str], list[str]]:
+    """Check a training job's request. Returns the variables that carry its settings out, and lines for its log."""
+    variables, warnings = {}, _check_vpc(request, is_isolated=request.get(ISOLATION, False))
+    if request.get("ResourceConfig", {}).get("VolumeKmsKeyId"):
+        warnings.append(require_waiver("ResourceConfig.VolumeKmsKeyId", "encryption"))
+    key = request["OutputDataConfig"].get("KmsKeyId")
+    if key and settings.read().s3:
+        _check_key(key, request)
+        variables[encryption.KEY_VARIABLE] = key
+    elif key:
+        warnings.append(require_waiver("OutputDataConfig.KmsKeyId, without a real S3,", "encryption"))
+    return variables, warnings
+
+
+def check_model(model: Document) -> None:
+    _check_isolation(model)
+    _check_vpc(model, is_isolated=model.get(ISOLATION, False))
+
+
+def check_endpoint_config(config: Document, model: Document) -> None:
+    _check_isolation(config)
+    _check_vpc(config, is_isolated=is_isolated(config, model))
+    if config.get("KmsKeyId"):
+        require_waiver("An endpoint config's KmsKeyId", "encryption")
+
+
+def check_rollout(request: Document) -> None:
+    """Check a request to create or update an endpoint."""
+    if request.get("DeploymentConfig", {}).get("AutoRollbackConfiguration", {}).get("Alarms"):
+        raise unsupported("DeploymentConfig.AutoRollbackConfiguration", "There are no alarms to watch.")
+
+
+def is_isolated(config: Document, model: Document) -> bool:
+    """Whether an endpoint of this config and model is to have no network."""
+    return bool(config.get(ISOLATION) or model.get(ISOLATION))
+
+
+def _check_isolation(request: Document) -> None:
+    obstacle = namespaces.obstacle() if request.get(ISOLATION) else None
+    if obstacle:
+        raise invalid(f"{ISOLATION} needs namespaces ({obstacle}). See `trainshed doctor`.")
+
+
+def _check_vpc(request: Document, *, is_isolated: bool) -> list[str]:
+    """With no network at all, whatever a VPC's rules forbid is forbidden."""
+    return [require_waiver("VpcConfig", "vpc")] if request.get("VpcConfig") and not is_isolated else []
+
+
+def _check_key(key: str, request: Document) -> None:
+    """Try the key where the job will write, so that it does not train for hours and then fail to upload."""
+    output = request["OutputDataConfig"]["S3OutputPath"]
+    checkpoints = request.get("CheckpointConfig", {}).get("S3Uri")
+    try:
+        with closing(S3(key)) as s3:
+            s3.check_encrypts(f"{output.rstrip('/')}/.trainshed-key-check-{os.urandom(8).hex()}")
+            if checkpoints:
+                s3.check_writable(f"{checkpoints.rstrip('/')}/checkpoint")
+    except StorageError as error:
+        raise invalid(f"Cannot write with OutputDataConfig.KmsKeyId: {error}.") from None

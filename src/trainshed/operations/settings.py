@@ -1,0 +1,43 @@
+"""The user's settings.toml, in TRAINSHED_HOME."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from trainshed.core.errors import InputError
+from trainshed.system import job_files, paths
+
+
+class S3Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A real S3, in place of the embedded one."""
+
+    endpoint: str | None = None
+    profile: str | None = None
+    region: str | None = None
+    bucket: str | None = None  # the SDK's default
+
+
+class Waivers(Struct, frozen=True, forbid_unknown_fields=True):
+    """The protections that requests may ask for in vain, so that launch code which names them runs unchanged."""
+
+    encryption: bool = False
+    vpc: bool = False
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    images: dict[str, dict[str, Any]] = {}
+    s3: S3Settings | None = None
+    waive: Waivers = Waivers()
+
+
+def path() -> Path:
+    return paths.home() / "settings.toml"
+
+
+def read() -> Settings:
+    try:
+        return msgspec.convert(job_files.read_job_file(path()) if path().exists() else {}, Settings)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path()} cannot be used: {str(error).replace('$.', '')}.") from None

@@ -1,0 +1,139 @@
+"""From a CreateTrainingJob request to a job's spec. What would change the result and cannot be done is refused."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from trainshed.core.contract import OPT_ML
+from trainshed.core.spec import JobSpec
+from trainshed.core.spec_parser import merge, parse_spec
+from trainshed.operations import access, images, launch_settings, protection
+from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
+
+T = TypeVar("T")
+
+_CARRIED_OUT = """
+    TrainingJobName HyperParameters AlgorithmSpecification InputDataConfig OutputDataConfig ResourceConfig
+    StoppingCondition EnableNetworkIsolation CheckpointConfig ProfilerConfig Environment Tags VpcConfig
+"""
+# Nothing interrupts a job here but `trainshed interrupt`, and a lost host is tried again in any case. What the hosts
+# send each other never leaves this machine, so there is no traffic to encrypt.
+_ONLY_KEPT = """
+    RoleArn EnableInterContainerTrafficEncryption EnableManagedSpotTraining RetryStrategy DebugHookConfig
+    DebugRuleConfigurations ProfilerRuleConfigurations ExperimentConfig RemoteDebugConfig InfraCheckConfig
+    SessionChainingConfig DetailedObservabilityConfig
+"""
+_ALGORITHM = """
+    TrainingImage TrainingInputMode MetricDefinitions EnableSageMakerMetricsTimeSeries ContainerEntrypoint
+    ContainerArguments TrainingImageConfig
+"""
+_RESOURCES = """
+    InstanceType InstanceCount InstanceGroups VolumeSizeInGB VolumeKmsKeyId KeepAlivePeriodInSeconds TrainingPlanArn
+    InstancePlacementConfig
+"""
+_CHANNEL = "ChannelName DataSource ContentType CompressionType RecordWrapperType InputMode ShuffleConfig"
+_DEFAULT_MAX_RUN_S = 24 * 3600
+_CHECKPOINTS = f"{OPT_ML}/checkpoints"
+
+
+def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T:
+    """Call `action` with the spec and the warnings for its log; again, if the image's version cannot be had."""
+    allow_only(request, (_CARRIED_OUT + _ONLY_KEPT).split())
+    allow_only(algorithm := request.get("AlgorithmSpecification", {}), _ALGORITHM.split(), "AlgorithmSpecification.")
+    if "TrainingImage" not in algorithm:
+        raise invalid("AlgorithmSpecification.TrainingImage is required.")
+    (nothing := access.folder() / "no-code").mkdir(exist_ok=True)
+    values = _values(request) | {"source_dir": str(nothing)}
+    launch = launch_settings.of(request, values)
+    variables, waived = protection.of_job(request)
+    values = merge(merge(values, launch.keys), {"environment": variables})
+
+    def attempt(environment: images.Keys, warnings: list[str]) -> T:
+        return action(parse_spec(merge(environment, values)), [*warnings, *launch.warnings, *waived])
+
+    uses_mpi = values.get("distribution") in ("mpi", "smdistributed")
+    return images.with_environment(algorithm["TrainingImage"], attempt, uses_mpi=uses_mpi)
+
+
+def _values(request: Document) -> dict[str, Any]:
+    algorithm, output = request["AlgorithmSpecification"], request["OutputDataConfig"]
+    if output.get("CompressionType") == "NONE":
+        raise unsupported("OutputDataConfig.CompressionType NONE")
+    checkpoints = request.get("CheckpointConfig", {})
+    if checkpoints.get("LocalPath", _CHECKPOINTS).rstrip("/") != _CHECKPOINTS:
+        raise unsupported(f"A CheckpointConfig.LocalPath other than {_CHECKPOINTS}")
+    limits = request.get("StoppingCondition", {})
+    max_run = limits.get("MaxRuntimeInSeconds", _DEFAULT_MAX_RUN_S)
+    if limits.get("MaxWaitTimeInSeconds", max_run) < max_run:
+        raise invalid("StoppingCondition.MaxWaitTimeInSeconds must be at least MaxRuntimeInSeconds.")
+    listed = request.get("InputDataConfig", [])
+    channels = {channel["ChannelName"]: _channel(channel, algorithm["TrainingInputMode"]) for channel in listed}
+    if len(channels) < len(listed):
+        raise invalid("InputDataConfig has two channels of one name.")
+    return {
+        "name": request["TrainingJobName"],
+        "hyperparameters": request.get("HyperParameters", {}),
+        "encoded_hyperparameters": True,
+        "environment": request.get("Environment", {}),
+        "metrics": _metrics(algorithm.get("MetricDefinitions", [])),
+        "channels": channels,
+        "output": output["S3OutputPath"],
+        "checkpoints": checkpoints.get("S3Uri"),
+        "max_run": max_run,
+        "network": "private" if request.get("EnableNetworkIsolation") else "shared",
+        **_hosts(request.get("ResourceConfig", {})),
+        **_profile(request.get("ProfilerConfig", {})),
+    }
+
+
+def _metrics(definitions: list[Document]) -> dict[str, str]:
+    metrics: dict[str, str] = {}
+    for definition in definitions:
+        name, pattern = definition["Name"], _pattern(definition["Regex"])
+        if metrics.setdefault(name, pattern) != pattern:
+            raise invalid(f"MetricDefinitions has two patterns named {name!r}. Rename one.")
+    return metrics
+
+
+def _pattern(regex: str) -> str:
+    """SageMaker's logs write a tab as #011."""
+    return regex.replace("#011", r"(?:#011|\t)")
+
+
+def _hosts(resources: Document) -> dict[str, Any]:
+    allow_only(resources, _RESOURCES.split(), "ResourceConfig.")
+    group, *others = resources.get("InstanceGroups") or [resources]
+    if others:
+        raise unsupported("More than one of ResourceConfig.InstanceGroups")
+    return {"hosts": group.get("InstanceCount", 1), "instance_type": group.get("InstanceType", "local")}
+
+
+def _channel(channel: Document, default_mode: str) -> dict[str, Any]:
+    allow_only(channel, _CHANNEL.split(), f"InputDataConfig.{channel['ChannelName']}.")
+    where = f"InputDataConfig.{channel['ChannelName']}.DataSource."
+    allow_only(channel["DataSource"], ["S3DataSource"], where)
+    if not (source := channel["DataSource"].get("S3DataSource")):
+        raise invalid(f"{where}S3DataSource is required.")
+    allow_only(source, ["S3DataType", "S3Uri", "S3DataDistributionType", "AttributeNames", "InstanceGroupNames"], where)
+    return {
+        "source": source["S3Uri"],
+        "data_type": source["S3DataType"],
+        "sharded": source.get("S3DataDistributionType") == "ShardedByS3Key",
+        "attribute_names": source.get("AttributeNames"),
+        "mode": channel.get("InputMode", default_mode),
+        "compression": channel.get("CompressionType"),
+        "record_wrapper": channel.get("RecordWrapperType"),
+        "shuffle_seed": channel.get("ShuffleConfig", {}).get("Seed"),
+        "content_type": channel.get("ContentType"),
+    }
+
+
+def _profile(config: Document) -> dict[str, Any]:
+    if config.get("DisableProfiler"):
+        return {"profile": False}
+    detailed = config.get("ProfilingParameters", {}).get("DetailedProfilingConfig", "")  # not quite JSON
+    numbers = {name: int(number) for name, number in re.findall(r'"(StartStep|NumSteps)": *([0-9]{1,9})', detailed)}
+    if "StartStep" not in numbers:
+        return {}
+    first = numbers["StartStep"]
+    return {"profile_steps": [first, max(2, first, first + numbers.get("NumSteps", 1) - 1)]}

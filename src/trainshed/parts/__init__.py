@@ -1,1 +1,0 @@
-"""Independent parts: files, environments, the sandbox, processes, the store and strategies."""

@@ -1,0 +1,142 @@
+"""From a job and its hosts to one `HostPlan` each. Pure."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from trainshed.core import contract
+from trainshed.core.errors import InputError
+from trainshed.core.plan import EntryKind, Host, HostPlan, Resolution
+from trainshed.core.spec import JobSpec
+from trainshed.planning import strategies
+
+MAX_VARIABLE_BYTES = 128 * 1024 - 1  # Linux's limit for one variable or argument
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+)
+
+
+def plan_hosts(
+    name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence[Host], code: str, attempt: int = 1
+) -> list[HostPlan]:
+    configs = [_config(name, spec, host, hosts) for host in hosts]
+    views = [
+        contract.training_env(config, job_name=name, root=host.root, cpus=host.cpus, gpus=len(host.gpus))
+        for host, config in zip(hosts, configs, strict=True)
+    ]
+    views = [contract.as_written(view, spec) for view in views]
+    command = _command(spec.entry_point, resolution.entry_kind)
+    command += contract.user_args(views[0]["hyperparameters"]) if spec.toolkit else []
+    processes = strategies.place(spec, command, hosts)
+    files = strategies.files(spec, hosts)
+    plans = [
+        HostPlan(
+            host=host,
+            addresses={peer.name: peer.address_in_job for peer in hosts},
+            code=code,
+            workplace=spec.source_dir if spec.in_place else f"{host.root}/code",
+            entry_point=spec.entry_point,
+            entry_kind=resolution.entry_kind,
+            environment=replace(resolution.environment, gpu=bool(host.gpus)),
+            drop_ins=spec.drop_ins,
+            config=config,
+            channels=spec.channels,
+            env=_for_framework(spec, hosts[0])
+            | spec.environment
+            | _identity(name, host, attempt)
+            | (contract.variables(view) if spec.toolkit else {}),
+            env_defaults=_defaults(spec, host, strategies.processes_per_host(spec, len(host.gpus))),
+            processes=processes[host.name],
+            files=files,
+            profile=spec.profile,
+            in_place=spec.in_place,
+            source_dir=spec.source_dir,
+            destinations=[place for place in (spec.output, spec.checkpoints) if place],
+        )
+        for host, config, view in zip(hosts, configs, views, strict=True)
+    ]
+    _check_sizes(plans[0])
+    return plans
+
+
+def _config(name: str, spec: JobSpec, host: Host, hosts: Sequence[Host]) -> contract.Config:
+    names = [peer.name for peer in hosts]
+    return contract.Config(
+        contract.sent_hyperparameters(
+            spec, strategies.framework_parameters(spec), job_name=name, code_dir=f"{host.root}/code"
+        ),
+        contract.input_data_config(spec.channels),
+        contract.resource_config(host.name, names, interface=host.interface, instance_type=spec.instance_type),
+    )
+
+
+def _command(entry_point: str, kind: EntryKind) -> list[str]:
+    match kind:
+        case EntryKind.SCRIPT:
+            return ["python", "--", entry_point]
+        case EntryKind.PACKAGE:
+            return ["python", "-m", entry_point.removesuffix(".py").replace("/", ".")]
+        case EntryKind.PROGRAM:
+            return [f"./{entry_point}"]
+        case EntryKind.COMMAND:
+            return [entry_point]
+
+
+def _for_framework(spec: JobSpec, first: Host) -> dict[str, str]:
+    variables: dict[str, str] = {"TRAINSHED_COMPAT": spec.compat or ""}
+    if spec.profile_steps:
+        variables["TRAINSHED_TRACE_STEPS"] = " ".join(map(str, spec.profile_steps))
+    if spec.framework_name in ("pytorch", None):  # as SageMaker's image does; a job that names none may be PyTorch
+        variables |= {"MASTER_ADDR": first.reachable_as, "MASTER_PORT": str(first.free_ports[0])}
+    return variables
+
+
+def _identity(name: str, host: Host, attempt: int) -> dict[str, str]:
+    return {
+        "TRAINSHED_ATTEMPT": str(attempt),
+        "TRAINING_JOB_NAME": name,
+        "TRAINING_JOB_ARN": contract.job_arn(name),
+        "SAGEMAKER_JOB_NAME": name,
+        "SAGEMAKER_REGION": contract.REGION,
+        "SAGEMAKER_BASE_DIR": host.root,
+        "CURRENT_HOST": host.name,
+        "CUDA_VISIBLE_DEVICES": ",".join(host.gpus),
+    }
+
+
+def _defaults(spec: JobSpec, host: Host, process_count: int) -> dict[str, str]:
+    defaults = dict.fromkeys(THREAD_VARIABLES, str(max(1, host.cpus // process_count)))
+    defaults |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
+    # The limits to which glibc would itself grow. Below them it hands a step's tensors back, to fault them in again.
+    defaults |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
+    defaults |= {"GLOO_SOCKET_IFNAME": host.interface, "NCCL_SOCKET_IFNAME": host.interface}
+    if strategies.of(spec).uses_mpi:
+        # Left to itself, MPICH listens on every interface, and may pass between hosts by shared memory.
+        defaults |= {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": host.interface}
+    if host.gpus:
+        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi numbers them
+    if spec.framework_name == "tensorflow":
+        defaults["TF_CPP_MIN_LOG_LEVEL"] = "1"
+    return defaults
+
+
+def _check_sizes(plan: HostPlan) -> None:
+    texts = {f"The variable {name}": f"{name}={value}" for name, value in plan.env.items()}
+    texts["An argument"] = max(plan.processes[0].argv, key=len)
+    for what, text in texts.items():
+        try:
+            size = len(os.fsencode(text))
+        except UnicodeEncodeError as error:
+            raise InputError(f"{what} cannot be passed to a process: {error}.") from None
+        if size > MAX_VARIABLE_BYTES:
+            raise InputError(
+                f"{what} would be {size:,} bytes, and a process can be given at most {MAX_VARIABLE_BYTES:,}."
+                " Pass large values as a file in a channel, not as hyperparameters."
+            )

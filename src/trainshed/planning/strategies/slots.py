@@ -1,0 +1,58 @@
+"""What every strategy is made of."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from trainshed.core.plan import Host
+from trainshed.core.spec import JobSpec
+
+
+class Slot(NamedTuple):
+    """The place of one rank. Ranks fill one host before the next."""
+
+    spec: JobSpec
+    hosts: Sequence[Host]
+    per_host: int
+    rank: int
+
+    @property
+    def world_size(self) -> int:
+        return len(self.hosts) * self.per_host
+
+    @property
+    def host_index(self) -> int:
+        return self.rank // self.per_host
+
+    @property
+    def local_rank(self) -> int:
+        return self.rank % self.per_host
+
+    @property
+    def host(self) -> Host:
+        return self.hosts[self.host_index]
+
+    @property
+    def own_gpus(self) -> dict[str, object]:
+        """For TensorFlow, which takes every GPU that it sees."""
+        return {"CUDA_VISIBLE_DEVICES": ",".join(self.host.gpus[self.local_rank :: self.per_host])}
+
+
+class Server(NamedTuple):
+    """A process that serves the ranks, and lives for as long as any of them does."""
+
+    host: Host
+    role: str
+    argv: list[str]
+    variables: Mapping[str, object]
+
+
+class Strategy(NamedTuple):
+    variables: Callable[[Slot], dict[str, object]]
+    switch: str | None = None  # the hyperparameter by which the SDK turns it on
+    uses_mpi: bool = False
+    rank_per_gpu: bool = False  # otherwise the default is one process a host
+    runs_script_once: bool = False  # the other slots are then for its servers
+    # These three are asked of a slot for the sake of its job and hosts.
+    servers: Callable[[Slot], Iterable[Server]] = lambda _: ()
+    placeholders: Callable[[Slot], dict[str, object]] = lambda _: {}
+    files: Callable[[Slot], dict[str, str]] = lambda _: {}  # by their paths in each host's tree

@@ -1,0 +1,68 @@
+"""A local channel, listed once, and what each remote host needs of it."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from trainshed.channels import local
+from trainshed.channels.catalog import Catalog, Item, warn_of_idle_hosts
+from trainshed.core.sharding import share
+from trainshed.core.spec import Channel
+from trainshed.remote.transfers import FileEntry
+from trainshed.storage.transfers.blobs import Blob
+from trainshed.system.trees import Entry
+
+_NAME_LENGTH = 48  # in characters, of up to four bytes each
+
+
+class HostChannel:
+    """One host's part. `items` is None for a whole folder, which needs no listing."""
+
+    def __init__(self, channel: Channel, entries: list[FileEntry], items: Sequence[Item] | None) -> None:
+        self.channel = channel
+        self.entries = entries
+        self.items = items
+
+    def moved_to(self, folder: str) -> "HostChannel":
+        if self.items is None:
+            return HostChannel(replace(self.channel, source=folder), self.entries, None)
+        moved: dict[Blob | bytes, Blob] = {Blob(p.origin): Blob(f"{folder}/{p.name}") for p in self.entries}
+        items = [Item(name, tuple(moved.get(part, part) for part in parts)) for name, parts in self.items]
+        return HostChannel(self.channel, self.entries, items)
+
+
+def for_hosts(
+    name: str, channel: Channel, hosts: list[str], own_folder: str, warn: Callable[[str], None]
+) -> list[HostChannel]:
+    if channel.is_plain_folder:
+        return [HostChannel(channel, list(map(_file_entry, local.entries(channel.source, own_folder))), None)] * len(
+            hosts
+        )
+    with closing(Catalog(channel, own_folder)) as catalog:
+        items = catalog.items(warn)
+    if channel.sharded:
+        warn_of_idle_hosts(name, items, hosts, warn)
+    is_dealt_each_epoch = channel.mode == "Pipe" and channel.shuffle_seed is not None
+    if not channel.sharded or is_dealt_each_epoch:
+        return [_listed(channel, items)] * len(hosts)
+    shares = (share(items, channel, host=index, hosts=len(hosts)) for index in range(len(hosts)))
+    return [_listed(replace(channel, sharded=False), own) for own in shares]
+
+
+def _file_entry(entry: Entry) -> FileEntry:
+    if entry.link is not None:
+        return FileEntry(entry.name, stat.S_IFLNK, entry.link)
+    return FileEntry.of(entry.name, entry.path, os.stat(entry.path))
+
+
+def _listed(channel: Channel, items: Sequence[Item]) -> HostChannel:
+    """A manifest's files may lie anywhere, so they travel under numbers."""
+    blobs = dict.fromkeys(part for item in items for part in item.parts if isinstance(part, Blob))
+    paths = [blob.location for blob in blobs if not blob.is_remote]
+    names = (f"{number}-{os.path.basename(path)[-_NAME_LENGTH:]}" for number, path in enumerate(paths))
+    return HostChannel(
+        channel, [FileEntry.of(name, path, os.stat(path)) for name, path in zip(names, paths, strict=True)], items
+    )

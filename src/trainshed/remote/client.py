@@ -1,0 +1,91 @@
+"""The supervisor's client of one host's daemon."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from trainshed.core import wire
+from trainshed.core.contract import Saved
+from trainshed.core.events import Notice
+from trainshed.core.plan import Host
+from trainshed.remote import requests, transfers
+from trainshed.remote.channel_files import HostChannel
+from trainshed.remote.protocol import RequestStream
+from trainshed.remote.transfers import FileEntry
+from trainshed.storage.members import Member
+from trainshed.storage.transfers.meter import Meter
+
+Report = Callable[[Notice], None]
+
+
+class DaemonClient:
+    """Every method raises `HostLostError` once the daemon is gone. Threads take turns."""
+
+    def __init__(self, host: Host, stream: RequestStream) -> None:
+        self.host = host
+        self.stream = stream
+        self._turn = threading.Lock()
+
+    def call(self, request: requests.Request, answer: Any = None) -> Any:
+        with self._turn:
+            self.stream.ask(request)
+            return self.stream.answer(answer)
+
+    def put(self, place: str, packed: list[FileEntry], title: str, report: Report) -> None:
+        self._put(requests.Put(place, packed), title, report)
+
+    def put_channel(self, name: str, part: HostChannel, report: Report) -> tuple[HostChannel, str | None]:
+        """Send a channel's files. Returns the channel as the host sees it, and the path of its listing there."""
+        request = requests.PutData(f"carried/{name}", part.entries, part.channel.source, os.uname().nodename)
+        if self._put(request, f'channel "{name}"', report):
+            part = part.moved_to(f"{self.host.folder}/{request.place}")
+        if part.items is None:
+            return part, None
+        self.call(requests.Write(place := f"listing-{name}.json", wire.encode(part.items).decode()))
+        return part, f"{self.host.folder}/{place}"
+
+    def get(self, request: requests.Get | requests.Take, folder: Path, title: str, report: Report) -> list[FileEntry]:
+        """Fetch files into a folder, and return what has come."""
+        with self._turn:
+            packed = self._get(request, folder, title, report)
+        if isinstance(request, requests.Get):
+            transfers.seal(packed, folder)
+        return packed
+
+    def get_saved(self, part: Saved, folder: Path, report: Report) -> tuple[list[Member], requests.LeftBehind]:
+        """Fetch what is to be kept of one of the script's folders, and list it as it lies here."""
+        with self._turn:
+            packed = self._get(requests.GetSaved(part), folder, part, report)
+            left_behind = self.stream.answer(requests.LeftBehind)
+        transfers.seal(packed, folder)
+        members = []
+        for entry in packed:
+            member = Member.at(f"{folder}/{entry.name}", entry.name, self.host.name)
+            member.unlock()
+            members.append(member)
+        return members, left_behind
+
+    def _get(self, request: requests.Request, folder: Path, title: str, report: Report) -> list[FileEntry]:
+        self.stream.ask(request)
+        packed: list[FileEntry] = self.stream.answer(list[FileEntry])
+        files = [entry for entry in packed if entry.is_file]
+        transfers.lay_out(packed, folder)
+        transfers.receive(self.stream, files, folder, _meter(f"Fetching {title} from {self.host.name}", files, report))
+        return packed
+
+    def _put(self, request: requests.Put | requests.PutData, title: str, report: Report) -> bool:
+        """Returns whether the daemon has made a copy."""
+        with self._turn:
+            self.stream.ask(request)
+            if (wanted := self.stream.answer(list[int] | None)) is None:
+                return False
+            files = [request.entries[index] for index in wanted]
+            transfers.send(self.stream, files, _meter(f"Sending {title} to {self.host.name}", files, report))
+            self.stream.answer()
+        return True
+
+
+def _meter(activity: str, files: Sequence[FileEntry], report: Report) -> Callable[[int], None]:
+    return Meter(activity, sum(entry.size for entry in files), report).add

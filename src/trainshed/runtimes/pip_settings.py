@@ -1,0 +1,118 @@
+"""The user's pip settings, which uv does not read, in uv's terms."""
+
+import configparser
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from trainshed.core.errors import InputError, explain
+from trainshed.system.files import read_text
+
+_SYNONYMS = {"default-timeout": "timeout", "pypi-url": "index-url"}
+
+
+class PipSettings:
+    def __init__(self, values: dict[str, str]) -> None:
+        self._values = values
+
+    def updated(self, settings: Iterable[tuple[str, str]]) -> "PipSettings":
+        """With those of a requirements file, which win, or add to a list."""
+        values = dict(self._values)
+        for key, value in settings:
+            values[key] = value if key in ("index-url", "pre") else f"{values.get(key, '')} {value}"
+        return PipSettings(values)
+
+    @property
+    def no_index(self) -> bool:
+        return self._is_on("no-index")
+
+    @property
+    def find_links(self) -> list[str]:
+        """URLs, and absolute paths. pip passes over a folder that is missing, where uv would stop."""
+        return [place for place in self._places("find-links") if "://" in place or os.path.exists(place)]
+
+    @property
+    def constraints(self) -> list[str]:
+        return self._places("constraint")
+
+    def uv_defaults(self) -> dict[str, str]:
+        """As variables, because an index's URL may hold a password, and anyone can read a command line."""
+        values = {
+            "UV_INDEX_URL": " ".join(self._places("index-url")),
+            "UV_EXTRA_INDEX_URL": " ".join(map(_as_url, self._places("extra-index-url"))),
+            "UV_FIND_LINKS": ",".join(map(_as_url, self.find_links)),
+            "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's way: the best version of all the indexes
+            "UV_INSECURE_HOST": " ".join(self._values.get("trusted-host", "").split()),
+            "UV_CONSTRAINT": " ".join(self.constraints),
+            "UV_HTTP_TIMEOUT": self._values.get("timeout", "").partition(".")[0],
+            "UV_HTTP_RETRIES": self._values.get("retries"),
+            "UV_PRERELEASE": "allow" if self._is_on("pre") else None,
+            "UV_KEYRING_PROVIDER": "subprocess" if self._values.get("keyring-provider") == "subprocess" else None,
+            "UV_SYSTEM_CERTS": "1",  # as pip does since 24.2
+            "HTTP_PROXY": self._values.get("proxy"),
+            "HTTPS_PROXY": self._values.get("proxy"),
+        }
+        return {name: value for name, value in values.items() if value}
+
+    def certificates(self) -> dict[str, str]:
+        """pip's own certificate settings win over the general ones, as they do in pip."""
+        bundle = self._values.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        kind = "SSL_CERT_DIR" if bundle and os.path.isdir(bundle) else "SSL_CERT_FILE"
+        values = {kind: bundle, "SSL_CLIENT_CERT": self._values.get("client-cert")}
+        return {name: os.path.abspath(os.path.expanduser(value)) for name, value in values.items() if value}
+
+    def uv_install_args(self) -> list[str]:
+        args = ["--no-index"] if self.no_index else []
+        for key in ("only-binary", "no-binary"):
+            args += [f"--{key}={name}" for name in self._values.get(key, "").replace(",", " ").split()]
+        return args
+
+    def _is_on(self, key: str) -> bool:
+        return self._values.get(key, "").lower() in ("1", "true", "yes", "on", "y", "t")
+
+    def _places(self, key: str) -> list[str]:
+        return [_place(word) for word in self._values.get(key, "").split()]
+
+
+def read() -> PipSettings:
+    """With pip's precedence: the machine's files, the user's, the environment's, then PIP_* variables."""
+    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    for path in filter(os.path.isfile, _config_files()):
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read_string(read_text(Path(path)), path)
+        except (OSError, configparser.Error) as error:
+            raise InputError(f"Cannot read pip's settings in {path}: {explain(error)}") from None
+        for name in sections.keys() & parser.sections():
+            sections[name] |= {_key(key): value for key, value in parser.items(name)}
+    variables = {_key(name[4:]): value for name, value in os.environ.items() if name.startswith("PIP_") and value}
+    return PipSettings(sections["global"] | sections["install"] | variables)
+
+
+def _key(name: str) -> str:
+    key = name.lower().replace("_", "-").removeprefix("--")
+    return _SYNONYMS.get(key, key)
+
+
+def _place(word: str) -> str:
+    if word.startswith("file:"):
+        return unquote(urlsplit(word).path)
+    return word if "://" in word else os.path.abspath(os.path.expanduser(word))
+
+
+def _as_url(place: str) -> str:
+    return place if "://" in place else Path(place).as_uri()
+
+
+def _config_files() -> list[str]:
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return []
+    machine = [f"{folder}/pip/pip.conf" for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
+    machine += ["/etc/pip.conf", "/Library/Application Support/pip/pip.conf"]
+    config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    user = ["~/.pip/pip.conf", f"{config_home}/pip/pip.conf", "~/Library/Application Support/pip/pip.conf"]
+    site = f"{os.environ.get('VIRTUAL_ENV') or sys.prefix}/pip.conf"
+    return [*machine, *([] if os.path.isfile(named) else map(os.path.expanduser, user)), site, named]

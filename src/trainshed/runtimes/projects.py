@@ -1,0 +1,34 @@
+"""Installing the user's own packages. Their build tools and dependencies are in the cached environment."""
+
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+
+from trainshed.core.errors import TrainshedError
+
+
+def install(
+    projects: Sequence[str],
+    python: str,
+    variables: Mapping[str, str],
+    code: str,
+    say: Callable[[str], None],
+    on_output: Callable[[str], None],
+) -> None:
+    arguments = ["install", "--quiet", "--no-build-isolation", "--disable-pip-version-check", *projects]
+    say(f"Installing the job's own code: pip install {' '.join(projects)}")
+    result = subprocess.run(
+        [python, "-m", "pip", *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=code,
+        # With the code on the import path, pip would take what it has just built there for installed.
+        env={**variables, "PYTHONPATH": "", "PYTHONSAFEPATH": "1"},
+        errors="backslashreplace",
+        check=False,
+    )
+    if result.stdout:
+        on_output(result.stdout)
+    if result.returncode:
+        last_lines = "\n".join(result.stdout.strip().splitlines()[-15:])
+        raise TrainshedError(f"pip install {' '.join(projects)} failed:\n{last_lines}")

@@ -1,0 +1,52 @@
+"""Which cached environments are in use, and when each last was. Several homes may share them."""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from trainshed.system.files import remove_tree
+from trainshed.system.locks import try_lock
+from trainshed.system.paths import READY_MARK
+
+
+def hold(prefix: Path) -> None:
+    """Keep the environment from `remove` until this process ends. Call it before looking whether it is built."""
+    with suppress(OSError):  # from a cache that cannot be written, nothing is removed either
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        fcntl.flock(mark := os.open(_mark(prefix), os.O_RDONLY | os.O_CREAT, 0o666), fcntl.LOCK_SH)
+        os.utime(mark)
+
+
+def copies_of(prefix: Path) -> Path:
+    """The folder of the environment's working copies, which go with it."""
+    return prefix.parent.with_name("working-copies") / prefix.name
+
+
+def last_used(prefix: Path) -> float:
+    return max(path.stat().st_mtime for path in (prefix, _mark(prefix)) if path.exists())
+
+
+def is_in_use(prefix: Path) -> bool:
+    if _mark(prefix).exists():
+        if (lock := try_lock(_mark(prefix))) is None:
+            return True
+        os.close(lock)
+    return False
+
+
+def remove(prefix: Path) -> bool:
+    """False if it is in use."""
+    if (lock := try_lock(_mark(prefix))) is None:
+        return False
+    try:
+        (prefix / READY_MARK).unlink(missing_ok=True)  # first, so that what is left of it is never taken for whole
+        remove_tree(copies_of(prefix))
+        remove_tree(prefix)
+    finally:
+        os.close(lock)
+    return True
+
+
+def _mark(prefix: Path) -> Path:
+    return prefix.with_name(f"{prefix.name}.used")

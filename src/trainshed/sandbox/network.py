@@ -1,0 +1,60 @@
+"""A network namespace for each host, joined by a bridge that has no way out."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from pyroute2 import IPRoute, NetlinkError
+
+from trainshed.core.errors import TrainshedError, explain
+from trainshed.sandbox import namespaces
+from trainshed.system import linux, processes
+
+INTERFACE = "eth0"
+
+
+def make_network(addresses: Sequence[str]) -> list[int]:
+    """Descriptors of one namespace for each address of a /24, and last of the bridge's. They live while those do.
+
+    Unless it is root, the calling process moves into a user namespace, which its children then share.
+    """
+    try:
+        if processes.wait_for(processes.fork(_exit_unless_privileged)):
+            namespaces.enter_user_namespace()
+        with ThreadPoolExecutor(1) as thread:  # a network namespace is a thread's, so the caller keeps its own
+            return thread.submit(_build, addresses).result()
+    except (OSError, NetlinkError) as error:
+        raise TrainshedError(f"Cannot make the private network: {explain(error)}") from None
+
+
+def _exit_unless_privileged() -> None:
+    try:
+        linux.unshare(linux.CLONE_NEWNET)
+    except PermissionError:
+        os._exit(1)
+
+
+def _enter_new_namespace() -> int:
+    linux.unshare(linux.CLONE_NEWNET)
+    return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+
+
+def _build(addresses: Sequence[str]) -> list[int]:
+    switch = _enter_new_namespace()
+    hosts = []
+    for number, address in enumerate(addresses):
+        hosts.append(_enter_new_namespace())
+        with closing(IPRoute()) as routes:
+            routes.link("add", ifname=INTERFACE, kind="veth", peer={"ifname": f"port{number}", "net_ns_fd": switch})
+            (index,) = routes.link_lookup(ifname=INTERFACE)
+            routes.addr("add", index=index, address=address, prefixlen=24)
+            for link in (1, index):  # 1 is loopback
+                routes.link("set", index=link, state="up")
+    linux.join_network(switch)
+    with closing(IPRoute()) as routes:
+        routes.link("add", ifname="bridge", kind="bridge", state="up")
+        (bridge,) = routes.link_lookup(ifname="bridge")
+        for number in range(len(addresses)):
+            routes.link("set", index=routes.link_lookup(ifname=f"port{number}")[0], master=bridge, state="up")
+    return [*hosts, switch]

@@ -1,0 +1,47 @@
+"""A folder that can be written to without changing the original, and without a copy."""
+
+import os
+import re
+import stat
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+from trainshed.system import linux
+
+
+class Overlay:
+    """What is put in `upper` before `mount` covers the original's entries of the same name."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.upper = scratch / "upper"
+        self._work = scratch / "work"
+        self.upper.mkdir(parents=True)
+        self._work.mkdir()
+
+    def hide(self, name: str) -> None:
+        os.mknod(self.upper / name, stat.S_IFCHR, 0)
+
+    def mount(self, original: str, target: str) -> None:
+        """Raises OSError where the kernel or a file system does not allow it."""
+        with ExitStack() as stack:
+            # Through descriptors, because commas and colons in a path would be read as options.
+            options = []
+            for key, path in (("lowerdir", original), ("upperdir", self.upper), ("workdir", self._work)):
+                descriptor = os.open(path, os.O_PATH)
+                stack.callback(os.close, descriptor)
+                options.append(f"{key}=/proc/self/fd/{descriptor}")
+            # Without `volatile`, the host's exit would wait for the whole disk to be synced.
+            options += ["volatile", "redirect_dir=on" if _is_real_root() else "userxattr"]
+            linux.mount("overlay", target, "overlay", options=",".join(options))
+
+
+def mount_points() -> set[str]:
+    """An overlay does not show what is mounted below its original, so callers must know where that is."""
+    points = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    return {os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), p)) for p in points}
+
+
+@cache
+def _is_real_root() -> bool:
+    return Path("/proc/self/uid_map").read_text().split() == ["0", "0", "4294967295"]

@@ -1,0 +1,157 @@
+"""Stopping other processes at `bind`, `listen` and `connect`, and answering for them, with seccomp's notifications.
+
+This needs Linux 5.7, and neither privileges nor namespaces. Unlike a preloaded library, it also covers static programs.
+"""
+
+import ctypes
+import errno
+import fcntl
+import os
+import re
+import socket
+import struct
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.system import linux
+
+
+class _Processor(NamedTuple):
+    """The numbers that differ between kinds of processor."""
+
+    audit_code: int
+    seccomp: int
+    calls: dict[int, str]
+
+
+_PROCESSORS = {
+    "x86_64": _Processor(0xC000003E, 317, {49: "bind", 50: "listen", 42: "connect"}),
+    "aarch64": _Processor(0xC00000B7, 277, {200: "bind", 201: "listen", 203: "connect"}),
+}
+_OLDEST_LINUX = (5, 7)
+_SYS_PIDFD_OPEN = 434
+_SYS_PIDFD_GETFD = 438
+
+# From linux/filter.h and linux/seccomp.h
+_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_CALL_OFFSET, _PROCESSOR_OFFSET = 0, 4
+_ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
+_SET_MODE_FILTER = 1
+_SPEC_ALLOW = 4  # without it, kernels before 5.16 slow the process down against speculative execution
+_NEW_LISTENER = 8
+_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_CONTINUE = 1
+_NOTIFICATION = struct.Struct("QIIiIQ6Q")
+_RESPONSE = struct.Struct("QqiI")
+
+_ADDRESS_BYTES = {socket.AF_INET: 16, socket.AF_INET6: 24}  # the least that the kernel takes
+
+
+def obstacle() -> str | None:
+    """Why calls cannot be intercepted here, or None if nothing is known to prevent it."""
+    system = os.uname()
+    if sys.platform != "linux" or system.machine not in _PROCESSORS:
+        return "that needs Linux on x86-64 or ARM64"
+    if tuple(map(int, re.findall(r"\d+", system.release)[:2])) < _OLDEST_LINUX:
+        return "that needs Linux 5.7"
+    with suppress(OSError):
+        scope = int(Path("/proc/sys/kernel/yama/ptrace_scope").read_bytes())
+        if scope > 2 or (scope == 2 and not linux.may_trace_any_process()):
+            return f"kernel.yama.ptrace_scope is {scope}"
+    try:
+        with socket.socket() as own:
+            os.close(_copy_descriptor(os.getpid(), own.fileno()))
+    except OSError as error:
+        return f"{error.strerror}; a container needs --cap-add SYS_PTRACE"
+    return None
+
+
+def intercept() -> int:
+    """Stop this thread, and all that it starts from now on, at those calls. Returns the descriptor for `receive`."""
+    processor = _PROCESSORS[os.uname().machine]
+    count = len(processor.calls)
+    program = [
+        (_LOAD, 0, 0, _PROCESSOR_OFFSET),
+        (_JUMP_IF_EQUAL, 0, count + 1, processor.audit_code),
+        (_LOAD, 0, 0, _CALL_OFFSET),
+        *((_JUMP_IF_EQUAL, count - index, 0, number) for index, number in enumerate(processor.calls)),
+        (_RETURN, 0, 0, _ALLOW),
+        (_RETURN, 0, 0, _NOTIFY),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    header = struct.pack("HP", len(program), ctypes.addressof(code))
+    arguments = (_SET_MODE_FILTER, _NEW_LISTENER | _SPEC_ALLOW, header)
+    try:
+        return linux.system_call("seccomp", processor.seccomp, *arguments)
+    except PermissionError:
+        linux.forgo_new_privileges()  # what the kernel asks of a process that has none
+        return linux.system_call("seccomp", processor.seccomp, *arguments)
+
+
+class Call:
+    """A call in which a thread waits until it gets `proceed` or `finish`."""
+
+    def __init__(self, source: int, notification: bytes) -> None:
+        self._source = source
+        self._id, self._thread, _, number, _, _, *self._arguments = _NOTIFICATION.unpack(notification)
+        self.name = _PROCESSORS[os.uname().machine].calls[number]
+
+    def address(self) -> tuple[str, int] | None:
+        """The IP address and port given to `bind` or `connect`. None for any other kind of address."""
+        _, pointer, length, *_ = self._arguments
+        memory = os.open(f"/proc/{self._thread}/mem", os.O_RDONLY)
+        try:
+            data = os.pread(memory, min(length, max(_ADDRESS_BYTES.values())), pointer)
+        finally:
+            os.close(memory)
+        family = int.from_bytes(data[:2], sys.byteorder)
+        if family not in _ADDRESS_BYTES or len(data) < _ADDRESS_BYTES[socket.AddressFamily(family)]:
+            return None
+        packed = data[4:8] if family == socket.AF_INET else data[8:24]
+        return socket.inet_ntop(family, packed), int.from_bytes(data[2:4], "big")
+
+    def open_socket(self) -> socket.socket:
+        """The caller's own socket, through a new descriptor."""
+        status = Path(f"/proc/{self._thread}/status").read_bytes()
+        process = int(status.partition(b"\nTgid:")[2].split()[0])
+        descriptor = _copy_descriptor(process, ctypes.c_int(self._arguments[0]).value)
+        try:
+            return socket.socket(fileno=descriptor)
+        except OSError:
+            os.close(descriptor)
+            raise
+
+    def proceed(self) -> None:
+        """Let the kernel carry the call out as it was made."""
+        self._respond(0, _CONTINUE)
+
+    def finish(self, error_number: int) -> None:
+        """End the call with this result, which is 0 for success."""
+        self._respond(-error_number, 0)
+
+    def _respond(self, error: int, flags: int) -> None:
+        with suppress(FileNotFoundError):  # the caller was killed or interrupted meanwhile
+            fcntl.ioctl(self._source, _SEND, _RESPONSE.pack(self._id, 0, error, flags))
+
+
+def receive(source: int) -> Call:
+    """Wait for the next call."""
+    while True:
+        notification = bytearray(_NOTIFICATION.size)
+        try:
+            fcntl.ioctl(source, _RECEIVE, notification)
+        except OSError as error:
+            if error.errno not in (errno.EINTR, errno.ENOENT):  # the second means that the caller has gone
+                raise
+        else:
+            return Call(source, bytes(notification))
+
+
+def _copy_descriptor(process: int, descriptor: int) -> int:
+    handle = linux.system_call("pidfd_open", _SYS_PIDFD_OPEN, process, 0)
+    try:
+        return linux.system_call("pidfd_getfd", _SYS_PIDFD_GETFD, handle, descriptor, 0)
+    finally:
+        os.close(handle)

@@ -1,1 +1,0 @@
-"""SageMaker's API and those around it, as a face on the same jobs. `access` and `control` are its clients' side."""

@@ -1,0 +1,58 @@
+"""model.tar.gz and output.tar.gz."""
+
+import stat
+import tarfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from isal import igzip_threaded
+
+from trainshed.storage.members import Member
+from trainshed.system.files import atomic_file
+
+_BLOCK = 1 << 20
+
+
+def write_archive(members: Sequence[Member], path: Path, *, threads: int, comment: str | None = None) -> None:
+    """Write an ordinary one-stream .tar.gz, compressed by `threads` threads. It appears whole or not at all.
+
+    The comment goes into a global PAX header, as `git archive` does with its commit.
+    """
+    pax = {"comment": comment} if comment and members else {}  # tarfile cannot read a header that no entry follows
+    if sum(member.status.st_size for member in members) <= _BLOCK:
+        threads = 0  # nothing to share out
+    with (
+        atomic_file(path) as file,
+        igzip_threaded.open(file, "wb", threads=threads, block_size=_BLOCK) as stream,  # type: ignore[no-untyped-call]
+        tarfile.TarFile(fileobj=_Unseekable(stream), mode="w", pax_headers=pax, copybufsize=_BLOCK) as archive,  # type: ignore[arg-type]
+    ):
+        for member in members:
+            if member.is_file:
+                with open(member.path, "rb") as content:
+                    archive.addfile(_header(member), content)
+            else:
+                archive.addfile(_header(member))
+
+
+def _header(member: Member) -> tarfile.TarInfo:
+    header = tarfile.TarInfo(member.name)
+    header.mode = stat.S_IMODE(member.status.st_mode)
+    header.mtime = int(member.status.st_mtime)
+    if member.is_folder:
+        header.type = tarfile.DIRTYPE
+    elif member.link is not None:
+        header.type, header.linkname = tarfile.SYMTYPE, member.link
+    else:
+        header.size = member.status.st_size
+    return header
+
+
+class _Unseekable:
+    """Gives a stream the `tell` that tarfile asks for. Its own stream mode copies every block again."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.write = stream.write
+
+    def tell(self) -> int:
+        return 0  # asked once, before the first write

@@ -1,0 +1,54 @@
+"""`.gitignore` and `.trainshedignore`, with git's rules of precedence."""
+
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainshed.system.files import read_text
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+_FILES = (".gitignore", ".trainshedignore")  # the later one wins, so `!name` there brings a file back
+
+
+class IgnoreRules:
+    """Answers for paths below `root`. Ignore files above it count too, up to the top of its repository."""
+
+    def __init__(self, root: Path, entry_point: str) -> None:
+        self._root = root
+        self._specs: dict[Path, GitIgnoreSpec | None] = {}
+        self._top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+        # A repository that ignores the job's own folder (a build folder, a home under git) has no say in it.
+        if self._top != root and (self.ignores(".", is_folder=True) or self.ignores(entry_point)):
+            self._top = root
+
+    def ignores(self, name: str, *, is_folder: bool = False) -> bool:
+        path = self._root / name
+        for folder in path.parents:
+            if spec := self._spec(folder):
+                verdict = spec.check_file(str(path.relative_to(folder)) + "/" * is_folder).include
+                if verdict is not None:
+                    return verdict
+            if folder == self._top:
+                break
+        return False
+
+    def _spec(self, folder: Path) -> "GitIgnoreSpec | None":
+        if folder not in self._specs:
+            texts = [read_text(folder / name) for name in _FILES if os.path.isfile(folder / name)]
+            self._specs[folder] = _compile("\n".join(texts).splitlines()) if texts else None
+        return self._specs[folder]
+
+
+def _compile(lines: list[str]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return GitIgnoreSpec.from_lines(lines)
+        except (ValueError, re.error):  # git passes over a pattern that makes no sense
+            patterns = [pattern for line in lines if len(lines) > 1 for pattern in _compile([line]).patterns]
+            return GitIgnoreSpec(patterns)

@@ -1,0 +1,40 @@
+"""A file, wherever it lies."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trainshed.core.errors import TrainshedError
+from trainshed.core.locations import is_s3
+
+PART_BYTES = 8 << 20
+
+
+class StorageError(TrainshedError):
+    """Data could not be found, read or written."""
+
+
+class TooLargeError(StorageError):
+    """An object is larger than its reader allows."""
+
+
+class Blob(NamedTuple):
+    """A local path, or one version of an object in S3."""
+
+    location: str
+    size: int = 0  # this and the ETag are known only for S3
+    etag: str = ""
+
+    @property
+    def is_remote(self) -> bool:
+        return is_s3(self.location)
+
+    def parts(self, size: int = PART_BYTES) -> Iterator["Part"]:
+        return (Part(self, start, min(start + size, self.size)) for start in range(0, self.size, size))
+
+
+class Part(NamedTuple):
+    """What one request reads."""
+
+    blob: Blob
+    start: int
+    end: int

@@ -1,0 +1,78 @@
+"""Downloading many objects, or large ones, into files."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from pathlib import Path
+
+from trainshed.core.errors import InputError, TrainshedError
+from trainshed.core.events import Notice
+from trainshed.core.text import counted, size_text
+from trainshed.storage.transfers.blobs import Blob, Part, StorageError
+from trainshed.storage.transfers.download_cache import DownloadCache
+from trainshed.storage.transfers.meter import Meter
+from trainshed.storage.transfers.parallel import ahead
+from trainshed.storage.transfers.s3 import S3
+
+_PART_BYTES = 32 << 20  # a part goes to disk as it arrives, so its size costs no memory
+
+
+def download(
+    s3: S3, files: Mapping[str, Blob], folder: Path, title: str, report: Callable[[Notice], None], *, may_link: bool
+) -> str:
+    """Fill `folder` with these files, by relative name. Returns what was done, in words."""
+    targets = {f"{folder}/{name}": blob for name, blob in files.items()}
+    for parent in {str(folder), *map(os.path.dirname, targets)}:
+        os.makedirs(parent, exist_ok=True)
+    cache = DownloadCache(s3.endpoint, may_link=may_link)
+    with cache.turn(list(files.values())):
+        missing = {path: blob for path, blob in targets.items() if blob.size == 0 or not cache.take(blob, path)}
+        total = sum(blob.size for blob in missing.values())
+        if total > (free := shutil.disk_usage(folder).free):
+            raise StorageError(
+                f"it needs {size_text(total)}, and the disk of TRAINSHED_HOME has {size_text(free)} free."
+                " The modes FastFile and Pipe need no room"
+            )
+        meter = Meter(f"Downloading {title}", total, report)
+        fetch_all(s3, missing, meter.add)
+        if total:
+            cache.keep(missing)
+    cached = len(files) - len(missing)
+    done = [f"{counted(len(missing), 'file')} downloaded, {meter.summary}"] * bool(missing)
+    return "; ".join(done + [f"{counted(cached, 'file')} from the cache"] * bool(cached))
+
+
+def fetch_one(uri: str, path: Path) -> None:
+    """An object that the user has named."""
+    try:
+        with closing(S3()) as s3:
+            if not (blob := s3.find(uri)):
+                raise InputError("there is no such object")
+            fetch_all(s3, {str(path): blob}, lambda _: None)
+    except TrainshedError as error:
+        raise InputError(f"Cannot read {uri}: {str(error).rstrip('.')}.") from None
+
+
+def fetch_all(s3: S3, files: Mapping[str, Blob], on_progress: Callable[[int], None]) -> None:
+    """Write each object to its path, many parts at once."""
+    fetch_parts(s3, ((path, Part(blob, 0, blob.size)) for path, blob in files.items()), on_progress)
+
+
+def fetch_parts(s3: S3, wanted: Iterable[tuple[str, Part]], on_progress: Callable[[int], None]) -> None:
+    """Write each range of an object to the same range of the file at its path, many at once."""
+
+    def fetch(work: tuple[str, Part]) -> None:
+        path, part = work
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+            file.seek(part.start)
+            for chunk in s3.chunks(part):
+                on_progress(file.write(chunk))
+
+    pieces = (
+        (path, Part(blob, piece_start, min(piece_start + _PART_BYTES, end)))
+        for path, (blob, start, end) in wanted
+        for piece_start in range(start, max(end, start + 1), _PART_BYTES)
+    )
+    for _ in ahead(fetch, pieces):
+        pass

@@ -1,0 +1,40 @@
+"""Telling the user how far a transfer has come."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from trainshed.core.events import Notice
+from trainshed.core.text import duration_text, size_text
+
+_FIRST_PAUSE_S = 0.4
+
+
+class Meter:
+    """Reports ever more rarely, so that a transfer of a day adds only hundreds of entries to the log."""
+
+    def __init__(self, activity: str, total: int, report: Callable[[Notice], None]) -> None:
+        self._activity = activity
+        self._total = total
+        self._report = report
+        self._done = 0
+        self._began = time.monotonic()
+        self._next_at = _FIRST_PAUSE_S
+        self._lock = threading.Lock()
+
+    def add(self, size: int) -> None:
+        with self._lock:
+            self._done += size
+            elapsed = time.monotonic() - self._began
+            if elapsed >= self._next_at and 0 < self._done < self._total:
+                self._next_at = elapsed + max(_FIRST_PAUSE_S, elapsed / 100)
+                rate = self._done / elapsed
+                text = (
+                    f"{self._activity}: {size_text(self._done)} of {size_text(self._total)}, {size_text(rate)}/s,"
+                    f" {duration_text((self._total - self._done) / rate)} left"
+                )
+                self._report(Notice(time.time(), text, progress=self._done / self._total))
+
+    @property
+    def summary(self) -> str:
+        return f"{size_text(self._total)} in {duration_text(time.monotonic() - self._began)}"

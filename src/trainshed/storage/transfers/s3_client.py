@@ -1,0 +1,95 @@
+"""boto3, set up by AWS's standard settings, and its errors in plain words. Importing this takes a quarter second."""
+
+import functools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import boto3
+import botocore
+import botocore.loaders
+import botocore.session
+import urllib3.exceptions
+from boto3.exceptions import Boto3Error
+from botocore import exceptions
+from botocore.config import Config
+
+from trainshed.core.locations import split_s3
+from trainshed.storage.transfers.blobs import StorageError
+from trainshed.storage.transfers.parallel import THREADS
+
+_CREDENTIALS = "Check AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_REFUSALS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "InvalidTokenId")
+_BROKEN_CONNECTION = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    urllib3.exceptions.HTTPError,
+)
+
+
+class S3Error(StorageError):
+    def __init__(self, message: str, status: int | None = None, *, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        self.may_pass = may_pass  # whether trying again can help
+
+
+@functools.cache
+def _loader() -> Any:
+    """Most of the time of making a client goes in reading botocore's models."""
+    return botocore.loaders.create_loader()
+
+
+def connect() -> Any:
+    """A client. Where there are no credentials it signs nothing, which is enough for a public bucket."""
+    with explained("S3", None):
+        core = botocore.session.get_session()
+        core.register_component("data_loader", _loader())
+        core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)  # half of a listing
+        session = boto3.Session(botocore_session=core)
+        _loader().search_paths[:] = dict.fromkeys(_loader().search_paths)  # each session adds boto3's own folder
+        signature = None if session.get_credentials() else botocore.UNSIGNED
+        config = Config(max_pool_connections=4 * THREADS, connect_timeout=10, signature_version=signature)
+        try:
+            return session.client("s3", config=config)
+        except ValueError:  # its text may hold a password
+            raise S3Error(
+                "S3's endpoint or region is malformed. Check AWS_ENDPOINT_URL and AWS_DEFAULT_REGION"
+            ) from None
+
+
+@contextmanager
+def explained(uri: str, client: Any) -> Iterator[None]:
+    """The server's own text is left out where it could quote credentials."""
+    try:
+        yield
+    except (exceptions.BotoCoreError, exceptions.ClientError, Boto3Error, urllib3.exceptions.HTTPError) as error:
+        cause = error.__context__ if isinstance(error, Boto3Error) and error.__context__ else error
+        if isinstance(cause, exceptions.ClientError):
+            status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            text = _answer_text(cause.response.get("Error", {}), status, uri, client)
+            raise S3Error(f"{uri}: {text}", status, may_pass=status >= 500 or status == 429) from None
+        if "Invalid header value" in str(cause):  # which it goes on to quote
+            raise S3Error(f"{uri}: the credentials hold a line break. {_CREDENTIALS}") from None
+        is_broken = isinstance(cause, _BROKEN_CONNECTION)
+        raise S3Error(_without_passwords(f"{uri}: {cause}"), may_pass=is_broken) from None
+
+
+def _answer_text(error: dict[str, str], status: int, uri: str, client: Any) -> str:
+    code = error.get("Code", "")
+    if code == "NoSuchBucket":
+        return _without_passwords(f'there is no bucket "{split_s3(uri)[0]}" at {client.meta.endpoint_url}')
+    if code in _REFUSALS:
+        return f"the credentials were refused ({code}). {_CREDENTIALS}"
+    if status == 403 and code in ("AccessDenied", "403"):
+        if client and client.meta.config.signature_version is botocore.UNSIGNED:
+            return f"access is denied, and no AWS credentials were found. {_CREDENTIALS}"
+        return f"access is denied to these credentials. {_CREDENTIALS}"
+    known = {404: "there is no such object", 412: "the object was replaced while the job was reading it"}
+    return known.get(status) or f"{error.get('Message') or 'the server refused'} ({code or status})"
+
+
+def _without_passwords(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)

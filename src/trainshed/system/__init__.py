@@ -1,0 +1,1 @@
+"""The machine: paths, files, locks, processes, sockets and Linux's system calls."""

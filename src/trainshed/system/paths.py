@@ -1,0 +1,99 @@
+"""The one owner of where things are kept."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from trainshed.core.errors import InputError
+from trainshed.core.locations import is_s3
+from trainshed.system.private_folders import close_to_others
+
+_IN_JOB = Path(__file__).parent.parent / "in_job"
+DROP_INS = _IN_JOB / "drop_ins"
+JOB_RUNTIME = _IN_JOB / "runtime"
+SDK_SITE = _IN_JOB / "sdk_site"
+BANDWIDTH_SCRIPT = _IN_JOB / "bandwidth" / "bandwidth.py"
+
+READY_MARK = "ready"  # in a cached environment, written last
+SERVER_VARIABLE = "TRAINSHED_SERVER"  # its address, wherever AWS's settings have been pointed at it
+
+
+def home() -> Path:
+    """The job store, logs and artifacts. If it exists, it is now its owner's alone; make it with the mode 0o700."""
+    return _folder("TRAINSHED_HOME", "user_data_dir")
+
+
+def cache() -> Path:
+    """Built environments and downloads. Safe to delete while no job runs, and to share between homes."""
+    folder = _folder("TRAINSHED_CACHE", "user_cache_dir")
+    with suppress(OSError):  # whoever goes on to use it says why that fails
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def environments() -> Path:
+    return cache() / "environments"
+
+
+def packages() -> Path:
+    """uv's cache."""
+    return cache() / "uv"
+
+
+def downloads() -> Path:
+    return cache() / "downloads"
+
+
+def embedded_s3() -> Path:
+    return home() / "s3"
+
+
+def _folder(variable: str, platform_default: str) -> Path:
+    if not (chosen := os.environ.get(variable)):
+        import platformdirs
+
+        chosen = getattr(platformdirs, platform_default)("trainshed")
+    folder = Path(chosen).expanduser().resolve()
+    if os.pathsep in str(folder):
+        raise InputError(f'{variable} cannot hold a "{os.pathsep}", which would split PATH and PYTHONPATH: {folder}')
+    close_to_others(folder, variable)
+    return folder
+
+
+class JobPaths:
+    """A job is a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.code = folder / "code"
+        self.log = folder / "log.jsonl"
+        self.request = folder / "request.json"  # as it came to the SageMaker API, with the job's tags
+        self.profile = folder / "profile.jsonl"
+        self.output = folder / "output"
+        self.checkpoints = folder / "checkpoints"
+        self.hosts = folder / "hosts"
+        self.lock = folder / "supervisor.lock"  # held for as long as the supervisor lives
+        self.crash_log = folder / "supervisor.err"
+        self.ray_log = folder / "ray.log"
+        self.restored = self.hosts / "restored"  # the checkpoints, on their way to the hosts
+        self.reserve = folder / "reserve"  # deleted to make room for the verdict on a full disk
+
+    @classmethod
+    def of(cls, home: Path, name: str) -> "JobPaths":
+        return cls(home / "jobs" / name)
+
+    def attempt(self, number: int) -> Path:
+        """What is kept of an attempt besides the job's present archives."""
+        return self.folder / "attempts" / str(number)
+
+    def artifacts(self, output: str | None) -> Path:
+        """The folder for model.tar.gz and output.tar.gz, given the job's `output` key. S3 gets copies of them."""
+        return Path(output, self.folder.name, "output") if output and not is_s3(output) else self.output
+
+
+def remote_artifacts(output: str, name: str) -> str:
+    return f"{output.rstrip('/')}/{name}/output"
+
+
+def remote_attempt(output: str, name: str, number: int) -> str:
+    return f"{output.rstrip('/')}/{name}/attempts/{number}"

@@ -1,0 +1,1 @@
+"""The web page and the report file, which share their templates."""
