@@ -105,6 +105,24 @@ def test_job_files(job_file, text, encoding):
         assert wire.encode(wire.decode(wire.encode(spec), trainshed.JobSpec)) == wire.encode(spec)
 
 
+names = st.text("abcxyz_", min_size=1, max_size=6)
+words = st.text("ab é=#'\"\\", max_size=6)
+
+
+@given(
+    st.dictionaries(names, st.integers(-9999, 9999) | st.booleans() | words, max_size=3),
+    st.integers(1, 8),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_a_sound_job_file_is_read_however_it_was_saved(job_file, hyperparameters, hosts, encoding, line_end):
+    lines = ['entry_point = "train.py"', f"hosts = {hosts}", "[hyperparameters]"]
+    lines += [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in hyperparameters.items()]
+    job_file.write_bytes(line_end.join(lines).encode(encoding))
+    spec = trainshed.load_spec(job_file)
+    assert (spec.hosts, spec.hyperparameters) == (hosts, hyperparameters)
+
+
 RANGES = {"a": {"min": 1, "max": 200}, "b": {"min": 0.1, "max": 0.9, "scale": "reverse_log"}, "c": [1, [2]]}
 
 
@@ -114,6 +132,24 @@ def test_a_search_that_is_accepted_can_be_drawn_from(table):
         search = parse_search(table, trainshed.JobSpec("train.py", metrics={"loss": "(.*)"}))
         for name, value in Sampler(search).ask(0).items():
             assert isinstance(each := search.ranges[name], list) or each.min <= value <= each.max
+
+
+@given(st.integers(1, 50), st.integers(1, 50), st.sampled_from(["auto", "linear", "log"]), st.integers(0, 99))
+def test_a_sound_search_is_accepted_and_drawn_from(low, width, scale, seed):
+    ranges = {"depth": {"min": low, "max": low + width, "scale": scale}, "kind": ["a", "b"]}
+    table = {"objective": "loss", "goal": "maximize", "ranges": ranges, "seed": seed, "strategy": "random"}
+    drawn = Sampler(parse_search(table, trainshed.JobSpec("train.py", metrics={"loss": "(.*)"}))).ask(0)
+    assert drawn["depth"] in range(low, low + width + 1)
+    assert drawn["kind"] in ("a", "b")
+
+
+@given(st.lists(names, min_size=1, max_size=4), st.sampled_from(["\n", "\r\n", "\n\n"]))
+def test_a_sound_manifest_gives_its_files_in_order(files, line_end):
+    locations = [f"s3://bucket/folder/{file}" for file in files]
+    plain = json.dumps([{"prefix": "s3://bucket/folder/"}, *files], indent=1).replace("\n", line_end)
+    augmented = line_end.join(json.dumps({"source-ref": location}) for location in locations)
+    for entries in (manifests.plain(plain, "s3://b/m"), manifests.augmented(augmented, "s3://b/m", ["source-ref"])):
+        assert [entry.parts[0] for entry in entries] == locations
 
 
 @given(mistyped('[{"prefix": "s3://b/p/"}, "a", "b/c"]'), mistyped('{"x-ref": "s3://b/a", "y": [1]}\n' * 2))
@@ -220,6 +256,24 @@ def test_requests_to_the_api(training, tuning):
     with suppress(ApiError, trainshed.InputError):
         shapes.validate(tuning, model.shape_for("HyperParameterTuningJobConfig"))
         assert parse_search(tuners._search_table(tuning), trainshed.JobSpec("a", metrics={"loss": "(.*)"})).count > 0
+
+
+@given(st.dictionaries(names, words.map(json.dumps), max_size=3), st.integers(1, 86_400), st.integers(2, 99))
+def test_sound_requests_to_the_api_are_accepted(hyperparameters, seconds, highest):
+    model = shapes.service_model("sagemaker")
+    training = copy.deepcopy(TRAINING)
+    training["HyperParameters"] |= hyperparameters
+    training["StoppingCondition"]["MaxRuntimeInSeconds"] = seconds
+    shapes.validate(training, model.operation_model("CreateTrainingJob").input_shape)
+    spec = translation.with_spec(training, lambda spec, _: spec)
+    assert (spec.hyperparameters, spec.max_run, spec.hosts) == (training["HyperParameters"], seconds, 2)
+
+    tuning = copy.deepcopy(TUNING)
+    tuning["ResourceLimits"]["MaxNumberOfTrainingJobs"] = 3
+    tuning["ParameterRanges"]["IntegerParameterRanges"][0]["MaxValue"] = str(highest)
+    shapes.validate(tuning, model.shape_for("HyperParameterTuningJobConfig"))
+    search = parse_search(tuners._search_table(tuning), trainshed.JobSpec("a", metrics={"loss": "(.*)"}))
+    assert (search.ranges["a"].max, search.count) == (highest, 3)
 
 
 @given(st.sampled_from(formats.TYPES), st.data())
