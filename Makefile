@@ -1,20 +1,15 @@
-# Every target sets up what it needs. The machine needs Python 3.11 or newer, and make; for `test` and `bench`,
-# also micromamba, unless MinIO's server, and Firefox with geckodriver, are on PATH.
+# Every target sets up what it needs. The machine needs Python 3.11 or newer, and make.
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 MINIO := $(or $(shell command -v minio),.cache/minio/bin/minio)
 BROWSER := $(or $(shell command -v firefox >/dev/null && command -v geckodriver),.cache/browser/bin/geckodriver)
+INSTALL := $(BIN)/python tests/support/install_programs.py
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock" pyproject.toml
 QUICK := api contract docs findings framing interface parsers sharding spec store
 BENCHMARKS := startup embeddings serving pipes downloads collectives recovery overhead verdicts pages server scale \
 	mirroring faults framework_faults
-
-define conda
-@command -v micromamba >/dev/null || { echo "The tests need micromamba on PATH, to install: $(2)" >&2; exit 1; }
-micromamba create --quiet --yes --prefix $(CURDIR)/.cache/$(1) --channel conda-forge $(2)
-endef
 
 .PHONY: demo test test-all quick fuzz check bench lock
 
@@ -48,11 +43,11 @@ lock: .venv/runtime.stamp
 	$(LOCK) --extra ray --group dev --output-file locks/dev.lock
 	$(LOCK) --constraints locks/dev.lock --no-annotate --output-file locks/runtime.lock
 
-.cache/minio/bin/minio:
-	$(call conda,minio,minio-server)
+.cache/minio/bin/minio: | .venv/dev.stamp
+	$(INSTALL) $(CURDIR)/.cache/minio minio-server
 
-.cache/browser/bin/geckodriver:
-	$(call conda,browser,firefox geckodriver gtk3 alsa-lib xorg-libx11 dbus)
+.cache/browser/bin/geckodriver: | .venv/dev.stamp
+	$(INSTALL) $(CURDIR)/.cache/browser firefox geckodriver gtk3 alsa-lib xorg-libx11 dbus
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Trainshed needs Python 3.11 or newer: make PYTHON=python3.11")'
