@@ -7,6 +7,8 @@ BROWSER := $(or $(shell command -v firefox >/dev/null && command -v geckodriver)
 INSTALL := $(BIN)/python tests/support/install_programs.py
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock" pyproject.toml
+TRAINSHED_TEST_CACHE ?= $(CURDIR)/.cache/environments
+PYTEST := TRAINSHED_TEST_CACHE=$(TRAINSHED_TEST_CACHE) $(BIN)/pytest --numprocesses 3 --dist loadgroup
 QUICK := api contract docs findings framing interface parsers sharding spec store
 BENCHMARKS := startup embeddings serving pipes downloads collectives recovery overhead verdicts pages server scale \
 	mirroring faults framework_faults
@@ -16,11 +18,11 @@ BENCHMARKS := startup embeddings serving pipes downloads collectives recovery ov
 demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
 
-test: check $(MINIO) $(BROWSER)
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m "not long"
+test: check $(MINIO) $(BROWSER) $(TRAINSHED_TEST_CACHE)
+	$(PYTEST) -m "not long"
 
-test-all: check $(MINIO) $(BROWSER)
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+test-all: check $(MINIO) $(BROWSER) $(TRAINSHED_TEST_CACHE)
+	$(PYTEST)
 
 quick: .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 2 -m "not index" -k "not ray and not unprivileged" $(QUICK:%=tests/test_%.py)
@@ -42,6 +44,9 @@ bench: .venv/dev.stamp $(MINIO) $(BROWSER)
 lock: .venv/runtime.stamp
 	$(LOCK) --extra ray --group dev --output-file locks/dev.lock
 	$(LOCK) --constraints locks/dev.lock --no-annotate --output-file locks/runtime.lock
+
+$(TRAINSHED_TEST_CACHE):
+	mkdir -p $@
 
 .cache/minio/bin/minio: | .venv/dev.stamp
 	$(INSTALL) $(CURDIR)/.cache/minio minio-server

@@ -130,6 +130,7 @@ def test_every_model_learns_on_any_number_of_ranks_and_exports_what_it_scored(sh
 
 
 @pytest.mark.index
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_training_goes_on_exactly_from_its_checkpoints(shed):
     def scores(epochs, *flags):

@@ -108,6 +108,7 @@ def test_the_regression_example_goes_on_exactly(shed):
     assert 150 < progression < 250
 
 
+@pytest.mark.long
 def test_the_sentiment_example_learns_and_scores_every_review_once(shed):
     example = copy_example(shed, "sentiment")
     write_reviews(shed, "train", 285)  # 257 to train on: one more than two ranks take in 16 steps of 8

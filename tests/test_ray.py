@@ -112,7 +112,7 @@ def test_data_travels_once_and_only_where_it_is_needed(ray_shed, cluster):
     def run(*flags):
         before = received(cluster)
         script = "report(sorted(p.read_bytes()[:1].decode() for p in Path(env['SM_CHANNEL_TRAIN']).iterdir()))"
-        seen = reports(ray_shed.run(script, "--hosts", "3", *flags, name=f"job-{before}").stdout)
+        seen = reports(ray_shed.run(script, "--hosts", "3", *flags, name=f"travels-{before}").stdout)
         return ["".join(seen[host]) for host in sorted(seen)], round((received(cluster) - before) / (4 * MB))
 
     for letter in "abc":
@@ -123,7 +123,7 @@ def test_data_travels_once_and_only_where_it_is_needed(ray_shed, cluster):
     ray_shed.write("data/b", "d" * 4 * MB)
     assert run(*train("data", "FastFile")) == (["acd"] * 3, 3)
     assert run(*train(ray_shed.meeting)) == (["abc"] * 3, 0)  # as on a shared file system
-    assert not [left for node in NODES for left in cluster.folder(node).glob("home/stations/job-[0-9]*")]
+    assert not [left for node in NODES for left in cluster.folder(node).glob("home/stations/travels-*")]
 
 
 def test_hosts_come_all_together_and_a_waiting_job_says_for_what(ray_shed, cluster):

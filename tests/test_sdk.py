@@ -196,6 +196,7 @@ def test_sdk_3_runs_its_own_drivers_and_ours_for_mpi(shed):
     assert "exited with code 1: ValueError: the labels are missing" in said
 
 
+@pytest.mark.long
 def test_the_recorded_vectors_of_model_trainer_hold(shed):
     """The drivers are the SDK's own, and are uploaded once; each case is then one request."""
     cases = json.loads(shared("contract/vectors.json").read_text())["cases"]
