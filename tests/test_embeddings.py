@@ -26,10 +26,10 @@ def test_pytorch(shed, layout):
 @pytest.mark.parametrize(
     ("layout", "only"),
     [
-        pytest.param(ONE_HOST[1], ["parity", "ones_own"], id="one rank"),
+        pytest.param(ONE_HOST[1], ["parity", "ones_own"], id="one rank", marks=pytest.mark.long),
         pytest.param(ONE_HOST[2], [], id="two ranks", marks=pytest.mark.long),
         pytest.param(THREE_HOSTS, [], id="three hosts"),
-        pytest.param((*ONE_HOST[2], *KERAS_2), [], id="Keras 2"),
+        pytest.param((*ONE_HOST[2], *KERAS_2), [], id="Keras 2", marks=pytest.mark.long),
     ],
 )
 def test_keras(shed, layout, only):

@@ -24,7 +24,7 @@ def test_the_core_in_every_mode(local_shed):
     run_checks(local_shed, "core.py", "--with", "numpy", *THREE_HOSTS, only=["other_collectives"])
 
 
-@pytest.mark.parametrize("layout", [ONE_HOST[2], THREE_HOSTS], ids=" ".join)
+@pytest.mark.parametrize("layout", [ONE_HOST[2], long(THREE_HOSTS)], ids=" ".join)
 def test_pytorch(shed, layout):
     run_checks(shed, "with_torch.py", "--framework", "pytorch", *layout, "--env", "HOROVOD_FUSION_THRESHOLD=30")
 

@@ -71,7 +71,7 @@ report(total.asnumpy().mean().item())
         long("pytorch", "smdistributed", SMDISTRIBUTED),
         ("pytorch", "torch_distributed", TORCH),
         ("tensorflow", "multi_worker_mirrored", MIRRORED),
-        ("tensorflow", "parameter_server", SERVED),
+        long("tensorflow", "parameter_server", SERVED),
         long("tensorflow", "tf_cluster", SERVED),
         long("tensorflow", "tf_coordinator", COORDINATED),
         long("mxnet", "parameter_server", MXNET),
