@@ -1,9 +1,6 @@
 """The guides, followed as a reader would: save each file, type each command, and see the output that is shown."""
 
 import re
-import shlex
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -43,22 +40,29 @@ def steady(line):
     return " ".join(line.split())
 
 
-def follow(shed, guide, inside=(), prelude=""):
-    """Type the guide's commands into one shell, which `inside` starts."""
-    save_files(shed, guide)
-    shed.use_index()
-    guide_steps = steps(guide)
-    assert guide_steps
-    script = prelude + f"\necho {NEXT_COMMAND}\n".join(command for command, _ in guide_steps)
-    program, *arguments = (*inside, "bash", "-ec", f"exec 2>&1\n{script}")
-    said = shed.cli(*arguments, program=program).stdout.replace(str(shed.home), SHOWN_HOME)
-    for (command, shown), output in zip(guide_steps, said.split(NEXT_COMMAND), strict=True):
+def shell_command(guide):
+    """One shell that runs all of the guide's commands, and marks where each one's output begins."""
+    commands = [command for command, _ in steps(guide)]
+    assert commands
+    return "bash", "-ec", "exec 2>&1\n" + f"\necho {NEXT_COMMAND}\n".join(commands)
+
+
+def check_output(shed, guide, said):
+    outputs = said.replace(str(shed.home), SHOWN_HOME).split(NEXT_COMMAND)
+    for (command, shown), output in zip(steps(guide), outputs, strict=True):
         seen = [steady(line) for line in output.splitlines()]
         missing = [line for line in shown if steady(line) not in seen]
         assert not missing, f"$ {command}\n{output}"
 
 
+def follow(shed, guide):
+    save_files(shed, guide)
+    shell, *arguments = shell_command(guide)
+    check_output(shed, guide, shed.cli(*arguments, program=shell).stdout)
+
+
 def test_a_first_job(shed):
+    shed.use_index()
     follow(shed, "first-job.md")
 
 
@@ -69,12 +73,12 @@ def test_moving_a_notebook(shed):
     shed.use_index()
     shed.run("", "--framework", "sklearn==1.2.1", name="builds")  # while an index is in reach
     shed.cli("rm", "builds")
+    guide = "from-sagemaker.md"
     save_files(shed, "first-job.md")
+    save_files(shed, guide)
     commands = sdk.environment(shed.cache, "sdk2")
-    loopback_up = [sys.executable, str(Path(__file__).parent / "support/machines.py"), "link", "lo", "up"]
-    shed.env |= {"PATH": f"{commands}:{shed.env['PATH']}", "SAGEMAKER_SUPPRESS_V2_WARNING": "1"}
-    prelude = f"{shlex.join(loopback_up)}\ntrap 'trainshed server --stop' ERR\n"
-    follow(shed, "from-sagemaker.md", ("unshare", "--map-root-user", "--net"), prelude)
+    shed.env["PATH"] = f"{commands}:{shed.env['PATH']}"  # the reader's `python` has the SDK
+    check_output(shed, guide, sdk.run_cut_off(shed, commands, *shell_command(guide)))
 
 
 @pytest.mark.long

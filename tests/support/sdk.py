@@ -4,15 +4,16 @@ import re
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 from trainshed.runtimes import uv
 from trainshed.system.locks import locked
 
+from support.cluster import MACHINES
+
 REQUIREMENTS = {"sdk2": ["sagemaker>=2.257,<3", "awscli"], "sdk3": ["sagemaker-train>=1.27"]}
 
 _CUT_OFF = """
-"$0" "$1" link lo up && trainshed exec -- "$2" "$3"
+"$0" "$1" link lo up && shift && "$@"
 status=$?
 trainshed server --stop >&2
 exit $status
@@ -33,15 +34,12 @@ def environment(cache, name):
 def launch(shed, commands, body, prelude="", **options):
     """Run launch code through `trainshed exec`, with a server of its own in the same namespace."""
     script = shed.write("launch.py", textwrap.dedent(prelude) + textwrap.dedent(body))
-    inside = [
-        "sh",
-        "-c",
-        _CUT_OFF,
-        sys.executable,
-        Path(__file__).with_name("machines.py"),
-        commands / "python",
-        script,
-    ]
+    return run_cut_off(shed, commands, "trainshed", "exec", "--", commands / "python", script, **options)
+
+
+def run_cut_off(shed, commands, *command, **options):
+    """Run a command with only loopback, end the server that it started, and return all that was printed."""
+    inside = ["sh", "-c", _CUT_OFF, *MACHINES, *command]
     env = {"PATH": f"{shed.env['PATH']}:{commands}", "SAGEMAKER_SUPPRESS_V2_WARNING": "1"}
     process = shed.popen(
         "--map-root-user", "--net", *inside, program="unshare", env=env, stderr=subprocess.STDOUT, **options
