@@ -9,7 +9,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 	--custom-compile-command "make lock" pyproject.toml
 TRAINSHED_TEST_CACHE ?= $(CURDIR)/.cache/environments
 PYTEST := TRAINSHED_TEST_CACHE=$(TRAINSHED_TEST_CACHE) $(BIN)/pytest --numprocesses 3 --dist loadgroup
-QUICK := api contract docs findings framing interface parsers sharding spec store
+QUICK := tests/unit $(patsubst %,tests/jobs/test_%.py,contract interface python_api store)
 BENCHMARKS := startup embeddings serving pipes downloads collectives recovery overhead verdicts pages server scale \
 	mirroring faults framework_faults
 
@@ -25,7 +25,7 @@ test-all: check $(MINIO) $(BROWSER) $(TRAINSHED_TEST_CACHE)
 	$(PYTEST)
 
 quick: .venv/dev.stamp
-	$(BIN)/pytest --numprocesses 2 -m "not index" -k "not ray and not unprivileged" $(QUICK:%=tests/test_%.py)
+	$(BIN)/pytest --numprocesses 2 -m "not index" -k "not ray and not unprivileged" $(QUICK)
 
 fuzz: .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 2 -m hypothesis --hypothesis-profile fuzz --timeout 0

@@ -8,7 +8,6 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack, closing
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -19,7 +18,7 @@ from botocore.exceptions import ClientError, ReadTimeoutError
 from support import api
 from support.api import ROLE, archive
 from support.as_nobody import NOBODY
-from support.shed import until
+from support.shed import REPOSITORY, until
 
 HANDLERS = """
 import os, time
@@ -176,7 +175,7 @@ def test_a_damaged_file_or_row_harms_only_its_own_resource(server):
             (home / "server" / kind).mkdir(exist_ok=True)
             (home / f"server/{kind}/{name}.json").write_bytes(content)
     for name, file in (("kept", None), ("plan", "plan.json"), ("state", "state.json"), ("asked", "request.json")):
-        shutil.copytree(Path(__file__).parent / "formats/server-1/tunings/kept", home / "tunings" / name)
+        shutil.copytree(REPOSITORY / "tests/formats/server-1/tunings/kept", home / "tunings" / name)
         if file:
             (home / "tunings" / name / file).write_text('{"cu')
     (home / "tunings/.DS_Store").touch()

@@ -3,7 +3,6 @@
 import socket
 import sys
 import textwrap
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,12 +12,12 @@ from trainshed.core.errors import TrainshedError
 from trainshed.sandbox import socket_calls
 
 from support import cluster
-from support.shed import long, reports
+from support.shed import REPOSITORY, long, reports
 
 pytestmark = pytest.mark.skipif(bool(socket_calls.obstacle()), reason=f"{socket_calls.obstacle()}")
 
-NEIGHBOURS = ["unshare", "--map-root-user", sys.executable, Path(__file__).parent / "programs/neighbours.py"]
-CONTAINER = [sys.executable, Path(__file__).parent / "programs/as_in_a_container.py"]
+NEIGHBOURS = ["unshare", "--map-root-user", sys.executable, REPOSITORY / "tests/programs/neighbours.py"]
+CONTAINER = [sys.executable, REPOSITORY / "tests/programs/as_in_a_container.py"]
 MACHINES_OWN = "OPEN 9001\n"  # not a job's: it shows that the neighbour can reach the machine
 
 # Has the neighbour try every port on which anything listens.

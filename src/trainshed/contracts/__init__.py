@@ -1,0 +1,1 @@
+"""What each kind of job finds on its hosts, and what it leaves there. No I/O."""
