@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from trainshed.core.errors import InputError
-from trainshed.inference import peers
 from trainshed.remote import scratch
 from trainshed.system import paths
+from trainshed.system.http import peers
 
 from support.as_nobody import NOBODY
 from support.endpoints import serving

@@ -16,7 +16,6 @@ from trainshed.aws_api import protocols, signatures
 from trainshed.aws_api.protocols import Call
 from trainshed.core.errors import InputError, TrainshedError, explain
 from trainshed.inference.app import SAGEMAKERS_BODY_BYTES
-from trainshed.inference.bodies import Bodies, ClientLeftError, while_client_waits
 from trainshed.operations import shapes
 from trainshed.operations.access import Access, folder
 from trainshed.operations.endpoints import Endpoints
@@ -28,6 +27,7 @@ from trainshed.operations.refusals import ApiError
 from trainshed.operations.tags import Tags
 from trainshed.operations.training import Training
 from trainshed.operations.tuners import Tuners
+from trainshed.system.http.bodies import Bodies, ClientLeftError, while_client_waits
 from trainshed.tuning.tunings import DamagedTuningError
 from trainshed.ui.pages import make_app
 

@@ -1,7 +1,6 @@
 """Running the server until a signal ends it."""
 
 import os
-import signal
 import socket
 import sys
 import time
@@ -16,11 +15,11 @@ from trainshed.aws_api.s3.routes import EmbeddedS3
 from trainshed.aws_api.s3.store import ObjectStore
 from trainshed.aws_api.s3.upstream import UpstreamS3
 from trainshed.core.errors import InputError
-from trainshed.inference.connections import HttpServer
 from trainshed.operations import access, settings, shell_variables
 from trainshed.operations.access import Access
 from trainshed.operations.endpoints import Endpoints
 from trainshed.system import linux, paths, processes, server_port
+from trainshed.system.http.server import HttpServer
 from trainshed.system.listeners import listen
 from trainshed.system.locks import try_lock
 from trainshed.version import __version__
@@ -41,10 +40,7 @@ def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
     shell_variables.drop_the_shells()
     control.become(access.job_variables(own, os.environ))  # jobs inherit them, and submitting one reads S3 too
     with closing(Endpoints()) as endpoints:
-        server = HttpServer(App(own, s3, endpoints), timeout_graceful_shutdown=5)
-        for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises the signal again once it has ended
-            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        on_ready(own)
+        server = HttpServer(App(own, s3, endpoints), on_ready=lambda: on_ready(own), drain_s=5)
         server.run([listener])
 
 

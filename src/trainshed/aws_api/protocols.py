@@ -8,9 +8,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from trainshed.aws_api.markup import iso_time, xml
-from trainshed.inference.bodies import Bodies, BodyRefusedError
 from trainshed.operations import shapes
 from trainshed.operations.refusals import ApiError, Document
+from trainshed.system.http.bodies import Bodies, BodyRefusedError
 
 _JSON = "application/x-amz-json-1.1"
 _SCALARS: dict[str, Any] = {"integer": int, "long": int, "float": float, "double": float, "timestamp": shapes.seconds}

@@ -12,6 +12,7 @@ from starlette.requests import Request
 
 from trainshed.operations.access import Access
 from trainshed.operations.refusals import ApiError
+from trainshed.system.http.access import is_same_secret
 
 UNSIGNED = "UNSIGNED-PAYLOAD"
 
@@ -69,7 +70,7 @@ def declared_hash(request: Request) -> str:
 
 def check_claim(claim: Claim, request: Request, access: Access) -> None:
     """All that can be told before the body is read."""
-    if not _same(claim.key, access.key):
+    if not is_same_secret(claim.key, access.key):
         raise ApiError("InvalidAccessKeyId", f"This is not the key of Trainshed's server. {_ADVICE}", 403)
     try:
         age = time.time() - calendar.timegm(time.strptime(claim.time, "%Y%m%dT%H%M%SZ"))
@@ -102,7 +103,7 @@ def check_signature(claim: Claim, request: Request, access: Access, payload_hash
     key = f"AWS4{access.secret}".encode()
     for part in (*claim.scope.split("/"), f"{_ALGORITHM}\n{claim.time}\n{claim.scope}\n{digest}"):
         key = hmac.digest(key, part.encode(), "sha256")
-    if not _same(claim.signature, key.hex()):
+    if not is_same_secret(claim.signature, key.hex()):
         raise ApiError("SignatureDoesNotMatch", f"The signature does not match the request. {_ADVICE}", 403)
 
 
@@ -113,7 +114,3 @@ def _trimmed(value: str) -> str:
 
 def _quoted(text: str) -> str:
     return quote(text, safe="", encoding="latin-1")
-
-
-def _same(given: str, true: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), true.encode())

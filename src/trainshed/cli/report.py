@@ -51,4 +51,4 @@ def ui(port: int, opens: bool) -> None:
     """
     from trainshed.cli.page_server import serve_page
 
-    serve_page(port, opens=opens)
+    serve_page(port, opens_browser=opens)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import prometheus_client as prometheus
 
-from trainshed.inference.bodies import Bodies, BodyRefusedError, ClientLeftError, while_client_waits
-from trainshed.inference.connections import IS_OWN_USER
 from trainshed.inference.pool import Pool
 from trainshed.inference.worker import JSON, Answer, Request
 from trainshed.system import paths
+from trainshed.system.http.access import IS_OWN_USER
+from trainshed.system.http.bodies import Bodies, BodyRefusedError, ClientLeftError, while_client_waits
 
 SAGEMAKERS_BODY_BYTES = 6 * 1024 * 1024
 

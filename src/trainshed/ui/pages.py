@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp, Scope
+from starlette.types import ASGIApp
 
 from trainshed.client import api
 from trainshed.client.liveness import settled
@@ -31,7 +31,8 @@ _PAGE_LENGTH = 50
 _MOST_COMPARED = 8
 
 
-def make_app(token: str, is_invited: Callable[[Scope], bool] | None = None) -> ASGIApp:
+def make_app(token: str, *, has_invitation: bool = False) -> ASGIApp:
+    """The page as an ASGI application, behind its `Guard`."""
     routes = [
         Route("/", _jobs),
         Route("/compare", _compare),
@@ -47,7 +48,7 @@ def make_app(token: str, is_invited: Callable[[Scope], bool] | None = None) -> A
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
     handlers: dict[Any, Any] = dict.fromkeys((TrainshedError, OSError, 404), _error)
-    return Guard(Starlette(routes=routes, exception_handlers=handlers), token, is_invited)
+    return Guard(Starlette(routes=routes, exception_handlers=handlers), token, has_invitation=has_invitation)
 
 
 def _page(template: str, status: int = 200, /, **values: Any) -> Response:

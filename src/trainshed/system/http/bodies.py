@@ -3,15 +3,19 @@
 import asyncio
 import tempfile
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TypeVar
+
+from starlette.types import Receive
 
 from trainshed.core.errors import explain
 from trainshed.core.text import size_text
 
 T = TypeVar("T")
 
-_MOST_IN_MEMORY = 32 << 20
-_MOST_IN_ALL = 4 << 30
+# Of all the unfinished bodies of one server together.
+_MAX_BYTES_IN_MEMORY = 32 << 20
+_MAX_BYTES_IN_ALL = 4 << 30
+
 _SMALL_BYTES = 64 << 10  # a body up to this size is always taken, and stays in memory
 
 
@@ -28,32 +32,35 @@ class BodyRefusedError(Exception):
 
 
 class Bodies:
-    """The bodies that one server is receiving. Once they take much memory together, further ones wait on the disk."""
+    """The bodies that one server is receiving. Once they take much memory together, further ones wait in `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._held_bytes = 0
 
-    async def read(self, receive: Any, declared_bytes: int, most_bytes: int) -> bytes:
-        """The whole body of a request, from ASGI's `receive`."""
+    async def read(self, receive: Receive, declared_bytes: int, max_bytes: int) -> bytes:
+        """Receive the whole body of a request, whose Content-Length is `declared_bytes`, or 0 if it has none."""
+        _check_size(declared_bytes, max_bytes)
         chunks: list[bytes] = []
         file: IO[bytes] | None = None
-        size, is_more = 0, True
+        size = 0
+        has_more = True
         try:
-            while is_more and max(size, declared_bytes) <= most_bytes:
+            while has_more:
                 message = await receive()
                 if message["type"] == "http.disconnect":
                     raise ClientLeftError
-                is_more = message.get("more_body", False)
+                has_more = message.get("more_body", False)
+                # No other name holds the chunk, so that its memory is free once it is on the disk.
                 chunks.append(message.pop("body", b""))
                 size += len(chunks[-1])
                 self._held_bytes += len(chunks[-1])
-                if file or (size > _SMALL_BYTES and self._held_bytes > _MOST_IN_MEMORY):
-                    file = file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-                    self._move_to_disk(chunks, file, most_bytes)
-            if max(size, declared_bytes) > most_bytes:
-                raise BodyRefusedError(413, f"The body is over {most_bytes:,} bytes.")
-            if not file:
+                _check_size(size, max_bytes)
+                if file is None and size > _SMALL_BYTES and self._held_bytes > _MAX_BYTES_IN_MEMORY:
+                    file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                if file is not None:
+                    self._move_to_disk(chunks, file, max_bytes)
+            if file is None:
                 return b"".join(chunks)
             file.seek(0)
             return file.read()
@@ -61,30 +68,35 @@ class Bodies:
             raise BodyRefusedError(503, f"The body cannot be held in {self._folder}: {explain(error)}.") from None
         finally:
             self._held_bytes -= size
-            if file:
+            if file is not None:
                 file.close()
 
-    def _move_to_disk(self, chunks: list[bytes], file: IO[bytes], most_bytes: int) -> None:
-        if self._held_bytes > max(_MOST_IN_ALL, most_bytes):
+    def _move_to_disk(self, chunks: list[bytes], file: IO[bytes], max_bytes: int) -> None:
+        if self._held_bytes > max(_MAX_BYTES_IN_ALL, max_bytes):
             raise BodyRefusedError(503, f"Unfinished uploads hold {size_text(self._held_bytes)} already.")
         file.writelines(chunks)
         chunks.clear()
 
 
-async def while_client_waits(answer: asyncio.Future[T], receive: Any) -> T:
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise BodyRefusedError(413, f"The body is over {max_bytes:,} bytes.")
+
+
+async def while_client_waits(answer: asyncio.Future[T], receive: Receive) -> T:
     """Await `answer`, which is cancelled if the client leaves first. The request's body must have been read."""
 
-    async def watch() -> None:
+    async def cancel_on_disconnect() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
         answer.cancel()
 
-    watching = asyncio.create_task(watch())
+    watcher = asyncio.create_task(cancel_on_disconnect())
     try:
         return await answer
     except asyncio.CancelledError:
-        if watching.done():
+        if watcher.done():
             raise ClientLeftError from None
         raise
     finally:
-        watching.cancel()
+        watcher.cancel()

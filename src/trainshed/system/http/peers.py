@@ -22,6 +22,8 @@ _ANSWER = struct.Struct("=xB62xII")  # state, user, inode
 _ANY = 0xFFFFFFFF
 _LOOPBACK_INDEX = 1
 _LISTENING = 10
+_MAX_ANSWER_BYTES = 8192
+_ROOT = 0
 
 
 def is_own_user(client: Address, server: Address) -> bool:
@@ -31,21 +33,26 @@ def is_own_user(client: Address, server: Address) -> bool:
     """
     if sys.platform == "linux":
         with suppress(OSError):  # the kernel lacks the module, or a sandbox forbids it
-            return _owner_by_kernel(client, server) in (os.geteuid(), 0)
+            return _owner_by_kernel(client, server) in (os.geteuid(), _ROOT)
     return is_in_own_process(client, server)
 
 
 def _owner_by_kernel(client: Address, server: Address) -> int | None:
     """The user who made the client's socket, or None if it is closed. Raises OSError if the kernel finds none."""
     family = socket.AF_INET6 if ":" in client[0] else socket.AF_INET
+    client_host, client_port = client
+    server_host, server_port = server
     question = _QUESTION.pack(family, socket.IPPROTO_TCP, _ANY)
-    question += _ENDS.pack(client[1], server[1], *(socket.inet_pton(family, end[0]) for end in (client, server)))
+    question += _ENDS.pack(
+        client_port, server_port, socket.inet_pton(family, client_host), socket.inet_pton(family, server_host)
+    )
     question += _INTERFACE_AND_COOKIE.pack(_LOOPBACK_INDEX, _ANY, _ANY)
     header = _HEADER.pack(_HEADER.size + len(question), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
         kernel.send(header + question)
-        answer = kernel.recv(8192, socket.MSG_DONTWAIT)
-    if _HEADER.unpack_from(answer)[1] != _SOCK_DIAG_BY_FAMILY:
+        answer = kernel.recv(_MAX_ANSWER_BYTES, socket.MSG_DONTWAIT)
+    _, answer_type, *_ = _HEADER.unpack_from(answer)
+    if answer_type != _SOCK_DIAG_BY_FAMILY:
         raise OSError("The kernel names no such socket")
     state, user, inode = _ANSWER.unpack_from(answer, _HEADER.size)
     # A closed socket is reported as root's, and where there is none, a listener on its port is reported instead.
@@ -59,7 +66,7 @@ def is_in_own_process(client: Address, server: Address) -> bool:
             if process.uids().effective != os.geteuid():
                 continue
             for connection in process.net_connections("tcp"):
-                if connection.raddr and (_plain(connection.laddr), _plain(connection.raddr)) == (client, server):
+                if _plain(connection.laddr) == client and _plain(connection.raddr) == server:
                     return True
     return False
 
