@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from trainshed.contracts import training
 from trainshed.core import contract
 
 from support.shed import SHARED, reports, shared
@@ -26,13 +27,13 @@ def comparable(variables):
 @every_case
 def test_recorded_config_files_give_the_recorded_variables_and_argv(case):
     shared("contract/vectors.json")
-    config = contract.Config(case["hyperparameters_json"], case["channels"], case["resourceconfig_json"])
-    view = contract.training_env(config, job_name="job-1", root="/opt/ml", cpus=1, gpus=0)
-    variables = comparable(contract.variables(view))
+    config = training.Config(case["hyperparameters_json"], case["channels"], case["resourceconfig_json"])
+    view = training.training_env(config, job_name="job-1", root="/opt/ml", cpus=1, gpus=0)
+    variables = comparable(training.variables(view))
     for name in case.get("env_lost_to_shell", []):
         del variables[name]
     assert variables == case["expected_env"]
-    assert contract.user_args(view["hyperparameters"]) == case["expected_argv"]
+    assert training.user_args(view["hyperparameters"]) == case["expected_argv"]
 
 
 @every_case
@@ -68,7 +69,7 @@ def test_a_real_job_sees_what_was_recorded(case, shed):
 def test_typed_hyperparameters_are_encoded_as_the_sdk_encodes_them(case):
     shared("contract/vectors.json")
     typed = eval(case["hyperparameters_python"], {"nan": math.nan, "inf": math.inf})
-    encoded = contract.encode_hyperparameters(
+    encoded = training.encode_hyperparameters(
         typed, job_name="job-1", entry_point=case["entry_point"], code_dir="s3://bucket/job-1/source/sourcedir.tar.gz"
     )
     added_by_the_estimator = ("model_dir", "sagemaker_parameter_server_enabled")

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import trainshed
 from trainshed.cli.spec_flags import as_settings
+from trainshed.contracts import training
 from trainshed.core import contract, wire
 from trainshed.core.spec_parser import parse_spec
 
@@ -49,6 +50,6 @@ def test_a_job_file_and_its_ranges_keep_their_spellings(shed):
 def test_whatever_looks_like_a_number_is_stored_as_typed(text):
     spec = parse_spec({"entry_point": "train.py", **as_settings({"hyperparameters": [f"value={text}"]})})
     stored = wire.decode(wire.encode(spec), trainshed.JobSpec)
-    view = contract.as_written({"hyperparameters": stored.hyperparameters}, stored)
-    assert contract.user_args(view["hyperparameters"]) == ["--value", text]
+    view = training.as_written({"hyperparameters": stored.hyperparameters}, stored)
+    assert training.user_args(view["hyperparameters"]) == ["--value", text]
     assert json.dumps(view["hyperparameters"]) == json.dumps({"value": contract.parse_hyperparameter(text)})

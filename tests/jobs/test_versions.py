@@ -12,7 +12,7 @@ import pytest
 
 from trainshed.core.errors import InputError
 from trainshed.core.provenance import Package
-from trainshed.runtimes import model_record
+from trainshed.runtimes import archive_record
 from trainshed.runtimes.exact_builds import at_recorded_commits
 from trainshed.storage import git_state
 
@@ -139,7 +139,7 @@ def test_an_archive_alone_gives_the_same_answers_or_says_what_is_missing(shed):
 def test_an_archives_record_can_name_only_packages_and_versions(packages):
     def read(packages):
         record = {"versions": {"python": "3.11.1", "packages": packages}}
-        return model_record.from_comment(f"trainshed-model-1 {json.dumps(record)}", "model.tar.gz")
+        return archive_record.from_comment(f"trainshed-model-1 {json.dumps(record)}", "model.tar.gz")
 
     assert read({"a": {"version": "1"}}).versions.packages == {"a": Package("1")}
     with pytest.raises(InputError, match="damaged record"):

@@ -1,23 +1,25 @@
-"""Links from the model to channels, which only the agent can follow, since their mounts end with the host."""
+"""Links from the job's product to channels, which only the agent can follow, since their mounts end with the host."""
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from trainshed.core.outputs import Role
 from trainshed.core.plan import HostPlan
 from trainshed.system import trees
 from trainshed.system.files import copy_file, is_within, remove_tree
 
 
 def copy_linked_inputs(plan: HostPlan) -> None:
-    """Replace each link in the model that leads into a channel, or the folder of a job in place, by a copy."""
+    """Replace each link in the product that leads into a channel, or the folder of a job in place, by a copy."""
     root = os.path.realpath(plan.host.root)
     inputs = [f"{root}/input/data", f"{root}/input/linked"]
     if not is_within(plan.workplace, plan.host.root):
         inputs.append(os.path.realpath(plan.workplace))
-    model = f"{root}/model"
-    for link in [model] if os.path.islink(model) else list(_links_below(model)):
+    products = [f"{root}/{output.path}" for output in plan.tree.outputs if output.role is Role.PRODUCT]
+    links = [link for folder in products for link in _links_in(folder)]
+    for link in links:
         target = os.path.realpath(link)
         is_input = any(is_within(target, folder) for folder in inputs)
         # The folder of a job in place may hold Trainshed's home, and so the tree itself.
@@ -26,7 +28,11 @@ def copy_linked_inputs(plan: HostPlan) -> None:
             _replace_by_copy(link, target)
 
 
-def _links_below(folder: str) -> Iterator[str]:
+def _links_in(folder: str) -> Iterator[str]:
+    """The links at any depth below a folder, or the folder itself if it is one."""
+    if os.path.islink(folder):
+        yield folder
+        return
     pending = [folder]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.core.contract import parse_hyperparameter
 from trainshed.core.errors import InputError
 from trainshed.core.plan import HostPlan
 from trainshed.runtimes import pip_settings
@@ -40,7 +39,7 @@ def give_own_tmp(plan: HostPlan, recipe: Recipe, variables: Mapping[str, str]) -
 def _settings(plan: HostPlan) -> Iterator[str]:
     """The texts that the user has given to the script."""
     yield from plan.env.values()
-    yield from (str(parse_hyperparameter(text)) for text in plan.config.hyperparameters.values())
+    yield from plan.tree.settings
     for process in plan.processes:
         yield from process.argv
 

@@ -1,7 +1,6 @@
 """Everything that happens on a host before its processes start."""
 
 import codecs
-import json
 import os
 import shutil
 import time
@@ -17,7 +16,6 @@ from trainshed.agent.own_tmp import give_own_tmp
 from trainshed.agent.variables import process_variables
 from trainshed.channels.delivery import Delivery
 from trainshed.channels.gauge import Gauge
-from trainshed.core import contract
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Failed, Output, Progress
 from trainshed.core.failure import from_error
@@ -82,12 +80,10 @@ def prepare(plan: HostPlan, link: Link) -> Prepared:
 
 def _lay_out_tree(plan: HostPlan) -> None:
     tree = Path(plan.host.tree)
-    for folder in contract.FOLDERS:
+    for folder in plan.tree.folders:
         (tree / folder).mkdir(parents=True, exist_ok=True)  # the checkpoints are there already
     os.mkdir(plan.host.probe_folder)
-    for name in plan.config.__struct_fields__:
-        (tree / f"input/config/{name}.json").write_text(json.dumps(getattr(plan.config, name)))
-    for name, text in plan.files.items():
+    for name, text in (plan.tree.config_files | plan.files).items():
         (tree / name).write_text(text)
     shutil.copytree(plan.code, tree / "code", symlinks=True, copy_function=copy_file)
     if plan.entry_kind is EntryKind.PROGRAM:

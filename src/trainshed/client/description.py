@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from trainshed.contracts import training
 from trainshed.core import contract
 from trainshed.core.spec import Channel
 from trainshed.store.database import Store
@@ -18,7 +19,7 @@ def summarise(record: JobRecord) -> dict[str, str]:
     """An entry of ListTrainingJobs."""
     return {
         "TrainingJobName": record.name,
-        "TrainingJobArn": contract.job_arn(record.name),
+        "TrainingJobArn": contract.arn(record.kind, record.name),
         "TrainingJobStatus": record.phase.status.value,
         "SecondaryStatus": record.phase.value,
         "CreationTime": _time(record.created_at),
@@ -39,7 +40,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
             {"MetricName": point.name, "Value": point.value, "Timestamp": _time(point.at)}
             for point in store.last_metrics(record)
         ],
-        "HyperParameters": contract.sent_hyperparameters(spec, {}, job_name=record.name, code_dir=str(paths.code)),
+        "HyperParameters": training.sent_hyperparameters(spec, {}, job_name=record.name, code_dir=str(paths.code)),
         "AlgorithmSpecification": {
             "TrainingInputMode": "File",
             "MetricDefinitions": [{"Name": name, "Regex": regex} for name, regex in spec.metrics.items()],
@@ -109,7 +110,7 @@ def _past_attempt(attempt: PastAttempt) -> dict[str, Any]:
 
 
 def _channel(name: str, channel: Channel) -> dict[str, Any]:
-    config = contract.input_data_config({name: channel})[name]
+    config = training.input_data_config({name: channel})[name]
     source: dict[str, Any] = {"S3DataType": channel.data_type, "S3Uri": channel.source}
     if channel.attribute_names:
         source["AttributeNames"] = channel.attribute_names

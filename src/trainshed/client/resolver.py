@@ -12,14 +12,11 @@ from trainshed.client.spec_loader import absolute, missing
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EntryKind, EnvironmentRequest, Resolution
 from trainshed.core.spec import JobSpec
-from trainshed.core.text import counted
-from trainshed.engines.local import gpus_per_host
+from trainshed.engines.registry import engine_of
 from trainshed.planning import strategies
 from trainshed.runtimes.presets import Framework
 from trainshed.runtimes.recipe import settle
-from trainshed.sandbox import namespaces
 from trainshed.storage.snapshot import local_packages
-from trainshed.system import machine
 from trainshed.system.files import is_within
 
 REPLACED_BY_DROP_INS = [
@@ -36,11 +33,10 @@ _MPI = ["mpi4py>=4", "mpich", "cloudpickle"]  # Horovod sends objects with the l
 def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], None]) -> tuple[JobSpec, Resolution]:
     """The spec with a plain, relative entry point, and its resolution."""
     spec = replace(spec, entry_point=_entry_point(spec))
-    if spec.network == "private" and (obstacle := namespaces.obstacle()):
-        raise InputError(f'network = "private" needs namespaces ({obstacle}). See `trainshed doctor`.')
     check_channels(spec, warn)
     kind = _entry_kind(spec)
-    check_engine(spec, warn)
+    engine = engine_of(spec)
+    engine.check(spec, warn)
     gpus = _gpus(spec, warn)
     environment = EnvironmentRequest(
         spec.python or "",
@@ -52,25 +48,10 @@ def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], Non
         provided=REPLACED_BY_DROP_INS if spec.drop_ins else [],
         is_open=True,
     )
-    if spec.engine == "local":
+    if engine.hosts_are_here:
         environment = settle(environment, say)
-    ranks, ports = strategies.processes_per_host(spec, gpus or 0), strategies.ports_per_host(spec, gpus or 0)
-    return spec, Resolution(kind, environment, gpus or 0, ranks, ports, takes_any_gpus=gpus is None)
-
-
-def check_engine(spec: JobSpec, warn: Callable[[str], None]) -> None:
-    if spec.engine == "local":
-        if spec.address:
-            warn('address has no effect without engine = "ray": the job runs on this machine')
-        return
-    from importlib.util import find_spec
-
-    from trainshed.engines.ray import addresses
-
-    if not find_spec("ray"):
-        raise InputError('engine = "ray" needs Ray. Install Trainshed with its extra, as in: pip install ".[ray]"')
-    if obstacle := addresses.obstacle(address := addresses.chosen(spec.address)):
-        raise InputError(f"Cannot reach the Ray cluster at {address}: {obstacle}.")
+    ports = strategies.ports_per_host(spec, gpus or 0)
+    return spec, Resolution(kind, environment, gpus or 0, ports, takes_any_gpus=gpus is None)
 
 
 def _entry_point(spec: JobSpec) -> str:
@@ -107,15 +88,10 @@ def _entry_kind(spec: JobSpec) -> EntryKind:
 
 
 def _gpus(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
-    """None leaves it to the cluster."""
+    """How many GPUs each host gets. None leaves it to the cluster."""
     if spec.gpus is None and spec.framework and not Framework(spec.framework).preset.uses_gpus:
         return 0
-    if spec.engine == "ray":
-        return spec.gpus
-    each = gpus_per_host(spec.hosts, spec.gpus)
-    if spec.gpus is None and spec.hosts > 1 and not each and (present := len(machine.visible_gpus())):
-        warn(f"{counted(present, 'GPU')} cannot be shared among {spec.hosts} hosts, so the job runs on the CPU")
-    return each
+    return engine_of(spec).gpus_per_host(spec, warn)
 
 
 def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -> list[str]:

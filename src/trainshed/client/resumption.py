@@ -6,9 +6,9 @@ from pathlib import Path
 
 from trainshed.client.checkpoint_checks import check_checkpoints
 from trainshed.client.data_checks import check_channels
-from trainshed.client.resolver import check_engine
 from trainshed.client.submission import start_supervisor, write_reserve
 from trainshed.core.errors import InputError
+from trainshed.engines.registry import engine_of
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
 from trainshed.system.locks import try_lock
@@ -31,7 +31,7 @@ def resume(record: JobRecord, home: Path) -> None:
         )
     check_channels(record.spec, lambda _: None)
     check_checkpoints(record.spec, home, record.name)
-    check_engine(record.spec, lambda _: None)
+    engine_of(record.spec).check(record.spec, lambda _: None)
     lock = _lock(record.name, home)
     if lock is None:
         raise running

@@ -15,6 +15,7 @@ from trainshed.client.checkpoint_checks import check_checkpoints
 from trainshed.client.data_checks import check_not_taken, check_output
 from trainshed.client.resolver import resolve
 from trainshed.core import wire
+from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError, TrainshedError, explain
 from trainshed.core.events import Notice
 from trainshed.core.locations import is_s3
@@ -23,7 +24,7 @@ from trainshed.core.provenance import GitState
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_rules import MAX_NAME_LENGTH
 from trainshed.engines.api import Needs
-from trainshed.engines.local import LocalEngine
+from trainshed.engines.registry import engine_of
 from trainshed.planning.host_plans import plan_hosts
 from trainshed.runtimes.recipe import Recipe
 from trainshed.runtimes.requirements import Requirements
@@ -148,15 +149,10 @@ def preview(spec: JobSpec, say: Say) -> list[HostPlan]:
         spec, resolution = _resolved(spec, code, say, say)
     name = spec.name or default_name(spec)
     job = JobPaths.of(paths.home(), name)
-    hosts, warnings, _ = LocalEngine(job.hosts).preview(Needs.of(spec, resolution))
-    if spec.engine == "ray":
-        hosts = [replace(host, gpus=list(map(str, range(resolution.gpus_per_host)))) for host in hosts]
-        warnings = [
-            "The addresses, ports, folders and CPUs are this machine's. On the cluster they will be the nodes'."
-        ]
+    hosts, warnings = engine_of(spec)(spec, job).preview(Needs.of(spec, resolution))
     for warning in warnings:
         say(warning)
-    return plan_hosts(name, spec, resolution, hosts, str(job.code))
+    return plan_hosts(Kind.TRAINING, name, spec, resolution, hosts, str(job.code))
 
 
 def _check_plannable(spec: JobSpec, resolution: Resolution, home: Path) -> None:
@@ -164,7 +160,7 @@ def _check_plannable(spec: JobSpec, resolution: Resolution, home: Path) -> None:
     name = spec.name or default_name(spec)
     ports = [0] * resolution.ports_per_host * spec.hosts
     stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], ports, str(JobPaths.of(home, name).hosts), private=False)
-    plan_hosts(name, spec, resolution, [stand_in], "")
+    plan_hosts(Kind.TRAINING, name, spec, resolution, [stand_in], "")
 
 
 def _check_name_is_free(name: str, spec: JobSpec, store: Store, home: Path) -> None:

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 
 from trainshed.client.redacted import redacted_record
 from trainshed.core.text import duration_text, one_line, some_of
-from trainshed.store.records import Facts, JobRecord, KeptKind
+from trainshed.store.records import Facts, JobRecord
 
 Rows = list[tuple[str, str]]
 
 _PAST_SHOWN = 5
 _KEPT_SHOWN = 10
-KEPT_TITLES = {
-    KeptKind.MODEL_ARCHIVE: "its model",
-    KeptKind.OUTPUT_ARCHIVE: "its output/data",
-    KeptKind.OUTPUT: "the rest of /opt/ml/output",
-    KeptKind.WORKING_FOLDER: "the working folder's new files, since model/ was empty",
-    KeptKind.TMP: "what the script made in /tmp, at places that the job's settings name",
-    KeptKind.CLASHES: "other hosts' files of the same names",
-    KeptKind.TOO_DEEP: "folders too deep for an archive",
+KEPT_TITLES = {  # of what an attempt's folder can hold, by its name there
+    "model.tar.gz": "its model",
+    "output.tar.gz": "its output/data",
+    "output": "the rest of /opt/ml/output",
+    "working-folder": "the working folder's new files, since model/ was empty",
+    "tmp": "what the script made in /tmp, at places that the job's settings name",
+    "clashes": "other hosts' files of the same names",
+    "too-deep": "folders too deep for an archive",
 }
 
 
@@ -61,7 +61,7 @@ def _kept_text(facts: Facts) -> str:
     lines = []
     for kept in sorted(facts.kept, key=lambda kept: -kept.attempt):
         whose = f"attempt {kept.attempt}: " if facts.attempt > 1 else ""
-        lines.append(f"{kept.path} ({whose}{KEPT_TITLES[kept.kind]})")
+        lines.append(f"{kept.path} ({whose}{KEPT_TITLES.get(kept.kind, kept.kind)})")
     return some_of(lines, _KEPT_SHOWN, "\n")
 
 

@@ -1,237 +1,36 @@
-"""SageMaker's training contract as pure functions: from a job to config files, variables and argv.
-
-The steps are SageMaker's own. The client encodes hyperparameters, the service writes three config
-files, and the launcher derives everything that the script sees from those files alone.
-"""
+"""What SageMaker's jobs of every kind have in common. `trainshed.contracts` holds each kind's own rules."""
 
 import json
-from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
-
-from trainshed.core import spellings
-from trainshed.core.spec import Channel, JobSpec
-
 OPT_ML = "/opt/ml"
-FOLDERS = ("input/config", "input/data", "model", "output/data", "output/intermediate", "checkpoints")
 REGION = "us-east-1"
 ACCOUNT = "000000000000"
 
-_GROUP = "homogeneousCluster"
-_STANDARD_PARAMETERS = (
-    "sagemaker_program",
-    "sagemaker_submit_directory",
-    "sagemaker_container_log_level",
-    "sagemaker_job_name",
-    "sagemaker_region",
-    "sagemaker_s3_output",
-    "sagemaker_enable_cloudwatch_metrics",
-    "_tuning_objective_metric",
-    "default_user_module_name",
-)
-_DISTRIBUTION_SWITCHES = (
-    "sagemaker_mpi_enabled",
-    "sagemaker_parameter_server_enabled",
-    "sagemaker_distributed_dataparallel_enabled",
-    "sagemaker_multi_worker_mirrored_strategy_enabled",
-    "sagemaker_pytorch_ddp_enabled",
-    "sagemaker_torch_distributed_enabled",
-)
-# Keys of SM_TRAINING_ENV that are also a variable of their own.
-_REPEATED_AS_VARIABLES = """
-    current_host current_instance_group current_instance_group_hosts current_instance_type
-    distribution_instance_groups framework_module hosts input_config_dir input_data_config input_dir
-    instance_groups instance_groups_dict is_hetero log_level model_dir module_dir module_name
-    network_interface_name num_cpus num_gpus num_neurons output_data_dir output_dir
-    output_intermediate_dir resource_config user_entry_point
-"""
 
+class Kind(StrEnum):
+    """The kinds of run and of resource, as SageMaker's ARNs name them. A name is unique within its kind."""
 
-class Saved(StrEnum):
-    """The folders of a host's tree in which a script leaves its results."""
-
+    TRAINING = "training-job"
+    TUNING = "hyper-parameter-tuning-job"
     MODEL = "model"
-    OUTPUT_DATA = "output/data"
-    OTHER_OUTPUT = "output"  # all of it but `data`
-    WORKING_FOLDER = "code"  # only the files that the script wrote
-    TMP = "tmp"  # beside the tree; only the entries that the job's settings name
-
-
-class Config(Struct, frozen=True):
-    """The files in `input/config`. Each field is the name of one, less `.json`."""
-
-    hyperparameters: dict[str, str]
-    inputdataconfig: dict[str, dict[str, str]]
-    resourceconfig: dict[str, Any]
-
-
-def host_names(count: int) -> list[str]:
-    """In SageMaker's order, which is that of text: algo-10 comes before algo-2."""
-    return sorted(f"algo-{number}" for number in range(1, count + 1))
-
-
-def job_arn(name: str) -> str:
-    return arn("training-job", name)
+    ENDPOINT_CONFIG = "endpoint-config"
+    ENDPOINT = "endpoint"
 
 
 def arn(kind: str, name: str) -> str:
     return f"arn:aws:sagemaker:{REGION}:{ACCOUNT}:{kind}/{name}"
 
 
-def sent_hyperparameters(spec: JobSpec, added: Mapping[str, Any], *, job_name: str, code_dir: str) -> dict[str, str]:
-    """What CreateTrainingJob would carry. Texts that a client has encoded already are kept to the letter."""
-    if not spec.encoded_hyperparameters:
-        values = {**spellings.restored(spec.hyperparameters, spec.spellings), **added}
-        return encode_hyperparameters(values, job_name=job_name, entry_point=spec.entry_point, code_dir=code_dir)
-    if spec.toolkit and "sagemaker_program" not in spec.hyperparameters:
-        return spec.hyperparameters | {"sagemaker_program": json.dumps(spec.entry_point)}
-    return spec.hyperparameters
-
-
-def encode_hyperparameters(
-    values: Mapping[str, Any], *, job_name: str, entry_point: str, code_dir: str
-) -> dict[str, str]:
-    """As a framework estimator of SDK 2 sends them: each as JSON, followed by the standard five."""
-    standard = {
-        "sagemaker_submit_directory": code_dir,
-        "sagemaker_program": entry_point,
-        "sagemaker_container_log_level": 20,
-        "sagemaker_job_name": job_name,
-        "sagemaker_region": REGION,
-    }
-    return {name: spellings.as_json(value) for name, value in {**values, **standard, **values}.items()}
+def host_names(count: int) -> list[str]:
+    """The names of a job's hosts in SageMaker's order, which is that of text: algo-10 comes before algo-2."""
+    return sorted(f"algo-{number}" for number in range(1, count + 1))
 
 
 def parse_hyperparameter(text: str) -> Any:
-    """JSON where the text is JSON, and otherwise the text itself."""
+    """The value that a hyperparameter's text stands for: JSON where it is JSON, and otherwise the text itself."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
-
-
-def input_data_config(channels: Mapping[str, Channel]) -> dict[str, dict[str, str]]:
-    return {
-        name: {
-            "TrainingInputMode": channel.mode,
-            "S3DistributionType": "ShardedByS3Key" if channel.sharded else "FullyReplicated",
-            "RecordWrapperType": channel.record_wrapper,
-            **({"ContentType": channel.content_type} if channel.content_type else {}),
-        }
-        for name, channel in channels.items()
-    }
-
-
-def resource_config(host: str, hosts: Sequence[str], *, interface: str, instance_type: str) -> dict[str, Any]:
-    group = {"instance_group_name": _GROUP, "instance_type": instance_type, "hosts": list(hosts)}
-    return {
-        "current_host": host,
-        "hosts": list(hosts),
-        "network_interface_name": interface,
-        "current_instance_type": instance_type,
-        "current_group_name": _GROUP,
-        "instance_groups": [group],
-    }
-
-
-def training_env(config: Config, *, job_name: str, root: str, cpus: int, gpus: int) -> dict[str, Any]:
-    """The object in SM_TRAINING_ENV, from which all other variables and argv follow."""
-    parsed = {name: parse_hyperparameter(text) for name, text in config.hyperparameters.items()}
-    custom = {name: value for name, value in parsed.items() if name not in _STANDARD_PARAMETERS}
-    framework = {name: value for name, value in custom.items() if name.startswith("sagemaker_")}
-    entry_point = parsed.get("sagemaker_program")
-    return {
-        **_cluster(config.resourceconfig, framework),
-        "job_name": job_name,
-        "hyperparameters": {name: value for name, value in custom.items() if name not in framework},
-        "additional_framework_parameters": framework,
-        "user_entry_point": entry_point,
-        "module_name": str(entry_point).removesuffix(".py"),
-        "module_dir": str(parsed.get("sagemaker_submit_directory", f"{root}/code")),
-        "log_level": parsed.get("sagemaker_container_log_level", 20),
-        "framework_module": None,
-        "input_data_config": config.inputdataconfig,
-        "channel_input_dirs": {name: f"{root}/input/data/{name}" for name in config.inputdataconfig},
-        "input_dir": f"{root}/input",
-        "input_config_dir": f"{root}/input/config",
-        "model_dir": f"{root}/model",
-        "output_dir": f"{root}/output",
-        "output_data_dir": f"{root}/output/data",
-        "output_intermediate_dir": f"{root}/output/intermediate",
-        "num_cpus": cpus,
-        "num_gpus": gpus,
-        "num_neurons": 0,
-        "is_modelparallel_enabled": None,
-        "is_smddprun_installed": False,
-        "is_smddpmprun_installed": False,
-    }
-
-
-def as_written(env: Mapping[str, Any], spec: JobSpec) -> dict[str, Any]:
-    """The result of `training_env`, with hyperparameters whose numbers reach argv as the user wrote them."""
-    return {**env, "hyperparameters": spellings.restored(env["hyperparameters"], spec.spellings)}
-
-
-def user_args(hyperparameters: Mapping[str, Any]) -> list[str]:
-    """Two arguments for each hyperparameter, sorted by name."""
-    args = []
-    for name, value in sorted(hyperparameters.items()):
-        if isinstance(value, dict):
-            text = ",".join(f"{key}={item}" for key, item in sorted(value.items()))
-        else:
-            text = "" if value is None else str(value)
-        args += [f"--{name}" if len(name) > 1 else f"-{name}", text]
-    return args
-
-
-def variables(env: Mapping[str, Any]) -> dict[str, str]:
-    """Every SM_* variable, given the result of `training_env`."""
-    values = {
-        **{key: env[key] for key in _REPEATED_AS_VARIABLES.split()},
-        **({"topology": env["topology"]} if env["topology"] else {}),
-        "training_env": env,
-        "channels": sorted(env["channel_input_dirs"]),
-        "hps": env["hyperparameters"],
-        "framework_params": env["additional_framework_parameters"],
-        "user_args": user_args(env["hyperparameters"]),
-        **{f"channel_{name}": path for name, path in env["channel_input_dirs"].items()},
-        **{f"hp_{name}": value for name, value in env["hyperparameters"].items()},
-    }
-    return {f"SM_{key.upper()}": _variable_text(value) for key, value in values.items()}
-
-
-def _variable_text(value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, int | float):
-        return spellings.as_json(value)
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, separators=(",", ":"))
-
-
-def _cluster(resources: Mapping[str, Any], framework: Mapping[str, Any]) -> dict[str, Any]:
-    hosts = resources["hosts"]
-    group = resources.get("current_group_name", _GROUP)
-    groups = {entry["instance_group_name"]: entry for entry in resources.get("instance_groups", [])}
-    enabled = any(framework.get(switch) for switch in _DISTRIBUTION_SWITCHES)
-    distributed = framework.get("sagemaker_distribution_instance_groups", [group] if enabled else [])
-    members = [host for name in groups if name in distributed for host in groups[name]["hosts"]]
-    master = (members or hosts)[0]
-    return {
-        "resource_config": resources,
-        "hosts": hosts,
-        "current_host": resources["current_host"],
-        "network_interface_name": resources.get("network_interface_name", "eth0"),
-        "current_instance_type": resources.get("current_instance_type", "local"),
-        "current_instance_group": group,
-        "current_instance_group_hosts": groups[group]["hosts"] if group in groups else [],
-        "instance_groups": list(groups),
-        "instance_groups_dict": groups,
-        "is_hetero": len(groups) > 1,
-        "distribution_instance_groups": distributed,
-        "distribution_hosts": members if groups else hosts,
-        "master_hostname": master,
-        "is_master": resources["current_host"] == master,
-        "topology": resources.get("topology") or [],
-    }

@@ -4,7 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from trainshed.core.contract import OPT_ML, Config
+from trainshed.core.contract import OPT_ML
+from trainshed.core.outputs import OutputFolder
 from trainshed.core.spec import Channel
 
 
@@ -34,7 +35,6 @@ class Resolution(Struct, frozen=True):
     entry_kind: EntryKind
     environment: EnvironmentRequest
     gpus_per_host: int
-    processes_per_host: int = 1
     ports_per_host: int = 1
     takes_any_gpus: bool = False  # how many is known only once the cluster has given the hosts
 
@@ -119,6 +119,16 @@ class Process(Struct, frozen=True):
     role: str | None = None  # what a server is called, such as ps-0
 
 
+class Tree(Struct, frozen=True):
+    """What a job's kind puts in a host's /opt/ml, and expects back. All paths start there."""
+
+    folders: list[str]  # made before the script starts
+    config_files: dict[str, str]  # their texts, by path
+    inputs: dict[str, str]  # each channel's path, by its name
+    outputs: list[OutputFolder]
+    settings: list[str]  # the user's texts in the config files, which may name paths that must stay visible
+
+
 class HostPlan(Struct, frozen=True):
     """All that an agent needs to run one host."""
 
@@ -130,12 +140,12 @@ class HostPlan(Struct, frozen=True):
     entry_kind: EntryKind
     environment: EnvironmentRequest
     drop_ins: bool
-    config: Config
+    tree: Tree
     channels: dict[str, Channel]
     env: dict[str, str]
     env_defaults: dict[str, str]  # apply only where the user's own environment is silent
     processes: list[Process]
-    files: dict[str, str] = {}  # texts to write, by their paths in the tree
+    files: dict[str, str] = {}  # texts that the distribution needs, by their paths in the tree
     listings: dict[str, str] = {}  # for channels that were listed on another machine, the files of their items
     profile: bool = False
     in_place: bool = False

@@ -22,7 +22,7 @@ _CONTROL_OR_NOT_UTF8 = r"[\x00-\x1f\x7f\ud800-\udfff]"
 
 def check(spec: JobSpec) -> None:
     """Raise an `InputError` for the first rule that the spec breaks."""
-    for rule in (_names, _numbers, _framework, _servers, _engine, _profile, _texts, _locations, _channels, _metrics):
+    for rule in (_names, _numbers, _framework, _servers, _profile, _texts, _locations, _channels, _metrics):
         for problem in rule(spec):
             raise InputError(problem)
 
@@ -101,13 +101,6 @@ def _servers(spec: JobSpec) -> Iterator[str]:
             yield f"{kind} needs --framework tensorflow or mxnet, to know which servers to start."
         if (spec.processes_per_host or 1) > 1:
             yield f'{kind} runs the script once on each host. For more, use "tf_cluster".'
-
-
-def _engine(spec: JobSpec) -> Iterator[str]:
-    if spec.engine == "ray" and spec.in_place:
-        yield 'in_place needs engine = "local": the nodes of a cluster do not have your folder.'
-    if spec.engine == "ray" and spec.network == "private":
-        yield 'network = "private" needs engine = "local": on Ray, each host has the network of its node.'
 
 
 def _profile(spec: JobSpec) -> Iterator[str]:

@@ -1,14 +1,15 @@
-"""What the supervisor asks of any engine."""
+"""What submission and the supervisor ask of any engine."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
-from trainshed.core.contract import Saved
 from trainshed.core.events import Command, Event, Notice
+from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host, HostPlan, Resolution
 from trainshed.core.spec import JobSpec
 from trainshed.storage.checkpoints.sources import Source
+from trainshed.system.paths import JobPaths
 
 if TYPE_CHECKING:
     from trainshed.storage.saved_files import Listing
@@ -25,10 +26,11 @@ class Needs(NamedTuple):
 
     @classmethod
     def of(cls, spec: JobSpec, resolution: Resolution, attempt: int = 1, lost_hosts: int = 0) -> "Needs":
-        ports = max(resolution.processes_per_host, resolution.ports_per_host)  # older records have only the first
         fewest = spec.min_hosts if spec.min_hosts and attempt > 1 else spec.hosts
         gpus = None if resolution.takes_any_gpus else resolution.gpus_per_host
-        return cls(spec.hosts, fewest, spec.cpus, gpus, ports, spec.network == "private", lost_hosts)
+        return cls(
+            spec.hosts, fewest, spec.cpus, gpus, resolution.ports_per_host, spec.network == "private", lost_hosts
+        )
 
 
 class Disks(Protocol):
@@ -50,10 +52,12 @@ class Disks(Protocol):
         None if the job is stopped first.
         """
 
-    def bring_back(self, report: Callable[[Notice], None], *, with_checkpoints: bool) -> None:
+    def bring_back(
+        self, outputs: Sequence[OutputFolder], report: Callable[[Notice], None], *, with_checkpoints: bool
+    ) -> None:
         """See that what the script left on each host is on this machine. Raises only after all have been tried."""
 
-    def list_saved(self, part: Saved) -> "list[Listing]":
+    def list_saved(self, output: OutputFolder) -> "list[Listing]":
         """List one folder of each host, after `bring_back`. Works after the hosts have been given back."""
 
 
@@ -90,6 +94,25 @@ class Gang(Protocol):
 
 
 class Engine(Protocol):
+    """A source of hosts. Submission asks the class about a job, and the job's supervisor has an instance."""
+
+    # Whether the hosts are on this machine. If not, they choose their own Python, and the job's files travel.
+    hosts_are_here: ClassVar[bool]
+
+    def __init__(self, spec: JobSpec, job: JobPaths) -> None:
+        """Reserves nothing yet."""
+
+    @staticmethod
+    def check(spec: JobSpec, warn: Callable[[str], None]) -> None:
+        """Raise `InputError` if this engine cannot run the job now."""
+
+    @staticmethod
+    def gpus_per_host(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
+        """How many GPUs each host gets. None if that is known only once the hosts are reserved."""
+
+    def preview(self, needs: Needs) -> tuple[list[Host], list[str]]:
+        """Hosts like those that `reserve` would give, and warnings about them. Reserves nothing."""
+
     def reserve(self, needs: Needs, timeout_s: float) -> Reservation | Unavailable:
         """Reserve all the hosts or none. Is called again after `Unavailable`, which takes about `timeout_s`."""
 

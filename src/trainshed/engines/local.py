@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,36 +10,55 @@ from msgspec.structs import replace
 from trainshed.core.contract import host_names
 from trainshed.core.errors import InputError
 from trainshed.core.plan import Host, HostPlan
+from trainshed.core.spec import JobSpec
 from trainshed.core.text import counted
-from trainshed.engines.api import Gang, Needs, Reservation, Unavailable
+from trainshed.engines.api import Engine, Gang, Needs, Reservation, Unavailable
 from trainshed.engines.local_disks import LocalDisks
 from trainshed.engines.piped_gang import PipedGang, Pipes
 from trainshed.sandbox import loopback, namespaces
 from trainshed.system import machine, processes
 from trainshed.system.locks import try_lock
 from trainshed.system.machine import Gpu
+from trainshed.system.paths import JobPaths
 
 _LOSS = "Trainshed's agent was killed, and the host's processes were ended with it"
 
 
-def gpus_per_host(hosts: int, asked: int | None) -> int:
-    """What was asked for, if this machine can ever give it; by default, an equal share of its GPUs."""
-    if asked == 0:
-        return 0
-    present = len(machine.visible_gpus())
-    if asked is not None and asked * hosts > present:
-        raise InputError(
-            f"The job needs {counted(asked * hosts, 'GPU')} ({asked} on each of {counted(hosts, 'host')}),"
-            f" and this machine shows {present}. Lower gpus, or check nvidia-smi and CUDA_VISIBLE_DEVICES."
-        )
-    return present // hosts if asked is None else asked
+class LocalEngine(Engine):
+    """Gives a job hosts on this machine, with shares of its cores and GPUs."""
 
+    hosts_are_here = True
 
-class LocalEngine:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, spec: JobSpec, job: JobPaths) -> None:
+        self._folder = job.hosts
         self._gpus: list[Gpu] | None = None
         self._held: list[int] = []  # descriptors of locks, claims and network namespaces
+
+    @staticmethod
+    def check(spec: JobSpec, warn: Callable[[str], None]) -> None:
+        obstacle = namespaces.obstacle() if spec.network == "private" else None
+        if obstacle:
+            raise InputError(f'network = "private" needs namespaces ({obstacle}). See `trainshed doctor`.')
+        if spec.address:
+            warn('address has no effect without engine = "ray": the job runs on this machine')
+
+    @staticmethod
+    def gpus_per_host(spec: JobSpec, warn: Callable[[str], None]) -> int:
+        """What the job asks for, if this machine can ever give it; by default, an equal share of its GPUs."""
+        if spec.gpus == 0:
+            return 0
+        present = len(machine.visible_gpus())
+        if spec.gpus is None:
+            if 0 < present < spec.hosts:
+                warn(f"{counted(present, 'GPU')} cannot be shared among {spec.hosts} hosts, so the job runs on the CPU")
+            return present // spec.hosts
+        needed = spec.gpus * spec.hosts
+        if needed > present:
+            raise InputError(
+                f"The job needs {counted(needed, 'GPU')} ({spec.gpus} on each of {counted(spec.hosts, 'host')}),"
+                f" and this machine shows {present}. Lower gpus, or check nvidia-smi and CUDA_VISIBLE_DEVICES."
+            )
+        return spec.gpus
 
     def reserve(self, needs: Needs, timeout_s: float) -> Reservation | Unavailable:
         """A host that was lost stays so, if the job can do without it: that is how to rehearse `min_hosts`."""
@@ -67,9 +86,11 @@ class LocalEngine:
             hosts = [replace(host, network=network) for host, network in zip(hosts, networks, strict=False)]
         return Reservation(hosts, warnings, disks)
 
-    def preview(self, needs: Needs) -> Reservation:
-        """The hosts that an idle machine would give. Reserves nothing."""
-        return self._reservation(needs, machine.visible_gpus() if needs.gpus_each else [], loopback.likely_block())
+    def preview(self, needs: Needs) -> tuple[list[Host], list[str]]:
+        """The hosts that an idle machine would give."""
+        gpus = machine.visible_gpus() if needs.gpus_each else []
+        reservation = self._reservation(needs, gpus, loopback.likely_block())
+        return reservation.hosts, reservation.warnings
 
     def start(self, plans: Sequence[HostPlan]) -> Gang:
         return PipedGang(plans, [self._start_agent() for _ in plans])

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.core.contract import Saved
 from trainshed.core.events import Notice
+from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host, HostPlan
 from trainshed.storage.checkpoints.sources import LocalSource
 
@@ -38,10 +38,12 @@ class LocalDisks:
             checkpoints.rmdir()
         return list(plans)
 
-    def bring_back(self, report: Callable[[Notice], None], *, with_checkpoints: bool) -> None:
+    def bring_back(
+        self, outputs: Sequence[OutputFolder], report: Callable[[Notice], None], *, with_checkpoints: bool
+    ) -> None:
         """It is here already."""
 
-    def list_saved(self, part: Saved) -> "list[Listing]":
+    def list_saved(self, output: OutputFolder) -> "list[Listing]":
         from trainshed.storage.saved_files import list_saved
 
-        return [list_saved(host, part) for host in self._hosts]
+        return [list_saved(host, output) for host in self._hosts]

@@ -1,14 +1,18 @@
-"""The engine of a job. Only the one that is used is imported."""
+"""The engines by name. Only the one that a job uses is imported."""
+
+from importlib import import_module
 
 from trainshed.core.spec import JobSpec
 from trainshed.engines.api import Engine
-from trainshed.engines.local import LocalEngine
-from trainshed.system.paths import JobPaths
+
+_CLASSES = {
+    "local": ("trainshed.engines.local", "LocalEngine"),
+    "ray": ("trainshed.engines.ray.engine", "RayEngine"),
+}
 
 
-def engine_for(spec: JobSpec, job: JobPaths) -> Engine:
-    if spec.engine == "local":
-        return LocalEngine(job.hosts)
-    from trainshed.engines.ray.engine import RayEngine
-
-    return RayEngine(spec, job)
+def engine_of(spec: JobSpec) -> type[Engine]:
+    """The engine that the job's `engine` key names."""
+    module, name = _CLASSES[spec.engine]
+    engine: type[Engine] = getattr(import_module(module), name)
+    return engine

@@ -20,7 +20,7 @@ from trainshed.core.spec_parser import anchor_paths, parse_spec
 from trainshed.inference import contents, recorded_needs, sources
 from trainshed.inference.sources import PackedModel, Source
 from trainshed.planning.host_plans import THREAD_VARIABLES
-from trainshed.runtimes import builder, isolation, model_record, projects, usage, versions
+from trainshed.runtimes import archive_record, builder, isolation, projects, usage, versions
 from trainshed.runtimes.recipe import Recipe, as_recorded, settle
 from trainshed.runtimes.virtual_env import NOT_INHERITED, RUNTIME_VARIABLE, VirtualEnv, search_path
 from trainshed.sandbox import namespaces
@@ -147,7 +147,7 @@ def _handlers(source: Source, named: str | None, job_code: Path | None, *, has_s
     script = Path(
         source.job.spec.source_dir if source.job.spec.in_place else job_code or "", source.job.spec.entry_point
     )
-    if model_record.has_handlers(script):
+    if archive_record.has_handlers(script):
         return script
     recorded_needs.refuse_without_handlers(source.record)  # the script has changed, or is gone
     return None

@@ -15,7 +15,7 @@ from trainshed.core.provenance import VERSION_PATTERN, Package, Versions
 from trainshed.core.spec import JobSpec, split_framework
 from trainshed.core.text import some_of
 from trainshed.runtimes import interpreters, versions
-from trainshed.runtimes.model_record import ModelRecord
+from trainshed.runtimes.archive_record import ArchiveRecord
 from trainshed.runtimes.presets import PRESETS
 from trainshed.runtimes.recipe import Recipe, versions_in
 from trainshed.runtimes.requirements import Requirements, canonical
@@ -60,7 +60,7 @@ def _replaces(requirement: Requirement, package: Package) -> bool:
     return False
 
 
-def request(record: ModelRecord, added: list[str], compat: str | None) -> EnvironmentRequest:
+def request(record: ArchiveRecord, added: list[str], compat: str | None) -> EnvironmentRequest:
     """The environment for a model whose job is not in this home."""
     if record.framework:
         name, version = split_framework(record.framework)
@@ -78,7 +78,7 @@ def request(record: ModelRecord, added: list[str], compat: str | None) -> Enviro
     )
 
 
-def refuse_without_handlers(record: ModelRecord | None) -> None:
+def refuse_without_handlers(record: ArchiveRecord | None) -> None:
     """Raise `InputError` if the training script had handlers, since the default ones would answer otherwise."""
     if record and record.handlers:
         commit = f" (commit {record.git.commit[:12]}{', dirty' if record.git.dirty else ''})" if record.git else ""
@@ -88,7 +88,7 @@ def refuse_without_handlers(record: ModelRecord | None) -> None:
         )
 
 
-def check_variables(record: ModelRecord, handlers: Path | None, given: Collection[str], say: Say) -> None:
+def check_variables(record: ArchiveRecord, handlers: Path | None, given: Collection[str], say: Say) -> None:
     """Raise `InputError` if the handlers' code names one of the job's variables, whose values no archive holds."""
     absent = [name for name in record.variables if name not in given]
     if not absent:

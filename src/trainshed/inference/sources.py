@@ -10,8 +10,8 @@ from trainshed.client.spec_loader import absolute, missing
 from trainshed.core import locations
 from trainshed.core.errors import InputError
 from trainshed.core.provenance import Versions
-from trainshed.runtimes import model_record
-from trainshed.runtimes.model_record import ModelRecord
+from trainshed.runtimes import archive_record
+from trainshed.runtimes.archive_record import ArchiveRecord
 from trainshed.storage.unpacker import unpack
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
@@ -25,7 +25,7 @@ class Source(NamedTuple):
     folder: Path
     job: JobRecord | None  # that trained it, if this home knows one
     job_code: Path | None = None  # that job's snapshot
-    record: ModelRecord | None = None  # that its archive carries
+    record: ArchiveRecord | None = None  # that its archive carries
 
     @property
     def versions(self) -> Versions | None:
@@ -45,7 +45,7 @@ class PackedModel(NamedTuple):
 
     def unpack(self, scratch: Path, limit_bytes: int) -> Source:
         comment = unpack(self.archive, scratch / "model", limit_bytes, title=self.title)
-        return Source(scratch / "model", self.job, self.job_code, model_record.from_comment(comment, self.title))
+        return Source(scratch / "model", self.job, self.job_code, archive_record.from_comment(comment, self.title))
 
 
 def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], None]) -> Source:

@@ -24,7 +24,7 @@ class Training:
         except InputError:
             _check_is_new(name)  # another request may have come first
             raise
-        return {"TrainingJobArn": contract.job_arn(name)}
+        return {"TrainingJobArn": contract.arn(contract.Kind.TRAINING, name)}
 
     def describe_training_job(self, request: Document) -> Document:
         job = job_named(request["TrainingJobName"])

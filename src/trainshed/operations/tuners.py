@@ -179,7 +179,7 @@ def _trial_summary(trial: Trial, tuning: str, search: Search) -> Document:
     objective = {"Type": search.goal.title(), "MetricName": search.objective, "Value": trial.objective}
     return {
         "TrainingJobName": trial.name,
-        "TrainingJobArn": contract.job_arn(trial.name),
+        "TrainingJobArn": contract.arn(contract.Kind.TRAINING, trial.name),
         "TuningJobName": tuning,
         "CreationTime": trial.created_at,
         "TrainingStartTime": trial.started_at,

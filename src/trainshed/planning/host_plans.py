@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from trainshed.core import contract
+from trainshed.contracts.registry import CONTRACTS
+from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EntryKind, Host, HostPlan, Resolution
 from trainshed.core.spec import JobSpec
@@ -24,16 +25,12 @@ THREAD_VARIABLES = (
 
 
 def plan_hosts(
-    name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence[Host], code: str, attempt: int = 1
+    kind: Kind, name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence[Host], code: str, attempt: int = 1
 ) -> list[HostPlan]:
-    configs = [_config(name, spec, host, hosts) for host in hosts]
-    views = [
-        contract.training_env(config, job_name=name, root=host.root, cpus=host.cpus, gpus=len(host.gpus))
-        for host, config in zip(hosts, configs, strict=True)
-    ]
-    views = [contract.as_written(view, spec) for view in views]
-    command = _command(spec.entry_point, resolution.entry_kind)
-    command += contract.user_args(views[0]["hyperparameters"]) if spec.toolkit else []
+    """One plan for each host: the kind's contract lays the host out, and the distribution places the processes."""
+    reserved = strategies.framework_parameters(spec)
+    layouts = [CONTRACTS[kind].layout(name, spec, host, hosts, reserved) for host in hosts]
+    command = _command(spec.entry_point, resolution.entry_kind) + layouts[0].arguments
     processes = strategies.place(spec, command, hosts)
     files = strategies.files(spec, hosts)
     plans = [
@@ -46,12 +43,15 @@ def plan_hosts(
             entry_kind=resolution.entry_kind,
             environment=replace(resolution.environment, gpu=bool(host.gpus)),
             drop_ins=spec.drop_ins,
-            config=config,
+            tree=layout.tree,
             channels=spec.channels,
-            env=_for_framework(spec, hosts[0])
-            | spec.environment
-            | _identity(name, host, attempt)
-            | (contract.variables(view) if spec.toolkit else {}),
+            env={
+                **_for_framework(spec, hosts[0]),
+                **spec.environment,
+                "TRAINSHED_ATTEMPT": str(attempt),
+                "CUDA_VISIBLE_DEVICES": ",".join(host.gpus),
+                **layout.variables,
+            },
             env_defaults=_defaults(spec, host, strategies.processes_per_host(spec, len(host.gpus))),
             processes=processes[host.name],
             files=files,
@@ -60,21 +60,10 @@ def plan_hosts(
             source_dir=spec.source_dir,
             destinations=[place for place in (spec.output, spec.checkpoints) if place],
         )
-        for host, config, view in zip(hosts, configs, views, strict=True)
+        for host, layout in zip(hosts, layouts, strict=True)
     ]
     _check_sizes(plans[0])
     return plans
-
-
-def _config(name: str, spec: JobSpec, host: Host, hosts: Sequence[Host]) -> contract.Config:
-    names = [peer.name for peer in hosts]
-    return contract.Config(
-        contract.sent_hyperparameters(
-            spec, strategies.framework_parameters(spec), job_name=name, code_dir=f"{host.root}/code"
-        ),
-        contract.input_data_config(spec.channels),
-        contract.resource_config(host.name, names, interface=host.interface, instance_type=spec.instance_type),
-    )
 
 
 def _command(entry_point: str, kind: EntryKind) -> list[str]:
@@ -96,19 +85,6 @@ def _for_framework(spec: JobSpec, first: Host) -> dict[str, str]:
     if spec.framework_name in ("pytorch", None):  # as SageMaker's image does; a job that names none may be PyTorch
         variables |= {"MASTER_ADDR": first.reachable_as, "MASTER_PORT": str(first.free_ports[0])}
     return variables
-
-
-def _identity(name: str, host: Host, attempt: int) -> dict[str, str]:
-    return {
-        "TRAINSHED_ATTEMPT": str(attempt),
-        "TRAINING_JOB_NAME": name,
-        "TRAINING_JOB_ARN": contract.job_arn(name),
-        "SAGEMAKER_JOB_NAME": name,
-        "SAGEMAKER_REGION": contract.REGION,
-        "SAGEMAKER_BASE_DIR": host.root,
-        "CURRENT_HOST": host.name,
-        "CUDA_VISIBLE_DEVICES": ",".join(host.gpus),
-    }
 
 
 def _defaults(spec: JobSpec, host: Host, process_count: int) -> dict[str, str]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.core import wire
-from trainshed.core.contract import Saved
 from trainshed.core.events import Notice
+from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host
 from trainshed.remote import requests, transfers
 from trainshed.remote.channel_files import HostChannel
@@ -54,10 +54,10 @@ class DaemonClient:
             transfers.seal(packed, folder)
         return packed
 
-    def get_saved(self, part: Saved, folder: Path, report: Report) -> tuple[list[Member], requests.LeftBehind]:
+    def get_saved(self, output: OutputFolder, folder: Path, report: Report) -> tuple[list[Member], requests.LeftBehind]:
         """Fetch what is to be kept of one of the script's folders, and list it as it lies here."""
         with self._turn:
-            packed = self._get(requests.GetSaved(part), folder, part, report)
+            packed = self._get(requests.GetSaved(output), folder, output.path, report)
             left_behind = self.stream.answer(requests.LeftBehind)
         transfers.seal(packed, folder)
         members = []

@@ -131,8 +131,8 @@ class Daemon:
                 stream.reply()
             case requests.Get(part):
                 self._send(transfers.pack(Path(self._host.tree, part)))
-            case requests.GetSaved(saved):
-                listing = list_saved(self._host, saved)
+            case requests.GetSaved(output):
+                listing = list_saved(self._host, output)
                 self._send(transfers.pack_members(listing.members))
                 stream.reply(requests.LeftBehind(listing.warnings, bool(listing.too_deep)))
             case requests.Forget():

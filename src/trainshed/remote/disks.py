@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trainshed.core.contract import Saved
 from trainshed.core.events import Notice
 from trainshed.core.locations import is_s3
+from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import HostPlan
 from trainshed.remote import channel_files, requests, transfers
 from trainshed.remote.channel_files import HostChannel
@@ -65,11 +65,11 @@ class RemoteDisks:
         remove_tree(checkpoints)
         return [future.result() for future in work]
 
-    def bring_back(self, report: Report, *, with_checkpoints: bool) -> None:
-        self._results.fetch(report, with_checkpoints=with_checkpoints)
+    def bring_back(self, outputs: Sequence[OutputFolder], report: Report, *, with_checkpoints: bool) -> None:
+        self._results.fetch(outputs, report, with_checkpoints=with_checkpoints)
 
-    def list_saved(self, part: Saved) -> list[Listing]:
-        return self._results.listings(part)
+    def list_saved(self, output: OutputFolder) -> list[Listing]:
+        return self._results.listings(output)
 
     def _list_channels(self, plan: HostPlan, report: Report) -> dict[str, list[HostChannel]]:
         """Hosts read S3 themselves."""

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from trainshed.core.contract import Saved
+from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host
 from trainshed.remote.transfers import FileEntry
 from trainshed.storage.checkpoints.survey import Wanted
@@ -88,7 +88,7 @@ class Get(Struct, frozen=True, tag=True):
 class GetSaved(Struct, frozen=True, tag=True):
     """As `Get`, for what is to be kept of one of the script's folders. A second answer, `LeftBehind`, ends it."""
 
-    part: Saved
+    output: OutputFolder
 
 
 class LeftBehind(Struct, frozen=True):

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.core.contract import Saved
 from trainshed.core.errors import HostLostError, TrainshedError, explain
+from trainshed.core.outputs import TMP_FOLDER, WORKING_FOLDER, OutputFolder, Role
 from trainshed.remote import requests
 from trainshed.remote.client import DaemonClient, Report
 from trainshed.storage.saved_files import MOST_DEPTH, Listing, holds_files
@@ -21,23 +21,23 @@ class RemoteResults:
     def __init__(self, clients: Sequence[DaemonClient], folder: Path) -> None:
         self._clients = clients
         self._folder = folder
-        self._fetched: dict[DaemonClient, dict[Saved, Listing]] = {client: {} for client in clients}
+        self._fetched: dict[DaemonClient, dict[OutputFolder, Listing]] = {client: {} for client in clients}
         self._errors: dict[DaemonClient, TrainshedError] = {}
         self._holding_more: set[DaemonClient] = set()  # results that cannot travel
 
-    def fetch(self, report: Report, *, with_checkpoints: bool) -> None:
+    def fetch(self, outputs: Sequence[OutputFolder], report: Report, *, with_checkpoints: bool) -> None:
         """Fetch from every host, and let those forget that have given all. Raises only after all have been tried."""
 
         def fetch_results(client: DaemonClient) -> None:
-            for part in (Saved.MODEL, Saved.OUTPUT_DATA, Saved.OTHER_OUTPUT, Saved.TMP):
-                self._fetch_part(client, part, report)
+            for output in (*outputs, TMP_FOLDER):
+                self._fetch_output(client, output, report)
             if with_checkpoints:
                 here = self._folder / client.host.name / "ml/checkpoints"
                 client.get(requests.Get("checkpoints"), here, "checkpoints", report)
 
         self._on_each_host(fetch_results)
-        if not any(holds_files(listing.members) for listing in self.listings(Saved.MODEL)):
-            self._on_each_host(lambda client: self._fetch_part(client, Saved.WORKING_FOLDER, report))
+        if any(output.role is Role.PRODUCT and self._is_empty(output) for output in outputs):
+            self._on_each_host(lambda client: self._fetch_output(client, WORKING_FOLDER, report))
         for client in self._clients:
             if client not in self._errors and client not in self._holding_more:
                 with suppress(HostLostError):
@@ -46,9 +46,12 @@ class RemoteResults:
         if errors:
             raise min(errors, key=lambda error: isinstance(error, HostLostError))
 
-    def listings(self, part: Saved) -> list[Listing]:
+    def listings(self, output: OutputFolder) -> list[Listing]:
         """What has been fetched of one folder of each host."""
-        return [fetched[part] for fetched in self._fetched.values() if part in fetched]
+        return [fetched[output] for fetched in self._fetched.values() if output in fetched]
+
+    def _is_empty(self, output: OutputFolder) -> bool:
+        return not any(holds_files(listing.members) for listing in self.listings(output))
 
     def _on_each_host(self, action: Callable[[DaemonClient], None]) -> None:
         with ThreadPoolExecutor(AT_ONCE) as pool:
@@ -57,7 +60,7 @@ class RemoteResults:
             future.result()
 
     def _try(self, action: Callable[[DaemonClient], None], client: DaemonClient) -> None:
-        """Note a host's error. Only the folders that arrived whole stay, since half a model must not pass for one."""
+        """Note a host's error. Only the folders that arrived whole stay, since half of one must not pass for all."""
         host = client.host
         try:
             action(client)
@@ -68,14 +71,14 @@ class RemoteResults:
         if client in self._errors and not self._fetched[client]:
             remove_tree(self._folder / host.name)
 
-    def _fetch_part(self, client: DaemonClient, part: Saved, report: Report) -> None:
+    def _fetch_output(self, client: DaemonClient, output: OutputFolder, report: Report) -> None:
         host = client.host
-        members, left_behind = client.get_saved(part, self._folder / host.name / "ml" / part, report)
+        members, left_behind = client.get_saved(output, self._folder / host.name / "ml" / output.path, report)
         warnings = list(left_behind.warnings)
         if left_behind.too_deep:
             self._holding_more.add(client)
             warnings.append(
-                f"{part}: paths that are over {MOST_DEPTH} folders deep, or too long, cannot be fetched."
+                f"{output.path}: paths that are over {MOST_DEPTH} folders deep, or too long, cannot be fetched."
                 f" They stay for a week in {host.address}:{host.tree}"
             )
-        self._fetched[client][part] = Listing(members, [], warnings)
+        self._fetched[client][output] = Listing(members, [], warnings)

@@ -9,7 +9,6 @@ from trainshed.system import paths, scratch
 from trainshed.system.files import remove_tree
 
 _KEPT_S = 7 * 24 * 3600
-_SAVED = ("model", "output", "checkpoints", "code")
 
 
 def claim(job: str) -> tuple[Path, int]:
@@ -17,12 +16,16 @@ def claim(job: str) -> tuple[Path, int]:
 
 
 def leave(folder: Path, host: Host, *, keep_saved: bool) -> None:
-    saved = [Path(host.tree, name) for name in _SAVED]
+    """Remove the daemon's folder, or with `keep_saved` all of it but what the script may have written in its tree."""
+    tree = Path(host.tree)
     with suppress(OSError):
         if not (keep_saved and os.path.exists(host.start_mark)):
             remove_tree(folder)
             return
-        for path in (*Path(host.folder).iterdir(), *Path(host.tree).iterdir()):
-            if path not in (*saved, Path(host.tree)):
-                remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        beside_tree = [path for path in Path(host.folder).iterdir() if path != tree]
+        for path in (*beside_tree, tree / "input"):
+            if path.is_dir() and not path.is_symlink():
+                remove_tree(path)
+            else:
+                path.unlink(missing_ok=True)
         os.utime(folder)  # the week starts now

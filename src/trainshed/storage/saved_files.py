@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.core.contract import OPT_ML, Saved
+from trainshed.core.contract import OPT_ML
 from trainshed.core.errors import explain
+from trainshed.core.outputs import OutputFolder, Role
 from trainshed.core.plan import Host
 from trainshed.core.text import some_of
 from trainshed.sandbox import temporary
@@ -30,22 +31,24 @@ class Listing(NamedTuple):
     warnings: list[str]  # of what is left out
 
 
-def list_saved(host: Host, part: Saved) -> Listing:
+def list_saved(host: Host, output: OutputFolder) -> Listing:
     """List one of the folders in which a script leaves results. Runs on the host's machine."""
-    return _Walk(host, part).run()
+    return _Walk(host, output).run()
 
 
 class _Root(NamedTuple):
-    """A folder that is taken with its content: the part itself, or one that a link leads to."""
+    """A folder that is taken with its content: the output folder itself, or one that a link leads to."""
 
     path: str
     name: str
 
 
 class _Walk:
-    def __init__(self, host: Host, part: Saved) -> None:
+    """One walk through an output folder, breadth first, which gathers its listing."""
+
+    def __init__(self, host: Host, output: OutputFolder) -> None:
         self._host = host
-        self._part = part
+        self._output = output
         self._tree = os.path.realpath(host.tree)
         self._tmp = temporary.view_of(host)
         self._root = _Root(self._root_path(), "")
@@ -59,19 +62,21 @@ class _Walk:
         if os.path.lexists(self._root.path):
             self._walk(Member.at(self._root.path, "", self._host.name))
         members = sorted(self._members, key=tree_order)
-        if self._part is Saved.WORKING_FOLDER:
+        if self._output.role is Role.WORKING_FOLDER:
             members = [member for member in members if not member.is_folder and self._is_new(member)]
-        warnings = [f"{self._part}: {reason}: {some_of(sorted(names))}" for reason, names in self._left_out.items()]
+        warnings = [
+            f"{self._output.path}: {reason}: {some_of(sorted(names))}" for reason, names in self._left_out.items()
+        ]
         return Listing(members, self._too_deep, warnings)
 
     def _root_path(self) -> str:
-        if self._part is Saved.TMP:
+        if self._output.role is Role.TMP:
             return self._host.tmp_folder if self._tmp and self._tmp.kept else ""
-        return self._resolve(f"{self._tree}/{self._part}") or ""
+        return self._resolve(f"{self._tree}/{self._output.path}") or ""
 
     def _walk(self, top: Member) -> None:
         if not top.is_folder:  # the script has put a file in the folder's place
-            self._take(top._replace(name=os.path.basename(self._part)), self._root)
+            self._take(top._replace(name=os.path.basename(self._output.path)), self._root)
             return
         self._unlock(top)
         pending = deque([(top, self._root)])
@@ -93,11 +98,11 @@ class _Walk:
         return children
 
     def _is_skipped(self, name: str) -> bool:
-        if self._part is Saved.WORKING_FOLDER:
+        if self._output.role is Role.WORKING_FOLDER:
             return os.path.basename(name) == "__pycache__"
-        if self._part is Saved.TMP and self._tmp:
+        if self._output.role is Role.TMP and self._tmp:
             return name.partition("/")[0] not in self._tmp.kept
-        return self._part is Saved.OTHER_OUTPUT and name == "data"
+        return name in self._output.without
 
     def _take(self, found: Member, root: _Root) -> Member | None:
         """Add what stands for `found` to the members, and return it. None if nothing does."""
@@ -131,7 +136,7 @@ class _Walk:
         for folder in (self._root, root):
             if is_within(target, folder.path):
                 return _as_link(link, os.path.join(folder.name, os.path.relpath(target, folder.path)))
-        if self._part not in (Saved.WORKING_FOLDER, Saved.TMP):
+        if self._output.role not in (Role.WORKING_FOLDER, Role.TMP):
             with suppress(OSError):
                 content = Member.at(target, link.name, link.host)
                 if self._is_the_jobs(content):
@@ -139,8 +144,8 @@ class _Walk:
         return self._foreign(link)
 
     def _foreign(self, link: Member) -> Member | None:
-        """A link to nothing of the job's stays as it is, except in a model, which must stand on its own."""
-        if self._part is not Saved.MODEL:
+        """A link to nothing of the job's stays as it is, except in the product, which must stand on its own."""
+        if self._output.role is not Role.PRODUCT:
             return link
         self._leave_out("these links lead to no file of the job's, and are left out", f"{link.name} -> {link.link}")
         return None

@@ -1,10 +1,10 @@
 """What the store holds about a job."""
 
-from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.failure import Failure
 from trainshed.core.plan import Resolution
@@ -30,23 +30,11 @@ class Archive(Struct, frozen=True, omit_defaults=True):
     uri: str | None = None  # once it has been uploaded
 
 
-class KeptKind(StrEnum):
-    """What an attempt's folder can hold, by its name there."""
-
-    MODEL_ARCHIVE = "model.tar.gz"  # that is not, or is no longer, the job's model
-    OUTPUT_ARCHIVE = "output.tar.gz"  # once another attempt has begun
-    OUTPUT = "output"  # /opt/ml/output without `data`
-    WORKING_FOLDER = "working-folder"  # its new files, if model/ was empty
-    TMP = "tmp"  # what the script made in its own /tmp, at places that the job's settings name
-    CLASHES = "clashes"  # the other hosts' versions of a name
-    TOO_DEEP = "too-deep"  # what no archive can hold
-
-
 class Kept(Struct, frozen=True):
-    """Results that are kept with their attempt."""
+    """Results that are kept with their attempt, and are in none of the job's present archives."""
 
     attempt: int
-    kind: KeptKind
+    kind: str  # their name in the attempt's folder
     path: str
 
 
@@ -104,6 +92,7 @@ class JobRecord(Struct, frozen=True):
     ended_at: float | None
     facts: Facts
     damaged: list[str] = []  # the columns that cannot be read, whose fields hold stand-ins
+    kind: Kind = Kind.TRAINING
 
     @property
     def damage(self) -> str | None:

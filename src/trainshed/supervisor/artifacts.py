@@ -9,6 +9,7 @@ from typing import Any
 
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.locations import is_s3
+from trainshed.core.outputs import OutputFolder, Role
 from trainshed.storage.archives import write_archive
 from trainshed.storage.members import Member
 from trainshed.store.records import Archive, JobRecord
@@ -19,7 +20,7 @@ from trainshed.system.paths import JobPaths, remote_artifacts, remote_attempt
 
 
 class Artifacts:
-    """Holds one archive of each kind: "model", "output" and "other-output"."""
+    """Holds one archive for each of the job's output folders."""
 
     def __init__(self, job: JobRecord, paths: JobPaths, recorder: Recorder) -> None:
         self.archives = dict(job.facts.archives)
@@ -37,34 +38,32 @@ class Artifacts:
             archive = self.archives.get(kind)
             if kind == "output" and archive and archive.attempt != self._recorder.attempt:
                 archive = None  # an earlier attempt's, which could not be withdrawn
-            facts[kind] = str(self.path(kind)) if archive else None
+            facts[kind] = str(self._folder / f"{kind}.tar.gz") if archive else None
             facts[f"{kind}_uri"] = archive.uri if archive else None
         facts["model_files"] = self.archives["model"].files if "model" in self.archives else 0
         return facts
 
-    def path(self, kind: str) -> Path:
-        return self._folder / f"{kind}.tar.gz"
+    def path(self, output: OutputFolder) -> Path:
+        return self._folder / f"{output.archive}.tar.gz"
 
-    def write(self, kind: str, members: Sequence[Member], attempt: int) -> None:
+    def write(self, output: OutputFolder, members: Sequence[Member], attempt: int) -> None:
         """Write an attempt's archive. One that it replaces is first copied to the folder of its own attempt."""
-        self._copy_to_attempt(kind)
-        comment = self.model_comment() if kind == "model" and members else None
-        write_archive(members, self.path(kind), threads=machine.usable_cpus(), comment=comment)
-        self.archives[kind] = Archive(attempt, files=sum(not member.is_folder for member in members))
+        self._copy_to_attempt(output)
+        comment = self.record_comment() if output.role is Role.PRODUCT and members else None
+        write_archive(members, self.path(output), threads=machine.usable_cpus(), comment=comment)
+        self.archives[output.archive] = Archive(attempt, files=sum(not member.is_folder for member in members))
 
-    def model_comment(self) -> str | None:
-        """The record that an archive of the job's model carries."""
-        from trainshed.runtimes import model_record
+    def record_comment(self) -> str | None:
+        """The record of the job's packages and commit, which an archive of its product carries."""
+        from trainshed.runtimes import archive_record
 
         versions = self._recorder.versions
-        return model_record.of_job(self._job, versions, self._paths.code).comment() if versions else None
+        return archive_record.of_job(self._job, versions, self._paths.code).comment() if versions else None
 
-    def withdraw(self, kind: str) -> None:
+    def withdraw(self, output: OutputFolder) -> None:
         """Move an archive to the folder of its attempt, so that nobody takes it for a later attempt's."""
-        if kind not in self.archives:
-            return
-        is_safe_in_s3 = self._copy_to_attempt(kind)
-        uri = self.archives[kind].uri
+        is_safe_in_s3 = self._copy_to_attempt(output)
+        uri = self.archives[output.archive].uri
         if uri and is_safe_in_s3:
             from trainshed.supervisor.uploads import delete
 
@@ -72,8 +71,8 @@ class Artifacts:
                 delete(uri)
             except TrainshedError as error:
                 self._recorder.warn(f"{uri} is an earlier attempt's, and cannot be removed: {explain(error)}")
-        self.path(kind).unlink(missing_ok=True)
-        del self.archives[kind]
+        self.path(output).unlink(missing_ok=True)
+        del self.archives[output.archive]
 
     def publish(self) -> None:
         """Upload the archives that are not in S3 yet, if the job's output is there."""
@@ -81,15 +80,17 @@ class Artifacts:
             if self._s3 and not archive.uri:
                 from trainshed.supervisor.uploads import upload
 
-                uri = upload(self.path(kind), remote_artifacts(self._s3, self._name), self._recorder.record)
+                uri = upload(
+                    self._folder / f"{kind}.tar.gz", remote_artifacts(self._s3, self._name), self._recorder.record
+                )
                 self.archives[kind] = Archive(archive.attempt, archive.files, uri)
 
-    def _copy_to_attempt(self, kind: str) -> bool:
+    def _copy_to_attempt(self, output: OutputFolder) -> bool:
         """Copy the present archive to `attempts/N`, in the job's folder and in the output place, which `rm` spares.
 
         Returns whether S3 now has that copy.
         """
-        archive, path = self.archives.get(kind), self.path(kind)
+        archive, path = self.archives.get(output.archive), self.path(output)
         if archive and archive.uri and not path.exists():
             self._fetch_back(archive.uri, path)
         if not (archive and archive.files and path.exists()):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.errors import HostLostError, TrainshedError
 from trainshed.core.failure import FailureKind, from_error
 from trainshed.core.plan import EnvironmentRequest, Host, HostPlan
@@ -105,7 +106,7 @@ class Hosting:
             self._recorder.warn(warning)
         if len(hosts) < wanted:
             self._recorder.warn(f"Attempt {self._recorder.attempt} goes on with {len(hosts)} of the {wanted} hosts")
-        if self._job.spec.engine != "local":
+        if not self._engine.hosts_are_here:
             self._recorder.say(f"Hosts: {', '.join(f'{host.name} on {host.address}' for host in hosts)}")
             nodes = {host.name: f"{host.address}:{host.tree}" for host in hosts}
             self._recorder.advance(Phase.DOWNLOADING, "Sending the code and the data", nodes=nodes)
@@ -116,7 +117,7 @@ class Hosting:
             job.resolution.environment, job.spec.python, self._recorder.versions, self._recorder.warn
         )
         resolution = replace(job.resolution, environment=environment)
-        plans = plan_hosts(job.name, job.spec, resolution, reservation.hosts, code, self._recorder.attempt)
+        plans = plan_hosts(job.kind, job.name, job.spec, resolution, reservation.hosts, code, self._recorder.attempt)
         return reservation.disks.furnish(plans, self._paths.restored, self._recorder.record, self._stop_request)
 
     def _run_hosts(self, plans: Sequence[HostPlan], checkpoints: Checkpointing, time_left_s: float) -> Outcome:
@@ -147,7 +148,8 @@ class Hosting:
 
     def _bring_back(self, disks: Disks, outcome: Outcome) -> Outcome:
         try:
-            disks.bring_back(self._recorder.record, with_checkpoints=self.holds_only_copy)
+            outputs = CONTRACTS[self._job.kind].outputs(self._job.spec)
+            disks.bring_back(outputs, self._recorder.record, with_checkpoints=self.holds_only_copy)
         except HostLostError as error:
             if outcome.phase is Phase.COMPLETED:
                 return _failed(outcome, error)

@@ -17,7 +17,7 @@ from trainshed.core.plan import Host
 from trainshed.core.status import Phase, StopRequest
 from trainshed.core.text import duration_text
 from trainshed.engines.api import Engine
-from trainshed.engines.registry import engine_for
+from trainshed.engines.registry import engine_of
 from trainshed.storage.transfers import encryption
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import JobRecord
@@ -51,7 +51,7 @@ def _supervise(home: Path, name: str) -> None:
         paths, job = JobPaths.of(home, name), store.get(name)
         encryption.adopt_key(job.spec.environment)
         _raise_file_limit(max(1024, 100 + 4 * job.spec.hosts))
-        Supervisor(store, job, paths, engine_for(job.spec, paths)).run()
+        Supervisor(store, job, paths, engine_of(job.spec)(job.spec, paths)).run()
 
 
 def _raise_file_limit(wanted: int) -> None:
@@ -173,7 +173,7 @@ class Supervisor:
             for name in host_names(self._job.spec.hosts)
         ]
         hosts = [host for host in hosts if os.path.exists(host.start_mark)]
-        self._results.collect(number, past.phase, lambda part: [list_saved(host, part) for host in hosts])
+        self._results.collect(number, past.phase, lambda output: [list_saved(host, output) for host in hosts])
         self._results.withdraw_output()
 
     def _clear_hosts_and_publish(self) -> Failure | None:

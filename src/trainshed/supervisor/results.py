@@ -6,27 +6,33 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trainshed.core.contract import Saved
+from trainshed.contracts.registry import CONTRACTS
+from trainshed.core.outputs import TMP_FOLDER, WORKING_FOLDER, OutputFolder, Role
 from trainshed.core.status import Phase
 from trainshed.core.text import some_of
 from trainshed.storage.archives import write_archive
 from trainshed.storage.members import Member, merge
 from trainshed.storage.saved_files import MOST_DEPTH, Listing, holds_files
-from trainshed.store.records import JobRecord, Kept, KeptKind
+from trainshed.store.records import JobRecord, Kept
 from trainshed.supervisor.artifacts import Artifacts
 from trainshed.supervisor.recorder import Recorder
 from trainshed.system import machine
 from trainshed.system.files import copy_file, is_within
 from trainshed.system.paths import JobPaths
 
-Lister = Callable[[Saved], list[Listing]]  # lists one folder of each host
+Lister = Callable[[OutputFolder], list[Listing]]  # lists one folder of each host
 
-_OUTPUT_ARCHIVES = ("output", "other-output")
+# Names in an attempt's folder.
+_CLASHES = "clashes"  # the other hosts' versions of a name
+_TOO_DEEP = "too-deep"  # what no archive can hold
 
 
 class Results:
+    """Keeps each of a job's output folders as its role asks."""
+
     def __init__(self, job: JobRecord, paths: JobPaths, recorder: Recorder) -> None:
         self.artifacts = Artifacts(job, paths, recorder)
+        self._outputs = CONTRACTS[job.kind].outputs(job.spec)
         self._has_output_place = bool(job.spec.output)
         self._paths = paths
         self._recorder = recorder
@@ -41,58 +47,73 @@ class Results:
     def collect(self, attempt: int, phase: Phase, list_hosts: Lister) -> None:
         """Keep all that an attempt left, so that its hosts' folders may go. `phase` is how it ended."""
         self._phases[attempt] = phase
-        model = self._merged(attempt, Saved.MODEL, list_hosts)
-        self._keep_model(attempt, model)
-        data = self._merged(attempt, Saved.OUTPUT_DATA, list_hosts)
-        if data:
-            self.artifacts.write("output", data, attempt)
-        other = self._merged(attempt, Saved.OTHER_OUTPUT, list_hosts)
-        if not all(member.is_folder for member in other):
-            self._keep_files(attempt, KeptKind.OUTPUT, other)
-            if self._has_output_place:
-                self.artifacts.write("other-output", other, attempt)
-        if not holds_files(model):
-            new_files = self._merged(attempt, Saved.WORKING_FOLDER, list_hosts)
+        lacks_product = False
+        for output in self._outputs:
+            members = self._merged(attempt, output, list_hosts)
+            match output.role:
+                case Role.PRODUCT:
+                    self._keep_product(attempt, output, members)
+                    lacks_product = not holds_files(members)
+                case Role.ARCHIVE if members:
+                    self.artifacts.write(output, members, attempt)
+                case Role.SIDE_FILES:
+                    self._keep_side_files(attempt, output, members)
+        if lacks_product:
+            new_files = self._merged(attempt, WORKING_FOLDER, list_hosts)
             if new_files:
-                self._keep_files(attempt, KeptKind.WORKING_FOLDER, new_files)
+                self._keep_files(attempt, Role.WORKING_FOLDER, new_files)
         self._keep_named_tmp(attempt, list_hosts)
         self._collected = attempt
 
     def withdraw_output(self) -> None:
-        """Leave the output archives with the attempts that made them, since another attempt begins."""
-        for kind in _OUTPUT_ARCHIVES:
-            archive = self.artifacts.archives.get(kind)
-            self.artifacts.withdraw(kind)
-            if archive and kind == "output":
-                self._note_archive(archive.attempt, KeptKind.OUTPUT_ARCHIVE)
+        """Leave all archives but the product's with the attempts that made them, since another attempt begins."""
+        for output in self._outputs:
+            archive = self.artifacts.archives.get(output.archive)
+            if output.role is Role.PRODUCT or not archive:
+                continue
+            self.artifacts.withdraw(output)
+            if output.role is Role.ARCHIVE:  # side files are noted already, as plain files
+                self._note_archive(archive.attempt, output)
         self._recorder.learn(**self.facts())
+
+    def _keep_side_files(self, attempt: int, output: OutputFolder, members: list[Member]) -> None:
+        if all(member.is_folder for member in members):
+            return
+        self._keep_files(attempt, output.path, members)
+        if self._has_output_place:
+            self.artifacts.write(output, members, attempt)
 
     def _keep_named_tmp(self, attempt: int, list_hosts: Lister) -> None:
         """Keep what the script wrote to a place in /tmp that it was given, as by `--hp out=/tmp/results`."""
-        members = self._merged(attempt, Saved.TMP, list_hosts)
+        members = self._merged(attempt, TMP_FOLDER, list_hosts)
         if holds_files(members):
-            folder = self._keep_files(attempt, KeptKind.TMP, members)
+            folder = self._keep_files(attempt, Role.TMP, members)
             names = sorted({f"/tmp/{member.name.partition('/')[0]}" for member in members})
             self._recorder.say(f"The script made {some_of(names)} in the host's own /tmp. That is kept in {folder}")
 
-    def _keep_model(self, attempt: int, members: list[Member]) -> None:
-        earlier = self.artifacts.archives.get("model")
-        if not (earlier and earlier.files and (earlier.uri or self.artifacts.path("model").exists())):
+    def _keep_product(self, attempt: int, output: OutputFolder, members: list[Member]) -> None:
+        """Make this attempt's product the job's, unless that would replace a better one."""
+        earlier = self.artifacts.archives.get(output.archive)
+        has_earlier = earlier and earlier.files and (earlier.uri or self.artifacts.path(output).exists())
+        if not (earlier and has_earlier):
             if members or self._phases[attempt] is Phase.COMPLETED:
-                self.artifacts.write("model", members, attempt)
+                self.artifacts.write(output, members, attempt)
             return
         objection = self._objection_to_replacing(earlier.attempt, attempt, members)
         if objection is None:
-            self.artifacts.write("model", members, attempt)
-            self._note_archive(earlier.attempt, KeptKind.MODEL_ARCHIVE)
+            self.artifacts.write(output, members, attempt)
+            self._note_archive(earlier.attempt, output)
             return
-        self._recorder.say(f"The job's model stays that of attempt {earlier.attempt}: attempt {attempt} {objection}")
+        self._recorder.say(
+            f"The job's {output.archive} stays that of attempt {earlier.attempt}: attempt {attempt} {objection}"
+        )
         if holds_files(members):
-            path = self._paths.attempt(attempt) / KeptKind.MODEL_ARCHIVE
-            write_archive(members, path, threads=machine.usable_cpus(), comment=self.artifacts.model_comment())
-            self._note_archive(attempt, KeptKind.MODEL_ARCHIVE)
+            path = self._paths.attempt(attempt) / self.artifacts.path(output).name
+            write_archive(members, path, threads=machine.usable_cpus(), comment=self.artifacts.record_comment())
+            self._note_archive(attempt, output)
 
     def _objection_to_replacing(self, earlier: int, attempt: int, members: list[Member]) -> str | None:
+        """Why an attempt's product must not replace an earlier one's, as the end of a sentence about the attempt."""
         if not holds_files(members):
             return "saved none"
         if not any(member.is_file and member.status.st_size for member in members):
@@ -101,23 +122,27 @@ class Results:
             return "failed, so what it saved may not be whole"
         return None
 
-    def _merged(self, attempt: int, part: Saved, list_hosts: Lister) -> list[Member]:
+    def _merged(self, attempt: int, output: OutputFolder, list_hosts: Lister) -> list[Member]:
         """Merge one folder of the hosts, and set aside whatever has no place in the result."""
-        listings = list_hosts(part)
+        listings = list_hosts(output)
         for listing in listings:
             for warning in listing.warnings:
                 self._recorder.warn(warning)
             if listing.too_deep:
-                self._keep_too_deep(attempt, part, listing.too_deep)
+                self._keep_too_deep(attempt, output, listing.too_deep)
         merged = merge([listing.members for listing in listings])
         if merged.clashes:
-            renamed = [member._replace(name=f"{member.host}/{part}/{member.name}") for member in merged.displaced]
-            folder = self._keep_files(attempt, KeptKind.CLASHES, renamed)
-            self._recorder.warn(f"{part}: hosts saved different content under one name: {some_of(merged.clashes)}")
+            renamed = [
+                member._replace(name=f"{member.host}/{output.path}/{member.name}") for member in merged.displaced
+            ]
+            folder = self._keep_files(attempt, _CLASHES, renamed)
+            self._recorder.warn(
+                f"{output.path}: hosts saved different content under one name: {some_of(merged.clashes)}"
+            )
             self._recorder.say(f"The other hosts' versions are in {folder}")
         return merged.members
 
-    def _keep_files(self, attempt: int, kind: KeptKind, members: Sequence[Member]) -> Path:
+    def _keep_files(self, attempt: int, kind: str, members: Sequence[Member]) -> Path:
         """Put members into a folder of the attempt's, as plain files."""
         folder = self._paths.attempt(attempt) / kind
         before = self._paths.attempt(attempt - 1) / kind
@@ -140,27 +165,30 @@ class Results:
         self._note(attempt, kind)
         return folder
 
-    def _keep_too_deep(self, attempt: int, part: Saved, members: Sequence[Member]) -> None:
-        """Move them, which works at any depth. Those outside the hosts' folders are in no danger."""
-        folder = self._paths.attempt(attempt) / KeptKind.TOO_DEEP
+    def _keep_too_deep(self, attempt: int, output: OutputFolder, members: Sequence[Member]) -> None:
+        """Keep paths that are too deep by moving them, which works at any depth.
+
+        Those outside the hosts' folders are in no danger."""
+        folder = self._paths.attempt(attempt) / _TOO_DEEP
         hosts = os.path.realpath(self._paths.hosts)
         for number, member in enumerate(members, 1):
             if is_within(member.path, hosts) and os.path.lexists(member.path):
-                parent = folder / member.host / part / str(number)
+                parent = folder / member.host / output.path / str(number)
                 parent.mkdir(parents=True, exist_ok=True)
                 os.rename(member.path, parent / os.path.basename(member.path))
-                self._note(attempt, KeptKind.TOO_DEEP)
+                self._note(attempt, _TOO_DEEP)
         tops = sorted({member.name.partition("/")[0] for member in members})
         self._recorder.warn(
-            f"{part}: {some_of(tops)} holds paths that are over {MOST_DEPTH} folders deep, or too long."
+            f"{output.path}: {some_of(tops)} holds paths that are over {MOST_DEPTH} folders deep, or too long."
             f" Those parts are moved to {folder}"
         )
 
-    def _note_archive(self, attempt: int, kind: KeptKind) -> None:
-        if (self._paths.attempt(attempt) / kind).exists():
-            self._note(attempt, kind)
+    def _note_archive(self, attempt: int, output: OutputFolder) -> None:
+        name = self.artifacts.path(output).name
+        if (self._paths.attempt(attempt) / name).exists():
+            self._note(attempt, name)
 
-    def _note(self, attempt: int, kind: KeptKind) -> None:
+    def _note(self, attempt: int, kind: str) -> None:
         kept = Kept(attempt, kind, str(self._paths.attempt(attempt) / kind))
         if kept not in self._kept:
             self._kept.append(kept)

@@ -2,16 +2,20 @@
 
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
+
+from msgspec.structs import replace
 
 from trainshed.core.contract import host_names
-from trainshed.core.errors import HostLostError, TrainshedError
+from trainshed.core.errors import HostLostError, InputError, TrainshedError
 from trainshed.core.locations import is_s3
-from trainshed.core.plan import HostPlan
+from trainshed.core.plan import Host, HostPlan
 from trainshed.core.spec import JobSpec
-from trainshed.engines.api import Gang, Needs, Reservation, Unavailable
+from trainshed.engines.api import Engine, Gang, Needs, Reservation, Unavailable
+from trainshed.engines.local import LocalEngine
 from trainshed.engines.piped_gang import PipedGang, Pipes
 from trainshed.engines.ray import addresses
 from trainshed.engines.ray.connection import Connection
@@ -38,7 +42,11 @@ _AWS_VARIABLES = (
 )
 
 
-class RayEngine:
+class RayEngine(Engine):
+    """Gives a job hosts on the nodes of a Ray cluster."""
+
+    hosts_are_here = False
+
     def __init__(self, spec: JobSpec, job: JobPaths) -> None:
         self._spec = spec
         self._job = job
@@ -49,6 +57,32 @@ class RayEngine:
         self._suspects: set[str] = set()
         self._gpus_each: int | None = None  # as first placed, so that a restart does not slip onto CPUs
         self._crashes = 0
+
+    @staticmethod
+    def check(spec: JobSpec, warn: Callable[[str], None]) -> None:
+        if spec.in_place:
+            raise InputError('in_place needs engine = "local": the nodes of a cluster do not have your folder.')
+        if spec.network == "private":
+            raise InputError(
+                'network = "private" needs engine = "local": on Ray, each host has the network of its node.'
+            )
+        if not find_spec("ray"):
+            raise InputError('engine = "ray" needs Ray. Install Trainshed with its extra, as in: pip install ".[ray]"')
+        address = addresses.chosen(spec.address)
+        obstacle = addresses.obstacle(address)
+        if obstacle:
+            raise InputError(f"Cannot reach the Ray cluster at {address}: {obstacle}.")
+
+    @staticmethod
+    def gpus_per_host(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
+        return spec.gpus
+
+    def preview(self, needs: Needs) -> tuple[list[Host], list[str]]:
+        """Hosts on this machine stand in for the nodes, which are not known yet."""
+        hosts, _ = LocalEngine(self._spec, self._job).preview(needs)
+        gpus = [str(index) for index in range(needs.gpus_each or 0)]
+        warning = "The addresses, ports, folders and CPUs are this machine's. On the cluster they will be the nodes'."
+        return [replace(host, gpus=gpus) for host in hosts], [warning]
 
     def reserve(self, needs: Needs, timeout_s: float) -> Reservation | Unavailable:
         if self._connection is None:

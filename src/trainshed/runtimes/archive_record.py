@@ -23,7 +23,7 @@ _HANDLERS = {"model_fn", "input_fn", "predict_fn", "output_fn", "transform_fn"}
 _Printable = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z", max_length=1024)]
 
 
-class ModelRecord(Struct, frozen=True, omit_defaults=True):
+class ArchiveRecord(Struct, frozen=True, omit_defaults=True):
     versions: Versions
     git: GitState | None = None
     framework: _Printable | None = None
@@ -37,10 +37,10 @@ class ModelRecord(Struct, frozen=True, omit_defaults=True):
         return _FORMAT + wire.encode(self).decode().rstrip()
 
 
-def of_job(job: JobRecord, versions: Versions, code: Path) -> ModelRecord:
+def of_job(job: JobRecord, versions: Versions, code: Path) -> ArchiveRecord:
     spec = job.spec
     script = Path(spec.source_dir if spec.in_place else code, spec.entry_point)
-    return ModelRecord(
+    return ArchiveRecord(
         versions,
         git=job.facts.git,
         framework=spec.framework,
@@ -52,7 +52,7 @@ def of_job(job: JobRecord, versions: Versions, code: Path) -> ModelRecord:
     )
 
 
-def from_comment(comment: str, title: str) -> ModelRecord | None:
+def from_comment(comment: str, title: str) -> ArchiveRecord | None:
     """None for an archive with no comment, or with another program's."""
     if not comment.startswith(_FAMILY):
         return None
@@ -60,7 +60,7 @@ def from_comment(comment: str, title: str) -> ModelRecord | None:
     if not comment.startswith(_FORMAT):
         raise InputError(f"{title} holds the record of a newer Trainshed. {way_out}")
     try:
-        return wire.decode(comment.removeprefix(_FORMAT), ModelRecord)
+        return wire.decode(comment.removeprefix(_FORMAT), ArchiveRecord)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{title} holds a damaged record of its job: {str(error)[:300]!a}. {way_out}") from None
 

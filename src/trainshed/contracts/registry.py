@@ -1,0 +1,7 @@
+"""The contract of each kind of job."""
+
+from trainshed.contracts import training
+from trainshed.contracts.api import Contract
+from trainshed.core.contract import Kind
+
+CONTRACTS: dict[Kind, Contract] = {Kind.TRAINING: training}
