@@ -1,11 +1,14 @@
-"""Copying, measuring and removing files."""
+"""Copying, measuring, removing and decoding files."""
 
+import codecs
 import os
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from trainshed.system.files import copy_content, copy_file, remove_tree, size_of
+from trainshed.system.files import copy_content, copy_file, decode_text, remove_tree, size_of
 
 from support.folders import make_deep
 
@@ -55,3 +58,23 @@ def test_a_folder_of_any_depth_is_measured_and_removed(tmp_path):
     remove_tree(tmp_path / "tree")
     assert os.listdir(tmp_path) == ["outside"]
     assert size_of(tmp_path / "outside") >= 8192
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["é", "5 €", "# °C\nnumpy\n", "µ/\n*.pt\n", "“½”", "# coding: cp1252, Zürich\n"])
+def test_even_a_short_text_of_symbols_is_read_as_it_was_saved(text, encoding):
+    assert decode_text(text.replace("\n", "\r\n").encode(encoding)) == text
+
+
+def test_a_comment_in_another_encoding_spoils_only_itself():
+    assert decode_text("# 。データ\nnumpy\n".encode("shift_jis")).endswith("\nnumpy\n")
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff")))
+def test_utf_8_is_never_taken_for_anything_else(text):
+    assert decode_text(text.encode()) == text
+
+
+@given(st.sampled_from([b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF32_BE, b"+/v8"]), st.binary())
+def test_any_bytes_give_some_text(mark, data):
+    assert "\r" not in decode_text(mark + data)

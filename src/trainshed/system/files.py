@@ -3,6 +3,7 @@
 import codecs
 import errno
 import fcntl
+import math
 import os
 import stat
 import sys
@@ -15,6 +16,9 @@ from trainshed.core.text import size_text
 from trainshed.system.deep_folders import walk_bottom_up
 
 MAX_TEXT_BYTES = 16_000_000
+
+# The first two need a byte order mark. The last fits any bytes, so a comment in some other encoding does no harm.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
 
 _FICLONE = 0x40049409
 _BLOCK_BYTES = 1 << 20
@@ -49,11 +53,16 @@ def marked_encoding(start: bytes) -> str:
 
 
 def decode_text(data: bytes) -> str:
-    """Text as a person saved it: any Unicode encoding or Windows-1252, and any line ends."""
-    try:
-        text = data.decode(marked_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    """Text as a person saved it, in one of `_ENCODINGS` and with any line ends."""
+    if data.isascii():
+        text = data.decode()
+    else:
+        from charset_normalizer import from_bytes  # its import would add 5% to a warm job
+
+        # The library's own ranking goes by how natural a text looks, and reads a short "5 °C" as "5 Â°C".
+        # So no encoding is ruled out by its looks, and the first that fits the bytes is taken.
+        matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+        text = str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding)))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
