@@ -1,5 +1,6 @@
 """This machine's cores, GPUs and network."""
 
+import ctypes
 import math
 import os
 import re
@@ -12,55 +13,102 @@ from typing import NamedTuple
 
 from trainshed.core.errors import TrainshedError
 
+_NVML_LIBRARY = "libnvidia-ml.so.1"
+_NVIDIA_SMI_TIMEOUT_S = 60
+
 
 class Gpu(NamedTuple):
+    """One of this machine's NVIDIA GPUs, or a MIG slice of one."""
+
     device: str  # its entry in CUDA_VISIBLE_DEVICES
     uuid: str
 
 
 def usable_cpus() -> int:
     """The cores that this process may use, given its affinity and a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    with suppress(OSError, ValueError):  # there is no such file, or its quota is "max"
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
 
 
 def visible_gpus() -> list[Gpu]:
-    """The NVIDIA GPUs that `nvidia-smi` lists, narrowed and ordered by CUDA_VISIBLE_DEVICES."""
+    """This machine's NVIDIA GPUs, narrowed and ordered by CUDA_VISIBLE_DEVICES."""
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if allowed == "" or not (command := shutil.which("nvidia-smi")):
+    if allowed == "":
         return []
-    try:
-        listing = subprocess.run([command, "--list-gpus"], capture_output=True, timeout=60, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return []
-    found = re.findall(r"^GPU (\d+):.*\(UUID: ([\w-]+)\)", listing.decode(errors="replace"), re.MULTILINE)
-    gpus = [Gpu(index, uuid) for index, uuid in found]
+    gpus = _gpus_from_nvml()
+    if gpus is None:
+        gpus = _gpus_from_nvidia_smi()
     return gpus if allowed is None else _narrow(gpus, allowed)
 
 
+def _gpus_from_nvml() -> list[Gpu] | None:
+    """The GPUs that the driver's library lists, or None if it cannot be loaded or used."""
+    try:
+        ctypes.CDLL(_NVML_LIBRARY)
+    except OSError:
+        return None
+    import pynvml  # only now, since its import would add 5% to a warm job on a machine with no GPU
+
+    try:
+        pynvml.nvmlInit()
+        try:
+            handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+            return [Gpu(str(index), pynvml.nvmlDeviceGetUUID(handle)) for index, handle in enumerate(handles)]
+        finally:
+            pynvml.nvmlShutdown()  # this process may be forked, and no child is to inherit the driver's state
+    except pynvml.NVMLError:
+        return None
+
+
+def _gpus_from_nvidia_smi() -> list[Gpu]:
+    """The GPUs that `nvidia-smi` lists, which may find the driver's library where this Python does not."""
+    command = shutil.which("nvidia-smi")
+    if not command:
+        return []
+    try:
+        ran = subprocess.run([command, "--list-gpus"], capture_output=True, timeout=_NVIDIA_SMI_TIMEOUT_S, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    found = re.findall(r"^GPU (\d+):.*\(UUID: ([\w-]+)\)", ran.stdout.decode(errors="replace"), re.MULTILINE)
+    return [Gpu(index, uuid) for index, uuid in found]
+
+
 def _narrow(gpus: list[Gpu], allowed: str) -> list[Gpu]:
+    """The GPUs that a value of CUDA_VISIBLE_DEVICES names, in its order."""
     chosen: list[Gpu] = []
-    for entry in map(str.strip, allowed.split(",")):
-        named = [g for g in gpus if entry == g.device or (entry.startswith("GPU-") and g.uuid.startswith(entry))]
-        if entry.startswith("MIG-"):
-            named = [Gpu(entry, entry.replace("/", "-"))]
+    for entry in allowed.split(","):
+        named = _named_by(entry.strip(), gpus)
         if len(named) != 1 or named[0] in chosen:
             break  # CUDA ignores the first invalid entry and all after it
         chosen += named
     return chosen
 
 
+def _named_by(entry: str, gpus: list[Gpu]) -> list[Gpu]:
+    """The GPUs that match one entry of CUDA_VISIBLE_DEVICES: an index, the start of a UUID, or a MIG slice."""
+    if entry.startswith("MIG-"):
+        return [Gpu(entry, entry.replace("/", "-"))]
+    if entry.startswith("GPU-"):
+        return [gpu for gpu in gpus if gpu.uuid.startswith(entry)]
+    return [gpu for gpu in gpus if gpu.device == entry]
+
+
 def oom_kill_count() -> int:
     """How many processes the kernel has killed for memory since boot; 0 where it does not say."""
     with suppress(OSError), open("/proc/vmstat") as counters:
-        return next((int(line.split()[1]) for line in counters if line.startswith("oom_kill ")), 0)
+        for line in counters:
+            if line.startswith("oom_kill "):
+                return int(line.split()[1])
     return 0
 
 
 def free_ports(count: int) -> list[int]:
+    """Different TCP ports that nothing uses at this moment."""
     with ExitStack() as stack:  # all are held at once, so that they differ
         probes = [stack.enter_context(socket.socket()) for _ in range(count)]
         for probe in probes:
@@ -69,9 +117,10 @@ def free_ports(count: int) -> list[int]:
 
 
 def interface_of(address: str) -> str:
-    import psutil
+    """The name of the network interface that has this address, or the address of this host name."""
+    import psutil  # slow to import, and only a job of several machines asks
 
-    wanted = {found[4][0] for found in socket.getaddrinfo(address, None)}
+    wanted = {socket_address[0] for *_, socket_address in socket.getaddrinfo(address, None)}
     for name, assigned in psutil.net_if_addrs().items():
         if any(entry.address in wanted for entry in assigned):
             return name
