@@ -1,4 +1,7 @@
-"""Small facts about text that processes print and people read."""
+"""Text for people: what processes print, made safe to show, and counts, sizes and times in words.
+
+Every warm job loads this module and seldom needs the libraries, so those are imported where they are used.
+"""
 
 import re
 
@@ -26,38 +29,56 @@ def spreadsheet_text(cell: str) -> str:
 
 def without_escapes(text: str) -> str:
     """The text without a terminal's colour and cursor codes."""
-    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text) if "\x1b" in text else text
+    if "\x1b" not in text:
+        return text
+    import click
+
+    return click.unstyle(text)
 
 
 def as_shown(line: str) -> str:
-    """As a terminal would leave it: a progress bar counts once."""
+    """A line of output as a terminal would leave it, so that a progress bar counts once."""
     return without_escapes(line).replace("\b", "").rstrip("\r").rpartition("\r")[2]
 
 
 def counted(count: int, noun: str) -> str:
+    """A number with its noun: "1 file", "1,200 files"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def some_of(names: list[str], limit: int = 5, separator: str = ", ") -> str:
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return separator.join(names[:limit]) + rest
+    """The first `limit` names, and how many are left out: "a, b and 3 more"."""
+    shown = separator.join(names[:limit])
+    if len(names) > limit:
+        return f"{shown} and {len(names) - limit:,} more"
+    return shown
 
 
 def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"
+    """A number of bytes in decimal units: "432 B", "43.4 kB"."""
+    if size < 1000:  # humanize would write "Bytes", which does not suit a table or a rate
+        return f"{size:.0f} B"
+    import humanize
+
+    return humanize.naturalsize(size)
 
 
 def brief_duration(seconds: float) -> str:
-    """As `duration_text`, for times that may be far below a second."""
-    return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms" if seconds < 0.9995 else duration_text(seconds)
+    """As `duration_text`, but in milliseconds below a second: "0.4 ms", "250 ms"."""
+    milliseconds = seconds * 1000
+    if milliseconds < 10:
+        return f"{milliseconds:.1f} ms"
+    if milliseconds < 999.5:  # any more would be rounded to 1000
+        return f"{milliseconds:.0f} ms"
+    return duration_text(seconds)
 
 
 def duration_text(seconds: float) -> str:
+    """A length of time in at most two units: "4.2 s", "3 min 5 s", "2 h 10 min"."""
     if seconds < 60:
         return f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    if minutes < 60:
+        return f"{minutes} min {seconds} s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min"
