@@ -1,4 +1,8 @@
-"""What a script sees: the tree, the config files, the variables and argv."""
+"""What a script sees: the tree, the config files, the variables and argv.
+
+The first three tests compare with vectors that were recorded from SageMaker's own toolkit, and skip without them.
+The cases of all the others are our own.
+"""
 
 import json
 import math
@@ -74,6 +78,191 @@ def test_typed_hyperparameters_are_encoded_as_the_sdk_encodes_them(case):
     )
     added_by_the_estimator = ("model_dir", "sagemaker_parameter_server_enabled")
     assert encoded == {k: v for k, v in case["hyperparameters_json"].items() if k not in added_by_the_estimator}
+
+
+def hyperparameters_seen(shed, hyperparameters, **keys):
+    """Run a job with these hyperparameters, and return its argv, its variables and its hyperparameters.json."""
+    shed.script(
+        "report([sys.argv[1:], dict(env), Path(env['SM_INPUT_CONFIG_DIR'], 'hyperparameters.json').read_text()])"
+    )
+    job = {"name": "job", "entry_point": "train.py", "hyperparameters": hyperparameters, **keys}
+    argv, variables, config = reports(shed.cli("run", shed.write("code/job.json", json.dumps(job))).stdout)["algo-1"]
+    assert json.loads(variables["SM_USER_ARGS"]) == argv
+    return argv, variables, json.loads(config)
+
+
+def options(argv):
+    """The value of each option, given that each has exactly one."""
+    return dict(zip(argv[::2], argv[1::2], strict=True))
+
+
+def test_each_type_of_value_is_written_as_the_toolkit_writes_it(shed):
+    # The value, and then its text in hyperparameters.json, in argv and in SM_HP_*.
+    cases = {
+        "whole": (-12, "-12", "-12", "-12"),
+        "small": (2.5e-07, "2.5e-07", "2.5e-07", "2.5e-07"),
+        "round": (4.0, "4.0", "4.0", "4.0"),
+        "undefined": (math.nan, "NaN", "nan", "NaN"),
+        "endless": (-math.inf, "-Infinity", "-inf", "-Infinity"),
+        "off": (False, "false", "False", "false"),
+        "absent": (None, "null", "", ""),
+        "blank": ("", '""', "", ""),
+        "digits": ("2.50", '"2.50"', "2.50", "2.50"),
+        "word": ("false", '"false"', "false", "false"),
+        "padded": (" a  b ", '" a  b "', " a  b ", " a  b "),
+        "quoted": ('say "hi"', r'"say \"hi\""', 'say "hi"', 'say "hi"'),
+        "foreign": ("Łódź", r'"\u0141\u00f3d\u017a"', "Łódź", "Łódź"),
+        "document": ('{"k": 1}', r'"{\"k\": 1}"', '{"k": 1}', '{"k": 1}'),
+        "mixed": (["é", 3, None], r'["\u00e9", 3, null]', "['é', 3, None]", r'["\u00e9",3,null]'),
+        "nothing": ([], "[]", "[]", "[]"),
+        "nested": (
+            {"z": True, "m": {"k": 1}},
+            '{"z": true, "m": {"k": 1}}',
+            "m={'k': 1},z=True",
+            '{"m":{"k":1},"z":true}',
+        ),
+        "hollow": ({}, "{}", "", "{}"),
+    }
+    argv, variables, config = hyperparameters_seen(shed, {name: case[0] for name, case in cases.items()})
+    given = options(argv)
+    seen = {name: (config[name], given[f"--{name}"], variables[f"SM_HP_{name.upper()}"]) for name in cases}
+    assert seen == {name: case[1:] for name, case in cases.items()}
+    assert len(given) == len(cases)
+
+
+def test_texts_that_a_client_has_encoded_are_parsed_as_json_where_they_are_json(shed):
+    # The text, and then what it becomes in argv and in SM_HP_*.
+    cases = {
+        "decimal": ("2.50", "2.5", "2.5"),
+        "exponent": ("3e2", "300.0", "300.0"),
+        "zeros": ("0042", "0042", "0042"),
+        "lower": ("false", "False", "false"),
+        "python": ("False", "False", "False"),
+        "null": ("null", "", ""),
+        "quoted": ('"2.50"', "2.50", "2.50"),
+        "repr": ("['x']", "['x']", "['x']"),
+    }
+    texts = {name: case[0] for name, case in cases.items()}
+    argv, variables, config = hyperparameters_seen(shed, texts, encoded_hyperparameters=True)
+    seen = {name: (config[name], options(argv)[f"--{name}"], variables[f"SM_HP_{name.upper()}"]) for name in cases}
+    assert seen == cases
+
+
+def test_names_are_sorted_by_code_point_and_the_reserved_ones_stay_out_of_argv(shed):
+    ordinary = ["3d", "Width", "_private", "block10", "block9", "drop-rate", "drop.kind", "drop_path", "k"]
+    reserved = ["_tuning_objective_metric", "default_user_module_name", "sagemaker_enable_cloudwatch_metrics"]
+    hyperparameters = dict.fromkeys([*reversed(ordinary), *reserved, "sagemaker_own"], 1)
+    argv, variables, config = hyperparameters_seen(shed, hyperparameters)
+
+    assert argv[::2] == [*(f"--{name}" for name in ordinary[:-1]), "-k"]
+    assert {name for name in variables if name.startswith("SM_HP_")} == {f"SM_HP_{name.upper()}" for name in ordinary}
+    assert list(json.loads(variables["SM_HPS"])) == ordinary
+    assert variables["SM_FRAMEWORK_PARAMS"] == '{"sagemaker_own":1}'
+    assert {name: json.loads(config[name]) for name in config.keys() - hyperparameters.keys()} == {
+        "sagemaker_container_log_level": 20,
+        "sagemaker_job_name": "job",
+        "sagemaker_program": "train.py",
+        "sagemaker_region": "us-east-1",
+        "sagemaker_submit_directory": variables["SM_MODULE_DIR"],
+    }
+
+
+def as_variable(value):
+    """A text stays as it is, null is empty, and anything else is compact JSON with sorted keys."""
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def test_a_host_gets_every_variable_of_the_toolkit_and_no_other(shed):
+    shed.write("data/part")
+    channels = ("--channel", "test.set=data", "--channel", "all-rows=data")
+    channels += ("--channel-set", "all-rows.mode=Pipe", "--channel-set", "all-rows.sharded=true")
+    machines = ("--hosts", "2", "--cpus", "1", "--instance-type", "ml.c5.large")
+    seen = reports(shed.run(DUMP, *channels, *machines, "--hp", "depth=3").stdout)["algo-2"]["env"]
+
+    root = seen["SAGEMAKER_BASE_DIR"]
+    hosts = ["algo-1", "algo-2"]
+    group = {"instance_group_name": "homogeneousCluster", "instance_type": "ml.c5.large", "hosts": hosts}
+    unwrapped = {"RecordWrapperType": "None"}
+    with_variables = {
+        "current_host": "algo-2",
+        "current_instance_group": "homogeneousCluster",
+        "current_instance_group_hosts": hosts,
+        "current_instance_type": "ml.c5.large",
+        "distribution_instance_groups": [],
+        "framework_module": None,
+        "hosts": hosts,
+        "input_config_dir": f"{root}/input/config",
+        "input_data_config": {
+            "all-rows": {"TrainingInputMode": "Pipe", "S3DistributionType": "ShardedByS3Key", **unwrapped},
+            "test.set": {"TrainingInputMode": "File", "S3DistributionType": "FullyReplicated", **unwrapped},
+        },
+        "input_dir": f"{root}/input",
+        "instance_groups": ["homogeneousCluster"],
+        "instance_groups_dict": {"homogeneousCluster": group},
+        "is_hetero": False,
+        "log_level": 20,
+        "model_dir": f"{root}/model",
+        "module_dir": f"{root}/code",
+        "module_name": "train",
+        "network_interface_name": "lo",
+        "num_cpus": 1,
+        "num_gpus": 0,
+        "num_neurons": 0,
+        "output_data_dir": f"{root}/output/data",
+        "output_dir": f"{root}/output",
+        "output_intermediate_dir": f"{root}/output/intermediate",
+        "resource_config": {
+            "current_group_name": "homogeneousCluster",
+            "current_host": "algo-2",
+            "current_instance_type": "ml.c5.large",
+            "hosts": hosts,
+            "instance_groups": [group],
+            "network_interface_name": "lo",
+        },
+        "user_entry_point": "train.py",
+    }
+    training_env = with_variables | {
+        "additional_framework_parameters": {},
+        "channel_input_dirs": {name: f"{root}/input/data/{name}" for name in ("all-rows", "test.set")},
+        "distribution_hosts": [],
+        "hyperparameters": {"depth": 3},
+        "is_master": False,
+        "is_modelparallel_enabled": None,
+        "is_smddpmprun_installed": False,
+        "is_smddprun_installed": False,
+        "job_name": "job",
+        "master_hostname": "algo-1",
+        "topology": [],
+    }
+    assert {name: value for name, value in seen.items() if name.startswith("SM_")} == {
+        **{f"SM_{key.upper()}": as_variable(value) for key, value in with_variables.items()},
+        "SM_CHANNELS": '["all-rows","test.set"]',
+        "SM_CHANNEL_ALL-ROWS": f"{root}/input/data/all-rows",
+        "SM_CHANNEL_TEST.SET": f"{root}/input/data/test.set",
+        "SM_FRAMEWORK_PARAMS": "{}",
+        "SM_HPS": '{"depth":3}',
+        "SM_HP_DEPTH": "3",
+        "SM_TRAINING_ENV": as_variable(training_env),
+        "SM_USER_ARGS": '["--depth","3"]',
+    }
+    assert (seen["CURRENT_HOST"], seen["SAGEMAKER_REGION"]) == ("algo-2", "us-east-1")
+    assert seen["TRAINING_JOB_NAME"] == seen["SAGEMAKER_JOB_NAME"] == "job"
+    assert seen["TRAINING_JOB_ARN"].endswith(":training-job/job")
+
+
+def test_hosts_are_sorted_as_text_and_a_distribution_takes_all_of_them(shed):
+    shed.write("code/launch.sh", 'echo "REPORT $SM_TRAINING_ENV"')
+    result = shed.cli("run", "code/launch.sh", "--hosts", "10", "--distribution", "torch_distributed")
+    seen = reports(result.stdout)["algo-1"]
+    hosts = ["algo-1", "algo-10", *(f"algo-{number}" for number in range(2, 10))]
+    assert seen["hosts"] == seen["distribution_hosts"] == hosts
+    assert seen["distribution_instance_groups"] == ["homogeneousCluster"]
+    assert seen["additional_framework_parameters"]["sagemaker_torch_distributed_enabled"] is True
+    assert (seen["is_master"], seen["module_name"]) == (True, "launch.sh")
 
 
 def test_hyperparameters_reach_argv_with_no_shell_between(any_shed):
