@@ -1,3 +1,4 @@
+import compileall
 import functools
 import os
 import tempfile
@@ -14,7 +15,7 @@ from trainshed.system.files import remove_tree
 from support import api, s3
 from support import cluster as ray_cluster
 from support.as_nobody import NOBODY
-from support.shed import Shed, until
+from support.shed import REPOSITORY, Shed, until
 
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
@@ -42,7 +43,10 @@ def open_folder():
 
 
 def pytest_configure(config):
-    """Workers inherit this, and so share the frameworks' environments."""
+    """Compile the source, and choose a folder for the frameworks' environments, which the workers inherit."""
+    # Where PYTHONDONTWRITEBYTECODE is set, as in many containers, every command would compile its modules anew.
+    # That doubles the time of a short job.
+    compileall.compile_dir(REPOSITORY / "src", quiet=2)
     if not os.environ.get("TRAINSHED_TEST_CACHE"):
         stack = ExitStack()
         os.environ["TRAINSHED_TEST_CACHE"] = str(stack.enter_context(open_folder()))
