@@ -77,17 +77,13 @@ def ready(shed):
     (shed.home / "settings.toml").write_text(SETTINGS)
 
 
-def warm(shed, *flags):
-    shed.cli("run", shed.write("empty/empty.py"), *flags)
-
-
 def logs(shed, prefix):
     names = (job["TrainingJobName"] for job in json.loads(shed.cli("list", "--json").stdout))
     return shed.cli("logs", next(name for name in names if name.startswith(prefix))).stdout
 
 
 def test_sdk_2_fits_tunes_and_deploys_and_the_cli_sees_it(shed):
-    warm(shed, "--framework", "sklearn==1.2.1")
+    shed.build_environment("--framework", "sklearn==1.2.1")
     shed.write("code/ridge.py", RIDGE)
     shed.write("data/rows.csv", "".join(f"{x},{2 * x + 1}\n" for x in range(20)))
     body = """
@@ -127,9 +123,10 @@ def test_sdk_2_fits_tunes_and_deploys_and_the_cli_sees_it(shed):
 
 def test_sdk_2_distributes_tensorflow_pytorch_and_mxnet(shed):
     has_mxnet = platform.machine() == "x86_64"
-    warm(shed, "--framework", "tensorflow==2.14", "--distribution", "mpi")
-    warm(shed, "--framework", "pytorch")
-    warm(shed, *["--framework", "mxnet"] * has_mxnet)
+    shed.build_environment("--framework", "tensorflow==2.14", "--distribution", "mpi")
+    shed.build_environment("--framework", "pytorch")
+    if has_mxnet:
+        shed.build_environment("--framework", "mxnet")
     shed.write("code/reduce.py", ALL_REDUCE)
     shed.write("code/store.py", "import mxnet; print(f\"workers={mxnet.kv.create('dist_sync').num_workers};\")")
     piped = """
@@ -163,8 +160,8 @@ def test_sdk_2_distributes_tensorflow_pytorch_and_mxnet(shed):
 
 
 def test_sdk_3_runs_its_own_drivers_and_ours_for_mpi(shed):
-    warm(shed, "--framework", "pytorch")
-    warm(shed, "--distribution", "mpi")
+    shed.build_environment("--framework", "pytorch")
+    shed.build_environment("--distribution", "mpi")
     shed.write("code/reduce.py", ALL_REDUCE)
     shed.write("code/fail.py", "raise ValueError('the labels are missing')")
     shed.write(

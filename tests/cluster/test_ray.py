@@ -42,10 +42,6 @@ def received(cluster):
     return sum(cluster.traffic(node)[0] for node in NODES)
 
 
-def log_has(shed, text, name="job"):
-    until(lambda: text in shed.cli("logs", name).stdout, f"the log says {text}")
-
-
 @pytest.mark.parametrize(
     ("asked", "nodes", "expected"),
     [
@@ -130,8 +126,8 @@ def test_hosts_come_all_together_and_a_waiting_job_says_for_what(ray_shed, clust
     ray_shed.start("print('up'); time.sleep(600)", "--hosts", "2", name="holder")
     ray_shed.run("print('ran')", "--hosts", "2", "--detach")
     ray_shed.run("report([env['SM_NUM_CPUS'], env['CUDA_VISIBLE_DEVICES']])", "--gpus", "2", "--detach", name="gpus")
-    log_has(ray_shed, "2 nodes with 1 CPU each; the cluster has 3 of that size, but other work leaves too few free")
-    log_has(ray_shed, "Waiting for 1 node with 1 CPU and 2 GPUs; the cluster has none of that size", "gpus")
+    ray_shed.wait_for_log("2 nodes with 1 CPU each; the cluster has 3 of that size, but other work leaves too few free")
+    ray_shed.wait_for_log("Waiting for 1 node with 1 CPU and 2 GPUs; the cluster has none of that size", "gpus")
     assert (ray_shed.show()["SecondaryStatus"], len(ray_shed.named("trainshed-node"))) == ("Pending", 2)
     ray_shed.run("", name="small")  # so the waiting job does not hold the free node
     ray_shed.run("", "--hosts", "9", "--detach", name="huge")
@@ -190,7 +186,7 @@ def test_without_a_spare_an_elastic_job_goes_on_and_another_waits(ray_shed, clus
     assert "attempt 1: algo-2: The node" in ray_shed.cli("wait", "job").stdout
     assert list(reports(ray_shed.cli("logs", "job").stdout).values()) == [["first", 2]] * 2
     ray_shed.run("", "--hosts", "3", "--detach", name="rigid")
-    log_has(ray_shed, "Waiting for 3 nodes", "rigid")
+    ray_shed.wait_for_log("Waiting for 3 nodes", "rigid")
     cluster.repair()
     ray_shed.cli("wait", "rigid")
 

@@ -71,8 +71,7 @@ def test_moving_a_notebook(shed):
     if not shed.private:
         pytest.skip("the SDK is run only in a network namespace")
     shed.use_index()
-    shed.run("", "--framework", "sklearn==1.2.1", name="builds")  # while an index is in reach
-    shed.cli("rm", "builds")
+    shed.build_environment("--framework", "sklearn==1.2.1")
     guide = "from-sagemaker.md"
     save_files(shed, "first-job.md")
     save_files(shed, guide)

@@ -127,18 +127,13 @@ class Cluster:
 
     def lend(self, shed, *flags):
         """Build the environment of these flags here, and put it into every node's cache: none can reach an index."""
-        (root := shed.root / "lender").mkdir()
-        lender = Shed(root, shed.cache, "full")
-        lender.use_index()
-        lender.run("", *flags)
-        environment = lender.show()["Trainshed"]["EnvironmentFolder"]
-        remove_tree(root)
+        environment = shed.build_environment(*flags)
         shed.use_index()
         for number in NODES:
-            link = self.folder(number) / "cache/environments" / Path(environment).name
+            link = self.folder(number) / "cache/environments" / environment.name
             link.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):
-                link.symlink_to(os.path.realpath(environment))
+                link.symlink_to(environment.resolve())
 
     def listener(self):
         """A socket of this process that listens on the head's address."""

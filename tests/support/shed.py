@@ -14,12 +14,15 @@ import psutil
 import pytest
 
 from trainshed.runtimes import pip_settings
+from trainshed.system.files import remove_tree
 
 from support.as_nobody import NOBODY
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SHARED = REPOSITORY.parent / "shared"
 BIN = Path(sys.executable).parent
+SHORTEST_PAUSE_S = 0.02
+LONGEST_PAUSE_S = 0.3
 
 PRELUDE = """\
 import json, os, signal, socket, subprocess, sys, time
@@ -43,11 +46,17 @@ def long(*values):
 
 
 def until(condition, what, timeout=60):
+    """Wait until `condition()` gives something true, and return that. `what` says what is awaited."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
+    while True:
+        asked_at = time.monotonic()
+        value = condition()
+        if value:
+            return value
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.02)
-    return value
+        # A costly condition, such as one that runs a command, must leave the cores to the job that it waits for.
+        cost = time.monotonic() - asked_at
+        time.sleep(min(SHORTEST_PAUSE_S + cost, LONGEST_PAUSE_S))
 
 
 def reports(text):
@@ -134,7 +143,34 @@ class Shed:
     def start(self, body, *flags, name="job", **options):
         """Detach a job, and wait until its script has printed "up"."""
         self.run(body, "--detach", *flags, name=name, **options)
-        until(lambda: "] up" in self.cli("logs", name).stdout, "the script is up")
+        self.wait_for_log("] up", name)
+
+    def wait_for_log(self, text, name="job"):
+        """Follow a job's log until a line holds this text."""
+        lines = []
+        with self.popen("logs", name, "--follow", stderr=subprocess.STDOUT) as follower:
+            try:
+                for line in follower.stdout:
+                    if text in line:
+                        return
+                    lines.append(line)
+            finally:
+                follower.kill()
+        raise AssertionError(f"the log of {name} ended without {text!r}:\n{''.join(lines)}")
+
+    def build_environment(self, *flags):
+        """Build the environment of a job with these flags from the package index, and return its folder.
+
+        It goes into this shed's cache, for jobs that will have no index in reach. No job is left in the home.
+        """
+        root = self.root / "builder"
+        root.mkdir()
+        builder = Shed(root, self.cache, "full")
+        builder.use_index()
+        builder.run("", *flags)
+        folder = builder.show()["Trainshed"]["EnvironmentFolder"]
+        remove_tree(root)
+        return Path(folder)
 
     def refused(self, *args, **options):
         """The message of a refusal, which must have left nothing behind."""
@@ -169,8 +205,11 @@ class Shed:
         return found
 
     def _jobs(self):
+        """The folders of jobs in the home, and the jobs that are listed."""
+        if not self.home.exists():
+            return [], []
         folders = [*self.home.glob("jobs/*"), *self.home.glob("staging/*")]
-        return sorted(folders), self.cli("list", "--json").stdout
+        return sorted(folders), json.loads(self.cli("list", "--json").stdout)
 
 
 def archived(path):
