@@ -1,4 +1,3 @@
-import compileall
 import functools
 import os
 import tempfile
@@ -15,7 +14,7 @@ from trainshed.system.files import remove_tree
 from support import api, s3
 from support import cluster as ray_cluster
 from support.as_nobody import NOBODY
-from support.shed import REPOSITORY, Shed, until
+from support.shed import Shed, until
 
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
@@ -23,6 +22,8 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_ACCESS_KEY_ID="dummy", A
 os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, and threads that spin would starve each other
+# Many containers set this. Every command would then compile its modules anew, which doubles the time of a short job.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -43,10 +44,7 @@ def open_folder():
 
 
 def pytest_configure(config):
-    """Compile the source, and choose a folder for the frameworks' environments, which the workers inherit."""
-    # Where PYTHONDONTWRITEBYTECODE is set, as in many containers, every command would compile its modules anew.
-    # That doubles the time of a short job.
-    compileall.compile_dir(REPOSITORY / "src", quiet=2)
+    """Workers inherit this, and so share the frameworks' environments."""
     if not os.environ.get("TRAINSHED_TEST_CACHE"):
         stack = ExitStack()
         os.environ["TRAINSHED_TEST_CACHE"] = str(stack.enter_context(open_folder()))
