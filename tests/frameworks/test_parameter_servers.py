@@ -12,7 +12,7 @@ import pytest
 import trainshed
 from trainshed.diagnosis.compat_hints import compat_hint
 
-from support.shed import reports, until
+from support.shed import repeated_in, reports, until
 
 CLUSTER = ("--distribution", "tf_cluster", "--hosts", "2", "--max-run", "100")
 TENSORFLOW = ("--framework", "tensorflow", "--hosts", "2", "--network", "private", "--max-run", "200")
@@ -108,6 +108,7 @@ def test_what_cannot_work_is_refused(shed, flags, complaint):
     assert complaint in shed.refused("run", shed.script(""), *flags)
 
 
+@repeated_in("full", "paths", "ray")
 def test_servers_outlive_their_own_hosts_ranks_and_end_with_the_last(any_shed):
     fake_tensorflow(any_shed)
     script = """
@@ -124,6 +125,7 @@ report([json.loads(Path(sys.argv[1]).read_text()), *sys.argv[2:], [ask(index) fo
     assert not any_shed.processes()
 
 
+@repeated_in("full", "paths")
 def test_a_dead_server_fails_the_job_and_is_named(any_shed):
     fake_tensorflow(any_shed)
     any_shed.run(ASKING + 'if host == "algo-2": time.sleep(0.5); ask(0, b"die"); time.sleep(600)', *CLUSTER, expect=1)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support.shed import reports
+from support.shed import repeated_in, reports
 
 TRAIN = ("--channel", "train=data")
 READ_ALL = """
@@ -147,6 +147,7 @@ def test_a_channel_may_hold_trainsheds_own_home(any_shed):
     assert seen == "a"
 
 
+@repeated_in("full", "paths")
 def test_a_sharded_channel_is_dealt_out_whole(any_shed):
     names = [f"part/{number}" for number in range(5)]
     for name in names:

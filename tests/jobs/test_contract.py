@@ -13,7 +13,7 @@ import pytest
 from trainshed.contracts import training
 from trainshed.core import contract
 
-from support.shed import SHARED, reports, shared
+from support.shed import SHARED, repeated_in, reports, shared
 
 VECTORS = SHARED / "contract/vectors.json"
 CASES = json.loads(VECTORS.read_text())["cases"] if VECTORS.exists() else [{"name": "absent"}]
@@ -265,6 +265,7 @@ def test_hosts_are_sorted_as_text_and_a_distribution_takes_all_of_them(shed):
     assert (seen["is_master"], seen["module_name"]) == (True, "launch.sh")
 
 
+@repeated_in("full", "paths", "ray")
 def test_hyperparameters_reach_argv_with_no_shell_between(any_shed):
     values = ["text=$HOME; `ls` * 'q' \"x\"", "n=3", "flag=true", "none=null", "batch-size=8", "zip=007", "city=Zürich"]
     values += ['opt={"b": 1, "a": [2]}', "sagemaker_secret=1"]
@@ -311,6 +312,7 @@ def test_the_tree_and_its_config_files(any_shed):
     }
 
 
+@repeated_in("full", "paths")
 def test_a_nested_script_imports_from_the_source_root(any_shed):
     any_shed.write("code/library.py", "answer = 42")
     any_shed.script("import library; report([sys.argv[0], library.answer])", "code/scripts/my träin.py")
@@ -319,20 +321,29 @@ def test_a_nested_script_imports_from_the_source_root(any_shed):
         assert reports(result.stdout)["algo-1"] == ["scripts/my träin.py", 42]
 
 
+def check_arguments_arrive_whole(shed, name, content):
+    script = shed.write(name, content)
+    assert "<--title><a  b;*>" in shed.cli("run", name, "--hp", "title=a  b;*").stdout
+    assert script.read_bytes() == content
+
+
+@repeated_in("full", "paths")
 @pytest.mark.parametrize(
     ("name", "content"),
     [
         ("train.sh", b'#!/bin/sh\nprintf "<%s>" "$@"\n'),
         ("train.sh", b'printf "<%s>" "$@"\n'),
-        ("train.sh", b'\xef\xbb\xbf#!/usr/bin/env bash\r\nargs=("$@")\r\nprintf "<%s>" "${args[@]}"\r\n'),
         ("train", b'#!/usr/bin/env python\nimport sys\nprint("".join(f"<{a}>" for a in sys.argv[1:]))\n'),
     ],
-    ids=["shell", "no #! line", "saved on Windows", "bare"],
+    ids=["shell", "no #! line", "bare"],
 )
 def test_programs_get_their_arguments_whole(any_shed, name, content):
-    script = any_shed.write(name, content)
-    assert "<--title><a  b;*>" in any_shed.cli("run", name, "--hp", "title=a  b;*").stdout
-    assert script.read_bytes() == content
+    check_arguments_arrive_whole(any_shed, name, content)
+
+
+def test_a_shell_script_that_was_saved_on_windows_runs(any_shed):
+    content = b'\xef\xbb\xbf#!/usr/bin/env bash\r\nargs=("$@")\r\nprintf "<%s>" "${args[@]}"\r\n'
+    check_arguments_arrive_whole(any_shed, "train.sh", content)
 
 
 def test_a_compiled_program_is_an_entry_point(shed):
@@ -340,6 +351,7 @@ def test_a_compiled_program_is_an_entry_point(shed):
     assert "] --epochs 2\n" in shed.cli("run", "train", "--hp", "epochs=2").stdout
 
 
+@repeated_in("full", "paths", "ray")
 def test_the_toolkits_helpers_are_importable(any_shed):
     any_shed.write("data/a")
     seen = any_shed.report(

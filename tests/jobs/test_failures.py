@@ -8,6 +8,8 @@ import pytest
 from trainshed.core.failure import Crash
 from trainshed.diagnosis.endings import Ending, diagnose
 
+from support.shed import repeated_in
+
 
 def test_an_exception_is_named_with_its_host_and_rank_and_the_peers_are_stopped(any_shed):
     result = any_shed.run(
@@ -80,6 +82,7 @@ def test_a_failure_file_does_not_fail_a_script_that_succeeds(shed):
     assert "FailureReason" not in shed.show()
 
 
+@repeated_in("full", "paths")
 def test_a_program_that_cannot_start_is_explained(any_shed):
     any_shed.write("train", "#!/no/such/interpreter\n")
     assert "Check the program on its #! line" in any_shed.cli("run", "train", expect=1).stdout

@@ -8,7 +8,7 @@ import pytest
 
 from trainshed.system.machine import usable_cpus
 
-from support.shed import archived, reports, until
+from support.shed import archived, repeated_in, reports, until
 
 GPUS = "report([env['CUDA_VISIBLE_DEVICES'], env['SM_NUM_GPUS']])"
 
@@ -26,6 +26,7 @@ def gpu_shed(shed):
         lock.unlink()
 
 
+@repeated_in("full", "paths")
 def test_each_host_has_its_own_tree_and_they_are_merged(any_shed):
     result = any_shed.run(
         """

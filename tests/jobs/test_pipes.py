@@ -14,7 +14,7 @@ from trainshed.channels.catalog import Catalog
 from trainshed_job.pipes import read_records
 
 from support.records import recordio, tfrecord
-from support.shed import reports, train
+from support.shed import repeated_in, reports, train
 
 EPOCHS = """
 def epoch(number, size=-1, channel="TRAIN"):
@@ -138,6 +138,7 @@ def test_an_augmented_manifest_sends_the_chosen_attributes_in_order(shed, place)
     assert described["AttributeNames"] == ["source-ref", "label", "box"]
 
 
+@repeated_in("full", "paths")
 def test_the_plain_reader_takes_an_epoch_for_each_loop_and_each_process(any_shed):
     any_shed.write("data/a", b"one\r\n\ntw")
     any_shed.write("data/b", b"o")

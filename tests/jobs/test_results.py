@@ -11,7 +11,7 @@ import pytest
 
 from trainshed.storage.unpacker import unpack
 
-from support.shed import archived, long, train, until
+from support.shed import archived, long, repeated_in, train, until
 
 ATTEMPT = "attempt = int(env['TRAINSHED_ATTEMPT'])\n"
 
@@ -31,6 +31,7 @@ def archives_in(bucket, shed):
     return {key: archived(shed.write("fetched", bucket.get(key))) for key in keys}
 
 
+@repeated_in("full", "paths")
 def test_a_restart_that_saves_nothing_leaves_the_model_and_has_no_output(any_shed):
     script = "if attempt == 1: (model / 'm').write_text('1'); (output / 'o').write_text('1')\nsys.exit(1)"
     result = any_shed.run(ATTEMPT + script, "--max-restarts", "1", expect=1)

@@ -21,6 +21,7 @@ from support.as_nobody import NOBODY
 REPOSITORY = Path(__file__).resolve().parents[2]
 SHARED = REPOSITORY.parent / "shared"
 BIN = Path(sys.executable).parent
+MODES = ("full", "unprivileged", "paths", "ray")
 SHORTEST_PAUSE_S = 0.02
 LONGEST_PAUSE_S = 0.3
 
@@ -43,6 +44,15 @@ def shared(path):
 def long(*values):
     """A case that only `make test-all` runs."""
     return pytest.param(*values, marks=pytest.mark.long)
+
+
+def repeated_in(*modes):
+    """Mark a test of `any_shed` to run in these modes. Only `make test-all` also runs it in the others.
+
+    It is for a promise that the other modes keep with the very same code, which another test runs in them.
+    """
+    cases = [mode if mode in modes else long(mode) for mode in MODES]
+    return pytest.mark.parametrize("any_shed", cases, indirect=True)
 
 
 def until(condition, what, timeout=60):

@@ -7,7 +7,7 @@ import pytest
 from trainshed import InputError, JobSpec
 from trainshed.storage import snapshot
 
-from support.shed import until
+from support.shed import repeated_in, until
 
 
 def taken(source, files, entry_point="train.py", **settings):
@@ -75,6 +75,7 @@ def test_a_huge_code_folder_is_refused_with_the_culprit(tmp_path):
         taken(tmp_path / "code", {})
 
 
+@repeated_in("full", "paths", "ray")
 def test_edits_after_submission_do_not_reach_the_job_nor_the_jobs_edits_the_user(any_shed):
     library = any_shed.write("code/library.py", "value = 'submitted'")
     go = any_shed.meeting / "go"
