@@ -1,1 +1,1 @@
-"""The machine: paths, files, locks, processes, sockets and Linux's system calls."""
+"""The machine: paths, files, locks, processes, sockets, HTTP serving and Linux's system calls."""

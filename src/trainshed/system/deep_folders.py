@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Found(NamedTuple):
@@ -40,7 +40,7 @@ def walk_bottom_up(root: Path, on_error: Callable[[OSError], None], *, unlock: b
         while levels[-1].names or len(levels) > 1:
             if not levels[-1].names:
                 finished = levels.pop()
-                current = _switch(current, os.open("..", _FOLDER, dir_fd=current))
+                current = _switch(current, os.open("..", _OPEN_FOLDER, dir_fd=current))
                 if not os.path.samestat(os.fstat(current), levels[-1].status):
                     raise OSError(errno.ESTALE, "A folder was moved while it was being read", str(root))
                 yield Found(current, finished.name, finished.status)
@@ -64,10 +64,11 @@ def walk_bottom_up(root: Path, on_error: Callable[[OSError], None], *, unlock: b
 def _enter(parent: int | None, name: str, unlock: bool) -> tuple[int, _Level]:
     """Open a folder and list it."""
     mode = os.lstat(name, dir_fd=parent).st_mode
-    if unlock and stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
+    has_full_access = mode & stat.S_IRWXU == stat.S_IRWXU
+    if unlock and stat.S_ISDIR(mode) and not has_full_access:
         with suppress(PermissionError):  # another user's folder may still let us in
             os.chmod(name, stat.S_IMODE(mode) | stat.S_IRWXU, dir_fd=parent)
-    descriptor = os.open(name, _FOLDER, dir_fd=parent)
+    descriptor = os.open(name, _OPEN_FOLDER, dir_fd=parent)
     try:
         # Looking up "." fails in a folder that may be listed but not searched, from which ".." is no way back.
         return descriptor, _Level(name, os.stat(".", dir_fd=descriptor), os.listdir(descriptor))
@@ -77,5 +78,6 @@ def _enter(parent: int | None, name: str, unlock: bool) -> tuple[int, _Level]:
 
 
 def _switch(old: int, new: int) -> int:
+    """Close the descriptor of the folder that the walk leaves, and return that of the next."""
     os.close(old)
     return new

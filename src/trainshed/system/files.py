@@ -1,6 +1,7 @@
-"""File operations that others can trust."""
+"""Reading, writing, copying and removing files, so that none is seen half written and no odd one blocks."""
 
 import codecs
+import ctypes
 import errno
 import fcntl
 import math
@@ -20,8 +21,9 @@ MAX_TEXT_BYTES = 16_000_000
 # The first two need a byte order mark. The last fits any bytes, so a comment in some other encoding does no harm.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
 
-_FICLONE = 0x40049409
+_FICLONE = 0x40049409  # Linux's ioctl that makes two files share their blocks
 _BLOCK_BYTES = 1 << 20
+_STAT_BLOCK_BYTES = 512  # the unit of st_blocks
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -68,7 +70,7 @@ def decode_text(data: bytes) -> str:
 
 @contextmanager
 def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """A file that appears at `path` whole, or not at all."""
+    """A file that appears at `path` whole, or not at all. If `durable`, its content is on the disk by then."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
@@ -96,7 +98,8 @@ def copy_file(source: str | Path, target: str | Path) -> None:
         with open(source, "rb") as reader, open(target, "wb") as writer:
             status = os.fstat(reader.fileno())
             copy_content(reader.fileno(), writer.fileno(), status.st_size)
-    os.chmod(target, status.st_mode & 0o777 | stat.S_IRUSR | stat.S_IWUSR)
+    permissions = status.st_mode & 0o777
+    os.chmod(target, permissions | stat.S_IRUSR | stat.S_IWUSR)
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
@@ -117,8 +120,6 @@ def copy_content(source: int, target: int, size: int) -> None:
 def _clone_by_name(source: str | Path, target: str | Path) -> bool:
     """Share a file's blocks on macOS, which can do so only for a target that does not exist yet."""
     if sys.platform == "darwin":
-        import ctypes
-
         return bool(ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), 0) == 0)
     return False
 
@@ -147,6 +148,7 @@ def data_ranges(file: int, size: int) -> Iterator[tuple[int, int]]:
 
 
 def _copy_range(source: int, target: int, start: int, end: int) -> None:
+    """Copy these bytes to the same place in `target`: inside the kernel if it will, or else block by block."""
     if hasattr(os, "copy_file_range"):
         # The kernel refuses some pairs of file systems. A real fault, such as a full disk, comes again below.
         with suppress(OSError):
@@ -221,10 +223,13 @@ def size_of(folder: Path) -> int:
     with suppress(OSError):
         for found in walk_bottom_up(Path(os.path.realpath(folder)), lambda _: None):
             if not stat.S_ISDIR(found.status.st_mode):
-                size += found.status.st_blocks * 512
+                size += found.status.st_blocks * _STAT_BLOCK_BYTES
     return size
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Whether a normalised absolute path is `folder` or lies below it."""
+    """Whether a normalised absolute path is `folder` or lies below it.
+
+    `Path.is_relative_to` takes some forty times as long, and this is asked of every file of a channel or a model.
+    """
     return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -33,6 +33,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def unshare(flags: int) -> None:
+    """Move this process into new namespaces, of the kinds that the CLONE_ flags name."""
     _check(_libc.unshare(flags), "unshare")
 
 
@@ -42,14 +43,18 @@ def join_network(descriptor: int) -> None:
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
-    texts = [os.fsencode(text) or None for text in (source, target, kind, options)]
-    _check(_libc.mount(*texts[:3], ctypes.c_ulong(flags), texts[3]), f"mount {kind or 'on ' + target}")
+    """Call mount(2). `kind` is the type of file system, and is empty for a bind mount."""
+    result = _libc.mount(_c_text(source), _c_text(target), _c_text(kind), ctypes.c_ulong(flags), _c_text(options))
+    _check(result, f"mount {kind}" if kind else f"mount on {target}")
 
 
 def make_read_only(folder: str) -> None:
-    """With all that is mounted below it. A plain remount would fail on a mount that is nosuid."""
+    """Make a folder read-only, with all that is mounted below it.
+
+    A plain remount would fail on a mount that is nosuid.
+    """
     mount(folder, folder, flags=MS_BIND | MS_REC)
-    attributes = struct.pack("4Q", MS_RDONLY, 0, 0, 0)
+    attributes = struct.pack("4Q", MS_RDONLY, 0, 0, 0)  # struct mount_attr: set one flag, and change nothing else
     path = os.fsencode(folder)
     system_call("mount_setattr", _SYS_MOUNT_SETATTR, _AT_FDCWD, path, _AT_RECURSIVE, attributes, len(attributes))
 
@@ -82,7 +87,7 @@ def may_trace_any_process() -> bool:
     """Whether this process has CAP_SYS_PTRACE in its user namespace."""
     with open("/proc/self/status", "rb") as status:
         capabilities = next(int(line.split()[1], 16) for line in status if line.startswith(b"CapEff:"))
-    return bool(capabilities & 1 << _CAP_SYS_PTRACE)
+    return bool(capabilities & (1 << _CAP_SYS_PTRACE))
 
 
 def system_call(name: str, number: int, *arguments: int | bytes) -> int:
@@ -95,10 +100,17 @@ def system_call(name: str, number: int, *arguments: int | bytes) -> int:
 
 def _prctl(option: int, value: object) -> None:
     if sys.platform == "linux":
-        _libc.prctl(option, value, *[ctypes.c_ulong(0)] * 3)
+        unused = ctypes.c_ulong(0)
+        _libc.prctl(option, value, unused, unused, unused)
+
+
+def _c_text(text: str) -> bytes | None:
+    """A text as an argument of a C function. An empty one becomes NULL."""
+    return os.fsencode(text) or None
 
 
 def _check(result: int, what: str) -> None:
+    """Raise OSError if the C function that returned `result` has failed."""
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{what}: {os.strerror(number)}")

@@ -9,11 +9,12 @@ from trainshed.core.errors import InputError, explain
 
 BACKLOG = 2048
 
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
+_NEW_TOKEN_BYTES = 24
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes any that is free."""
+    """Open a listening TCP socket, or raise InputError. Port 0 takes any that is free."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         server = socket.create_server(address[:2], family=family, backlog=BACKLOG)
@@ -26,9 +27,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def token_from(variable: str) -> tuple[str, bool]:
-    """The one that a variable gives, or else a new one; and whether it is new."""
-    if not (token := os.environ.pop(variable, "").strip()):
-        return secrets.token_urlsafe(24), True
-    if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
-        raise InputError(f"{variable} must be at least {_SHORTEST_TOKEN} characters of ASCII.")
+    """Return the token that a variable gives, or else a new one, and whether it is new.
+
+    The variable is removed, so that no child inherits it.
+    """
+    token = os.environ.pop(variable, "").strip()
+    if not token:
+        return secrets.token_urlsafe(_NEW_TOKEN_BYTES), True
+    if len(token) < _MIN_TOKEN_LENGTH or not (token.isascii() and token.isprintable()):
+        raise InputError(f"{variable} must be at least {_MIN_TOKEN_LENGTH} characters of ASCII.")
     return token, False

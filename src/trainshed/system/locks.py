@@ -10,22 +10,18 @@ from pathlib import Path
 def try_lock(path: Path) -> int | None:
     """Take the lock and return its descriptor, or None if it is taken. Closing every copy releases it."""
     descriptor = _open(path)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
+    if _take_if_free(descriptor):
+        return descriptor
+    os.close(descriptor)
+    return None
 
 
 @contextmanager
 def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[int]:
-    """Hold the lock, waiting for it if need be."""
-    descriptor = try_lock(path)
-    must_wait = descriptor is None
-    descriptor = _open(path) if descriptor is None else descriptor
+    """Hold the lock, and give its descriptor. If it is taken, call `on_wait` and wait for it."""
+    descriptor = _open(path)
     try:
-        if must_wait:
+        if not _take_if_free(descriptor):
             on_wait()
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield descriptor
@@ -34,6 +30,7 @@ def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[i
 
 
 def is_locked(path: Path) -> bool:
+    """Whether somebody holds the lock. Looking takes it for a moment, in which `try_lock` fails."""
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -42,6 +39,14 @@ def is_locked(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def _take_if_free(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _open(path: Path) -> int:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from trainshed.core.errors import InputError
 
-_OF_OTHERS = stat.S_IRWXG | stat.S_IRWXO  # the group's bits are also the mask of an access control list
-_SYSTEMS_OWN = ("/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock", "/run/shm")  # and all at the top, such as /tmp
+_OTHERS_RIGHTS = stat.S_IRWXG | stat.S_IRWXO  # the group's bits are also the mask of an access control list
+_SYSTEM_MOUNTS = ("/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock", "/run/shm")  # and all at the top, such as /tmp
 
 
 def close_to_others(folder: Path, variable: str) -> None:
@@ -18,7 +18,7 @@ def close_to_others(folder: Path, variable: str) -> None:
         status = folder.stat()
     except OSError:
         return  # whoever goes on to use it says why that fails
-    if not (stat.S_ISDIR(status.st_mode) and status.st_mode & _OF_OTHERS):
+    if not (stat.S_ISDIR(status.st_mode) and status.st_mode & _OTHERS_RIGHTS):
         return
     obstacle = _close(folder, status)
     if obstacle:
@@ -33,26 +33,32 @@ def _close(folder: Path, status: os.stat_result) -> str | None:
     try:
         if _is_shared(folder, status):
             return "it is meant for all users, or holds files of theirs"
-        folder.chmod(stat.S_IMODE(status.st_mode) & ~_OF_OTHERS)
+        folder.chmod(stat.S_IMODE(status.st_mode) & ~_OTHERS_RIGHTS)
     except OSError as error:
         if error.errno == errno.EROFS:  # no secret can be written there
             return None
         return error.strerror if status.st_uid == os.geteuid() else "it belongs to another user"
-    return "its file system keeps no permissions" if folder.stat().st_mode & _OF_OTHERS else None
+    if folder.stat().st_mode & _OTHERS_RIGHTS:
+        return "its file system keeps no permissions"
+    return None
 
 
 def _is_shared(folder: Path, status: os.stat_result) -> bool:
     """Whether closing the folder would lock other users out of their own, as closing /tmp or /home would."""
-    if folder == folder.parent or (status.st_mode & stat.S_ISVTX and not _is_a_disk_of_its_own(folder)):
+    is_root = folder == folder.parent
+    is_sticky = status.st_mode & stat.S_ISVTX
+    if is_root or (is_sticky and not _is_a_disk_of_its_own(folder)):
         return True
     owners = set()
     for entry in folder.iterdir():
         with suppress(FileNotFoundError):
             owners.add(entry.lstat().st_uid)
-    return bool(owners - {0, status.st_uid, os.geteuid()})
+    other_users = owners - {0, status.st_uid, os.geteuid()}
+    return bool(other_users)
 
 
 def _is_a_disk_of_its_own(folder: Path) -> bool:
     """Whether a file system was mounted here for this purpose. A new tmpfs has the mode of /tmp unasked."""
     real = folder.resolve()
-    return real.is_mount() and len(real.parts) > 2 and str(real) not in _SYSTEMS_OWN
+    is_at_the_top = real.parent == Path("/")
+    return real.is_mount() and not is_at_the_top and str(real) not in _SYSTEM_MOUNTS

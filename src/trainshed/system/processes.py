@@ -4,9 +4,11 @@ import gc
 import importlib
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 _forking_allowed = False
@@ -35,10 +37,8 @@ def launch(module: str, args: Sequence[str], stdio: Sequence[int], keep: Sequenc
     """
     if _forking_allowed and threading.active_count() == 1:
         main = importlib.import_module(module).main
-        pid = fork(lambda: _become(main, args, stdio, keep))
+        pid = fork(lambda: _run_as_new_process(main, args, stdio, keep))
         return lambda: wait_for(pid)
-
-    import subprocess
 
     # The parent's import path is passed on, since a notebook may have added Trainshed to it by hand.
     program = f"import sys; sys.path[:] = {_import_path()!r}; import {module} as m; m.main(sys.argv[1:])"
@@ -55,12 +55,14 @@ def launch(module: str, args: Sequence[str], stdio: Sequence[int], keep: Sequenc
 
 def fork(action: Callable[[], object]) -> int:
     """Run `action` in a child that never returns into the caller's code. Returns the child's id."""
-    if (pid := os.fork()) == 0:
+    pid = os.fork()
+    if pid == 0:
         _exit_after(action)
     return pid
 
 
 def wait_for(pid: int) -> int:
+    """Wait for a child, and return its exit code, or the negative of the signal that ended it."""
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
@@ -77,26 +79,33 @@ def _exit_after(action: Callable[[], object]) -> NoReturn:
         action()
         status = 0
     except BaseException:
-        import traceback
+        import traceback  # a warm job does not otherwise load it
 
         os.write(2, traceback.format_exc().encode(errors="replace"))
     finally:
         os._exit(status)
 
 
-def _become(main: Callable[[list[str]], None], args: Sequence[str], stdio: Sequence[int], keep: Sequence[int]) -> None:
+def _run_as_new_process(
+    main: Callable[[list[str]], None], args: Sequence[str], stdio: Sequence[int], keep: Sequence[int]
+) -> None:
+    """Give a fork the session and the descriptors that a new process would have, and run `main`."""
     gc.freeze()  # a collected file object of the parent's would close a descriptor that is ours by then
     os.setsid()
     for target, source in enumerate(stdio):
         os.dup2(source, target)
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor > 2 and descriptor not in keep:
+            # Unlike `os.close`, this passes over the descriptor of the listing, which is closed by now.
             os.closerange(descriptor, descriptor + 1)
     main(list(args))
 
 
 def _import_path() -> list[str]:
-    # Without the working folder, where a user's own `random.py` would shadow the standard library's.
-    ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    """This process's import path, and the folder that holds Trainshed.
+
+    The working folder and the script's are left out: a user's own `random.py` would shadow the standard library's.
+    """
+    ours = str(Path(__file__).parents[2])
     script_folder = [] if sys.flags.safe_path else sys.path[:1]
     return [entry for entry in sys.path if os.path.isabs(entry) and entry not in script_folder] + [ours]

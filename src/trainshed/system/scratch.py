@@ -11,11 +11,11 @@ from trainshed.system.locks import is_locked, try_lock
 
 def claim(area: Path, name: str, *, kept_s: float) -> tuple[Path, int]:
     """A new folder, and the lock that marks it as in use. Those that have lain unused for `kept_s` are removed."""
-    import tempfile
+    import tempfile  # a warm job only sweeps
 
     area.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # on a cluster's node, this makes the home
     area.mkdir(exist_ok=True)
-    sweep(area, lambda left: left / "lock", kept_s)
+    sweep(area, lambda folder: folder / "lock", kept_s)
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=area))
     lock = try_lock(folder / "lock")
     assert lock is not None
@@ -23,7 +23,9 @@ def claim(area: Path, name: str, *, kept_s: float) -> tuple[Path, int]:
 
 
 def sweep(area: Path, lock_of: Callable[[Path], Path], kept_s: float) -> None:
-    for left in area.glob("*"):
+    """Remove each folder of `area` that has not changed for `kept_s`, unless its lock is held."""
+    for folder in area.glob("*"):
         with suppress(OSError):
-            if time.time() - left.stat().st_mtime > kept_s and not is_locked(lock_of(left)):
-                remove_tree(left)
+            age_s = time.time() - folder.stat().st_mtime
+            if age_s > kept_s and not is_locked(lock_of(folder)):
+                remove_tree(folder)

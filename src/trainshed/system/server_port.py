@@ -37,13 +37,17 @@ def allow_holding(listener: socket.socket) -> None:
 
 def take_back(port: int) -> socket.socket | None:
     """Listen on a port that is only being held. None if something else has it."""
-    with socket.socket() as probe:
-        probe.settimeout(1)
-        if sys.platform != "linux" or probe.connect_ex((_ADDRESS, port)) != errno.ECONNREFUSED:
-            return None
+    if sys.platform != "linux" or not _refuses_connections(port):
+        return None
     try:
         listener = socket.create_server((_ADDRESS, port), backlog=BACKLOG, reuse_port=True)
     except OSError:
         return None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _refuses_connections(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((_ADDRESS, port)) == errno.ECONNREFUSED

@@ -14,6 +14,8 @@ MAX_NAME_BYTES = 3000  # of a path below the root; Linux takes 4,096, and a copy
 
 
 class Entry(NamedTuple):
+    """A file, a folder or a link that a walk has found."""
+
     name: str  # relative to the root of the walk
     path: str  # where the content really is
     is_folder: bool = False
@@ -21,6 +23,8 @@ class Entry(NamedTuple):
 
 
 class Choice(Enum):
+    """What a walk does with an entry."""
+
     TAKE = auto()
     EMPTY = auto()  # a folder without its content; a file is left out
     LEAVE = auto()
@@ -37,22 +41,12 @@ def walk(root: str, choose: Chooser = lambda _: Choice.TAKE, *, keep_links: bool
     """
     root = os.path.realpath(root)
 
-    def describe(child: os.DirEntry[str], name: str, ancestors: dict[str, str]) -> Entry | None:
-        path = os.path.realpath(child.path) if child.is_symlink() else child.path
-        if child.is_symlink() and not os.path.exists(path):
-            return Entry(name, path, link=os.readlink(child.path))
-        inside = ancestors.get(path)
-        if inside is None and keep_links and child.is_symlink() and is_within(path, root):
-            inside = os.path.relpath(path, root)
-        if inside is not None:
-            return Entry(name, path, link=os.path.relpath(f"/{inside}", f"/{os.path.dirname(name)}"))
-        return Entry(name, path, child.is_dir()) if child.is_dir() or child.is_file() else None
-
     def descend(folder: str, prefix: str, ancestors: dict[str, str]) -> Iterator[Entry]:
         with os.scandir(folder) as listing:
             children = sorted(listing, key=lambda child: child.name)
         for child in children:
-            if (entry := describe(child, prefix + child.name, ancestors)) is None:
+            entry = _describe(child, prefix + child.name, ancestors, root if keep_links else None)
+            if entry is None:
                 continue
             choice = choose(entry)
             if choice is Choice.TAKE or (choice is Choice.EMPTY and entry.is_folder):
@@ -62,6 +56,28 @@ def walk(root: str, choose: Chooser = lambda _: Choice.TAKE, *, keep_links: bool
                 yield from descend(entry.path, f"{entry.name}/", {**ancestors, entry.path: entry.name})
 
     return descend(root, "", {root: "."})
+
+
+def _describe(child: os.DirEntry[str], name: str, ancestors: dict[str, str], link_root: str | None) -> Entry | None:
+    """The entry for one child of a folder, or None for a device, a FIFO or a socket.
+
+    `ancestors` gives the name of each folder that the walk is in, by its real path. A link to anything within
+    `link_root` stays a link.
+    """
+    is_link = child.is_symlink()
+    path = os.path.realpath(child.path) if is_link else child.path
+    if is_link and not os.path.exists(path):
+        return Entry(name, path, link=os.readlink(child.path))
+
+    target_name = ancestors.get(path)  # following it would loop
+    if target_name is None and is_link and link_root and is_within(path, link_root):
+        target_name = os.path.relpath(path, link_root)
+    if target_name is not None:
+        return Entry(name, path, link=os.path.relpath(f"/{target_name}", f"/{os.path.dirname(name)}"))
+
+    if child.is_dir() or child.is_file():
+        return Entry(name, path, is_folder=child.is_dir())
+    return None
 
 
 def check_depth(root: Path, title: str) -> None:
@@ -74,13 +90,15 @@ def check_depth(root: Path, title: str) -> None:
 
 
 def _check_name(name: str, root: str) -> None:
+    """Refuse a path below `root` that is too deep or too long."""
     if name.count("/") >= MAX_DEPTH:
         fault = f"is nested deeper than the limit of {MAX_DEPTH} levels"
     elif len(os.fsencode(name)) > MAX_NAME_BYTES:
         fault = f"holds a path longer than the limit of {MAX_NAME_BYTES:,} bytes"
     else:
         return
-    raise InputError(f"The folder {os.path.join(root, name.partition('/')[0])} {fault}.")
+    top_folder = os.path.join(root, name.partition("/")[0])
+    raise InputError(f"The folder {top_folder} {fault}.")
 
 
 def copy(entries: Iterable[Entry], target: Path) -> None:
