@@ -2,6 +2,7 @@
 
 import re
 
+# What Keras 3 says to a script that was written for Keras 2.
 _NEEDS_KERAS_2 = "|".join(
     [
         r"Keras 3",
@@ -16,12 +17,16 @@ _NEEDS_KERAS_2 = "|".join(
         r"'(SGD|Adam\w*|RMSprop|Ada\w+|Nadam)' object has no attribute '(lr|minimize)'",
     ]
 )
+
+# What the top-level module of TensorFlow 1 had, and that of TensorFlow 2 lacks.
 _TENSORFLOW_1_NAMES = (
     r"\w*Session\w*|placeholder\w*|ConfigProto|GPUOptions|GraphKeys|GraphDef|Run(Options|Metadata)|app|flags|logging"
     r"|gfile|layers|python_io|\w*variable\w*|\w*_initializer|\w*_default_graph|\w*_collection|\w+_partitioner"
     r"|(set_)?random_\w+|truncated_normal|to_(float|int32|int64)|log|div|assign(_add|_sub)?|py_func|\w*FixedLenFeature"
     r"|parse_\w*example|decode_(raw|csv)|\w+_eager_execution|disable_v2_behavior|AUTO_REUSE|VarLenFeature"
 )
+
+# What TensorFlow 2 says to a script that was written for TensorFlow 1.
 _NEEDS_TENSORFLOW_1 = "|".join(
     [
         rf"module 'tensorflow' has no attribute '({_TENSORFLOW_1_NAMES})'",
@@ -34,13 +39,8 @@ _NEEDS_TENSORFLOW_1 = "|".join(
 )
 
 
-def _lacks(module: str, text: str) -> bool:
-    return bool(
-        re.search(rf"module named 'tensorflow\.{module}|module 'tensorflow[\w.]*' has no attribute '{module}'", text)
-    )
-
-
 def compat_hint(text: str, compat: str | None) -> str | None:
+    """The cure for an error that old code gets, or None. `compat` is what the job has asked for already."""
     if _lacks("contrib", text):
         return (
             "tf.contrib is in no TensorFlow 2, even with compat. Parts of it live on in tf-slim and tensorflow-addons."
@@ -52,3 +52,10 @@ def compat_hint(text: str, compat: str | None) -> str | None:
     if not compat and re.search(_NEEDS_KERAS_2, text):
         return "The script was written for Keras 2, and this TensorFlow has Keras 3. Add --compat keras2."
     return None
+
+
+def _lacks(module: str, text: str) -> bool:
+    """Whether an error says that TensorFlow has no such submodule."""
+    on_import = rf"module named 'tensorflow\.{module}"
+    on_use = rf"module 'tensorflow[\w.]*' has no attribute '{module}'"
+    return bool(re.search(f"{on_import}|{on_use}", text))

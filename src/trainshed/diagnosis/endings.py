@@ -11,7 +11,8 @@ from trainshed.core.text import as_shown
 from trainshed.diagnosis.compat_hints import compat_hint
 
 _LAST_LINES = 14
-_LINE_LENGTH = 400
+_MAX_LINE_LENGTH = 400
+_SHELLS_SIGNAL_BASE = 128  # a shell reports its child's signal as an exit code of this plus the number
 
 # What TensorFlow says of its own workings before it comes to the cause.
 _TENSORFLOW_PREAMBLE = (
@@ -39,9 +40,10 @@ _PACKAGE_OF_MODULE = {
     "skimage": "scikit-image",
     "yaml": "pyyaml",
 }
-_SMALLER = "Try a smaller batch, fewer data-loading workers or fewer hosts."
+_USE_LESS_MEMORY = "Try a smaller batch, fewer data-loading workers or fewer hosts."
 
-# The first pattern found in the last lines gives the hint; `{0}` is the pattern's first group.
+# The first pattern found in the last lines gives the hint; `{0}` is the pattern's first group, and `{lower}`
+# the same in small letters.
 _HINTS = (
     (DISK_FULL, DISK_FULL_HINT),
     (
@@ -50,7 +52,7 @@ _HINTS = (
     ),
     (
         r"MemoryError|std::bad_alloc|[Cc]an(?:not|'t) allocate memory|OOM when allocating",
-        f"The script ran out of memory. {_SMALLER}",
+        f"The script ran out of memory. {_USE_LESS_MEMORY}",
     ),
     (
         r"error: unrecognized arguments: (.*)",
@@ -113,20 +115,29 @@ class Ending(Struct, frozen=True):
     crash: Crash | None = None
     failure_file: str = ""  # the script's own output/failure
     oom_killed: bool = False  # the kernel's out-of-memory killer struck while it ran
-    private: bool = True
-    shares_network: bool = True
+    private: bool = True  # it ran in the full mode, with an /opt/ml of its own
+    shares_network: bool = True  # with the rest of the machine
     compat: str | None = None
     role: str | None = None
 
 
 def diagnose(ending: Ending) -> Failure:
+    """Say why a process failed: in the script's own words, by its exception, or by its last line."""
     crash = ending.crash
-    killer = _signal_name(-ending.returncode) if ending.returncode and ending.returncode < 0 else None
+    killer = None
+    if ending.returncode is not None and ending.returncode < 0:
+        killer = _signal_name(-ending.returncode)
     lines = _visible_lines(crash.traceback if crash else ending.tail)
-    message = _gist(crash.exception) if crash else "" if killer or not lines else lines[-1].strip()
     last_lines = "\n".join(lines[-_LAST_LINES:])
+
+    if crash:
+        message = _gist(crash.exception)
+        hint = _output_hint(f"{ending.failure_file}\n{crash.exception}", ending)
+    else:
+        message = lines[-1].strip() if lines and not killer else ""
+        hint = _signal_hint(ending) or _output_hint(f"{ending.failure_file}\n{last_lines}", ending)
     own_words = "" if re.search(_MODEL_TRAINERS_NOTE, ending.failure_file) else ending.failure_file.strip()
-    evidence = f"{ending.failure_file}\n{crash.exception if crash else last_lines}"
+
     return Failure(
         FailureKind.SCRIPT,
         own_words or message,
@@ -137,21 +148,31 @@ def diagnose(ending: Ending) -> Failure:
         exit_code=None if killer else ending.returncode,
         signal=killer,
         last_lines=last_lines,
-        hint=_output_hint(evidence, ending) if crash else _signal_hint(ending) or _output_hint(evidence, ending),
+        hint=hint,
     )
 
 
 def _gist(exception: str) -> str:
-    """The first line. Where that only announces the rest, as TensorFlow's do, also the last that says something."""
-    first, *rest = (line.strip() for line in _visible_lines(re.sub(_TENSORFLOW_PREAMBLE, "", exception)))
-    telling = [line for line in rest if not line.startswith("[[")]
-    return f"{first} {telling[-1 if ' ' in first else 0]}" if first.endswith(":") and telling else first
+    """An exception in one line: its first, and one more where that only announces the rest, as TensorFlow's do."""
+    lines = _visible_lines(re.sub(_TENSORFLOW_PREAMBLE, "", exception))
+    first, *rest = (line.strip() for line in lines)
+    details = [line for line in rest if not line.startswith("[[")]  # TensorFlow names its graph's nodes so
+    if not (first.endswith(":") and details):
+        return first
+    # After a bare "ValueError:" the message begins. After an announcement, the cause comes last.
+    is_only_the_type = " " not in first
+    return f"{first} {details[0] if is_only_the_type else details[-1]}"
 
 
-def _visible_lines(tail: str) -> list[str]:
-    lines = (as_shown(line.rstrip()).rstrip() for line in tail.split("\n"))
-    printable = (re.sub(r"[\x00-\x08\x0b-\x1f]", "", line[:_LINE_LENGTH]) for line in lines)
-    return [line for line in printable if line.strip()]
+def _visible_lines(output: str) -> list[str]:
+    """The lines that a terminal would show, cut short, without control characters and without the blank ones."""
+    lines = []
+    for printed in output.split("\n"):
+        shown = as_shown(printed.rstrip()).rstrip()
+        line = re.sub(r"[\x00-\x08\x0b-\x1f]", "", shown[:_MAX_LINE_LENGTH])
+        if line.strip():
+            lines.append(line)
+    return lines
 
 
 def _signal_name(number: int) -> str:
@@ -162,12 +183,12 @@ def _signal_name(number: int) -> str:
 
 
 def _signal_hint(ending: Ending) -> str | None:
-    # A shell reports its child's signal as an exit code of 128 and the number.
+    """The hint for a process that was killed or that crashed in native code, or else None."""
     code = ending.returncode or 0
-    number = -code if code < 0 else code - 128
+    number = -code if code < 0 else code - _SHELLS_SIGNAL_BASE
     if number == signal.SIGKILL:
         if ending.oom_killed:
-            return f"The kernel killed it because the machine ran out of memory. {_SMALLER}"
+            return f"The kernel killed it because the machine ran out of memory. {_USE_LESS_MEMORY}"
         return "Trainshed did not send this SIGKILL. Unless somebody did, the machine ran out of memory."
     if number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL):
         return "Native code crashed. To see the Python stack, run again with --env PYTHONFAULTHANDLER=1."
@@ -175,25 +196,30 @@ def _signal_hint(ending: Ending) -> str | None:
 
 
 def _output_hint(text: str, ending: Ending) -> str | None:
-    if hint := compat_hint(text, ending.compat):
+    """The hint for the first known error that a script's last words show, or else None."""
+    hint = compat_hint(text, ending.compat)
+    if hint:
         return hint
     if ending.shares_network and re.search(r"(?i)address already in use|EADDRINUSE", text):
         return (
             "Another process of this host, or another program on this machine, has that port. For the second,"
             " add --network private, which gives each host a network of its own."
         )
-    if missing := re.findall(r"No module named '([\w.]+)'", text):
-        return _missing_module_hint(missing[-1])
-    for pattern, hint in _HINTS:
-        if match := re.search(pattern, text):
+    missing_modules = re.findall(r"No module named '([\w.]+)'", text)
+    if missing_modules:
+        return _missing_module_hint(missing_modules[-1])
+    for pattern, template in _HINTS:
+        match = re.search(pattern, text)
+        if match:
             found = match[1] if match.groups() else ""
-            return hint.format(found, lower=found.lower())
+            return template.format(found, lower=found.lower())
     if not ending.private and re.search(rf"(?<![\w.-]){OPT_ML}\b", text):
         return (
             f"The script names {OPT_ML} itself, which exists only in the full mode."
             " `trainshed doctor` says how to get it; or read the paths from the SM_* variables."
         )
-    if match := re.search(rf"No such file or directory: '{OPT_ML}/input/data/([\w.-]+)", text):
+    match = re.search(rf"No such file or directory: '{OPT_ML}/input/data/([\w.-]+)", text)
+    if match:
         return f'Check that the job has a channel named "{match[1]}", and that it holds this file.'
     return None
 
@@ -202,8 +228,8 @@ def _missing_module_hint(module: str) -> str:
     if "." in module:
         package = module.partition(".")[0]
         return f"This version of {package} has no {module}. Pin the version that the script was written for."
-    if framework := _FRAMEWORK_OF_MODULE.get(module):
-        return f"The job's environment lacks {module}. Add --framework {framework}."
+    if module in _FRAMEWORK_OF_MODULE:
+        return f"The job's environment lacks {module}. Add --framework {_FRAMEWORK_OF_MODULE[module]}."
     return (
         f"The job's environment lacks {module}. If it is a package, add --with"
         f" {_PACKAGE_OF_MODULE.get(module, module)} or list it in requirements.txt; if it is your own code,"
