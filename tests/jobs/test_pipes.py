@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from trainshed import Channel
-from trainshed.channels import streaming
 from trainshed.channels.catalog import Catalog
+from trainshed.channels.stream import Stream
 from trainshed_job.pipes import read_records
 
 from support.records import recordio, tfrecord
@@ -90,11 +90,11 @@ def test_objects_are_unpacked_and_wrapped_on_the_way(shed, place, compression, w
 
 
 def test_an_object_too_long_for_one_part_is_wrapped_in_several(tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "_LONGEST_RECORDIO_PART", 4)
+    monkeypatch.setattr("trainshed.channels.stream._LONGEST_RECORDIO_PART", 4)
     (tmp_path / "object").write_bytes(b"0123456789")
     channel = Channel(str(tmp_path / "object"), "Pipe", record_wrapper="RecordIO")
     with open(tmp_path / "stream", "wb") as target:
-        streaming.Stream(channel, Catalog(channel), target.fileno(), str(tmp_path)).send(Catalog(channel).items(print))
+        Stream(channel, Catalog(channel), target.fileno(), str(tmp_path)).send(Catalog(channel).items(print))
     assert (tmp_path / "stream").read_bytes() == recordio(b"0123", b"4567", b"89")
 
 

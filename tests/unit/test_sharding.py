@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainshed import Channel
-from trainshed.channels.naming import safe_path
+from trainshed.channels.file_names import safe_path
 from trainshed.core.sharding import share
 
 seeds = st.none() | st.integers(-(2**63), 2**63)

@@ -26,6 +26,7 @@ class Item(NamedTuple):
 
 
 def fingerprint(items: Sequence[Item]) -> str:
+    """A short digest of a listing, by which hosts can tell that they have seen the same one."""
     digest = hashlib.blake2b(digest_size=8)
     for item in items:
         digest.update(ascii(item).encode())
@@ -33,7 +34,9 @@ def fingerprint(items: Sequence[Item]) -> str:
 
 
 def warn_of_idle_hosts(channel: str, items: Sequence[Item], hosts: list[str], warn: Callable[[str], None]) -> None:
-    if idle := hosts[len(items) :]:
+    """Warn if a sharded channel has fewer items than the job has hosts."""
+    idle = hosts[len(items) :]
+    if idle:
         warn(
             f'Channel "{channel}" has {counted(len(items), "file")} for {len(hosts)} hosts, so there is no file'
             f" for {some_of(idle)}"
@@ -41,6 +44,11 @@ def warn_of_idle_hosts(channel: str, items: Sequence[Item], hosts: list[str], wa
 
 
 class Catalog:
+    """Lists one channel: all under a local path or an S3 prefix, or what a manifest names.
+
+    `own_folder` is that of the job's hosts, which is left out should the channel lie above it.
+    """
+
     def __init__(self, channel: Channel, own_folder: str = "") -> None:
         self._channel = channel
         self._source = channel.source
@@ -48,55 +56,69 @@ class Catalog:
 
     @cached_property
     def s3(self) -> "S3":
-        """Only this looks credentials up."""
+        """The client of S3. It is made at first use, so that a local channel needs no boto3 and no credentials."""
         from trainshed.storage.transfers.s3 import S3
 
         return S3()
 
     def close(self) -> None:
+        """Close the client of S3, if one was made."""
         if "s3" in vars(self):
             self.s3.close()
 
     def check(self) -> None:
         """Raise for what can be found quickly: all that is wrong with a manifest's text, and a source with no file."""
         if self._channel.data_type != "S3Prefix":
-            self._listed()
+            self._manifest_entries()
         elif next(self._under_prefix(), None) is None:
-            raise self._nothing()
+            raise self._empty_source_error()
 
     def items(self, warn: Callable[[str], None]) -> list[Item]:
-        """In the order of their keys, or in the manifest's."""
+        """The channel's items, in the order of their keys, or in the manifest's."""
         if self._channel.data_type != "S3Prefix":
             return self._from_manifest()
         found = sorted(self._under_prefix(), key=lambda pair: os.fsencode(pair[0]))
         if not found:
-            raise self._nothing()
-        if not is_s3(self._source):
-            return [Item(name, (blob,)) for name, blob in found]
-        folder = self._source if self._source.endswith("/") else f"{self._source}/"
-        beside = [uri for uri, _ in found if not uri.startswith(folder)]
-        if 0 < len(beside) < len(found):
-            warn(f"{self._source} also matches {some_of(beside, 2)}. End it with / to take only the folder")
-        above = folder.rstrip("/").rpartition("/")[0] + "/"
-        return [Item(uri.removeprefix(folder if uri.startswith(folder) else above), (blob,)) for uri, blob in found]
+            raise self._empty_source_error()
+        if is_s3(self._source):
+            return self._named_below_prefix([blob for _, blob in found], warn)
+        return [Item(name, (blob,)) for name, blob in found]
 
     def named_files(self) -> set[str]:
         """The paths and URIs that a manifest names."""
-        return {part for entry in self._listed() for part in entry.parts if isinstance(part, str)}
+        return _locations(self._manifest_entries())
 
     def _under_prefix(self) -> Iterator[tuple[str, Blob]]:
+        """Each file of the source, with its URI, or with its name below a local source."""
         if is_s3(self._source):
-            blobs = self.s3.listing(self._source)
-            return ((blob.location, blob) for blob in blobs if not blob.location.endswith("/"))  # a console's folders
-        entries = local.entries(self._source, self._own_folder)
-        return ((entry.name, Blob(entry.path)) for entry in entries if not entry.is_folder and entry.link is None)
+            for blob in self.s3.listing(self._source):
+                if not blob.location.endswith("/"):  # a console's folder
+                    yield blob.location, blob
+        else:
+            for entry in local.entries(self._source, self._own_folder):
+                if not entry.is_folder and entry.link is None:
+                    yield entry.name, Blob(entry.path)
 
-    def _nothing(self) -> StorageError:
+    def _named_below_prefix(self, blobs: list[Blob], warn: Callable[[str], None]) -> list[Item]:
+        """Name objects as files of the channel. The prefix `train` matches `train/a`, and `train.csv` beside it."""
+        folder = self._source if self._source.endswith("/") else f"{self._source}/"
+        beside = [blob.location for blob in blobs if not blob.location.startswith(folder)]
+        if 0 < len(beside) < len(blobs):
+            warn(f"{self._source} also matches {some_of(beside, 2)}. End it with / to take only the folder")
+        parent = folder.rstrip("/").rpartition("/")[0] + "/"
+        items = []
+        for blob in blobs:
+            base = folder if blob.location.startswith(folder) else parent
+            items.append(Item(blob.location.removeprefix(base), (blob,)))
+        return items
+
+    def _empty_source_error(self) -> StorageError:
         if is_s3(self._source) and split_s3(self._source)[1]:
             return StorageError(f"no object's key begins with {self._source}")
         return StorageError(f"{self._source} holds no file")
 
-    def _listed(self) -> list[manifests.Listed]:
+    def _manifest_entries(self) -> list[manifests.Listed]:
+        """What the manifest says, with no look at the files that it names."""
         try:
             text = decode_text(self._read_manifest())
             if self._channel.data_type == "ManifestFile":
@@ -112,6 +134,7 @@ class Catalog:
         return listed
 
     def _read_manifest(self) -> bytes:
+        """The manifest's bytes. One that is too large is refused before it is read, where its size can be known."""
         if is_s3(self._source):
             found = None
             with suppress(StorageError):  # reading may be allowed where listing is not
@@ -125,15 +148,24 @@ class Catalog:
             return file.read()
 
     def _from_manifest(self) -> list[Item]:
-        listed = self._listed()
-        named = {part for entry in listed for part in entry.parts if isinstance(part, str)}
-        remote = set(filter(is_s3, named))
+        """The manifest's items, with every file that it names found. Raises for the first that is missing."""
+        entries = self._manifest_entries()
+        named = _locations(entries)
+        remote = {location for location in named if is_s3(location)}
         blobs = self.s3.find_all(remote) if remote else {}
         blobs |= {path: Blob(os.path.realpath(path)) for path in named - remote if os.path.isfile(path)}
-        for entry in listed:
-            if absent := [part for part in entry.parts if isinstance(part, str) and part not in blobs]:
-                others = len(named) - len(blobs) - 1
-                raise StorageError(
-                    f"{entry.place}: there is no file {absent[0]}" + f" (nor {others:,} more)" * bool(others)
-                )
-        return [Item(entry.name, tuple(blobs[p] if isinstance(p, str) else p for p in entry.parts)) for entry in listed]
+
+        items = []
+        for entry in entries:
+            absent = [part for part in entry.parts if isinstance(part, str) and part not in blobs]
+            if absent:
+                other_absent = len(named) - len(blobs) - 1
+                more = f" (nor {other_absent:,} more)" if other_absent else ""
+                raise StorageError(f"{entry.place}: there is no file {absent[0]}{more}")
+            parts = tuple(blobs[part] if isinstance(part, str) else part for part in entry.parts)
+            items.append(Item(entry.name, parts))
+        return items
+
+
+def _locations(entries: list[manifests.Listed]) -> set[str]:
+    return {part for entry in entries for part in entry.parts if isinstance(part, str)}

@@ -15,11 +15,13 @@ _MOST_FILES = 10_000  # each costs a `stat` before the script starts; further on
 
 
 class _State(NamedTuple):
+    """What `stat` says of a file or a folder."""
+
     is_folder: bool
     inode: int
     size: int
-    written_ns: int
-    changed_ns: int
+    written_ns: int  # mtime
+    changed_ns: int  # ctime
 
 
 class Watch:
@@ -52,7 +54,10 @@ class Watch:
         lost: list[str] = []
         doubtful: list[str] = []
         for path, is_lost in self._changes():
-            (lost if is_lost and not self._is_beside_the_code(path) else doubtful).append(path)
+            if is_lost and not self._is_beside_the_code(path):
+                lost.append(path)
+            else:
+                doubtful.append(path)
         if lost:
             raise TrainshedError(
                 f'Channel "{self._channel}" was deleted or replaced while the job read it: {some_of(lost, 3)}.'
@@ -62,6 +67,7 @@ class Watch:
             warn(f'Channel "{self._channel}" changed while the job ran: {some_of(doubtful, 3)}')
 
     def _record_folder(self, root: str) -> None:
+        """Record a folder and all below it. Once `_MOST_FILES` are recorded, further files are only counted."""
         pending = [root]
         while pending:
             folder = pending.pop()
@@ -92,7 +98,8 @@ class Watch:
             if before.is_folder:
                 # Some network file systems number their folders anew, but then keep the dates.
                 is_replaced = now.inode != before.inode and now.changed_ns != before.changed_ns
-                if is_replaced or self._lacks_old_files(path, has_other_entries=now.written_ns != before.written_ns):
+                has_other_entries = now.written_ns != before.written_ns
+                if is_replaced or self._lacks_old_files(path, has_other_entries=has_other_entries):
                     yield path, True
             elif (now.size, now.written_ns) != (before.size, before.written_ns):
                 has_grown = now.inode == before.inode and now.size > before.size  # as a log does
@@ -105,8 +112,9 @@ class Watch:
         """Whether a folder whose files were only counted has fewer from before the start than it had."""
         if folder not in self._file_counts:
             return False
-        old_files = sum(self._is_old(file, may_be_another=has_other_entries) for file in _listing(folder)[0])
-        return old_files < self._file_counts[folder]
+        files, _ = _listing(folder)
+        old_files = [file for file in files if self._is_old(file, may_be_another=has_other_entries)]
+        return len(old_files) < self._file_counts[folder]
 
     def _is_old(self, path: str, *, may_be_another: bool) -> bool:
         """Whether a file has the content that it had at the start, as far as its dates tell.
@@ -122,6 +130,7 @@ class Watch:
         return status.st_mtime_ns <= self._started_ns and not may_be_another
 
     def _has_other_entries(self, folder: str) -> bool:
+        """Whether a name has been added to a folder, or taken from it, since the start."""
         if folder not in self._changed_folders:
             self._changed_folders[folder] = not self._is_old(folder, may_be_another=False)
         return self._changed_folders[folder]
@@ -144,7 +153,9 @@ def _listing(folder: str) -> tuple[list[str], list[str]]:
         for entry in entries:
             if entry.name.startswith(".") or entry.name == "__pycache__":
                 continue
-            if os.path.isfile(entry) if entry.is_symlink() else entry.is_file():
+            # For a link that loops, `entry.is_file` would raise.
+            is_file = os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+            if is_file:
                 files.append(entry.path)
             elif os.path.isdir(entry):
                 real = os.path.realpath(entry) if entry.is_symlink() else entry.path

@@ -20,12 +20,12 @@ from trainshed.system import linux, trees
 
 if TYPE_CHECKING:
     from trainshed.channels.catalog import Catalog, Item
-    from trainshed.channels.mounting import Mounter
+    from trainshed.channels.mounts import Mounter
     from trainshed.storage.transfers.blobs import Blob
 
 
 class Delivery:
-    """`fail` is for errors that come while the script runs."""
+    """One channel on its way to one host. `fail` is for errors that come while the script runs."""
 
     def __init__(
         self,
@@ -45,9 +45,12 @@ class Delivery:
         self._gauge = gauge
         self._place = f"input/data/{name}"
         self._target = Path(plan.host.tree, self._place)
-        self._title = f'channel "{name}"' + f" on {plan.host.name}" * (len(plan.addresses) > 1)
+        self._title = f'channel "{name}"'
+        if len(plan.addresses) > 1:
+            self._title += f" on {plan.host.name}"
 
     def deliver(self) -> None:
+        """Make the channel ready to be read. Pipes and FUSE go on being served by threads of this process."""
         if not self._channel.is_plain_folder or self._name in self._plan.listings:
             self._deliver_items()
         elif self._plan.host.private:
@@ -59,11 +62,13 @@ class Delivery:
                 linux.make_read_only(str(self._target))
 
     def _deliver_items(self) -> None:
+        """Deliver a channel that must be listed: one in S3, of a manifest, sharded, or in Pipe mode."""
         from trainshed.channels.catalog import Catalog, Item, fingerprint, warn_of_idle_hosts
-        from trainshed.channels.naming import as_files
+        from trainshed.channels.file_names import as_files
 
         catalog = Catalog(self._channel, self._plan.host.siblings_folder)
-        if listing := self._plan.listings.get(self._name):
+        listing = self._plan.listings.get(self._name)
+        if listing:
             items = wire.decode(Path(listing).read_bytes(), list[Item])
         else:
             items = catalog.items(self._warn)
@@ -73,30 +78,35 @@ class Delivery:
         if self._channel.mode == "Pipe":
             blobs = (part for item in items for part in item.parts if not isinstance(part, bytes))
             self.live_sources = [blob.location for blob in blobs if not blob.is_remote]
-            self._feed(catalog, items)
+            self._serve_pipes(catalog, items)
             return
+
         files = as_files(self._share(items), self._warn)
         if not any(blob.is_remote for blob in files.values()):
             self._place_local(files)
-        elif not (self._channel.mode == "FastFile" and self._serve_on_demand(catalog, files)):
+            return
+        is_served = self._channel.mode == "FastFile" and self._serve_on_demand(catalog, files)
+        if not is_served:
             self._download(catalog, files)
 
     def _share(self, items: Sequence["Item"], epoch: int = 0) -> Sequence["Item"]:
+        """The items that this host gets in an epoch, in their order."""
         from trainshed.core.sharding import share
 
         hosts = list(self._plan.addresses)
         return share(items, self._channel, host=hosts.index(self._plan.host.name), hosts=len(hosts), epoch=epoch)
 
-    def _feed(self, catalog: "Catalog", items: Sequence["Item"]) -> None:
+    def _serve_pipes(self, catalog: "Catalog", items: Sequence["Item"]) -> None:
         from trainshed.channels.pipe import start_feeding
-        from trainshed.channels.streaming import Listings, Stream
+        from trainshed.channels.stream import Listings, Stream
 
         listings = Listings(Path(self._plan.host.tree, "input/listings", self._name), self._channel, items)
 
         def send(epoch: int, fifo: int) -> None:
             share = self._share(items, epoch)
             listings.write(epoch, share)
-            with self._gauge.watching(self._name, fifo) if self._plan.profile else nullcontext():
+            measurement = self._gauge.watching(self._name, fifo) if self._plan.profile else nullcontext()
+            with measurement:
                 Stream(self._channel, catalog, fifo, self._plan.host.folder).send(share)
 
         start_feeding(self._target, send, self._fail)
@@ -109,6 +119,7 @@ class Delivery:
             trees.copy(entries, self._target)
 
     def _serve_on_demand(self, catalog: "Catalog", files: Mapping[str, "Blob"]) -> bool:
+        """Show objects in S3 as files through FUSE. If that cannot be done, warn and return False."""
         from trainshed.channels import fuse
         from trainshed.channels.on_demand import BlockReader
 
@@ -145,10 +156,14 @@ class Delivery:
             self._mount(lambda mounter: mounter.show(str(folder), self._place))
 
     def _mount(self, action: Callable[["Mounter"], None], sources: Sequence[str] = ()) -> None:
-        """`sources` are the user's own files and folders among what `action` mounts."""
-        from trainshed.channels.mounting import Mounter
+        """Call `action` with a new mounter, and warn of what it had to copy.
 
-        action(mounter := Mounter(self._plan, self._name))
+        `sources` are the user's own files and folders among what it mounts.
+        """
+        from trainshed.channels.mounts import Mounter
+
+        mounter = Mounter(self._plan, self._name)
+        action(mounter)
         if mounter.has_mounted:
             self.live_sources = list(sources)
         if mounter.refusals:

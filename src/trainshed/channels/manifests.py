@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,14 +15,20 @@ MAX_BYTES = 1_000_000_000
 MAX_ENTRIES = 20_000_000
 MAX_LINE_LENGTH = 16_000_000  # of an augmented manifest
 
+_MAX_SHOWN_CHARACTERS = 80
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can hold half of a pair, and UTF-8 cannot
+
 
 class Listed(NamedTuple):
+    """One entry of a manifest."""
+
     place: str  # where the manifest says it, for errors
     name: str
     parts: tuple[str | bytes, ...]  # locations to read, and values to send as they are
 
 
 def check_size(size: int, source: str) -> None:
+    """Refuse a manifest of more than `MAX_BYTES`."""
     if size > MAX_BYTES:
         raise StorageError(f"the manifest {source} has {size_text(size)}, and the limit is {size_text(MAX_BYTES)}")
 
@@ -33,12 +40,13 @@ def check_start(start: bytes, source: str) -> None:
 
 
 def plain(text: str, source: str) -> Iterator[Listed]:
-    """`[{"prefix": "s3://bucket/p/"}, "a", "b"]`."""
+    """The entries of a ManifestFile, such as `[{"prefix": "s3://bucket/p/"}, "a", "b"]`."""
     _check_count(text.count(","), source)
     advice = ' If it has one object on each line, set data_type = "AugmentedManifestFile"'
     entries = _json(text, source, 1, advice if text.lstrip().startswith("{") else "")
     first = entries[0] if isinstance(entries, list) and entries else None
-    if not isinstance(first, dict) or not isinstance(prefix := first.get("prefix"), str):
+    prefix = first.get("prefix") if isinstance(first, dict) else None
+    if not isinstance(prefix, str):
         raise StorageError(f'{source} must be a JSON list that starts with {{"prefix": "s3://bucket/folder/"}}')
     for number, suffix in enumerate(entries[1:], 2):
         place = f"{source}, entry {number}"
@@ -48,16 +56,19 @@ def plain(text: str, source: str) -> Iterator[Listed]:
 
 
 def augmented(text: str, source: str, attributes: Sequence[str]) -> Iterator[Listed]:
-    """One object a line. An attribute whose name ends in `-ref` names a file; any other is its own value."""
+    """The entries of an AugmentedManifestFile, which has one JSON object on each line."""
     _check_count(text.count("\n"), source)
     for number, line in enumerate(text.split("\n"), 1):
         if len(line) > MAX_LINE_LENGTH:
             raise StorageError(f"{source}, line {number} is longer than the limit of {MAX_LINE_LENGTH:,} characters")
-        if line := line.lstrip("\ufeff").strip():  # files that were joined may have a mark at the start of each
-            place = f"{source}, line {number}"
-            if not isinstance(values := _json(line, source, number), dict):
-                raise StorageError(f"{place} must be a JSON object, not {_shown(values)}")
-            yield Listed(place, "", tuple(_attribute(name, values, source, place) for name in attributes))
+        content = line.lstrip("\ufeff").strip()  # files that were joined may have a mark at the start of each
+        if not content:
+            continue
+        place = f"{source}, line {number}"
+        values = _json(content, source, number)
+        if not isinstance(values, dict):
+            raise StorageError(f"{place} must be a JSON object, not {_shown(values)}")
+        yield Listed(place, "", tuple(_attribute(name, values, source, place) for name in attributes))
 
 
 def _check_count(entries: int, source: str) -> None:
@@ -66,6 +77,7 @@ def _check_count(entries: int, source: str) -> None:
 
 
 def _attribute(name: str, values: dict[str, Any], source: str, place: str) -> str | bytes:
+    """An attribute whose name ends in `-ref` gives the location of a file. Any other gives its own value's bytes."""
     if name not in values:
         raise StorageError(f'{place} has no "{name}".{did_you_mean(name, values)} It has {", ".join(values) or "none"}')
     value = values[name]
@@ -78,9 +90,11 @@ def _attribute(name: str, values: dict[str, Any], source: str, place: str) -> st
 
 
 def _location(text: str, source: str, place: str) -> str:
-    if fault := locations.fault(text):
+    """The URI or the path that an entry names. A relative path starts at the manifest."""
+    fault = locations.fault(text)
+    if fault:
         raise StorageError(f"{place}: a location {fault}")
-    if "\0" in text or any("\ud800" <= character <= "\udfff" for character in text * (not text.isascii())):
+    if "\0" in text or (not text.isascii() and _SURROGATE.search(text)):
         raise StorageError(f"{place}: {_shown(text, ascii_only=True)} cannot be the name of a file")
     if locations.is_s3(text):
         return text
@@ -90,9 +104,11 @@ def _location(text: str, source: str, place: str) -> str:
 
 
 def _json(text: str, source: str, first_line: int, advice: str = "") -> Any:
+    """Parse text that begins at this line of the manifest. `advice` is added to an error of syntax."""
     try:
         value = json.loads(text)
-        if text.count("[") + text.count("{") > nesting.MAX_DEPTH and nesting.is_too_deep(value):
+        may_be_too_deep = text.count("[") + text.count("{") > nesting.MAX_DEPTH  # far quicker than a walk
+        if may_be_too_deep and nesting.is_too_deep(value):
             raise RecursionError
     except json.JSONDecodeError as error:
         place = f"{source}, line {first_line + error.lineno - 1}"
@@ -106,4 +122,5 @@ def _json(text: str, source: str, first_line: int, advice: str = "") -> Any:
 
 
 def _shown(value: Any, *, ascii_only: bool = False) -> str:
-    return json.dumps(value, ensure_ascii=ascii_only)[:80]
+    """The start of a value, for an error."""
+    return json.dumps(value, ensure_ascii=ascii_only)[:_MAX_SHOWN_CHARACTERS]

@@ -29,7 +29,7 @@ def start_feeding(stem: Path, send: Send, on_error: Callable[[Exception], None])
 
         threading.Thread(target=guarded, daemon=True).start()
 
-    def accept() -> None:
+    def await_readers() -> None:
         for epoch in itertools.count():
             fifo = os.open(f"{stem}_{epoch}", os.O_WRONLY)  # waits for a reader
             os.mkfifo(f"{stem}_{epoch + 2}")  # a reader that closes at once finds the next one ready
@@ -47,4 +47,4 @@ def start_feeding(stem: Path, send: Send, on_error: Callable[[Exception], None])
 
     os.mkfifo(f"{stem}_0")
     os.mkfifo(f"{stem}_1")
-    in_background(accept)
+    in_background(await_readers)

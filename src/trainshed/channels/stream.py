@@ -12,6 +12,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from isal import igzip, isal_zlib
+
 from trainshed.channels.catalog import Catalog, Item
 from trainshed.core.spec import Channel
 from trainshed.storage.transfers.blobs import Blob, Part, StorageError
@@ -20,8 +22,15 @@ from trainshed.storage.transfers.parallel import ahead
 _CHUNK_BYTES = 1 << 20
 _PART_BYTES = 4 << 20
 _READ_AHEAD_BYTES = 64 << 20
+_MAX_SPLICE_BYTES = 1 << 30
+
+# A RecordIO part is the magic number, a word that holds a flag above the length, the data, and padding to 4 bytes.
 _RECORDIO_MAGIC = 0xCED7230A
-_LONGEST_RECORDIO_PART = (1 << 29) - 4  # the length field has 29 bits
+_RECORDIO_LENGTH_BITS = 29
+_LONGEST_RECORDIO_PART = (1 << _RECORDIO_LENGTH_BITS) - 4
+_RECORDIO_FLAGS = {(True, True): 0, (True, False): 1, (False, False): 2, (False, True): 3}  # by (is first, is last)
+
+_SAMPLED_FILES = 100
 _LISTED_FROM_BYTES = 16 << 20  # a reader pays some milliseconds for each file that it opens itself
 _KEPT_LISTINGS = 1000  # a reader takes its epoch's at once, but may have many rivals
 
@@ -31,11 +40,13 @@ class Listings:
 
     def __init__(self, folder: Path, channel: Channel, items: Sequence[Item]) -> None:
         self._folder = folder
-        self._is_offered = channel.compression == channel.record_wrapper == "None" and _are_large_and_local(items)
+        is_unaltered = channel.compression == "None" and channel.record_wrapper == "None"
+        self._is_offered = is_unaltered and _are_large_and_local(items)
         if self._is_offered:
             folder.mkdir(parents=True)
 
     def write(self, epoch: int, items: Sequence[Item]) -> None:
+        """Offer the paths of an epoch's files, as JSON in a file that is named by the epoch's number."""
         if self._is_offered:
             paths = [part.location for item in items for part in item.parts if isinstance(part, Blob)]
             (self._folder / str(epoch)).write_text(json.dumps(paths))
@@ -43,10 +54,14 @@ class Listings:
 
 
 def _are_large_and_local(items: Sequence[Item]) -> bool:
+    """Whether all the items are local files, and large on the average of a sample."""
     parts = [part for item in items for part in item.parts]
     paths = [part.location for part in parts if isinstance(part, Blob) and not part.is_remote]
-    sample = paths[:: len(paths) // 100 + 1]
-    return len(paths) == len(parts) and sum(map(os.path.getsize, sample)) >= _LISTED_FROM_BYTES * len(sample)
+    if len(paths) != len(parts):
+        return False
+    step = len(paths) // _SAMPLED_FILES + 1
+    sample = paths[::step]
+    return sum(map(os.path.getsize, sample)) >= _LISTED_FROM_BYTES * len(sample)
 
 
 class Stream:
@@ -61,18 +76,21 @@ class Stream:
         self._can_splice = sys.platform == "linux"
 
     def send(self, items: Sequence[Item]) -> None:
+        """Write one epoch. Raises BrokenPipeError if the reader closes its end first."""
         with closing(self._read_ahead(items)) as fetched:
             for part in (part for item in items for part in item.parts):
                 if isinstance(part, bytes):
                     self._frame(io.BytesIO(part), len(part), "a value")
                 elif part.is_remote:
                     pieces = (next(fetched) for _ in part.parts(_PART_BYTES))
-                    self._send_object(_Joined(pieces), part.size, part.location)
+                    self._send_object(_PieceReader(pieces), part.size, part.location)
                 else:
                     with open(part.location, "rb", buffering=0) as file:
                         self._send_object(file, os.fstat(file.fileno()).st_size, part.location)
 
     def _read_ahead(self, items: Sequence[Item]) -> Generator[bytes, None, None]:
+        """The pieces of all the items' objects in S3, in order, each fetched before it is asked for."""
+
         def read(part: Part) -> bytes:
             return self._catalog.s3.read(part)
 
@@ -81,6 +99,7 @@ class Stream:
         return ahead(read, parts, lambda part: part.end - part.start, _READ_AHEAD_BYTES)
 
     def _send_object(self, source: Any, size: int, location: str) -> None:
+        """Write a file or an object, unpacked if the channel says so. A record's length goes before its data."""
         if not self._unpacks:
             self._frame(source, size, location)
         elif not self._wraps:
@@ -88,19 +107,23 @@ class Stream:
                 self._write(chunk)
         else:
             with tempfile.SpooledTemporaryFile(_PART_BYTES, dir=self._scratch) as whole:
-                size = sum(map(whole.write, _unpacked(source, location)))
+                for chunk in _unpacked(source, location):
+                    whole.write(chunk)
+                unpacked_size = whole.tell()
                 whole.seek(0)
-                self._frame(whole, size, location)
+                self._frame(whole, unpacked_size, location)
 
     def _frame(self, source: Any, size: int, location: str) -> None:
+        """Write `size` bytes, as one RecordIO record if the channel says so."""
         if not self._wraps:
             self._copy(source, size, location)
             return
-        for start in range(0, size or 1, _LONGEST_RECORDIO_PART):
+        for start in range(0, size or 1, _LONGEST_RECORDIO_PART):  # an empty record has one part too
             length = min(size - start, _LONGEST_RECORDIO_PART)
-            is_first, is_last = start == 0, start + length == size
-            flag = (0 if is_last else 1) if is_first else (3 if is_last else 2)
-            self._write(struct.pack("<II", _RECORDIO_MAGIC, flag << 29 | length))
+            is_first = start == 0
+            is_last = start + length == size
+            flag = _RECORDIO_FLAGS[is_first, is_last]
+            self._write(struct.pack("<II", _RECORDIO_MAGIC, (flag << _RECORDIO_LENGTH_BITS) | length))
             self._copy(source, length, location)
             self._write(bytes(-length % 4))
 
@@ -117,7 +140,7 @@ class Stream:
         """Hand the pipe the file's own pages, with no copy. None where that cannot be done."""
         if self._can_splice and type(source) is io.FileIO:
             try:
-                return os.splice(source.fileno(), self._target, min(count, 1 << 30))
+                return os.splice(source.fileno(), self._target, min(count, _MAX_SPLICE_BYTES))
             except OSError as error:
                 if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EPERM):
                     error.filename = source.name
@@ -132,15 +155,16 @@ class Stream:
         return len(data)
 
 
-class _Joined:
-    """Pieces as a file."""
+class _PieceReader:
+    """Reads a series of pieces as one file."""
 
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces = pieces
         self._rest = memoryview(b"")
 
     def read(self, size: int) -> memoryview:
-        self._rest = self._rest or memoryview(next(self._pieces, b""))
+        if not self._rest:
+            self._rest = memoryview(next(self._pieces, b""))
         taken, self._rest = self._rest[:size], self._rest[size:]
         return taken
 
@@ -151,7 +175,7 @@ class _Joined:
 
 
 def _unpacked(source: Any, location: str) -> Iterator[bytes]:
-    from isal import igzip, isal_zlib
+    """The content of a gzip file, in chunks."""
 
     try:
         with igzip.IGzipFile(fileobj=source, mode="rb") as file:  # type: ignore[no-untyped-call]

@@ -18,9 +18,17 @@ from trainshed.system.files import copy_file, is_within, make_folders
 
 _LINKED = "input/linked"  # where the folders of files that links lead to are shown
 
+# A lone file is shown by an overlay only if copying it would take longer. These are in bytes that could be copied.
+_COST_OF_HIDING_A_NAME = 20_000
+_COST_OF_AN_OVERLAY = 2_000_000
+
 
 class Mounter:
-    """Mounts one channel. Places are relative to the host's /opt/ml."""
+    """Mounts one channel.
+
+    A place is a path relative to the host's /opt/ml. A cover is the path of something that stands in for an entry of
+    the user's folder, most often in an overlay's upper layer.
+    """
 
     def __init__(self, plan: HostPlan, channel: str) -> None:
         self.refusals: list[str] = []  # why some part had to be copied after all
@@ -36,38 +44,43 @@ class Mounter:
         self._owner = os.geteuid(), os.getegid()
 
     def show(self, source: str, place: str) -> None:
+        """Make `place` a folder that holds the content of a folder, or one file."""
         if os.path.isdir(source):
             self._show_folder(os.path.realpath(source), place)
         else:
             self._show_file(source, place)
 
     def show_files(self, files: Sequence[trees.Entry], place: str) -> None:
-        """A choice of files, as links into one overlay of the folder that holds them all."""
+        """Show a choice of files, as links into one overlay of the folder that holds them all."""
         make_folders(f"{self._tree}/{place}")
         reals = [os.path.realpath(file.path) if os.path.islink(file.path) else file.path for file in files]
         common = os.path.commonpath({os.path.dirname(real) for real in reals} or ["/"])
-        is_whole = not any(is_within(path, common) for path in (*self._mount_points - {common}, str(self._tree)))
+        # One overlay will not do if other mounts, or the host's own tree, lie in that folder.
+        obstacles = [*(self._mount_points - {common}), str(self._tree)]
+        is_whole = not any(is_within(path, common) for path in obstacles)
         for file, real in zip(files, reals, strict=True):
             cover = f"{self._tree}/{place}/{file.name}"
             make_folders(os.path.dirname(cover))
             self._link_file(real, cover, common if is_whole else None)
 
-    def _show_folder(self, folder: str, place: str, way: tuple[str, ...] = ()) -> None:
-        """`way` is the links that led here."""
+    def _show_folder(self, folder: str, place: str, followed: tuple[str, ...] = ()) -> None:
+        """Put an overlay of a folder at `place`, and cover its links and mounts. `followed` are those that led here."""
         self._shown.setdefault(folder, place)
         overlay = self._new_overlay()
         nested = []
-        for name, entry in self._irregular(folder, overlay):
+        for name, entry in self._entries_to_cover(folder, overlay):
             real = self._resolve(entry) if entry.is_symlink() else entry.path
             cover = f"{overlay.upper}/{name}"
             make_folders(os.path.dirname(cover))
             is_folder = os.path.isdir(real)
-            descends = is_folder and not any(is_within(link, real) for link in (*way, entry.path))  # or it would loop
-            if (known := self._place_of(real)) and entry.is_symlink() and not descends:
-                os.symlink(f"{self._plan.host.root}/{known}", cover)
+            links = (*followed, entry.path)
+            descends = is_folder and not any(is_within(link, real) for link in links)  # or it would loop
+            known_place = self._place_of(real)
+            if known_place and entry.is_symlink() and not descends:
+                os.symlink(f"{self._plan.host.root}/{known_place}", cover)
             elif is_folder:
                 make_folders(cover)  # a real folder, as in S3, so that os.walk enters it
-                nested.append((real, f"{place}/{name}", (*way, entry.path)))
+                nested.append((real, f"{place}/{name}", links))
             elif os.path.isfile(real):
                 self._link_file(real, cover)
         if self._mount(overlay, folder, place):
@@ -77,7 +90,7 @@ class Mounter:
             trees.copy(local.entries(folder, self._plan.host.siblings_folder), self._tree / place)
 
     def _show_file(self, source: str, place: str) -> None:
-        """One file of a folder, as an overlay that hides the rest; or a copy, where that is less work."""
+        """Show one file of a folder, as an overlay that hides the rest; or a copy, where that is less work."""
         folder, name = os.path.split(source)
         real = os.path.realpath(source)
         if os.path.islink(source) or real in self._mount_points:
@@ -85,28 +98,32 @@ class Mounter:
             self._link_file(real, f"{self._tree}/{place}/{name}")
             return
         others = [other for other in os.listdir(folder) if other != name]
-        if os.path.getsize(source) > (len(others) + 100) * 20_000:  # hiding a name costs as much as 20 kB
+        if os.path.getsize(source) > _COST_OF_AN_OVERLAY + len(others) * _COST_OF_HIDING_A_NAME:
             overlay = self._new_overlay()
             if self._mount(overlay, folder, place, hidden=others):
                 return
         trees.copy(local.entries(source), self._tree / place)
 
-    def _irregular(self, root: str, overlay: Overlay) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    def _entries_to_cover(self, root: str, overlay: Overlay) -> Iterator[tuple[str, os.DirEntry[str]]]:
         """The links that lead to folders or may lead outside, and the mount points. This is the only cost per file."""
         pending = [(root, "")]
-        own, mounts = self._plan.host.siblings_folder, self._mount_points
+        own_folder = self._plan.host.siblings_folder
+        mounts = self._mount_points
         while pending:
             folder, prefix = pending.pop()
             try:
                 with os.scandir(folder) as children:
-                    entries = [c for c in children if not c.is_file(follow_symlinks=False) or c.path in mounts]
+                    entries = [
+                        each for each in children if not each.is_file(follow_symlinks=False) or each.path in mounts
+                    ]
             except PermissionError:
                 continue  # such as lost+found; the script cannot read it either
             for entry in entries:
                 name = prefix + entry.name
-                if entry.path in mounts or (entry.is_symlink() and (_may_leave(entry.path, prefix) or entry.is_dir())):
+                is_link_to_cover = entry.is_symlink() and (_may_leave(entry.path, prefix) or entry.is_dir())
+                if entry.path in mounts or is_link_to_cover:
                     yield name, entry
-                elif entry.is_dir(follow_symlinks=False) and entry.path != own:
+                elif entry.is_dir(follow_symlinks=False) and entry.path != own_folder:
                     pending.append((entry.path, f"{name}/"))
                     if not self._is_ours(entry):  # the overlay shows the owner and mode of the upper folder
                         make_folders(f"{overlay.upper}/{name}")
@@ -118,13 +135,15 @@ class Mounter:
 
     def _resolve(self, link: os.DirEntry[str]) -> str:
         """`realpath`, but quick for a folder of a hundred thousand links into the same few places."""
-        folder, name = os.path.split(os.path.join(os.path.dirname(link.path), os.readlink(link.path)))
+        target = os.path.join(os.path.dirname(link.path), os.readlink(link.path))
+        folder, name = os.path.split(target)
         if folder not in self._real_folders:
             self._real_folders[folder] = os.path.realpath(folder)
         path = os.path.join(self._real_folders[folder], name)
         return os.path.realpath(path) if name in ("", ".", "..") or os.path.islink(path) else path
 
     def _place_of(self, real: str) -> str | None:
+        """The place at which a real path is shown already, if it is."""
         folder = real
         while folder not in self._shown:
             folder, separator, _ = folder.rpartition("/")
@@ -133,7 +152,15 @@ class Mounter:
         return self._shown[folder] + real[len(folder) :]
 
     def _link_file(self, real: str, cover: str, through: str | None = None) -> None:
-        folder, name = (through, real[len(through) :].lstrip("/")) if through else os.path.split(real)
+        """Make `cover` a link to a file in an overlay of its folder, or of the folder `through` above that.
+
+        Where no overlay shows the file, `cover` becomes a copy.
+        """
+        if through:
+            folder = through
+            name = real.removeprefix(through).lstrip("/")
+        else:
+            folder, name = os.path.split(real)
         if folder not in self._linked:
             place = f"{_LINKED}/{self._channel}/{len(self._linked)}"
             self._linked[folder] = place if self._mount(self._new_overlay(), folder, place) else None
@@ -146,6 +173,7 @@ class Mounter:
         return Overlay(Path(self._plan.host.folder, "overlays", self._channel, str(next(self._numbers))))
 
     def _mount(self, overlay: Overlay, folder: str, place: str, hidden: list[str] | None = None) -> bool:
+        """Mount an overlay of `folder`, less the `hidden` names. A refusal is noted, and gives False."""
         make_folders(f"{self._tree}/{place}")
         try:
             for name in hidden or ():
@@ -159,6 +187,7 @@ class Mounter:
 
 
 def _may_leave(link: str, prefix: str) -> bool:
+    """Whether a link may lead out of the folder being shown, below which it lies at `prefix`."""
     text = os.readlink(link)
     climbs_after_descending = "/../" in text.lstrip("./")  # where that leads depends on the links on the way
     return climbs_after_descending or os.path.normpath(os.path.join(prefix, text)).startswith(("/", ".."))
