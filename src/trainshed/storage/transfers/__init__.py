@@ -1,1 +1,1 @@
-"""Data that lies elsewhere: S3, and this machine's cache of it."""
+"""Reading and writing S3, and this machine's cache of downloads."""

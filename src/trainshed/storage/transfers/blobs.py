@@ -1,4 +1,4 @@
-"""A file, wherever it lies."""
+"""`Blob`, which names a local file or an S3 object alike, and the errors of storage."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -29,11 +29,12 @@ class Blob(NamedTuple):
         return is_s3(self.location)
 
     def parts(self, size: int = PART_BYTES) -> Iterator["Part"]:
+        """Divide the blob into ranges of `size` bytes."""
         return (Part(self, start, min(start + size, self.size)) for start in range(0, self.size, size))
 
 
 class Part(NamedTuple):
-    """What one request reads."""
+    """A range of a blob's bytes, which one request reads. `end` is not included."""
 
     blob: Blob
     start: int

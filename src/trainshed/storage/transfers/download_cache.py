@@ -18,18 +18,23 @@ from trainshed.system.locks import locked
 
 LIMIT_VARIABLE = "TRAINSHED_DOWNLOAD_CACHE_GB"
 _DEFAULT_LIMIT_GB = 50
+_GB = 1e9
 
 
 def limit_bytes() -> int:
+    """The size that the user allows the cache. Raises `InputError` if the variable is no such number."""
     text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_LIMIT_GB)
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
-            return int(float(text) * 1e9)
+            return int(float(text) * _GB)
     raise InputError(f'{LIMIT_VARIABLE} must be a number of gigabytes, such as 50 or 0, not "{text}".')
 
 
 class DownloadCache:
-    """`may_link` says that the files given to it, and taken from it, will never be written to."""
+    """The cache of the objects of one S3 endpoint.
+
+    `may_link` promises that the files given to it, and taken from it, will never be written to.
+    """
 
     def __init__(self, endpoint: str, *, may_link: bool) -> None:
         self._endpoint = endpoint
@@ -42,11 +47,13 @@ class DownloadCache:
         self._taken_bytes = 0
 
     def turn(self, blobs: list[Blob]) -> AbstractContextManager[int]:
-        """Hosts and jobs that want the same objects take turns, so that only the first downloads them."""
-        wanted = hashlib.blake2b("\n".join(blob.location for blob in blobs).encode(), digest_size=2).hexdigest()
-        return locked(self._folder / "turns" / wanted)
+        """A lock to hold while getting these objects, so that only the first host or job downloads them."""
+        locations = "\n".join(blob.location for blob in blobs)
+        lock_name = hashlib.blake2b(locations.encode(), digest_size=2).hexdigest()
+        return locked(self._folder / "turns" / lock_name)
 
     def take(self, blob: Blob, target: str) -> bool:
+        """Put the cached copy of an object at `target`. Returns False if there is none."""
         if not (blob.etag and self._limit):
             return False
         entry = self._entry(blob)
@@ -57,45 +64,54 @@ class DownloadCache:
                 if status.st_size != blob.size or (blob.size and file.seek(0, os.SEEK_HOLE) != blob.size):
                     os.unlink(entry)
                     return False
-            os.utime(entry, ns=(time.time_ns(), status.st_mtime_ns))
-            self._share(entry, target)
+            os.utime(entry, ns=(time.time_ns(), status.st_mtime_ns))  # the access time says when it was last used
+            self._link_or_copy(entry, target)
         except OSError:
             return False
         self._taken_bytes += blob.size
         return True
 
     def keep(self, files: dict[str, Blob]) -> None:
-        """Add as many as fit beside those that were taken, in place of those unused for longest."""
-        room, chosen = self._limit - self._taken_bytes, {}
+        """Add downloaded files, given by their paths, and evict the entries that were used least recently.
+
+        Only as many are added as fit beside the entries that this job has taken.
+        """
+        room = self._limit - self._taken_bytes
+        chosen = {}
         for path, blob in files.items():
             if blob.etag and 0 < blob.size <= room:
-                chosen[path], room = blob, room - blob.size
+                chosen[path] = blob
+                room -= blob.size
         with suppress(OSError), locked(self._folder / "lock"):
             self._shrink_to(self._limit - sum(blob.size for blob in chosen.values()))
             for path, blob in chosen.items():
                 with suppress(FileExistsError):
-                    self._share(path, self._entry(blob))
+                    self._link_or_copy(path, self._entry(blob))
 
     def _entry(self, blob: Blob) -> str:
+        """The path at which this version of an object is cached."""
         identity = f"{self._endpoint}\n{blob.location}\n{blob.etag}".encode()
         return f"{self._objects}/{hashlib.blake2b(identity, digest_size=20).hexdigest()}"
 
-    def _share(self, source: str, target: str) -> None:
+    def _link_or_copy(self, source: str, target: str) -> None:
+        """Make `target` a hard link to `source` if that is allowed and possible, and otherwise a copy."""
         if self._may_link:
             with suppress(OSError):
-                return os.link(source, target)
+                os.link(source, target)
+                return
         partial = f"{os.path.dirname(target)}/.{os.urandom(8).hex()}.partial"
         try:
             copy_file(source, partial)
-            return os.replace(partial, target)
+            os.replace(partial, target)
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(partial)
 
     def _shrink_to(self, size: int) -> None:
-        with os.scandir(self._objects) as entries:
-            newest_first = sorted(((e.stat().st_atime_ns, e.stat().st_size, e.path) for e in entries), reverse=True)
-        for _, entry_size, path in newest_first:
+        """Remove the entries that were used least recently, until the rest take at most `size` bytes."""
+        with os.scandir(self._objects) as listing:
+            entries = [(entry.stat().st_atime_ns, entry.stat().st_size, entry.path) for entry in listing]
+        for _, entry_size, path in sorted(entries, reverse=True):
             size -= entry_size
             if size < 0:
                 os.unlink(path)

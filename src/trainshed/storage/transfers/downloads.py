@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -21,7 +21,10 @@ _PART_BYTES = 32 << 20  # a part goes to disk as it arrives, so its size costs n
 def download(
     s3: S3, files: Mapping[str, Blob], folder: Path, title: str, report: Callable[[Notice], None], *, may_link: bool
 ) -> str:
-    """Fill `folder` with these files, by relative name. Returns what was done, in words."""
+    """Fill `folder` with these files, given by their relative names, from the cache or from S3.
+
+    Returns what was done, as a phrase for the log.
+    """
     targets = {f"{folder}/{name}": blob for name, blob in files.items()}
     for parent in {str(folder), *map(os.path.dirname, targets)}:
         os.makedirs(parent, exist_ok=True)
@@ -29,7 +32,8 @@ def download(
     with cache.turn(list(files.values())):
         missing = {path: blob for path, blob in targets.items() if blob.size == 0 or not cache.take(blob, path)}
         total = sum(blob.size for blob in missing.values())
-        if total > (free := shutil.disk_usage(folder).free):
+        free = shutil.disk_usage(folder).free
+        if total > free:
             raise StorageError(
                 f"it needs {size_text(total)}, and the disk of TRAINSHED_HOME has {size_text(free)} free."
                 " The modes FastFile and Pipe need no room"
@@ -39,15 +43,20 @@ def download(
         if total:
             cache.keep(missing)
     cached = len(files) - len(missing)
-    done = [f"{counted(len(missing), 'file')} downloaded, {meter.summary}"] * bool(missing)
-    return "; ".join(done + [f"{counted(cached, 'file')} from the cache"] * bool(cached))
+    phrases = []
+    if missing:
+        phrases.append(f"{counted(len(missing), 'file')} downloaded, {meter.summary}")
+    if cached:
+        phrases.append(f"{counted(cached, 'file')} from the cache")
+    return "; ".join(phrases)
 
 
 def fetch_one(uri: str, path: Path) -> None:
-    """An object that the user has named."""
+    """Download one object that the user has named. Raises `InputError` if it cannot be read."""
     try:
         with closing(S3()) as s3:
-            if not (blob := s3.find(uri)):
+            blob = s3.find(uri)
+            if blob is None:
                 raise InputError("there is no such object")
             fetch_all(s3, {str(path): blob}, lambda _: None)
     except TrainshedError as error:
@@ -69,10 +78,12 @@ def fetch_parts(s3: S3, wanted: Iterable[tuple[str, Part]], on_progress: Callabl
             for chunk in s3.chunks(part):
                 on_progress(file.write(chunk))
 
-    pieces = (
-        (path, Part(blob, piece_start, min(piece_start + _PART_BYTES, end)))
-        for path, (blob, start, end) in wanted
-        for piece_start in range(start, max(end, start + 1), _PART_BYTES)
-    )
+    pieces = ((path, piece) for path, part in wanted for piece in _pieces(part))
     for _ in ahead(fetch, pieces):
         pass
+
+
+def _pieces(part: Part) -> Iterator[Part]:
+    """Divide a range into those of single requests. An empty range gives one too, so that its file is made."""
+    for start in range(part.start, max(part.end, part.start + 1), _PART_BYTES):
+        yield Part(part.blob, start, min(start + _PART_BYTES, part.end))

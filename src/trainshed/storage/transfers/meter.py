@@ -7,11 +7,15 @@ from collections.abc import Callable
 from trainshed.core.events import Notice
 from trainshed.core.text import duration_text, size_text
 
-_FIRST_PAUSE_S = 0.4
+_SHORTEST_PAUSE_S = 0.4
+_PAUSE_SHARE = 0.01  # of the time so far
 
 
 class Meter:
-    """Reports ever more rarely, so that a transfer of a day adds only hundreds of entries to the log."""
+    """Reports the progress of one transfer. Safe to share between threads.
+
+    The reports get rarer with time, so that a transfer of a day adds only hundreds of entries to the log.
+    """
 
     def __init__(self, activity: str, total: int, report: Callable[[Notice], None]) -> None:
         self._activity = activity
@@ -19,15 +23,16 @@ class Meter:
         self._report = report
         self._done = 0
         self._began = time.monotonic()
-        self._next_at = _FIRST_PAUSE_S
+        self._next_at = _SHORTEST_PAUSE_S
         self._lock = threading.Lock()
 
     def add(self, size: int) -> None:
+        """Count `size` more bytes as done, and report if it is time to."""
         with self._lock:
             self._done += size
             elapsed = time.monotonic() - self._began
             if elapsed >= self._next_at and 0 < self._done < self._total:
-                self._next_at = elapsed + max(_FIRST_PAUSE_S, elapsed / 100)
+                self._next_at = elapsed + max(_SHORTEST_PAUSE_S, elapsed * _PAUSE_SHARE)
                 rate = self._done / elapsed
                 text = (
                     f"{self._activity}: {size_text(self._done)} of {size_text(self._total)}, {size_text(rate)}/s,"
@@ -37,4 +42,5 @@ class Meter:
 
     @property
     def summary(self) -> str:
+        """The transfer's size and the time that it has taken, as a phrase."""
         return f"{size_text(self._total)} in {duration_text(time.monotonic() - self._began)}"

@@ -4,9 +4,11 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, closing, suppress
+from http import HTTPStatus
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+
+from boto3.s3.transfer import TransferConfig
 
 from trainshed.core.locations import split_s3
 from trainshed.core.text import size_text
@@ -17,28 +19,34 @@ from trainshed.storage.transfers.s3_client import S3Error
 
 _CHUNK_BYTES = 1 << 20
 _COPY_PART_BYTES = 256 << 20
-_PAGE = 1000
+_KEYS_IN_A_PAGE = 1000
 _KEYS_FOR_A_REQUEST = 30  # listing this many keys costs as much as asking for one
+
+_DEFAULT_ATTEMPTS = 5
+_FEWEST_ATTEMPTS = 2
+_FIRST_PAUSE_S = 0.05
+_PAUSE_GROWTH = 4
+_LONGEST_PAUSE_S = 20
 
 
 class S3:
-    """Safe to share between threads. Close it before a fork."""
+    """A connection to S3, whose errors are `S3Error`. Safe to share between threads. Close it before a fork."""
 
     def __init__(self, kms_key: str | None = None) -> None:
         self._encryption = encryption.write_options(kms_key)
         self._client = s3_client.connect()
         self.endpoint: str = self._client.meta.endpoint_url
-        self._attempts: int = self._client.meta.config.retries.get("total_max_attempts", 5)
+        self._attempts: int = self._client.meta.config.retries.get("total_max_attempts", _DEFAULT_ATTEMPTS)
 
     def close(self) -> None:
         self._client.close()
 
     def listing(self, prefix: str, *, after: str = "") -> Iterator[Blob]:
-        """The objects whose URIs begin with this text, a page at a time. `after` is a key."""
+        """The objects whose URIs begin with `prefix`, fetched a page at a time. With `after`, only later keys."""
         return (blob for blob, _ in self.dated_listing(prefix, after=after))
 
     def dated_listing(self, prefix: str, *, after: str = "") -> Iterator[tuple[Blob, str]]:
-        """Each with when it was written, as in ISO 8601."""
+        """Like `listing`, but each object comes with the time at which it was written, in ISO 8601."""
         bucket, key = split_s3(prefix)
         options = {"StartAfter": after} if after else {}
         with self._explained(prefix):
@@ -48,22 +56,28 @@ class S3:
                     yield blob, entry.get("LastModified", "")
 
     def find(self, uri: str) -> Blob | None:
+        """The present version of an object, or None if there is no such object."""
         bucket, key = split_s3(uri)
+        if not key:
+            return None
         try:
             with self._explained(uri):
-                answer = self._client.head_object(Bucket=bucket, Key=key) if key else None
+                answer = self._client.head_object(Bucket=bucket, Key=key)
         except S3Error as error:
-            if error.status != 404:
+            if error.status != HTTPStatus.NOT_FOUND:
                 raise
             return None
-        return answer and Blob(uri, answer["ContentLength"], answer.get("ETag", ""))
+        return Blob(uri, answer["ContentLength"], answer.get("ETag", ""))
 
     def find_all(self, uris: Collection[str]) -> dict[str, Blob]:
-        """Those that exist. They are taken from a listing for as long as that is quicker than asking for each."""
+        """Find those of these objects that exist, by their URIs.
+
+        They are taken from a listing for as long as that is quicker than asking for each.
+        """
         found: dict[str, Blob] = {}
-        for _, group in groupby(sorted(uris), lambda uri: split_s3(uri)[0]):
+        for _, of_one_bucket in groupby(sorted(uris), lambda uri: split_s3(uri)[0]):
             with suppress(S3Error):  # reading may be allowed where listing is not
-                found |= self._find_by_listing(list(group))
+                found |= self._find_by_listing(list(of_one_bucket))
         rest = ahead(self.find, [uri for uri in uris if uri not in found])
         return found | {blob.location: blob for blob in rest if blob}
 
@@ -82,24 +96,29 @@ class S3:
         return self.read(Part(Blob(uri, size, answer.get("ETag", "")), 0, size))
 
     def chunks(self, part: Part) -> Iterator[bytes]:
-        """A read that breaks goes on from where it broke, and only in the same version of the object."""
+        """Yield a range's bytes. A read that breaks goes on from where it broke, in the same version of the object."""
         failures = 0
         while part.start < part.end:
             try:
                 for chunk in self._get(part):
                     yield chunk
-                    part, failures = part._replace(start=part.start + len(chunk)), 0
+                    part = part._replace(start=part.start + len(chunk))
+                    failures = 0
             except S3Error as error:
-                self.back_off(error, failures := failures + 1)
+                failures += 1
+                self.back_off(error, failures)
 
     def back_off(self, error: S3Error, failures: int) -> None:
-        """Wait before the next try, or raise. botocore's own retries come from one small quota for all threads."""
-        if not error.may_pass or failures >= max(2, self._attempts):
+        """Wait before another try, or raise the error if another would not help or there have been too many.
+
+        botocore's own retries are not enough, since they come from one small quota for all threads.
+        """
+        if not error.may_pass or failures >= max(_FEWEST_ATTEMPTS, self._attempts):
             raise error
-        time.sleep(min(0.05 * 4 ** (failures - 1), 20))
+        time.sleep(min(_FIRST_PAUSE_S * _PAUSE_GROWTH ** (failures - 1), _LONGEST_PAUSE_S))
 
     def upload(self, path: Path, uri: str, on_progress: Callable[[int], None]) -> None:
-        """In parallel parts, if it is large. The object appears whole or not at all."""
+        """Upload a file, in parallel parts if it is large. The object appears whole or not at all."""
         with self._explained(uri):
             options = {"ExtraArgs": dict(self._encryption), "Config": _in_parts(PART_BYTES), "Callback": on_progress}
             self._client.upload_file(str(path), *split_s3(uri), **options)
@@ -118,7 +137,7 @@ class S3:
             with self._explained(uri), closing(self._client.get_object(Bucket=bucket, Key=key)["Body"]) as body:
                 return bytes(body.read())
         except S3Error as error:
-            if error.status != 404:
+            if error.status != HTTPStatus.NOT_FOUND:
                 raise
             return None
 
@@ -135,7 +154,7 @@ class S3:
             self._client.delete_object(Bucket=bucket, Key=key)
 
     def check_writable(self, uri: str) -> None:
-        """Begins an upload and gives it up, which leaves no object behind."""
+        """Raise unless this object may be written. An upload is begun and aborted, which leaves no object behind."""
         bucket, key = split_s3(uri)
         with self._explained(uri):
             upload = self._client.create_multipart_upload(Bucket=bucket, Key=key, **self._encryption)
@@ -143,7 +162,10 @@ class S3:
             self._client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload["UploadId"])
 
     def check_encrypts(self, uri: str) -> None:
-        """Write an empty object with the KMS key, and delete it. Only a whole write shows whether the key is used."""
+        """Raise unless S3 encrypts with the KMS key.
+
+        Only a whole write shows that, so an empty object is written and deleted.
+        """
         bucket, key = split_s3(uri)
         with self._explained(uri):
             answer = self._client.put_object(Bucket=bucket, Key=key, Body=b"", **self._encryption)
@@ -153,16 +175,21 @@ class S3:
             raise S3Error(f"{uri}: the server has passed over the KMS key, and would not encrypt with it")
 
     def _find_by_listing(self, uris: list[str]) -> dict[str, Blob]:
-        wanted, found = set(uris), {}
-        listing = self.listing(os.path.commonprefix(uris), after=split_s3(uris[0])[1][:-1])  # noqa: RUF071
+        """Find sorted URIs of one bucket in a listing, which is given up once it holds too few of them."""
+        wanted = set(uris)
+        found = {}
+        _, first_key = split_s3(uris[0])
+        just_before_first = first_key[:-1]
+        listing = self.listing(os.path.commonprefix(uris), after=just_before_first)  # noqa: RUF071
         for seen, blob in enumerate(listing, 1):
             if blob.location in wanted:
                 found[blob.location] = blob
-            if blob.location >= uris[-1] or seen >= _PAGE + _KEYS_FOR_A_REQUEST * len(found):
+            if blob.location >= uris[-1] or seen >= _KEYS_IN_A_PAGE + _KEYS_FOR_A_REQUEST * len(found):
                 break
         return found
 
     def _get(self, part: Part) -> Iterator[bytes]:
+        """Yield a range's bytes from a single request."""
         blob, start, end = part
         bucket, key = split_s3(blob.location)
         options = {"IfMatch": blob.etag} if blob.etag else {}
@@ -171,8 +198,10 @@ class S3:
         with self._explained(blob.location):
             answer = self._client.get_object(Bucket=bucket, Key=key, **options)
             with closing(answer["Body"]) as body:
-                if (sent := answer.get("ContentLength", end - start)) != end - start:
-                    raise S3Error(f"{blob.location}: the server sent {sent:,} bytes where {end - start:,} were due")
+                due = end - start
+                sent = answer.get("ContentLength", due)
+                if sent != due:
+                    raise S3Error(f"{blob.location}: the server sent {sent:,} bytes where {due:,} were due")
                 while chunk := body.read(_CHUNK_BYTES):
                     start += len(chunk)
                     yield chunk
@@ -183,8 +212,6 @@ class S3:
         return s3_client.explained(uri, self._client)
 
 
-def _in_parts(part_bytes: int) -> Any:
+def _in_parts(part_bytes: int) -> TransferConfig:
     """boto3's settings for a transfer in parallel parts of this size."""
-    from boto3.s3.transfer import TransferConfig
-
     return TransferConfig(multipart_threshold=part_bytes, multipart_chunksize=part_bytes, max_concurrency=THREADS)

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from typing import Any
 
 import boto3
@@ -19,8 +20,17 @@ from trainshed.core.locations import split_s3
 from trainshed.storage.transfers.blobs import StorageError
 from trainshed.storage.transfers.parallel import THREADS
 
-_CREDENTIALS = "Check AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-_REFUSALS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "InvalidTokenId")
+_CONNECT_TIMEOUT_S = 10
+_MAX_CONNECTIONS = 4 * THREADS
+
+_CREDENTIALS_ADVICE = "Check AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_BAD_CREDENTIALS_CODES = (
+    "InvalidAccessKeyId",
+    "SignatureDoesNotMatch",
+    "ExpiredToken",
+    "InvalidToken",
+    "InvalidTokenId",
+)
 _BROKEN_CONNECTION = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -30,6 +40,8 @@ _BROKEN_CONNECTION = (
 
 
 class S3Error(StorageError):
+    """A request to S3 has failed. `status` is the HTTP status, if the server answered."""
+
     def __init__(self, message: str, status: int | None = None, *, may_pass: bool = False) -> None:
         super().__init__(message)
         self.status = status
@@ -38,20 +50,24 @@ class S3Error(StorageError):
 
 @functools.cache
 def _loader() -> Any:
-    """Most of the time of making a client goes in reading botocore's models."""
+    """One loader for all clients, since most of the time of making a client goes into reading botocore's models."""
     return botocore.loaders.create_loader()
 
 
 def connect() -> Any:
-    """A client. Where there are no credentials it signs nothing, which is enough for a public bucket."""
+    """Make boto3's client for S3. With no credentials it signs nothing, which is enough for a public bucket."""
     with explained("S3", None):
-        core = botocore.session.get_session()
-        core.register_component("data_loader", _loader())
-        core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)  # half of a listing
-        session = boto3.Session(botocore_session=core)
-        _loader().search_paths[:] = dict.fromkeys(_loader().search_paths)  # each session adds boto3's own folder
+        botocore_session = botocore.session.get_session()
+        botocore_session.register_component("data_loader", _loader())
+        # Timestamps stay text, since parsing them would be half of the time of a listing.
+        botocore_session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+        session = boto3.Session(botocore_session=botocore_session)
+        # Each session adds boto3's own folder to the shared loader again, so drop the repeats.
+        _loader().search_paths[:] = dict.fromkeys(_loader().search_paths)
         signature = None if session.get_credentials() else botocore.UNSIGNED
-        config = Config(max_pool_connections=4 * THREADS, connect_timeout=10, signature_version=signature)
+        config = Config(
+            max_pool_connections=_MAX_CONNECTIONS, connect_timeout=_CONNECT_TIMEOUT_S, signature_version=signature
+        )
         try:
             return session.client("s3", config=config)
         except ValueError:  # its text may hold a password
@@ -62,7 +78,10 @@ def connect() -> Any:
 
 @contextmanager
 def explained(uri: str, client: Any) -> Iterator[None]:
-    """The server's own text is left out where it could quote credentials."""
+    """Turn boto3's errors in this block into an `S3Error` about `uri`.
+
+    The original text is left out where it could quote credentials.
+    """
     try:
         yield
     except (exceptions.BotoCoreError, exceptions.ClientError, Boto3Error, urllib3.exceptions.HTTPError) as error:
@@ -70,26 +89,33 @@ def explained(uri: str, client: Any) -> Iterator[None]:
         if isinstance(cause, exceptions.ClientError):
             status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             text = _answer_text(cause.response.get("Error", {}), status, uri, client)
-            raise S3Error(f"{uri}: {text}", status, may_pass=status >= 500 or status == 429) from None
+            may_pass = status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS
+            raise S3Error(f"{uri}: {text}", status, may_pass=may_pass) from None
         if "Invalid header value" in str(cause):  # which it goes on to quote
-            raise S3Error(f"{uri}: the credentials hold a line break. {_CREDENTIALS}") from None
+            raise S3Error(f"{uri}: the credentials hold a line break. {_CREDENTIALS_ADVICE}") from None
         is_broken = isinstance(cause, _BROKEN_CONNECTION)
         raise S3Error(_without_passwords(f"{uri}: {cause}"), may_pass=is_broken) from None
 
 
 def _answer_text(error: dict[str, str], status: int, uri: str, client: Any) -> str:
+    """What an error from the server means, in plain words."""
     code = error.get("Code", "")
     if code == "NoSuchBucket":
         return _without_passwords(f'there is no bucket "{split_s3(uri)[0]}" at {client.meta.endpoint_url}')
-    if code in _REFUSALS:
-        return f"the credentials were refused ({code}). {_CREDENTIALS}"
-    if status == 403 and code in ("AccessDenied", "403"):
+    if code in _BAD_CREDENTIALS_CODES:
+        return f"the credentials were refused ({code}). {_CREDENTIALS_ADVICE}"
+    if status == HTTPStatus.FORBIDDEN and code in ("AccessDenied", "403"):
         if client and client.meta.config.signature_version is botocore.UNSIGNED:
-            return f"access is denied, and no AWS credentials were found. {_CREDENTIALS}"
-        return f"access is denied to these credentials. {_CREDENTIALS}"
-    known = {404: "there is no such object", 412: "the object was replaced while the job was reading it"}
-    return known.get(status) or f"{error.get('Message') or 'the server refused'} ({code or status})"
+            return f"access is denied, and no AWS credentials were found. {_CREDENTIALS_ADVICE}"
+        return f"access is denied to these credentials. {_CREDENTIALS_ADVICE}"
+    if status == HTTPStatus.NOT_FOUND:
+        return "there is no such object"
+    if status == HTTPStatus.PRECONDITION_FAILED:
+        return "the object was replaced while the job was reading it"
+    message = error.get("Message") or "the server refused"
+    return f"{message} ({code or status})"
 
 
 def _without_passwords(text: str) -> str:
+    """The text without the user and password of any URL in it."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
