@@ -10,14 +10,14 @@ from trainshed.storage import snapshot
 from support.shed import repeated_in, until
 
 
-def taken(source, files, entry_point="train.py", **settings):
+def snapshot_of(source, files, entry_point="train.py", **settings):
     """Write the files, take a snapshot of `source`, and list it. Folders end in a slash."""
     for name, content in {entry_point: "", **files}.items():
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).write_bytes(content.encode())
     target = source.parent / "snapshot"
     snapshot.take_snapshot(JobSpec(entry_point, source_dir=str(source), **settings), target, [source / "home"])
-    return sorted(str(path.relative_to(target)) + "/" * path.is_dir() for path in target.rglob("*"))
+    return sorted(f"{path.relative_to(target)}{'/' if path.is_dir() else ''}" for path in target.rglob("*"))
 
 
 def test_history_environments_and_ignored_files_stay_out_and_their_folders_arrive_empty(tmp_path):
@@ -32,7 +32,7 @@ def test_history_environments_and_ignored_files_stay_out_and_their_folders_arriv
         ),
         **dict.fromkeys(["sub/local.py", "sub/best.ckpt", "sub/b.ckpt", "local.py"], ""),
     }
-    assert " ".join(taken(tmp_path / "code", files, output=str(tmp_path / "code/out"))) == (
+    assert " ".join(snapshot_of(tmp_path / "code", files, output=str(tmp_path / "code/out"))) == (
         ".gitignore .trainshedignore config.yaml empty/ local.py logs/ out/ out/net.py out/old/ out/old/output/"
         " sub/ sub/.gitignore sub/best.ckpt train.py"
     )
@@ -47,13 +47,12 @@ def test_history_environments_and_ignored_files_stay_out_and_their_folders_arriv
     ],
 )
 def test_the_repositorys_rules_count_unless_they_ignore_the_job_itself(tmp_path, rules, expected):
-    assert (
-        taken(tmp_path / "code", {"../.git/HEAD": "", "../.gitignore": rules, "a.ckpt": "", "lib.py": ""}) == expected
-    )
+    files = {"../.git/HEAD": "", "../.gitignore": rules, "a.ckpt": "", "lib.py": ""}
+    assert snapshot_of(tmp_path / "code", files) == expected
 
 
 def test_an_ignored_script_still_arrives(tmp_path):
-    assert "build/run.py" in taken(tmp_path / "code", {".gitignore": "build/"}, "build/run.py")
+    assert "build/run.py" in snapshot_of(tmp_path / "code", {".gitignore": "build/"}, "build/run.py")
 
 
 def test_links_that_lead_outside_are_replaced_by_their_content(tmp_path):
@@ -62,7 +61,7 @@ def test_links_that_lead_outside_are_replaced_by_their_content(tmp_path):
     (code / "library").symlink_to("../library")
     (code / "alias.py").symlink_to(code / "train.py")
     os.mkfifo(code / "fifo")
-    assert taken(code, {"../library/a.py": "a"}) == ["alias.py", "library/", "library/a.py", "train.py"]
+    assert snapshot_of(code, {"../library/a.py": "a"}) == ["alias.py", "library/", "library/a.py", "train.py"]
     assert not (tmp_path / "snapshot/library").is_symlink()
     assert os.readlink(tmp_path / "snapshot/alias.py") == "train.py"
 
@@ -72,7 +71,7 @@ def test_a_huge_code_folder_is_refused_with_the_culprit(tmp_path):
     with (tmp_path / "code/dataset/sparse").open("wb") as file:
         file.truncate(snapshot.MAX_BYTES + 1)
     with pytest.raises(InputError, match='above all in "dataset"'):
-        taken(tmp_path / "code", {})
+        snapshot_of(tmp_path / "code", {})
 
 
 @repeated_in("full", "paths", "ray")

@@ -14,16 +14,21 @@ from trainshed.system.files import remove_tree
 
 
 def header(name, kind=tarfile.REGTYPE, size=0, link="", form=tarfile.GNU_FORMAT):
+    """The bytes of one entry's header."""
     entry = tarfile.TarInfo(name)
-    entry.type, entry.size, entry.linkname = kind, size, link
+    entry.type = kind
+    entry.size = size
+    entry.linkname = link
     return entry.tobuf(form)
 
 
 def extension(kind, content):
+    """A long name or a PAX header, with its content padded to whole blocks."""
     return header("extension", kind, len(content)) + content + bytes(-len(content) % 512)
 
 
 def record(key, value):
+    """One PAX record, which begins with its own length."""
     rest = f" {key}={value}\n"
     return f"{len(rest) + 7:07}{rest}".encode()
 
@@ -34,6 +39,8 @@ def link(name, text):
 
 @pytest.fixture
 def unpack(tmp_path):
+    """Unpacks an archive of the given blocks, and checks that this takes little memory."""
+
     def unpack(*blocks):
         with gzip.open(tmp_path / "model.tar.gz", "wb", 1) as file:
             file.writelines([*blocks, bytes(1024)])
@@ -51,7 +58,8 @@ def unpack(tmp_path):
 
 
 SPARSE = record("GNU.sparse.major", 1) + record("GNU.sparse.minor", 0)
-FAR = "/".join(["d" * 250] * 16)  # with the folder's own place, longer than the system takes
+LONG_PATH = "/".join(["d" * 250] * 16)  # with the folder's own place, longer than the system takes
+# For each fault, a function that makes its blocks, and what the error says.
 REFUSED = {
     "long name": (lambda: [extension(tarfile.GNUTYPE_LONGNAME, bytes(32 << 20))], "headers take over 1 MiB"),
     "long link": (lambda: [header("x", tarfile.GNUTYPE_LONGLINK, 8 << 30)], "headers take over 1 MiB"),
@@ -69,7 +77,7 @@ REFUSED = {
     "deep": (lambda: [header("d/" * 2048 + "f")], "over 4,096 bytes"),
     "name": (lambda: [header("n" * 300)], "File name too long"),
     "nul": (lambda: [extension(tarfile.XHDTYPE, record("path", "a\0b"))], "NUL"),
-    "far link": (lambda: [link(f"{FAR}/up", "../" * 16), link("out", f"{FAR}/up/..")], "leads outside"),
+    "far link": (lambda: [link(f"{LONG_PATH}/up", "../" * 16), link("out", f"{LONG_PATH}/up/..")], "leads outside"),
     "folder on file": (lambda: [header("a"), header("a", tarfile.DIRTYPE)], "File exists"),
 }
 
@@ -83,15 +91,15 @@ def test_an_archive_past_a_limit_is_refused_in_little_memory(unpack, fault):
 
 
 def test_too_many_entries_are_refused_before_they_are_written(unpack, monkeypatch, tmp_path):
-    monkeypatch.setattr(unpacker, "MOST_ENTRIES", 1000)
-    monkeypatch.setattr(unpacker, "_COUNTED_FROM", 10)
+    monkeypatch.setattr(unpacker, "MAX_ENTRIES", 1000)
+    monkeypatch.setattr(unpacker, "_COUNT_AHEAD_AT", 10)
     with pytest.raises(InputError, match="over 1,000 files"):
         unpack(*(header(f"{number:0120}") for number in range(1001)))
     assert len(os.listdir(tmp_path / "model")) < 10
 
 
 def test_folders_that_paths_only_imply_are_counted(unpack, monkeypatch):
-    monkeypatch.setattr(unpacker, "_MOST_IMPLIED_FOLDERS", 100)
+    monkeypatch.setattr(unpacker, "_MAX_IMPLIED_FOLDERS", 100)
     with pytest.raises(InputError, match="over 100 unlisted folders"):
         unpack(header("a/" * 60 + "f"), header("b/" * 60 + "f"))
 
@@ -113,7 +121,8 @@ def test_the_longest_path_and_every_link_that_stays_inside_are_unpacked(unpack):
 def test_what_gnu_tar_makes_is_unpacked(tmp_path, flags):
     if b"GNU" not in subprocess.run(["tar", "--version"], capture_output=True, check=True).stdout:
         pytest.skip("needs GNU tar")
-    (source := tmp_path / "source" / ("é" * 100)).parent.mkdir()
+    source = tmp_path / "source" / ("é" * 100)
+    source.parent.mkdir()
     with source.open("wb") as file:
         for offset in range(0, 4_000_000, 100_000):
             file.seek(offset)

@@ -1,4 +1,4 @@
-"""model.tar.gz and output.tar.gz."""
+"""Writing model.tar.gz and output.tar.gz."""
 
 import stat
 import tarfile
@@ -11,7 +11,7 @@ from isal import igzip_threaded
 from trainshed.storage.members import Member
 from trainshed.system.files import atomic_file
 
-_BLOCK = 1 << 20
+_BLOCK_BYTES = 1 << 20
 
 
 def write_archive(members: Sequence[Member], path: Path, *, threads: int, comment: str | None = None) -> None:
@@ -19,13 +19,15 @@ def write_archive(members: Sequence[Member], path: Path, *, threads: int, commen
 
     The comment goes into a global PAX header, as `git archive` does with its commit.
     """
-    pax = {"comment": comment} if comment and members else {}  # tarfile cannot read a header that no entry follows
-    if sum(member.status.st_size for member in members) <= _BLOCK:
-        threads = 0  # nothing to share out
+    pax = {}
+    if comment and members:  # tarfile cannot read a header that no entry follows
+        pax["comment"] = comment
+    if sum(member.status.st_size for member in members) <= _BLOCK_BYTES:
+        threads = 0  # one block cannot be divided among threads
     with (
         atomic_file(path) as file,
-        igzip_threaded.open(file, "wb", threads=threads, block_size=_BLOCK) as stream,  # type: ignore[no-untyped-call]
-        tarfile.TarFile(fileobj=_Unseekable(stream), mode="w", pax_headers=pax, copybufsize=_BLOCK) as archive,  # type: ignore[arg-type]
+        igzip_threaded.open(file, "wb", threads=threads, block_size=_BLOCK_BYTES) as stream,  # type: ignore[no-untyped-call]
+        tarfile.TarFile(fileobj=_Unseekable(stream), mode="w", pax_headers=pax, copybufsize=_BLOCK_BYTES) as archive,  # type: ignore[arg-type]
     ):
         for member in members:
             if member.is_file:
@@ -42,7 +44,8 @@ def _header(member: Member) -> tarfile.TarInfo:
     if member.is_folder:
         header.type = tarfile.DIRTYPE
     elif member.link is not None:
-        header.type, header.linkname = tarfile.SYMTYPE, member.link
+        header.type = tarfile.SYMTYPE
+        header.linkname = member.link
     else:
         header.size = member.status.st_size
     return header

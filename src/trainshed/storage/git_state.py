@@ -1,4 +1,4 @@
-"""The git commit of a job's source."""
+"""Reading the git commit of a job's source folder, and whether the folder differs from it."""
 
 import os
 import subprocess
@@ -8,31 +8,48 @@ from pathlib import Path
 from trainshed.core.errors import explain
 from trainshed.core.provenance import GitState, is_commit
 
-_PATIENCE_S = 30
-_COMMIT_LINE = "# branch.oid "
-# One process tells both. It takes no lock, and starts no monitor that the repository's settings name.
-_STATUS = (
-    *("git", "--no-optional-locks", "-c", "core.fsmonitor=false", "status", "--porcelain=v2", "-z"),
-    *("--branch", "--no-ahead-behind", "--untracked-files=normal", "--ignored=matching", "--", "."),
+_TIMEOUT_S = 30
+
+# This git takes no lock, and starts no monitor that the repository's settings name.
+_GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false")
+# One command gives both the commit and the changes.
+_STATUS_FLAGS = (
+    "--porcelain=v2",
+    "-z",
+    "--branch",
+    "--no-ahead-behind",
+    "--untracked-files=normal",
+    "--ignored=matching",
 )
-_DIVERTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # as in a hook of another repository
+_STATUS_COMMAND = (*_GIT, "status", *_STATUS_FLAGS, "--", ".")
+
+# How the lines of its output begin. Any other line is a change.
+_HEADER_LINE = "# "
+_COMMIT_LINE = "# branch.oid "
+_IGNORED_LINE = "! "
+
+# In a hook of another repository, these would point git at that repository.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def read(source_dir: str, entry_point: str, warn: Callable[[str], None]) -> GitState | None:
-    """None outside a repository, where no process is started, and before its first commit."""
+    """Ask git for the state of `source_dir`.
+
+    Returns None outside a repository, where git is not even started, and before the repository's first commit.
+    """
     folder = Path(source_dir).resolve()
     root = next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), None)
     if root is None:
         return None
-    variables = {name: value for name, value in os.environ.items() if name not in _DIVERTING}
+    variables = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     try:
         status = subprocess.run(
-            _STATUS,
+            _STATUS_COMMAND,
             cwd=folder,
             env=variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE_S,
+            timeout=_TIMEOUT_S,
             check=False,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -46,7 +63,11 @@ def read(source_dir: str, entry_point: str, warn: Callable[[str], None]) -> GitS
 
 
 def _parse(lines: list[str], root: Path, script: Path) -> GitState | None:
+    """Read the output of `git status`. The state is dirty if anything has changed, or if git ignores the script."""
     commit = next((line.removeprefix(_COMMIT_LINE) for line in lines if line.startswith(_COMMIT_LINE)), "")
-    has_changes = any(line and not line.startswith(("# ", "! ")) for line in lines)
-    is_ignored = any(script.is_relative_to(root / line[2:]) for line in lines if line.startswith("! "))
-    return GitState(commit, dirty=has_changes or is_ignored) if is_commit(commit) else None
+    if not is_commit(commit):
+        return None
+    has_changes = any(line and not line.startswith((_HEADER_LINE, _IGNORED_LINE)) for line in lines)
+    ignored = [root / line.removeprefix(_IGNORED_LINE) for line in lines if line.startswith(_IGNORED_LINE)]
+    is_script_ignored = any(script.is_relative_to(path) for path in ignored)
+    return GitState(commit, dirty=has_changes or is_script_ignored)

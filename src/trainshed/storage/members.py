@@ -1,4 +1,4 @@
-"""Listing a folder of a host, and making one folder out of the same folder on several hosts."""
+"""Listing a host's folder, and merging the listings of the same folder on several hosts."""
 
 import os
 import stat
@@ -20,6 +20,7 @@ class Member(NamedTuple):
 
     @classmethod
     def at(cls, path: str, name: str, host: str) -> "Member":
+        """Describe what is at `path` now, without following a link."""
         status = os.lstat(path)
         link = os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
         return cls(name, path, host, status, link)
@@ -45,6 +46,8 @@ class Member(NamedTuple):
 
 
 class Merged(NamedTuple):
+    """The result of merging several hosts' listings of one folder."""
+
     members: list[Member]  # parents first
     displaced: list[Member]  # the other hosts' versions, where names clash, with all that lies below them
     clashes: list[str]  # a phrase for each such name
@@ -74,17 +77,17 @@ def tree_order(member: Member) -> list[str]:
 
 
 def merge(listings: Sequence[Sequence[Member]]) -> Merged:
-    """Merge the hosts' listings of one folder. Where names clash, the earliest host wins."""
+    """Merge the hosts' listings of one folder. Where hosts have different content under one name, the first wins."""
     merged = Merged([], [], [])
-    displaced_folders: set[tuple[str, str]] = set()
+    displaced_folders: set[tuple[str, str]] = set()  # by host and name; all that lies below them is displaced too
     for versions in _versions_by_name(listings):
         parent = os.path.dirname(versions[0].name)
         displaced = [member for member in versions if (member.host, parent) in displaced_folders]
-        rivals = [member for member in versions if (member.host, parent) not in displaced_folders]
-        if rivals:
-            first, *others = rivals
+        candidates = [member for member in versions if (member.host, parent) not in displaced_folders]
+        if candidates:
+            first, *others = candidates
             merged.members.append(first)
-            differing = [other for other in others if not _same(first, other)]
+            differing = [other for other in others if not _has_same_content(first, other)]
             if differing:
                 hosts = " or ".join(other.host for other in differing)
                 merged.clashes.append(f"{first.name} (kept {first.host}'s, not {hosts}'s)")
@@ -95,6 +98,7 @@ def merge(listings: Sequence[Sequence[Member]]) -> Merged:
 
 
 def _versions_by_name(listings: Sequence[Sequence[Member]]) -> Iterator[list[Member]]:
+    """For each name, in tree order, the members that the hosts have under it."""
     versions: dict[str, list[Member]] = {}
     for listing in listings:
         for member in listing:
@@ -102,8 +106,8 @@ def _versions_by_name(listings: Sequence[Sequence[Member]]) -> Iterator[list[Mem
     return iter(sorted(versions.values(), key=lambda same_name: tree_order(same_name[0])))
 
 
-def _same(one: Member, other: Member) -> bool:
-    import filecmp
+def _has_same_content(one: Member, other: Member) -> bool:
+    import filecmp  # only jobs with several hosts compare files
 
     if one.is_file and other.is_file:
         return filecmp.cmp(one.path, other.path, shallow=False)

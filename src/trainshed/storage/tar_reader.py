@@ -6,6 +6,7 @@ tarfile believes whatever size a header claims, reads it into memory, and keeps 
 import bz2
 import gzip
 import lzma
+import os
 import re
 import tarfile
 from collections.abc import Iterator
@@ -15,25 +16,38 @@ from typing import IO, Any, cast
 
 from trainshed.core.errors import InputError
 
-_BLOCK = tarfile.BLOCKSIZE
-_MOST_ENTRY_HEADER_BYTES = 1 << 20  # a name, attributes, and the map of a sparse file
-_MOST_HEADER_BYTES = 256 << 20  # of all long names and PAX records
-_MOST_GLOBAL_RECORDS = 64
-_MOST_PADDING = 16 << 20
+_BLOCK_BYTES = tarfile.BLOCKSIZE
+_MAX_ENTRY_HEADER_BYTES = 1 << 20  # a name, attributes, and the map of a sparse file
+_MAX_HEADER_BYTES = 256 << 20  # of all long names and PAX records
+_MAX_GLOBAL_RECORDS = 64
+_MAX_PADDING_BYTES = 16 << 20
 _PAX_TYPES = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE)
 _EXTENSION_TYPES = (*_PAX_TYPES, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 _RECORD_START = re.compile(rb"([0-9]{1,9}) [^=\n]{1,1024}=")
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_MOST_DIGITS = 255  # in a row; a file's name can have no more
+_MAX_DIGITS = 255  # in a row; a file's name can have no more
+
+# Fields of a plain header
+_SIZE_FIELD = slice(124, 136)
+_TYPE_FIELD = slice(156, 157)
+
+# How each kind of compressed file begins
+_GZIP_START = b"\x1f\x8b"
+_BZIP2_START = re.compile(rb"BZh[1-9]1AY&SY")
+_XZ_AND_LZMA_STARTS = (b"\xfd7zXZ\0", b"\x5d\0\0")
+_LONGEST_START = 10
 
 
 @contextmanager
 def open_archive(path: Path) -> Iterator["Archive"]:
+    """Open a tar archive that is plain, or compressed with gzip, bzip2 or xz."""
     with _decompressed(path) as stream:
         yield Archive(stream)
 
 
 class Archive:
+    """A tar archive that is read once, from start to end."""
+
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = _MeteredStream(stream)
         with self._stream.reading_headers():  # tarfile reads the first entry's at once
@@ -41,24 +55,27 @@ class Archive:
 
     @property
     def comment(self) -> str:
-        """That of the global PAX header, if there is one."""
+        """The comment in the global PAX header, or an empty text."""
         return self._tar.pax_headers.get("comment", "")
 
     def entries(self) -> Iterator[tarfile.TarInfo]:
+        """Yield each entry. Raises `InputError` or `tarfile.ReadError` for headers that are too large or wrong."""
         while True:
             with self._stream.reading_headers():
                 entry = self._tar.next()
             if entry is None:
                 break
-            cast(Any, self._tar).members.clear()
-            if len(self._tar.pax_headers) > _MOST_GLOBAL_RECORDS:  # they are copied into every entry
-                raise InputError(f"it has over {_MOST_GLOBAL_RECORDS} global PAX records")
+            cast(Any, self._tar).members.clear()  # or tarfile would keep every entry in memory
+            if len(self._tar.pax_headers) > _MAX_GLOBAL_RECORDS:  # they are copied into every entry
+                raise InputError(f"it has over {_MAX_GLOBAL_RECORDS} global PAX records")
             stored_bytes = self._tar.offset - entry.offset_data
-            if entry.size < 0 or not 0 <= stored_bytes < entry.size + _BLOCK:
+            if entry.size < 0 or not 0 <= stored_bytes < entry.size + _BLOCK_BYTES:
                 raise tarfile.ReadError("an entry's size is wrong")
-            entry.name = entry.pax_headers.get("GNU.sparse.name", entry.name)  # tarfile may take its stand-in
+            # For a sparse file, tarfile may have taken the made-up name in the plain header.
+            entry.name = entry.pax_headers.get("GNU.sparse.name", entry.name)
             yield entry
-        self._stream.seek(_MOST_PADDING, 1)  # gzip's checksum lies behind the padding, where tarfile does not go
+        # gzip's checksum lies behind the padding, where tarfile does not go.
+        self._stream.seek(_MAX_PADDING_BYTES, os.SEEK_CUR)
 
     def content(self, entry: tarfile.TarInfo) -> IO[bytes]:
         """The bytes of a regular file."""
@@ -68,43 +85,46 @@ class Archive:
 
 
 def has_more_entries(path: Path, most: int) -> bool:
-    """Whether a look at the plain headers alone finds more than `most` entries. It is far quicker than tarfile."""
+    """Whether the archive has more than `most` entries. Reading only the plain headers is far quicker than tarfile."""
     count = 0
     with _decompressed(path) as stream:
         while count <= most:
-            header = stream.read(_BLOCK)
-            size = header[124:136].strip(b" \0")
+            header = stream.read(_BLOCK_BYTES)
+            size = header[_SIZE_FIELD].strip(b" \0")
             if not re.fullmatch(b"[0-7]+", size):  # the end, or a file whose size needs more than this
                 return False
-            if header[156:157] not in _EXTENSION_TYPES:
+            if header[_TYPE_FIELD] not in _EXTENSION_TYPES:
                 count += 1
-            if blocks := -(-int(size, 8) // _BLOCK):
-                stream.seek(blocks * _BLOCK, 1)
+            content_blocks = (int(size, 8) + _BLOCK_BYTES - 1) // _BLOCK_BYTES
+            if content_blocks:
+                stream.seek(content_blocks * _BLOCK_BYTES, os.SEEK_CUR)
     return True
 
 
 @contextmanager
 def _decompressed(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file, and decompress it as its first bytes call for."""
     with path.open("rb") as file:
-        start = file.peek(10)
+        start = file.peek(_LONGEST_START)
         stream: Any = file
-        if start.startswith(b"\x1f\x8b"):
+        if start.startswith(_GZIP_START):
             stream = gzip.GzipFile(fileobj=file)
-        elif re.match(rb"BZh[1-9]1AY&SY", start):
+        elif _BZIP2_START.match(start):
             stream = bz2.BZ2File(file)
-        elif start.startswith((b"\xfd7zXZ\0", b"\x5d\0\0")):
+        elif start.startswith(_XZ_AND_LZMA_STARTS):
             stream = lzma.LZMAFile(file)  # noqa: SIM115
         with stream:
             yield stream
 
 
 class _MeteredStream:
-    """The archive's bytes, of which only so many may be read as headers."""
+    """The archive's bytes, with a limit on how many of them tarfile may read as headers."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
-        self.seek, self.tell = stream.seek, stream.tell
-        self._room: int | None = None  # for the present entry's headers, while they are being read
+        self.seek = stream.seek
+        self.tell = stream.tell
+        self._header_bytes_left: int | None = None  # for the present entry; None while no header is being read
         self._extension_bytes = 0
         self._are_records_next = False
 
@@ -113,7 +133,8 @@ class _MeteredStream:
 
     @contextmanager
     def reading_headers(self) -> Iterator[None]:
-        self._room = _MOST_ENTRY_HEADER_BYTES
+        """Count all that is read in this block as the headers of one entry."""
+        self._header_bytes_left = _MAX_ENTRY_HEADER_BYTES
         try:
             yield
         except RecursionError:
@@ -121,20 +142,20 @@ class _MeteredStream:
         except (ValueError, IndexError):
             raise tarfile.ReadError("invalid header") from None
         finally:
-            self._room = None
+            self._header_bytes_left = None
 
     def expect_extension(self, size: int, *, is_pax: bool) -> None:
         """Announce that the next read is of a long name, or of PAX records."""
         self._are_records_next = is_pax
         self._extension_bytes += size
-        if size <= _MOST_ENTRY_HEADER_BYTES and self._extension_bytes > _MOST_HEADER_BYTES:
-            raise InputError(f"its long names and PAX headers take over {_MOST_HEADER_BYTES >> 20} MiB")
+        if size <= _MAX_ENTRY_HEADER_BYTES and self._extension_bytes > _MAX_HEADER_BYTES:
+            raise InputError(f"its long names and PAX headers take over {_MAX_HEADER_BYTES >> 20} MiB")
 
     def read(self, size: int) -> bytes:
-        if self._room is not None:
-            if not 0 <= size <= self._room:
-                raise InputError(f"an entry's headers take over {_MOST_ENTRY_HEADER_BYTES >> 20} MiB")
-            self._room -= size
+        if self._header_bytes_left is not None:
+            if not 0 <= size <= self._header_bytes_left:
+                raise InputError(f"an entry's headers take over {_MAX_ENTRY_HEADER_BYTES >> 20} MiB")
+            self._header_bytes_left -= size
         data = self._stream.read(size)
         if self._are_records_next:
             self._are_records_next = False
@@ -143,6 +164,8 @@ class _MeteredStream:
 
 
 class _Header(tarfile.TarInfo):
+    """An entry's header, which tells the stream before tarfile reads a long name or PAX records."""
+
     def _proc_member(self, archive: Any) -> Any:
         """tarfile's hook for subclasses, which it calls after each block that is a header."""
         if self.type in _EXTENSION_TYPES:
@@ -151,13 +174,16 @@ class _Header(tarfile.TarInfo):
 
 
 def _check_records(data: bytes) -> None:
-    """Before Python 3.11.10, malformed PAX records take tarfile time and memory that grow with their square."""
+    """Raise `InputError` unless these are well-formed PAX records.
+
+    Before Python 3.11.10, tarfile takes quadratic time and memory for malformed ones.
+    """
     position = 0
     while position < len(data):
-        start = _RECORD_START.match(data, position)
+        start = _RECORD_START.match(data, position)  # a record is "LENGTH KEY=VALUE\n"
         end = position + int(start[1]) if start else 0
         if not start or end <= start.end() or data[end - 1 : end] != b"\n":
             raise InputError("a PAX header is malformed")
         position = end
-    if b"0" * (_MOST_DIGITS + 1) in data.translate(_DIGITS_TO_ZERO):
-        raise InputError(f"a PAX header holds a number of over {_MOST_DIGITS} digits")
+    if b"0" * (_MAX_DIGITS + 1) in data.translate(_DIGITS_TO_ZERO):
+        raise InputError(f"a PAX header holds a number of over {_MAX_DIGITS} digits")

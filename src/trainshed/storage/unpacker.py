@@ -20,15 +20,17 @@ from trainshed.core.errors import InputError, explain
 from trainshed.core.text import size_text
 from trainshed.storage import tar_reader
 
-MOST_ENTRIES = 1_000_000
-MOST_PATH_BYTES = 4096
+MAX_ENTRIES = 1_000_000
+MAX_PATH_BYTES = 4096
 
-_BLOCK = 1 << 20
-_COUNTED_FROM = 10_000  # entries; the rest are then counted before they are written
-_MOST_IMPLIED_FOLDERS = 20_000  # a path of a few compressed bytes can imply 2,000
-_MOST_HOPS = 40  # from link to link; the kernel follows no more
-_MOST_LINK_STEPS = 20_000_000
-_ARCHIVES_FAULTS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOENT, errno.ENAMETOOLONG, errno.EILSEQ)
+_BLOCK_BYTES = 1 << 20
+_COUNT_AHEAD_AT = 10_000  # after this many entries, the rest are counted before they are written
+_MAX_IMPLIED_FOLDERS = 20_000  # a path of a few compressed bytes can imply 2,000
+_MAX_HOPS = 40  # from link to link; the kernel follows no more
+_MAX_LINK_STEPS = 20_000_000
+_MAX_COMPLAINT_LENGTH = 600
+# The errors that a bad archive can cause, as opposed to those of the machine.
+_ERRORS_OF_THE_ARCHIVE = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOENT, errno.ENAMETOOLONG, errno.EILSEQ)
 
 _Tree = dict[str, "_Tree | str"]  # a folder's links with their texts, and the folders that lead to more
 
@@ -45,17 +47,19 @@ def unpack(archive: Path, folder: Path, limit_bytes: int, *, title: str | None =
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
         raise InputError(f"{title or archive} is not a whole .tar.gz: {error}.") from None
     except (InputError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (None, *_ARCHIVES_FAULTS):  # such as a full disk
+        if isinstance(error, OSError) and error.errno not in (None, *_ERRORS_OF_THE_ARCHIVE):  # such as a full disk
             raise
-        raise InputError(f"{title or archive} is refused: {_shortened(explain(error), 600)}.") from None
+        complaint = _shortened(explain(error), _MAX_COMPLAINT_LENGTH)
+        raise InputError(f"{title or archive} is refused: {complaint}.") from None
     finally:
         os.close(root)
 
 
 class _Unpacker:
-    """Paths are given to the system from the folder on, so that its own place takes none of their length.
+    """Unpacks one archive into the open folder `root`.
 
-    Links are made last, so that nothing is written through one.
+    All paths are relative to that folder, so its own path does not count against the system's limit on their length.
+    Symbolic links are made last, so that nothing is written through one.
     """
 
     def __init__(self, root: int, limit_bytes: int) -> None:
@@ -66,28 +70,29 @@ class _Unpacker:
         self._links: dict[str, str] = {}
 
     def unpack(self, path: Path, folder_name: str) -> str:
+        """Write every entry, check the links, and return the archive's comment."""
         with tar_reader.open_archive(path) as archive:
             for number, entry in enumerate(archive.entries(), 1):
-                has_too_many = number == _COUNTED_FROM and tar_reader.has_more_entries(path, MOST_ENTRIES)
-                if has_too_many or number > MOST_ENTRIES:
-                    raise InputError(f"it unpacks to over {MOST_ENTRIES:,} files and folders")
+                has_too_many = number == _COUNT_AHEAD_AT and tar_reader.has_more_entries(path, MAX_ENTRIES)
+                if has_too_many or number > MAX_ENTRIES:
+                    raise InputError(f"it unpacks to over {MAX_ENTRIES:,} files and folders")
                 self._extract(archive, entry)
         for name, text in self._links.items():
-            self._link(name, text)
+            self._make_link(name, text)
         _check_links(self._links, folder_name)
         return archive.comment
 
     def _extract(self, archive: tar_reader.Archive, entry: tarfile.TarInfo) -> None:
-        name = _inside(entry.name)
+        name = _safe_path(entry.name)
         self._add_size(entry.size)
         if entry.isdir():
             self._make_folder(name)
         elif entry.issym():
-            _check_text(entry.linkname)
+            _check_path_text(entry.linkname)
             with self._parent(name):  # made now, while no link can lead it astray
                 self._links[name] = entry.linkname
         elif entry.islnk():
-            self._copy(_inside(entry.linkname), name)
+            self._copy_hard_link(_safe_path(entry.linkname), name)
         elif entry.isfile():
             self._write(archive.content(entry), name, entry.mode)
         else:
@@ -106,7 +111,8 @@ class _Unpacker:
                 if not stat.S_ISDIR(os.stat(last, dir_fd=parent).st_mode):
                     raise
 
-    def _copy(self, source: str, name: str) -> None:
+    def _copy_hard_link(self, source: str, name: str) -> None:
+        """Unpack a hard link as a copy of the file that it names."""
         with self._open(source, "rb") as content:
             status = os.fstat(content.fileno())
             if source != name:  # tar stores a file that it is given twice as a link to itself
@@ -115,10 +121,11 @@ class _Unpacker:
 
     def _write(self, content: IO[bytes], name: str, mode: int) -> None:
         with self._open(name, "wb") as file:
-            shutil.copyfileobj(content, file, _BLOCK)
-            os.fchmod(file.fileno(), mode & 0o755 | 0o600)
+            shutil.copyfileobj(content, file, _BLOCK_BYTES)
+            # No set-id bits and no writing by others; the owner can always read and write.
+            os.fchmod(file.fileno(), (mode & 0o755) | 0o600)
 
-    def _link(self, name: str, text: str) -> None:
+    def _make_link(self, name: str, text: str) -> None:
         with self._parent(name) as (parent, last):
             try:
                 os.symlink(text, last, dir_fd=parent)
@@ -133,7 +140,7 @@ class _Unpacker:
 
     @contextmanager
     def _parent(self, name: str) -> Iterator[tuple[int, str]]:
-        """The open folder that holds an entry, which is made if need be, and the entry's own name in it."""
+        """Open the folder that holds an entry, making it if need be. Yields its descriptor and the entry's own name."""
         folder, _, last = name.rpartition("/")
         try:
             descriptor = os.open(folder or ".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._root)
@@ -153,33 +160,36 @@ class _Unpacker:
                 with suppress(FileExistsError):
                     os.mkdir(step, dir_fd=above)
                     self._implied_folders += 1
-                if self._implied_folders > _MOST_IMPLIED_FOLDERS:
-                    raise InputError(f"its paths imply over {_MOST_IMPLIED_FOLDERS:,} unlisted folders")
+                if self._implied_folders > _MAX_IMPLIED_FOLDERS:
+                    raise InputError(f"its paths imply over {_MAX_IMPLIED_FOLDERS:,} unlisted folders")
                 descriptor = os.open(step, os.O_RDONLY | os.O_DIRECTORY, dir_fd=above)
             finally:
                 os.close(above)
         return descriptor
 
 
-def _inside(name: str) -> str:
-    """An entry's path from the folder on, without needless steps."""
+def _safe_path(name: str) -> str:
+    """An entry's name as a plain relative path. Raises `InputError` if it leads outside the folder."""
     steps = _steps(name)
     if name.startswith("/") or ".." in steps:
         raise InputError(f'the path "{_shortened(name)}" leads outside it')
     path = "/".join(steps) or "."
-    _check_text(path)
+    _check_path_text(path)
     return path
 
 
-def _check_text(path: str) -> None:
+def _check_path_text(path: str) -> None:
     if "\0" in path:
         raise InputError(f"the path {_shortened(path)!r} holds a NUL character")
-    if len(os.fsencode(path)) > MOST_PATH_BYTES:
-        raise InputError(f'the path "{_shortened(path)}" is over {MOST_PATH_BYTES:,} bytes long')
+    if len(os.fsencode(path)) > MAX_PATH_BYTES:
+        raise InputError(f'the path "{_shortened(path)}" is over {MAX_PATH_BYTES:,} bytes long')
 
 
 def _check_links(links: dict[str, str], folder_name: str) -> None:
-    """Follow each link as the system would. `os.path.realpath` stops following, in silence, where a path gets long."""
+    """Raise `InputError` if any link leads outside the folder.
+
+    Each link is followed as the system would. `os.path.realpath` will not do: it silently stops at a long path.
+    """
     root: _Tree = {}
     for name, text in links.items():
         *folders, last = map(_as_compared, name.split("/"))
@@ -195,16 +205,20 @@ def _check_links(links: dict[str, str], folder_name: str) -> None:
         if not is_inside:
             raise InputError(f'the link "{_shortened(name)}" leads outside it, to {_shortened(text)}')
         steps_taken += steps
-        if steps_taken > _MOST_LINK_STEPS:
-            raise InputError(f"following its links takes over {_MOST_LINK_STEPS:,} steps")
+        if steps_taken > _MAX_LINK_STEPS:
+            raise InputError(f"following its links takes over {_MAX_LINK_STEPS:,} steps")
 
 
 def _follow(name: str, root: _Tree, folder_name: str) -> tuple[bool, int]:
-    """Whether a path stays inside, and how many steps it took to tell. It may go up once and come straight back."""
+    """Return whether a path stays inside the folder, and how many steps it took to tell.
+
+    A path may go up out of the folder once, if its next step comes straight back.
+    """
     trail: list[_Tree] = [root]  # the folders from the root to the present one; empty just above the root
-    ahead = _steps(name)[::-1]
-    hops = steps = 0
-    while ahead and hops <= _MOST_HOPS:
+    ahead = _steps(name)[::-1]  # the steps still to take, with the next one last
+    hops = 0
+    steps = 0
+    while ahead and hops <= _MAX_HOPS:
         step = _as_compared(ahead.pop())
         steps += 1
         if not trail:
@@ -213,24 +227,28 @@ def _follow(name: str, root: _Tree, folder_name: str) -> tuple[bool, int]:
             trail.append(root)
         elif step == "..":
             trail.pop()
-        elif isinstance(found := trail[-1].get(step, {}), dict):
-            trail.append(found)
-        elif found.startswith("/"):
-            return False, steps
         else:
-            hops += 1
-            ahead += reversed(_steps(found))
+            found = trail[-1].get(step, {})
+            if isinstance(found, dict):  # a folder, or anything else that is no link
+                trail.append(found)
+            elif found.startswith("/"):
+                return False, steps
+            else:
+                hops += 1
+                ahead += reversed(_steps(found))
     return bool(trail), steps
 
 
 def _steps(path: str) -> list[str]:
+    """The parts of a path, without empty ones and "."."""
     return [step for step in path.split("/") if step not in ("", ".")]
 
 
 def _as_compared(name: str) -> str:
-    """macOS takes names that differ only in case or in the form of their accents for the same."""
+    """A name in the form in which the file system compares it. macOS ignores case and the encoding of accents."""
     return unicodedata.normalize("NFD", name).casefold() if sys.platform == "darwin" else name
 
 
 def _shortened(text: str, length: int = 200) -> str:
+    """A text for an error message, with its middle cut out if it is long."""
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
