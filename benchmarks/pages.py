@@ -11,7 +11,8 @@ from trainshed.core.events import Output
 from trainshed.core.status import Phase
 from trainshed.store import log
 from trainshed.store.database import open_store
-from trainshed.store.records import MetricPoint
+from trainshed.store.records import Facts, MetricPoint
+from trainshed.store.runs import NewRun
 
 from harness import cut_off_network, hardware, scratch_home
 from support.browser import firefox, serving_ui
@@ -26,10 +27,11 @@ def filled(root: Path, jobs: int, count: int) -> Shed:
     shed = Shed(root, root / "cache", "full")
     shed.run("print('the needle')", "--metric", r"loss=loss=(\S+)")
     with open_store(shed.home) as store, store.transaction():
-        job = store.get("job")
-        store.add_metrics(job.id, (MetricPoint("loss", math.sin(n / 1e4), n, "algo-1", 0) for n in range(count)))
+        job = store.jobs.get("job")
+        store.metrics.add(job.id, (MetricPoint("loss", math.sin(n / 1e4), n, "algo-1", 0) for n in range(count)))
         for number in range(jobs - 1):
-            store.end(store.add(f"run-{number}", job.spec, job.resolution), Phase.COMPLETED, "")
+            twin = store.runs.add(NewRun(job.kind, f"run-{number}", job.spec, job.resolution))
+            store.runs.end(twin, Phase.COMPLETED, Facts())
     lines = (Output(time.time(), "algo-1", 0, f"step {n} loss={n / 7}\n") for n in range(count))
     log.append(shed.home / "jobs/job/log.jsonl", lines)
     return shed

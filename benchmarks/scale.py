@@ -12,6 +12,8 @@ import psutil
 
 from trainshed.core.status import Phase
 from trainshed.store.database import open_store
+from trainshed.store.records import Facts
+from trainshed.store.runs import NewRun
 from trainshed.system import paths
 
 from harness import TRAINSHED, hardware, scratch_home
@@ -42,9 +44,10 @@ def script(text: str = "") -> str:
 def jobs(count: int) -> Steps:
     subprocess.run([TRAINSHED, "run", script(), "--name", "job"], check=True, capture_output=True)
     with open_store(paths.home()) as store, store.transaction():
-        job = store.get("job")
+        job = store.jobs.get("job")
         for number in range(count - 1):
-            store.end(store.add(f"job-{number}", job.spec, job.resolution), Phase.COMPLETED, "")
+            twin = store.runs.add(NewRun(job.kind, f"job-{number}", job.spec, job.resolution))
+            store.runs.end(twin, Phase.COMPLETED, Facts())
     yield "run", [["run", script()]]
     yield "list --all", [["list", "--all"]]
 

@@ -1,6 +1,5 @@
 """The API's protective settings are carried out or refused."""
 
-import json
 import socket
 
 import pytest
@@ -54,10 +53,6 @@ def test_an_isolated_model_reaches_only_itself_also_after_an_upgrade(full_shed):
         assert reach() == b"[True, False, False]"
 
         full_shed.cli("server", "--stop")
-        stored = full_shed.home / "server/endpoints/e.json"
-        document = json.loads(stored.read_text())
-        del document["EnableNetworkIsolation"]  # as the first release stored it
-        stored.write_text(json.dumps(document))
         server.start()
         assert reach() == b"[True, False, False]"
 

@@ -1,8 +1,6 @@
 """The API after kills and damage, and with clients that stall or leave."""
 
-import json
 import os
-import shutil
 import socket
 import sqlite3
 import subprocess
@@ -15,10 +13,14 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError, ReadTimeoutError
 
+from trainshed.operations import registry
+from trainshed.operations.context import Context
+from trainshed.store.database import open_store
+
 from support import api
 from support.api import ROLE, archive
 from support.as_nobody import NOBODY
-from support.shed import REPOSITORY, until
+from support.shed import until
 
 HANDLERS = """
 import os, time
@@ -34,6 +36,11 @@ def transform_fn(model, body, content_type, accept):
     if body == "wait":
         wait_for("answer")
     return model, "text/plain"
+"""
+ONE_TRIAL = """
+entry_point = "train.py"
+metrics = {loss = 'loss=(.*)'}
+tuning = {objective = "loss", goal = "minimize", strategy = "grid", ranges = {depth = [1]}}
 """
 
 
@@ -115,16 +122,6 @@ def test_a_creation_and_an_update_go_on_after_a_restart(server):
     assert (endpoint.describe()["EndpointConfigName"], endpoint.ask()) == ("second", "second")
     assert len(list(shed.home.glob("server/model-copies/point/*"))) == 1
 
-    # As the first release left an endpoint whose update was cut off: with no copy, and no word of the new config.
-    server.kill()
-    path = shed.home / "server/endpoints/point.json"
-    added = ("CopyId", "HasServed", "Update", "StartupTimeoutInSeconds")
-    released = {key: value for key, value in json.loads(path.read_text()).items() if key not in added}
-    path.write_text(json.dumps(released | {"EndpointStatus": "Updating"}))
-    server.start()
-    endpoint.wait()
-    assert (endpoint.ask(), "cut off" in endpoint.describe()["FailureReason"]) == ("second", True)
-
     impatient = api.ONCE.merge(Config(signature_version="v4", read_timeout=0.5))
     for body in ("wait", "left"):
         with pytest.raises(ReadTimeoutError):
@@ -135,6 +132,19 @@ def test_a_creation_and_an_update_go_on_after_a_restart(server):
     shed.write("answer")
     assert endpoint.ask("last") == "second"
     assert (shed.work / "asked").read_text().endswith("waitlast")
+
+
+def test_another_process_can_call_operations_with_no_http_and_the_server_follows(server):
+    endpoint, shed = Endpoint(server), server.shed
+    shed.write("first")
+    request = endpoint.configure("first")
+    with open_store(shed.home) as store:
+        context = Context(shed.home, store)
+        registry.find("sagemaker", "CreateEndpoint").carry_out(context, request)
+        endpoint.wait()
+        assert endpoint.ask() == "first"
+        registry.find("sagemaker", "DeleteEndpoint").carry_out(context, {"EndpointName": "point"})
+    until(lambda: not shed.named("trainshed-endpt"), "its process has ended")
 
 
 def test_nobody_else_can_take_the_port_of_a_killed_server_while_its_job_runs(server):
@@ -163,44 +173,45 @@ def test_nobody_else_can_take_the_port_of_a_killed_server_while_its_job_runs(ser
     server.wait()
 
 
-def test_a_damaged_file_or_row_harms_only_its_own_resource(server):
+def test_a_damaged_log_or_row_harms_only_its_own_resource(server):
     sagemaker, logs, home = server.sagemaker, server.client("logs"), server.shed.home
     Endpoint(server).configure("sound")
     for name in ("sound", "torn", "row"):
         server.train(r"os.write(1, b'caf\xe9\n'); print('last')", name)
+    server.shed.script("print('loss=1')")
+    for name in ("kept", "plan", "step", "asked"):
+        server.shed.cli("tune", server.shed.write("code/job.toml", ONE_TRIAL), "--name", name)
     server.kill()
-    damage = {"cut": b'{"Mod', "empty": b"", "list": b"[]", "bare": b"{}", "latin": b'"\xe9"', "deep": b"[" * 99_999}
-    for name, content in damage.items():
-        for kind in ("models", "endpoint-configs", "endpoints"):
-            (home / "server" / kind).mkdir(exist_ok=True)
-            (home / f"server/{kind}/{name}.json").write_bytes(content)
-    for name, file in (("kept", None), ("plan", "plan.json"), ("state", "state.json"), ("asked", "request.json")):
-        shutil.copytree(REPOSITORY / "tests/formats/server-1/tunings/kept", home / "tunings" / name)
-        if file:
-            (home / "tunings" / name / file).write_text('{"cu')
-    (home / "tunings/.DS_Store").touch()
-    (home / "server/models/caf\udce9.json").touch()
-    (home / "jobs/torn/request.json").write_text('{"cu')
+    damage = {"cut": '{"Mod', "empty": "", "list": "[]", "bare": "{}", "latin": b'"\xe9"', "deep": "[" * 99_999}
     with (home / "jobs/torn/log.jsonl").open("a") as log:
         log.write('{"type":"Outp')
     with closing(sqlite3.connect(home / "jobs.db")) as store, store:
-        store.execute("UPDATE jobs SET spec = '{cut' WHERE name = 'row'")
+        store.execute("UPDATE jobs SET spec = '{cut' WHERE name IN ('row', 'plan')")
+        store.execute("UPDATE jobs SET request = '{cut' WHERE name IN ('torn', 'asked')")
+        store.execute("UPDATE steps SET record = '{cut' WHERE job = (SELECT id FROM jobs WHERE name = 'step')")
+        for kind in ("model", "endpoint-config", "endpoint"):
+            store.executemany(f"INSERT INTO resources VALUES ('{kind}', ?, ?, 1)", damage.items())
     (home / "jobs/row/log.jsonl").unlink()
     server.start()
 
     assert {model["ModelName"] for model in sagemaker.list_models()["Models"]} == {"sound", *damage}
     assert len(sagemaker.list_endpoint_configs(SortBy="Name")["EndpointConfigs"]) == 1 + len(damage)
     assert [each["EndpointStatus"] for each in sagemaker.list_endpoints()["Endpoints"]] == ["Failed"] * len(damage)
-    assert "cut.json is damaged" in sagemaker.describe_endpoint(EndpointName="cut")["FailureReason"]
-    with pytest.raises(ClientError, match=r"bare\.json is damaged"):
+    assert '"cut" is damaged' in sagemaker.describe_endpoint(EndpointName="cut")["FailureReason"]
+    with pytest.raises(ClientError, match='"bare" is damaged'):
         sagemaker.describe_model(ModelName="bare")
     sagemaker.delete_model(ModelName="bare")
     sagemaker.delete_endpoint(EndpointName="cut")
     tunings = sagemaker.list_hyper_parameter_tuning_jobs(SortBy="Name")["HyperParameterTuningJobSummaries"]
-    assert [each["HyperParameterTuningJobStatus"] for each in tunings] == ["Completed", "Completed", "Failed", "Failed"]
-    for name in ("plan", "state"):
-        tuning = sagemaker.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
-        assert f"{name}.json is damaged" in tuning["FailureReason"]
+    statuses = {each["HyperParameterTuningJobName"]: each["HyperParameterTuningJobStatus"] for each in tunings}
+    assert statuses == {"kept": "Completed", "plan": "Failed", "step": "Completed", "asked": "Completed"}
+    plan, step, asked = (
+        sagemaker.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
+        for name in ("plan", "step", "asked")
+    )
+    assert "Tuning plan is damaged" in plan["FailureReason"]
+    assert step["BestTrainingJob"]["TunedHyperParameters"] == {"depth": "1"}
+    assert asked["BestTrainingJob"]["TrainingJobName"] == "asked-001"
     assert {"sound", "torn"} <= {
         job["TrainingJobName"] for job in sagemaker.list_training_jobs()["TrainingJobSummaries"]
     }

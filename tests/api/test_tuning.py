@@ -3,6 +3,8 @@
 import json
 import re
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 from botocore.exceptions import ClientError
@@ -64,7 +66,7 @@ def test_a_search_that_cannot_be_made_is_refused(shed):
     for words, change in changes.items():
         assert words in shed.refused("tune", shed.write("code/job.toml", JOB.replace(*change)))
     assert "needs a [tuning] table" in shed.refused("tune", "code/train.py")
-    assert not list(shed.home.glob("*tunings/*"))
+    assert not list(shed.home.glob("tunings/*")) + list(shed.home.glob("staging/*"))
 
 
 def test_a_search_is_stopped_and_gives_up_where_no_trial_scores(shed):
@@ -167,8 +169,8 @@ def test_a_killed_tuners_trials_show_their_true_states(server):
     until(lambda: len(trials()) == 2, "both trials run")
     (tuner,) = shed.named("trainshed-tuner")
     tuner.kill()
-    path = shed.home / "tunings/search/state.json"
-    path.write_text(json.dumps({"trials": json.loads(path.read_text())["trials"][:1]}))  # killed before it recorded one
+    with closing(sqlite3.connect(shed.home / "jobs.db")) as store, store:
+        store.execute("DELETE FROM steps WHERE number = 1")  # as if it was killed before it noted that trial
     assert shed.cli("tune", "--attach", "search", expect=1).stdout.count("InProgress") == 2
     shed.write("go")
     until(lambda: trials() == ["Failed", "Completed"], "both have ended")

@@ -20,7 +20,7 @@ from support.shed import REPOSITORY
 
 METRIC = ("--metric", r"loss=loss=(\S+)")
 COLUMNS = {
-    "jobs": ("name", "spec", "resolution", "phase", "created_at", "ended_at", "facts"),
+    "jobs": ("kind", "name", "spec", "resolution", "phase", "created_at", "ended_at", "facts"),
     "transitions": ("at", "phase", "message"),
     "metrics": ("value", "at", "host", "rank", "attempt"),
 }
@@ -60,7 +60,8 @@ def add_twin(shed):
     execute(
         shed,
         """
-        INSERT INTO jobs SELECT 2, 'bad', spec, resolution, phase, 0, created_at, ended_at, facts, NULL FROM jobs;
+        INSERT INTO jobs (id, name, spec, resolution, phase, created_at, ended_at, facts)
+            SELECT 2, 'bad', spec, resolution, phase, created_at, ended_at, facts FROM jobs;
         INSERT INTO transitions SELECT 2, at, phase, message FROM transitions;
         INSERT INTO metrics SELECT 2, name, value, at, host, rank, attempt FROM metrics;
         """,
@@ -108,12 +109,14 @@ def test_the_sagemaker_api_lists_and_describes_beside_a_damaged_job(shed, server
     assert server.sagemaker.describe_training_job(TrainingJobName="bad")["TrainingJobStatus"] == "Completed"
 
 
-def test_a_job_that_is_damaged_while_it_runs_is_stopped_with_its_model_but_not_resumed(shed):
+def test_a_job_that_is_damaged_while_it_runs_is_stopped_with_its_model_and_mended_by_its_supervisor(shed):
     shed.start("(model / 'm').write_text('1'); print('up'); time.sleep(600)")
     execute(shed, "UPDATE jobs SET facts = '{', phase = '?', stop_request = '?', interrupt_grace = '?'")
     assert "Still running" in shed.cli("rm", "job", expect=2).stderr
     shed.cli("stop", "job")
     assert shed.model() == {"m": "1"}
+    assert shed.show()["Trainshed"]["Damage"] is None
+    execute(shed, "UPDATE jobs SET facts = '{'")
     assert "Job job is damaged" in shed.cli("resume", "job", expect=2).stderr
 
 

@@ -3,6 +3,9 @@
 import os
 import re
 
+from trainshed.core.contract import Kind
+from trainshed.store.database import open_store
+
 from support.shed import train
 
 
@@ -40,7 +43,8 @@ def test_only_what_is_old_and_unused_is_reclaimed(shed, bucket):
 def test_the_model_copies_of_deleted_endpoints_are_reclaimed(shed):
     shed.env["TRAINSHED_CACHE"] = str(shed.root / "cache")
     copies = [shed.write(f"../home/server/model-copies/{name}/1/model.tar.gz", bytes(50_000)) for name in "ab"]
-    shed.write("../home/server/endpoints/a.json", "{}")
+    with open_store(shed.home) as store:
+        store.resources.put(Kind.ENDPOINT, "a", {})
     assert re.search(r"Model copies +2 +10\d.\d kB +5\d.\d kB", shed.cli("gc").stdout)
     assert [copy.exists() for copy in copies] == [True, True]
     shed.cli("gc", "--delete")

@@ -29,7 +29,7 @@ def test_a_database_leaves_its_write_ahead_log_and_keeps_what_that_holds(tmp_pat
     assert all(map(has_write_ahead_log, databases))
 
     with open_store(remote) as store, open_store(remote) as other:
-        assert store.latest_message(1) == other.latest_message(1) == "only in the log"
+        assert store.runs.latest_message(1) == other.runs.latest_message(1) == "only in the log"
     assert [name for name, _ in ObjectStore(remote / "s3").buckets()] == ["kept"]
     assert not any(map(has_write_ahead_log, databases))
 

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import trainshed
-from trainshed.client import removal, resumption
 from trainshed.client.disk_usage import holdings
+from trainshed.store.database import open_store
+from trainshed.supervisor.managed import removal, start
 from trainshed.system.locks import is_locked
 
 from support.shed import until
@@ -45,7 +46,8 @@ def test_gc_keeps_a_job_that_was_resumed_after_it_had_looked(here, monkeypatch):
 
 def test_resume_that_comes_second_leaves_the_name_free(here):
     here.run(SAVING)
+    seen = trainshed.get_job("job").record
     here.cli("rm", "job")
-    with pytest.raises(trainshed.JobNotFoundError):
-        resumption._lock("job", here.home)
+    with pytest.raises(trainshed.JobNotFoundError), open_store(here.home) as store:
+        start.take_lock(seen, store, here.home)
     assert not list(here.home.glob("jobs/*"))

@@ -2,9 +2,7 @@
 
 import os
 import signal
-import sqlite3
 import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -88,15 +86,6 @@ if attempt == 3: (model / 'm').write_text('3')
         "out/job/attempts/1/output.tar.gz": {"o": "1"},
         "out/job/attempts/2/other-output.tar.gz": {"report": "2"},
     }
-
-
-def test_a_job_stored_before_archives_had_attempts_keeps_both_on_resume(shed):
-    shed.run(ATTEMPT + "if attempt == 1: (model / 'm').write_text('1'); (output / 'o').write_text('1')")
-    with closing(sqlite3.connect(shed.home / "jobs.db")) as connection:
-        connection.executescript("UPDATE jobs SET facts = json_remove(facts, '$.archives', '$.collected_attempt')")
-    shed.cli("resume", "job")
-    assert (shed.model(), shed.show()["Trainshed"]["ModelAttempt"]) == ({"m": "1"}, 1)
-    assert kept(shed, "output.tar.gz") == {"o": "1"}
 
 
 def test_the_model_that_a_killed_supervisor_left_is_archived_on_resume(shed):

@@ -1,12 +1,16 @@
 """The job store, and the commands that read it."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from trainshed.store.schema import MIGRATIONS, migrate
+from trainshed.core.contract import Kind
+from trainshed.store.database import open_store
+from trainshed.store.migration import migrate
+from trainshed.store.schema import MIGRATIONS
 
 from support.shed import REPOSITORY, archived
 
@@ -81,11 +85,11 @@ def test_a_home_in_format_2_opens_whole(shed):
 def test_a_migration_keeps_the_rows_and_happens_whole_or_not_at_all(tmp_path):
     path = tmp_path / "jobs.db"
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        migrate(connection, path)
+        migrate(connection, path, MIGRATIONS)
         connection.execute("INSERT INTO jobs (name, spec, resolution, phase, created_at) VALUES ('a', '', '', '', 0)")
         step = "ALTER TABLE jobs ADD COLUMN extra DEFAULT 7"
         with pytest.raises(sqlite3.OperationalError):
-            migrate(connection, path, [*MIGRATIONS, f"{step}; nonsense"])
+            migrate(connection, path, [*MIGRATIONS, step, "nonsense"])
         migrate(connection, path, [*MIGRATIONS, step])
         assert connection.execute("SELECT name, extra FROM jobs").fetchall() == [("a", 7)]
 
@@ -98,3 +102,27 @@ def test_a_newer_or_damaged_store_is_explained_and_left_alone(shed):
     (shed.home / "jobs.db").write_text("not a database" * 100)
     assert "Cannot use the job store" in shed.cli("list", expect=1).stderr
     assert (shed.home / "jobs.db").read_text().startswith("not a database")
+
+
+def test_what_format_2_left_damaged_or_unfinished_is_taken_in_and_named(shed):
+    shutil.copytree(REPOSITORY / "tests/formats/server-1", shed.home)
+    damage = {"Kept": {}, "plan": {"plan.json": '{"cu'}, "state": {"state.json": "["}, "killed": {"state.json": "{}"}}
+    for name, files in damage.items():
+        shutil.copytree(shed.home / "tunings/kept", shed.home / "tunings" / name)
+        for file, text in files.items():
+            (shed.home / "tunings" / name / file).write_text(text)
+    (shed.home / "tunings/.DS_Store").touch()
+    (shed.home / "server/models/latin.json").write_bytes(b'"\xe9"')
+    endpoint = {"EndpointStatus": "Updating", "EndpointConfigName": "gone"}
+    shed.write("../home/server/endpoints/point.json", json.dumps(endpoint))
+
+    for name in ("kept", "Kept"):
+        assert f"Completed: {name}\n" in shed.cli("tune", "--attach", name).stdout
+    assert "cannot read its plan" in shed.cli("tune", "--attach", "plan", expect=1).stderr
+    assert "state.json is damaged" in shed.cli("tune", "--attach", "state", expect=1).stdout
+    assert "ended without a verdict" in shed.cli("tune", "--attach", "killed", expect=1).stdout
+    with open_store(shed.home) as store:
+        assert {model.name for model in store.resources.of_kind(Kind.MODEL)} == {"kept", "latin"}
+        assert "update was cut off" in store.resources.find(Kind.ENDPOINT, "point").document
+    left = {str(path.relative_to(shed.home)) for path in shed.home.rglob("*.json")}
+    assert left == {"tunings/plan/plan.json", "tunings/state/state.json", "server/models/latin.json"}

@@ -15,11 +15,11 @@ from starlette.requests import Request
 
 import trainshed
 from trainshed.aws_api import signatures
+from trainshed.aws_api.access import Access
 from trainshed.channels import manifests
 from trainshed.core import wire
 from trainshed.core.events import Output
-from trainshed.operations import shapes, translation, tuners
-from trainshed.operations.access import Access
+from trainshed.operations import shapes, translation, tuning_translation
 from trainshed.operations.refusals import ApiError
 from trainshed.storage.transfers.blobs import StorageError
 from trainshed.supervisor.metrics import MetricScanner
@@ -255,7 +255,12 @@ def test_requests_to_the_api(training, tuning):
         )
     with suppress(ApiError, trainshed.InputError):
         shapes.validate(tuning, model.shape_for("HyperParameterTuningJobConfig"))
-        assert parse_search(tuners._search_table(tuning), trainshed.JobSpec("a", metrics={"loss": "(.*)"})).count > 0
+        assert (
+            parse_search(
+                tuning_translation.search_table(tuning), trainshed.JobSpec("a", metrics={"loss": "(.*)"})
+            ).count
+            > 0
+        )
 
 
 @given(st.dictionaries(names, words.map(json.dumps), max_size=3), st.integers(1, 86_400), st.integers(2, 99))
@@ -272,7 +277,7 @@ def test_sound_requests_to_the_api_are_accepted(hyperparameters, seconds, highes
     tuning["ResourceLimits"]["MaxNumberOfTrainingJobs"] = 3
     tuning["ParameterRanges"]["IntegerParameterRanges"][0]["MaxValue"] = str(highest)
     shapes.validate(tuning, model.shape_for("HyperParameterTuningJobConfig"))
-    search = parse_search(tuners._search_table(tuning), trainshed.JobSpec("a", metrics={"loss": "(.*)"}))
+    search = parse_search(tuning_translation.search_table(tuning), trainshed.JobSpec("a", metrics={"loss": "(.*)"}))
     assert (search.ranges["a"].max, search.count) == (highest, 3)
 
 

@@ -7,54 +7,45 @@ import traceback
 from collections.abc import Awaitable, Callable
 
 import anyio
-from botocore import xform_name
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from trainshed.aws_api import protocols, signatures
+from trainshed.aws_api import protocols, shell_variables, signatures
+from trainshed.aws_api.access import Access
 from trainshed.aws_api.protocols import Call
 from trainshed.core.errors import InputError, TrainshedError, explain
 from trainshed.inference.app import SAGEMAKERS_BODY_BYTES
-from trainshed.operations import shapes
-from trainshed.operations.access import Access, folder
-from trainshed.operations.endpoints import Endpoints
-from trainshed.operations.hosting import Hosting
-from trainshed.operations.identity import Iam, Sts
-from trainshed.operations.logs import Logs
-from trainshed.operations.metrics import Metrics
+from trainshed.operations import registry
+from trainshed.operations.context import Context
+from trainshed.operations.endpoints.keeper import Keeper
 from trainshed.operations.refusals import ApiError
-from trainshed.operations.tags import Tags
-from trainshed.operations.training import Training
-from trainshed.operations.tuners import Tuners
+from trainshed.store.database import open_store
+from trainshed.system import paths
 from trainshed.system.http.bodies import Bodies, ClientLeftError, while_client_waits
 from trainshed.tuning.tunings import DamagedTuningError
 from trainshed.ui.pages import make_app
 
 _MOST_BYTES = 2 << 20
-_MODELS = {"monitoring": "cloudwatch"}  # where the name in a signature is not botocore's
+_SUBMITTING_THREADS = 8
 
 
 class App:
-    def __init__(self, access: Access, s3: Callable[[Request], Awaitable[Response]], endpoints: Endpoints) -> None:
+    """The ASGI application of the API server. Requests that are not signed go to the web page."""
+
+    def __init__(self, access: Access, s3: Callable[[Request], Awaitable[Response]], endpoints: Keeper) -> None:
         self._access = access
         self._s3 = s3
         self._endpoints = endpoints
-        self._bodies = Bodies(folder())
+        self._bodies = Bodies(paths.server())
+        self._home = paths.home()
         self._page = make_app(access.token)
-        # An operation is the method of its name.
-        self._faces: dict[str, list[object]] = {
-            "sagemaker": [Training(), Hosting(endpoints), Tuners(), Tags()],
-            "logs": [Logs()],
-            "monitoring": [Metrics()],
-            "sts": [Sts()],
-            "iam": [Iam()],
-        }
         # Submitting a job calls this server's S3, so it must never take the threads that S3 needs.
-        self._submitting = anyio.CapacityLimiter(8)
+        self._submitting = anyio.CapacityLimiter(_SUBMITTING_THREADS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, service = Request(scope, receive), None
+        request = Request(scope, receive)
+        service = None
         if not signatures.is_for_api(request):
             await self._page(scope, receive, send)
             return
@@ -85,17 +76,17 @@ class App:
         return await anyio.to_thread.run_sync(self._carry_out, claim.service, call, limiter=limit)
 
     def _carry_out(self, service: str, call: Call) -> Response:
-        faces = self._faces.get(service, [])
-        model = faces and shapes.service_model(_MODELS.get(service, service))
-        if model and call.operation in model.operation_names:
-            for face in faces:
-                if method := getattr(face, xform_name(call.operation), None):
-                    operation = model.operation_model(call.operation)
-                    return call.answer(method(call.input(operation.input_shape)), operation.output_shape)
-        raise ApiError("UnsupportedOperation", f"{service}:{call.operation[:100]} is not supported by Trainshed.")
+        operation = registry.find(service, call.operation)
+        request = call.input(operation.input_shape)
+        if call.operation.startswith("Create"):
+            shell_variables.adopt_latest()  # pip's settings and the sandbox's switch bear on what is created
+        with open_store(self._home) as store:
+            answer = operation.carry_out(Context(self._home, store, self._endpoints.catch_up), request)
+        return call.answer(answer, operation.output_shape)
 
 
 def _as_refusal(error: Exception) -> ApiError:
+    """Any error as AWS's clients know it. A bug's traceback goes to the server's log."""
     if isinstance(error, ApiError):
         return error
     if isinstance(error, InputError | DamagedTuningError):

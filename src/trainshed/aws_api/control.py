@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 
+from trainshed.aws_api import access, shell_variables
+from trainshed.aws_api.access import Access
 from trainshed.core.errors import InputError, TrainshedError
-from trainshed.operations import access, shell_variables
-from trainshed.operations.access import Access
 from trainshed.system import paths, processes, server_port
 from trainshed.system.locks import is_locked, locked
 from trainshed.version import __version__
@@ -42,7 +42,7 @@ def become(variables: dict[str, str]) -> None:
 
 
 def ensure_running(say: Callable[[str], None], port: int | None = None) -> Access:
-    folder = access.folder()
+    folder = paths.server()
     with locked(folder / "starting.lock"):
         if not is_locked(folder / "lock"):
             _start(port)
@@ -58,7 +58,7 @@ def ensure_running(say: Callable[[str], None], port: int | None = None) -> Acces
 
 def stop() -> bool:
     """Whether one was running."""
-    lock = access.folder() / "lock"
+    lock = paths.server() / "lock"
     if not is_locked(lock):
         return False
     with suppress(ProcessLookupError):
@@ -70,7 +70,7 @@ def stop() -> bool:
 def _start(port: int | None) -> None:
     """The server closes its stdout when it is ready, and says there why it cannot be."""
     reader, writer = os.pipe()
-    log = access.folder() / "server.log"
+    log = paths.server() / "server.log"
     with open(reader) as said:
         with open(writer, "wb"), open(os.devnull, "rb") as nothing, log.open("ab") as errors:
             args = [] if port is None else [str(port)]
@@ -86,7 +86,7 @@ def _answering() -> Access:
         found = access.load()
         with suppress(OSError), socket.create_connection(("127.0.0.1", found.port), timeout=5):
             return found
-        if time.monotonic() > deadline or not is_locked(access.folder() / "lock"):
+        if time.monotonic() > deadline or not is_locked(paths.server() / "lock"):
             raise TrainshedError(
                 f"The server, process {found.pid}, does not answer at {found.url}. It may run in another network"
                 " namespace, or on another machine that shares this TRAINSHED_HOME."

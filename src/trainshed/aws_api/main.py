@@ -9,15 +9,16 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from trainshed.aws_api import control
+from trainshed.aws_api import access, control, shell_variables
+from trainshed.aws_api.access import Access
 from trainshed.aws_api.app import App
 from trainshed.aws_api.s3.routes import EmbeddedS3
 from trainshed.aws_api.s3.store import ObjectStore
 from trainshed.aws_api.s3.upstream import UpstreamS3
 from trainshed.core.errors import InputError
-from trainshed.operations import access, settings, shell_variables
-from trainshed.operations.access import Access
-from trainshed.operations.endpoints import Endpoints
+from trainshed.operations import settings
+from trainshed.operations.endpoints.keeper import Keeper
+from trainshed.store.database import open_store
 from trainshed.system import linux, paths, processes, server_port
 from trainshed.system.http.server import HttpServer
 from trainshed.system.listeners import listen
@@ -28,7 +29,8 @@ from trainshed.version import __version__
 def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
     linux.set_process_name("trainshed-api")
     processes.forbid_forking()
-    _take_lock()
+    with open_store(paths.home()):  # first, since a home is not upgraded while a server holds its lock
+        _take_lock()
     known, named = access.load(), settings.read().s3
     s3 = UpstreamS3(named) if named else EmbeddedS3(ObjectStore(paths.embedded_s3()))
     listener = _listen(port, known.port)
@@ -39,7 +41,7 @@ def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
     os.chdir("/")
     shell_variables.drop_the_shells()
     control.become(access.job_variables(own, os.environ))  # jobs inherit them, and submitting one reads S3 too
-    with closing(Endpoints()) as endpoints:
+    with closing(Keeper(paths.home())) as endpoints:
         server = HttpServer(App(own, s3, endpoints), on_ready=lambda: on_ready(own), drain_s=5)
         server.run([listener])
 
@@ -47,7 +49,7 @@ def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
 def _take_lock() -> None:
     """It is held until the process ends. Those who only look hold it too, for moments."""
     for _ in range(20):
-        if try_lock(access.folder() / "lock") is not None:
+        if try_lock(paths.server() / "lock") is not None:
             return
         time.sleep(0.01)
     raise InputError(f"The server runs already, at {access.load().url}. End it with `trainshed server --stop`.")

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, quote, unquote_to_bytes
 
 from starlette.requests import Request
 
-from trainshed.operations.access import Access
+from trainshed.aws_api.access import Access
 from trainshed.operations.refusals import ApiError
 from trainshed.system.http.access import is_same_secret
 

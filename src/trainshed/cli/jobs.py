@@ -213,7 +213,7 @@ def resume(job: str, detach: bool) -> None:
 @click.option("--force", "-f", is_flag=True, help="End a running job first.")
 def rm(job: tuple[str, ...], force: bool) -> None:
     """Remove jobs, with their logs and artifacts. Archives that `output` put elsewhere stay."""
-    from trainshed.client.removal import remove
+    from trainshed.supervisor.managed.removal import remove
 
     records = {handle.name: handle.record for handle in map(api.get_job, job)}
     running = [name for name, record in records.items() if not record.phase.status.ended]

@@ -10,7 +10,7 @@ from trainshed.cli import terminal
 from trainshed.core.errors import InputError
 
 if TYPE_CHECKING:
-    from trainshed.operations.access import Access
+    from trainshed.aws_api.access import Access
 
 
 @click.command(short_help="Serve the SageMaker API, with S3 and the web page.")
@@ -22,8 +22,7 @@ def server(port: int | None, detach: bool, stop: bool, prints_variables: bool) -
     """Answer the SageMaker SDK, boto3 and the AWS CLI on loopback. `trainshed exec` starts it by itself."""
     import shlex
 
-    from trainshed.aws_api import control
-    from trainshed.operations import access
+    from trainshed.aws_api import access, control
 
     if stop:
         click.echo("The server has ended." if control.stop() else "No server is running.")
@@ -58,8 +57,7 @@ def exec_(command: tuple[str, ...]) -> None:
     \b
     Example: trainshed exec -- python launch.py
     """
-    from trainshed.aws_api import control
-    from trainshed.operations import access
+    from trainshed.aws_api import access, control
     from trainshed.system import server_port
 
     variables = access.client_variables(control.ensure_running(terminal.say), os.environ)

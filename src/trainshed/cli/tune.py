@@ -15,10 +15,11 @@ from trainshed.client import spec_loader
 from trainshed.core import spellings
 from trainshed.core.errors import InputError, did_you_mean
 from trainshed.core.redaction import Redactor
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import with_range_spellings
 from trainshed.core.text import printable
-from trainshed.system import job_files
+from trainshed.system import job_files, paths
 
 if TYPE_CHECKING:
     from trainshed.tuning.trials import Trial
@@ -39,15 +40,17 @@ def tune(target: str, detach: bool, attach: bool, **flags: Any) -> None:
     from trainshed.tuning.search import parse_search
 
     if attach:
-        if not (tuning := tunings.find(target)):
-            raise InputError(f'No tuning is named "{target}".{did_you_mean(target, (t.name for t in tunings.every()))}')
+        if not (tuning := tunings.find(target, paths.home())):
+            raise InputError(
+                f'No tuning is named "{target}".{did_you_mean(target, (t.name for t in tunings.every(paths.home())))}'
+            )
     else:
         spec = spec_loader.load(target, as_settings(flags))
         has_file = target.lower().endswith(job_files.SUFFIXES) or os.path.isdir(target)
         table: Any = spec_loader.file_values(target).get("tuning") if has_file else None
         search = parse_search(table, spec)
         spec = with_range_spellings(spec, table["ranges"])
-        tuning = tunings.start(tunings.Plan(spec, search, time.time()), terminal.say)
+        tuning = tunings.start(tunings.Plan(spec, search), Reporter.of_texts(terminal.say))
     if detach:
         click.echo(tuning.name)
     else:

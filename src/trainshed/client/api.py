@@ -8,16 +8,17 @@ from typing import Any
 
 from trainshed.client import spec_loader, submission
 from trainshed.client.job import Job
-from trainshed.client.liveness import settled
 from trainshed.client.log_view import LogView
 from trainshed.client.spec_loader import Target
 from trainshed.core.errors import InputError
 from trainshed.core.events import Notice
 from trainshed.core.plan import HostPlan
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Status
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
+from trainshed.supervisor.managed.liveness import settled
 from trainshed.system import paths
 
 
@@ -31,7 +32,7 @@ def load_spec(target: Target | None = None, /, **settings: Any) -> JobSpec:
 
 def submit(target: Target | None = None, /, **settings: Any) -> Job:
     """Record a job, start it in the background and return at once. It outlives this process."""
-    return Job(submission.submit(spec_loader.load(target, settings), _say), paths.home())
+    return Job(submission.submit(spec_loader.load(target, settings), _ON_STDERR), paths.home())
 
 
 def run(target: Target | None = None, /, **settings: Any) -> Job:
@@ -58,14 +59,14 @@ def run(target: Target | None = None, /, **settings: Any) -> Job:
 
 def dry_run(target: Target | None = None, /, **settings: Any) -> list[HostPlan]:
     """What each host would run, with its variables. Records nothing and installs nothing."""
-    return submission.preview(spec_loader.load(target, settings), _say)
+    return submission.preview(spec_loader.load(target, settings), _ON_STDERR)
 
 
 def get_job(name: str) -> Job:
     """The job with this name. Raises `JobNotFoundError`."""
     home = paths.home()
     with open_store(home) as store:
-        return Job(store.get(name).name, home)
+        return Job(store.jobs.get(name).name, home)
 
 
 def list_jobs(*, status: Status | str | None = None, limit: int | None = None) -> list[Job]:
@@ -77,14 +78,18 @@ def list_jobs(*, status: Status | str | None = None, limit: int | None = None) -
 def list_records(
     *, status: Status | str | None = None, limit: int | None = None, before: int | None = None
 ) -> Iterator[JobRecord]:
+    """The jobs' records, newest first; with `before`, only those below that id."""
     home = paths.home()
     wanted = {known.lower(): known for known in Status}.get(str(status).lower())
     if status is not None and wanted is None:
         raise InputError(f"status must be one of {', '.join(Status)}, not {status!r}.")
     with open_store(home) as store:
-        records = (settled(record, store, home) for record in store.newest_first(before))
+        records = (settled(record, store, home) for record in store.jobs.newest_first(before))
         yield from islice((record for record in records if wanted in (None, record.phase.status)), limit)
 
 
 def _say(text: str) -> None:
     print(LogView().notice(Notice(time.time(), text)), end="", file=sys.stderr, flush=True)
+
+
+_ON_STDERR = Reporter.of_texts(_say)

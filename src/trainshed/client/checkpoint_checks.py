@@ -11,16 +11,12 @@ from trainshed.client.data_checks import check_can_be_made, refusing_s3
 from trainshed.core.errors import InputError
 from trainshed.core.locations import is_s3
 from trainshed.core.spec import Channel, JobSpec
-from trainshed.core.status import Phase
 from trainshed.storage.checkpoints.places import layout
 from trainshed.storage.checkpoints.places.place import PlaceTakenError, is_among_code, open_place
 from trainshed.store.database import open_store
 from trainshed.system.files import is_within
 from trainshed.system.locks import is_locked
 from trainshed.system.paths import JobPaths
-
-_LIVE_PHASES = [phase for phase in Phase if not phase.status.ended]
-_NO_LIMIT = -1
 
 
 def check_checkpoints(spec: JobSpec, home: Path, name: str) -> None:
@@ -52,7 +48,7 @@ def _was_filled_by_jobs(place: str, home: Path) -> bool:
     if os.path.isdir(f"{place}/{layout.OWN_FOLDER}"):
         return True
     with open_store(home) as store:
-        return any(_normal(record.spec.checkpoints or "/") == place for record in store.newest_first())
+        return any(_normal(record.spec.checkpoints or "/") == place for record in store.jobs.newest_first())
 
 
 def _check_apart_from_channels(spec: JobSpec, location: str) -> None:
@@ -84,7 +80,7 @@ def _lists_a_file_in(channel: Channel, place: str) -> bool:
 def _check_no_job_here_uses(location: str, home: Path, name: str) -> None:
     """Look through this home's jobs, which also finds one that has not claimed its place yet."""
     with open_store(home) as store:
-        for record in store.search("", _LIVE_PHASES, None, _NO_LIMIT):
+        for record in store.jobs.unended():
             paths = JobPaths.of(home, record.name)
             other = record.spec.checkpoints or str(paths.checkpoints)
             if record.name != name and _overlap(_normal(location), _normal(other)) and is_locked(paths.lock):

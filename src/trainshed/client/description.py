@@ -30,15 +30,16 @@ def summarise(record: JobRecord) -> dict[str, str]:
 def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]:
     """Plain JSON values. As in SageMaker, a key with no value is left out; NaN and infinity become null."""
     spec, facts = record.spec, record.facts
-    transitions = store.transitions(record.id)
+    transitions = store.runs.transitions(record.id)
+    model = facts.archives.get(training.MODEL.archive)
     started, ended = facts.started_at, record.ended_at
     description = {
         **summarise(record),
         "FailureReason": facts.failures[0].reason if facts.failures else None,
-        "ModelArtifacts": {"S3ModelArtifacts": facts.model_uri or facts.model} if facts.model else None,
+        "ModelArtifacts": {"S3ModelArtifacts": model.location} if model else None,
         "FinalMetricDataList": [
             {"MetricName": point.name, "Value": point.value, "Timestamp": _time(point.at)}
-            for point in store.last_metrics(record)
+            for point in store.metrics.latest(record)
         ],
         "HyperParameters": training.sent_hyperparameters(spec, {}, job_name=record.name, code_dir=str(paths.code)),
         "AlgorithmSpecification": {
@@ -56,14 +57,17 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
         "LastModifiedTime": _time(transitions[-1].at) if transitions else None,
         "TrainingTimeInSeconds": started and round((ended or time.time()) - started),
         "SecondaryStatusTransitions": list(map(_transition, transitions, [*transitions[1:], None])),
-        "Trainshed": _our_fields(record, paths) | {"Damage": store.damage(record)},
+        "Trainshed": _our_fields(record, paths) | {"Damage": store.jobs.damage(record)},
     }
     present = {key: value for key, value in description.items() if value is not None}
     return dict(_finite(msgspec.to_builtins(present)))
 
 
 def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
+    """The keys under `Trainshed`."""
     facts = record.facts
+    model = facts.archives.get(training.MODEL.archive)
+    output = facts.latest_archive(training.OUTPUT_DATA.archive)
     return {
         "Spec": {} if "spec" in record.damaged else record.spec,
         "Folder": str(paths.folder),
@@ -76,8 +80,8 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "GpusPerHost": record.resolution.gpus_per_host,
         "SupervisorPid": None if record.phase.status.ended else facts.supervisor_pid,
         "Failures": facts.failures,
-        "OutputArtifacts": facts.output_uri or facts.output,
-        "ModelAttempt": facts.present_archives()["model"].attempt if facts.model else None,
+        "OutputArtifacts": output.location if output else None,
+        "ModelAttempt": model.attempt if model else None,
         "Kept": [{"Attempt": kept.attempt, "Kind": kept.kind, "Path": kept.path} for kept in facts.kept],
         "Checkpoints": record.spec.checkpoints or (str(paths.checkpoints) if paths.checkpoints.exists() else None),
         "Nodes": facts.nodes,

@@ -6,13 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.client import api, removal
+from trainshed.client import api
 from trainshed.client.job import Job
 from trainshed.core.errors import InputError
+from trainshed.core.provenance import Versions
 from trainshed.runtimes import usage, uv
 from trainshed.runtimes.recipe import versions_in
 from trainshed.store.database import open_store
-from trainshed.store.records import JobRecord
+from trainshed.store.records import JobRecord, RunRecord
+from trainshed.supervisor.managed import removal
 from trainshed.system import paths
 from trainshed.system.files import size_of
 
@@ -30,7 +32,7 @@ def holdings() -> Iterator[Holding]:
     yield from _downloads()
     for record in records:
         job = Job(record.name, paths.home())
-        yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(_remove_job, record))
+        yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(remove_run, record))
     if (objects := paths.embedded_s3()).exists():
         yield Holding("Embedded S3", size_of(objects), None, lambda: False)
 
@@ -51,14 +53,22 @@ def _environments(records: list[JobRecord]) -> Iterator[Holding]:
 
 
 def _remove_environment(prefix: Path, records: list[JobRecord]) -> bool:
-    """For a job from before versions were recorded, the environment is their only record, so they are stored first."""
+    """Remove an environment. For a job from before versions were recorded, it is their only record."""
     for record in records:
         request = record.resolution.environment
         is_unrecorded = record.facts.environment == str(prefix) and not record.facts.versions
         if is_unrecorded and not (request.is_open or record.damaged) and (prefix / paths.READY_MARK).exists():
-            with suppress(InputError), open_store(paths.home()) as store:  # its Python may be gone
-                store.learn(record.id, version_lines="\n".join(versions_in(prefix, request).lines()))
+            with suppress(InputError):  # its Python may be gone
+                _record_versions(record, versions_in(prefix, request))
     return usage.remove(prefix)
+
+
+def _record_versions(job: JobRecord, versions: Versions) -> None:
+    with open_store(paths.home()) as store, store.transaction():
+        latest = store.runs.with_id(job.id)
+        if latest and latest.phase.status.ended:  # or its supervisor records them
+            latest.facts.version_lines = "\n".join(versions.lines())
+            store.runs.set_facts(job.id, latest.facts)
 
 
 def _clean(wheels: Path) -> bool:
@@ -81,8 +91,9 @@ def _unlink(path: Path) -> bool:
     return True
 
 
-def _remove_job(seen: JobRecord) -> bool:
-    with suppress(InputError):  # it has been resumed, or removed
+def remove_run(seen: RunRecord) -> bool:
+    """Remove a job or a tuning that has ended. False if it has been resumed or removed since it was seen."""
+    with suppress(InputError):
         removal.remove(seen, paths.home())
         return True
     return False

@@ -1,4 +1,7 @@
-"""The handle on a job. It holds only a name, so every answer is current."""
+"""The handle on a job. It holds only a name, so every answer is current.
+
+What `trainshed run` does not need is imported where it is used.
+"""
 
 import math
 import sys
@@ -8,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from trainshed.client.liveness import settled
 from trainshed.client.log_view import LogView
+from trainshed.contracts import training
 from trainshed.core.errors import InputError, JobFailedError
 from trainshed.core.events import LogEntry, Output
 from trainshed.core.failure import Failure
@@ -18,6 +21,7 @@ from trainshed.core.status import Status, StopRequest
 from trainshed.store import log
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import JobRecord, MetricPoint
+from trainshed.supervisor.managed.liveness import settled
 from trainshed.system.locks import is_locked
 from trainshed.system.paths import JobPaths
 
@@ -63,29 +67,31 @@ class Job:
     @property
     def model_path(self) -> Path | None:
         """model.tar.gz, once it is whole."""
-        return Path(path) if (path := self._record_with("facts").facts.model) else None
+        archive = self._record_with("facts").facts.archives.get(training.MODEL.archive)
+        return Path(archive.path) if archive else None
 
     @property
     def output_path(self) -> Path | None:
         """output.tar.gz, if the latest attempt's script wrote to SM_OUTPUT_DATA_DIR."""
-        return Path(path) if (path := self._record_with("facts").facts.output) else None
+        archive = self._record_with("facts").facts.latest_archive(training.OUTPUT_DATA.archive)
+        return Path(archive.path) if archive else None
 
     @property
     def damage(self) -> str | None:
         """A sentence that says what the store cannot read of this job, if there is anything."""
         with self._opened() as (record, store):
-            return store.damage(record)
+            return store.jobs.damage(record)
 
     @property
     def final_metrics(self) -> dict[str, float]:
         """The latest value of each metric that has one."""
         with self._opened() as (record, store):
-            return {point.name: point.value for point in store.last_metrics(record)}
+            return {point.name: point.value for point in store.metrics.latest(record)}
 
     def metrics(self) -> dict[str, list[MetricPoint]]:
         """Every value of each metric, in the order printed."""
         with self._opened() as (record, store):
-            return {name: store.metric_series(record.id, name) for name in record.spec.metrics}
+            return {name: store.metrics.series(record.id, name) for name in record.spec.metrics}
 
     def describe(self) -> dict[str, Any]:
         """The job in the shape of SageMaker's DescribeTrainingJob, as `trainshed show --json` prints it."""
@@ -99,7 +105,7 @@ class Job:
         from trainshed.client.reports import Report
 
         with self._opened() as (record, store):
-            return Report(record, store.transitions(record.id), self.paths)
+            return Report(record, store.runs.transitions(record.id), self.paths)
 
     def log_entries(
         self, *, follow: bool = False, host: str | None = None, rank: int | None = None, attempt: int | None = None
@@ -140,7 +146,8 @@ class Job:
     def check(self) -> Self:
         """Wait for the end, and raise `JobFailedError` with the cause unless the job completed."""
         if self.wait() is not Status.COMPLETED:
-            cause = f": {failure.reason}" if (failure := self.failure) else "."
+            failure = self.failure
+            cause = f": {failure.reason}" if failure else "."
             raise JobFailedError(f"{self.name} ended as {self.record.phase}{cause}")
         return self
 
@@ -150,7 +157,7 @@ class Job:
         The script gets SIGTERM and then `stop_grace` seconds, or with `now` none. What it saved is kept.
         """
         with self._opened() as (record, store):
-            store.request_stop(record.id, StopRequest.NOW if now else StopRequest.GRACEFUL)
+            store.runs.request_stop(record.id, StopRequest.NOW if now else StopRequest.GRACEFUL)
 
     def interrupt(self, *, grace: float | None = None) -> None:
         """Rehearse a spot interruption, and return at once: SIGTERM, `grace` seconds, and another attempt.
@@ -162,7 +169,7 @@ class Job:
         with self._opened() as (record, store):
             if record.phase.status is not Status.IN_PROGRESS:
                 raise InputError(f"{self.name} is {record.phase}, so it cannot be interrupted. See `trainshed resume`.")
-            store.request_interruption(record.id, record.spec.stop_grace if grace is None else grace)
+            store.runs.set_interruption(record.id, record.spec.stop_grace if grace is None else grace)
 
     def resume(self) -> Self:
         """Start another attempt of a job that has ended, from its checkpoints, and return at once."""
@@ -176,7 +183,7 @@ class Job:
 
         Raises `InputError` if the job is resumed meanwhile, with `force` too.
         """
-        from trainshed.client.removal import remove
+        from trainshed.supervisor.managed.removal import remove
 
         remove(self.record, self._home, force=force)
 
@@ -192,4 +199,4 @@ class Job:
     @contextmanager
     def _opened(self) -> Iterator[tuple[JobRecord, Store]]:
         with open_store(self._home) as store:
-            yield settled(store.get(self.name), store, self._home), store
+            yield settled(store.jobs.get(self.name), store, self._home), store

@@ -11,6 +11,7 @@ from trainshed.client.data_checks import check_channels
 from trainshed.client.spec_loader import absolute, missing
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EntryKind, EnvironmentRequest, Resolution
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.engines.registry import engine_of
 from trainshed.planning import strategies
@@ -30,31 +31,38 @@ REPLACED_BY_DROP_INS = [
 _MPI = ["mpi4py>=4", "mpich", "cloudpickle"]  # Horovod sends objects with the last
 
 
-def resolve(spec: JobSpec, say: Callable[[str], None], warn: Callable[[str], None]) -> tuple[JobSpec, Resolution]:
-    """The spec with a plain, relative entry point, and its resolution."""
+def resolve(spec: JobSpec, code: Path | None, reporter: Reporter) -> tuple[JobSpec, Resolution]:
+    """The spec with a plain, relative entry point, and its resolution. `code` stands for `source_dir`, if given."""
+    here, resolution = _resolve_here(replace(spec, source_dir=str(code or spec.source_dir)), reporter)
+    return replace(here, source_dir=spec.source_dir), resolution
+
+
+def _resolve_here(spec: JobSpec, reporter: Reporter) -> tuple[JobSpec, Resolution]:
+    """As `resolve`, for a spec whose `source_dir` is on this machine."""
     spec = replace(spec, entry_point=_entry_point(spec))
-    check_channels(spec, warn)
+    check_channels(spec, reporter.warn)
     kind = _entry_kind(spec)
     engine = engine_of(spec)
-    engine.check(spec, warn)
-    gpus = _gpus(spec, warn)
+    engine.check(spec, reporter.warn)
+    gpus = _gpus(spec, reporter.warn)
     environment = EnvironmentRequest(
         spec.python or "",
         inherit=False,
         framework=spec.framework,
         gpu=bool(gpus),
         compat=spec.compat,
-        requirements=_requirements(spec, kind, warn),
+        requirements=_requirements(spec, kind, reporter.warn),
         provided=REPLACED_BY_DROP_INS if spec.drop_ins else [],
         is_open=True,
     )
     if engine.hosts_are_here:
-        environment = settle(environment, say)
+        environment = settle(environment, reporter.say)
     ports = strategies.ports_per_host(spec, gpus or 0)
     return spec, Resolution(kind, environment, gpus or 0, ports, takes_any_gpus=gpus is None)
 
 
 def _entry_point(spec: JobSpec) -> str:
+    """The entry point as a path from `source_dir`, or as the command that it is."""
     if not os.path.isdir(spec.source_dir):
         if os.path.exists(spec.source_dir):
             raise InputError(f"source_dir must be a folder, and {spec.source_dir} is a file.")
@@ -78,6 +86,7 @@ def _entry_point(spec: JobSpec) -> str:
 
 
 def _entry_kind(spec: JobSpec) -> EntryKind:
+    """How the entry point is started, by the rules of SageMaker's training toolkit."""
     if spec.in_place or not spec.toolkit:
         return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.COMMAND
     if spec.entry_point.endswith(".sh"):
@@ -95,6 +104,7 @@ def _gpus(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
 
 
 def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -> list[str]:
+    """The lines of a requirements file for all that the job needs beside its framework."""
     lines = ["."] if kind is EntryKind.PACKAGE else []
     if spec.toolkit and not spec.in_place and Path(spec.source_dir, "requirements.txt").is_file():
         if kind is EntryKind.PROGRAM:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 
 from trainshed.client.redacted import redacted_record
+from trainshed.contracts import training
 from trainshed.core.text import duration_text, one_line, some_of
 from trainshed.store.records import Facts, JobRecord
 
@@ -41,19 +42,21 @@ def result_rows(record: JobRecord, metrics: Mapping[str, float]) -> Rows:
     width = max(map(len, metrics), default=0)
     rows.append(("Metrics", "\n".join(f"{one_line(name):{width}}  {value:.6g}" for name, value in metrics.items())))
     rows.append(("Model", _model_text(facts)))
-    rows.append(("Output", facts.output_uri or facts.output or ""))
+    output = facts.latest_archive(training.OUTPUT_DATA.archive)
+    rows.append(("Output", output.location if output else ""))
     rows.append(("Kept", _kept_text(facts)))
     return [row for row in rows if row[1]]
 
 
 def _model_text(facts: Facts) -> str:
-    if not facts.model:
+    model = facts.archives.get(training.MODEL.archive)
+    if not model:
         return ""
-    place = facts.model_uri or facts.model
-    if not facts.model_files:
-        return f"{place} (empty: nothing was saved)"
-    attempt = facts.present_archives()["model"].attempt
-    return place if attempt == facts.attempt else f"{place} (from attempt {attempt})"
+    if not model.files:
+        return f"{model.location} (empty: nothing was saved)"
+    if model.attempt != facts.attempt:
+        return f"{model.location} (from attempt {model.attempt})"
+    return model.location
 
 
 def _kept_text(facts: Facts) -> str:

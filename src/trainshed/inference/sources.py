@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trainshed.client import api
 from trainshed.client.spec_loader import absolute, missing
+from trainshed.contracts import training
 from trainshed.core import locations
 from trainshed.core.errors import InputError
 from trainshed.core.provenance import Versions
@@ -51,7 +52,7 @@ class PackedModel(NamedTuple):
 def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], None]) -> Source:
     """A job's name wins over a file or folder of that name, which `./NAME` still reaches."""
     with open_store(paths.home()) as store:
-        job = store.find(target)
+        job = store.jobs.find(target)
     if problem := locations.fault(target):
         raise InputError(f"The model's place {problem}.")
     if locations.is_s3(target):
@@ -75,19 +76,21 @@ def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], Non
 
 def trainer_of(archive: str, say: Callable[[str], None]) -> JobRecord | None:
     with open_store(paths.home()) as store:
-        job = store.find(Path(archive).parent.parent.name)
+        job = store.jobs.find(Path(archive).parent.parent.name)
     if job and set(job.damaged) & set(_NEEDED_COLUMNS):
         say(f"{job.damage} So this model is served without that job's environment and code")
         return None
-    return job if job and archive in (job.facts.model, job.facts.model_uri) else None
+    model = job.facts.archives.get(training.MODEL.archive) if job else None
+    return job if model and archive in (model.path, model.uri) else None
 
 
 def _archive_of(job: JobRecord) -> Path:
     job.require(*_NEEDED_COLUMNS)
     if not job.phase.status.ended:
         raise InputError(f"{job.name} is still running, and has no model yet. See `trainshed wait`.")
-    if not (job.facts.model and job.facts.model_files):
+    model = job.facts.archives.get(training.MODEL.archive)
+    if not (model and model.files):
         raise InputError(f"{job.name} ended as {job.phase}, and saved nothing in its model folder.")
-    if not os.path.exists(job.facts.model):
-        raise missing(f"The model of {job.name}", job.facts.model)
-    return Path(job.facts.model)
+    if not os.path.exists(model.path):
+        raise missing(f"The model of {job.name}", model.path)
+    return Path(model.path)

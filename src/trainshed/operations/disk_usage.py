@@ -5,16 +5,20 @@ from functools import partial
 from pathlib import Path
 
 from trainshed.client.disk_usage import Holding
-from trainshed.operations import documents
+from trainshed.core.contract import Kind
+from trainshed.store.database import open_store
 from trainshed.system import paths
 from trainshed.system.files import remove_tree, size_of
 
 
 def holdings() -> Iterator[Holding]:
-    """A copy whose endpoint is gone can never be used again, so it counts as unused since the beginning of time."""
-    # The copies are listed first: an endpoint's document is written before its copy, which has a name of its own.
-    for copy in sorted(paths.home().glob("server/model-copies/*/*")):
-        used_at = None if documents.path_of("endpoint", copy.parent.name).exists() else 0
+    """Each copy. One whose endpoint is gone can never be used again, so it counts as unused since time began."""
+    # The copies are listed first: an endpoint is stored before its copy is made, and that has a name of its own.
+    copies = sorted(paths.model_copies().glob("*/*"))
+    with open_store(paths.home()) as store:
+        endpoints = {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
+    for copy in copies:
+        used_at = None if copy.parent.name in endpoints else 0
         yield Holding("Model copies", size_of(copy), used_at, partial(_remove, copy))
 
 

@@ -1,108 +1,118 @@
-"""SageMaker's operations on models, endpoint configs and endpoints."""
+"""SageMaker's operations on models, endpoint configs and endpoints.
 
+They only change the store. `endpoints.keeper` runs the endpoints that it finds there.
+"""
+
+import os
 import time
 
-from trainshed.core import contract
+from trainshed.core.contract import Kind, arn
 from trainshed.core.locations import is_s3
 from trainshed.operations import documents, images, list_pages, protection
-from trainshed.operations.endpoint_runner import log_of
-from trainshed.operations.endpoints import Endpoints, new_copy_id
+from trainshed.operations.context import Context
 from trainshed.operations.refusals import ApiError, Document, allow_only, invalid, unsupported
 
 _STARTUP_S = 3600  # for a model to load; the longest that SageMaker allows
-_WORDS = {
-    "model": "model",
-    "endpoint-config": "endpoint configuration",
-    "endpoint": "endpoint",
-}  # the SDK looks for these
 _KEPT = ["Tags", "ExecutionRoleArn", "MetricsConfig"]
 _PROTECTIVE = ["VpcConfig", "KmsKeyId", protection.ISOLATION]
 _CONTAINER = ["Image", "ImageConfig", "ContainerHostname", "Mode", "ModelDataUrl", "ModelDataSource", "Environment"]
 
 
-class Hosting:
-    def __init__(self, endpoints: Endpoints) -> None:
-        self._endpoints = endpoints
+def create_model(context: Context, request: Document) -> Document:
+    allow_only(request, ["ModelName", "PrimaryContainer", "Containers", *_KEPT, *_PROTECTIVE])
+    protection.check_model(request)
+    images.with_environment(_container(request)["Image"], lambda *_: None)  # refuses an image that we cannot stand for
+    return _create(context, Kind.MODEL, request)
 
-    def create_model(self, request: Document) -> Document:
-        allow_only(request, ["ModelName", "PrimaryContainer", "Containers", *_KEPT, *_PROTECTIVE])
-        protection.check_model(request)
-        images.with_environment(_container(request)["Image"], lambda *_: None)
-        return _create("model", request)
 
-    def describe_model(self, request: Document) -> Document:
-        return _find("model", request["ModelName"])
+def describe_model(context: Context, request: Document) -> Document:
+    return _find(context, Kind.MODEL, request["ModelName"])
 
-    def list_models(self, request: Document) -> Document:
-        return list_pages.page(request, documents.every("model"), "Model", "Models")
 
-    def delete_model(self, request: Document) -> Document:
-        return _delete("model", request["ModelName"])
+def list_models(context: Context, request: Document) -> Document:
+    return list_pages.page(request, documents.every(context.store, Kind.MODEL), "Model", "Models")
 
-    def create_endpoint_config(self, request: Document) -> Document:
-        allow_only(request, ["EndpointConfigName", "ProductionVariants", "DataCaptureConfig", *_KEPT, *_PROTECTIVE])
-        if "DataCaptureConfig" in request and request["DataCaptureConfig"].get("EnableCapture", True):
-            raise unsupported("DataCaptureConfig")
-        variant, *others = request["ProductionVariants"]
-        if others or "ModelName" not in variant:
-            raise unsupported("Anything but one of ProductionVariants, with a ModelName,")
-        protection.check_endpoint_config(request, _find("model", variant["ModelName"]))
-        return _create("endpoint-config", request)
 
-    def describe_endpoint_config(self, request: Document) -> Document:
-        return _find("endpoint-config", request["EndpointConfigName"])
+def delete_model(context: Context, request: Document) -> Document:
+    _delete(context, Kind.MODEL, request["ModelName"])
+    return {}
 
-    def list_endpoint_configs(self, request: Document) -> Document:
-        return list_pages.page(request, documents.every("endpoint-config"), "EndpointConfig", "EndpointConfigs")
 
-    def delete_endpoint_config(self, request: Document) -> Document:
-        return _delete("endpoint-config", request["EndpointConfigName"])
+def create_endpoint_config(context: Context, request: Document) -> Document:
+    allow_only(request, ["EndpointConfigName", "ProductionVariants", "DataCaptureConfig", *_KEPT, *_PROTECTIVE])
+    if "DataCaptureConfig" in request and request["DataCaptureConfig"].get("EnableCapture", True):
+        raise unsupported("DataCaptureConfig")
+    variant, *others = request["ProductionVariants"]
+    if others or "ModelName" not in variant:
+        raise unsupported("Anything but one of ProductionVariants, with a ModelName,")
+    protection.check_endpoint_config(request, _find(context, Kind.MODEL, variant["ModelName"]))
+    return _create(context, Kind.ENDPOINT_CONFIG, request)
 
-    def create_endpoint(self, request: Document) -> Document:
-        protection.check_rollout(request)
-        with documents.changing:
-            wanted = _deployment(request["EndpointConfigName"])
-            answer = _create("endpoint", request | wanted | {"EndpointStatus": "Creating"})
-            self._endpoints.create(request["EndpointName"], wanted)
-        return answer
 
-    def update_endpoint(self, request: Document) -> Document:
-        protection.check_rollout(request)
-        with documents.changing:
-            endpoint, wanted = (
-                _find("endpoint", name := request["EndpointName"]),
-                _deployment(request["EndpointConfigName"]),
-            )
-            if (status := endpoint["EndpointStatus"]) != "InService":
-                raise invalid(f'Cannot update the endpoint "{name}" while it is {status}.')
-            changes = {"EndpointStatus": "Updating", "Update": wanted, "FailureReason": None}
-            documents.write(documents.path_of("endpoint", name), endpoint | changes)
-            self._endpoints.update(name, wanted)
-        return endpoint
+def describe_endpoint_config(context: Context, request: Document) -> Document:
+    return _find(context, Kind.ENDPOINT_CONFIG, request["EndpointConfigName"])
 
-    def describe_endpoint(self, request: Document) -> Document:
-        name = request["EndpointName"]
-        if not (endpoint := documents.summary("endpoint", name)):
-            raise _not_found("endpoint", name)
-        return endpoint
 
-    def list_endpoints(self, request: Document) -> Document:
-        return list_pages.page(request, documents.every("endpoint"), "Endpoint", "Endpoints")
+def list_endpoint_configs(context: Context, request: Document) -> Document:
+    configs = documents.every(context.store, Kind.ENDPOINT_CONFIG)
+    return list_pages.page(request, configs, "EndpointConfig", "EndpointConfigs")
 
-    def delete_endpoint(self, request: Document) -> Document:
-        with documents.changing:
-            _delete("endpoint", name := request["EndpointName"])
-            self._endpoints.delete(name)
-            log_of(name).unlink(missing_ok=True)
-        return {}
+
+def delete_endpoint_config(context: Context, request: Document) -> Document:
+    _delete(context, Kind.ENDPOINT_CONFIG, request["EndpointConfigName"])
+    return {}
+
+
+def create_endpoint(context: Context, request: Document) -> Document:
+    protection.check_rollout(request)
+    with context.store.transaction():
+        deployment = _deployment(context, request["EndpointConfigName"])
+        answer = _create(context, Kind.ENDPOINT, request | deployment | {"EndpointStatus": "Creating"})
+    context.on_endpoint_change(context.store)
+    return answer
+
+
+def update_endpoint(context: Context, request: Document) -> Document:
+    protection.check_rollout(request)
+    name = request["EndpointName"]
+    with context.store.transaction():
+        endpoint = _find(context, Kind.ENDPOINT, name)
+        deployment = _deployment(context, request["EndpointConfigName"])
+        if endpoint["EndpointStatus"] != "InService":
+            raise invalid(f'Cannot update the endpoint "{name}" while it is {endpoint["EndpointStatus"]}.')
+        changes = {"EndpointStatus": "Updating", "Update": deployment, "FailureReason": None}
+        context.store.resources.put(Kind.ENDPOINT, name, endpoint | changes)
+    context.on_endpoint_change(context.store)
+    return endpoint
+
+
+def describe_endpoint(context: Context, request: Document) -> Document:
+    """A damaged endpoint is described as one that has failed."""
+    stored = context.store.resources.find(Kind.ENDPOINT, request["EndpointName"])
+    if stored is None:
+        raise _not_found(Kind.ENDPOINT, request["EndpointName"])
+    return documents.summary(Kind.ENDPOINT, stored)
+
+
+def list_endpoints(context: Context, request: Document) -> Document:
+    return list_pages.page(request, documents.every(context.store, Kind.ENDPOINT), "Endpoint", "Endpoints")
+
+
+def delete_endpoint(context: Context, request: Document) -> Document:
+    _delete(context, Kind.ENDPOINT, request["EndpointName"])
+    context.on_endpoint_change(context.store)
+    return {}
 
 
 def _container(model: Document) -> Document:
-    """With its archive as ModelDataUrl."""
-    containers = [*filter(None, [model.get("PrimaryContainer")]), *model.get("Containers", [])]
+    """A model's one container, with its archive as ModelDataUrl. Refuses one that cannot be served."""
+    containers = list(model.get("Containers", []))
+    if model.get("PrimaryContainer"):
+        containers.append(model["PrimaryContainer"])
     if len(containers) != 1:
         raise unsupported("A model of other than one container")
-    allow_only(container := containers[0], _CONTAINER, "PrimaryContainer.")
+    (container,) = containers
+    allow_only(container, _CONTAINER, "PrimaryContainer.")
     if container.get("Mode") == "MultiModel":
         raise unsupported("PrimaryContainer.Mode MultiModel")
     source = container.get("ModelDataSource", {}).get("S3DataSource")
@@ -116,11 +126,11 @@ def _container(model: Document) -> Document:
     return dict(container, ModelDataUrl=archive)
 
 
-def _deployment(config_name: str) -> Document:
+def _deployment(context: Context, config_name: str) -> Document:
     """All that an endpoint needs, since its model and its config may be deleted while it runs."""
-    config = _find("endpoint-config", config_name)
+    config = _find(context, Kind.ENDPOINT_CONFIG, config_name)
     (variant,) = config["ProductionVariants"]
-    model = _find("model", variant["ModelName"])
+    model = _find(context, Kind.MODEL, variant["ModelName"])
     count = variant.get("InitialInstanceCount", 1)
     shown = {"VariantName": variant["VariantName"], "CurrentInstanceCount": count, "DesiredInstanceCount": count}
     return {
@@ -128,37 +138,41 @@ def _deployment(config_name: str) -> Document:
         "ProductionVariants": [shown | {"CurrentWeight": 1.0, "DesiredWeight": 1.0}],
         "Container": _container(model),
         protection.ISOLATION: protection.is_isolated(config, model),
-        "CopyId": new_copy_id(),
+        "CopyId": os.urandom(8).hex(),
         "StartupTimeoutInSeconds": variant.get("ContainerStartupHealthCheckTimeoutInSeconds", _STARTUP_S),
     }
 
 
-def _create(kind: str, request: Document) -> Document:
-    prefix, now = documents.PREFIXES[kind], time.time()
+def _create(context: Context, kind: Kind, request: Document) -> Document:
+    """Store a new resource and its tags. Returns the answer, which is its ARN."""
+    prefix = documents.KINDS[kind].prefix
     name = request[f"{prefix}Name"]
-    arn = {f"{prefix}Arn": contract.arn(kind, name.lower())}
-    with documents.changing:
-        if (path := documents.path_of(kind, name)).exists():
-            raise invalid(f'Cannot create already existing {_WORDS[kind]} "{name}".')
-        documents.write(path, request | arn | {"CreationTime": now, "LastModifiedTime": now})
-    return arn
+    answer = {f"{prefix}Arn": arn(kind, name.lower())}
+    now = time.time()
+    document: Document = request | answer | {"CreationTime": now, "LastModifiedTime": now}
+    tags = document.pop("Tags", [])
+    with context.store.transaction():
+        if context.store.resources.find(kind, name):
+            raise invalid(f'Cannot create already existing {documents.KINDS[kind].words} "{name}".')
+        context.store.resources.put(kind, name, document)
+        context.store.tags.add(kind, name.lower(), tags)
+    return answer
 
 
-def _find(kind: str, name: str) -> Document:
-    if not (found := documents.load(kind, name)):
+def _find(context: Context, kind: Kind, name: str) -> Document:
+    document = documents.load(context.store, kind, name)
+    if not document:
         raise _not_found(kind, name)
-    return found
+    return document
 
 
-def _delete(kind: str, name: str) -> Document:
-    """The document is not read, so that a damaged one can be deleted."""
-    with documents.changing:
-        try:
-            documents.path_of(kind, name).unlink()
-        except FileNotFoundError:
-            raise _not_found(kind, name) from None
-    return {}
+def _delete(context: Context, kind: Kind, name: str) -> None:
+    """Remove a resource. Its document is not read, so that a damaged one can be deleted."""
+    with context.store.transaction():
+        if context.store.resources.find(kind, name) is None:
+            raise _not_found(kind, name)
+        context.store.resources.remove(kind, name)
 
 
-def _not_found(kind: str, name: str) -> ApiError:
-    return invalid(f'Could not find {_WORDS[kind]} "{name}".')
+def _not_found(kind: Kind, name: str) -> ApiError:
+    return invalid(f'Could not find {documents.KINDS[kind].words} "{name}".')

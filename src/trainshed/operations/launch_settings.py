@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from trainshed.core.contract import OPT_ML, parse_hyperparameter
 from trainshed.core.locations import is_s3
-from trainshed.operations import shell_variables
 from trainshed.operations.refusals import Document, invalid, unsupported
 from trainshed.sandbox import namespaces
 from trainshed.storage.transfers.blobs import StorageError, TooLargeError
@@ -43,7 +42,6 @@ class Launch(NamedTuple):
 
 def of(request: Document, job: dict[str, Any]) -> Launch:
     """`job` holds the keys that are known so far."""
-    shell_variables.adopt_latest()  # pip's settings and the sandbox's switch bear on all that follows
     given = {name: parse_hyperparameter(text) for name, text in job["hyperparameters"].items()}
     for name, what in _REFUSED.items():
         if given.get(name):

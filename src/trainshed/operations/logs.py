@@ -5,21 +5,25 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.client import api
-from trainshed.core import contract
-from trainshed.core.errors import JobNotFoundError
-from trainshed.operations import documents, endpoint_runner
+from trainshed.core.contract import Kind, host_names
+from trainshed.operations import documents
+from trainshed.operations.context import Context
+from trainshed.operations.endpoints import runner
 from trainshed.operations.log_events import Event, Events, events_of
 from trainshed.operations.refusals import ApiError, Document, unsupported
 from trainshed.store.records import JobRecord
-from trainshed.system import paths
+from trainshed.supervisor.managed.liveness import settled
 from trainshed.system.paths import JobPaths
 
 _JOBS = "/aws/sagemaker/TrainingJobs"
+_STREAMS_PER_PAGE = 50
+_EVENTS_PER_PAGE = 10_000
 _NEVER = 2**62
 
 
 class _Log(NamedTuple):
+    """The log of one job or endpoint, which CloudWatch shows as a stream for each host."""
+
     path: Path
     created_at: float
     streams: dict[str, str]  # the host of each
@@ -41,95 +45,106 @@ class _Log(NamedTuple):
         return events
 
 
-class Logs:
-    def describe_log_streams(self, request: Document) -> Document:
-        prefix = request.get("logStreamNamePrefix", "")
-        found = [(name, log) for log in _logs(request, prefix) for name in log.streams if name.startswith(prefix)]
-        by_time = request.get("orderBy") == "LastEventTime"
-        found.sort(
-            key=lambda pair: (pair[1].changed_at if by_time else 0, pair[0]),
-            reverse=request.get("descending", False),
+def describe_log_streams(context: Context, request: Document) -> Document:
+    prefix = request.get("logStreamNamePrefix", "")
+    logs = _logs(context, request, prefix)
+    streams = {name: log for log in logs for name in log.streams if name.startswith(prefix)}
+    names = sorted(streams)
+    if request.get("orderBy") == "LastEventTime":
+        names.sort(key=lambda name: streams[name].changed_at)
+    if request.get("descending"):
+        names.reverse()
+    start = _token(request, "n")
+    end = start + request.get("limit", _STREAMS_PER_PAGE)
+    rows = [{"logStreamName": name, "creationTime": int(streams[name].created_at * 1000)} for name in names[start:end]]
+    return {"logStreams": rows, "nextToken": f"n/{end}" if end < len(names) else None}
+
+
+def get_log_events(context: Context, request: Document) -> Document:
+    """One page of a stream. A token is `f/N` for the events after number N, or `b/N` for those before it."""
+    name = request["logStreamName"]
+    log = next((log for log in _logs(context, request, name) if name in log.streams), None)
+    if log is None:
+        raise ApiError("ResourceNotFoundException", "The specified log stream does not exist.")
+    token = request.get("nextToken", "")
+    if token:
+        backwards = token.startswith("b")
+        edge = _token(request, "[bf]")
+    else:
+        backwards = not request.get("startFromHead")
+        edge = _NEVER if backwards else 0
+    limit = request.get("limit", _EVENTS_PER_PAGE)
+    events = log.events().page([log.streams[name]], _times(request), edge, limit, backwards=backwards)
+    # With no events, the token that was given comes back, which is how a client knows the end.
+    if events:
+        before, after = events[0].number, events[-1].number
+    elif backwards:
+        before, after = edge, max(0, edge - 1) if token else 0
+    else:
+        before, after = edge + 1, edge
+    return {
+        "events": [_event(event) for event in events],
+        "nextForwardToken": f"f/{after}",
+        "nextBackwardToken": f"b/{before}",
+    }
+
+
+def filter_log_events(context: Context, request: Document) -> Document:
+    """One page of the events of several streams, all of which must be one job's."""
+    names = request.get("logStreamNames", [])
+    prefix = request.get("logStreamNamePrefix", "")
+    logs = _logs(context, request, names[0] if names else prefix)
+    if not logs:
+        return {"events": []}
+    log, *others = logs
+    if others or not all(name in log.streams for name in names):
+        raise unsupported(
+            "FilterLogEvents over more than one job", "Begin logStreamNamePrefix with the job's name and /."
         )
-        end = (start := _token(request, "n")) + request.get("limit", 50)
-        rows = [{"logStreamName": name, "creationTime": int(log.created_at * 1000)} for name, log in found[start:end]]
-        return {"logStreams": rows, "nextToken": f"n/{end}" if end < len(found) else None}
-
-    def get_log_events(self, request: Document) -> Document:
-        name, token = request["logStreamName"], request.get("nextToken", "")
-        if not (log := next((log for log in _logs(request, name) if name in log.streams), None)):
-            raise ApiError("ResourceNotFoundException", "The specified log stream does not exist.")
-        backwards = token.startswith("b") if token else not request.get("startFromHead")
-        edge = _token(request, "[bf]") if token else _NEVER * backwards
-        events = log.events().page(
-            [log.streams[name]], _times(request), edge, request.get("limit", 10_000), backwards=backwards
-        )
-        if events:
-            before, after = events[0].number, events[-1].number
-        else:  # the token that was given comes back, which is how a client knows the end
-            before, after = (edge, max(0, edge - 1) if token else 0) if backwards else (edge + 1, edge)
-        return {
-            "events": list(map(_event, events)),
-            "nextForwardToken": f"f/{after}",
-            "nextBackwardToken": f"b/{before}",
-        }
-
-    def filter_log_events(self, request: Document) -> Document:
-        names, prefix = request.get("logStreamNames"), request.get("logStreamNamePrefix", "")
-        logs = _logs(request, names[0] if names else prefix)
-        if len(logs) > 1 or (names and not all(name in log.streams for log in logs for name in names)):
-            raise unsupported(
-                "FilterLogEvents over more than one job", "Begin logStreamNamePrefix with the job's name and /."
-            )
-        if not logs:
-            return {"events": []}
-        streams = {
-            host: name
-            for name, host in logs[0].streams.items()
-            if name.startswith(prefix) and name in (names or [name])
-        }
-        events = (
-            logs[0]
-            .events()
-            .page(
-                list(streams),
-                _times(request),
-                _token(request, "f"),
-                request.get("limit", 10_000),
-                backwards=False,
-                holding=_terms(request),
-            )
-        )
-        rows = [
-            _event(event) | {"logStreamName": streams[event.host], "eventId": str(event.number)} for event in events
-        ]
-        return {"events": rows, "nextToken": f"f/{events[-1].number}" if events else None}
+    stream_of = {log.streams[name]: name for name in names or log.streams if name.startswith(prefix)}
+    events = log.events().page(
+        list(stream_of),
+        _times(request),
+        _token(request, "f"),
+        request.get("limit", _EVENTS_PER_PAGE),
+        backwards=False,
+        holding=_terms(request),
+    )
+    rows = [_event(event) | {"logStreamName": stream_of[event.host], "eventId": str(event.number)} for event in events]
+    return {"events": rows, "nextToken": f"f/{events[-1].number}" if events else None}
 
 
-def _logs(request: Document, prefix: str) -> list[_Log]:
-    """Those whose streams may begin so."""
+def _logs(context: Context, request: Document, prefix: str) -> list[_Log]:
+    """The logs of the request's group whose streams' names may begin with `prefix`."""
     group = request.get("logGroupName") or request.get("logGroupIdentifier", "").rpartition("log-group:")[2]
     if group == _JOBS:
-        name, is_whole, _ = prefix.partition("/")
-        try:
-            records = [api.get_job(name).record] if is_whole else api.list_records()
-            return [_job_log(record) for record in records if record.name.startswith(name)]
-        except JobNotFoundError:
-            return []
-    if match := re.fullmatch(r"/aws/sagemaker/Endpoints/([A-Za-z0-9-]{1,63})", group):
-        endpoint, host = documents.load("endpoint", match[1]), endpoint_runner.HOST
-        if endpoint and (path := endpoint_runner.log_of(match[1])).exists():
-            stream = f"{endpoint['ProductionVariants'][0]['VariantName']}/{host}"
-            return [_Log(path, endpoint["CreationTime"], {stream: host}, has_ended=False)]
+        return [_job_log(context, job) for job in _jobs(context, prefix)]
+    endpoints_group = re.fullmatch(r"/aws/sagemaker/Endpoints/([A-Za-z0-9-]{1,63})", group)
+    if endpoints_group:
+        endpoint = documents.load(context.store, Kind.ENDPOINT, endpoints_group[1])
+        path = runner.log_of(endpoints_group[1])
+        if endpoint and path.exists():
+            stream = f"{endpoint['ProductionVariants'][0]['VariantName']}/{runner.HOST}"
+            return [_Log(path, endpoint["CreationTime"], {stream: runner.HOST}, has_ended=False)]
     raise ApiError("ResourceNotFoundException", "The specified log group does not exist.")
 
 
-def _job_log(job: JobRecord) -> _Log:
-    streams = {f"{job.name}/{host}-{int(job.created_at)}": host for host in contract.host_names(job.spec.hosts)}
-    return _Log(JobPaths.of(paths.home(), job.name).log, job.created_at, streams, job.phase.status.ended)
+def _jobs(context: Context, prefix: str) -> list[JobRecord]:
+    """The jobs whose streams' names, which are `JOB/HOST-TIME`, may begin with `prefix`."""
+    name, slash, _ = prefix.partition("/")
+    found = [context.store.jobs.find(name)] if slash else context.store.jobs.newest_first()
+    return [settled(job, context.store, context.home) for job in found if job and job.name.startswith(name)]
+
+
+def _job_log(context: Context, job: JobRecord) -> _Log:
+    streams = {f"{job.name}/{host}-{int(job.created_at)}": host for host in host_names(job.spec.hosts)}
+    return _Log(JobPaths.of(context.home, job.name).log, job.created_at, streams, job.phase.status.ended)
 
 
 def _token(request: Document, kind: str) -> int:
-    if not (match := re.fullmatch(rf"{kind}/([0-9]{{1,19}})|", request.get("nextToken", ""))):
+    """The number in the request's token, whose letter must match `kind`. 0 if it has no token."""
+    match = re.fullmatch(rf"{kind}/([0-9]{{1,19}})|", request.get("nextToken", ""))
+    if not match:
         raise ApiError("InvalidParameterException", "The specified nextToken is invalid.")
     return min(int(match[1] or 0), _NEVER)
 
@@ -139,6 +154,7 @@ def _times(request: Document) -> tuple[int, int]:
 
 
 def _terms(request: Document) -> list[str]:
+    """The words and phrases that an event must hold."""
     pattern = request.get("filterPattern", "")
     if not re.fullmatch(r'\s*((?:"[^"\\]*"|\w[\w.:=/-]*)(\s+|$))*', pattern):
         raise unsupported("A filterPattern of more than words and quoted phrases")

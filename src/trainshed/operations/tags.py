@@ -1,44 +1,45 @@
-"""Tags, which are kept in their resource's document."""
+"""SageMaker's operations on tags."""
 
-from pathlib import Path
-
+from trainshed.core.contract import Kind
 from trainshed.operations import documents
+from trainshed.operations.context import Context
 from trainshed.operations.refusals import Document, invalid, unsupported
 from trainshed.operations.training import job_named
-from trainshed.operations.tuners import tuning_named
+from trainshed.operations.tuning import tuning_named
 
-_MOST = 50
-
-
-class Tags:
-    def list_tags(self, request: Document) -> Document:
-        return {"Tags": documents.read(_document_of(request)).get("Tags", [])}
-
-    def add_tags(self, request: Document) -> Document:
-        _change(request, [tag["Key"] for tag in request["Tags"]], request["Tags"])
-        return {"Tags": request["Tags"]}
-
-    def delete_tags(self, request: Document) -> Document:
-        _change(request, request["TagKeys"], [])
-        return {}
+_MOST_TAGS = 50
 
 
-def _change(request: Document, removed: list[str], added: list[Document]) -> None:
-    with documents.changing:
-        document = documents.read(path := _document_of(request))
-        if len(tags := [tag for tag in document.get("Tags", []) if tag["Key"] not in removed] + added) > _MOST:
-            raise invalid(f"A resource can have up to {_MOST} tags.")
-        documents.write(path, document | {"Tags": tags})
+def list_tags(context: Context, request: Document) -> Document:
+    return {"Tags": context.store.tags.of(*_owner(context, request))}
 
 
-def _document_of(request: Document) -> Path:
+def add_tags(context: Context, request: Document) -> Document:
+    with context.store.transaction():
+        kind, name = _owner(context, request)
+        context.store.tags.add(kind, name, request["Tags"])
+        if len(context.store.tags.of(kind, name)) > _MOST_TAGS:
+            raise invalid(f"A resource can have up to {_MOST_TAGS} tags.")
+    return {"Tags": request["Tags"]}
+
+
+def delete_tags(context: Context, request: Document) -> Document:
+    with context.store.transaction():
+        kind, name = _owner(context, request)
+        context.store.tags.remove(kind, name, request["TagKeys"])
+    return {}
+
+
+def _owner(context: Context, request: Document) -> tuple[Kind, str]:
+    """The kind and the stored name of what the request's ARN names. Raises if there is no such thing."""
     kind, _, name = request["ResourceArn"].rpartition(":")[2].partition("/")
-    if kind == "training-job":
-        return job_named(name).paths.request
-    if kind == "hyper-parameter-tuning-job":
-        return tuning_named(name).request
-    if kind not in documents.PREFIXES:
+    if kind == Kind.TRAINING:
+        return Kind.TRAINING, job_named(context, name).name
+    if kind == Kind.TUNING:
+        return Kind.TUNING, tuning_named(context, name).name
+    if kind not in documents.KINDS:
         raise unsupported(f"A resource of the kind {kind}")
-    if not (documents.NAME.fullmatch(name) and documents.path_of(kind, name).exists()):
+    resource = context.store.resources.find(Kind(kind), name)
+    if resource is None:
         raise invalid(f'Could not find {kind} "{name}".')
-    return documents.path_of(kind, name)
+    return Kind(kind), resource.name

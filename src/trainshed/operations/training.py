@@ -1,73 +1,103 @@
 """SageMaker's operations on training jobs. Those that `trainshed run` has started are among them."""
 
+import sys
 from collections.abc import Iterator
+from functools import partial
 
-from trainshed.client import api, description, submission
-from trainshed.client.job import Job
-from trainshed.core import contract
+from trainshed.client import description, submission
+from trainshed.core.contract import Kind, arn
 from trainshed.core.errors import InputError, JobNotFoundError
+from trainshed.core.reporter import SILENT
 from trainshed.core.spec import JobSpec
-from trainshed.operations import documents, list_pages, translation
+from trainshed.core.status import StopRequest
+from trainshed.operations import list_pages, translation
+from trainshed.operations.context import Context
 from trainshed.operations.refusals import ApiError, Document, invalid
-from trainshed.store.database import open_store
-from trainshed.system import paths
+from trainshed.store.records import JobRecord
+from trainshed.supervisor.managed.liveness import settled
+from trainshed.system.paths import JobPaths, remote_artifacts
 
 
-class Training:
-    def create_training_job(self, request: Document) -> Document:
-        def submit(spec: JobSpec, warnings: list[str]) -> str:
-            return submission.submit(spec, lambda _: None, submission.Origin(request=request, warnings=warnings))
+def create_training_job(context: Context, request: Document) -> Document:
+    def submit(spec: JobSpec, warnings: list[str]) -> str:
+        return submission.submit(spec, SILENT, submission.Origin(request=request, warnings=warnings))
 
-        _check_is_new(name := request["TrainingJobName"])
-        try:
-            translation.with_spec(request, submit)
-        except InputError:
-            _check_is_new(name)  # another request may have come first
-            raise
-        return {"TrainingJobArn": contract.arn(contract.Kind.TRAINING, name)}
-
-    def describe_training_job(self, request: Document) -> Document:
-        job = job_named(request["TrainingJobName"])
-        ours, asked = job.describe(), documents.read_request(job.paths.request)
-        planned = paths.remote_artifacts(ours["OutputDataConfig"]["S3OutputPath"], job.name)
-        answer = {"ModelArtifacts": {"S3ModelArtifacts": f"{planned}/model.tar.gz"}} | ours | asked
-        answer |= {key: ours[key] for key in ("TrainingJobName", "HyperParameters")}  # a trial's are its own
-        answer["FinalMetricDataList"] = [point for point in ours["FinalMetricDataList"] if point["Value"] is not None]
-        answer["OutputDataConfig"] = {"KmsKeyId": ""} | answer["OutputDataConfig"]  # the SDK's `attach` needs it
-        answer["ProfilingStatus"] = "Enabled" if ours["Trainshed"]["Spec"].get("profile", True) else "Disabled"
-        if "TrainingTimeInSeconds" in ours:  # the SDK divides by it
-            answer["TrainingTimeInSeconds"] = answer["BillableTimeInSeconds"] = max(1, ours["TrainingTimeInSeconds"])
-        return answer
-
-    def list_training_jobs(self, request: Document) -> Document:
-        if list_pages.wants_newest_first(request):
-            return list_pages.newest_page(request, _summaries, "TrainingJob", "TrainingJobSummaries")
-        return list_pages.page(
-            request, (summary for _, summary in _summaries(None)), "TrainingJob", "TrainingJobSummaries"
-        )
-
-    def stop_training_job(self, request: Document) -> Document:
-        job = job_named(request["TrainingJobName"])
-        if (status := job.status).ended:
-            raise invalid(f"The request was rejected because the training job is in status {status}.")
-        job.stop()
-        return {}
-
-
-def job_named(name: str) -> Job:
+    name = request["TrainingJobName"]
+    _check_is_new(context, name)
     try:
-        return api.get_job(name)
+        translation.with_spec(request, submit)
+    except InputError:
+        _check_is_new(context, name)  # another request may have come first
+        raise
+    return {"TrainingJobArn": arn(Kind.TRAINING, name)}
+
+
+def describe_training_job(context: Context, request: Document) -> Document:
+    """What `trainshed show --json` gives, under the job's request if it had one."""
+    job = job_named(context, request["TrainingJobName"])
+    ours = description.describe(job, context.store, JobPaths.of(context.home, job.name))
+    planned = remote_artifacts(ours["OutputDataConfig"]["S3OutputPath"], job.name)
+    answer = {"ModelArtifacts": {"S3ModelArtifacts": f"{planned}/model.tar.gz"}}
+    answer |= ours | request_of(context, job.id, job.name)
+    return answer | _corrections(ours, answer, job)
+
+
+def list_training_jobs(context: Context, request: Document) -> Document:
+    summaries_below = partial(_summaries, context)
+    if list_pages.wants_newest_first(request):
+        return list_pages.newest_page(request, summaries_below, "TrainingJob", "TrainingJobSummaries")
+    summaries = (summary for _, summary in summaries_below(None))
+    return list_pages.page(request, summaries, "TrainingJob", "TrainingJobSummaries")
+
+
+def stop_training_job(context: Context, request: Document) -> Document:
+    job = job_named(context, request["TrainingJobName"])
+    if job.phase.status.ended:
+        raise invalid(f"The request was rejected because the training job is in status {job.phase.status}.")
+    context.store.runs.request_stop(job.id, StopRequest.GRACEFUL)
+    return {}
+
+
+def job_named(context: Context, name: str) -> JobRecord:
+    """The job as it is now. Raises SageMaker's error if there is none."""
+    try:
+        return settled(context.store.jobs.get(name), context.store, context.home)
     except JobNotFoundError as error:
         raise invalid(f"Requested resource not found. {error}") from None
 
 
-def _summaries(before: int | None) -> Iterator[tuple[int, Document]]:
-    for record in api.list_records(before=before):
-        changed_at = record.ended_at or record.facts.started_at or record.created_at
-        yield record.id, {**description.summarise(record), "LastModifiedTime": changed_at}
+def request_of(context: Context, run: int, name: str) -> Document:
+    """The request that made a job or a tuning. Both can be described without it, so damage is only logged."""
+    request = context.store.runs.request(run)
+    if request == {}:
+        print(f"The stored request of {name} is damaged.", file=sys.stderr, flush=True)
+    return request or {}
 
 
-def _check_is_new(name: str) -> None:
-    with open_store(paths.home()) as store:
-        if taken := store.find(name):
-            raise ApiError("ResourceInUse", f"Training job names must be unique, and {taken.name} already exists.")
+def _corrections(ours: Document, answer: Document, job: JobRecord) -> Document:
+    """The fields in which the SDKs need something other than our own description or the request."""
+    corrections = {
+        "TrainingJobName": ours["TrainingJobName"],  # a trial's request is its tuning's
+        "HyperParameters": ours["HyperParameters"],
+        "FinalMetricDataList": [point for point in ours["FinalMetricDataList"] if point["Value"] is not None],
+        "OutputDataConfig": {"KmsKeyId": ""} | answer["OutputDataConfig"],  # the SDK's `attach` needs it
+        "ProfilingStatus": "Enabled" if job.spec.profile else "Disabled",
+    }
+    if "TrainingTimeInSeconds" in ours:
+        seconds = max(1, ours["TrainingTimeInSeconds"])  # the SDK divides by it
+        corrections |= {"TrainingTimeInSeconds": seconds, "BillableTimeInSeconds": seconds}
+    return corrections
+
+
+def _summaries(context: Context, before: int | None) -> Iterator[tuple[int, Document]]:
+    """Each job's id and summary, newest first."""
+    for stored in context.store.jobs.newest_first(before):
+        job = settled(stored, context.store, context.home)
+        changed_at = job.ended_at or job.facts.started_at or job.created_at
+        yield job.id, {**description.summarise(job), "LastModifiedTime": changed_at}
+
+
+def _check_is_new(context: Context, name: str) -> None:
+    taken = context.store.jobs.find(name)
+    if taken:
+        raise ApiError("ResourceInUse", f"Training job names must be unique, and {taken.name} already exists.")

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from trainshed.core.contract import OPT_ML
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import merge, parse_spec
-from trainshed.operations import access, images, launch_settings, protection
+from trainshed.operations import images, launch_settings, protection
 from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
+from trainshed.system import paths
 
 T = TypeVar("T")
 
@@ -39,11 +40,13 @@ _CHECKPOINTS = f"{OPT_ML}/checkpoints"
 def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T:
     """Call `action` with the spec and the warnings for its log; again, if the image's version cannot be had."""
     allow_only(request, (_CARRIED_OUT + _ONLY_KEPT).split())
-    allow_only(algorithm := request.get("AlgorithmSpecification", {}), _ALGORITHM.split(), "AlgorithmSpecification.")
+    algorithm = request.get("AlgorithmSpecification", {})
+    allow_only(algorithm, _ALGORITHM.split(), "AlgorithmSpecification.")
     if "TrainingImage" not in algorithm:
         raise invalid("AlgorithmSpecification.TrainingImage is required.")
-    (nothing := access.folder() / "no-code").mkdir(exist_ok=True)
-    values = _values(request) | {"source_dir": str(nothing)}
+    no_code = paths.server() / "no-code"  # stands until the launch settings name some
+    no_code.mkdir(exist_ok=True)
+    values = _values(request) | {"source_dir": str(no_code)}
     launch = launch_settings.of(request, values)
     variables, waived = protection.of_job(request)
     values = merge(merge(values, launch.keys), {"environment": variables})
@@ -56,7 +59,9 @@ def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T
 
 
 def _values(request: Document) -> dict[str, Any]:
-    algorithm, output = request["AlgorithmSpecification"], request["OutputDataConfig"]
+    """The keys of a job file that follow from the request's own fields, without its image and its launch settings."""
+    algorithm = request["AlgorithmSpecification"]
+    output = request["OutputDataConfig"]
     if output.get("CompressionType") == "NONE":
         raise unsupported("OutputDataConfig.CompressionType NONE")
     checkpoints = request.get("CheckpointConfig", {})
@@ -96,7 +101,7 @@ def _metrics(definitions: list[Document]) -> dict[str, str]:
 
 
 def _pattern(regex: str) -> str:
-    """SageMaker's logs write a tab as #011."""
+    """A metric's pattern that matches a tab wherever it has #011, which is how SageMaker's logs write one."""
     return regex.replace("#011", r"(?:#011|\t)")
 
 
@@ -112,7 +117,8 @@ def _channel(channel: Document, default_mode: str) -> dict[str, Any]:
     allow_only(channel, _CHANNEL.split(), f"InputDataConfig.{channel['ChannelName']}.")
     where = f"InputDataConfig.{channel['ChannelName']}.DataSource."
     allow_only(channel["DataSource"], ["S3DataSource"], where)
-    if not (source := channel["DataSource"].get("S3DataSource")):
+    source = channel["DataSource"].get("S3DataSource")
+    if not source:
         raise invalid(f"{where}S3DataSource is required.")
     allow_only(source, ["S3DataType", "S3Uri", "S3DataDistributionType", "AttributeNames", "InstanceGroupNames"], where)
     return {
@@ -129,6 +135,7 @@ def _channel(channel: Document, default_mode: str) -> dict[str, Any]:
 
 
 def _profile(config: Document) -> dict[str, Any]:
+    """The keys `profile` and `profile_steps`, from a ProfilerConfig."""
     if config.get("DisableProfiler"):
         return {"profile": False}
     detailed = config.get("ProfilingParameters", {}).get("DetailedProfilingConfig", "")  # not quite JSON

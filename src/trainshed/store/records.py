@@ -1,4 +1,4 @@
-"""What the store holds about a job."""
+"""What the store holds about a run."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from trainshed.core.status import Phase
 
 
 class PastAttempt(Struct, frozen=True, omit_defaults=True):
-    """One that another has followed."""
+    """An attempt that another has followed."""
 
     phase: Phase  # how it ended
     started_at: float | None  # None if its script never started
@@ -27,7 +27,13 @@ class Archive(Struct, frozen=True, omit_defaults=True):
 
     attempt: int  # that made it
     files: int
+    path: str
     uri: str | None = None  # once it has been uploaded
+
+    @property
+    def location(self) -> str:
+        """Where users are told to find it."""
+        return self.uri or self.path
 
 
 class Kept(Struct, frozen=True):
@@ -38,8 +44,8 @@ class Kept(Struct, frozen=True):
     path: str
 
 
-class Facts(Struct, frozen=True, omit_defaults=True):
-    """What becomes known while a job runs."""
+class Facts(Struct, omit_defaults=True):
+    """What becomes known while a run goes on. Whoever holds the run's lock changes them, and stores them whole."""
 
     supervisor_pid: int | None = None
     private: bool | None = None  # whether its hosts had a real /opt/ml
@@ -50,12 +56,7 @@ class Facts(Struct, frozen=True, omit_defaults=True):
     attempt_started_at: float | None = None
     past_attempts: list[PastAttempt] = []
     failures: list[Failure] = []  # the cause, then its aftermath
-    model: str | None = None
-    model_files: int = 0
-    output: str | None = None
-    model_uri: str | None = None  # of the archives' copies in S3
-    output_uri: str | None = None
-    archives: dict[str, Archive] = {}  # by kind; `output` above is set only while it is the latest attempt's
+    archives: dict[str, Archive] = {}  # by name, less `.tar.gz`
     kept: list[Kept] = []
     collected_attempt: int = 0  # the latest whose results have all been kept
     resumes: int = 0  # how often `resume` has taken a verdict back
@@ -64,35 +65,37 @@ class Facts(Struct, frozen=True, omit_defaults=True):
 
     @property
     def attempt(self) -> int:
-        """The number of the latest one."""
+        """The number of the latest attempt."""
         return len(self.past_attempts) + 1
 
     @property
     def versions(self) -> Versions | None:
-        """Those that it ran with, and that later attempts and its model are bound to."""
+        """The versions that the job ran with, to which later attempts and its model are bound."""
         return Versions.from_lines(self.version_lines.splitlines()) if self.version_lines else None
 
-    def present_archives(self) -> dict[str, Archive]:
-        """`archives`, also for a job that was stored before that field existed."""
-        archives = {}
-        if self.model:
-            archives["model"] = Archive(self.attempt, self.model_files, self.model_uri)
-        if self.output:
-            archives["output"] = Archive(self.attempt, 1, self.output_uri)  # its files were not counted
-        return archives | self.archives
+    def latest_archive(self, name: str) -> Archive | None:
+        """The archive of this name, unless an attempt before the latest made it."""
+        archive = self.archives.get(name)
+        return archive if archive and archive.attempt == self.attempt else None
+
+    def close_attempt(self, phase: Phase, failures: list[Failure], ended_at: float) -> None:
+        """Put the latest attempt among the past ones."""
+        self.past_attempts.append(PastAttempt(phase, self.attempt_started_at, ended_at, failures))
+        self.attempt_started_at = None
+        self.failures = []
 
 
-class JobRecord(Struct, frozen=True):
+class RunRecord(Struct, frozen=True):
+    """What runs of every kind have in common: a job, or a tuning."""
+
     id: int
+    kind: Kind
     name: str
-    spec: JobSpec
-    resolution: Resolution
     phase: Phase
     created_at: float
     ended_at: float | None
     facts: Facts
-    damaged: list[str] = []  # the columns that cannot be read, whose fields hold stand-ins
-    kind: Kind = Kind.TRAINING
+    damaged: list[str]  # the columns that cannot be read, whose fields hold stand-ins
 
     @property
     def damage(self) -> str | None:
@@ -105,17 +108,29 @@ class JobRecord(Struct, frozen=True):
             raise InputError(f"{self.damage} `trainshed show {self.name}` tells where its files are.")
 
 
+class JobRecord(RunRecord, frozen=True):
+    """A run that has hosts and a script."""
+
+    spec: JobSpec
+    resolution: Resolution
+
+
 def damage_text(name: str, parts: list[str]) -> str | None:
+    """A sentence that names a job and the parts of it that cannot be read, if there are any."""
     return f"Job {name} is damaged: the job store cannot read its {', '.join(parts)}." if parts else None
 
 
 class Transition(NamedTuple):
+    """A run's entry into a phase."""
+
     at: float
     phase: Phase
     message: str
 
 
 class MetricPoint(NamedTuple):
+    """One value of a metric, with when and where it was printed."""
+
     name: str
     value: float
     at: float

@@ -1,16 +1,11 @@
-"""The store's tables, and how an older store becomes a current one."""
+"""The store's tables, as the steps that made them."""
 
 import sqlite3
-from collections.abc import Sequence
 from pathlib import Path
 
-from trainshed.core.errors import TrainshedError
-from trainshed.store import journal
-from trainshed.system.locks import locked
+from trainshed.store.migration import Step, execute_script
 
-# Entry N takes a store from version N to N + 1. A released entry is never edited: append another.
-MIGRATIONS = (
-    """
+_FORMAT_1 = """
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         name TEXT NOT NULL UNIQUE COLLATE NOCASE,
@@ -38,33 +33,69 @@ MIGRATIONS = (
         rank INTEGER NOT NULL
     );
     CREATE INDEX metrics_of_job ON metrics (job, name);
-    """,
-    """
+"""
+
+_FORMAT_2 = """
     ALTER TABLE jobs ADD COLUMN interrupt_grace REAL; -- set while an interruption is asked for
     ALTER TABLE metrics ADD COLUMN attempt INTEGER NOT NULL DEFAULT 1;
-    """,
-)
+"""
+
+_FORMAT_3 = """
+    -- `jobs` now holds runs of every kind. SQLite cannot change a constraint, so the table is made anew.
+    CREATE TABLE new_jobs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT NOT NULL COLLATE NOCASE,
+        spec TEXT NOT NULL, -- what was asked for: a JobSpec, or a tuning's Plan
+        resolution TEXT NOT NULL,
+        phase TEXT NOT NULL,
+        stop_request INTEGER NOT NULL DEFAULT 0,
+        created_at REAL NOT NULL,
+        ended_at REAL,
+        facts TEXT NOT NULL DEFAULT '{}',
+        interrupt_grace REAL, -- set while an interruption is asked for
+        kind TEXT NOT NULL DEFAULT 'training-job',
+        parent INTEGER REFERENCES jobs ON DELETE SET NULL, -- the run that submitted it
+        request TEXT, -- as it came to the SageMaker API, without its tags
+        UNIQUE (kind, name COLLATE BINARY) -- the names of two tunings from format 2 may differ only in case
+    );
+    INSERT INTO new_jobs SELECT *, 'training-job', NULL, NULL FROM jobs;
+    DELETE FROM sqlite_sequence WHERE name = 'new_jobs';
+    UPDATE sqlite_sequence SET name = 'new_jobs' WHERE name = 'jobs'; -- so that no removed job's id comes again
+    DROP TABLE jobs;
+    ALTER TABLE new_jobs RENAME TO jobs;
+    CREATE INDEX jobs_by_name ON jobs (name);
+    CREATE INDEX jobs_of_parent ON jobs (parent);
+    CREATE TABLE steps ( -- what a run has noted of each job that it submitted, which outlasts that job
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        number INTEGER NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (job, number)
+    );
+    CREATE TABLE resources (
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL, -- in lower case
+        document TEXT NOT NULL,
+        changed_at REAL NOT NULL,
+        PRIMARY KEY (kind, name)
+    );
+    CREATE TABLE tags ( -- of runs and of resources
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        key TEXT NOT NULL, -- as JSON, like the value
+        value TEXT NOT NULL,
+        UNIQUE (kind, name, key)
+    );
+"""
 
 
-def migrate(connection: sqlite3.Connection, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
-    """Bring the store up to date, before a new connection's first statement. Each step happens whole or not at all."""
-    is_local = journal.is_local(path.parent)
-    if not is_local:
-        journal.leave_write_ahead_log(path, len(migrations))
-    if _version(connection) == len(migrations):
-        return
-    with locked(path.with_suffix(".lock")):
-        if (version := _version(connection)) > len(migrations):
-            raise TrainshedError(
-                f"The job store {path} has format {version}, and this Trainshed reads up to"
-                f" {len(migrations)}. Upgrade Trainshed, or set TRAINSHED_HOME to another folder."
-            )
-        if is_local and version == 0:
-            connection.execute("PRAGMA journal_mode = WAL")
-        for number, script in enumerate(migrations[version:], version + 1):
-            with connection:
-                connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number};")
+def _format_3(connection: sqlite3.Connection, home: Path) -> list[Path]:
+    """Make the tables of format 3, and take in what format 2 kept in files beside the store."""
+    from trainshed.store import from_format_2  # needed once in a home's life
+
+    from_format_2.check_is_idle(home)
+    execute_script(connection, _FORMAT_3)
+    return from_format_2.take_in(connection, home)
 
 
-def _version(connection: sqlite3.Connection) -> int:
-    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+# A released step is never edited: append another.
+MIGRATIONS: tuple[Step, ...] = (_FORMAT_1, _FORMAT_2, _format_3)

@@ -1,11 +1,15 @@
-"""The archives in a job's output place, and what becomes of them when a later attempt has its own."""
+"""The archives in a job's output place, and what becomes of them when a later attempt has its own.
+
+S3's client is imported only where it is used, since most jobs never need it.
+"""
 
 import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import replace
 
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.locations import is_s3
@@ -23,25 +27,13 @@ class Artifacts:
     """Holds one archive for each of the job's output folders."""
 
     def __init__(self, job: JobRecord, paths: JobPaths, recorder: Recorder) -> None:
-        self.archives = dict(job.facts.archives)
+        self.archives = recorder.facts.archives
         self._job = job
         self._name = job.name
         self._paths = paths
         self._recorder = recorder
         self._folder = paths.artifacts(job.spec.output)
         self._s3 = job.spec.output if job.spec.output and is_s3(job.spec.output) else None
-
-    def facts(self) -> dict[str, Any]:
-        """The fields of the job's `Facts` that tell of the archives."""
-        facts: dict[str, Any] = {"archives": self.archives}
-        for kind in ("model", "output"):
-            archive = self.archives.get(kind)
-            if kind == "output" and archive and archive.attempt != self._recorder.attempt:
-                archive = None  # an earlier attempt's, which could not be withdrawn
-            facts[kind] = str(self._folder / f"{kind}.tar.gz") if archive else None
-            facts[f"{kind}_uri"] = archive.uri if archive else None
-        facts["model_files"] = self.archives["model"].files if "model" in self.archives else 0
-        return facts
 
     def path(self, output: OutputFolder) -> Path:
         return self._folder / f"{output.archive}.tar.gz"
@@ -51,7 +43,8 @@ class Artifacts:
         self._copy_to_attempt(output)
         comment = self.record_comment() if output.role is Role.PRODUCT and members else None
         write_archive(members, self.path(output), threads=machine.usable_cpus(), comment=comment)
-        self.archives[output.archive] = Archive(attempt, files=sum(not member.is_folder for member in members))
+        files = [member for member in members if not member.is_folder]
+        self.archives[output.archive] = Archive(attempt, len(files), str(self.path(output)))
 
     def record_comment(self) -> str | None:
         """The record of the job's packages and commit, which an archive of its product carries."""
@@ -76,14 +69,15 @@ class Artifacts:
 
     def publish(self) -> None:
         """Upload the archives that are not in S3 yet, if the job's output is there."""
-        for kind, archive in list(self.archives.items()):
-            if self._s3 and not archive.uri:
-                from trainshed.supervisor.uploads import upload
+        if not self._s3:
+            return
+        from trainshed.supervisor.uploads import upload
 
-                uri = upload(
-                    self._folder / f"{kind}.tar.gz", remote_artifacts(self._s3, self._name), self._recorder.record
-                )
-                self.archives[kind] = Archive(archive.attempt, archive.files, uri)
+        for name, archive in list(self.archives.items()):
+            if not archive.uri:
+                path = self._folder / f"{name}.tar.gz"
+                uri = upload(path, remote_artifacts(self._s3, self._name), self._recorder.record)
+                self.archives[name] = replace(archive, uri=uri)
 
     def _copy_to_attempt(self, output: OutputFolder) -> bool:
         """Copy the present archive to `attempts/N`, in the job's folder and in the output place, which `rm` spares.

@@ -105,7 +105,7 @@ class Attempt:
             case Output() | Notice():
                 self._recorder.record(event)
             case Sample():
-                self._recorder.keep(event, self._hosts)
+                self._recorder.add_sample(event, self._hosts)
             case Progress(phase, message):
                 self._recorder.advance(phase, message)
             case Ready(environment, listings, packages):

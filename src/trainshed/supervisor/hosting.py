@@ -47,7 +47,6 @@ class Hosting:
         self._recorder = recorder
         self._stop_request = stop_request
         self._on_leftovers = on_leftovers
-        self._started_at = job.facts.started_at
         self._lost_hosts = 0
 
     def run_attempt(self, time_left_s: float) -> Outcome:
@@ -108,8 +107,8 @@ class Hosting:
             self._recorder.warn(f"Attempt {self._recorder.attempt} goes on with {len(hosts)} of the {wanted} hosts")
         if not self._engine.hosts_are_here:
             self._recorder.say(f"Hosts: {', '.join(f'{host.name} on {host.address}' for host in hosts)}")
-            nodes = {host.name: f"{host.address}:{host.tree}" for host in hosts}
-            self._recorder.advance(Phase.DOWNLOADING, "Sending the code and the data", nodes=nodes)
+            self._recorder.facts.nodes = {host.name: f"{host.address}:{host.tree}" for host in hosts}
+            self._recorder.advance(Phase.DOWNLOADING, "Sending the code and the data")
 
     def _furnish(self, reservation: Reservation) -> list[HostPlan] | None:
         job, code = self._job, str(self._paths.code)
@@ -121,22 +120,25 @@ class Hosting:
         return reservation.disks.furnish(plans, self._paths.restored, self._recorder.record, self._stop_request)
 
     def _run_hosts(self, plans: Sequence[HostPlan], checkpoints: Checkpointing, time_left_s: float) -> Outcome:
-        interruption = partial(self._store.interruption, self._job.id)
+        interruption = partial(self._store.runs.interruption, self._job.id)
         on_start = partial(self._on_start, plans[0].environment)
         controls = Controls(self._stop_request, interruption, checkpoints.look, on_start, time_left_s)
         with closing(self._engine.start(plans)) as gang:
-            self._recorder.advance(Phase.STARTING, "Preparing the hosts", private=self.hosts[0].private)
+            self._recorder.facts.private = self.hosts[0].private
+            self._recorder.advance(Phase.STARTING, "Preparing the hosts")
             import trainshed.supervisor.results  # noqa: F401  (now, while the agents work, rather than after them)
 
             return Attempt(gang, plans, self._job.spec, self._recorder, controls).run()
 
     def _on_start(self, request: EnvironmentRequest, environment: str, versions: Versions | None) -> None:
-        now = time.time()
+        """Note that the script is running, and with what."""
         self._recorder.versions = versions or versions_in(Path(environment), request)
-        lines = "\n".join(self._recorder.versions.lines())
-        self._started_at = self._started_at or now
-        facts = {"started_at": self._started_at, "attempt_started_at": now, "environment": environment}
-        self._recorder.advance(Phase.TRAINING, "The script is running", version_lines=lines, **facts)
+        facts = self._recorder.facts
+        facts.version_lines = "\n".join(self._recorder.versions.lines())
+        facts.environment = environment
+        facts.attempt_started_at = time.time()
+        facts.started_at = facts.started_at or facts.attempt_started_at
+        self._recorder.advance(Phase.TRAINING, "The script is running")
 
     def _last_copy(self, checkpoints: Checkpointing, outcome: Outcome) -> Outcome:
         try:

@@ -19,7 +19,7 @@ from trainshed.core.text import duration_text
 from trainshed.engines.api import Engine
 from trainshed.engines.registry import engine_of
 from trainshed.storage.transfers import encryption
-from trainshed.store.database import Store, open_store
+from trainshed.store.database import Store
 from trainshed.store.records import JobRecord
 from trainshed.supervisor.attempt import POLL_S, Outcome
 from trainshed.supervisor.hosting import Hosting
@@ -27,35 +27,31 @@ from trainshed.supervisor.recorder import Recorder
 from trainshed.supervisor.restarts import Restart, Restarts
 from trainshed.system import linux, processes
 from trainshed.system.files import remove_tree
-from trainshed.system.paths import SERVER_VARIABLE, JobPaths
+from trainshed.system.paths import JobPaths
 
 if TYPE_CHECKING:
     from trainshed.supervisor.results import Results
 
 
-def main(args: list[str]) -> None:
-    """Supervise the job with this home and name. The caller has passed on the job's lock, already held."""
-    home, name = Path(args[0]), args[1]
-    processes.reset_signals()
-    processes.allow_forking()
-    processes.fork(lambda: _supervise(home, name))  # the submitter's child ends here, so it owns no part of the job
+_FEWEST_FILES = 1024
+_OWN_FILES = 100
+_FILES_PER_HOST = 4
 
 
-def _supervise(home: Path, name: str) -> None:
+def manage(store: Store, name: str, home: Path) -> None:
+    """Supervise the job of this name, whose lock this process holds."""
     linux.set_process_name("trainshed-super")
-    if SERVER_VARIABLE in os.environ:
-        from trainshed.system import server_port
-
-        server_port.hold(os.environ)
-    with open_store(home) as store:
-        paths, job = JobPaths.of(home, name), store.get(name)
-        encryption.adopt_key(job.spec.environment)
-        _raise_file_limit(max(1024, 100 + 4 * job.spec.hosts))
-        Supervisor(store, job, paths, engine_of(job.spec)(job.spec, paths)).run()
+    processes.allow_forking()
+    job = store.jobs.get(name)
+    paths = JobPaths.of(home, name)
+    encryption.adopt_key(job.spec.environment)
+    _raise_file_limit(max(_FEWEST_FILES, _OWN_FILES + _FILES_PER_HOST * job.spec.hosts))
+    engine = engine_of(job.spec)(job.spec, paths)
+    Supervisor(store, job, paths, engine).run()
 
 
 def _raise_file_limit(wanted: int) -> None:
-    """Each host takes up to four descriptors here, and macOS starts with 256."""
+    """Let this process open that many files, if the system allows it. macOS starts with 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
@@ -63,6 +59,8 @@ def _raise_file_limit(wanted: int) -> None:
 
 
 class Supervisor:
+    """Runs a job's attempts. It alone restarts the job and decides how it ends."""
+
     def __init__(self, store: Store, job: JobRecord, paths: JobPaths, engine: Engine) -> None:
         self._store = store
         self._job = job
@@ -75,8 +73,11 @@ class Supervisor:
         self._time_left_s = job.spec.max_run or math.inf
 
     def run(self) -> None:
+        """Run the job to its end, and record the verdict."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        self._recorder.learn(supervisor_pid=os.getpid())
+        facts = self._recorder.facts
+        facts.supervisor_pid = os.getpid()
+        self._recorder.store_facts()
         try:
             outcome = self._run_attempts()
         except Exception as error:
@@ -86,12 +87,12 @@ class Supervisor:
         self._recorder.advance(Phase.UPLOADING, "Writing the archives")
         trouble = self._collect() or self._clear_hosts_and_publish()
         self._paths.reserve.unlink(missing_ok=True)
-        failures = cause_first([*outcome.failures, *filter(None, (self._recorder.failure, trouble))])
-        phase = Phase.FAILED if failures else outcome.phase
-        message = failures[0].headline if failures else f"The job has ended: {phase}"
-        self._store.end(self._job.id, phase, message, failures=failures, **self._results.facts())
+        own_failures = [failure for failure in (self._recorder.failure, trouble) if failure]
+        facts.failures = cause_first([*outcome.failures, *own_failures])
+        self._store.runs.end(self._job.id, Phase.FAILED if facts.failures else outcome.phase, facts)
 
     def _run_attempts(self) -> Outcome:
+        """Run attempts until the job's limits allow no further one, and return how the last has ended."""
         restarts = Restarts(self._job.spec.max_restarts)
         self._begin_attempt("the job is resumed")
         while True:
@@ -101,7 +102,8 @@ class Supervisor:
             self._engine.release()
             self._recorder.finish_metrics()
             self._time_left_s -= outcome.ran_s
-            restart = None if self._hosting.holds_only_copy or self._recorder.failure else restarts.after(outcome)
+            can_go_on = not (self._hosting.holds_only_copy or self._recorder.failure)
+            restart = restarts.after(outcome) if can_go_on else None
             if not restart or self._time_left_s <= 0:
                 return self._as_last(outcome)
             if not self._pause(outcome, restart):
@@ -109,12 +111,19 @@ class Supervisor:
             trouble = self._collect()
             if trouble:
                 return Outcome(Phase.FAILED, [*outcome.failures, trouble])
-            self._store.close_attempt(self._job.name, outcome.phase, outcome.failures, time.time())
-            self._recorder.attempt += 1
+            self._close_attempt(outcome)
             self._begin_attempt(restart.budget)
 
+    def _close_attempt(self, outcome: Outcome) -> None:
+        self._recorder.facts.close_attempt(outcome.phase, outcome.failures, time.time())
+        with self._store.transaction():
+            self._store.runs.set_facts(self._job.id, self._recorder.facts)
+            self._store.runs.set_interruption(self._job.id, None)
+
     def _begin_attempt(self, reason: str) -> None:
-        if (number := self._recorder.attempt) > 1:
+        """Mark the start of any attempt but the first in the log, and set the earlier output aside."""
+        number = self._recorder.attempt
+        if number > 1:
             self._recorder.record(Notice(time.time(), f"Attempt {number} begins ({reason})", attempt=number))
             self._results.withdraw_output()
 
@@ -122,7 +131,8 @@ class Supervisor:
         """Say why there will be another attempt, and wait for its time. False if the job is stopped first."""
         cause = f"failed: {outcome.failures[0].headline}" if outcome.failures else "was interrupted"
         wait = f". The next begins in {duration_text(restart.pause_s)}" if restart.pause_s else ""
-        self._recorder.warn(message := f"Attempt {self._recorder.attempt} {cause}{wait}")
+        message = f"Attempt {self._recorder.attempt} {cause}{wait}"
+        self._recorder.warn(message)
         self._recorder.advance(Phase.RESTARTING, message)
         deadline = time.monotonic() + restart.pause_s
         while time.monotonic() < deadline and not self._stop_request():
@@ -130,16 +140,18 @@ class Supervisor:
         return not self._stop_request()
 
     def _as_last(self, outcome: Outcome) -> Outcome:
-        """An interruption is no way for a job to end."""
+        """The job's outcome, given its last attempt's. An interruption is no way for a job to end."""
         if outcome.phase is not Phase.INTERRUPTED:
             return outcome
-        if self._stop_request() or self._time_left_s <= 0:
-            return Outcome(Phase.STOPPED if self._stop_request() else Phase.MAX_RUNTIME_EXCEEDED)
+        if self._stop_request():
+            return Outcome(Phase.STOPPED)
+        if self._time_left_s <= 0:
+            return Outcome(Phase.MAX_RUNTIME_EXCEEDED)
         return Outcome(Phase.FAILED, [Failure(FailureKind.LOST, "The job was interrupted too often", time.time())])
 
     @cached_property
     def _results(self) -> "Results":
-        from trainshed.supervisor.results import Results
+        from trainshed.supervisor.results import Results  # loaded while the agents work, not before they start
 
         return Results(self._job, self._paths, self._recorder)
 
@@ -156,14 +168,14 @@ class Supervisor:
             doing = f"archive what the script saved (it is still in {self._paths.hosts})"
             return from_error(error, time.time(), doing=doing)
         finally:
-            self._recorder.learn(**self._results.facts())
+            self._recorder.store_facts()
         return None
 
     def _collect_leftovers(self) -> None:
         """Keep the results of an attempt on this machine whose supervisor could not, as when it was killed."""
-        from trainshed.storage.saved_files import list_saved
+        from trainshed.storage.saved_files import list_saved  # as `Results` is
 
-        facts = self._job.facts
+        facts = self._recorder.facts
         begun = [(number, past) for number, past in enumerate(facts.past_attempts, 1) if past.started_at]
         if not begun or begun[-1][0] <= facts.collected_attempt:
             return
@@ -177,6 +189,7 @@ class Supervisor:
         self._results.withdraw_output()
 
     def _clear_hosts_and_publish(self) -> Failure | None:
+        """Remove the hosts' folders, unless they hold the only copy of something, and upload the archives."""
         if self._hosting.hosts and not self._hosting.holds_only_copy:
             with suppress(OSError):
                 remove_tree(self._paths.hosts)
@@ -187,7 +200,7 @@ class Supervisor:
         return None
 
     def _stop_request(self) -> StopRequest:
-        return max(self._signalled, self._store.stop_request(self._job.id))
+        return max(self._signalled, self._store.runs.stop_request(self._job.id))
 
     def _on_sigterm(self, *_: object) -> None:
         self._signalled = StopRequest.NOW if self._signalled else StopRequest.GRACEFUL

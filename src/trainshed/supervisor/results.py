@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.outputs import TMP_FOLDER, WORKING_FOLDER, OutputFolder, Role
@@ -36,13 +35,7 @@ class Results:
         self._has_output_place = bool(job.spec.output)
         self._paths = paths
         self._recorder = recorder
-        self._kept = list(job.facts.kept)
-        self._collected = job.facts.collected_attempt
         self._phases = {number: past.phase for number, past in enumerate(job.facts.past_attempts, 1)}
-
-    def facts(self) -> dict[str, Any]:
-        """The fields of the job's `Facts` that tell of its results."""
-        return self.artifacts.facts() | {"kept": self._kept, "collected_attempt": self._collected}
 
     def collect(self, attempt: int, phase: Phase, list_hosts: Lister) -> None:
         """Keep all that an attempt left, so that its hosts' folders may go. `phase` is how it ended."""
@@ -63,7 +56,7 @@ class Results:
             if new_files:
                 self._keep_files(attempt, Role.WORKING_FOLDER, new_files)
         self._keep_named_tmp(attempt, list_hosts)
-        self._collected = attempt
+        self._recorder.facts.collected_attempt = attempt
 
     def withdraw_output(self) -> None:
         """Leave all archives but the product's with the attempts that made them, since another attempt begins."""
@@ -74,7 +67,7 @@ class Results:
             self.artifacts.withdraw(output)
             if output.role is Role.ARCHIVE:  # side files are noted already, as plain files
                 self._note_archive(archive.attempt, output)
-        self._recorder.learn(**self.facts())
+        self._recorder.store_facts()
 
     def _keep_side_files(self, attempt: int, output: OutputFolder, members: list[Member]) -> None:
         if all(member.is_folder for member in members):
@@ -190,8 +183,8 @@ class Results:
 
     def _note(self, attempt: int, kind: str) -> None:
         kept = Kept(attempt, kind, str(self._paths.attempt(attempt) / kind))
-        if kept not in self._kept:
-            self._kept.append(kept)
+        if kept not in self._recorder.facts.kept:
+            self._recorder.facts.kept.append(kept)
 
 
 def _has_same_content(path: Path, member: Member) -> bool:

@@ -48,9 +48,25 @@ def embedded_s3() -> Path:
     return home() / "s3"
 
 
+def server() -> Path:
+    """The API server's key, lock and log. It is made if need be, and only its owner may enter it."""
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = home() / "server"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
+
+
+def model_copies() -> Path:
+    """Each endpoint's own copy of its model and code."""
+    return home() / "server" / "model-copies"
+
+
 def _folder(variable: str, platform_default: str) -> Path:
-    if not (chosen := os.environ.get(variable)):
-        import platformdirs
+    """The folder that a variable names, or else the one that this function of platformdirs gives."""
+    chosen = os.environ.get(variable)
+    if not chosen:
+        import platformdirs  # those who have chosen do not pay for it
 
         chosen = getattr(platformdirs, platform_default)("trainshed")
     folder = Path(chosen).expanduser().resolve()
@@ -60,23 +76,29 @@ def _folder(variable: str, platform_default: str) -> Path:
     return folder
 
 
-class JobPaths:
-    """A job is a folder."""
+class RunPaths:
+    """The folder of a run of any kind."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.code = folder / "code"
+        self.code = folder / "code"  # the snapshot
+        self.lock = folder / "supervisor.lock"  # held for as long as the run's process lives
+        self.crash_log = folder / "supervisor.err"
+        self.reserve = folder / "reserve"  # deleted to make room for the verdict on a full disk
+
+
+class JobPaths(RunPaths):
+    """The folder of a job."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
         self.log = folder / "log.jsonl"
-        self.request = folder / "request.json"  # as it came to the SageMaker API, with the job's tags
         self.profile = folder / "profile.jsonl"
         self.output = folder / "output"
         self.checkpoints = folder / "checkpoints"
         self.hosts = folder / "hosts"
-        self.lock = folder / "supervisor.lock"  # held for as long as the supervisor lives
-        self.crash_log = folder / "supervisor.err"
         self.ray_log = folder / "ray.log"
         self.restored = self.hosts / "restored"  # the checkpoints, on their way to the hosts
-        self.reserve = folder / "reserve"  # deleted to make room for the verdict on a full disk
 
     @classmethod
     def of(cls, home: Path, name: str) -> "JobPaths":
@@ -92,8 +114,10 @@ class JobPaths:
 
 
 def remote_artifacts(output: str, name: str) -> str:
+    """The folder in S3 for a job's archives, given its `output` key."""
     return f"{output.rstrip('/')}/{name}/output"
 
 
 def remote_attempt(output: str, name: str, number: int) -> str:
+    """The folder in S3 for the archives of an earlier attempt."""
     return f"{output.rstrip('/')}/{name}/attempts/{number}"

@@ -2,24 +2,27 @@
 
 import json
 import math
-import os
 import statistics
 import time
 import traceback
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from trainshed.client import api, submission
-from trainshed.core.contract import parse_hyperparameter
-from trainshed.core.errors import JobNotFoundError, TrainshedError, explain
+from trainshed.client import submission
+from trainshed.core.contract import Kind, parse_hyperparameter
+from trainshed.core.errors import explain
+from trainshed.core.failure import Failure, FailureKind
+from trainshed.core.reporter import SILENT
 from trainshed.core.spec import JobSpec
-from trainshed.core.status import Status
-from trainshed.system import linux, processes, server_port
-from trainshed.tuning.trials import Trial, refreshed, trial_name
-from trainshed.tuning.tunings import State, Tuning
+from trainshed.core.status import Phase, Status, StopRequest
+from trainshed.store.database import Store
+from trainshed.store.records import Facts
+from trainshed.system import linux, processes
+from trainshed.tuning.sampling import Sampler
+from trainshed.tuning.trials import Trial, best_of, refreshed, trial_name
+from trainshed.tuning.tunings import Tuning
 
 _POLL_S = 0.1
 _COMPARES_EVERY_S = 2
@@ -27,19 +30,22 @@ _GIVES_UP_AFTER = 5  # trials, if none of them has given the objective
 _PEERS_TO_COMPARE = 3
 
 
-def main(args: list[str]) -> None:
-    """The caller has passed on the tuning's lock, already held."""
-    processes.reset_signals()
-    processes.forbid_forking()  # each supervisor would carry Optuna and NumPy
-    server_port.hold(os.environ)
-    processes.fork(lambda: Tuner(Tuning(Path(args[0]))).run())
+def manage(store: Store, name: str, home: Path) -> None:
+    """Carry out the tuning of this name, whose lock this process holds."""
+    linux.set_process_name("trainshed-tuner")
+    processes.forbid_forking()  # each supervisor would carry Optuna and NumPy, and share the open store
+    record = store.runs.find(Kind.TUNING, name)
+    assert record
+    Tuner(Tuning(record, home), store, home).run()
 
 
 class Tuner:
-    def __init__(self, tuning: Tuning) -> None:
-        from trainshed.tuning.sampling import Sampler
+    """Keeps the allowed number of trials running until the search is done, hopeless or stopped."""
 
+    def __init__(self, tuning: Tuning, store: Store, home: Path) -> None:
         self._tuning = tuning
+        self._store = store
+        self._home = home
         self._plan = tuning.plan
         self._search = self._plan.search
         self._sampler = Sampler(self._search)
@@ -49,91 +55,107 @@ class Tuner:
         self._failure: str | None = None
 
     def run(self) -> None:
-        linux.set_process_name("trainshed-tuner")
+        """Search, and record the verdict."""
         try:
-            self._search_on()
+            self._run_trials()
         except Exception as error:
             traceback.print_exc()
             self._failure = f"The tuner cannot go on: {explain(error)}"
-            for number, trial in enumerate(self._trials):
-                if not trial.status.ended:
-                    self._trials[number] = replace(trial, status=Status.STOPPED, ended_at=time.time())
-                    with suppress(TrainshedError):
-                        api.get_job(trial.name).stop()
-        self._tuning.keep(self._verdict(State(trials=self._trials)))
+            for number in self._running():
+                self._stop_trial(number)
+        self._tuning.paths.reserve.unlink(missing_ok=True)
+        phase, cause = self._verdict()
+        failures = [Failure(FailureKind.SETUP, cause, time.time())] if cause else []
+        self._store.runs.end(self._tuning.id, phase, Facts(failures=failures))
 
-    def _search_on(self) -> None:
-        deadline, kept, kept_at = self._plan.created_at + (self._search.max_run or math.inf), State(), 0.0
+    def _run_trials(self) -> None:
+        deadline = self._tuning.created_at + (self._search.max_run or math.inf)
         while True:
-            running = [number for number, trial in enumerate(self._trials) if not self._look_at(number, trial)]
-            must_stop = self._tuning.is_asked_to_stop or time.time() > deadline
-            wants_more = not (
-                must_stop or self._failure or self._is_hopeless() or len(self._trials) >= self._search.count
-            )
-            if time.monotonic() > kept_at + kept.pause_s and (state := State(trials=list(self._trials))) != kept:
-                self._tuning.keep(kept := state)
-                kept_at = time.monotonic()
-            if wants_more and len(running) < self._search.parallel:
+            for number in self._running():
+                self._look_at(number)
+            running = self._running()
+            must_stop = self._is_asked_to_stop() or time.time() > deadline
+            if not must_stop and self._wants_more() and len(running) < self._search.parallel:
                 self._submit()
-            elif running:
-                self._stop_some([self._trials[number].name for number in running], must_stop)
-                time.sleep(_POLL_S)
-            else:
+                continue
+            if not running:
                 return
+            for number in running if must_stop else self._laggards(running):
+                self._stop_trial(number)
+            time.sleep(_POLL_S)
+
+    def _running(self) -> list[int]:
+        """The numbers, from 0, of the trials that had not ended when they were last looked at."""
+        return [number for number, trial in enumerate(self._trials) if not trial.status.ended]
+
+    def _wants_more(self) -> bool:
+        ended = [trial for trial in self._trials if trial.status.ended]
+        is_hopeless = len(ended) >= _GIVES_UP_AFTER and all(trial.objective is None for trial in ended)
+        return len(self._trials) < self._search.count and not (is_hopeless or self._failure)
+
+    def _is_asked_to_stop(self) -> bool:
+        return self._store.runs.stop_request(self._tuning.id) is not StopRequest.NONE
 
     def _submit(self) -> None:
-        number, plan = len(self._trials), self._plan
-        name, values = trial_name(self._tuning.name, number + 1), self._sampler.ask(number)
+        """Submit the next trial. If that is refused, the tuning submits no more, and fails once the others end."""
+        plan = self._plan
+        number = len(self._trials)
+        name = trial_name(self._tuning.name, number + 1)
+        values = self._sampler.ask(number)
         if plan.spec.encoded_hyperparameters:
             values = {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
-        origin = submission.Origin(self._tuning.code, plan.trial_request, plan.warnings)
+        origin = submission.Origin(
+            code=self._tuning.paths.code, parent=self._tuning.id, request=plan.trial_request, warnings=plan.warnings
+        )
         try:
-            submission.submit(_trial_spec(plan.spec, name, values), lambda _: None, origin)
+            submission.submit(_trial_spec(plan.spec, name, values), SILENT, origin)
         except Exception as error:
             self._failure = f"Cannot submit {name}: {explain(error)}"
-        else:
-            self._trials.append(Trial(name, values, time.time()))
+            return
+        self._trials.append(Trial(name, values, time.time()))
+        self._store.runs.set_step(self._tuning.id, number, self._trials[number])
 
-    def _look_at(self, number: int, trial: Trial) -> bool:
-        """Whether it has ended."""
-        if trial.status.ended:
-            return True
-        trial = refreshed(trial, self._search.objective)
-        if trial.status is Status.COMPLETED and self._search.early_stopping:
-            with suppress(JobNotFoundError):
-                self._curves.append(self._curve(trial.name))
+    def _look_at(self, number: int) -> None:
+        """Note what has changed in a running trial. If it has ended, the sampler learns from it."""
+        trial = refreshed(self._trials[number], self._search.objective, self._store, self._home)
+        if trial == self._trials[number]:
+            return
         self._trials[number] = trial
+        self._store.runs.set_step(self._tuning.id, number, trial)
+        if trial.status is Status.COMPLETED and self._search.early_stopping:
+            self._curves.append(self._curve(number))
         if trial.status.ended:
             self._sampler.tell(number, trial.objective)
-        return trial.status.ended
 
-    def _stop_some(self, running: list[str], stops_all: bool) -> None:
-        compares = len(self._curves) >= _PEERS_TO_COMPARE and time.time() > self._compared_at + _COMPARES_EVERY_S
-        self._compared_at = time.time() if compares else self._compared_at
-        for name in running:
-            with suppress(JobNotFoundError):
-                if stops_all or (compares and lags(self._curve(name), self._curves)):
-                    api.get_job(name).stop()
+    def _laggards(self, running: list[int]) -> list[int]:
+        """The running trials that early stopping gives up, if it is time to compare them."""
+        if len(self._curves) < _PEERS_TO_COMPARE or time.time() < self._compared_at + _COMPARES_EVERY_S:
+            return []
+        self._compared_at = time.time()
+        return [number for number in running if lags(self._curve(number), self._curves)]
 
-    def _curve(self, name: str) -> list[float]:
-        points = api.get_job(name).metrics().get(self._search.objective, [])
+    def _stop_trial(self, number: int) -> None:
+        job = self._store.jobs.find(self._trials[number].name)
+        if job:
+            self._store.runs.request_stop(job.id, StopRequest.GRACEFUL)
+
+    def _curve(self, number: int) -> list[float]:
+        """The losses that a trial has printed so far."""
+        job = self._store.jobs.find(self._trials[number].name)
+        points = self._store.metrics.series(job.id, self._search.objective) if job else []
         return [self._search.loss(point.value) for point in points if math.isfinite(point.value)]
 
-    def _is_hopeless(self) -> bool:
-        ended = [trial for trial in self._trials if trial.status.ended]
-        return len(ended) >= _GIVES_UP_AFTER and all(trial.objective is None for trial in ended)
-
-    def _verdict(self, state: State) -> State:
-        state = replace(state, ended_at=time.time())
-        if self._tuning.is_asked_to_stop:
-            return replace(state, status=Status.STOPPED)
-        if state.best(self._search) and not self._failure:
-            return replace(state, status=Status.COMPLETED)
+    def _verdict(self) -> tuple[Phase, str | None]:
+        """How the tuning ends, and why if it fails."""
+        if self._is_asked_to_stop():
+            return Phase.STOPPED, None
+        if self._failure:
+            return Phase.FAILED, self._failure
+        if best_of(self._trials, self._search):
+            return Phase.COMPLETED, None
         causes = (f"{trial.name} failed: {trial.failure}" for trial in self._trials if trial.failure)
-        lack = (
-            f'No trial gave a number for "{self._search.objective}". {next(causes, "Check the pattern of that metric")}'
-        )
-        return replace(state, status=Status.FAILED, failure=self._failure or lack)
+        advice = next(causes, "Check the pattern of that metric")
+        return Phase.FAILED, f'No trial gave a number for "{self._search.objective}". {advice}'
 
 
 def lags(curve: list[float], completed: list[list[float]]) -> bool:
@@ -143,7 +165,10 @@ def lags(curve: list[float], completed: list[list[float]]) -> bool:
 
 
 def _trial_spec(spec: JobSpec, name: str, values: dict[str, Any]) -> JobSpec:
-    """Trials must not go on from each other's checkpoints, nor share the `model_dir` of SageMaker's TensorFlow."""
+    """The spec of one trial.
+
+    Trials must not go on from each other's checkpoints, nor share the `model_dir` of SageMaker's TensorFlow.
+    """
     hyperparameters = spec.hyperparameters | values
     if spec.encoded_hyperparameters and spec.framework_name == "tensorflow":
         model_dir = parse_hyperparameter(hyperparameters.get("model_dir", ""))

@@ -1,182 +1,165 @@
-"""A tuning is a folder: its plan, its snapshot, and the state that its process keeps there."""
+"""Finding, starting and reading tunings. A tuning is a managed run whose steps are its trials."""
 
-import os
-import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trainshed.client import api, submission
-from trainshed.client.disk_usage import Holding
-from trainshed.core import wire
-from trainshed.core.errors import InputError, JobNotFoundError, TrainshedError, explain
+from trainshed.client import submission
+from trainshed.client.disk_usage import Holding, remove_run
+from trainshed.client.names import default_name
+from trainshed.core.contract import Kind
+from trainshed.core.errors import InputError, TrainshedError
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_rules import MAX_NAME_LENGTH
-from trainshed.core.status import Status
-from trainshed.system import paths, processes
-from trainshed.system.files import atomic_file, remove_tree, size_of
-from trainshed.system.locks import is_locked
-from trainshed.system.scratch import claim
-from trainshed.tuning.search import Search
-from trainshed.tuning.trials import Trial, refreshed, trial_name
+from trainshed.core.status import Status, StopRequest
+from trainshed.store.database import Store, open_store
+from trainshed.store.records import RunRecord
+from trainshed.store.runs import NewRun
+from trainshed.supervisor.managed import start as managed
+from trainshed.supervisor.managed.kinds import paths_of
+from trainshed.supervisor.managed.liveness import settled
+from trainshed.system import paths
+from trainshed.system.files import size_of
+from trainshed.tuning.search import MOST_TRIALS, Search
+from trainshed.tuning.trials import Trial, best_of, refreshed, trial_name
 
-T = TypeVar("T")
-
-_LONGEST_NAME = MAX_NAME_LENGTH - len("-10000")
+_LONGEST_NAME = MAX_NAME_LENGTH - len(f"-{MOST_TRIALS}")
+_TRIALS_READ_PER_S = 2000
 
 
 class DamagedTuningError(TrainshedError):
-    """One of a tuning's files cannot be used."""
+    """The store cannot read a tuning's plan."""
 
 
 class Plan(Struct, frozen=True):
-    spec: JobSpec
+    """What a tuning was asked to do."""
+
+    spec: JobSpec  # of each trial, before its own hyperparameters
     search: Search
-    created_at: float
     trial_request: dict[str, Any] | None = None  # if it came through the SageMaker API
-    warnings: list[str] = []
+    warnings: list[str] = []  # for each trial's log
 
 
 class State(Struct, frozen=True):
-    status: Status = Status.IN_PROGRESS
-    trials: list[Trial] = []
-    failure: str | None = None
-    ended_at: float | None = None
+    """How far a tuning has come, as of one moment."""
+
+    status: Status
+    trials: list[Trial]
+    failure: str | None
+    ended_at: float | None
 
     @property
     def pause_s(self) -> float:
-        """Between two writings or readings, each of which takes all the trials."""
-        return len(self.trials) / 2000
+        """How long to wait before reading the state again, which takes all the trials."""
+        return len(self.trials) / _TRIALS_READ_PER_S
 
     def best(self, search: Search) -> Trial | None:
-        scored = [trial for trial in self.trials if trial.objective is not None]
-        return min(scored, key=lambda trial: search.loss(trial.objective or 0), default=None)
+        return best_of(self.trials, search)
 
 
 class Tuning:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.name = folder.name
-        self.code = folder / "code"
-        self.request = folder / "request.json"
+    """The handle on a tuning."""
 
-    @property
+    def __init__(self, record: RunRecord, home: Path) -> None:
+        self.id = record.id
+        self.name = record.name
+        self.created_at = record.created_at
+        self.paths = paths_of(home, Kind.TUNING, record.name)
+        self._home = home
+
+    @cached_property
     def plan(self) -> Plan:
         """Raises `DamagedTuningError`."""
-        return self._read("plan.json", Plan)
+        with open_store(self._home) as store:
+            plan = store.runs.spec(self.id, Plan)
+        if plan is None:
+            raise DamagedTuningError(f"Tuning {self.name} is damaged: the job store cannot read its plan.")
+        return plan
 
     @property
     def state(self) -> State:
-        """What the tuner has recorded. Where it cannot speak for the trials, their jobs do."""
-        is_live = is_locked(self.folder / "lock")  # asked first, so that a verdict is not missed
-        try:
-            state = self._read("state.json", State)
-        except DamagedTuningError as error:
-            state = State(trials=self._from_jobs([]))
-            if not is_live:  # otherwise the tuner will write it again
-                return replace(state, status=Status.FAILED, failure=str(error))
-        if state.status.ended:
-            return state
-        if not is_live:
-            reason = "The tuner ended without a verdict: it was killed, or the machine restarted"
-            return State(Status.FAILED, self._from_jobs(state.trials), reason)
-        return replace(state, status=Status.STOPPING) if self.is_asked_to_stop else state
-
-    @property
-    def changed_at(self) -> float:
-        """When the state was last written."""
-        state = self.folder / "state.json"
-        return (state if state.exists() else self.folder).stat().st_mtime
-
-    @property
-    def is_asked_to_stop(self) -> bool:
-        return (self.folder / "stop").exists()
+        """What the tuner has noted. Once it has gone, the trials' jobs speak for those that it left unfinished."""
+        with open_store(self._home) as store:
+            found = store.runs.with_id(self.id)
+            if found is None:
+                raise InputError(f"The tuning {self.name} has been removed.")
+            record = settled(found, store, self._home)
+            trials = store.runs.steps(self.id, Trial)
+            if record.phase.status.ended:
+                trials = self._completed_from_jobs(trials, store)
+        failures = record.facts.failures
+        return State(record.phase.status, trials, failures[0].message if failures else None, record.ended_at)
 
     def stop(self) -> None:
-        (self.folder / "stop").touch()
+        """Ask the tuner to stop all trials, and return at once."""
+        with open_store(self._home) as store:
+            store.runs.request_stop(self.id, StopRequest.GRACEFUL)
 
-    def remove(self) -> bool:
-        """Its trials are jobs, and stay. It goes from the list in one step."""
-        (area := paths.home() / "staging-tunings").mkdir(exist_ok=True)
-        remove_tree(self.folder.rename(area / os.urandom(8).hex()))
-        return True
-
-    def keep(self, state: State) -> None:
-        with atomic_file(self.folder / "state.json") as file:
-            file.write(wire.encode(state))
-
-    def _read(self, name: str, kind: type[T]) -> T:
-        path = self.folder / name
+    def _completed_from_jobs(self, noted: list[Trial], store: Store) -> list[Trial]:
+        """The noted trials as they are now, and those that were submitted and never noted."""
         try:
-            return wire.decode(path.read_bytes(), kind)
-        except (OSError, ValueError, RecursionError) as error:
-            raise DamagedTuningError(f"{path} is damaged ({explain(error)}).") from None
-
-    def _from_jobs(self, recorded: list[Trial]) -> list[Trial]:
-        """The recorded trials as they are now, and those that were submitted after the last record."""
-        try:
-            plan = self.plan
+            search = self.plan.search
         except DamagedTuningError:  # which whoever shows the trials will meet too
-            return recorded
-        trials = list(recorded)
-        while unrecorded := self._submitted_trial(plan, len(trials) + 1):
-            trials.append(unrecorded)
-        return [trial if trial.status.ended else refreshed(trial, plan.search.objective) for trial in trials]
-
-    def _submitted_trial(self, plan: Plan, number: int) -> Trial | None:
-        """The trial of this number, unless there is no job of its name or that job is somebody else's."""
-        try:
-            job = api.get_job(trial_name(self.name, number)).record
-        except JobNotFoundError:
-            return None
-        has_our_code = (job.spec.source_dir, job.spec.entry_point) == (plan.spec.source_dir, plan.spec.entry_point)
-        has_values = plan.search.ranges.keys() <= job.spec.hyperparameters.keys()
-        if not (has_our_code and has_values and job.created_at >= plan.created_at):
-            return None
-        return Trial(job.name, {name: job.spec.hyperparameters[name] for name in plan.search.ranges}, job.created_at)
+            return noted
+        trials = {trial.name: trial for trial in noted}
+        for name in store.runs.children(self.id):
+            job = None if name in trials else store.jobs.find(name)
+            if job:
+                values = {key: job.spec.hyperparameters.get(key) for key in search.ranges}
+                trials[job.name] = Trial(job.name, values, job.created_at)
+        in_order = sorted(trials.values(), key=lambda trial: (len(trial.name), trial.name))  # -1000 after -999
+        return [refreshed(trial, search.objective, store, self._home) for trial in in_order]
 
 
-def find(name: str) -> Tuning | None:
-    folder = paths.home() / "tunings" / name
-    return Tuning(folder) if re.fullmatch(r"\w[\w.-]{0,62}", name) and folder.is_dir() else None
+def find(name: str, home: Path) -> Tuning | None:
+    with open_store(home) as store:
+        record = store.runs.find(Kind.TUNING, name)
+    return Tuning(record, home) if record else None
 
 
-def every() -> list[Tuning]:
-    return [Tuning(folder) for folder in paths.home().glob("tunings/*") if folder.is_dir()]
+def every(home: Path) -> list[Tuning]:
+    with open_store(home) as store:
+        return [Tuning(record, home) for record in store.runs.of_kind(Kind.TUNING)]
 
 
 def holdings() -> Iterator[Holding]:
-    for tuning in every():
-        ended_at = tuning.changed_at if tuning.state.status.ended else None
-        yield Holding("Tunings", size_of(tuning.folder), ended_at, tuning.remove)
+    """The room that tunings take, for `gc`. Their trials are jobs, and stay when a tuning is removed."""
+    home = paths.home()
+    with open_store(home) as store:
+        records = [settled(record, store, home) for record in store.runs.of_kind(Kind.TUNING)]
+    for record in records:
+        size = size_of(paths_of(home, record.kind, record.name).folder)
+        yield Holding("Tunings", size, record.ended_at, partial(remove_run, record))
 
 
-def start(plan: Plan, say: Callable[[str], None], request: dict[str, Any] | None = None) -> Tuning:
-    """A refusal leaves nothing behind."""
-    name = plan.spec.name or submission.default_name(plan.spec, _LONGEST_NAME)
+def start(plan: Plan, reporter: Reporter, request: dict[str, Any] | None = None) -> Tuning:
+    """Check a tuning, record it and start its tuner. A refusal leaves nothing behind."""
+    home = paths.home()
+    name = plan.spec.name or default_name(plan.spec, _LONGEST_NAME)
     if len(name) > _LONGEST_NAME:
         raise InputError(f"A tuning's name has up to {_LONGEST_NAME} characters, since its trials add their numbers.")
-    if find(name):
-        raise InputError(f'A tuning named "{name}" already exists. Choose another --name.')
-    home = paths.home()
-    folder, lock = claim(home / "staging-tunings", name, kept_s=60)
-    try:
-        staged = Tuning(folder)
-        spec = submission.prepare(replace(plan.spec, name=trial_name(name, 1)), staged.code, say)
-        (folder / "plan.json").write_bytes(wire.encode(replace(plan, spec=spec, created_at=time.time())))
-        if request:
-            staged.request.write_bytes(wire.encode(request))
-        staged.keep(State())
-        (home / "tunings").mkdir(exist_ok=True)
-        tuning = Tuning(folder.rename(home / "tunings" / name))
-        with open(os.devnull, "r+b") as nothing, (tuning.folder / "tuner.err").open("ab") as errors:
-            stdio = nothing.fileno(), nothing.fileno(), errors.fileno()
-            processes.launch("trainshed.tuning.tuner", [str(tuning.folder)], stdio, keep=[lock])()
-        return tuning
-    finally:
-        os.close(lock)
-        remove_tree(folder)
+    with open_store(home) as store:
+        _check_name_is_free(name, store, home)
+    with managed.staging(home) as staged:
+        spec = submission.prepare(replace(plan.spec, name=trial_name(name, 1)), staged.paths.code, reporter)
+        with open_store(home) as store, store.transaction():
+            _check_name_is_free(name, store, home)
+            managed.record(NewRun(Kind.TUNING, name, replace(plan, spec=spec), request=request), staged, store, home)
+            record = store.runs.find(Kind.TUNING, name)
+        managed.launch(Kind.TUNING, name, staged.lock, home)
+    assert record
+    return Tuning(record, home)
+
+
+def _check_name_is_free(name: str, store: Store, home: Path) -> None:
+    taken = store.runs.find(Kind.TUNING, name)
+    if taken:
+        raise InputError(f'A tuning named "{taken.name}" already exists. Choose another --name.')
+    folder = paths_of(home, Kind.TUNING, name).folder
+    if folder.exists():
+        raise InputError(f"{folder} already exists and would be overwritten. Move it, or choose another --name.")

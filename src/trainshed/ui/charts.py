@@ -40,7 +40,7 @@ class _Gauge(NamedTuple):
 
 def metric_curves(store: Store, job: JobRecord, name: str) -> list[Curve]:
     """One for each rank that has printed it."""
-    outline = store.metric_outline(job.id, name, _MOST_POINTS)
+    outline = store.metrics.outline(job.id, name, _MOST_POINTS)
     ranks = defaultdict(list)
     for number, point in outline:
         ranks[point.rank].append((number, point.value))

@@ -18,7 +18,7 @@ class Row(NamedTuple):
 
 def tables(store: Store, jobs: Sequence[JobRecord]) -> dict[str, list[Row]]:
     return {
-        "Final metrics": _rows([{p.name: float(f"{p.value:.5g}") for p in store.last_metrics(job)} for job in jobs]),
+        "Final metrics": _rows([{p.name: float(f"{p.value:.5g}") for p in store.metrics.latest(job)} for job in jobs]),
         "Hyperparameters": _rows([redacted_record(job).spec.hyperparameters for job in jobs]),
         "Settings": _rows([{key: getattr(job.spec, key) for key in _SETTINGS} for job in jobs]),
     }

@@ -15,13 +15,13 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from trainshed.client import api
-from trainshed.client.liveness import settled
 from trainshed.client.redacted import redacted_record
 from trainshed.core.errors import InputError, JobNotFoundError, TrainshedError, explain
 from trainshed.core.status import Phase, Status
 from trainshed.store import log_pages
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import JobRecord
+from trainshed.supervisor.managed.liveness import settled
 from trainshed.system import paths
 from trainshed.ui import charts, comparison
 from trainshed.ui.guard import Guard
@@ -75,20 +75,20 @@ def _number(request: Request, name: str) -> int | None:
 @contextmanager
 def _opened(*names: str) -> Iterator[tuple[Store, list[JobRecord]]]:
     with open_store(home := paths.home()) as store:
-        yield store, [settled(store.get(name), store, home) for name in names]
+        yield store, [settled(store.jobs.get(name), store, home) for name in names]
 
 
 def _jobs(request: Request) -> Response:
     query, status = request.query_params.get("q", "").strip(), request.query_params.get("status", "")
     with open_store(home := paths.home()) as store:
-        for record in store.search("", [phase for phase in Phase if not phase.status.ended], None, -1):
+        for record in store.jobs.unended():
             settled(record, store, home)
         counts = Counter[Status]()
-        for phase, count in store.counts().items():
+        for phase, count in store.jobs.counts().items():
             counts[phase.status] += count
         phases = [phase for phase in Phase if status in ("", phase.status)]
-        found = store.search(query, phases, _number(request, "before"), _PAGE_LENGTH + 1)
-        rows = [(redacted_record(record), store.last_metrics(record)) for record in found[:_PAGE_LENGTH]]
+        found = store.jobs.search(query, phases, _number(request, "before"), _PAGE_LENGTH + 1)
+        rows = [(redacted_record(record), store.metrics.latest(record)) for record in found[:_PAGE_LENGTH]]
     older = rows[-1][0].id if len(found) > _PAGE_LENGTH else None
     shown = {known: counts[known] for known in Status if counts[known]}
     return _page("jobs.html", rows=rows, counts=shown, query=query, status=status, older=older)
@@ -96,8 +96,8 @@ def _jobs(request: Request) -> Response:
 
 def _overview(request: Request) -> Response:
     with _opened(request.path_params["name"]) as (store, (job,)):
-        metrics, doing = store.last_metrics(job), store.latest_message(job.id)
-        damage = store.damage(job)
+        metrics, doing = store.metrics.latest(job), store.runs.latest_message(job.id)
+        damage = store.jobs.damage(job)
     archives = {kind: Path(path) for kind in ("model", "output") if (path := getattr(job.facts, kind))}
     sizes = {kind: path.stat().st_size for kind, path in archives.items() if path.exists()}
     report = api.get_job(job.name).report()

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from trainshed.aws_api.s3 import transfers
 from trainshed.operations.refusals import ApiError
-from trainshed.store.schema import migrate
+from trainshed.store.migration import migrate
 
 # A released entry is never edited: append another.
 _MIGRATIONS = (

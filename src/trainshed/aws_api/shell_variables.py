@@ -10,7 +10,8 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 
-from trainshed.operations import access
+from trainshed.aws_api import access
+from trainshed.system import paths
 from trainshed.system.files import atomic_file
 
 _NAMES = """
@@ -40,7 +41,7 @@ def passed_on(variables: Mapping[str, str]) -> dict[str, str]:
 
 def offer() -> None:
     """Make this process's variables those of the jobs that the server starts from now on."""
-    with atomic_file(access.folder() / _FILE, durable=False) as file:
+    with atomic_file(paths.server() / _FILE, durable=False) as file:
         os.fchmod(file.fileno(), 0o600)
         file.write(json.dumps(passed_on(os.environ)).encode())
 
@@ -48,7 +49,7 @@ def offer() -> None:
 def adopt_latest() -> None:
     """In the server: take the variables that were offered last."""
     with _changing, suppress(FileNotFoundError, ValueError):
-        offered = json.loads((access.folder() / _FILE).read_bytes())
+        offered = json.loads((paths.server() / _FILE).read_bytes())
         wanted = passed_on(access.aws_variables(access.load(), offered))  # with no proxy for the server itself
         for name in passed_on(os.environ).keys() - wanted.keys():
             del os.environ[name]

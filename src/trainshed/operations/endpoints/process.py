@@ -18,7 +18,7 @@ from trainshed.inference.app import Rules
 from trainshed.inference.deployment import Choices, Deployment, deploy, scratch_folder
 from trainshed.inference.pool import Limits
 from trainshed.operations import images
-from trainshed.operations.model_copies import ModelCopy
+from trainshed.operations.endpoints.model_copies import ModelCopy
 from trainshed.operations.refusals import ApiError, Document, invalid
 from trainshed.storage.snapshot import MAX_BYTES
 from trainshed.storage.unpacker import unpack
@@ -26,6 +26,7 @@ from trainshed.system import linux, processes
 
 
 def main(args: list[str]) -> None:
+    """Serve, on the inherited socket that `args` names, the deployment that comes on stdin."""
     processes.reset_signals()
     linux.set_process_name("trainshed-endpt")
     verdict = os.fdopen(os.dup(1), "w", buffering=1, errors="backslashreplace")
@@ -68,14 +69,18 @@ def _say(text: str) -> None:
 
 
 def _number(variables: dict[str, str], name: str, default: int) -> int:
-    if not ((text := variables.get(name, str(default))).isdecimal() and int(text) > 0):
+    text = variables.get(name, str(default))
+    if not (text.isdecimal() and int(text) > 0):
         raise invalid(f"{name} must be a whole number above 0, not {text!r}.")
     return int(text)
 
 
 def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack) -> Deployment:
-    variables, archive = container.get("Environment", {}), container["ModelDataUrl"]
-    program, code = variables.get("SAGEMAKER_PROGRAM") or None, variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
+    """Unpack the endpoint's copy of its model, making that first if need be, and prepare its environment."""
+    variables = container.get("Environment", {})
+    archive = container["ModelDataUrl"]
+    program = variables.get("SAGEMAKER_PROGRAM") or None
+    code = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
     code_uri = code if program and is_s3(code) else None  # otherwise the program lies in the model's archive
     if not copy.folder.exists():
         copy.make(archive, code_uri, _say)

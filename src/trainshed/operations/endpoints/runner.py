@@ -13,11 +13,10 @@ from typing import BinaryIO, NamedTuple
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Output
 from trainshed.core.failure import MAX_REASON_LENGTH
-from trainshed.operations import documents
-from trainshed.operations.invocations import ModelServer
+from trainshed.operations.endpoints.invocations import ModelServer
 from trainshed.operations.refusals import Document
 from trainshed.store import log
-from trainshed.system import processes
+from trainshed.system import paths, processes
 from trainshed.system.listeners import listen
 
 HOST = "local"  # in the name of an endpoint's log stream
@@ -26,10 +25,13 @@ _MOST_FAILED_STARTS = 3  # in a row
 
 
 def log_of(name: str) -> Path:
-    return documents.path_of("endpoint", name).with_suffix(".log")
+    """The file that holds what an endpoint's processes have printed."""
+    return paths.server() / "endpoints" / f"{name.lower()}.log"
 
 
 class _Ending(NamedTuple):
+    """How one of the processes ended."""
+
     reason: str
     was_ready: bool = False
     was_killed: bool = False  # it gave no reason of its own
@@ -39,11 +41,11 @@ class Runner:
     """Starts the deployment's process, and another whenever one ends, until it is ended or has failed.
 
     The process is told on stdin what to serve, and ends when that closes. On stdout it says "ready", or why it cannot
-    be. `on_change` is called, with `documents.changing` held, whenever `server` or `failure` has changed.
+    be. `on_change` is called whenever `server` or `failure` has changed.
     """
 
     def __init__(
-        self, name: str, deployment: Document, on_change: Callable[["Runner"], None], *, has_served: bool = False
+        self, name: str, deployment: Document, on_change: Callable[[], None], *, has_served: bool = False
     ) -> None:
         self.name = name
         self.deployment = deployment
@@ -53,18 +55,27 @@ class Runner:
         self._on_change = on_change
         self._lifeline: BinaryIO | None = None
         self._is_ended = threading.Event()
+        self._starting = threading.Lock()  # so that `end` misses no process
         self.thread = threading.Thread(target=self._keep_running, daemon=True)
         self.thread.start()
 
+    @property
+    def status(self) -> str:
+        """The deployment's state, as an EndpointStatus."""
+        if self.server:
+            return "InService"
+        return "Failed" if self.failure else "Creating"
+
     def end(self) -> None:
-        """Let the process answer what it has been asked, and exit. The caller holds `documents.changing`."""
-        self._is_ended.set()
-        if self._lifeline:
-            self._lifeline.close()
+        """Let the process answer what it has been asked, and exit."""
+        with self._starting:
+            self._is_ended.set()
+            if self._lifeline:
+                self._lifeline.close()
 
     def _keep_running(self) -> None:
         failed_starts = 0
-        while not self._is_ended.wait(failed_starts):
+        while not self._is_ended.wait(timeout=failed_starts):  # a second longer after each
             try:
                 ending = self._run_process()
             except (OSError, TrainshedError) as error:
@@ -81,21 +92,26 @@ class Runner:
             self._change(None)
 
     def _run_process(self) -> _Ending:
+        """Start one process, and wait until it has ended."""
         token = secrets.token_urlsafe(24)
         with ExitStack() as ours:
-            with documents.changing, ExitStack() as theirs:
+            with self._starting, ExitStack() as theirs:
                 if self._is_ended.is_set():
                     return _Ending("")
+                log_of(self.name).parent.mkdir(exist_ok=True)
                 log_of(self.name).touch()
-                (stdin, lifeline), (verdict, stdout), (output, stderr) = os.pipe(), os.pipe(), os.pipe()
+                stdin, lifeline = os.pipe()
+                verdict, stdout = os.pipe()
+                output, stderr = os.pipe()
                 for descriptor in (stdin, stdout, stderr):
                     theirs.callback(os.close, descriptor)
                 self._lifeline = ours.enter_context(open(lifeline, "wb", buffering=0))
                 said = ours.enter_context(open(verdict, errors="replace"))
                 threading.Thread(target=self._keep_log, args=[output], daemon=True).start()
                 listener = theirs.enter_context(listen("127.0.0.1", 0))
-                port, socket = listener.getsockname()[1], listener.fileno()
-                module = "trainshed.operations.endpoint_process"
+                port = listener.getsockname()[1]
+                socket = listener.fileno()
+                module = "trainshed.operations.endpoints.process"
                 wait = processes.launch(module, [str(socket)], (stdin, stdout, stderr), keep=[socket])
             order = self.deployment | {"EndpointName": self.name, "Token": token}
             with suppress(BrokenPipeError, ValueError):  # it has been killed, or ended, already
@@ -110,10 +126,9 @@ class Runner:
         return _Ending(complaint or f"The model server ended with status {status}", was_ready, not complaint)
 
     def _change(self, server: ModelServer | None, failure: str | None = None) -> None:
-        with documents.changing:
-            if not self._is_ended.is_set():
-                self.server, self.failure = server, failure
-                self._on_change(self)
+        self.server = server
+        self.failure = failure
+        self._on_change()
 
     def _keep_log(self, descriptor: int) -> None:
         with open(descriptor, errors="replace") as output:
@@ -122,5 +137,6 @@ class Runner:
 
     def _log(self, line: str) -> None:
         with suppress(OSError):
-            if (path := log_of(self.name)).exists():
+            path = log_of(self.name)
+            if path.exists():  # or the endpoint has been deleted
                 log.append(path, [Output(time.time(), HOST, None, line)])

@@ -9,7 +9,6 @@ from pathlib import Path
 from trainshed.core import wire
 from trainshed.core.errors import TrainshedError
 from trainshed.inference import sources
-from trainshed.operations import access
 from trainshed.store.records import JobRecord
 from trainshed.system import paths
 from trainshed.system.files import copy_file, remove_tree, sync
@@ -28,9 +27,10 @@ class ModelCopy:
 
     @classmethod
     def of(cls, endpoint: str, copy_id: str) -> "ModelCopy":
-        return cls(_area() / endpoint / copy_id)
+        return cls(paths.model_copies() / endpoint / copy_id)
 
     def make(self, model_uri: str, code_uri: str | None, say: Callable[[str], None]) -> None:
+        """Download the model and its code, and copy what this home knows of the job that trained it."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.", dir=self.folder.parent))
         try:
@@ -52,7 +52,8 @@ class ModelCopy:
     def _fill(self, model_uri: str, code_uri: str | None, say: Callable[[str], None]) -> None:
         from trainshed.storage.transfers.downloads import fetch_one  # the server itself never downloads
 
-        if job := sources.trainer_of(model_uri, say):
+        job = sources.trainer_of(model_uri, say)
+        if job:
             self._job.write_bytes(wire.encode(job))
             code = JobPaths.of(paths.home(), job.name).code
             if code.is_dir():
@@ -67,20 +68,16 @@ class ModelCopy:
 
 def endpoints() -> list[str]:
     """The endpoints that have copies, which may have been deleted since."""
-    return [path.name for path in _area().glob("*")]
+    return [path.name for path in paths.model_copies().glob("*")]
 
 
 def remove_others(endpoint: str, wanted_ids: Collection[str], *, with_partial: bool = False) -> None:
     """Remove an endpoint's copies but the wanted ones; `with_partial` also those that were being made of them."""
-    for path in (_area() / endpoint).glob("*"):
+    for path in (paths.model_copies() / endpoint).glob("*"):
         copy_id = path.name if with_partial else path.stem
         if copy_id not in wanted_ids:
             with suppress(OSError):  # its process may still be writing, and the next start tries again
                 remove_tree(path)
     if not wanted_ids:
         with suppress(OSError):
-            (_area() / endpoint).rmdir()
-
-
-def _area() -> Path:
-    return access.folder() / "model-copies"
+            (paths.model_copies() / endpoint).rmdir()

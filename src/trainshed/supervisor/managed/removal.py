@@ -1,28 +1,29 @@
-"""Removing a job, and only the run of it that the caller has seen."""
+"""Removing a run, unless it has been started again since the caller saw it."""
 
 import os
 import time
 from pathlib import Path
 
-from trainshed.core.errors import InputError
+from trainshed.core.errors import InputError, JobNotFoundError
 from trainshed.core.status import StopRequest
 from trainshed.store import log
 from trainshed.store.database import Store, open_store
-from trainshed.store.records import JobRecord
+from trainshed.store.records import RunRecord
+from trainshed.supervisor.managed.kinds import paths_of
 from trainshed.system.files import remove_tree
 from trainshed.system.locks import try_lock
-from trainshed.system.paths import JobPaths
+from trainshed.system.paths import RunPaths
 
 
-def remove(seen: JobRecord, home: Path, *, force: bool = False) -> None:
-    """Delete a job and its folder. Raises `InputError` if it has been resumed since `seen` was read.
+def remove(seen: RunRecord, home: Path, *, force: bool = False) -> None:
+    """Delete a run and its folder. Raises `InputError` if it has been resumed since `seen` was read.
 
-    The job's lock keeps `resume` out meanwhile. Both take it inside a transaction, and the lock's file goes in the
+    The run's lock keeps `resume` out meanwhile. Both take it inside a transaction, and the lock's file goes in the
     same one as the row, so that neither can lock a new file in the place of a removed one.
     """
     if not (seen.phase.status.ended or force):
         raise InputError(f"{seen.name} is still running. Stop it first, or force its removal.")
-    paths = JobPaths.of(home, seen.name)
+    paths = paths_of(home, seen.kind, seen.name)
     # NFS keeps a deleted file in its folder for as long as it is open, so the lock's file is moved out instead.
     moved_lock = paths.folder.with_name(f".{seen.name}.lock")
     with open_store(home) as store:
@@ -37,29 +38,31 @@ def remove(seen: JobRecord, home: Path, *, force: bool = False) -> None:
                 else:
                     paths.lock.replace(moved_lock)
                     remove_tree(paths.folder)
-                store.remove(seen.id)
+                store.runs.remove(seen)
         finally:
             os.close(lock)
             moved_lock.unlink(missing_ok=True)
 
 
-def _end_and_lock(seen: JobRecord, store: Store, paths: JobPaths) -> int:
+def _end_and_lock(seen: RunRecord, store: Store, paths: RunPaths) -> int:
     """Wait for the lock. Its holder is the run that was seen, or a `resume`, which soon shows in the store."""
     pauses = log.poll_pauses()
     while True:
         with store.transaction():
-            record = store.get(seen.name)
+            record = store.runs.find(seen.kind, seen.name)
+            if record is None:
+                raise JobNotFoundError(f'No job is named "{seen.name}".')
             if (record.id, record.facts.resumes) != (seen.id, seen.facts.resumes):
                 raise InputError(f"{seen.name} was started again while it was being removed, and is kept.")
             lock = try_lock(paths.lock)
             if lock is not None:
                 return lock
-            if not seen.phase.status.ended and store.stop_request(record.id) is not StopRequest.NOW:
-                store.request_stop(record.id, StopRequest.NOW)
+            if not seen.phase.status.ended and store.runs.stop_request(record.id) is not StopRequest.NOW:
+                store.runs.request_stop(record.id, StopRequest.NOW)
         time.sleep(next(pauses))
 
 
-def _clear(paths: JobPaths) -> None:
+def _clear(paths: RunPaths) -> None:
     """Remove all but the lock's file. The code goes first, so that what is half removed cannot be resumed."""
     for path in sorted(paths.folder.iterdir(), key=lambda path: path != paths.code):
         if path.is_dir() and not path.is_symlink():

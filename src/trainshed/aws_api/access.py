@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 from collections.abc import Mapping
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -37,17 +36,9 @@ class Access(Struct, frozen=True):
         return f"http://127.0.0.1:{self.port}"
 
 
-def folder() -> Path:
-    """Only its owner may enter it."""
-    paths.home().mkdir(mode=0o700, parents=True, exist_ok=True)
-    (path := paths.home() / "server").mkdir(mode=0o700, exist_ok=True)
-    path.chmod(0o700)
-    return path
-
-
 def load() -> Access:
     """The key and the port stay from one start to the next, since running jobs hold them."""
-    path = folder() / "access.json"
+    path = paths.server() / "access.json"
     try:
         return wire.decode(path.read_bytes(), Access)
     except FileNotFoundError:
@@ -68,7 +59,7 @@ def keep(access: Access, default_bucket: str | None) -> None:
         "access.json": wire.encode(access),
     }
     for name, content in files.items():
-        with atomic_file(folder() / name) as file:
+        with atomic_file(paths.server() / name) as file:
             os.fchmod(file.fileno(), 0o600)
             file.write(content)
 
@@ -88,12 +79,12 @@ def aws_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
         "AWS_SECRET_ACCESS_KEY": access.secret,
         "AWS_REGION": region,
         "AWS_DEFAULT_REGION": region,
-        "AWS_CONFIG_FILE": str(folder() / "aws-config"),
+        "AWS_CONFIG_FILE": str(paths.server() / "aws-config"),
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "BOTO_CONFIG": os.devnull,
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_REQUEST_CHECKSUM_CALCULATION": "when_required",  # the signature covers the body already
-        "SAGEMAKER_USER_CONFIG_OVERRIDE": str(folder() / "sdk-config.yaml"),
+        "SAGEMAKER_USER_CONFIG_OVERRIDE": str(paths.server() / "sdk-config.yaml"),
         "no_proxy": direct,
         "NO_PROXY": direct,
     }

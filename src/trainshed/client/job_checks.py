@@ -1,0 +1,62 @@
+"""What must hold before a job is recorded. Each check raises `InputError`, and changes nothing."""
+
+from pathlib import Path
+
+from trainshed.client.checkpoint_checks import check_checkpoints
+from trainshed.client.data_checks import check_not_taken, check_output
+from trainshed.client.names import default_name
+from trainshed.core.contract import Kind
+from trainshed.core.errors import InputError
+from trainshed.core.plan import EnvironmentRequest, Host, Resolution
+from trainshed.core.reporter import Reporter
+from trainshed.core.spec import JobSpec
+from trainshed.planning.host_plans import plan_hosts
+from trainshed.runtimes.recipe import Recipe
+from trainshed.runtimes.requirements import Requirements
+from trainshed.store.database import Store, open_store
+from trainshed.system.paths import JobPaths
+
+
+def check_job(kind: Kind, spec: JobSpec, resolution: Resolution, home: Path) -> None:
+    """Check all that needs no snapshot: the job can be planned, its name is free, and its places can be written."""
+    name = spec.name or default_name(spec)
+    _check_plannable(kind, name, spec, resolution, home)
+    with open_store(home) as store:  # also for a job with no name, so that the home is made or upgraded by now
+        if spec.name:
+            check_name_is_free(spec.name, spec, store, home)
+    check_checkpoints(spec, home, name)
+    if spec.output:
+        check_output(spec.output, name)
+
+
+def check_name_is_free(name: str, spec: JobSpec, store: Store, home: Path) -> None:
+    """Refuse a name that a job has, or under which a removed one has left files."""
+    taken = store.jobs.find(name)
+    if taken:
+        raise InputError(
+            f'A job named "{taken.name}" already exists ({taken.phase}).'
+            f" Choose another --name, or remove it with `trainshed rm {taken.name}`."
+        )
+    check_not_taken(JobPaths.of(home, name), spec.output)
+
+
+def check_environment(request: EnvironmentRequest, code: Path, reporter: Reporter) -> None:
+    """Refuse requirements that cannot be read or resolved. Whether they resolve on a node, only that node can tell."""
+    recipe = None if request.is_open else Recipe(request, code)
+    requirements = recipe.requirements if recipe else Requirements(request.requirements, code, request.provided)
+    for name in requirements.skipped:
+        reporter.warn(
+            f"{name} is not installed, since Trainshed brings its own; drop_ins = false installs the real one"
+        )
+    if recipe and recipe.installs and not recipe.ready_mark.exists():
+        from trainshed.runtimes import builder  # a warm job does not pay for it
+
+        reporter.say("Resolving the job's requirements")
+        builder.check(recipe)
+
+
+def _check_plannable(kind: Kind, name: str, spec: JobSpec, resolution: Resolution, home: Path) -> None:
+    """Plan the job for a made-up host, which finds unknown placeholders and oversized values."""
+    ports = [0] * resolution.ports_per_host * spec.hosts
+    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], ports, str(JobPaths.of(home, name).hosts), private=False)
+    plan_hosts(kind, name, spec, resolution, [stand_in], "")

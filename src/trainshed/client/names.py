@@ -1,0 +1,19 @@
+"""The names of jobs and tunings that the user has not named."""
+
+import re
+import time
+import unicodedata
+from pathlib import Path
+
+from trainshed.core.spec import JobSpec
+from trainshed.core.spec_rules import MAX_NAME_LENGTH
+
+
+def default_name(spec: JobSpec, length: int = MAX_NAME_LENGTH) -> str:
+    """The script's name and the time in UTC, in the SDK's form: `train-2026-01-31-09-30-00-123`."""
+    now = time.time()
+    milliseconds = int(now % 1 * 1000)
+    suffix = f"{time.strftime('-%Y-%m-%d-%H-%M-%S', time.gmtime(now))}-{milliseconds:03}"
+    in_ascii = unicodedata.normalize("NFKD", Path(spec.entry_point).stem).encode("ascii", "ignore").decode()
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", in_ascii)[: length - len(suffix)].strip("-")
+    return (stem or "job") + suffix

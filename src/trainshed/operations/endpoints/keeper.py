@@ -1,0 +1,193 @@
+"""Keeping the running endpoints in step with the store. They end with the server, and go on when it starts again.
+
+Operations only write an endpoint's document. Beside SageMaker's own fields, that has:
+
+    Container, CopyId   what it serves, and the name of its copy of that (see `model_copies`)
+    EnableNetworkIsolation
+                        whether its model or its config asks for that
+    HasServed           whether that has ever been in service
+    Update              the deployment that is to take its place, while one is starting
+
+The keeper has one `Runner` for each deployment that the documents name, and writes the runners' states back.
+"""
+
+import sqlite3
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from starlette.responses import Response
+
+from trainshed.core.contract import Kind
+from trainshed.core.errors import explain
+from trainshed.operations import documents, protection
+from trainshed.operations.endpoints import invocations, model_copies
+from trainshed.operations.endpoints.runner import Runner, log_of
+from trainshed.operations.refusals import ApiError, Document
+from trainshed.store.database import Store, open_store
+
+Runners = dict[str, Runner]  # of one endpoint, by the CopyId of their deployments
+
+_POLL_S = 1  # for changes that other processes make
+_DEPLOYMENT = (
+    "EndpointConfigName",
+    "ProductionVariants",
+    "Container",
+    "CopyId",
+    "StartupTimeoutInSeconds",
+    protection.ISOLATION,
+)
+
+
+class Keeper:
+    """Runs a home's endpoints. There is one, in the server."""
+
+    def __init__(self, home: Path) -> None:
+        self._lock = threading.Lock()  # taken before the store's
+        self._runners: dict[str, Runners] = {}  # by the endpoints' names, in lower case
+        self._current: dict[str, Runner] = {}  # those that take the endpoints' requests
+        self._complaints: set[str] = set()
+        self._is_closed = False
+        self._has_news = threading.Event()
+        with open_store(home) as store:
+            _recover(store)
+            self.catch_up(store)
+        threading.Thread(target=self._watch, args=[home], daemon=True).start()
+
+    def catch_up(self, store: Store) -> None:
+        """Store the runners' states, and start and end runners as the documents ask."""
+        with self._lock:
+            if self._is_closed:
+                return
+            try:
+                stored = {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
+                for name in stored | self._runners.keys():
+                    self._catch_up_with(name, store)
+            except (OSError, sqlite3.Error) as error:  # the endpoints themselves can go on serving
+                self._complain(f"Cannot look after the endpoints: {explain(error)}")
+
+    def close(self) -> None:
+        """End all runners, and wait for them. The documents stay as they are."""
+        with self._lock:
+            self._is_closed = True
+            runners = [runner for each in self._runners.values() for runner in each.values()]
+        self._has_news.set()
+        for runner in runners:
+            runner.end()
+        for runner in runners:
+            runner.thread.join()
+
+    async def invoke(self, name: str, headers: Mapping[str, str], body: bytes) -> Response:
+        """Answer InvokeEndpoint."""
+        invocations.check_headers(headers)
+        runner = self._current.get(name.lower())
+        if not runner or runner.failure:
+            raise ApiError("ValidationError", f"Endpoint {name} not found, or not in service.")
+        server = runner.server
+        if not server:
+            raise ApiError("ServiceUnavailable", f"Endpoint {name} is still starting.", 503)
+        return await server.invoke(name, runner.deployment["ProductionVariants"][0]["VariantName"], headers, body)
+
+    def _watch(self, home: Path) -> None:
+        with open_store(home) as store:
+            while not self._is_closed:
+                self._has_news.wait(_POLL_S)
+                self._has_news.clear()
+                self.catch_up(store)
+
+    def _catch_up_with(self, name: str, store: Store) -> None:
+        runners = self._runners.setdefault(name, {})
+        try:
+            document = _store_states(name, runners, store)
+        except (documents.DamagedError, sqlite3.OperationalError) as error:
+            self._complain(f"Cannot record the state of the endpoint {name}: {error}")
+            return
+        wanted = _deployments(document)
+        for copy_id, deployment in wanted.items():
+            if copy_id not in runners and document["EndpointStatus"] != "Failed":
+                is_current = copy_id == document["CopyId"]
+                has_served = is_current and bool(document.get("HasServed"))
+                runners[copy_id] = Runner(name, deployment, self._has_news.set, has_served=has_served)
+        if document.get("CopyId") in runners:
+            self._current[name] = runners[document["CopyId"]]
+        else:
+            self._current.pop(name, None)
+        self._end_others(name, wanted)
+
+    def _end_others(self, name: str, wanted: Mapping[str, Document]) -> None:
+        """End the runners of deployments that have been replaced, rolled back or deleted, and remove their files."""
+        runners = self._runners[name]
+        unwanted = runners.keys() - wanted.keys()
+        for copy_id in unwanted:
+            runners.pop(copy_id).end()
+        if unwanted or not wanted:
+            model_copies.remove_others(name, wanted)
+        if not wanted:
+            log_of(name).unlink(missing_ok=True)
+            del self._runners[name]
+
+    def _complain(self, text: str) -> None:
+        """Print a problem to the server's log, once."""
+        if text not in self._complaints:
+            self._complaints.add(text)
+            print(text, file=sys.stderr, flush=True)
+
+
+def _recover(store: Store) -> None:
+    """Clear away the copies that the server before left unfinished, and mark the endpoints that must start again."""
+    with store.transaction():
+        stored = {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
+        for name in stored | set(model_copies.endpoints()):
+            try:
+                document = documents.load(store, Kind.ENDPOINT, name)
+            except documents.DamagedError:
+                continue
+            model_copies.remove_others(name, _deployments(document), with_partial=True)
+            has_failed = document.get("EndpointStatus") == "Failed"
+            if not document or (has_failed and not document.get("HasServed")):
+                continue
+            document["EndpointStatus"] = "Updating" if document.get("Update") else "Creating"
+            if has_failed:  # it has served before, so it gets another chance
+                document["FailureReason"] = None
+            store.resources.put(Kind.ENDPOINT, name, document)
+
+
+def _deployments(document: Document) -> dict[str, Document]:
+    """What an endpoint serves, and what it is being updated to, by their CopyId. Nothing for one that is deleted."""
+    if not document:
+        return {}
+    deployments = [{key: value for key, value in document.items() if key in _DEPLOYMENT}]
+    if document.get("Update"):
+        deployments.append(document["Update"])
+    return {deployment["CopyId"]: deployment for deployment in deployments}
+
+
+def _store_states(name: str, runners: Runners, store: Store) -> Document:
+    """Bring an endpoint's document up to date, and return it. Other writers are kept out only if it must change."""
+    document = documents.load(store, Kind.ENDPOINT, name)
+    if _with_states(document, runners) == document:
+        return document
+    with store.transaction():
+        document = _with_states(documents.load(store, Kind.ENDPOINT, name), runners)
+        if document:
+            document["LastModifiedTime"] = time.time()
+            store.resources.put(Kind.ENDPOINT, name, document)
+    return document
+
+
+def _with_states(document: Document, runners: Runners) -> Document:
+    """A copy of an endpoint's document that agrees with its runners."""
+    update = runners.get(document["Update"]["CopyId"]) if document.get("Update") else None
+    if update and update.server:
+        document = document | update.deployment | {"Update": None, "FailureReason": None}
+    elif update and update.failure:  # it is rolled back
+        document = document | {"Update": None, "FailureReason": update.failure}
+    current = runners.get(document.get("CopyId", ""))
+    if current is None:
+        return document
+    states = {"EndpointStatus": "Updating" if document.get("Update") else current.status}
+    if current.failure:
+        states["FailureReason"] = current.failure
+    return document | states | {"HasServed": current.has_served}

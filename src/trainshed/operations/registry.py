@@ -1,0 +1,41 @@
+"""Finding an operation by its service and its name."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from botocore import xform_name
+
+from trainshed.operations import hosting, iam, logs, metrics, shapes, sts, tags, training, tuning
+from trainshed.operations.context import Context
+from trainshed.operations.refusals import ApiError, Document
+
+# An operation is the function of its name, in snake case, in one of its service's modules.
+_MODULES: dict[str, list[ModuleType]] = {
+    "sagemaker": [training, tuning, hosting, tags],
+    "logs": [logs],
+    "monitoring": [metrics],
+    "sts": [sts],
+    "iam": [iam],
+}
+_IN_BOTOCORE = {"monitoring": "cloudwatch"}  # where the name in a signature is not botocore's
+_LONGEST_NAME_SHOWN = 100
+
+
+class Operation(NamedTuple):
+    """An operation's function, and botocore's shapes of its request and its answer."""
+
+    carry_out: Callable[[Context, Document], Document]
+    input_shape: Any
+    output_shape: Any
+
+
+def find(service: str, name: str) -> Operation:
+    """The operation that AWS names so, such as `CreateTrainingJob`. Raises `ApiError` if we lack it."""
+    for module in _MODULES.get(service, []):
+        model = shapes.service_model(_IN_BOTOCORE.get(service, service))
+        function = getattr(module, xform_name(name), None) if name in model.operation_names else None
+        if function:
+            described = model.operation_model(name)
+            return Operation(function, described.input_shape, described.output_shape)
+    raise ApiError("UnsupportedOperation", f"{service}:{name[:_LONGEST_NAME_SHOWN]} is not supported by Trainshed.")

@@ -1,0 +1,81 @@
+"""From a CreateHyperParameterTuningJob request to a search, and to the request that its trials share."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
+
+CONFIG = "HyperParameterTuningJobConfig"
+
+_SETTINGS = (
+    "Strategy HyperParameterTuningJobObjective ResourceLimits ParameterRanges TrainingJobEarlyStoppingType RandomSeed"
+)
+_SCALES = {"Auto": "auto", "Linear": "linear", "Logarithmic": "log", "ReverseLogarithmic": "reverse_log"}
+
+
+def complete(definition: Document, objective: str) -> None:
+    """Add to a TrainingJobDefinition what SageMaker adds, and what the SDK's `attach` needs to find there."""
+    definition.setdefault("StaticHyperParameters", {})["_tuning_objective_metric"] = objective
+    _define_xgboosts_metric(definition["AlgorithmSpecification"], objective)
+    resources = dict(definition.get("HyperParameterTuningResourceConfig", {}))
+    if resources:
+        resources.pop("AllocationStrategy", None)
+        preferred = resources.pop("InstanceConfigs", [{}])[0]
+        definition["ResourceConfig"] = resources | preferred
+
+
+def trial_request(request: Document) -> Document:
+    """The CreateTrainingJob request that each trial starts from, given a tuning's with a completed definition."""
+    trial = dict(request["TrainingJobDefinition"])
+    trial.pop("DefinitionName", None)
+    trial.pop("HyperParameterTuningResourceConfig", None)
+    trial["HyperParameters"] = trial.pop("StaticHyperParameters")
+    return trial | {"TrainingJobName": request["HyperParameterTuningJobName"], "Tags": request.get("Tags", [])}
+
+
+def _define_xgboosts_metric(algorithm: Document, objective: str) -> None:
+    """Add a pattern for the objective if it is one of the XGBoost image's own metrics, which need none on SageMaker."""
+    own = re.fullmatch(r"(train|validation):([\w@.-]+)", objective)
+    if own and "sagemaker-xgboost" in algorithm.get("TrainingImage", "") and not algorithm.get("MetricDefinitions"):
+        pattern = rf"\[\d+\].*\t{own[1]}-{re.escape(own[2])}:(\S+)"
+        algorithm["MetricDefinitions"] = [{"Name": objective, "Regex": pattern}]
+
+
+def search_table(config: Document) -> dict[str, Any]:
+    """The [tuning] table of a job file that says what a HyperParameterTuningJobConfig does."""
+    allow_only(config, _SETTINGS.split(), f"{CONFIG}.")
+    if config["Strategy"] not in ("Bayesian", "Random", "Grid"):
+        raise unsupported(f"The Strategy {config['Strategy']}", "Bayesian, Random and Grid are.")
+    objective = config.get("HyperParameterTuningJobObjective")
+    if not objective:
+        raise invalid(f"{CONFIG}.HyperParameterTuningJobObjective is required.")
+    limits = config["ResourceLimits"]
+    return {
+        "objective": objective["MetricName"],
+        "goal": objective["Type"],
+        "ranges": _ranges(config.get("ParameterRanges", {})),
+        "strategy": config["Strategy"],
+        "trials": limits.get("MaxNumberOfTrainingJobs"),
+        "parallel": limits["MaxParallelTrainingJobs"],
+        "max_run": limits.get("MaxRuntimeInSeconds"),
+        "seed": config.get("RandomSeed"),
+        "early_stopping": config.get("TrainingJobEarlyStoppingType") == "Auto",
+    }
+
+
+def _ranges(given: Document) -> dict[str, Any]:
+    numbers = {"IntegerParameterRanges": int, "ContinuousParameterRanges": float}
+    allow_only(given, [*numbers, "CategoricalParameterRanges"], "ParameterRanges.")
+    for name, count in Counter(each["Name"] for listed in given.values() for each in listed).items():
+        if count > 1:
+            raise invalid(f"ParameterRanges has {count} ranges named {name!r}.")
+    ranges = {each["Name"]: each["Values"] for each in given.get("CategoricalParameterRanges", [])}
+    for field, number in numbers.items():
+        for each in given.get(field, []):
+            try:
+                ends = {"min": number(each["MinValue"]), "max": number(each["MaxValue"])}
+            except ValueError:
+                raise invalid(f'The ends of the range of "{each["Name"]}" do not suit {field}.') from None
+            ranges[each["Name"]] = ends | {"scale": _SCALES[each.get("ScalingType", "Auto")]}
+    return ranges

@@ -1,0 +1,90 @@
+"""Finding and listing jobs, with their specs."""
+
+import math
+import sqlite3
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from trainshed.core.contract import Kind
+from trainshed.core.errors import JobNotFoundError, did_you_mean
+from trainshed.core.status import Phase
+from trainshed.store import rows
+from trainshed.store.metrics import Metrics
+from trainshed.store.records import JobRecord, damage_text
+from trainshed.store.runs import Runs
+
+_PAGE_LENGTH = 200
+_NAMES_TO_SUGGEST_FROM = 1000
+_NO_LIMIT = -1  # to SQLite
+_HAS_DAMAGED_PHASE = f"phase NOT IN ({', '.join(repr(phase.value) for phase in Phase)})"
+
+
+class Jobs:
+    """The jobs of one kind."""
+
+    def __init__(
+        self, connection: sqlite3.Connection, runs: Runs, metrics: Metrics, kind: Kind = Kind.TRAINING
+    ) -> None:
+        self._db = connection
+        self._runs = runs
+        self._metrics = metrics
+        self._kind = kind
+        self._rows = f"FROM jobs WHERE {rows.is_of_kind(kind)}"
+
+    def find(self, name: str) -> JobRecord | None:
+        """The job of this name, in any case of its letters."""
+        row = self._runs.find_row(self._kind, name, rows.JOB_COLUMNS)
+        return self._record(row) if row else None
+
+    def get(self, name: str) -> JobRecord:
+        """As `find`, but raises `JobNotFoundError` with the nearest name."""
+        record = self.find(name)
+        if record:
+            return record
+        recent = self._db.execute(f"SELECT name {self._rows} ORDER BY id DESC LIMIT {_NAMES_TO_SUGGEST_FROM}")
+        advice = did_you_mean(name, [str(each) for (each,) in recent]) or " `trainshed list` shows the jobs."
+        raise JobNotFoundError(f'No job is named "{name}".{advice}')
+
+    def newest_first(self, before: int | None = None) -> Iterator[JobRecord]:
+        """All jobs, or those below an id. They are read a page at a time, so the caller may write between two."""
+        while page := self._select("id < ?", [before or math.inf], _PAGE_LENGTH):
+            yield from page
+            before = page[-1].id
+
+    def unended(self) -> list[JobRecord]:
+        """The jobs that have no verdict yet."""
+        return self.search("", [phase for phase in Phase if not phase.status.ended], None, _NO_LIMIT)
+
+    def search(self, text: str, phases: Collection[Phase], before: int | None, limit: int) -> list[JobRecord]:
+        """The newest jobs in these phases whose names hold the text, below an id."""
+        recovered = [str(record.id) for record in self._select(_HAS_DAMAGED_PHASE) if record.phase in phases]
+        is_in_phase = f"phase IN ({', '.join('?' * len(phases))}) OR id IN ({', '.join(recovered)})"
+        part_of_name = text.lower().encode(errors="replace").decode()
+        condition = f"id < ? AND instr(lower(name), ?) AND ({is_in_phase})"
+        return self._select(condition, [before or math.inf, part_of_name, *phases], limit)
+
+    def counts(self) -> dict[Phase, int]:
+        """How many jobs are in each phase."""
+        counts = Counter(record.phase for record in self._select(_HAS_DAMAGED_PHASE))
+        query = f"SELECT phase, count(*) {self._rows} AND NOT {_HAS_DAMAGED_PHASE} GROUP BY phase"
+        for phase, count in self._db.execute(query):
+            counts[Phase(phase)] += count
+        return counts
+
+    def damage(self, job: JobRecord) -> str | None:
+        """As `JobRecord.damage`, with the job's rows in the other tables, which their readers leave out."""
+        parts = list(job.damaged)
+        if not self._runs.has_whole_history(job.id):
+            parts.append("whole history")
+        # This reads every value, which is too much for the clients that poll a running job.
+        if job.phase.status.ended and self._metrics.has_damage(job.id):
+            parts.append("whole series of metrics")
+        return damage_text(job.name, parts)
+
+    def _select(self, condition: str, values: Sequence[object] = (), limit: int = _NO_LIMIT) -> list[JobRecord]:
+        """The newest jobs that meet a condition."""
+        query = f"SELECT {rows.JOB_COLUMNS} {self._rows} AND {condition} ORDER BY id DESC LIMIT ?"
+        return [self._record(row) for row in self._db.execute(query, [*values, limit]).fetchall()]
+
+    def _record(self, row: Sequence[object]) -> JobRecord:
+        return rows.read_job(row, self._runs.recover_phase)

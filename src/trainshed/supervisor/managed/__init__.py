@@ -1,0 +1,6 @@
+"""What all runs with a process of their own have in common: jobs, with their supervisor, and tunings, with their tuner.
+
+A run is a row in the store, a folder, and a lock in that folder. Its submitter takes the lock before the run is
+recorded, and its process inherits it. Others ask it to stop through the row, and it ends by writing a verdict there.
+A run with no verdict and a free lock has therefore lost its process.
+"""

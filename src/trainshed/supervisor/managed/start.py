@@ -1,0 +1,102 @@
+"""Starting a run: its folder is staged, it is recorded, and its process is launched."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.core.contract import Kind
+from trainshed.core.errors import JobNotFoundError
+from trainshed.store.database import Store, open_store
+from trainshed.store.records import RunRecord
+from trainshed.store.runs import NewRun
+from trainshed.supervisor.managed.kinds import MANAGERS, paths_of
+from trainshed.system import processes
+from trainshed.system.files import remove_tree
+from trainshed.system.locks import locked, try_lock
+from trainshed.system.paths import SERVER_VARIABLE, RunPaths
+from trainshed.system.scratch import sweep
+
+_RESERVE_BYTES = 256 * 1024  # enough for SQLite to record a verdict
+_ABANDONED_AFTER_S = 60
+_LOCK_PATIENCE_S = 2  # readers hold the lock for moments, and so does a run's process after its verdict
+_LOCK_POLL_S = 0.01
+
+
+class Staged(NamedTuple):
+    """A run's folder under a provisional name, with the lock that its process will inherit."""
+
+    paths: RunPaths
+    lock: int
+
+
+@contextmanager
+def staging(home: Path) -> Iterator[Staged]:
+    """A new folder for a run. Unless the run is recorded meanwhile, the folder is removed afterwards."""
+    area = home / "staging"
+    sweep(area, lambda left: RunPaths(left).lock, _ABANDONED_AFTER_S)  # after submitters that were killed
+    paths = RunPaths(area / os.urandom(8).hex())
+    try:
+        with locked(paths.lock) as lock:
+            write_reserve(paths)
+            yield Staged(paths, lock)
+    finally:
+        remove_tree(paths.folder)
+
+
+def write_reserve(paths: RunPaths) -> None:
+    """Take the room that the verdict will need, should the disk fill up."""
+    paths.reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeros would take no room on some file systems
+
+
+def record(new: NewRun, staged: Staged, store: Store, home: Path) -> None:
+    """Add the run's row, and name its folder. The caller has seen in this transaction that the name is free."""
+    with store.transaction():
+        store.runs.add(new)
+        folder = paths_of(home, new.kind, new.name).folder
+        folder.parent.mkdir(exist_ok=True)
+        staged.paths.folder.rename(folder)
+
+
+def take_lock(run: RunRecord, store: Store, home: Path) -> int | None:
+    """Lock a run that has ended, to start it again. None if somebody keeps the lock.
+
+    Raises `JobNotFoundError` if `rm` has come first.
+    """
+    deadline = time.monotonic() + _LOCK_PATIENCE_S
+    while True:
+        with store.transaction():  # `rm` deletes the lock's file and the row in one
+            if not store.runs.with_id(run.id):
+                raise JobNotFoundError(f'No job is named "{run.name}".')
+            lock = try_lock(paths_of(home, run.kind, run.name).lock)
+        if lock is not None or time.monotonic() > deadline:
+            return lock
+        time.sleep(_LOCK_POLL_S)
+
+
+def launch(kind: Kind, name: str, lock: int, home: Path) -> None:
+    """Start the process of a recorded run, and pass it the run's lock. No store may be open, since this may fork."""
+    with open(os.devnull, "r+b") as nothing, paths_of(home, kind, name).crash_log.open("ab") as errors:
+        stdio = nothing.fileno(), nothing.fileno(), errors.fileno()
+        wait = processes.launch(__name__, [str(home), kind, name], stdio, keep=[lock])
+        wait()
+
+
+def main(args: list[str]) -> None:
+    """The submitter's child. It forks the run's process and ends, so that the submitter owns no part of the run."""
+    home, kind, name = args
+    processes.reset_signals()
+    if SERVER_VARIABLE in os.environ:
+        from trainshed.system import server_port  # only the API's runs need sockets
+
+        server_port.hold(os.environ)
+    processes.fork(lambda: _manage(Path(home), Kind(kind), name))
+
+
+def _manage(home: Path, kind: Kind, name: str) -> None:
+    manager = import_module(MANAGERS[kind].module)
+    with open_store(home) as store:
+        manager.manage(store, name, home)
