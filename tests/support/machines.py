@@ -14,7 +14,7 @@ import struct
 import subprocess
 import sys
 
-from trainshed.sandbox.leftovers import sweep
+from trainshed.sandbox.keeper import sweep
 from trainshed.system import linux
 
 
@@ -39,7 +39,7 @@ def node(*args):
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     sys.stdin.read()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    sweep("", private=True)
+    sweep()
 
 
 def link(name, state):

@@ -1,7 +1,6 @@
 """One of a host's processes."""
 
 import os
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,68 +13,65 @@ from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Output
 from trainshed.core.failure import Crash
 from trainshed.core.plan import HostPlan, Process
-from trainshed.system import linux
-
-
-def _starter(program: str, prepared: Prepared) -> list[str]:
-    if program == "python":
-        return [prepared.python]
-    if program.startswith("./"):
-        with open(program, "rb") as file:
-            first_line = file.readline(1024)
-        if not first_line.startswith(b"#!") and b"\0" not in first_line:
-            return ["/bin/sh", program]  # what a shell does with text that has no #! line
-    return [program]
 
 
 class Child:
+    """A rank or a server that has been started, with its output and its note of a crash."""
+
     def __init__(self, process: Process, plan: HostPlan, prepared: Prepared, link: Link, pmi: int | None) -> None:
+        """Start the process. `pmi` is the socket that a rank of MPI inherits."""
         self.process = process
-        self.is_reported = False
+        self.is_reported = False  # whether its failure has been dealt with
         # A shell passes no signal on to the program that it waits for, so its whole group is addressed.
         # Python is addressed alone: its data-loading workers must live while its handler saves.
         self._as_group = process.argv[0] != "python"
         self._crash_note = Path(plan.host.folder, f"crash-{process.role or process.rank}.json")
-        own = {"TRAINSHED_CRASH_NOTE": str(self._crash_note)} | ({"PMI_FD": str(pmi)} if pmi else {})
-        is_probed = plan.profile and process.rank is not None
-        own["TRAINSHED_PROBE"] = f"{plan.host.probe_folder}/{process.rank}" if is_probed else ""
-        program, *args = process.argv
+
+        def send_output(text: str) -> None:
+            link.send(Output(time.time(), plan.host.name, process.rank, text, process.role))
+
+        variables = prepared.variables | process.env | self._own_variables(plan, pmi)
         reader, writer = os.pipe()
         try:
-            self.popen = subprocess.Popen(
-                [*_starter(program, prepared), *args],
-                env=prepared.variables | process.env | own,
-                pass_fds=[pmi] if pmi else [],
-                stdin=subprocess.DEVNULL,
-                stdout=writer,
-                stderr=writer,
-                start_new_session=True,
-                preexec_fn=None if plan.host.private else linux.die_with_parent,  # noqa: PLW1509
-            )
+            self.handle = prepared.runtime.start(process.argv, variables, writer, keep=[pmi] if pmi else [])
         except OSError as error:
             advice = ". Check the program on its #! line" if isinstance(error, FileNotFoundError) else ""
-            raise TrainshedError(f"Cannot start {program}: {explain(error)}{advice}") from None
+            raise TrainshedError(f"Cannot start {process.argv[0]}: {explain(error)}{advice}") from None
         finally:
             os.close(writer)
-        self.output = OutputStream(
-            reader, lambda text: link.send(Output(time.time(), plan.host.name, process.rank, text, process.role))
-        )
+        self.output = OutputStream(reader, send_output)
 
     @property
     def is_running(self) -> bool:
-        return self.popen.returncode is None
+        return self.handle.returncode is None
 
     def crash(self) -> Crash | None:
         """The uncaught exception of this Python, or of the last one that this shell started."""
         with suppress(OSError, ValueError):
             crash = wire.decode(self._crash_note.read_bytes(), Crash)
-            return crash if self._as_group or crash.pid == self.popen.pid else None
+            if self._as_group or crash.pid == self.handle.pid:
+                return crash
         return None
 
     def send_signal(self, number: int) -> bool:
-        """Returns whether anything was there to take it."""
+        """Signal the process, or a shell's whole group. Returns whether anything was there to take it."""
         with suppress(ProcessLookupError, PermissionError):
-            if self._as_group or self.is_running:
-                (os.killpg if self._as_group else os.kill)(self.popen.pid, number)
+            if self._as_group:
+                os.killpg(self.handle.pid, number)
+                return True
+            if self.is_running:
+                os.kill(self.handle.pid, number)
                 return True
         return False
+
+    def _own_variables(self, plan: HostPlan, pmi: int | None) -> dict[str, str]:
+        """The variables by which this one process reaches the agent."""
+        rank = self.process.rank
+        is_probed = plan.profile and rank is not None
+        variables = {
+            "TRAINSHED_CRASH_NOTE": str(self._crash_note),
+            "TRAINSHED_PROBE": f"{plan.host.probe_folder}/{rank}" if is_probed else "",
+        }
+        if pmi:
+            variables["PMI_FD"] = str(pmi)
+        return variables

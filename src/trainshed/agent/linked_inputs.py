@@ -15,8 +15,8 @@ def copy_linked_inputs(plan: HostPlan) -> None:
     """Replace each link in the product that leads into a channel, or the folder of a job in place, by a copy."""
     root = os.path.realpath(plan.host.root)
     inputs = [f"{root}/input/data", f"{root}/input/linked"]
-    if not is_within(plan.workplace, plan.host.root):
-        inputs.append(os.path.realpath(plan.workplace))
+    if not is_within(plan.working_folder, plan.host.root):
+        inputs.append(os.path.realpath(plan.working_folder))
     products = [f"{root}/{output.path}" for output in plan.tree.outputs if output.role is Role.PRODUCT]
     links = [link for folder in products for link in _links_in(folder)]
     for link in links:

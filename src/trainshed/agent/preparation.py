@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from msgspec.structs import replace
-
 from trainshed.agent.link import Link
 from trainshed.agent.listeners import confine_listeners
 from trainshed.agent.own_tmp import give_own_tmp
@@ -21,64 +19,55 @@ from trainshed.core.events import Failed, Output, Progress
 from trainshed.core.failure import from_error
 from trainshed.core.plan import EntryKind, HostPlan
 from trainshed.core.status import Phase
-from trainshed.runtimes import isolation, usage
-from trainshed.runtimes.recipe import Recipe, settle
-from trainshed.sandbox import namespaces
+from trainshed.runtimes.api import Runtime, Workspace
+from trainshed.runtimes.registry import prepare_runtime
+from trainshed.sandbox.api import Sandbox
 from trainshed.system import linux, paths
 from trainshed.system.files import copy_file
 
 if TYPE_CHECKING:
     from trainshed.channels.changes import Watch
 
+_LONGEST_FIRST_LINE = 1024
+
 
 class Prepared(NamedTuple):
-    python: str
-    variables: dict[str, str]
-    cached_environment: str
-    listings: dict[str, str]
-    packages: list[str]
+    """A host that is ready to start its processes."""
+
+    runtime: Runtime
+    variables: dict[str, str]  # of all its processes
+    listings: dict[str, str]  # for each sharded channel, the fingerprint on which all hosts must agree
+    packages: list[str]  # the runtime's versions, if the host has chosen its own Python
     gauge: Gauge
-    watches: "list[Watch]"
+    watches: "list[Watch]"  # over the user's files that channels show with no copy
 
 
-def prepare(plan: HostPlan, link: Link) -> Prepared:
+def prepare(plan: HostPlan, sandbox: Sandbox, link: Link) -> Prepared:
+    """Put the tree, the runtime and the channels in place. The caller has entered the sandbox."""
     host = plan.host
-    if host.private:
-        namespaces.become_host(host.name)
     _lay_out_tree(plan)
-    is_own = plan.environment.is_open
-    if is_own:
-        plan = replace(plan, environment=settle(plan.environment, link.say))
-    recipe = Recipe(plan.environment, Path(host.tree, "code"))
-    usage.hold(recipe.environment.prefix)
-    if not recipe.ready_mark.exists():
-        from trainshed.runtimes import builder
-
-        builder.build(recipe, link.say)
-    environment, guard = _own_environment(recipe, plan)
-    variables = process_variables(plan, environment, recipe) | guard
+    runtime = _prepare_runtime(plan, link)
     gauge = Gauge()
     deliveries = _deliver_channels(plan, link, gauge)
-    listings = {name: delivery.fingerprint for name, delivery in deliveries.items() if delivery.fingerprint}
-    if host.private:
-        namespaces.mount_hosts_file(plan.addresses, Path(host.folder))
-        namespaces.mount_opt_ml(host.tree)
-    variables = give_own_tmp(plan, recipe, variables)
+
+    variables = process_variables(plan, runtime)
+    variables |= sandbox.show_tree(host.tree, {}, plan.addresses)
+    variables |= give_own_tmp(plan, sandbox, runtime, variables)
     watches = [_watch(name, each.live_sources, plan) for name, each in deliveries.items() if each.live_sources]
-    os.chdir(plan.workplace)
-    packages = recipe.packages() if is_own else []
-    prepared = Prepared(
-        str(environment.python), variables, str(recipe.environment.prefix), listings, packages, gauge, watches
-    )
-    if recipe.requirements.projects:
-        _install_projects(recipe.requirements.projects, prepared, plan, link)
+    os.chdir(plan.working_folder)
+
+    packages = runtime.versions().lines() if plan.environment.is_open else []
+    _install_projects(runtime, variables, plan, link)
     _mark_start(plan)
     if host.network is not None:
         linux.join_network(host.network)  # last, because all before it may need the machine's network
-    return prepared._replace(variables=variables | confine_listeners(plan, link))
+    variables |= confine_listeners(plan, link)
+    listings = {name: delivery.fingerprint for name, delivery in deliveries.items() if delivery.fingerprint}
+    return Prepared(runtime, variables, listings, packages, gauge, watches)
 
 
 def _lay_out_tree(plan: HostPlan) -> None:
+    """Make the folders and the files of the host's /opt/ml, with its own copy of the code."""
     tree = Path(plan.host.tree)
     for folder in plan.tree.folders:
         (tree / folder).mkdir(parents=True, exist_ok=True)  # the checkpoints are there already
@@ -90,59 +79,61 @@ def _lay_out_tree(plan: HostPlan) -> None:
         _make_runnable(tree / "code" / plan.entry_point)
 
 
-def _mark_start(plan: HostPlan) -> None:
-    """Files are dated in steps of some milliseconds, and the mark must be newer than the copy of the code."""
-    mark = Path(plan.host.start_mark)
-    copied_ns = os.stat(f"{plan.host.tree}/code").st_ctime_ns
-    mark.touch()
-    while mark.stat().st_ctime_ns == copied_ns:
-        time.sleep(0.001)
-        mark.touch()
-
-
 def _make_runnable(program: Path) -> None:
     """Mend the host's copy of a script that was saved on Windows, or has no execute bit."""
     with program.open("rb") as file:
-        is_text = b"\0" not in file.read(1024).partition(b"\n")[0]
+        is_text = b"\0" not in file.readline(_LONGEST_FIRST_LINE)
     if is_text:
         text = program.read_bytes().removeprefix(codecs.BOM_UTF8)
-        if text.partition(b"\n")[0].endswith(b"\r"):
+        first_line = text.partition(b"\n")[0]
+        if first_line.endswith(b"\r"):
             text = text.replace(b"\r\n", b"\n")
         program.write_bytes(text)
     program.chmod(0o755)
 
 
-def _own_environment(recipe: Recipe, plan: HostPlan) -> isolation.OwnEnvironment:
-    """The cached environment in a form that the job may change."""
-    scratch = Path(plan.host.folder, "environment")
-    isolate = isolation.behind_overlays if plan.host.private else isolation.on_a_copy
-    return isolate(recipe.environment, recipe.inherited_folders, scratch, plan.host.siblings_folder)
+def _prepare_runtime(plan: HostPlan, link: Link) -> Runtime:
+    host = plan.host
+    workspace = Workspace(
+        code=Path(host.tree, "code"),
+        scratch=Path(host.folder, "environment"),
+        owner=host.siblings_folder,
+        sandbox=host.sandbox,
+        is_inside=True,
+    )
+    return prepare_runtime(plan.environment, workspace, link.say)
 
 
 def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, Delivery]:
-    def described(name: str, error: Exception) -> Exception:
-        is_expected = isinstance(error, OSError | TrainshedError)
-        return TrainshedError(f'Cannot deliver channel "{name}": {explain(error)}') if is_expected else error
+    """Put every channel in place. One that fails later, while the script reads it, is reported once."""
+    failed: set[str] = set()
 
-    def fail(name: str, error: Exception) -> None:
+    def fail_later(name: str, error: Exception) -> None:
         if name not in failed:
             failed.add(name)
-            link.send(Failed(from_error(described(name, error), time.time(), host=plan.host.name)))
+            link.send(Failed(from_error(_channel_error(name, error), time.time(), host=plan.host.name)))
 
-    failed: set[str] = set()
-    deliveries = {name: Delivery(name, plan, link.send, partial(fail, name), gauge) for name in plan.channels}
+    deliveries = {name: Delivery(name, plan, link.send, partial(fail_later, name), gauge) for name in plan.channels}
     if deliveries:
         link.send(Progress(Phase.DOWNLOADING, "Putting the channels in place"))
     for name, delivery in deliveries.items():
         try:
             delivery.deliver()
         except (OSError, TrainshedError) as error:
-            raise described(name, error) from None
+            raise _channel_error(name, error) from None
     return deliveries
 
 
+def _channel_error(name: str, error: Exception) -> Exception:
+    """An expected error, with the name of its channel. Any other is a bug, and keeps its traceback."""
+    if isinstance(error, OSError | TrainshedError):
+        return TrainshedError(f'Cannot deliver channel "{name}": {explain(error)}')
+    return error
+
+
 def _watch(channel: str, sources: list[str], plan: HostPlan) -> "Watch":
-    from trainshed.channels.changes import Watch
+    """Start to watch the user's files of one channel for changes."""
+    from trainshed.channels.changes import Watch  # a job with no channel does without
 
     written = {str(paths.home()), str(paths.cache()), *map(os.path.realpath, plan.destinations)}
     watch = Watch(channel, sources, written, os.path.realpath(plan.source_dir))
@@ -150,10 +141,24 @@ def _watch(channel: str, sources: list[str], plan: HostPlan) -> "Watch":
     return watch
 
 
-def _install_projects(named: list[str], prepared: Prepared, plan: HostPlan, link: Link) -> None:
-    from trainshed.runtimes import projects
+def _install_projects(runtime: Runtime, variables: dict[str, str], plan: HostPlan, link: Link) -> None:
+    """Install the user's own packages from the host's copy of the code, with pip's output in the job's log."""
 
     def show(text: str) -> None:
         link.send(Output(time.time(), plan.host.name, None, text))
 
-    projects.install(named, prepared.python, prepared.variables, f"{plan.host.root}/code", link.say, show)
+    if runtime.projects:
+        runtime.install_projects(variables, f"{plan.host.root}/code", link.say, show)
+
+
+def _mark_start(plan: HostPlan) -> None:
+    """Make the file that tells the script's files from older ones.
+
+    Files are dated in steps of some milliseconds, and the mark must be newer than the copy of the code.
+    """
+    mark = Path(plan.host.start_mark)
+    copied_ns = os.stat(f"{plan.host.tree}/code").st_ctime_ns
+    mark.touch()
+    while mark.stat().st_ctime_ns == copied_ns:
+        time.sleep(0.001)
+        mark.touch()

@@ -20,23 +20,28 @@ from trainshed.profiler.sampler import Sampler
 from trainshed.storage.checkpoints import notes
 from trainshed.system.machine import oom_kill_count
 
-_LINGER_S = 1.5
+_LINGER_S = 1.5  # how long a rank may live on after an uncaught exception before that is reported
+_STOP_POLL_S = 0.02
 _SHELL_SIGNALS = 128  # a shell adds this to the number of the signal that ended its child
 
 
 class Workload:
+    """The processes of one host: ranks, which the job waits for, and servers, which end with it."""
+
     def __init__(self, plan: HostPlan, prepared: Prepared, link: Link) -> None:
+        """Start them all."""
         self._plan = plan
+        self._runtime = prepared.runtime
         self._link = link
-        self._selector = selectors.DefaultSelector()
         self._stopped_at: float | None = None
         self._kill_at = math.inf
-        self._is_cut_short = False
+        self._is_cut_short = False  # a stop came while ranks were running
         self._is_serving = False  # only servers are left
-        self._is_dismissed = False
-        self._next_look = 0.0
-        self._oom_kills = oom_kill_count()
-        self._wakeup = self._wake_on_child_exit()
+        self._is_dismissed = False  # no host needs those any longer
+        self._next_crash_check = 0.0
+        self._earlier_oom_kills = oom_kill_count()
+        self._wakeup = _wake_on_child_exit()
+        self._selector = selectors.DefaultSelector()
         self._selector.register(LIFELINE, selectors.EVENT_READ)
         self._selector.register(self._wakeup, selectors.EVENT_READ)
         self._notes = notes.AgentNotes(plan.host.save_notes)
@@ -44,7 +49,7 @@ class Workload:
         self._connections: dict[Child, PmiConnection] = {}
         self._children = [self._start(process, prepared) for process in plan.processes]
         self._ranks = [child for child in self._children if child.process.awaited]
-        started = {child.popen.pid: child.process for child in self._children}
+        started = {child.handle.pid: child.process for child in self._children}
         self._sampler = Sampler(plan.host, started, prepared.gauge.usage, link.send) if plan.profile else None
 
     def run(self) -> bool:
@@ -57,7 +62,7 @@ class Workload:
                 self._on_readable(key)
             for child in self._children:
                 child.output.release()
-            self._end_aborted()
+            self._kill_aborted_ranks()
             self._reap()
             self._report_lingering_crashes()
         if self._has_ranks():
@@ -82,22 +87,30 @@ class Workload:
         return child
 
     def _is_busy(self) -> bool:
+        """Whether the host must go on. Tells the supervisor when only servers are left."""
         if time.monotonic() >= self._kill_at:
             return False
         if self._has_ranks():
             return True
-        if len(self._ranks) < len(self._children) and not self._is_serving:
+        has_servers = len(self._ranks) < len(self._children)
+        if has_servers and not self._is_serving:
             self._is_serving = True
             self._link.send(Serving())
         return self._is_serving and not self._is_dismissed
 
     def _has_ranks(self) -> bool:
-        return any(child.send_signal(0) if self._is_cut_short else child.is_running for child in self._ranks)
+        """Whether any rank runs. After a stop, what a shell has started counts too, since it may be saving."""
+        if self._is_cut_short:
+            return any(child.send_signal(0) for child in self._ranks)
+        return any(child.is_running for child in self._ranks)
 
-    def _timeout(self) -> float | None:
+    def _timeout(self) -> float:
+        """How long the loop may sleep."""
         if self._stopped_at is not None:
-            return 0.02  # the members of a shell's group are not all our children, and end unannounced
-        return HOLD_S / 2 if any(child.output.is_holding for child in self._children) else _LINGER_S / 4
+            return _STOP_POLL_S  # the members of a shell's group are not all our children, and end unannounced
+        if any(child.output.is_holding for child in self._children):
+            return HOLD_S / 2
+        return _LINGER_S / 4
 
     def _on_readable(self, key: selectors.SelectorKey) -> None:
         if key.fd == self._wakeup:
@@ -107,7 +120,7 @@ class Workload:
             self._obey(self._link.receive())
             if not self._link.is_open:
                 self._selector.unregister(LIFELINE)
-        elif key.data.pump() == 0:
+        elif key.data.pump() == 0:  # a process's output or its PMI connection, which has ended
             self._selector.unregister(key.fd)
 
     def _obey(self, command: Command) -> None:
@@ -123,7 +136,7 @@ class Workload:
                 Path(self._plan.host.departed_folder, str(rank)).touch()
 
     def _stop(self, grace_s: float) -> None:
-        """Servers get no signal: a rank may need them to save."""
+        """Send SIGTERM to the ranks, once. Servers get no signal: a rank may need them to save."""
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
         if self._stopped_at is None:
             self._stopped_at = time.time()
@@ -133,21 +146,22 @@ class Workload:
                 child.send_signal(signal.SIGTERM)
 
     def _reap(self) -> None:
-        """Collect every child that has ended, adopted orphans included."""
-        with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                for child in self._children:
-                    if child.popen.pid == ended[0] and child.is_running:
-                        child.popen.returncode = os.waitstatus_to_exitcode(ended[1])
-                        self._judge(child)
+        """Deal with every process that has ended."""
+        children = {child.handle: child for child in self._children}
+        for handle in self._runtime.reap(list(children)):
+            self._on_end(children[handle])
 
-    def _judge(self, child: Child) -> None:
-        self._note_end(child.popen.returncode or 0)
+    def _on_end(self, child: Child) -> None:
+        """Pass on a process's last output, and report how it has ended."""
+        code = child.handle.returncode or 0
+        self._note_end(code)
         child.output.drain()
-        if connection := self._connections.get(child):
+        connection = self._connections.get(child)
+        if connection:
             connection.pump()
-        if code := (connection and connection.abort_code) or child.popen.returncode:
-            self._report(child, code)
+            code = connection.abort_code or code
+        if code:
+            self._report_failure(child, code)
         elif connection and child.process.rank is not None:
             self._link.send(Departed(child.process.rank))
 
@@ -158,39 +172,46 @@ class Workload:
         elif returncode and self._stopped_at is None:
             self._notes.add(notes.DIED if returncode > _SHELL_SIGNALS else notes.FAILED)
 
-    def _end_aborted(self) -> None:
+    def _kill_aborted_ranks(self) -> None:
+        """End the ranks that have called MPI_Abort."""
         for child, connection in self._connections.items():
             if connection.abort_code and child.is_running:
                 child.send_signal(signal.SIGKILL)
 
     def _report_lingering_crashes(self) -> None:
-        """A thread or an exit handler can keep a rank alive after its exception, while its peers wait for it."""
-        if time.monotonic() > self._next_look:
-            self._next_look = time.monotonic() + _LINGER_S / 8
-            for child in (child for child in self._children if child.process.uses_mpi and child.is_running):
-                if (crash := child.crash()) and crash.pid == child.popen.pid and time.time() - crash.at > _LINGER_S:
-                    self._report(child, None)
+        """Report the ranks that a thread or an exit handler keeps alive after an exception, while their peers wait."""
+        if time.monotonic() <= self._next_crash_check:
+            return
+        self._next_crash_check = time.monotonic() + _LINGER_S / 8
+        for child in self._children:
+            if not (child.process.uses_mpi and child.is_running):
+                continue
+            crash = child.crash()
+            if crash and crash.pid == child.handle.pid and time.time() - crash.at > _LINGER_S:
+                self._report_failure(child, None)
 
-    def _report(self, child: Child, returncode: int | None) -> None:
-        from trainshed.diagnosis.endings import Ending, diagnose
+    def _report_failure(self, child: Child, returncode: int | None) -> None:
+        """Diagnose a process's end and tell the supervisor, once for each process."""
+        from trainshed.diagnosis.endings import Ending, diagnose  # a job that succeeds does without
 
         if child.is_reported:
             return
         child.is_reported = True
         if self._stopped_at is not None and returncode == -signal.SIGTERM:
             returncode = None  # the signal was ours
+        host = self._plan.host
         failure = diagnose(
             Ending(
-                self._plan.host.name,
+                host.name,
                 child.process.rank,
                 returncode,
                 time.time(),
                 child.output.tail,
                 child.crash(),
                 "" if child.process.role else self._failure_file(),
-                oom_killed=oom_kill_count() > self._oom_kills,
-                private=self._plan.host.private,
-                shares_network=self._plan.host.network is None,
+                oom_killed=oom_kill_count() > self._earlier_oom_kills,
+                private=host.sandbox.has_opt_ml,
+                shares_network=host.network is None,
                 compat=self._plan.environment.compat,
                 role=child.process.role,
             )
@@ -199,6 +220,7 @@ class Workload:
             self._link.send(Failed(failure))
 
     def _failure_file(self) -> str:
+        """The reason that the script has written to /opt/ml/output/failure, if any."""
         path = Path(self._plan.host.root, "output/failure")
         with suppress(OSError):
             if path.is_file():
@@ -206,10 +228,11 @@ class Workload:
                     return file.read(MAX_REASON_LENGTH)
         return ""
 
-    @staticmethod
-    def _wake_on_child_exit() -> int:
-        reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        return reader
+
+def _wake_on_child_exit() -> int:
+    """A descriptor that becomes readable whenever a child of this process ends."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return reader

@@ -53,11 +53,11 @@ class Delivery:
         """Make the channel ready to be read. Pipes and FUSE go on being served by threads of this process."""
         if not self._channel.is_plain_folder or self._name in self._plan.listings:
             self._deliver_items()
-        elif self._plan.host.private:
+        elif self._plan.host.sandbox.has_namespaces:
             self._mount(lambda mounter: mounter.show(self._channel.source, self._place), [self._channel.source])
         else:
             trees.copy(local.entries(self._channel.source, self._plan.host.siblings_folder), self._target)
-        if self._channel.mode == "FastFile" and self._plan.host.private:
+        if self._channel.mode == "FastFile" and self._plan.host.sandbox.has_namespaces:
             with suppress(OSError):  # before Linux 5.12 it stays writable, which does the data no harm
                 linux.make_read_only(str(self._target))
 
@@ -113,7 +113,7 @@ class Delivery:
 
     def _place_local(self, files: Mapping[str, "Blob"]) -> None:
         entries = [trees.Entry(name, blob.location) for name, blob in files.items()]
-        if self._plan.host.private:
+        if self._plan.host.sandbox.has_namespaces:
             self._mount(lambda mounter: mounter.show_files(entries, self._place), [entry.path for entry in entries])
         else:
             trees.copy(entries, self._target)
@@ -133,7 +133,7 @@ class Delivery:
                 raise
 
         obstacle = "that needs the full mode"
-        if self._plan.host.private:
+        if self._plan.host.sandbox.has_namespaces:
             self._target.mkdir()
             try:
                 fuse.mount({path: blob.size for path, blob in files.items()}, read, str(self._target))
@@ -148,7 +148,7 @@ class Delivery:
         from trainshed.storage.transfers.downloads import download
 
         # Behind an overlay nothing can write to the files, so the cache may share them.
-        private = self._plan.host.private
+        private = self._plan.host.sandbox.has_namespaces
         folder = Path(self._plan.host.folder, "downloads", self._name) if private else self._target
         done = download(catalog.s3, files, folder, self._title, self._report, may_link=private)
         self._report(Notice(time.time(), f"{self._title[0].upper()}{self._title[1:]}: {done}"))

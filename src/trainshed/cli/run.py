@@ -88,7 +88,7 @@ def _print_plans(plans: Sequence[HostPlan]) -> None:
         python = (environment.python or "chosen on the node") + (", with its packages" if environment.inherit else "")
         variables = {name: value for name, value in plan.env_defaults.items() if name not in os.environ} | plan.env
         rows = [
-            ("Folder", plan.workplace),
+            ("Folder", plan.working_folder),
             ("Python", python),
             ("Installs", ", ".join(filter(None, [environment.framework, *environment.requirements]))),
             *(("Channel", f"{name}: {channel.source} ({channel.mode})") for name, channel in plan.channels.items()),

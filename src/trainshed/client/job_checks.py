@@ -13,6 +13,7 @@ from trainshed.core.spec import JobSpec
 from trainshed.planning.host_plans import plan_hosts
 from trainshed.runtimes.recipe import Recipe
 from trainshed.runtimes.requirements import Requirements
+from trainshed.sandbox import plain_paths
 from trainshed.store.database import Store, open_store
 from trainshed.system.paths import JobPaths
 
@@ -58,5 +59,5 @@ def check_environment(request: EnvironmentRequest, code: Path, reporter: Reporte
 def _check_plannable(kind: Kind, name: str, spec: JobSpec, resolution: Resolution, home: Path) -> None:
     """Plan the job for a made-up host, which finds unknown placeholders and oversized values."""
     ports = [0] * resolution.ports_per_host * spec.hosts
-    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], ports, str(JobPaths.of(home, name).hosts), private=False)
+    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], ports, str(JobPaths.of(home, name).hosts), plain_paths.FEATURES)
     plan_hosts(kind, name, spec, resolution, [stand_in], "")

@@ -39,6 +39,15 @@ class Resolution(Struct, frozen=True):
     takes_any_gpus: bool = False  # how many is known only once the cluster has given the hosts
 
 
+class SandboxFeatures(Struct, frozen=True):
+    """A sandbox's name, and what it gives to the processes in it."""
+
+    name: str
+    has_namespaces: bool = False  # so things can be mounted, and the kernel ends all processes with the first
+    has_opt_ml: bool = False  # the host's tree is seen at /opt/ml
+    has_host_names: bool = False  # native code, and not only Python, can resolve the hosts' names
+
+
 class Host(Struct, frozen=True):
     """One host, as an engine reserved it."""
 
@@ -49,7 +58,7 @@ class Host(Struct, frozen=True):
     gpus: list[str]  # entries for CUDA_VISIBLE_DEVICES
     free_ports: list[int]  # one for each process
     folder: str  # the host's own scratch folder
-    private: bool  # whether it gets namespaces, and so a real /opt/ml
+    sandbox: SandboxFeatures
     network: int | None = None  # an inherited descriptor of its network namespace, if it has its own
     loopback: str | None = None  # its own loopback address, if the whole job is in one machine's network
 
@@ -61,7 +70,7 @@ class Host(Struct, frozen=True):
     @property
     def reachable_as(self) -> str:
         """What native code on the other hosts must call it."""
-        return self.name if self.private else self.address_in_job
+        return self.name if self.sandbox.has_host_names else self.address_in_job
 
     @property
     def departed_folder(self) -> str:
@@ -105,7 +114,7 @@ class Host(Struct, frozen=True):
     @property
     def root(self) -> str:
         """Where the script sees that tree."""
-        return OPT_ML if self.private else self.tree
+        return OPT_ML if self.sandbox.has_opt_ml else self.tree
 
 
 class Process(Struct, frozen=True):
@@ -135,7 +144,7 @@ class HostPlan(Struct, frozen=True):
     host: Host
     addresses: dict[str, str]  # of all the job's hosts, in order
     code: str  # the snapshot
-    workplace: str  # the working folder: the host's copy of the code, or for a job in place the user's own
+    working_folder: str  # the host's copy of the code, or for a job in place the user's own
     entry_point: str
     entry_kind: EntryKind
     environment: EnvironmentRequest

@@ -16,6 +16,7 @@ from trainshed.engines.api import Engine, Gang, Needs, Reservation, Unavailable
 from trainshed.engines.local_disks import LocalDisks
 from trainshed.engines.piped_gang import PipedGang, Pipes
 from trainshed.sandbox import loopback, namespaces
+from trainshed.sandbox.registry import choose_sandbox
 from trainshed.system import machine, processes
 from trainshed.system.locks import try_lock
 from trainshed.system.machine import Gpu
@@ -128,7 +129,7 @@ class LocalEngine(Engine):
         return block
 
     def _reservation(self, needs: Needs, gpus: Sequence[Gpu], block: str) -> Reservation:
-        obstacle = namespaces.obstacle()
+        sandbox, obstacle = choose_sandbox()
         cpus, each = needs.cpus_each or max(1, machine.usable_cpus() // needs.hosts), needs.gpus_each or 0
         ports = machine.free_ports(needs.hosts * needs.ports_each)
         interface = "lo" if loopback.has_blocks() else "lo0"
@@ -142,10 +143,10 @@ class LocalEngine(Engine):
                 gpus=[gpu.device for gpu in gpus[index * each : (index + 1) * each]],
                 free_ports=ports[index :: needs.hosts],
                 folder=str(self._folder / name),
-                private=obstacle is None,
+                sandbox=sandbox,
                 loopback=None if needs.private_network else addresses[index],
             )
             for index, name in enumerate(host_names(needs.hosts))
         ]
         warning = f"No private /opt/ml ({obstacle}): the job runs through SM_* paths. See `trainshed doctor`."
-        return Reservation(hosts, [warning] if obstacle else [], LocalDisks(hosts))
+        return Reservation(hosts, [] if sandbox.has_opt_ml else [warning], LocalDisks(hosts))

@@ -12,18 +12,19 @@ from msgspec.structs import replace
 
 from trainshed.client.resolver import REPLACED_BY_DROP_INS
 from trainshed.client.spec_loader import absolute, missing
-from trainshed.core.contract import OPT_ML
 from trainshed.core.errors import InputError
-from trainshed.core.plan import EnvironmentRequest
+from trainshed.core.plan import EnvironmentRequest, SandboxFeatures
 from trainshed.core.spec import split_framework
 from trainshed.core.spec_parser import anchor_paths, parse_spec
 from trainshed.inference import contents, recorded_needs, sources
+from trainshed.inference.launcher import model_dir
 from trainshed.inference.sources import PackedModel, Source
 from trainshed.planning.host_plans import THREAD_VARIABLES
-from trainshed.runtimes import archive_record, builder, isolation, projects, usage, versions
-from trainshed.runtimes.recipe import Recipe, as_recorded, settle
-from trainshed.runtimes.virtual_env import NOT_INHERITED, RUNTIME_VARIABLE, VirtualEnv, search_path
-from trainshed.sandbox import namespaces
+from trainshed.runtimes import archive_record, versions
+from trainshed.runtimes.api import Runtime, Workspace
+from trainshed.runtimes.recipe import as_recorded
+from trainshed.runtimes.registry import AnyRuntime, prepare_runtime
+from trainshed.sandbox.registry import choose_sandbox
 from trainshed.system import machine, paths
 from trainshed.system.files import copy_file, remove_tree
 from trainshed.system.scratch import claim
@@ -45,10 +46,14 @@ class Choices(Struct, frozen=True):
 
 
 class Deployment(Struct, frozen=True):
-    python: str
-    variables: dict[str, str]
+    """A model that is ready for workers to load."""
+
+    sandbox: SandboxFeatures
+    runtime: AnyRuntime
+    variables: dict[str, str]  # without the runtime's own
+    import_path: list[str]
     folder: str  # the model's
-    tree: str | None  # to show as /opt/ml, where there are namespaces
+    tree: str  # an /opt/ml with an empty `model`
     handlers: str | None
     framework: str | None
     saved_models: dict[str, dict[str, str]]
@@ -84,39 +89,31 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
         recorded_needs.check_variables(source.record, handlers, {*os.environ, *choices.environment}, say)
     code = job_code or (handlers.parent if handlers else source.folder)
     request = _request(source, choices, handlers, code, say)
-    recipe = Recipe(settle(request, say) if request.is_open else request, code)
-    usage.hold(recipe.environment.prefix)
-    if not recipe.ready_mark.exists():
-        builder.build(recipe, say)
-    recorded_needs.tell_of_differences(source.versions, recipe, say)
-    is_private = namespaces.obstacle() is None
-    environment, guard = _own_environment(recipe, scratch, is_private=is_private)
-    import_path = [*([handlers.parent, handlers.parent / "lib"] if handlers else []), *filter(None, [job_code])]
-    variables = _variables(source, choices, environment, import_path) | guard
+    sandbox = choose_sandbox().features
+    workspace = Workspace(code, scratch / "environment", owner=str(scratch), sandbox=sandbox, is_inside=False)
+    runtime = prepare_runtime(request, workspace, say)
+    if source.versions:
+        recorded_needs.tell_of_differences(source.versions, runtime.versions(), say)
+    import_path = _import_path(source, handlers, job_code)
+    variables = _variables(source, choices, runtime)
     variables["TRAINSHED_COMPAT"] = request.compat or ""
-    variables["SM_MODEL_DIR"] = f"{OPT_ML}/model" if is_private else str(source.folder)
-    if recipe.requirements.projects:
+    variables["SM_MODEL_DIR"] = model_dir(sandbox, str(source.folder))
+    if runtime.projects:
         copy = shutil.copytree(code, scratch / "code", symlinks=True)  # building one writes beside it
-        projects.install(recipe.requirements.projects, str(environment.python), variables, str(copy), say, say)
+        runtime.install_projects(runtime.variables(variables, import_path), str(copy), say, say)
     (scratch / "ml/model").mkdir(parents=True)
     named = request.framework and split_framework(request.framework)[0]
     return Deployment(
-        python=str(environment.python),
+        sandbox=sandbox,
+        runtime=runtime,
         variables=variables,
+        import_path=import_path,
         folder=str(source.folder),
-        tree=str(scratch / "ml") if is_private else None,
+        tree=str(scratch / "ml"),
         handlers=str(handlers) if handlers else None,
         framework=named or contents.framework_of(source.folder),
         saved_models=saved_models,
     )
-
-
-def _own_environment(recipe: Recipe, scratch: Path, *, is_private: bool) -> isolation.OwnEnvironment:
-    """The environment in a form in which a handler's installs and edits end with the deployment."""
-    cached, inherited, prefix = recipe.environment, recipe.inherited_folders, scratch / "environment"
-    if is_private:  # each worker's launcher puts overlays in the guard's place
-        return isolation.guarding(cached, [str(cached.prefix), *inherited], prefix)
-    return isolation.on_a_copy(cached, inherited, prefix, borrower=str(scratch))
 
 
 def _copy_of_code(code: Path, scratch: Path) -> Path:
@@ -189,20 +186,29 @@ def _request(source: Source, choices: Choices, handlers: Path | None, code: Path
     )
 
 
-def _variables(source: Source, choices: Choices, environment: VirtualEnv, import_path: list[Path]) -> dict[str, str]:
-    spec, cpus = source.job.spec if source.job else None, max(1, machine.usable_cpus() // choices.workers)
-    defaults = dict.fromkeys((*THREAD_VARIABLES, "SM_NUM_CPUS"), str(cpus))
-    defaults |= {"PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-    inherited = {name: value for name, value in os.environ.items() if name not in (*NOT_INHERITED, "PYTHONPATH")}
-    trained = spec or source.record
-    drop_ins = [paths.DROP_INS] if not trained or trained.drop_ins else []
-    variables = defaults | inherited | (spec.environment if spec else {}) | choices.environment
-    return variables | {
-        "PATH": search_path(environment.bin, variables.get("PATH", os.defpath)),
-        "PYTHONPATH": search_path(*import_path, *drop_ins, variables.get("PYTHONPATH")),
-        "PIP_USER": "0",
-        "PYTHONDONTWRITEBYTECODE": "1",  # the handlers may lie in the user's own folder
-        "VIRTUAL_ENV": str(environment.prefix),
-        "SM_NUM_GPUS": str(len(machine.visible_gpus())),
-        RUNTIME_VARIABLE: str(paths.JOB_RUNTIME),
-    }
+def _import_path(source: Source, handlers: Path | None, job_code: Path | None) -> list[str]:
+    """The folders from which the handlers import, before the runtime's packages."""
+    folders = []
+    if handlers:
+        folders += [handlers.parent, handlers.parent / "lib"]
+    if job_code:
+        folders.append(job_code)
+    trained = source.job.spec if source.job else source.record
+    if trained is None or trained.drop_ins:
+        folders.append(paths.DROP_INS)
+    return [str(folder) for folder in folders]
+
+
+def _variables(source: Source, choices: Choices, runtime: Runtime) -> dict[str, str]:
+    """The workers' variables: defaults, then the user's own, then the job's, and then those given for the model."""
+    cpus = max(1, machine.usable_cpus() // choices.workers)
+    variables = dict.fromkeys((*THREAD_VARIABLES, "SM_NUM_CPUS"), str(cpus))
+    variables |= {"PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    variables |= runtime.inherited_variables()
+    variables.pop("PYTHONPATH", None)
+    if source.job:
+        variables |= source.job.spec.environment
+    variables |= choices.environment
+    variables["PYTHONDONTWRITEBYTECODE"] = "1"  # the handlers may lie in the user's own folder
+    variables["SM_NUM_GPUS"] = str(len(machine.visible_gpus()))
+    return variables

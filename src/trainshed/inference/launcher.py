@@ -1,79 +1,89 @@
-"""The process between the server and a worker. It gives the worker a real /opt/ml/model, and leaves nothing behind it.
+"""The processes between the server and a worker. They put the worker in a sandbox, and leave nothing behind it.
 
-Its arguments are the model's folder, the tree to show as /opt/ml or nothing, "isolated" or nothing, and the worker's
-command. The worker's variables come on stdin, since they are not meant for this Python.
+A `Launch` comes as one line on stdin, since its variables are not meant for this Python, nor for `ps`.
+From then on stdin is the lifeline: when it closes, the worker is ended, whatever it is doing.
 """
 
-import json
 import os
-import subprocess
 import sys
 import threading
-from contextlib import closing
-from pathlib import Path
+from typing import NoReturn
 
-from trainshed.runtimes import isolation
-from trainshed.sandbox import namespaces
-from trainshed.sandbox.leftovers import sweep
+from msgspec import Struct
+
+from trainshed.core import wire
+from trainshed.core.contract import OPT_ML
+from trainshed.core.plan import SandboxFeatures
+from trainshed.runtimes.api import RunningProcess
+from trainshed.runtimes.registry import AnyRuntime
+from trainshed.sandbox import keeper
+from trainshed.sandbox.api import Sandbox
+from trainshed.sandbox.registry import sandbox_of
 from trainshed.system import linux, processes
 
+SHELL_SIGNALS = 128  # a launcher exits as a shell would, with this added to the signal that ended the worker
 
-def main(args: list[str]) -> None:
+_LIFELINE = 0
+_STDERR = 2
+
+
+class Launch(Struct, frozen=True):
+    """All that it takes to start one worker."""
+
+    sandbox: SandboxFeatures
+    runtime: AnyRuntime
+    argv: list[str]
+    variables: dict[str, str]  # without the runtime's own
+    import_path: list[str]
+    model_folder: str
+    tree: str  # shown as /opt/ml, with the model's folder inside, if the sandbox can
+    link: int  # an inherited socket, over which the worker gets its requests
+    is_isolated: bool  # whether the worker has no network
+
+
+def model_dir(sandbox: SandboxFeatures, model_folder: str) -> str:
+    """Where a worker sees the model's folder."""
+    return f"{OPT_ML}/model" if sandbox.has_opt_ml else model_folder
+
+
+def main() -> None:
+    """Be the keeper of one worker's sandbox."""
     processes.reset_signals()
     linux.set_process_name("trainshed-model")
-    link, folder, tree, isolated, *command = args
-    variables = json.loads(sys.stdin.readline())
-    if not tree:
-        _run(int(link), command, variables, folder)
-    namespaces.unshare_host()
-    if isolated:
-        _leave_network()
-
-    def inside() -> None:
-        linux.die_with_parent()
-        namespaces.become_host(os.uname().nodename)
-        linux.mount(folder, f"{tree}/model", flags=linux.MS_BIND | linux.MS_REC)
-        isolation.replace_guard(variables, Path(tree).parent)
-        namespaces.mount_opt_ml(tree)
-        _run(int(link), command, variables, variables["SM_MODEL_DIR"])
-
-    child = processes.fork(inside)
-    os.close(int(link))
-    sys.exit(processes.wait_for(child))
+    launch = wire.decode(sys.stdin.readline(), Launch)
+    sandbox = sandbox_of(launch.sandbox)
+    _exit_as_a_shell(keeper.keep(sandbox, lambda: _run_worker(launch, sandbox)))
 
 
-def _leave_network() -> None:
-    """Move into a network that has only a loopback of its own. Requests come over an inherited socket."""
-    from pyroute2 import IPRoute
+def _run_worker(launch: Launch, sandbox: Sandbox) -> NoReturn:
+    """Do all that happens inside the sandbox, whose first process this is."""
+    linux.die_with_parent()  # the server knows only the keeper, and takes its end for the worker's
+    sandbox.enter(os.uname().nodename)
+    if launch.is_isolated:
+        from trainshed.sandbox import network  # pyroute2 is slow to import, and exists only on Linux
 
-    linux.unshare(linux.CLONE_NEWNET)
-    with closing(IPRoute()) as routes:
-        routes.link("set", index=1, state="up")
+        network.disconnect()
+    runtime = launch.runtime.enter()
+    variables = runtime.variables(launch.variables, launch.import_path)
+    variables |= sandbox.show_tree(launch.tree, {"model": launch.model_folder}, {})
+    os.chdir(model_dir(launch.sandbox, launch.model_folder))
 
-
-def _run(link: int, command: list[str], variables: dict[str, str], folder: str) -> None:
-    """Exits as a shell reports the worker's end. A closed stdin ends the worker, whatever it is doing."""
-    linux.adopt_orphans()
-    worker = subprocess.Popen(
-        command,
-        env=variables,
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=2,
-        pass_fds=[link],
-        preexec_fn=linux.die_with_parent,  # noqa: PLW1509
-    )
-    os.close(link)
-
-    def watch_lifeline() -> None:
-        os.read(0, 1)
-        worker.kill()
-
-    threading.Thread(target=watch_lifeline, daemon=True).start()
+    worker = runtime.start(launch.argv, variables, _STDERR, keep=[launch.link])
+    os.close(launch.link)
+    threading.Thread(target=_kill_when_lifeline_closes, args=[worker], daemon=True).start()
     status = worker.wait()
-    sweep("", private=True)
-    os._exit(status if status >= 0 else 128 - status)
+    keeper.sweep()
+    _exit_as_a_shell(status)
+
+
+def _kill_when_lifeline_closes(worker: RunningProcess) -> None:
+    os.read(_LIFELINE, 1)
+    worker.kill()
+
+
+def _exit_as_a_shell(status: int) -> NoReturn:
+    os._exit(status if status >= 0 else SHELL_SIGNALS - status)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -17,7 +17,6 @@ from trainshed.core.text import some_of
 from trainshed.runtimes import interpreters, versions
 from trainshed.runtimes.archive_record import ArchiveRecord
 from trainshed.runtimes.presets import PRESETS
-from trainshed.runtimes.recipe import Recipe, versions_in
 from trainshed.runtimes.requirements import Requirements, canonical
 from trainshed.system import machine
 
@@ -105,11 +104,9 @@ def check_variables(record: ArchiveRecord, handlers: Path | None, given: Collect
     say(f"The job that trained this model also set {some_of(absent, 10)}. An archive holds no values; see --env")
 
 
-def tell_of_differences(recorded: Versions | None, recipe: Recipe, say: Say) -> None:
+def tell_of_differences(recorded: Versions, served: Versions, say: Say) -> None:
     """Name the versions that the user's own choices have changed."""
-    if recorded is None:
-        return
-    present = versions_in(recipe.environment.prefix, recipe.request).packages
+    present = served.packages
     unmet = versions.unmet(versions.binding(recorded.packages), present)
     if changed := [f"{name} {present[name]} for {package}" for name, package in unmet.items() if name in present]:
         say(f"The model is served with other versions than trained it, as asked: {some_of(changed, 10)}")

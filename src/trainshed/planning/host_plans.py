@@ -38,7 +38,7 @@ def plan_hosts(
             host=host,
             addresses={peer.name: peer.address_in_job for peer in hosts},
             code=code,
-            workplace=spec.source_dir if spec.in_place else f"{host.root}/code",
+            working_folder=spec.source_dir if spec.in_place else f"{host.root}/code",
             entry_point=spec.entry_point,
             entry_kind=resolution.entry_kind,
             environment=replace(resolution.environment, gpu=bool(host.gpus)),

@@ -19,7 +19,8 @@ from trainshed.core.plan import Host
 from trainshed.remote import requests, scratch, transfers
 from trainshed.remote.protocol import RequestStream
 from trainshed.remote.transfers import FileEntry
-from trainshed.sandbox import loopback, namespaces
+from trainshed.sandbox import loopback
+from trainshed.sandbox.registry import choose_sandbox
 from trainshed.storage.checkpoints.places import trees
 from trainshed.storage.checkpoints.sources import LocalSource
 from trainshed.storage.saved_files import list_saved
@@ -56,7 +57,7 @@ class Daemon:
         self._stream = stream
         self._agents = agents
         self._is_forgotten = False
-        self._obstacle = namespaces.obstacle()
+        sandbox, self._obstacle = choose_sandbox()
         interface, ports = machine.interface_of(order.address), machine.free_ports(order.ports)
         self._folder, lock = scratch.claim(order.job)
         held, own_address = [lock], None
@@ -72,7 +73,7 @@ class Daemon:
             gpus=order.gpus,
             free_ports=ports,
             folder=str(self._folder / order.name),
-            private=self._obstacle is None,
+            sandbox=sandbox,
             loopback=own_address,
         )
         os.makedirs(host.folder)

@@ -1,1 +1,1 @@
-"""Python environments for jobs: built once with uv, cached, and never changed by a job."""
+"""What the processes of jobs and models run in: environments that are built once, cached, and never changed by use."""

@@ -1,4 +1,9 @@
-"""Keeping what a job does to installed packages from every other job, and from the user's own Python."""
+"""Keeping what a job does to installed packages from every other job, and from the user's own Python.
+
+The best protection is an overlay, which needs a mount namespace. Failing that, the job gets a working copy of the
+cached environment. What can be neither covered nor copied is guarded: the job gets a layer on top, which takes its
+installs, and whose interpreters refuse to write to the folders below.
+"""
 
 import errno
 import os
@@ -6,54 +11,34 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.runtimes.virtual_env import GUARDED_VARIABLE, VirtualEnv
+from trainshed.runtimes.api import Workspace
+from trainshed.runtimes.virtual_env import VirtualEnv
 from trainshed.sandbox.overlay import Overlay, mount_points
 
 
 class OwnEnvironment(NamedTuple):
+    """An environment in which installs and edits end with the job or the model."""
+
     environment: VirtualEnv
-    variables: dict[str, str]  # that its processes need
+    guarded_folders: list[str]
 
 
-def behind_overlays(cached: VirtualEnv, inherited: Sequence[str], scratch: Path, borrower: str) -> OwnEnvironment:
-    """The environment for a process that has a mount namespace of its own."""
-    uncovered = _cover(inherited, scratch / "inherited")
-    try:
-        Overlay(scratch).mount(str(cached.prefix), str(cached.prefix))
-    except OSError:
-        return on_a_copy(cached, uncovered, scratch / "layer", borrower)
-    return guarding(cached, uncovered, scratch / "layer") if uncovered else OwnEnvironment(cached, {})
+def isolate(cached: VirtualEnv, inherited: Sequence[str], workspace: Workspace) -> OwnEnvironment:
+    """Protect the cached environment and the `inherited` folders, as well as the sandbox allows."""
+    if not workspace.sandbox.has_namespaces:
+        return _on_a_copy(cached, inherited, workspace.scratch, workspace.owner)
+    if workspace.is_inside:
+        return _behind_overlays(cached, inherited, workspace.scratch, workspace.owner)
+    # Each process that enters a sandbox will `cover` these folders for itself.
+    return _guarded(cached, [str(cached.prefix), *inherited], workspace.scratch)
 
 
-def on_a_copy(cached: VirtualEnv, inherited: Sequence[str], prefix: Path, borrower: str) -> OwnEnvironment:
-    """The environment for a process with no overlays. The user's own packages may be too large to copy."""
-    from trainshed.runtimes import working_copies
-
-    try:
-        copy = VirtualEnv(working_copies.borrow(cached.prefix, borrower), cached.interpreter)
-    except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EROFS):
-            raise
-        return guarding(cached, [str(cached.prefix), *inherited], prefix)  # a cache that may only be read
-    return guarding(copy, inherited, prefix)
-
-
-def guarding(base: VirtualEnv, folders: Sequence[str], prefix: Path) -> OwnEnvironment:
-    """A layer on `base`, whose interpreters refuse to write to these folders."""
-    return OwnEnvironment(base.layer(prefix), {GUARDED_VARIABLE: os.pathsep.join(_writable(folders))})
-
-
-def replace_guard(variables: dict[str, str], scratch: Path) -> None:
-    """In a mount namespace of one's own, put overlays on the guarded folders, which then need no guard."""
-    folders = variables.get(GUARDED_VARIABLE, "").split(os.pathsep)
-    variables[GUARDED_VARIABLE] = os.pathsep.join(_cover(folders, scratch / f"overlays-{os.urandom(8).hex()}"))
-
-
-def _cover(folders: Iterable[str], scratch: Path) -> list[str]:
+def cover(folders: Iterable[str], scratch: Path) -> list[str]:
     """Put each folder that could be written to behind an overlay. Returns those for which that cannot be done."""
     uncovered = []
     for number, folder in enumerate(_writable(folders)):
-        if any(point.startswith(f"{folder}/") for point in mount_points()):
+        has_mounts_below = any(point.startswith(f"{folder}/") for point in mount_points())
+        if has_mounts_below:
             uncovered.append(folder)
             continue
         try:
@@ -63,5 +48,36 @@ def _cover(folders: Iterable[str], scratch: Path) -> list[str]:
     return uncovered
 
 
+def _behind_overlays(cached: VirtualEnv, inherited: Sequence[str], scratch: Path, owner: str) -> OwnEnvironment:
+    """The environment for a process that has a mount namespace of its own."""
+    uncovered = cover(inherited, scratch / "inherited")
+    try:
+        Overlay(scratch).mount(str(cached.prefix), str(cached.prefix))
+    except OSError:
+        return _on_a_copy(cached, uncovered, scratch / "layer", owner)
+    if uncovered:
+        return _guarded(cached, uncovered, scratch / "layer")
+    return OwnEnvironment(cached, [])
+
+
+def _on_a_copy(cached: VirtualEnv, inherited: Sequence[str], layer: Path, owner: str) -> OwnEnvironment:
+    """The environment for a process with no overlays. The user's own packages may be too large to copy."""
+    from trainshed.runtimes import working_copies  # a job with overlays does without
+
+    try:
+        copy = VirtualEnv(working_copies.borrow(cached.prefix, owner), cached.interpreter)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EROFS):
+            raise
+        return _guarded(cached, [str(cached.prefix), *inherited], layer)  # a cache that may only be read
+    return _guarded(copy, inherited, layer)
+
+
+def _guarded(base: VirtualEnv, folders: Sequence[str], layer: Path) -> OwnEnvironment:
+    """A new layer on `base`, whose interpreters must refuse to write to these folders."""
+    return OwnEnvironment(base.layer(layer), _writable(folders))
+
+
 def _writable(folders: Iterable[str]) -> list[str]:
+    """The real paths of those that this user could write to, each once."""
     return list(dict.fromkeys(os.path.realpath(folder) for folder in folders if os.access(folder, os.W_OK)))

@@ -155,10 +155,6 @@ class Recipe:
         wanted = [self.request.framework] if self.request.framework else []
         return some_of([f"Python {version_text(self.interpreter.version)}", *wanted, *names], 6)
 
-    def packages(self) -> list[str]:
-        """What the built environment holds, as `Versions.lines`."""
-        return versions_in(self.environment.prefix, self.request).lines()
-
     def unmet(self, environment: VirtualEnv) -> dict[str, Package]:
         """The exact packages that an environment lacks."""
         return versions.unmet(self.exact, versions.installed([environment.site, *self.inherited_folders]))

@@ -11,8 +11,6 @@ from trainshed.runtimes.interpreters import Interpreter, version_text
 
 RUNTIME_VARIABLE = "TRAINSHED_RUNTIME"
 GUARDED_VARIABLE = "TRAINSHED_GUARDED_PACKAGES"  # folders that the interpreters of a layer refuse to write to
-# Each would take the interpreter, or what it installs, out of the environment.
-NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
 
 # Runs when any interpreter of a job starts. The folder comes from a variable, since caches outlive installs.
 _STARTUP_HOOK = (
@@ -95,8 +93,3 @@ def _path_file(sees: Iterable[str]) -> str:
     # Python reads a virtual environment's .pth files twice, and the folders' own would run twice too.
     folders = "".join(f"import site, sys; {f!a} in sys.path or site.addsitedir({f!a})\n" for f in sees)
     return folders + _STARTUP_HOOK
-
-
-def search_path(*entries: object) -> str:
-    """A value for PATH or PYTHONPATH, of the entries that are not empty."""
-    return os.pathsep.join(dict.fromkeys(str(entry) for entry in entries if entry))

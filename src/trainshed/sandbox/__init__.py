@@ -1,1 +1,1 @@
-"""A private /opt/ml with no Docker and no root, and an end to every process that a host starts."""
+"""What a host or a model's worker sees of the machine, with no Docker and no root: /opt/ml, /tmp, names and ports."""

@@ -13,6 +13,8 @@ from trainshed.system import linux, processes
 
 INTERFACE = "eth0"
 
+_LOOPBACK_INDEX = 1
+
 
 def make_network(addresses: Sequence[str]) -> list[int]:
     """Descriptors of one namespace for each address of a /24, and last of the bridge's. They live while those do.
@@ -26,6 +28,13 @@ def make_network(addresses: Sequence[str]) -> list[int]:
             return thread.submit(_build, addresses).result()
     except (OSError, NetlinkError) as error:
         raise TrainshedError(f"Cannot make the private network: {explain(error)}") from None
+
+
+def disconnect() -> None:
+    """Move this thread, and what it starts from now on, into a network that has only a loopback of its own."""
+    linux.unshare(linux.CLONE_NEWNET)
+    with closing(IPRoute()) as routes:
+        routes.link("set", index=_LOOPBACK_INDEX, state="up")
 
 
 def _exit_unless_privileged() -> None:
@@ -49,7 +58,7 @@ def _build(addresses: Sequence[str]) -> list[int]:
             routes.link("add", ifname=INTERFACE, kind="veth", peer={"ifname": f"port{number}", "net_ns_fd": switch})
             (index,) = routes.link_lookup(ifname=INTERFACE)
             routes.addr("add", index=index, address=address, prefixlen=24)
-            for link in (1, index):  # 1 is loopback
+            for link in (_LOOPBACK_INDEX, index):
                 routes.link("set", index=link, state="up")
     linux.join_network(switch)
     with closing(IPRoute()) as routes:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,8 +10,6 @@ from msgspec import Struct
 
 from trainshed.core import wire
 from trainshed.core.plan import Host
-from trainshed.sandbox import namespaces
-from trainshed.system import linux
 from trainshed.system.files import is_within
 
 TMP = "/tmp"
@@ -29,20 +27,36 @@ class View(Struct, frozen=True):
 
     def on_disk(self, path: str, host: Host) -> str:
         """Where a path that the host's processes use lies on the machine."""
+        if not is_within(path, self.path):
+            return path
         rest = path.removeprefix(self.path)
-        is_own = is_within(path, self.path) and rest.lstrip("/").partition("/")[0] not in self.shared
-        return host.tmp_folder + rest if is_own else path
+        entry = rest.lstrip("/").partition("/")[0]
+        return path if entry in self.shared else host.tmp_folder + rest
 
     def as_seen(self, path: str, host: Host) -> str:
         """The reverse of `on_disk`."""
-        return self.path + path.removeprefix(host.tmp_folder) if is_within(path, host.tmp_folder) else path
+        if not is_within(path, host.tmp_folder):
+            return path
+        return self.path + path.removeprefix(host.tmp_folder)
 
 
 def view_of(host: Host) -> View | None:
-    """None if the host has had no temporary folder of its own."""
+    """The view that was stored for a host. None if it has had no temporary folder of its own."""
     with suppress(OSError, ValueError):
         return wire.decode(_view_file(host).read_bytes(), View)
     return None
+
+
+def view_as_tmp(settings: Sequence[str], needs: Iterable[str]) -> View:
+    """The view of a folder that takes the place of /tmp.
+
+    The entries that the texts name are shared if they exist. The others that the user's `settings` name are kept.
+    """
+    texts = {*settings, *needs}
+    real_paths = [os.path.realpath(text) for text in texts if os.path.isabs(text) and os.path.exists(text)]
+    shared = _present_with_link_targets(names_in([*texts, *real_paths]))
+    kept = names_in(settings) - shared
+    return View(TMP, sorted(shared), sorted(kept))
 
 
 def names_in(texts: Iterable[str]) -> set[str]:
@@ -55,43 +69,32 @@ def names_in(texts: Iterable[str]) -> set[str]:
     return names - {"", ".", ".."}
 
 
-def mount(host: Host, names: set[str], kept: set[str]) -> None:
-    """Cover /tmp with the host's folder, and bring back those of the named entries that exist.
-
-    `kept` are the names under which the script may leave results.
-    """
-    shared = sorted(_with_link_targets(names))
-    _make_folder(host, View(TMP, shared, sorted(kept.difference(shared))))
-    os.chmod(host.tmp_folder, 0o1777)  # for programs that change their user; the home keeps other users out
-    machines = os.open(TMP, os.O_PATH)
-    try:
-        linux.mount(host.tmp_folder, TMP, flags=linux.MS_BIND)
-        for name in shared:
-            with suppress(FileNotFoundError):  # it was deleted just now
-                namespaces.bring_back(Path(f"/proc/self/fd/{machines}", name), Path(TMP, name))
-    finally:
-        os.close(machines)
+def make_folder(host: Host, view: View) -> None:
+    """Make the host's temporary folder, and store the view of it."""
+    os.mkdir(host.tmp_folder, 0o700)
+    _view_file(host).write_bytes(wire.encode(view))
 
 
 def link(host: Host) -> str:
-    """A short path to the host's folder. That of a Unix socket below it may have only about 100 bytes."""
+    """Make the host's folder, and return a short path to it: a Unix socket's path may have only about 100 bytes."""
     path = f"{TMP}/trainshed-{os.urandom(4).hex()}"
     try:
         os.symlink(host.tmp_folder, path)
     except OSError:  # a container's /tmp may be read-only
         path = host.tmp_folder
-    _make_folder(host, View(path))
+    make_folder(host, View(path))
     return path
 
 
 def remove_link(host: Host) -> None:
-    view = None if host.private else view_of(host)
-    if view and view.path != host.tmp_folder:
+    """Remove what `link` has put in the machine's /tmp, if anything."""
+    view = view_of(host)
+    if view and view.path not in (TMP, host.tmp_folder):
         with suppress(OSError):
             os.unlink(view.path)
 
 
-def _with_link_targets(names: set[str]) -> set[str]:
+def _present_with_link_targets(names: set[str]) -> set[str]:
     """The named entries that exist, with those to which they are links."""
     found: set[str] = set()
     while names:
@@ -100,11 +103,6 @@ def _with_link_targets(names: set[str]) -> set[str]:
         links = [f"{TMP}/{name}" for name in present if os.path.islink(f"{TMP}/{name}")]
         names = names_in(os.path.join(TMP, os.readlink(path)) for path in links)
     return found
-
-
-def _make_folder(host: Host, view: View) -> None:
-    os.mkdir(host.tmp_folder, 0o700)
-    _view_file(host).write_bytes(wire.encode(view))
 
 
 def _view_file(host: Host) -> Path:

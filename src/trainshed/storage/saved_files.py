@@ -179,7 +179,7 @@ class _Walk:
 
     def _resolve(self, path: str) -> str | None:
         """As `realpath` would have answered the script, given and returning paths on disk. None for a loop."""
-        if self._host.private and is_within(path, self._tree):
+        if self._host.sandbox.has_opt_ml and is_within(path, self._tree):
             path = OPT_ML + path.removeprefix(self._tree)
         elif self._tmp:
             path = self._tmp.as_seen(path, self._host)
@@ -202,7 +202,7 @@ class _Walk:
         return self._on_disk(current)
 
     def _on_disk(self, path: str) -> str:
-        if self._host.private and is_within(path, OPT_ML):
+        if self._host.sandbox.has_opt_ml and is_within(path, OPT_ML):
             return self._tree + path.removeprefix(OPT_ML)
         return self._tmp.on_disk(path, self._host) if self._tmp else path
 

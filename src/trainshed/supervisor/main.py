@@ -18,6 +18,7 @@ from trainshed.core.status import Phase, StopRequest
 from trainshed.core.text import duration_text
 from trainshed.engines.api import Engine
 from trainshed.engines.registry import engine_of
+from trainshed.sandbox import namespaces, plain_paths
 from trainshed.storage.transfers import encryption
 from trainshed.store.database import Store
 from trainshed.store.records import JobRecord
@@ -180,8 +181,9 @@ class Supervisor:
         if not begun or begun[-1][0] <= facts.collected_attempt:
             return
         number, past = begun[-1]
+        sandbox = namespaces.FEATURES if facts.private else plain_paths.FEATURES
         hosts = [
-            Host(name, "", "", 0, [], [], str(self._paths.hosts / name), private=bool(facts.private))
+            Host(name, "", "", 0, [], [], str(self._paths.hosts / name), sandbox)
             for name in host_names(self._job.spec.hosts)
         ]
         hosts = [host for host in hosts if os.path.exists(host.start_mark)]

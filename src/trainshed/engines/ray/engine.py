@@ -136,7 +136,7 @@ class RayEngine(Engine):
             for stream, node in zip(self._request_streams, nodes, strict=True):
                 opened = self._opened(stream, node)
                 self._clients.append(DaemonClient(opened.host, stream))
-                if opened.obstacle:
+                if not opened.host.sandbox.has_opt_ml:
                     warnings.append(f"No private /opt/ml on {node.address} ({opened.obstacle}): it uses SM_* paths.")
         except HostLostError:
             self._note_crash()

@@ -1,0 +1,188 @@
+"""The runtime that is a virtual environment on one of the machine's Pythons."""
+
+import os
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trainshed.core.errors import InputError
+from trainshed.core.plan import EnvironmentRequest
+from trainshed.core.provenance import Versions
+from trainshed.runtimes import isolation, pip_settings, usage
+from trainshed.runtimes.api import RunningProcess, Say, Workspace
+from trainshed.runtimes.recipe import Recipe, settle, versions_in
+from trainshed.runtimes.virtual_env import GUARDED_VARIABLE, RUNTIME_VARIABLE
+from trainshed.system import linux, paths
+
+# Each would take the interpreter, or what it installs, out of the environment.
+_NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
+_PATH_FILES = (".pth", ".egg-link", "_finder.py")  # by which packages are installed in editable form
+_LONGEST_FIRST_LINE = 1024
+
+
+class PythonRuntime(Struct, frozen=True, tag=True):
+    """A cached virtual environment, as one host or one model has it. `Runtime` says what the methods do."""
+
+    request: EnvironmentRequest  # with its interpreter chosen
+    base_python: str  # the real program, outside any virtual environment
+    cached_folder: str
+    prefix: str  # of the environment that the processes use: the cached one behind an overlay, or a layer on it
+    inherited_folders: list[str]  # those of the user's own packages
+    guarded_folders: list[str]  # those that no overlay protects, and to which Python must refuse to write
+    projects: list[str]  # the user's own packages, as arguments for pip
+    mpi_library: str | None
+    scratch: str
+    has_namespaces: bool
+
+    @classmethod
+    def prepare(cls, request: EnvironmentRequest, workspace: Workspace, say: Say) -> Self:
+        if request.is_open:
+            request = settle(request, say)
+        recipe = Recipe(request, workspace.code)
+        usage.hold(recipe.environment.prefix)
+        if not recipe.ready_mark.exists():
+            from trainshed.runtimes import builder  # a warm job has nothing to build
+
+            builder.build(recipe, say)
+        own = isolation.isolate(recipe.environment, recipe.inherited_folders, workspace)
+        return cls(
+            request=request,
+            base_python=recipe.interpreter.base_executable,
+            cached_folder=str(recipe.environment.prefix),
+            prefix=str(own.environment.prefix),
+            inherited_folders=recipe.inherited_folders,
+            guarded_folders=own.guarded_folders,
+            projects=recipe.requirements.projects,
+            mpi_library=_mpi_library(recipe),
+            scratch=str(workspace.scratch),
+            has_namespaces=workspace.sandbox.has_namespaces,
+        )
+
+    def versions(self) -> Versions:
+        return versions_in(Path(self.cached_folder), self.request)
+
+    def inherited_variables(self) -> dict[str, str]:
+        """This process's own. PYTHONPATH is among them only if the job starts from the user's packages."""
+        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        import_path = inherited.pop("PYTHONPATH", "")
+        if import_path and self.request.inherit:
+            # Relative entries start at the submitter's folder, which the processes will leave.
+            entries = [os.path.abspath(entry) for entry in import_path.split(os.pathsep) if entry]
+            inherited["PYTHONPATH"] = _search_path(entries)
+        return inherited
+
+    def variables(self, given: Mapping[str, str], import_path: Sequence[str | Path]) -> dict[str, str]:
+        command_folders = [f"{self.prefix}/bin", f"{self.cached_folder}/bin"]
+        if self.request.inherit:
+            command_folders.append(os.path.dirname(self.request.python))
+        variables = {
+            **given,
+            "PATH": _search_path([*command_folders, given.get("PATH", os.defpath)]),
+            "PYTHONPATH": _search_path([*import_path, given.get("PYTHONPATH", "")]),
+            "VIRTUAL_ENV": self.prefix,
+            "PIP_USER": "0",
+            RUNTIME_VARIABLE: str(paths.JOB_RUNTIME),
+        }
+        if self.prefix != self.cached_folder:  # only a layer has a guard
+            variables[GUARDED_VARIABLE] = os.pathsep.join(self.guarded_folders)
+        if self.mpi_library:
+            variables.setdefault("MPI4PY_LIBMPI", self.mpi_library)  # mpi4py would look only in the job's own layer
+        return variables
+
+    def needed_paths(self) -> Iterator[str]:
+        yield from (self.cached_folder, self.request.python, self.base_python, *self.request.requirements)
+        for folder in self.inherited_folders:
+            yield folder
+            yield from _path_files(folder)
+        # A job that runs no pip does not depend on its settings, and pip will say what is wrong with them.
+        with suppress(InputError):
+            pip = pip_settings.read()
+            yield from (*pip.find_links, *pip.uv_defaults().values(), *pip.certificates().values())
+
+    def install_projects(self, variables: Mapping[str, str], code: str, say: Say, on_output: Say) -> None:
+        from trainshed.runtimes import projects  # few jobs have any
+
+        projects.install(self.projects, self._python, variables, code, say, on_output)
+
+    def enter(self) -> Self:
+        """With namespaces, overlays take the guard's place."""
+        if not self.has_namespaces:
+            return self
+        scratch = Path(self.scratch, f"overlays-{os.urandom(8).hex()}")
+        return replace(self, guarded_folders=isolation.cover(self.guarded_folders, scratch))
+
+    def start(
+        self, argv: Sequence[str], variables: Mapping[str, str], output: int, keep: Sequence[int]
+    ) -> RunningProcess:
+        program, *arguments = argv
+        return subprocess.Popen(
+            [*self._command_for(program), *arguments],
+            env=variables,
+            pass_fds=keep,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            # In a PID namespace the kernel sees to that, and a start with no such function is quicker.
+            preexec_fn=None if self.has_namespaces else linux.die_with_parent,  # noqa: PLW1509
+        )
+
+    def reap(self, started: Sequence[RunningProcess]) -> Iterator[RunningProcess]:
+        """The processes are the caller's children. So are the orphans that it has adopted, which are collected too."""
+        running = {process.pid: process for process in started if process.returncode is None}
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if pid == 0:
+                return
+            process = running.pop(pid, None)
+            if isinstance(process, subprocess.Popen):
+                process.returncode = os.waitstatus_to_exitcode(status)
+                yield process
+
+    @property
+    def _python(self) -> str:
+        return f"{self.prefix}/bin/python"
+
+    def _command_for(self, program: str) -> list[str]:
+        """What to run for the first word of a process's argv."""
+        if program == "python":
+            return [self._python]
+        if program.startswith("./"):
+            with open(program, "rb") as file:
+                first_line = file.readline(_LONGEST_FIRST_LINE)
+            if not first_line.startswith(b"#!") and b"\0" not in first_line:
+                return ["/bin/sh", program]  # what a shell does with text that has no #! line
+        return [program]
+
+
+def _mpi_library(recipe: Recipe) -> str | None:
+    """The library of the MPICH that the requirements name, in the environment or among the inherited packages."""
+    if "mpich" not in recipe.requirements.names:
+        return None
+    inherited_prefixes = [Path(folder).parents[2] for folder in recipe.inherited_folders]  # lib/python3.x/site-packages
+    for prefix in (recipe.environment.prefix, *inherited_prefixes):
+        for library in prefix.glob("lib/libmpi.*12*"):
+            return str(library)
+    return None
+
+
+def _path_files(folder: str) -> Iterator[str]:
+    """The texts of the files that add other folders to this one's packages."""
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name.endswith(_PATH_FILES):
+                with suppress(OSError):
+                    yield os.fsdecode(Path(folder, name).read_bytes())
+
+
+def _search_path(entries: Sequence[str | Path]) -> str:
+    """A value for PATH or PYTHONPATH, which has each entry that is not empty once."""
+    return os.pathsep.join(dict.fromkeys(str(entry) for entry in entries if entry))
