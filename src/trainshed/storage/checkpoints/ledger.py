@@ -22,7 +22,7 @@ class Record(NamedTuple):
 
 
 class Change(NamedTuple):
-    """One commit, and what it means for the ledger."""
+    """One commit: the items to store, with their names in the place, and what is to be removed."""
 
     stored: dict[Item, str]  # oldest first
     removed: set[str]  # names in the place
@@ -30,16 +30,20 @@ class Change(NamedTuple):
 
 
 class Ledger:
-    """Where hosts write one name, the first host's version has that name in the place, and the others' lie apart."""
+    """Records what is published of each host's files.
+
+    If several hosts write one name, the first host's version has that name in the place. Each other host's is stored
+    apart, as that host's *own version* (see `layout.own_version`).
+    """
 
     def __init__(self, hosts: Sequence[str], restored: Sequence[Survey], stored_names: Collection[str]) -> None:
-        """`restored` shows the hosts' folders as they were filled from a place with those names."""
+        """`stored_names` are the names in the place. `restored` surveys the hosts' folders, just filled from it."""
         self._hosts = hosts
-        self._records: dict[str, dict[int, Record]] = defaultdict(dict)
+        self._records: dict[str, dict[int, Record]] = defaultdict(dict)  # by name, and then by host
         self._stored = set(stored_names)
         self._last_seen: dict[Key, Entry] = {}
         self._gone_at: dict[Key, float] = {}
-        self._held_since: dict[Key, float] = {}
+        self._held_since: dict[Key, float] = {}  # since when a change has been waiting to be published
         own_versions = [own for own in map(layout.split_own_version, stored_names) if own]
         with_own_versions = {name for _, name in own_versions}
         self._absent_hosts = {host for host, _ in own_versions} - set(hosts)
@@ -55,17 +59,24 @@ class Ledger:
 
     def has_written(self, host: int) -> bool:
         """Whether this host has saved anything in this attempt, as far as has been seen."""
-        return any(key[0] == host and entry.writes for key, entry in self._last_seen.items())
+        return any(writer == host and entry.writes for (writer, _), entry in self._last_seen.items())
 
     def items(self, surveys: Sequence[Survey | None]) -> list[Item]:
-        """Set what the hosts hold beside what is published. A lost host's survey is None."""
+        """Pair what the hosts hold now with what is published, as the items on which the rules work.
+
+        A lost host's survey is None.
+        """
         live = {host: survey for host, survey in enumerate(surveys) if survey}
         present = {(host, name): entry for host, survey in live.items() for name, entry in survey.entries.items()}
+
+        # Remember a file that is not seen now if its host is lost, or if the ledger has a record of it.
         earlier = {key: entry for key, entry in self._last_seen.items() if key[0] not in live or self._record(key)}
         self._last_seen = earlier | present
         self._gone_at = {key: at for key, at in self._gone_at.items() if key not in present and self._record(key)}
+
         names = {name for _, name in present} | self._records.keys()
         items = [item for name in names for item in self._items_of(name, live)]
+
         now = time.monotonic()
         waiting = {(item.host, item.name): item for item in items if item.is_changed}
         self._held_since = {key: self._held_since.get(key, now) for key in waiting}
@@ -74,16 +85,18 @@ class Ledger:
         return items
 
     def _items_of(self, name: str, surveys: dict[int, Survey]) -> Iterator[Item]:
-        """Each writer's version of a name. One that hosts were only given counts once, as gone if any removed it.
+        """Yield an item for each host that has written this name.
 
-        If both hosts were given `state` and the second rewrites it, there is one item, the second host's. If both
-        rewrite it, there are two. If neither does, there is one, which is gone as soon as either has deleted it.
+        A file that the hosts were only given counts once, and is gone if any host has removed it. So if two hosts were
+        given `state` and the second rewrites it, there is one item, the second host's. If both rewrite it, there are
+        two. If neither does, there is one, which is gone as soon as either has deleted it.
         """
         records = self._records.get(name, {})
         is_any_own = False
         given: list[Item] = []
         for host, survey in surveys.items():
-            entry, record = survey.entries.get(name), records.get(host)
+            entry = survey.entries.get(name)
+            record = records.get(host)
             is_as_recorded = bool(entry and record and entry.is_version_of(record.entry))
             if record and record.stored_as is None and (is_as_recorded or not entry):
                 if not entry:
@@ -94,11 +107,13 @@ class Ledger:
                 item = Item(host, name, entry, published, survey.upsets)
             elif published:
                 gone_at = self._gone_at.setdefault((host, name), survey.upsets.now)
-                item = Item(host, name, self._last_seen.get((host, name), published), published, survey.upsets, gone_at)
+                last_seen = self._last_seen.get((host, name), published)
+                item = Item(host, name, last_seen, published, survey.upsets, gone_at)
             else:
                 continue
             if item.is_changed or (record and record.is_own):
-                is_any_own = is_any_own or item.is_changed or (record is not None and record.stored_as == name)
+                if item.is_changed or (record is not None and record.stored_as == name):
+                    is_any_own = True
                 yield item
             else:
                 given.append(item)
@@ -124,10 +139,13 @@ class Ledger:
         }
 
     def plan(self, publish: Collection[Item], remove: Collection[Item]) -> Change:
-        """Work out the names in the place that these changes concern."""
-        removed = {name for item in remove if (name := self.stored_as(item))}
-        for item in remove:  # hosts that this attempt lacks cannot rotate their own versions
-            removed |= self._of_absent_hosts(item.name)
+        """Work out what a commit of these changes stores and removes, by the names in the place."""
+        removed: set[str] = set()
+        for item in remove:
+            stored_as = self.stored_as(item)
+            if stored_as:
+                removed.add(stored_as)
+            removed |= self._of_absent_hosts(item.name)  # hosts that this attempt lacks cannot delete their own
         leaving = {(item.host, item.name) for item in remove}
         stored: dict[Item, str] = {}
         taken: set[str] = set()
@@ -175,10 +193,12 @@ class Ledger:
         return in_the_way & self._stored
 
     def _of_absent_hosts(self, name: str) -> set[str]:
+        """The stored own versions of a name whose hosts are not part of this attempt."""
         return {layout.own_version(host, name) for host in self._absent_hosts} & self._stored
 
     def _record(self, key: Key) -> Record | None:
-        return self._records.get(key[1], {}).get(key[0])
+        host, name = key
+        return self._records.get(name, {}).get(host)
 
     def _forget(self, host: int, name: str) -> None:
         self._records[name].pop(host, None)

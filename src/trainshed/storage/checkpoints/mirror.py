@@ -1,4 +1,4 @@
-"""One pass after another, from the hosts' checkpoint folders to the place.
+"""Mirroring the hosts' checkpoint folders to the place, in one pass after another.
 
 A pass surveys the hosts, selects the changes that make a whole state, copies them to the stage, and commits.
 """
@@ -23,14 +23,17 @@ from trainshed.system.files import remove_tree
 
 T = TypeVar("T")
 
-_AT_ONCE = 8  # hosts
+_HOSTS_AT_ONCE = 8
 _LOG_PAUSE_S = 1.0  # logs change all the time, and alone are worth a commit only this often
-_AUDIT_PAUSE_S = 2.0
-_AUDIT_SHARE = 0.02  # of the time, at most
+_CHECK_PAUSE_S = 2.0  # at least, between two checks of the place for lost files
+_CHECK_SHARE = 0.02  # the largest share of the time that those checks may take
 
 
 class Mirror:
-    """Keeps a place in step with the hosts' folders. What it does not publish but should keep goes under `aside`."""
+    """Keeps a place in step with the hosts' folders.
+
+    Files that are not published but may still be wanted are kept in the folder `aside`.
+    """
 
     def __init__(self, place: Place, sources: Mapping[str, Source], restored: Collection[str], aside: Path) -> None:
         """`restored` are the names in the place, with which the hosts' folders have just been filled."""
@@ -43,25 +46,26 @@ class Mirror:
         surveys = [source.survey(is_restored=True) for source in self._sources] if restored else []
         self._ledger = Ledger(self._hosts, surveys, restored)
         self._memory = Memory()
-        self._held: list[Item] = []
+        self._unpublished: list[Item] = []
         self._lost_in_place: set[str] = set()
-        self._unconfirmed: Change | None = None
+        self._unconfirmed: Change | None = None  # a commit that has begun, and is not known to count
         self._stage: Path | None = None
         self._committed_at = 0.0
-        self._next_audit = time.monotonic() + _AUDIT_PAUSE_S
-        self._at_rest: list[Survey | None] | None = None  # the last surveys, if they left nothing to do
+        self._next_check_at = time.monotonic() + _CHECK_PAUSE_S
+        self._idle_surveys: list[Survey | None] | None = None  # the last surveys, if they left nothing to do
 
     def run_pass(self, moment: Moment = Moment.RUNNING) -> None:
         """Publish what can be. A pass that raises has lost nothing, and can be run again."""
-        self._confirm()
-        self._audit(moment)
+        self._settle_failed_commit()
+        self._look_for_lost_files(moment)
         surveys = self._on_each_host(lambda host: self._sources[host].survey())
         self.out_of_reach = [name for survey in surveys if survey for name in survey.out_of_reach]
-        if not self._lost_in_place and self._at_rest and _entries(surveys) == _entries(self._at_rest):
+        if not self._lost_in_place and self._idle_surveys and _entries(surveys) == _entries(self._idle_surveys):
             return
         items = self._ledger.items(surveys)
-        self._held = [item for item in items if item.is_changed]
-        self._at_rest = None if self._held or any(item.is_gone for item in items) else surveys
+        self._unpublished = [item for item in items if item.is_changed]
+        has_work = bool(self._unpublished) or any(item.is_gone for item in items)
+        self._idle_surveys = None if has_work else surveys
         lost_hosts = [host for host, survey in enumerate(surveys) if survey is None]
         if any(map(self._ledger.has_written, lost_hosts)):
             return  # what the others have written since may need files that went with it
@@ -71,8 +75,8 @@ class Mirror:
             self._clear_stage()
 
     def set_aside_the_rest(self) -> list[str]:
-        """After the last pass, keep what it did not publish. Returns those names."""
-        held = [item for item in self._held if item.entry.kind is not Kind.EMPTY_FOLDER]
+        """After the last pass, keep the changed files that were not published in `aside`. Returns their names."""
+        held = [item for item in self._unpublished if item.entry.kind is not Kind.EMPTY_FOLDER]
         if not held:
             return []
         stage = self._aside / "stage"
@@ -87,9 +91,14 @@ class Mirror:
         return sorted({item.name for item in held})
 
     def _publish(self, items: list[Item], moment: Moment, *, may_remove: bool) -> None:
+        """Select the changes that make a whole state, copy them to the stage, and commit them.
+
+        The selection is made again if a file changed before it was copied, or if a writer turns out to have died.
+        """
         copies: dict[Item, Path] = {}
         missed: set[Item] = set()
-        is_confirmed = moment is not Moment.RUNNING
+        has_ended = moment is not Moment.RUNNING
+        are_upsets_final = has_ended
         while True:
             selection = Selector(items, missed, self._memory, moment, time.monotonic(), len(self._hosts)).select()
             remove = selection.remove if may_remove else set()
@@ -97,9 +106,9 @@ class Mirror:
             if not remove and not self._is_worth_a_commit(publish, moment):
                 return
             if not publish <= copies.keys():
-                missed |= self._take(publish - copies.keys(), self._open_stage(), copies, moment is not Moment.RUNNING)
-            if not is_confirmed and self._have_upsets_changed(publish, items):
-                is_confirmed = True
+                missed |= self._take(publish - copies.keys(), self._open_stage(), copies, has_ended)
+            if not are_upsets_final and self._have_upsets_changed(publish, items):
+                are_upsets_final = True
             elif publish <= copies.keys():
                 break
         for item in selection.doubtful:
@@ -113,12 +122,16 @@ class Mirror:
         return (lost | self._ledger.displaced(selection.publish, items)) - selection.remove
 
     def _is_worth_a_commit(self, publish: set[Item], moment: Moment) -> bool:
+        """Whether there is anything to publish now. Logs and databases alone wait for a pause since the last commit."""
         if moment is Moment.RUNNING and all(item.entry.kind in (Kind.LOG, Kind.DATABASE) for item in publish):
             return bool(publish) and time.monotonic() - self._committed_at >= _LOG_PAUSE_S
         return bool(publish)
 
     def _have_upsets_changed(self, publish: set[Item], items: list[Item]) -> bool:
-        """Wait until the death of any file's writer would have been noted, and bring the items up to date."""
+        """Whether new upsets have come to light that may have cut these files short. If so, the items get them.
+
+        It first waits until the death of any file's writer would have been noted.
+        """
         unproven = [item for item in publish if item.is_changed and may_yet_prove_upset(item)]
         if not unproven:
             return False
@@ -132,10 +145,12 @@ class Mirror:
         has_changed = False
         for item in items:
             if item.host in upsets and upsets[item.host].spans != item.upsets.spans:
-                item.upsets, has_changed = upsets[item.host], True
+                item.upsets = upsets[item.host]
+                has_changed = True
         return has_changed
 
     def _upsets(self) -> dict[int, Upsets]:
+        """The present upsets of each host that answers."""
         answers = self._on_each_host(lambda host: self._sources[host].upsets())
         return {host: upsets for host, upsets in enumerate(answers) if upsets}
 
@@ -158,7 +173,9 @@ class Mirror:
         return missed
 
     def _keep_version_before(self, item: Item) -> None:
-        if stored_as := self._ledger.stored_as(item):
+        """Copy the item's published version into `aside`, since it is about to be replaced or removed in doubt."""
+        stored_as = self._ledger.stored_as(item)
+        if stored_as:
             name = f"replaced/{self._hosts[item.host]}/{item.name}"
             self._aside.mkdir(parents=True, exist_ok=True)
             trees.make_parents(self._aside, name)
@@ -172,26 +189,29 @@ class Mirror:
         self._place.commit({name: copies[item] for item, name in change.stored.items()}, change.removed)
         self._enter(change)
 
-    def _confirm(self) -> None:
-        """Learn what became of a commit that raised."""
+    def _settle_failed_commit(self) -> None:
+        """If the last commit raised, have the place finish or undo it, and record it if it counts."""
         if self._unconfirmed and self._place.recover():
             self._enter(self._unconfirmed)
         self._unconfirmed = None
 
     def _enter(self, change: Change) -> None:
+        """Record a commit that counts."""
         self._ledger.enter(change)
         self._unconfirmed = None
-        self._held = [item for item in self._held if item not in change.stored]
+        self._unpublished = [item for item in self._unpublished if item not in change.stored]
         self._lost_in_place -= {*change.stored.values(), *change.removed}
         self._committed_at = time.monotonic()
 
-    def _audit(self, moment: Moment) -> None:
+    def _look_for_lost_files(self, moment: Moment) -> None:
+        """Ask the place which published files it has lost: now and then while the job runs, and at its end."""
         began = time.monotonic()
-        if moment is not Moment.RUNNING or began >= self._next_audit:
+        if moment is not Moment.RUNNING or began >= self._next_check_at:
             self._lost_in_place = self._place.lost_names()
-            self._next_audit = began + max(_AUDIT_PAUSE_S, (time.monotonic() - began) / _AUDIT_SHARE)
+            self._next_check_at = began + max(_CHECK_PAUSE_S, (time.monotonic() - began) / _CHECK_SHARE)
 
     def _open_stage(self) -> Path:
+        """The stage, which is emptied when a pass first uses it."""
         if self._stage is None:
             self._stage = self._place.stage
             remove_tree(self._stage)
@@ -204,7 +224,7 @@ class Mirror:
         self._stage = None
 
     def _on_each_host(self, action: Callable[[int], T]) -> list[T | None]:
-        """Ask all hosts at once, so that their answers are of nearly one time. None stands for a lost host's."""
+        """Call `action` for all hosts at once, so that their answers are of nearly one time. A lost host gives None."""
 
         def ask(host: int) -> T | None:
             with suppress(HostLostError):
@@ -213,9 +233,10 @@ class Mirror:
 
         if len(self._sources) == 1:
             return [ask(0)]
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with ThreadPoolExecutor(_HOSTS_AT_ONCE) as pool:
             return list(pool.map(ask, range(len(self._sources))))
 
 
 def _entries(surveys: Sequence[Survey | None]) -> list[object]:
+    """The surveys without their times, for comparing. A lost host gives None."""
     return [survey and survey.entries for survey in surveys]

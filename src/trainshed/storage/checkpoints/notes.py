@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 
 STARTED = "started"
-SIGNALLED = "signalled"
+SIGNALLED = "signalled"  # the script was told to stop
 FAILED = "failed-by-itself"  # a rank exited with an error, unprompted
 DIED = "died"  # a rank was ended by a signal
 KILLED = "killed"  # with an inode: a process that is about to be killed has this file open for writing
@@ -18,7 +18,7 @@ ENDED = "ended"
 
 
 class AgentNotes:
-    """The agent's end of the notes. It holds a lock on them, so that its own death shows too."""
+    """The agent's writer of notes. It holds a lock on the file, so that the mirror can tell when the agent has died."""
 
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
@@ -36,6 +36,7 @@ class AgentNotes:
         """Note that whatever still runs is about to be killed, and which files of the checkpoint folder that cuts."""
         with suppress(OSError):
             if os.listdir(folder):
+                # Every job imports this module, and only those with checkpoints need this one.
                 from trainshed.storage.checkpoints.host.open_files import inodes_being_written
 
                 for inode in inodes_being_written(folder):

@@ -1,4 +1,7 @@
-"""The hosts' checkpoint folders, as the mirror reads them. Every job imports this, so it stays light."""
+"""The hosts' checkpoint folders, as the mirror reads them.
+
+Every job imports this module, so the code that surveys a folder is imported only when it is first needed.
+"""
 
 import os
 import time
@@ -36,7 +39,7 @@ class Source(Protocol):
 
 
 class LocalSource:
-    """The checkpoint folder of a host on this machine. `notes` is the file in which its processes leave notes."""
+    """A `Source` for a host on this machine. `notes` is the file in which the host's processes leave notes."""
 
     def __init__(self, folder: Path, notes: Path) -> None:
         self._path = folder

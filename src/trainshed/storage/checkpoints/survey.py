@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-NOTICE_S = 0.3  # at most, from the closing of a dying process's files until the note of its death
+NOTICE_S = 0.3  # the longest time from when a dying process's files are closed until its death is noted
 
 
 class Kind(IntEnum):
@@ -20,9 +20,9 @@ class Kind(IntEnum):
 class Proof(IntEnum):
     """What is known of how the last write to a file ended."""
 
-    CUT = 0  # by an exception or a full disk, or its format shows that the end is missing
+    CUT = 0  # an exception or a full disk cut it short, or its format shows that the end is missing
     ABANDONED = 1  # a Python opened it, and exited or died without closing it
-    NONE = 2
+    NONE = 2  # nothing is known. Lower values speak against the file, and higher ones for it
     LIKELY = 3  # its format has an end, though parts may be missing; or Python closed it when it was dropped
     CLOSED = 4  # a Python closed it on purpose
     CERTAIN = 5  # it was renamed into place, or its format accounts for every part
@@ -38,7 +38,7 @@ class Entry(Struct, frozen=True, array_like=True):
     writes: int = 0  # how often this name was saved in this attempt
     is_open: bool = False  # for writing
     began_at: float = 0
-    closed_at: float = 0
+    closed_at: float = 0  # for a file that is still open, the time of the survey
     first_closed_at: float = 0  # of the first version under this name
     previous_size: int | None = None  # of the closed version before this one
     proof: Proof = Proof.NONE
@@ -47,7 +47,7 @@ class Entry(Struct, frozen=True, array_like=True):
     mentions: tuple[int, ...] = ()  # the steps that a link or a short text names
 
     def is_version_of(self, other: "Entry") -> bool:
-        """Whether both describe the same content."""
+        """Whether both entries describe the same version of a file."""
         return self.identity == other.identity and self.serial == other.serial
 
 
@@ -57,8 +57,8 @@ class Upsets(Struct, frozen=True):
     now: float
     spans: list[tuple[float, float]] = []  # a file that was open at any time in one of these may be torn
     stops: list[float] = []  # when the script was signalled, died or ended
-    signalled_at: float | None = None
-    was_killed: bool = False  # by a signal, ours or another's. A script that fails by itself was not
+    signalled_at: float | None = None  # when the script was first told to stop
+    was_killed: bool = False  # by anyone's signal, as opposed to failing by itself
     has_ended_in_order: bool = False  # every rank exited by itself after the signal
 
 
@@ -75,4 +75,4 @@ class Wanted(Struct, frozen=True, array_like=True):
 
     name: str
     entry: Entry
-    copy_name: str
+    copy_name: str  # what the copy is called in the stage

@@ -15,8 +15,11 @@ SIDE_FILES = (*JOURNALS, "-shm")
 MAGIC = b"SQLite format 3\0"
 
 _HEADER_BYTES = 100
+_PAGE_SIZE_FIELD = slice(16, 18)
+_PAGE_COUNT_FIELD = slice(28, 32)
+_LARGEST_PAGE_BYTES = 65536  # does not fit into its field, which then holds 1
 _CLOCK_TICK_S = 0.02  # two writes this close together may leave the same times
-_LOCK_PATIENCE_S = 1.0
+_LOCK_TIMEOUT_S = 1.0
 _MAX_LOCKED_BYTES = 500 << 20  # copying more would outlast the five seconds that a writer waits by default
 
 
@@ -31,13 +34,15 @@ def is_usable(path: str, file: BinaryIO) -> bool:
 
 def lacks_pages(head: bytes, size: int) -> bool:
     """Whether a database is shorter than its header says."""
-    page_bytes = int.from_bytes(head[16:18])
-    pages = int.from_bytes(head[28:32])
-    return size < max(_HEADER_BYTES, pages * (65536 if page_bytes == 1 else page_bytes))
+    page_bytes = int.from_bytes(head[_PAGE_SIZE_FIELD])
+    if page_bytes == 1:
+        page_bytes = _LARGEST_PAGE_BYTES
+    pages = int.from_bytes(head[_PAGE_COUNT_FIELD])
+    return size < max(_HEADER_BYTES, pages * page_bytes)
 
 
 def is_side_file(folder: str, name: str) -> bool:
-    """Whether this is a journal of a database beside it, whose copy will take its content in."""
+    """Whether this is a journal or other side file of a database. A copy of the database includes its content."""
     if not name.endswith(SIDE_FILES):
         return False
     try:
@@ -48,7 +53,7 @@ def is_side_file(folder: str, name: str) -> bool:
 
 
 def copy_database(path: str, copy: Path) -> bool:
-    """Make a copy that is one file. Returns False if the database was too busy."""
+    """Copy a database and its journals into one file. Returns False if the database was too busy."""
     try:
         if _copy_if_idle(path, copy):
             return True
@@ -60,11 +65,15 @@ def copy_database(path: str, copy: Path) -> bool:
 
 
 def _copy_if_idle(path: str, copy: Path) -> bool:
-    """Copy the files as a power cut would leave them, and let SQLite recover the copy. The script notices nothing."""
+    """Copy a database without locking it. Returns False if it changed meanwhile, or the copy is unusable.
+
+    The files are copied as a power cut would leave them, and SQLite recovers the copy. The script notices nothing.
+    """
     before = _versions(path)
-    if "" not in before:
+    if "" not in before:  # the database itself has gone
         return False
-    if time.time() - max(changed_ns for changed_ns, _ in before.values()) / 1e9 < _CLOCK_TICK_S:
+    changed_at = max(changed_ns for changed_ns, _ in before.values()) / 1e9
+    if time.time() - changed_at < _CLOCK_TICK_S:
         time.sleep(_CLOCK_TICK_S)
     with suppress(FileNotFoundError):
         for suffix in before:
@@ -81,8 +90,8 @@ def _copy_if_idle(path: str, copy: Path) -> bool:
 
 
 def _copy_under_lock(path: str, copy: Path) -> bool:
-    """Copy as one more reader of the database."""
-    with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", _LOCK_PATIENCE_S, uri=True)) as source:
+    """Copy a database through SQLite, as one more reader of it."""
+    with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", _LOCK_TIMEOUT_S, uri=True)) as source:
         source.execute("BEGIN")
         source.execute("PRAGMA schema_version")  # takes the lock, for which `backup` would wait without end
         with closing(sqlite3.connect(copy)) as target:

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from trainshed.storage.checkpoints import names
 from trainshed.storage.checkpoints.host import databases, formats
-from trainshed.storage.checkpoints.host.copying import Copier
+from trainshed.storage.checkpoints.host.copier import Copier
 from trainshed.storage.checkpoints.host.history import History
 from trainshed.storage.checkpoints.host.logs import Logs
 from trainshed.storage.checkpoints.host.note_reader import NoteReader
 from trainshed.storage.checkpoints.host.open_files import keep_writers_out, open_to_read
-from trainshed.storage.checkpoints.host.scanning import identity_of, scan
+from trainshed.storage.checkpoints.host.scan import identity_of, scan
 from trainshed.storage.checkpoints.host.timing import Timing
 from trainshed.storage.checkpoints.survey import Entry, Kind, Proof, Survey, Upsets, Wanted
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _ASSUMED_CLOSED_S = 2.0  # where the system cannot tell that a file is open, it counts as closed after this long
 _MAX_POINTER_BYTES = 16 << 10
-_FORGET_S = 60
+_FORGET_S = 60  # between two clear-outs of the names that have gone
 
 
 class HostFolder:
@@ -46,7 +46,7 @@ class HostFolder:
     def watch(self) -> None:
         """Follow the writes as they happen, where the system can."""
         if sys.platform == "linux":
-            from trainshed.storage.checkpoints.host.watcher import Watcher
+            from trainshed.storage.checkpoints.host.watcher import Watcher  # inotify exists only on Linux
 
             with suppress(OSError):  # the user's inotify instances are used up, and scans alone must do
                 self._watcher = Watcher(self._folder)
@@ -88,7 +88,7 @@ class HostFolder:
         return Survey(entries, self.upsets(), out_of_reach)
 
     def _file(self, name: str, status: os.stat_result, journals: list[os.stat_result], is_restored: bool) -> Entry:
-        """Describe a file. Writers are kept out meanwhile, so that all the facts are of one version."""
+        """Describe a file. Writers are kept out meanwhile, so that all the facts are about one version."""
         path = f"{self._folder}/{name}"
         try:
             with open_to_read(path) as file:
@@ -110,6 +110,7 @@ class HostFolder:
             return self._with_times(name, status, entry, self._history(name), is_restored)
 
     def _link_or_folder(self, name: str, status: os.stat_result, is_restored: bool) -> Entry:
+        """Describe a link or an empty folder."""
         entry = Entry(Kind.EMPTY_FOLDER, _identity(status, []))
         if stat.S_ISLNK(status.st_mode):
             try:
@@ -125,6 +126,7 @@ class HostFolder:
     def _with_times(
         self, name: str, status: os.stat_result, entry: Entry, history: History | None, is_restored: bool
     ) -> Entry:
+        """Add when the entry was written, and how often. A restored one gets its modification time."""
         if is_restored:
             at = status.st_mtime
             return replace(entry, is_open=False, began_at=at, closed_at=at, first_closed_at=at)
@@ -149,6 +151,7 @@ class HostFolder:
         )
 
     def _forget_gone(self, present: set[str]) -> None:
+        """Now and then, drop what is known of the names that have gone and are not likely to come back."""
         now = time.time()
         if now - self._forgot_at < _FORGET_S:
             return
@@ -171,7 +174,7 @@ def _identity(status: os.stat_result, journals: list[os.stat_result]) -> str:
 
 
 def _weigh(by_content: Proof, by_events: Proof, by_notes: Proof) -> Proof:
-    """One proof from three. The content counts most, then a rename, and then anything that speaks against the file."""
+    """Combine three proofs. The content counts most, then a rename, and then anything that speaks against the file."""
     if by_content in (Proof.CUT, Proof.CERTAIN):
         return by_content
     if by_events is Proof.CERTAIN:
@@ -181,5 +184,6 @@ def _weigh(by_content: Proof, by_events: Proof, by_notes: Proof) -> Proof:
 
 
 def _mentions(file: BinaryIO, size: int) -> tuple[int, ...]:
+    """The steps that a file names, if it is a short text and so may be a pointer."""
     content = os.pread(file.fileno(), size, 0) if size <= _MAX_POINTER_BYTES else b""
     return () if b"\0" in content else names.steps_named_in(content.decode(errors="replace"))

@@ -17,6 +17,14 @@ from trainshed.storage.checkpoints.survey import Proof
 
 _MAX_PARSED_BYTES = 8 << 20
 _HEAD_BYTES = 64
+
+_ZIP_START = b"PK\x03\x04"
+_HDF5_START = b"\x89HDF\r\n\x1a\n"
+_NUMPY_START = b"\x93NUMPY"
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]")  # protocols 2 to 5
+_PICKLE_END = b"."
+_SAFETENSORS_LENGTH_BYTES = 8  # the length of the JSON header, which follows it
+_KEY_TO_REFERENCE = 7  # in PyTorch's pickle, a storage's key is within this many operations before its reference
 _TABLE_FOOTER = struct.pack("<Q", 0xDB4775248B80FB57)  # ends the .index file of a TensorFlow checkpoint
 
 
@@ -38,20 +46,20 @@ def examine(file: BinaryIO, name: str, size: int) -> Finding:
     file.seek(0)
     head = file.read(_HEAD_BYTES)
     try:
-        if head.startswith(b"PK\x03\x04"):
+        if head.startswith(_ZIP_START):
             return _zip(file)
-        if head.startswith(b"\x89HDF\r\n\x1a\n"):
+        if head.startswith(_HDF5_START):
             return _hdf5(head, size)
         if head.startswith(databases.MAGIC) and databases.lacks_pages(head, size):
             return _TORN
-        if head.startswith(b"\x93NUMPY"):
+        if head.startswith(_NUMPY_START):
             return _numpy(file, head, size)
-        if name.endswith(".safetensors") and head[8:9] == b"{":
+        if name.endswith(".safetensors") and head.startswith(b"{", _SAFETENSORS_LENGTH_BYTES):
             return _safetensors(file, head, size)
         if name.endswith(".json") and size <= _MAX_PARSED_BYTES:
             return _json(file, head)
-        if re.match(rb"\x80[\x02-\x05]", head):
-            return _ends_with(file, size, b".")
+        if _PICKLE_START.match(head):
+            return _ends_with(file, size, _PICKLE_END)
         if name.endswith(".index"):
             return _ends_with(file, size, _TABLE_FOOTER)
     except (ValueError, LookupError, TypeError, RuntimeError, EOFError, OSError, struct.error, zipfile.BadZipFile):
@@ -78,7 +86,7 @@ def _zip(file: BinaryIO) -> Finding:
 def _storage_keys(pickled: bytes) -> set[str]:
     """The tensors' storages that PyTorch's pickle refers to. Each key stands shortly before its reference."""
     keys: set[str] = set()
-    recent: deque[object] = deque(maxlen=7)
+    recent: deque[object] = deque(maxlen=_KEY_TO_REFERENCE)
     for operation, argument, _ in pickletools.genops(pickled):
         if operation.name == "BINPERSID":
             keys.update(value for value in recent if isinstance(value, str) and value.isdecimal())
@@ -88,6 +96,7 @@ def _storage_keys(pickled: bytes) -> set[str]:
 
 def _hdf5(head: bytes, size: int) -> Finding:
     """Compare the size with the end that the superblock records, which is brought up to date last."""
+    # The layout of the superblock depends on its version. In each, the end of the file is its third address.
     version = head[8]
     address_bytes = head[13] if version < 2 else head[9]
     addresses_start = {0: 24, 1: 28}.get(version, 12)
@@ -100,6 +109,7 @@ def _hdf5(head: bytes, size: int) -> Finding:
 
 def _numpy(file: BinaryIO, head: bytes, size: int) -> Finding:
     """Compare the size with the array's shape. A mapped array has its full size from the start, so that is no proof."""
+    # After six bytes of magic and two of version comes the header's length, whose width depends on the version.
     layout = "<H" if head[6] == 1 else "<I"
     (header_bytes,) = struct.unpack_from(layout, head, 8)
     data_start = 8 + struct.calcsize(layout) + header_bytes
@@ -118,15 +128,17 @@ def _safetensors(file: BinaryIO, head: bytes, size: int) -> Finding:
     (header_bytes,) = struct.unpack_from("<Q", head)
     if header_bytes > _MAX_PARSED_BYTES:
         return Finding()
-    if size < 8 + header_bytes:
+    data_start = _SAFETENSORS_LENGTH_BYTES + header_bytes
+    if size < data_start:
         return _TORN
-    file.seek(8)
+    file.seek(_SAFETENSORS_LENGTH_BYTES)
     tensors = json.loads(file.read(header_bytes))
     ends = [tensor["data_offsets"][1] for key, tensor in tensors.items() if key != "__metadata__"]
-    return _TORN if size < 8 + header_bytes + max(ends, default=0) else Finding(is_readable=True)
+    return _TORN if size < data_start + max(ends, default=0) else Finding(is_readable=True)
 
 
 def _json(file: BinaryIO, head: bytes) -> Finding:
+    """Check that the file parses as JSON. Raises `ValueError` if it does not."""
     file.seek(0)
     json.load(file)
     has_closing_mark = head.lstrip().startswith((b"{", b"["))  # half of a bare number is a number too
@@ -134,5 +146,6 @@ def _json(file: BinaryIO, head: bytes) -> Finding:
 
 
 def _ends_with(file: BinaryIO, size: int, end: bytes) -> Finding:
+    """Check a format whose only sign of being whole is its last bytes."""
     file.seek(max(0, size - len(end)))
     return _HAS_AN_END if file.read() == end else Finding()

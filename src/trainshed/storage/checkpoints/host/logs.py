@@ -10,7 +10,7 @@ from trainshed.storage.checkpoints.host.open_files import is_open_for_appending
 
 LONG_OPEN_S = 2.0  # an open file whose name says nothing is looked at again after this long
 
-_BEGUN_AFRESH_S = 60.0
+_BEGUN_AFRESH_S = 60.0  # a log that was rewritten within an attempt counts as one again when open for this long
 _SAMPLE_BYTES = 4096
 _LONGEST_LINE = 1 << 20
 _RECORD_OVERHEAD = 16  # of a TensorBoard event: its length, and two checksums
@@ -60,7 +60,8 @@ class Logs:
         is_named_so = names.is_called_a_log(name) and ("tfevents" in name or _is_text(file))
         if not self._has_only_grown(name, file):
             # A script that opens its log with "w" begins it afresh in each attempt. Within one, that is a rewrite.
-            return is_named_so and open_for_s >= (LONG_OPEN_S if name in self._restored else _BEGUN_AFRESH_S)
+            needed_s = LONG_OPEN_S if name in self._restored else _BEGUN_AFRESH_S
+            return is_named_so and open_for_s >= needed_s
         if is_named_so:
             return True
         if names.is_called_a_save(name) or names.is_temporary(name):
@@ -88,9 +89,12 @@ class Logs:
         start = max(0, size - _LONGEST_LINE)
         tail = os.pread(file.fileno(), size - start, start)
         last_break = max(tail.rfind(b"\n"), tail.rfind(b"\r"))
-        return size if last_break < 0 and start else start + last_break + 1
+        if last_break < 0 and start:  # the last line is too long to look for its start
+            return size
+        return start + last_break + 1
 
     def _has_only_grown(self, name: str, file: BinaryIO) -> bool:
+        """Whether the file still begins with its published content. True if nothing of it is published."""
         published = self._published.get(name)
         return published is None or _Fingerprint.of(file, published.size) == published
 
@@ -106,9 +110,11 @@ def _has_lines(file: BinaryIO) -> bool:
 
 
 def _end_of_records(file: BinaryIO, start: int, size: int) -> int:
+    """The end of the last whole TensorBoard record within `size` bytes. A record begins at `start`."""
     while start + _RECORD_OVERHEAD <= size:
         file.seek(start)
-        (length,) = struct.unpack("<Q", file.read(8).ljust(8, b"\xff"))
+        length_field = file.read(8).ljust(8, b"\xff")  # if the file has shrunk, this gives a length that cannot fit
+        (length,) = struct.unpack("<Q", length_field)
         if start + _RECORD_OVERHEAD + length > size:
             break
         start += _RECORD_OVERHEAD + length

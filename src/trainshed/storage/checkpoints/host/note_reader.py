@@ -11,6 +11,7 @@ from trainshed.storage.checkpoints import notes
 from trainshed.storage.checkpoints.survey import NOTICE_S, Proof, Upsets
 from trainshed.system.locks import is_locked
 
+# The words that `trainshed_job.save_notes` writes, and what each proves about a file.
 _CRASHED = "crashed"
 _PROOFS = {
     "opened": Proof.ABANDONED,
@@ -19,7 +20,7 @@ _PROOFS = {
     "failed": Proof.CUT,
     notes.KILLED: Proof.CUT,
 }
-_MAX_FILES = 200_000
+_MAX_FILES = 200_000  # whose closings are remembered; the oldest are forgotten first
 
 
 class _Closing(NamedTuple):
@@ -70,7 +71,8 @@ class NoteReader:
         now = time.time()
         is_agent_alive = is_locked(self._path)
         self.catch_up()
-        signals, crashes = self._times[notes.SIGNALLED], self._times[_CRASHED]
+        signals = self._times[notes.SIGNALLED]
+        crashes = self._times[_CRASHED]
         deaths = [*self._times[notes.FAILED], *self._times[notes.DIED]]
         was_killed = bool(signals or self._times[notes.DIED])
         ends = self._times[notes.ENDED]
@@ -80,19 +82,22 @@ class NoteReader:
             self._agent_seen_at = now
         elif self._times[notes.STARTED] and not ends:  # the agent has died, and the script with it
             spans.append((self._agent_seen_at, math.inf))
-            ends, was_killed = [self._agent_seen_at], True
+            ends = [self._agent_seen_at]
+            was_killed = True
         signalled_at = signals[0] if signals else None
         has_failed = bool(deaths) or any(at > (signalled_at or math.inf) for at in crashes)
         has_ended_in_order = bool(signals and self._times[notes.ENDED]) and not has_failed
-        return Upsets(now, spans, [*signals, *deaths, *ends], signalled_at, was_killed, has_ended_in_order)
+        stops = [*signals, *deaths, *ends]
+        return Upsets(now, spans, stops, signalled_at, was_killed, has_ended_in_order)
 
     def _note(self, word: str, time_text: str, *number_texts: str) -> None:
+        """Take in one line: an event on the host, or how a file was opened or closed."""
         at = float(time_text)
         if word in self._times:
             self._times[word].append(at)
         elif word in _PROOFS:
             inode, *version = map(int, number_texts)
-            self._closings.pop(inode, None)
+            self._closings.pop(inode, None)  # so that it becomes the newest
             self._closings[inode] = _Closing(_PROOFS[word], *version)
             if len(self._closings) > _MAX_FILES:
                 del self._closings[next(iter(self._closings))]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from trainshed.storage.checkpoints.host.scanning import scan
+from trainshed.storage.checkpoints.host.scan import scan
 
 
 def open_to_read(path: str) -> BinaryIO:
@@ -35,7 +35,7 @@ def keep_writers_out(file: BinaryIO) -> bool | None:
 
 
 def inodes_being_written(folder: str) -> Iterator[int]:
-    """The files below a folder that any process has open for writing."""
+    """The inodes of the files below a folder that any process has open for writing."""
     for name, status in scan(folder).found.items():
         if stat.S_ISREG(status.st_mode):
             with suppress(OSError), open_to_read(f"{folder}/{name}") as file:
@@ -47,7 +47,9 @@ def is_open_for_appending(name: str, status: os.stat_result) -> bool:
     """Whether a process of ours has this file open with O_APPEND. Looks through every process, so ask seldom."""
     ending = "/" + name.rpartition("/")[2]
     for process in _listed("/proc"):
-        for descriptor in _listed(f"/proc/{process}/fd") if process.isdecimal() else ():
+        if not process.isdecimal():
+            continue
+        for descriptor in _listed(f"/proc/{process}/fd"):
             link = f"/proc/{process}/fd/{descriptor}"
             with suppress(OSError):
                 is_this_file = os.readlink(link).endswith(ending) and os.path.samestat(os.stat(link), status)
@@ -57,6 +59,7 @@ def is_open_for_appending(name: str, status: os.stat_result) -> bool:
 
 
 def _listed(folder: str) -> list[str]:
+    """The names in a folder, or none if it cannot be read."""
     try:
         return os.listdir(folder)
     except OSError:
@@ -64,5 +67,6 @@ def _listed(folder: str) -> list[str]:
 
 
 def _flags(process: str, descriptor: str) -> int:
+    """The flags with which a process has opened one of its descriptors."""
     with open(f"/proc/{process}/fdinfo/{descriptor}") as lines:
         return next((int(line.split()[1], 8) for line in lines if line.startswith("flags:")), 0)

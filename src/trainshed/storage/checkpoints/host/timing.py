@@ -10,14 +10,14 @@ import time
 from msgspec.structs import replace
 
 from trainshed.storage.checkpoints.host.history import History, is_disk_full
-from trainshed.storage.checkpoints.host.scanning import is_same_content
+from trainshed.storage.checkpoints.host.scan import is_same_content
 from trainshed.storage.checkpoints.survey import Entry, Kind, Proof
 
 _NEVER_SEEN = Entry(Kind.FILE, identity="")
 
 
 class Timing:
-    """Dates the entries of one folder, which was last seen at `surveyed_at`."""
+    """Adds times and counts of writes to the entries of one folder, which was last surveyed at `surveyed_at`."""
 
     def __init__(self, folder: str, surveyed_at: float) -> None:
         self._folder = folder
@@ -25,7 +25,7 @@ class Timing:
         self._counted: dict[str, History] = {}  # each name's history as far as its entry has counted it
 
     def note_survey(self, started_at: float) -> None:
-        """Whatever the next survey finds new was begun after this time."""
+        """Record that a survey has been made. Whatever the next one finds new was begun after `started_at`."""
         self._surveyed_at = started_at
 
     def forget(self, kept: set[str]) -> None:
@@ -35,7 +35,10 @@ class Timing:
     def add_to(
         self, entry: Entry, name: str, status: os.stat_result, before: Entry | None, history: History | None
     ) -> Entry:
-        """Complete a fresh entry from the name's entry before, and from its history if the folder is watched."""
+        """Return `entry` with its times, its count of writes, and what the events prove about it.
+
+        `before` is the name's entry in the last survey. `history` is None if the folder is not watched.
+        """
         before = before or _NEVER_SEEN
         events = history or History()
         counted = self._counted.get(name, History())
@@ -60,7 +63,7 @@ class Timing:
         if was_seen_closing:
             entry = _closed_as_seen(entry, events, events.writes - counted.writes)
         elif history and not before.is_open and is_same_content(before.identity, entry.identity):
-            return replace(before, identity=entry.identity)
+            return replace(before, identity=entry.identity)  # only its mode or its links have changed
         else:
             closed_at = time.time() if before.is_open else status.st_ctime
             proof = Proof.CUT if is_disk_full(self._folder) else Proof.NONE
@@ -72,6 +75,7 @@ class Timing:
 
 
 def _closed_as_seen(entry: Entry, events: History, new_writes: int) -> Entry:
+    """Complete the entry of a version whose closing the watcher has seen."""
     proof = Proof.NONE
     if events.was_renamed:
         proof = Proof.CERTAIN

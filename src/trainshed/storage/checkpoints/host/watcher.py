@@ -16,7 +16,7 @@ from inotify_simple import Event, INotify, flags
 
 from trainshed.storage.checkpoints.host.history import History, is_disk_full
 
-_WANTED = flags.CREATE | flags.MODIFY | flags.CLOSE_WRITE | flags.MOVED_TO | flags.ONLYDIR | flags.DONT_FOLLOW
+_EVENTS = flags.CREATE | flags.MODIFY | flags.CLOSE_WRITE | flags.MOVED_TO | flags.ONLYDIR | flags.DONT_FOLLOW
 _GATHER_S = 0.005  # the kernel merges the events of a long write while we wait
 _ONE_SAVE_S = 0.25  # some libraries open a file several times for one save
 
@@ -42,7 +42,7 @@ class Watcher:
     def watch(self, prefix: str) -> bool:
         """Watch a folder, given as "" or "name/", if that is not done yet. Returns whether it is watched."""
         try:
-            self._prefixes[self._inotify.add_watch(f"{self._folder}/{prefix}", _WANTED)] = prefix
+            self._prefixes[self._inotify.add_watch(f"{self._folder}/{prefix}", _EVENTS)] = prefix
         except OSError:  # it has gone, or the user's watches are used up
             return False
         return True
@@ -78,12 +78,14 @@ class Watcher:
             self._folders_renamed_at = {name: at for name, at in self._folders_renamed_at.items() if at >= before}
 
     def close(self) -> None:
+        """Stop the thread, and all watches."""
         os.close(self._waker)
         self._thread.join()
         os.close(self._wakeup)
         self._inotify.close()
 
     def _listen(self) -> None:
+        """Read events as they come, so that each gets its true time, until `close` wakes this thread."""
         poll = select.poll()
         poll.register(self._inotify, select.POLLIN)
         poll.register(self._wakeup, select.POLLIN)
@@ -110,13 +112,14 @@ class Watcher:
                     self._note(event, self._prefixes[event.wd] + event.name, time.time())
 
     def _start_afresh(self) -> None:
-        """Events were lost, so no history can be trusted, and new folders may lack their watches."""
+        """Forget all histories and watch the tree again, since events were lost and new folders may lack watches."""
         self._histories.clear()
         self._folders_made_at.clear()
         self._folders_renamed_at.clear()
         self._watch_tree("")
 
     def _note(self, event: Event, name: str, now: float) -> None:
+        """Add one event to the history of a name."""
         if event.mask & flags.ISDIR:
             if event.mask & flags.MOVED_TO:
                 self._folders_renamed_at[name] = now
@@ -137,6 +140,7 @@ class Watcher:
             self._note_end(name, history, now)
 
     def _note_end(self, name: str, history: History, now: float) -> None:
+        """Record that a write has ended, by a close or a rename."""
         history.closes += 1
         history.closed_at = now
         history.first_closed_at = history.first_closed_at or now

@@ -1,7 +1,7 @@
 """A folder as a place.
 
-A commit makes its files ready in a work folder inside the place, and then writes a journal there. That is the one
-step at which the new state counts: whoever next claims the place plays the journal again. A new folder arrives by one
+A commit makes its files ready in a work folder inside the place, and then writes a journal there. The commit counts
+from that moment: if the writer dies, whoever next claims the place carries the journal out. A new folder arrives by one
 rename and an old one leaves by one, so a person who looks never sees half of either.
 """
 
@@ -22,12 +22,14 @@ from trainshed.system.paths import JobPaths
 
 
 class _Journal(Struct, frozen=True):
+    """The renames that make up one commit."""
+
     arrivals: list[str]  # each waits under this name in the work folder's "next"
     departures: list[str]
 
 
 class FolderPlace:
-    """See `Place`."""
+    """A `Place` in a folder. The protocol describes its methods."""
 
     def __init__(self, folder: Path, job: JobPaths) -> None:
         self._folder = folder
@@ -40,7 +42,7 @@ class FolderPlace:
 
     @property
     def stage(self) -> Path:
-        """It is on the place's own file system, so that publishing is renaming."""
+        """The stage, which is on the place's own file system, so that a file is published by renaming it."""
         self.claim()
         return self._work / "stage"
 
@@ -65,10 +67,10 @@ class FolderPlace:
         return list(self._sizes)
 
     def pause(self) -> None:
-        """There is no connection."""
+        """Do nothing, since a folder has no connection."""
 
     def hold(self) -> None:
-        """The kernel holds the lock."""
+        """Do nothing, since the kernel holds the lock."""
 
     def commit(self, staged: Mapping[str, Path], removed: Collection[str]) -> None:
         self._has_committed = False
@@ -87,7 +89,8 @@ class FolderPlace:
                 file.write(wire.encode(journal))
         finally:
             self._has_committed = self._journal.exists()
-            self._sizes = remaining if self._has_committed else self._sizes
+            if self._has_committed:
+                self._sizes = remaining
         sync(self._work)
         self._play_journal()
 
@@ -117,33 +120,36 @@ class FolderPlace:
         self._lock.drop()
 
     def _arrivals(self, staged: Collection[str]) -> list[str]:
-        """What is to be renamed into the place: each new folder as one, and otherwise the files."""
-        arrivals: dict[str, None] = {}
+        """The names to rename into the place: a new folder as a whole, and otherwise each file."""
+        arrivals: dict[str, None] = {}  # a set that keeps its order
         is_new: dict[str, bool] = {}
         for name in staged:
-            for parent in layout.parents_of(name):
+            parents = layout.parents_of(name)
+            for parent in parents:
                 if parent not in is_new:
-                    is_new[parent] = not trees.is_folder(self._folder / parent) or not os.listdir(self._folder / parent)
-            arrivals[next((parent for parent in layout.parents_of(name) if is_new[parent]), name)] = None
+                    path = self._folder / parent
+                    is_new[parent] = not trees.is_folder(path) or not os.listdir(path)
+            outermost_new = next((parent for parent in parents if is_new[parent]), name)
+            arrivals[outermost_new] = None
         return list(arrivals)
 
     def _departures(self, removed: Collection[str], remaining: Collection[str]) -> list[str]:
-        """What is to leave the place: each folder of which nothing stays as one, and otherwise the files."""
+        """The names to rename out of the place: a folder as a whole if nothing in it stays, and otherwise each file."""
         staying = {*remaining, *(parent for name in remaining for parent in layout.parents_of(name))}
         departures = set()
-        is_ours: dict[str, bool] = {}
+        can_leave_whole: dict[str, bool] = {}
         for name in set(removed) - staying:
             parents = layout.parents_of(name)
             if any(parent in remaining and not trees.is_folder(self._next / parent) for parent in parents):
                 continue  # a file or a link takes the place of its folder
             for parent in parents:
-                if parent not in is_ours:
-                    is_ours[parent] = parent not in staying and self._holds_only(parent, removed)
-            departures.add(next((parent for parent in parents if is_ours[parent]), name))
+                if parent not in can_leave_whole:
+                    can_leave_whole[parent] = parent not in staying and self._holds_only(parent, removed)
+            departures.add(next((parent for parent in parents if can_leave_whole[parent]), name))
         return sorted(departures)
 
     def _holds_only(self, folder: str, names: Collection[str]) -> bool:
-        """Whether nobody else has put a file into this folder."""
+        """Whether every file in this folder is among `names`, so that nobody else has put one there."""
         for parent, _, files in os.walk(self._folder / folder):
             if any(os.path.relpath(f"{parent}/{file}", self._folder) not in names for file in files):
                 return False
@@ -168,6 +174,7 @@ class FolderPlace:
         remove_tree(self._next)
 
     def _move_in(self, name: str, trash: Path) -> None:
+        """Rename one arrival into the place, unless that is done already. What it replaces goes to `trash`."""
         source, target = self._next / name, self._folder / name
         if not os.path.lexists(source) or (trees.is_folder(target) and _is_empty_folder(source)):
             return
@@ -180,12 +187,14 @@ class FolderPlace:
         source.replace(target)
 
     def _move_out(self, name: str, trash: Path) -> None:
+        """Rename a file or folder of the place into `trash`, if it is still there and not behind a link."""
         is_reachable = all(trees.is_folder(self._folder / parent) for parent in layout.parents_of(name))
         if is_reachable and os.path.lexists(self._folder / name):
             (self._folder / name).rename(trash / os.urandom(8).hex())
 
 
 def _size(path: Path) -> int:
+    """The size of a file or link. A folder counts as 0."""
     status = os.lstat(path)
     return 0 if stat.S_ISDIR(status.st_mode) else status.st_size
 

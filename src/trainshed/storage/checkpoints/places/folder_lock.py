@@ -9,7 +9,8 @@ from trainshed.storage.checkpoints.places import layout
 from trainshed.storage.checkpoints.places.place import PlaceTakenError
 from trainshed.system.locks import is_locked, try_lock
 
-_PATIENCE_S = 1.0  # whoever checks that the place is free holds its lock for a moment
+_TIMEOUT_S = 1.0  # whoever checks that the place is free holds its lock for a moment
+_RETRY_S = 0.02
 
 
 class FolderLock:
@@ -26,31 +27,31 @@ class FolderLock:
         for folder in (*inside, *self._folder.resolve().parents):
             with suppress(PermissionError, NotADirectoryError):
                 if is_locked(_lock_of(folder)):
-                    raise _taken(folder)
+                    raise _taken_error(folder)
 
     def take(self) -> None:
         """Take the lock, or raise."""
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         while not self.is_held():
             self.drop()
             if time.monotonic() > deadline:
-                raise _taken(self._folder)
+                raise _taken_error(self._folder)
             with suppress(FileNotFoundError):  # the writer before is removing its work folder
                 self._descriptor = try_lock(_lock_of(self._folder))
             if self._descriptor is None:
-                time.sleep(0.02)
+                time.sleep(_RETRY_S)
         with suppress(OSError):  # the name is only for messages
             _lock_of(self._folder).write_text(self._job)
 
     def is_held(self) -> bool:
-        """Whether we hold it. Whoever deletes the folder deletes the lock with it."""
+        """Whether this job holds the lock. Whoever deletes the folder deletes the lock with it."""
         with suppress(FileNotFoundError, NotADirectoryError):
             if self._descriptor is not None:
                 return os.path.samestat(os.fstat(self._descriptor), os.stat(_lock_of(self._folder)))
         return False
 
     def drop(self) -> None:
-        """Release it. Safe to repeat."""
+        """Release the lock. Safe to repeat."""
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
@@ -60,7 +61,7 @@ def _lock_of(folder: Path) -> Path:
     return folder / layout.WORK_FOLDER / "lock"
 
 
-def _taken(folder: Path) -> PlaceTakenError:
+def _taken_error(folder: Path) -> PlaceTakenError:
     writer = ""
     with suppress(OSError):
         writer = _lock_of(folder).read_text(errors="replace")

@@ -14,19 +14,22 @@ def is_reserved(name: str) -> bool:
 
 
 def own_version(host: str, name: str) -> str:
-    """Where a host's file is kept if an earlier host has written the same name."""
+    """The name in a place of a host's own version of a file, for when an earlier host has written that name too."""
     return f"{_HOSTS_FOLDER}/{host}/{name}"
 
 
 def split_own_version(stored_name: str) -> tuple[str, str] | None:
     """The host and the name that `own_version` was given, or None for any other name."""
+    if not stored_name.startswith(f"{_HOSTS_FOLDER}/"):
+        return None
     host, _, name = stored_name.removeprefix(f"{_HOSTS_FOLDER}/").partition("/")
-    return (host, name) if name and stored_name.startswith(f"{_HOSTS_FOLDER}/") else None
+    return (host, name) if name else None
 
 
 def is_for_host(stored_name: str, host: str) -> bool:
     """Whether a file or folder of a place is any use to this host."""
-    return not stored_name.startswith(f"{_HOSTS_FOLDER}/") or f"{stored_name}/".startswith(own_version(host, ""))
+    is_shared = not stored_name.startswith(f"{_HOSTS_FOLDER}/")
+    return is_shared or f"{stored_name}/".startswith(own_version(host, ""))
 
 
 def is_content(stored_name: str) -> bool:

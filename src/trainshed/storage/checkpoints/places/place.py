@@ -1,4 +1,7 @@
-"""What the mirror asks of a place."""
+"""What the mirror asks of a place, and opening the right kind of place.
+
+Every job imports this module, so each kind of place is imported only when one is opened.
+"""
 
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -33,7 +36,7 @@ class Place(Protocol):
         """Raise `PlaceTakenError` if another job is the place's writer."""
 
     def claim(self) -> None:
-        """Become the place's one writer, and finish or undo a commit that the writer before did not live to end."""
+        """Become the place's only writer. If the writer before died during a commit, finish or undo that commit."""
 
     def restore(self, folder: Path) -> list[str]:
         """Copy all that is published into a folder, and return the names."""
@@ -48,7 +51,7 @@ class Place(Protocol):
         """Publish files from the stage, in this order, and remove others, all or nothing."""
 
     def recover(self) -> bool:
-        """Finish or undo a commit that has raised. Returns whether it counts."""
+        """Finish or undo a commit that has raised. Returns True if the commit has taken effect."""
 
     def fetch(self, name: str, target: Path) -> None:
         """Copy one published file."""
@@ -68,7 +71,7 @@ def is_among_code(spec: JobSpec) -> bool:
 
 
 def open_place(location: str, job: JobPaths, warn: Callable[[str], None]) -> Place:
-    """The place at a location, as this job's to read and write."""
+    """Open the place at a folder's path or an S3 prefix, for this job to read and write."""
     if is_s3(location):
         from trainshed.storage.checkpoints.places.s3 import S3Place
 

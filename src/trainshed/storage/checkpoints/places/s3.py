@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 
 import msgspec
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 
 from trainshed.core import wire
 from trainshed.storage.checkpoints.names import Checkpoint, checkpoint_of
-from trainshed.storage.checkpoints.places import layout, s3_restoring
+from trainshed.storage.checkpoints.places import layout, s3_restore
 from trainshed.storage.checkpoints.places.s3_index import FORMAT, INCOMING, INDEX_KEY, Commit, Index, Leaf, key_of
 from trainshed.storage.checkpoints.places.s3_lease import Lease
 from trainshed.storage.transfers.blobs import PART_BYTES, StorageError
@@ -26,11 +27,9 @@ from trainshed.storage.transfers.s3_client import S3Error
 from trainshed.system.files import remove_tree
 from trainshed.system.paths import JobPaths
 
-_DENIED = 403
-
 
 class S3Place:
-    """See `Place`."""
+    """A `Place` under an S3 prefix. The protocol describes its methods."""
 
     def __init__(self, location: str, job: JobPaths, warn: Callable[[str], None]) -> None:
         self._prefix = f"{location.rstrip('/')}/"
@@ -54,8 +53,8 @@ class S3Place:
             self._settle(self._pending, keep_whole_checkpoints=True)
 
     def restore(self, folder: Path) -> list[str]:
-        self._leaves = s3_restoring.list_leaves(self._connect(), self._prefix, self._leaves, self._key, self._warn)
-        s3_restoring.download(self._connect(), self._leaves, self._uri, folder)
+        self._leaves = s3_restore.list_leaves(self._connect(), self._prefix, self._leaves, self._key, self._warn)
+        s3_restore.download(self._connect(), self._leaves, self._uri, folder)
         return list(self._leaves)
 
     def pause(self) -> None:
@@ -74,12 +73,13 @@ class S3Place:
         files = [name for name, leaf in leaves.items() if leaf.is_file]
         is_one_replacement = len(staged) == len(files) == 1 and not removed and self._has_object(files[0])
         waiting_area = f"{INCOMING}{os.urandom(8).hex()}-"
-        uploads = {
-            name: f"{waiting_area}{number}" if self._has_object(name) and not is_one_replacement else self._key(name)
-            for number, name in enumerate(files)
-        }
-        commit = Commit(leaves, uploads, [name for name in removed if name in self._leaves and name not in staged])
-        if not is_one_replacement:  # which S3 itself makes in one step
+        uploads = {}
+        for number, name in enumerate(files):
+            must_wait = self._has_object(name) and not is_one_replacement
+            uploads[name] = f"{waiting_area}{number}" if must_wait else self._key(name)
+        to_remove = [name for name in removed if name in self._leaves and name not in staged]
+        commit = Commit(leaves, uploads, to_remove)
+        if not is_one_replacement:  # S3 itself replaces a single object in one step
             self._pending = commit
             self._write_index()
         # The newest goes last, so that a person who sees the file that a framework writes last has the others too.
@@ -96,9 +96,8 @@ class S3Place:
         return self._has_committed
 
     def fetch(self, name: str, target: Path) -> None:
-        s3_restoring.download(
-            self._connect(), {target.name: self._leaves[name]}, lambda _: self._uri(name), target.parent
-        )
+        leaves = {target.name: self._leaves[name]}
+        s3_restore.download(self._connect(), leaves, lambda _: self._uri(name), target.parent)
 
     def lost_names(self) -> set[str]:
         sizes = {blob.location: blob.size for blob in self._connect().listing(self._prefix)}
@@ -131,7 +130,7 @@ class S3Place:
         self._complete(Commit(kept, {name: key for name, key in commit.uploads.items() if name in kept}, []))
 
     def _complete(self, commit: Commit, uploaded: Collection[str] | None = None) -> None:
-        """Carry out a commit that counts. Safe to repeat."""
+        """Carry out the replacements and deletions of a commit that counts, and update the index. Safe to repeat."""
         s3 = self._connect()
         uploaded = commit.uploads if uploaded is None else uploaded
         waiting = {name: commit.uploads[name] for name in uploaded if commit.uploads[name].startswith(INCOMING)}
@@ -146,10 +145,11 @@ class S3Place:
             self._leaves[name] = replace(leaf, etag=blob.etag if blob else "")
         self._write_index(is_settled=True)
         self._pending = None
-        with suppress(S3Error):  # they are only litter now
+        with suppress(S3Error):  # nothing needs the waiting copies any more, so it does no harm if they stay
             self._delete(waiting.values())
 
     def _upload(self, files: Mapping[str, Path]) -> None:
+        """Upload files to these keys: the small ones many at once, and then each large one in parallel parts."""
         s3 = self._connect()
         small = {key for key, path in files.items() if path.stat().st_size < PART_BYTES}
         _in_parallel(lambda key: s3.write(self._prefix + key, files[key].read_bytes()), small)
@@ -158,11 +158,12 @@ class S3Place:
                 s3.upload(path, self._prefix + key, lambda _: None)
 
     def _delete(self, keys: Iterable[str]) -> None:
+        """Delete objects. If the credentials do not allow that, warn and go on."""
         s3 = self._connect()
         try:
             _in_parallel(lambda key: s3.delete(self._prefix + key), keys)
         except S3Error as error:
-            if error.status != _DENIED:
+            if error.status != HTTPStatus.FORBIDDEN:
                 raise
             self._warn(f"checkpoints: these credentials may not delete, so old files stay in {self._prefix}")
 
@@ -178,10 +179,12 @@ class S3Place:
         return index
 
     def _write_index(self, *, is_settled: bool = False) -> None:
+        """Write the index. It records the pending commit, unless `is_settled`."""
         index = Index(FORMAT, self._leaves, None if is_settled else self._pending)
         self._connect().write(self._prefix + INDEX_KEY, wire.encode(index))
 
     def _has_object(self, name: str) -> bool:
+        """Whether a file is published under this name. Links and empty folders are only in the index."""
         return name in self._leaves and self._leaves[name].is_file
 
     def _key(self, name: str) -> str:
@@ -196,6 +199,7 @@ class S3Place:
 
 
 def _checkpoint(stored_name: str) -> Checkpoint:
+    """The checkpoint that a name in the place is part of."""
     own_version = layout.split_own_version(stored_name)
     return checkpoint_of(own_version[1] if own_version else stored_name)
 

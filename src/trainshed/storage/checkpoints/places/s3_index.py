@@ -1,7 +1,7 @@
 """The index of an S3 place: what S3 cannot hold of a folder, and the commit that is under way.
 
-The objects alone are the checkpoints. The index adds to those whose ETags it knows, so a place that another program
-has written or changed restores too.
+The objects alone are the checkpoints. The index only adds facts about objects whose ETags it knows, so a place that
+another program has written or changed can be restored too.
 """
 
 import hashlib
@@ -20,6 +20,7 @@ INCOMING = f"{OWN_FOLDER}/incoming/"
 
 _MAX_KEY_BYTES = 1024
 _MAX_SEGMENT_BYTES = 255
+_STAT_BLOCK_BYTES = 512  # the unit of st_blocks
 _SMALLEST_HOLE = 256 << 10  # a smaller one is not worth a request of its own
 
 
@@ -41,12 +42,13 @@ class Leaf(Struct, frozen=True, omit_defaults=True):
             return cls(status.st_mode, link=os.readlink(path))
         if stat.S_ISDIR(status.st_mode):
             return cls(status.st_mode)
-        is_sparse = status.st_blocks * 512 + _SMALLEST_HOLE <= status.st_size
-        return cls(status.st_mode, status.st_mtime_ns, status.st_size, data=_data(path) if is_sparse else None)
+        is_sparse = status.st_blocks * _STAT_BLOCK_BYTES + _SMALLEST_HOLE <= status.st_size
+        data = _data_with_small_holes(path) if is_sparse else None
+        return cls(status.st_mode, status.st_mtime_ns, status.st_size, data=data)
 
     @property
     def is_file(self) -> bool:
-        """Whether it has an object."""
+        """Whether it is a regular file. Only those have an object in S3."""
         return stat.S_ISREG(self.mode)
 
 
@@ -82,10 +84,14 @@ def is_path(name: str) -> bool:
     return not ({"", ".", ".."}.intersection(parts) or "\0" in name or is_too_long)
 
 
-def _data(path: Path) -> list[tuple[int, int]]:
+def _data_with_small_holes(path: Path) -> list[tuple[int, int]]:
+    """The ranges of a sparse file that hold data. Ranges with only a small hole between them are joined."""
     ranges: list[tuple[int, int]] = []
     with path.open("rb") as file:
         for start, end in data_ranges(file.fileno(), os.fstat(file.fileno()).st_size):
-            is_joined = bool(ranges) and start - ranges[-1][1] < _SMALLEST_HOLE
-            ranges.append((ranges.pop()[0] if is_joined else start, end))
+            if ranges and start - ranges[-1][1] < _SMALLEST_HOLE:
+                earlier_start, _ = ranges.pop()
+                ranges.append((earlier_start, end))
+            else:
+                ranges.append((start, end))
     return ranges

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 
 import msgspec
@@ -20,11 +21,12 @@ from trainshed.system.paths import JobPaths
 _LEASE_KEY = f"{OWN_FOLDER}/writer.json"
 _RENEW_S = 15
 _LAPSE_S = 60  # until then, a writer on another machine is taken to be alive
-_EXISTS = (409, 412)
-_NOT_IMPLEMENTED = 501
+_EXISTS = (HTTPStatus.CONFLICT, HTTPStatus.PRECONDITION_FAILED)
 
 
 class _Writer(msgspec.Struct, frozen=True):
+    """The content of the lease's object."""
+
     job: str
     machine: str
     lock: str  # the path of the lock that its supervisor holds
@@ -40,7 +42,7 @@ class Lease:
         self._uri = prefix + _LEASE_KEY
         self._job = job
         self._renewed_at: float | None = None
-        self._turn = threading.Lock()
+        self._mutex = threading.Lock()
         self._is_released = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -68,7 +70,7 @@ class Lease:
 
     def take(self) -> None:
         """Take or renew the lease, unless that was done a short while ago. Raises if another job has it."""
-        with self._turn:
+        with self._mutex:
             if self._renewed_at is not None and time.time() - self._renewed_at < _RENEW_S:
                 return
             is_present = self._check(self._uri)
@@ -76,8 +78,9 @@ class Lease:
             try:
                 self._connect().write(self._uri, wire.encode(writer), only_if_absent=not is_present)
             except S3Error as error:
-                if error.status not in (*_EXISTS, _NOT_IMPLEMENTED):
+                if error.status not in (*_EXISTS, HTTPStatus.NOT_IMPLEMENTED):
                     raise
+                # Another job has written the object just now, or the server has no conditional writes.
                 self._check(self._uri)
                 self._connect().write(self._uri, wire.encode(writer))
             self._renewed_at = writer.renewed_at
@@ -105,6 +108,7 @@ class Lease:
 
 
 def _is_held(lock: Path) -> bool:
+    """Whether a supervisor on this machine still holds its job's lock."""
     try:
         return is_locked(lock)
     except OSError:  # it is another user's

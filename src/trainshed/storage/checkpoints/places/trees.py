@@ -1,4 +1,4 @@
-"""Laying checkpoints out on disk."""
+"""Copying and removing trees of checkpoints on disk. A *leaf* is a file, a link or an empty folder."""
 
 import os
 import stat
@@ -32,7 +32,10 @@ def copy_tree(
         listed = os.listdir(source / prefix)
         if prefix and not listed:
             sizes[prefix[:-1]] = 0
-        for name in filter(is_wanted, (prefix + each for each in listed)):
+        for entry in listed:
+            name = prefix + entry
+            if not is_wanted(name):
+                continue
             status = os.lstat(source / name)
             if stat.S_ISDIR(status.st_mode):
                 make_folder(target / name)
@@ -71,7 +74,7 @@ def remove(path: Path) -> None:
 
 
 def deal_out(restored: Path, folders: Mapping[str, Path]) -> None:
-    """Fill the hosts' empty folders from a copy of a place. The first takes the copy itself."""
+    """Fill the hosts' empty folders from `restored`, a copy of a place. The copy itself is moved to the first host."""
     (first_host, first), *others = folders.items()
     for host, folder in others:
         copy_tree(restored, folder, partial(layout.is_for_host, host=host))
@@ -81,7 +84,10 @@ def deal_out(restored: Path, folders: Mapping[str, Path]) -> None:
 
 
 def adopt_own_versions(folder: Path, host: str) -> None:
-    """Make a copy of a place into one host's folder: its own versions replace the shared ones, and the rest goes."""
+    """Turn a copy of a place into one host's folder.
+
+    The host's own versions replace the shared ones, and the rest of Trainshed's files are removed.
+    """
     own = folder / layout.own_version(host, "")
     if is_folder(own):
         copy_tree(own, folder, copy=os.replace)

@@ -16,7 +16,7 @@ from trainshed.storage.checkpoints.rules.signs import was_saved_on_signal
 
 
 def out_of_step(items: Sequence[Item], blocked: set[Item], moment: Moment) -> set[Item]:
-    """The files of one checkpoint that must wait, given those that are unfinished or missing."""
+    """The further files of one checkpoint that must wait, given the `blocked` ones that are unfinished or missing."""
     members = [item for item in items if item.is_in_every_save and _last_saved_at(item)]
     runs = list(_runs(members))
     waiting = set(blocked)
@@ -24,7 +24,7 @@ def out_of_step(items: Sequence[Item], blocked: set[Item], moment: Moment) -> se
         for run in runs:
             waiting |= _ahead_of_followers(run)
         waiting |= _ahead_of_other_ranks(members)
-    while True:
+    while True:  # each file that waits may hold up others
         before = len(waiting)
         for group in (*runs, *_rank_groups(members)):
             waiting |= _tied_to(waiting, group)
@@ -33,17 +33,17 @@ def out_of_step(items: Sequence[Item], blocked: set[Item], moment: Moment) -> se
 
 
 def _last_saved_at(item: Item) -> float:
-    """When the version was closed that later ones are counted from: the published one, or else the first."""
+    """When the item's base version was closed: the published version, or else its first."""
     return item.published.closed_at if item.published else item.entry.first_closed_at
 
 
 def _lead(item: Item) -> int:
-    """How often the file has been written since that version."""
+    """How often the file has been written since its base version (see `_last_saved_at`)."""
     return item.entry.writes - (item.published.writes if item.published else 1)
 
 
 def _runs(members: Sequence[Item]) -> Iterator[list[Item]]:
-    """The files that one host last wrote in one go, in the order in which it wrote them."""
+    """Divide the files into runs: those that one host last wrote in one go, in the order in which it wrote them."""
     run: list[Item] = []
     for item in sorted(members, key=lambda item: (item.host, _last_saved_at(item), -_lead(item))):
         if run and (item.host != run[-1].host or _last_saved_at(item) - _last_saved_at(run[-1]) > SAME_SAVE_S):
@@ -78,6 +78,7 @@ def _rank_groups(members: Sequence[Item]) -> Iterator[list[Item]]:
 
 
 def _ahead_of_other_ranks(members: Sequence[Item]) -> set[Item]:
+    """The files that are one write ahead of the same file of another rank or host."""
     ahead = set()
     for group in _rank_groups(members):
         counts = {(item.entry.writes, _lead(item)) for item in group if not item.is_gone}

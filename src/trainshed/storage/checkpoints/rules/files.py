@@ -1,16 +1,16 @@
-"""Whether one version of a file was written to its end."""
+"""Judging whether one version of a file was written to its end."""
 
 import posixpath
 from collections.abc import Iterable
 from enum import Enum, auto
 
 from trainshed.storage.checkpoints import names
-from trainshed.storage.checkpoints.rules.items import PATIENCE_S, QUIET_S, Item, Moment
+from trainshed.storage.checkpoints.rules.items import MAX_DOUBT_S, QUIET_S, Item, Moment
 from trainshed.storage.checkpoints.survey import Entry, Kind, Proof
 
 _BRIEF_S = 0.5  # a write this short is seldom the one that a stop hits
 _SMALL_BYTES = 64 << 10
-_SHRUNK = 0.9  # of the size before, where sizes vary from save to save
+_SHRUNK_SHARE = 0.9  # where sizes vary from save to save, a file has shrunk if it is below this share of the last
 _A_FEW_DIGITS = 8  # bytes, by which a number in a text may get shorter
 
 
@@ -27,7 +27,8 @@ class FileJudge:
 
     def __init__(self, items: Iterable[Item], moment: Moment) -> None:
         self._moment = moment
-        self._by_role: dict[str, Entry] = {}  # the smallest, since a role may have several files of a checkpoint
+        # The smallest published file of each role, since several files of one checkpoint may have the same role.
+        self._by_role: dict[str, Entry] = {}
         for item in items:
             if item.published and item.checkpoint.number and item.published.kind is Kind.FILE:
                 smallest = self._by_role.setdefault(item.role, item.published)
@@ -48,33 +49,35 @@ class FileJudge:
         if entry.proof is Proof.ABANDONED and self._moment is not Moment.COMPLETED:
             return Verdict.UNFINISHED
         forerunner = item.published or self._by_role.get(item.role)
-        return self._by_circumstance(item, None if forerunner and forerunner.kind is Kind.LINK else forerunner)
+        if forerunner and forerunner.kind is Kind.LINK:
+            forerunner = None  # a link's size says nothing about a file's
+        return self._by_circumstance(item, forerunner)
 
     def _awaits_renaming(self, item: Item) -> bool:
-        """Whether a name such as model.tmp is what it seems. A file that keeps it for long is meant to have it."""
-        if not names.is_temporary(item.name) or self._is_out_of_patience(item):
+        """Whether a name such as model.tmp is still to be renamed. A file that keeps such a name for long is not."""
+        if not names.is_temporary(item.name) or self._has_waited_long_enough(item):
             return False
-        is_in_temporary_folder = item.entry.kind is Kind.EMPTY_FOLDER or names.is_temporary(
-            posixpath.dirname(item.name)
-        )
+        folder = posixpath.dirname(item.name)
+        is_in_temporary_folder = item.entry.kind is Kind.EMPTY_FOLDER or names.is_temporary(folder)
         return is_in_temporary_folder or (item.entry.proof is not Proof.CERTAIN and item.quiet_s < QUIET_S)
 
     def _by_circumstance(self, item: Item, forerunner: Entry | None) -> Verdict:
+        """Judge a closed file that has no certain proof, by the upsets around it and by its forerunner."""
         entry = item.entry
         has_lost_its_format = bool(forerunner and forerunner.is_readable and not entry.is_readable)
         if entry.proof is Proof.CLOSED:
-            is_smaller = bool(forerunner and entry.size + _slack(entry) < forerunner.size)
+            is_smaller = bool(forerunner and entry.size + _slack_bytes(entry) < forerunner.size)
             may_be_cut = _spans_the_signal(item) and (is_smaller or has_lost_its_format)
             return Verdict.UNFINISHED if may_be_cut else Verdict.WHOLE
         if _is_upset(item):
             is_whole = not has_lost_its_format and _looks_finished(item, forerunner)
             return Verdict.WHOLE if is_whole else Verdict.UNFINISHED
         if has_lost_its_format or _has_shrunk(entry, forerunner):
-            return Verdict.DOUBTFUL if self._is_out_of_patience(item) else Verdict.UNFINISHED
+            return Verdict.DOUBTFUL if self._has_waited_long_enough(item) else Verdict.UNFINISHED
         return Verdict.WHOLE
 
-    def _is_out_of_patience(self, item: Item) -> bool:
-        return self._moment is Moment.COMPLETED or item.held_s >= PATIENCE_S
+    def _has_waited_long_enough(self, item: Item) -> bool:
+        return self._moment is Moment.COMPLETED or item.held_s >= MAX_DOUBT_S
 
 
 def may_yet_prove_upset(item: Item) -> bool:
@@ -83,12 +86,16 @@ def may_yet_prove_upset(item: Item) -> bool:
 
 
 def _spans_the_signal(item: Item) -> bool:
-    """A script that is told to stop may leave a loop early, and then close its file in the usual way."""
+    """Whether the script was told to stop while it wrote the file.
+
+    It may then have left a loop early, and still closed the file in the usual way.
+    """
     signalled_at = item.upsets.signalled_at
     return signalled_at is not None and item.entry.began_at <= signalled_at <= item.entry.closed_at
 
 
 def _is_upset(item: Item) -> bool:
+    """Whether the file was open during an upset."""
     return any(item.entry.began_at <= end and start <= item.entry.closed_at for start, end in item.upsets.spans)
 
 
@@ -100,7 +107,7 @@ def _looks_finished(item: Item, forerunner: Entry | None) -> bool:
     if forerunner is None:
         has_failed_afterwards = not item.upsets.was_killed and entry.is_readable is not False
         return has_an_end or has_failed_afterwards or (is_brief and entry.size <= _SMALL_BYTES)
-    slack = _slack(entry) if is_brief and entry.proof >= Proof.LIKELY else 0
+    slack = _slack_bytes(entry) if is_brief and entry.proof >= Proof.LIKELY else 0
     return (is_brief or has_an_end) and entry.size + slack >= forerunner.size
 
 
@@ -113,8 +120,10 @@ def _has_shrunk(entry: Entry, forerunner: Entry | None) -> bool:
         return True  # it was emptied, and is being built up by one append after another
     expected = min(forerunner.size, previous_size or forerunner.size)
     do_sizes_vary = previous_size != forerunner.size or entry.proof >= Proof.LIKELY
-    return entry.size + _slack(entry) < expected * (_SHRUNK if do_sizes_vary else 1)
+    smallest_usual = expected * _SHRUNK_SHARE if do_sizes_vary else expected
+    return entry.size + _slack_bytes(entry) < smallest_usual
 
 
-def _slack(entry: Entry) -> int:
+def _slack_bytes(entry: Entry) -> int:
+    """By how much the file may be smaller than its forerunner, and still not count as smaller."""
     return _A_FEW_DIGITS if entry.size else 0

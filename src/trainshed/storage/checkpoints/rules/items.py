@@ -8,7 +8,7 @@ from trainshed.storage.checkpoints.survey import Entry, Kind, Upsets
 
 QUIET_S = 1.25  # with no other sign, a save is over when nothing has been written for this long
 SAME_SAVE_S = 30.0  # two files that were written further apart are not of one save
-PATIENCE_S = 120.0  # what is only in doubt is believed after this long
+MAX_DOUBT_S = 120.0  # a change that is only doubtful is accepted after this long
 
 
 class Moment(Enum):
@@ -21,11 +21,11 @@ class Moment(Enum):
 
 @dataclass(eq=False)
 class Item:
-    """One name on one host."""
+    """One name on one host: its present version, and the version that is published."""
 
     host: int
     name: str
-    entry: Entry  # if it has gone, the last that was seen
+    entry: Entry  # if the file has gone, the last version that was seen
     published: Entry | None
     upsets: Upsets
     gone_at: float | None = None
@@ -36,11 +36,12 @@ class Item:
         self.role = names.role_of(self.name)
         self.is_gone = self.gone_at is not None
         self.is_new = self.published is None
-        self.is_changed = not self.is_gone and not (self.published and self.entry.is_version_of(self.published))
+        is_published = self.published is not None and self.entry.is_version_of(self.published)
+        self.is_changed = not self.is_gone and not is_published
 
     @property
     def stands_alone(self) -> bool:
-        """Whether it is of use whatever state the files beside it are in, and they without it."""
+        """Whether it is independent of the files beside it, as logs, databases, locks and temporary files are."""
         return (
             self.entry.kind in (Kind.LOG, Kind.DATABASE) or names.is_temporary(self.name) or names.is_a_lock(self.name)
         )
@@ -49,7 +50,7 @@ class Item:
     def is_in_every_save(self) -> bool:
         """Whether a save that rewrites the files beside it is likely to rewrite this one too."""
         sizes = (self.entry.size, self.entry.previous_size, self.published and self.published.size)
-        is_marker = not (any(sizes) or self.entry.is_open)
+        is_marker = not (any(sizes) or self.entry.is_open)  # a file that is always empty, such as "done"
         is_seldom_written = names.is_occasional(self.name) or names.is_descriptive(self.name)
         return not (self.stands_alone or is_marker or is_seldom_written)
 
@@ -57,6 +58,7 @@ class Item:
     def quiet_s(self) -> float:
         """For how long the script ran on undisturbed after it had closed or removed this file."""
         since = self.entry.closed_at if self.gone_at is None else self.gone_at
-        ends = [start for start, end in self.upsets.spans if start <= since and end == float("inf")]
+        # A span without an end begins when the host's agent died.
+        agent_deaths = [start for start, end in self.upsets.spans if start <= since and end == float("inf")]
         stops = [at for at in self.upsets.stops if at >= since]
-        return max(0, min([self.upsets.now, *stops, *ends]) - since)
+        return max(0, min([self.upsets.now, *stops, *agent_deaths]) - since)

@@ -8,22 +8,22 @@ from typing import NamedTuple
 from trainshed.storage.checkpoints.names import Checkpoint
 from trainshed.storage.checkpoints.rules import companions, folders, removals
 from trainshed.storage.checkpoints.rules.files import FileJudge, Verdict
-from trainshed.storage.checkpoints.rules.grouping import by_checkpoint
-from trainshed.storage.checkpoints.rules.items import PATIENCE_S, Item, Moment
+from trainshed.storage.checkpoints.rules.groups import by_checkpoint
+from trainshed.storage.checkpoints.rules.items import MAX_DOUBT_S, Item, Moment
 from trainshed.storage.checkpoints.rules.series import Series, SeriesMemory
 
 
 class Selection(NamedTuple):
-    """One step from a whole state to the next."""
+    """The changes that take the place from one whole state to the next."""
 
     publish: set[Item]
     remove: set[Item]
-    doubtful: set[Item]  # those of either whose published versions are to be kept aside
+    doubtful: set[Item]  # those of both sets whose published versions are to be kept aside
 
 
 @dataclass
 class Memory:
-    """What the passes before have shown."""
+    """What the rules remember from one pass to the next."""
 
     series: dict[str, SeriesMemory] = field(default_factory=lambda: defaultdict(SeriesMemory))
     waiting_since: dict[Checkpoint, float] = field(default_factory=dict)  # of folders that count no steps
@@ -60,7 +60,7 @@ class Selector:
         for checkpoint, members in self._checkpoints.items():
             if any(item.is_changed for item in members):
                 ready -= self._waiting_for_companions(checkpoint, members, ready)
-        ready -= self._pointing_ahead(ready)
+        ready -= self._pointing_ahead(ready)  # again, since more checkpoints may be waiting now
         doubtful = {item for item in ready if self._verdicts[item] is Verdict.DOUBTFUL}
         remove = self._settled_removals(ready)
         return Selection(ready, remove, doubtful | self._without_successor(remove, ready))
@@ -81,6 +81,7 @@ class Selector:
         }
 
     def _ready_new_files(self) -> set[Item]:
+        """The new files whose checkpoints are complete."""
         complete: set[Item] = set()
         for name, checkpoints in self._series.items():
             series = Series(checkpoints, self._memory.series[name], self._moment, self._now, self._hosts)
@@ -99,8 +100,9 @@ class Selector:
         return complete
 
     def _is_folder_ready(self, checkpoint: Checkpoint, members: Sequence[Item]) -> bool:
+        """Whether the new files of a folder whose name counts no steps may be published."""
         waited_s = self._now - self._memory.waiting_since.setdefault(checkpoint, self._now)
-        if folders.is_being_filled(members, self._unfinished) and waited_s < PATIENCE_S:
+        if folders.is_being_filled(members, self._unfinished) and waited_s < MAX_DOUBT_S:
             return False
         if waited_s >= folders.NEVER_QUIET_S and not folders.is_being_filled(members, self._unfinished):
             return True
@@ -110,6 +112,7 @@ class Selector:
         return folders.is_filled(members, self._moment)
 
     def _has_forerunner(self, checkpoint: Checkpoint) -> bool:
+        """Whether the checkpoint's series has any other checkpoint."""
         return len(self._series[checkpoint.series]) > 1
 
     def _waiting_for_companions(self, checkpoint: Checkpoint, members: Sequence[Item], ready: set[Item]) -> set[Item]:
@@ -128,18 +131,21 @@ class Selector:
         return waiting
 
     def _settled_in(self, checkpoint: Checkpoint, members: Sequence[Item], ready: set[Item]) -> set[Item]:
+        """The deleted files of one checkpoint that may now be removed from the place."""
         gone = [item for item in members if item.is_gone]
         if not gone:
             return set()
         if checkpoint.is_step:
             return removals.Rotation(self._series[checkpoint.series], ready, self._moment).settled()
-        deletions, is_saving = self._deletions(ready), self._is_saving(gone, ready)
+        deletions = self._deletions(ready)
+        is_saving = self._is_saving(gone, ready)
         return {item for item in gone if deletions.is_settled(item, is_saving)}
 
     def _deletions(self, ready: set[Item]) -> removals.Deletions:
         return removals.Deletions([item for item in self._items if self._is_kept(item, ready)], self._moment)
 
     def _is_kept(self, item: Item, ready: set[Item]) -> bool:
+        """Whether the place will hold a version of the item after this pass."""
         return item in ready or not (item.is_new or item.is_gone)
 
     def _is_saving(self, gone: Sequence[Item], ready: set[Item]) -> bool:
@@ -162,10 +168,11 @@ class Selector:
             for item in self._pointers
             if item in ready
             and held.intersection(item.entry.mentions) - {item.checkpoint.step}
-            and item.held_s < PATIENCE_S
+            and item.held_s < MAX_DOUBT_S
         }
 
     def _settled_removals(self, ready: set[Item]) -> set[Item]:
+        """The deleted files that may now be removed from the place. What a published pointer still names stays."""
         settled: set[Item] = set()
         for checkpoints in self._series.values():
             settled |= removals.Rotation(checkpoints, ready, self._moment).settled()

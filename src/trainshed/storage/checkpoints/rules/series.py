@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trainshed.storage.checkpoints import names
-from trainshed.storage.checkpoints.rules.items import PATIENCE_S, Item, Moment
+from trainshed.storage.checkpoints.rules.items import MAX_DOUBT_S, Item, Moment
 from trainshed.storage.checkpoints.rules.signs import has_a_last_file, is_quiet, lacks_a_known_file, was_saved_on_signal
 from trainshed.storage.checkpoints.survey import Kind
 
 Shape = Counter[str]  # how many files a checkpoint has in each role
 
-_SAVES_UNTIL_APART = 4
+_SAVES_UNTIL_APART = 4  # after this many saves out of step, the hosts are taken to save at their own pace
 _NEARBY = 20  # checkpoints on either side with which one is compared
 
 
@@ -26,7 +26,7 @@ class SeriesMemory:
 
     waiting_since: float | None = None
     short_shapes: dict[tuple[int, ...], Shape] = field(default_factory=dict)  # of finished saves that lacked files
-    unshared_numbers: set[tuple[int, ...]] = field(default_factory=set)
+    unshared_numbers: set[tuple[int, ...]] = field(default_factory=set)  # of saves at which hosts were out of step
 
     @property
     def are_hosts_apart(self) -> bool:
@@ -35,21 +35,27 @@ class SeriesMemory:
 
 
 class _Neighbours(NamedTuple):
-    """The shapes of the checkpoints around one. An example is what is published of a checkpoint, or is about to be."""
+    """The shapes of the checkpoints before and after one.
+
+    An *example* is the shape of what is published of a checkpoint, or is about to be.
+    """
 
     earlier_examples: Sequence[Shape]
     later_examples: Sequence[Shape]
     later: Sequence[Shape]
 
     def expected_of(self, shape: Shape, is_folder: bool) -> Shape:
-        """What the last two checkpoints of this kind both had. Numbered files in one folder may be of several kinds."""
+        """The files that the last two examples of this kind both had.
+
+        Numbered files in one folder may be of several kinds, so only examples that share a role with them count.
+        """
         examples = (*self.later_examples, *self.earlier_examples)
         alike = [each for each in examples if each and (is_folder or not each.keys().isdisjoint(shape))][-2:]
         return alike[0] & alike[-1] if alike else Counter()
 
 
 class Series:
-    """The checkpoints of one series in one pass, each as its items."""
+    """Judges the checkpoints of one series in one pass. Each checkpoint is given as its items."""
 
     def __init__(
         self, checkpoints: Sequence[Sequence[Item]], memory: SeriesMemory, moment: Moment, now: float, hosts: int
@@ -61,7 +67,7 @@ class Series:
         self._hosts = hosts
 
     def complete(self, unfinished: set[Item], pointers: Sequence[Item]) -> set[Item]:
-        """The new files of those checkpoints that have all of theirs."""
+        """The new files of the checkpoints that are complete."""
         self._note_pace()
         if not self._memory.are_hosts_apart:
             return self._complete(self._checkpoints, unfinished, pointers)
@@ -75,7 +81,7 @@ class Series:
         """Count the saves at which the hosts are out of step: one is at 24 and the other at 8, rather than at 23."""
         if self._memory.are_hosts_apart:
             return
-        numbers: dict[int, set[tuple[int, ...]]] = {}
+        numbers: dict[int, set[tuple[int, ...]]] = {}  # of the checkpoints that each host has written
         for items in self._checkpoints:
             for item in items:
                 if item.entry.writes and not item.is_gone:
@@ -93,6 +99,7 @@ class Series:
     def _complete(
         self, checkpoints: Sequence[Sequence[Item]], unfinished: set[Item], pointers: Sequence[Item]
     ) -> set[Item]:
+        """The new files of the complete ones among `checkpoints`. Each complete one is an example for later ones."""
         ready: set[Item] = set()
         present = [[item for item in items if not item.is_gone] for items in checkpoints]
         shapes = [shape_of(items) for items in present]
@@ -102,7 +109,8 @@ class Series:
             new = {item for item in items if item.is_new}
             if not new:
                 continue
-            before, after = slice(max(0, index - _NEARBY), index), slice(index + 1, index + 1 + _NEARBY)
+            before = slice(max(0, index - _NEARBY), index)
+            after = slice(index + 1, index + 1 + _NEARBY)
             neighbours = _Neighbours(examples[before], examples[after], [shape for shape in shapes[after] if shape])
             is_finished = not any(item in unfinished and not item.stands_alone for item in items)
             if is_finished and self._has_all(items, shapes[index], neighbours, pointers):
@@ -118,14 +126,15 @@ class Series:
         return ready
 
     def _has_all(self, items: Sequence[Item], shape: Shape, neighbours: _Neighbours, pointers: Sequence[Item]) -> bool:
+        """Whether a checkpoint, whose files are all finished, has all the files that it will get."""
         is_folder = bool(items[0].checkpoint.folder)
         expected = neighbours.expected_of(shape, is_folder)
         is_marked_whole = all(item.entry.came_with_folder for item in items) or was_saved_on_signal(items)
-        # Either sign is of one host's part only.
+        # A rename or a save on the signal vouches for only one host's part, so several hosts must also have the shape.
         if self._moment is Moment.COMPLETED or (is_marked_whole and (self._hosts == 1 or expected <= shape)):
             return True
         if all(item.entry.kind is Kind.EMPTY_FOLDER for item in items) or (expected and not shape):
-            return min(item.quiet_s for item in items) >= PATIENCE_S
+            return min(item.quiet_s for item in items) >= MAX_DOUBT_S
         if not shape or (expected and expected <= shape):
             return True
         is_over = is_quiet(items) or bool(neighbours.later)
@@ -137,23 +146,27 @@ class Series:
         return is_over or not is_folder or self._is_announced(items, pointers)
 
     def _is_new_shape(self, number: tuple[int, ...], shape: Shape) -> bool:
-        """Whether saves have fewer files from now on, as they do with fewer hosts. One short save is a torn one."""
+        """Whether saves have fewer files from now on, as they do with fewer hosts.
+
+        A single save with fewer files is taken to be torn, until a second is like it or the wait is over.
+        """
         self._memory.short_shapes[number] = shape
         is_repeated = sum(other == shape for other in self._memory.short_shapes.values()) > 1
         waited_s = self._now - (self._memory.waiting_since or self._now)
-        return is_repeated or waited_s >= PATIENCE_S
+        return is_repeated or waited_s >= MAX_DOUBT_S
 
     def _is_announced(self, items: Sequence[Item], pointers: Sequence[Item]) -> bool:
         """Whether the script has written what it writes last: the framework's last file, or a pointer."""
         if self._hosts > 1 and self._moment is Moment.RUNNING:
             return False  # another host may not have begun yet
-        step, closed_at = items[0].checkpoint.step, max(item.entry.closed_at for item in items)
+        step = items[0].checkpoint.step
+        closed_at = max(item.entry.closed_at for item in items)
         is_named = any(step in each.entry.mentions and each.entry.closed_at >= closed_at for each in pointers)
         return is_named or has_a_last_file(items)
 
 
 def shape_of(items: Sequence[Item]) -> Shape:
-    """The roles of the files that every save writes."""
+    """Count the files in each role, leaving out those that not every save writes."""
     return Counter(
         item.role
         for item in items

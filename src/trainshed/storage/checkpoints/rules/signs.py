@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from trainshed.storage.checkpoints.rules.items import PATIENCE_S, QUIET_S, Item
+from trainshed.storage.checkpoints.rules.items import MAX_DOUBT_S, QUIET_S, Item
 
 # A file that a framework writes early in a save, and the one that it writes last.
-_LAYOUTS = (
+_EARLY_AND_LAST_FILES = (
     ("training_args.bin", "trainer_state.json"),
     (".distcp", ".metadata"),
     (".data-00000-of-00001", ".index"),
     ("latest.weights.h5", "training_metadata.json"),
 )
 _SHARD = re.compile(r"\d+-of-(\d+)")
+_QUIET_PAUSES = 3  # a save is over after this many times its own longest pause
 
 
 def is_quiet(items: Sequence[Item]) -> bool:
@@ -22,7 +23,7 @@ def is_quiet(items: Sequence[Item]) -> bool:
     written = sorted((item for item in items if not item.stands_alone), key=lambda item: item.entry.closed_at)
     fresh = [item.entry for item in written if item.is_changed]
     longest_pause = max((second.began_at - first.closed_at for first, second in pairwise(fresh)), default=0)
-    needed_s = min(max(QUIET_S, 3 * longest_pause), PATIENCE_S)
+    needed_s = min(max(QUIET_S, _QUIET_PAUSES * longest_pause), MAX_DOUBT_S)
     last_by_host = {item.host: item for item in written if item.is_changed}
     return all(item.quiet_s >= needed_s for item in last_by_host.values())
 
@@ -38,22 +39,26 @@ def was_saved_on_signal(items: Sequence[Item]) -> bool:
 def lacks_a_known_file(items: Sequence[Item]) -> bool:
     """Whether a framework's layout, or names such as 1-of-4, show that a file is still to come."""
     present = [item.name for item in items]
-    for early, last in _LAYOUTS:
-        is_trainers_folder = early != "training_args.bin" or items[0].checkpoint.is_step  # save_model() writes no state
-        if is_trainers_folder and _any_ends(present, early) and not _any_ends(present, last):
+    for early, last in _EARLY_AND_LAST_FILES:
+        # Hugging Face's Trainer writes its state only into numbered checkpoints, and not in save_model().
+        is_last_due = early != "training_args.bin" or items[0].checkpoint.is_step
+        if is_last_due and _any_ends_with(present, early) and not _any_ends_with(present, last):
             return True
-    shards: Counter[tuple[str, int]] = Counter()
+    shards: Counter[tuple[str, int]] = Counter()  # by the rest of their name, and how many there should be
     for name in set(present):
-        if shard := _SHARD.search(name):
+        shard = _SHARD.search(name)
+        if shard:
             shards[_SHARD.sub("", name), int(shard[1])] += 1
     return any(count < total for (_, total), count in shards.items())
 
 
 def has_a_last_file(items: Sequence[Item]) -> bool:
-    """Whether the file is there that a known framework writes last."""
+    """Whether the items include the file that a known framework writes last."""
     present = [item.name for item in items]
-    return any(_any_ends(present, early) and _any_ends(present, last) for early, last in _LAYOUTS)
+    return any(
+        _any_ends_with(present, early) and _any_ends_with(present, last) for early, last in _EARLY_AND_LAST_FILES
+    )
 
 
-def _any_ends(present: Sequence[str], ending: str) -> bool:
+def _any_ends_with(present: Sequence[str], ending: str) -> bool:
     return any(name.endswith(ending) for name in present)

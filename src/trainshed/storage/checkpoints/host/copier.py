@@ -11,7 +11,7 @@ from typing import BinaryIO
 from trainshed.storage.checkpoints.host.databases import copy_database
 from trainshed.storage.checkpoints.host.logs import Logs
 from trainshed.storage.checkpoints.host.open_files import keep_writers_out, open_to_read
-from trainshed.storage.checkpoints.host.scanning import GONE, identity_of, is_same_content
+from trainshed.storage.checkpoints.host.scan import GONE, identity_of, is_same_content
 from trainshed.storage.checkpoints.survey import Kind, Proof, Wanted
 from trainshed.system.files import copy_content
 
@@ -29,7 +29,7 @@ class Copier:
     def __init__(self, folder: str, logs: Logs) -> None:
         self._folder = folder
         self._logs = logs
-        self._overtaken: set[str] = set()
+        self._rewritten_under_copy: set[str] = set()
 
     def take(self, wanted: Sequence[Wanted], stage: Path, *, has_ended: bool) -> list[str]:
         """Copy these versions into `stage`. Returns the names of those that had changed or gone meanwhile."""
@@ -47,6 +47,7 @@ class Copier:
         return missed
 
     def _open(self, wanted: Wanted, stack: ExitStack) -> BinaryIO | None:
+        """Open a file or log for copying. None for any other kind of entry, and if it is no longer a file."""
         if wanted.entry.kind not in (Kind.FILE, Kind.LOG):
             return None
         try:
@@ -55,11 +56,12 @@ class Copier:
             if isinstance(error, (*GONE, IsADirectoryError)) or error.errno == errno.ELOOP:
                 return None
             raise
-        if wanted.name in self._overtaken:
+        if wanted.name in self._rewritten_under_copy:
             keep_writers_out(file)
         return file
 
     def _copy(self, wanted: Wanted, file: BinaryIO | None, copy: Path, has_ended: bool) -> bool:
+        """Copy one entry of any kind. Returns False if the wanted version could not be had."""
         path = f"{self._folder}/{wanted.name}"
         match wanted.entry.kind:
             case Kind.EMPTY_FOLDER:
@@ -74,21 +76,24 @@ class Copier:
         return file is not None and self._copy_file(wanted, file, copy, has_ended)
 
     def _copy_file(self, wanted: Wanted, file: BinaryIO, copy: Path, has_ended: bool) -> bool:
+        """Copy a file. Returns False if the script changed it before or during the copy."""
         path = f"{self._folder}/{wanted.name}"
         status = os.fstat(file.fileno())
         if has_ended:  # nothing is left that could write to it
             _link_or_copy(path, file, status, copy)
             return True
-        if _is_still(wanted, file, path):
+        if _is_unchanged(wanted, file, path):
             _copy_bytes(file, status, status.st_size, copy)
-            if _is_still(wanted, file, path):
+            if _is_unchanged(wanted, file, path):
                 self._logs.note_published(wanted.name, file, status.st_size)
                 return True
-        self._overtaken.add(wanted.name)
+        self._rewritten_under_copy.add(wanted.name)
         return False
 
     def _copy_log(self, wanted: Wanted, file: BinaryIO, copy: Path) -> bool:
-        entry, status = wanted.entry, os.fstat(file.fileno())
+        """Copy a log, up to its last whole line or record if it is unfinished. Returns False if it has shrunk."""
+        entry = wanted.entry
+        status = os.fstat(file.fileno())
         is_finished = not entry.is_open and entry.proof >= Proof.NONE
         size = entry.size if is_finished else self._logs.usable_size(wanted.name, file, entry.size)
         _copy_bytes(file, status, size, copy)
@@ -98,8 +103,11 @@ class Copier:
         return True
 
 
-def _is_still(wanted: Wanted, file: BinaryIO, path: str) -> bool:
-    """Whether the open file has the surveyed content. It may have been deleted or renamed, which changes one time."""
+def _is_unchanged(wanted: Wanted, file: BinaryIO, path: str) -> bool:
+    """Whether the open file still has the surveyed content.
+
+    Deleting or renaming it changes its ctime but not its content, so that is allowed for.
+    """
     status = os.fstat(file.fileno())
     if identity_of(status) == wanted.entry.identity:
         return True
@@ -110,6 +118,7 @@ def _is_still(wanted: Wanted, file: BinaryIO, path: str) -> bool:
 
 
 def _copy_link(path: str, wanted: Wanted, copy: Path) -> bool:
+    """Copy a link. Returns False if it has changed or gone."""
     try:
         target = os.readlink(path)
         if identity_of(os.lstat(path)) != wanted.entry.identity:
@@ -121,14 +130,17 @@ def _copy_link(path: str, wanted: Wanted, copy: Path) -> bool:
 
 
 def _link_or_copy(path: str, file: BinaryIO, status: os.stat_result, copy: Path) -> None:
+    """Make a hard link to a file that nothing writes to any more, or else a copy."""
     if status.st_nlink == 1:  # otherwise it may be a user's file too
         with suppress(OSError):
-            return os.link(path, copy)
-    return _copy_bytes(file, status, status.st_size, copy)
+            os.link(path, copy)
+            return
+    _copy_bytes(file, status, status.st_size, copy)
 
 
 def _copy_bytes(file: BinaryIO, status: os.stat_result, size: int, copy: Path) -> None:
+    """Copy the first `size` bytes of a file, with its mode and times."""
     with copy.open("xb") as target:
         copy_content(file.fileno(), target.fileno(), size)
-    copy.chmod(status.st_mode & 0o777 | stat.S_IRUSR | stat.S_IWUSR)
+    copy.chmod((status.st_mode & 0o777) | stat.S_IRUSR | stat.S_IWUSR)
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))

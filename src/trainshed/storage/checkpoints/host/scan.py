@@ -19,7 +19,7 @@ class Scan(NamedTuple):
     """The files, links and empty folders under a folder, by their relative names."""
 
     found: dict[str, os.stat_result]
-    out_of_reach: list[str]
+    out_of_reach: list[str]  # names that are too long or too deep to be mirrored
 
 
 def scan(top: str, on_folder: Callable[[str], object] = lambda _: None) -> Scan:
@@ -59,7 +59,7 @@ def _add(result: Scan, top: str, name: str) -> bool:
 
 
 def identity_of(status: os.stat_result) -> str:
-    """What differs between two versions of a file. No program can set the last part, the time of the last change."""
+    """A text that differs between any two versions of a file. Its last part is the ctime, which no program can set."""
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 

@@ -21,7 +21,7 @@ _PLAIN_FILE = stat.S_IFREG | 0o644
 def list_leaves(
     s3: S3, prefix: str, indexed: Mapping[str, Leaf], key_of: Callable[[str], str], warn: Callable[[str], None]
 ) -> dict[str, Leaf]:
-    """All that the place holds, by name."""
+    """List all that the place holds, by name. The index's facts are used for the objects that have not changed."""
     names = {key_of(name): name for name, leaf in indexed.items() if leaf.is_file}
     leaves = {}
     for blob, written_at in s3.dated_listing(prefix):
@@ -33,7 +33,7 @@ def list_leaves(
         elif name in indexed and (indexed[name].etag, indexed[name].size) == (blob.etag, blob.size):
             leaves[name] = indexed[name]
         elif layout.is_content(name):
-            leaves[name] = _foreign(blob, written_at)
+            leaves[name] = _unindexed_leaf(blob, written_at)
     folders = {parent for name in leaves for parent in layout.parents_of(name)}
     # Some programs mark a folder by an empty object of its name.
     leaves = {name: leaf for name, leaf in leaves.items() if leaf.size or name not in folders}
@@ -44,8 +44,11 @@ def list_leaves(
     return leaves
 
 
-def _foreign(blob: Blob, written_at: str) -> Leaf:
-    """An object that the index does not know. Scripts take the newest file, so it gets the time of its upload."""
+def _unindexed_leaf(blob: Blob, written_at: str) -> Leaf:
+    """The leaf for an object that the index does not know.
+
+    It gets the time of its upload, since scripts often load the newest file.
+    """
     leaf = Leaf(_PLAIN_FILE, size=blob.size, etag=blob.etag)
     with suppress(ValueError):
         return replace(leaf, modified_ns=int(datetime.fromisoformat(written_at).timestamp() * 1e9))
@@ -65,7 +68,7 @@ def download(s3: S3, leaves: Mapping[str, Leaf], uri_of: Callable[[str], str], f
         parts += [(str(folder / name), Part(blob, start, end)) for start, end in ranges]
     fetch_parts(s3, parts, lambda _: None)
     for name, leaf in files.items():
-        os.chmod(folder / name, leaf.mode & 0o777 | stat.S_IRUSR | stat.S_IWUSR)
+        os.chmod(folder / name, (leaf.mode & 0o777) | stat.S_IRUSR | stat.S_IWUSR)
         if leaf.modified_ns:
             os.utime(folder / name, ns=(leaf.modified_ns, leaf.modified_ns))
     for name, leaf in leaves.items():
