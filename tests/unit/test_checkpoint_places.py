@@ -20,6 +20,7 @@ REMOVED = {"step-1/a", "step-1/b", "kind"}
 AFTER = {"stays": "1"} | CHANGED
 WITH_NEW_CHECKPOINT = BEFORE | {"step-2/a": "2", "step-2/b": "2"}
 
+# For each kind of place, the calls by which it changes anything.
 WRITES = {"folder": (os, ["rename", "replace", "unlink", "mkdir", "fsync"]), "s3": (S3, ["write", "copy", "delete"])}
 
 
@@ -38,24 +39,27 @@ def top(kind, request, tmp_path, monkeypatch):
     return request.getfixturevalue("bucket").uri
 
 
-def claimed(location, job):
-    """A place, and what it restores."""
+def claim_and_restore(location, job):
+    """Claim a place for a job. Returns the place, and the files that it restores."""
     place = open_place(location, JobPaths(job), print)
     place.claim()
-    (folder := job / os.urandom(4).hex()).mkdir(parents=True)
+    folder = job / os.urandom(4).hex()
+    folder.mkdir(parents=True)
     place.restore(folder)
     return place, held(folder)
 
 
 def staged(place, files):
+    """Write files into the place's stage, and return them as `commit` takes them."""
     write(place.stage, {str(number): text for number, text in enumerate(files.values())})
     return {name: place.stage / str(number) for number, name in enumerate(files)}
 
 
-def cut_off(patch, kind, steps):
-    """Let so many writes through, and fail all after them."""
+def cut_off_after(patch, kind, steps):
+    """Let `steps` writes through, and fail all later ones. Returns a function that says whether any failed."""
     owner, names = WRITES[kind]
-    counter, turn = itertools.count(), threading.Lock()
+    counter = itertools.count()
+    turn = threading.Lock()
 
     def guarded(original):
         def call(*args, **options):
@@ -75,24 +79,26 @@ def cut_off(patch, kind, steps):
 def test_a_commit_is_all_or_nothing(kind, top, tmp_path, monkeypatch, survives):
     outcomes = []
     for steps in itertools.count():
-        location, job = f"{top}/{steps}", tmp_path / f"job-{steps}"
-        place, _ = claimed(location, job)
+        location = f"{top}/{steps}"
+        job = tmp_path / f"job-{steps}"
+        place, _ = claim_and_restore(location, job)
         place.commit(staged(place, BEFORE), ())
         files = staged(place, CHANGED)
         with monkeypatch.context() as patch:
-            was_cut = cut_off(patch, kind, steps)
+            was_cut = cut_off_after(patch, kind, steps)
             with suppress(OSError, S3Error):
                 place.commit(files, REMOVED)
             if not was_cut():
                 place.close()
                 break
-        allowed = [AFTER if place.recover() else BEFORE] if survives else [BEFORE, WITH_NEW_CHECKPOINT, AFTER]
+        allowed = [BEFORE, WITH_NEW_CHECKPOINT, AFTER]
         if survives:
+            allowed = [AFTER if place.recover() else BEFORE]
             assert not place.lost_names()
             place.close()
         elif kind == "folder":
             place._lock.drop()
-        place, restored = claimed(location, job)
+        place, restored = claim_and_restore(location, job)
         place.close()
         assert restored in allowed
         outcomes.append(restored == AFTER)
@@ -106,24 +112,24 @@ def test_a_place_that_the_release_wrote_restores(kind, top, tmp_path, request):
         write(tmp_path / "places", files | {".trainshed-partial-old-job/entry": "half"})
     else:
         request.getfixturevalue("bucket").put({name: text.encode() for name, text in files.items()} | {"step-1/": b""})
-    place, restored = claimed(top, tmp_path / "job")
+    place, restored = claim_and_restore(top, tmp_path / "job")
     with closing(place):
         assert restored == files
         place.commit(staged(place, {"state": "3"}), {"step-1/a"})
-    place, restored = claimed(top, tmp_path / "job")
+    place, restored = claim_and_restore(top, tmp_path / "job")
     place.close()
     assert restored == {"state": "3"}
 
 
 @pytest.mark.parametrize("kind", ["s3"])
 def test_an_object_that_a_person_replaces_counts_more_than_the_index(top, tmp_path, bucket):
-    place, _ = claimed(top, tmp_path / "job")
+    place, _ = claim_and_restore(top, tmp_path / "job")
     with closing(place):
         files = staged(place, {"sparse": "a"})
         os.truncate(files["sparse"], 1 << 20)
         place.commit(files, ())
     bucket.put({"sparse": b"b" * (1 << 20)})
-    place, restored = claimed(top, tmp_path / "job")
+    place, restored = claim_and_restore(top, tmp_path / "job")
     place.close()
     assert restored == {"sparse": "b" * (1 << 20)}
 
@@ -132,16 +138,16 @@ def test_an_object_that_a_person_replaces_counts_more_than_the_index(top, tmp_pa
 def test_a_lease_from_another_machine_holds_until_it_lapses(top, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("socket.gethostname", lambda: "elsewhere")
-        first, _ = claimed(top, tmp_path / "first")
+        first, _ = claim_and_restore(top, tmp_path / "first")
     with pytest.raises(PlaceTakenError, match="the job first on elsewhere"):
-        claimed(top, tmp_path / "second")
+        claim_and_restore(top, tmp_path / "second")
     monkeypatch.setattr("trainshed.storage.checkpoints.places.s3_lease._LAPSE_S", 0)
-    claimed(top, tmp_path / "second")[0].close()
+    claim_and_restore(top, tmp_path / "second")[0].close()
     first.pause()
 
 
 def test_a_persons_file_in_a_rotated_folder_stays(tmp_path):
-    place, _ = claimed(str(tmp_path / "place"), tmp_path / "job")
+    place, _ = claim_and_restore(str(tmp_path / "place"), tmp_path / "job")
     with closing(place):
         place.commit(staged(place, {"step-1/a": "1"}), ())
         write(tmp_path / "place", {"step-1/notes": "mine"})

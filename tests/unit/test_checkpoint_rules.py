@@ -43,6 +43,7 @@ def rig_of(tmp_path):
 
 
 def step(number, files=("model", "optimizer", "state"), name="checkpoint-{}/{}"):
+    """The files of one save, with their texts. `name` is filled with the step's number and each file's name."""
     return {name.format(number, file): f"{file} {number}" for file in files}
 
 
@@ -54,13 +55,13 @@ def test_a_numbered_checkpoint_that_lacks_files_is_set_aside(rig_of, name):
     assert held(rig.aside / "unfinished/algo-1") == step(2, ["model", "optimizer"], name)
 
 
-def test_one_that_has_all_is_kept_though_the_script_dies_at_once(rig_of):
+def test_a_checkpoint_with_all_its_files_is_kept_though_the_script_dies_at_once(rig_of):
     rig = rig_of(restored=step(1))
     write(rig.folder, step(2))
     assert rig.die() == step(1) | step(2)
 
 
-def test_the_first_is_published_when_the_script_goes_on_or_a_pointer_names_it(rig_of):
+def test_a_first_checkpoint_is_published_when_the_script_goes_on_or_a_pointer_names_it(rig_of):
     rig = rig_of()
     write(rig.folder, step(1))
     write(rig.folder, step(2, ["model"]))
@@ -142,7 +143,8 @@ def test_a_folder_with_a_seed_for_a_name_is_saved_in_place(rig_of):
 
 def test_thousands_of_numbered_files_are_published(rig_of):
     rig = rig_of()
-    write(rig.folder, files := {f"image_{number}.png": "x" for number in range(2000)} | {"a": "1", "a-journal": "2"})
+    files = {f"image_{number}.png": "x" for number in range(2000)} | {"a": "1", "a-journal": "2"}
+    write(rig.folder, files)
     assert rig.end() == files
 
 
@@ -280,9 +282,8 @@ def test_a_folder_that_is_swapped_by_renames_is_the_old_or_the_new(rig_of):
     assert step(1, name="latest/{1}").items() <= rig.stays(1.5).items()
     (rig.folder / "latest.tmp").rename(rig.folder / "latest")
     shutil.rmtree(rig.folder / "latest.old")
-    assert {name: text for name, text in rig.die().items() if name.startswith("latest/")} == step(
-        2, ["weights", "state"], "latest/{1}"
-    )
+    latest = {name: text for name, text in rig.die().items() if name.startswith("latest/")}
+    assert latest == step(2, ["weights", "state"], "latest/{1}")
 
 
 def test_a_file_that_is_replaced_by_another_name_goes_with_its_successors_coming(rig_of):
@@ -398,10 +399,12 @@ def test_one_hosts_progress_does_not_replace_the_last_save_of_another(rig_of, na
         (rig.hosts[host] / name.format(host=host + 1, step=step)).unlink()
 
     rig = rig_of(2)
-    save(0, 1), save(1, 1)
+    save(0, 1)
+    save(1, 1)
     rig.stays(1.5)
     for step in range(2, 8):  # the first host runs ahead, and the second deletes before it saves
-        save(0, step * 3), save(1, step)
+        save(0, step * 3)
+        save(1, step)
         rig.after_a_pass()
     save(0, 7)
     rig.stays(1.5)
@@ -410,7 +413,8 @@ def test_one_hosts_progress_does_not_replace_the_last_save_of_another(rig_of, na
             if path.is_file() and path.read_text() not in ("21 of 0", "7 of 0", "7 of 1"):
                 path.unlink()
     rig.after_a_pass()
-    delete(0, 7), delete(1, 7)
+    delete(0, 7)
+    delete(1, 7)
     rig.stays(1.5)
     rig.die()
     assert "7 of 1" in held(rig_of(2).hosts[1]).values()
@@ -520,18 +524,23 @@ def test_an_open_database_is_one_file_with_what_was_committed(rig_of, tmp_path, 
 
 
 def zipped(members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+    """The bytes of a zip archive."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
             archive.writestr(name, content)
     return buffer.getvalue()
 
 
 def as_torch_saves(keys):
+    """An archive as `torch.save` writes it, which refers to the storages "0" and "1" and holds those in `keys`."""
+
     class Referring(pickle.Pickler):
         def persistent_id(self, value):
             return ("storage", float, value[1], "cpu", 4) if isinstance(value, list) else None
 
-    Referring(buffer := io.BytesIO(), 2).dump({"a": ["key", "0"], "b": ["key", "1"]})
+    buffer = io.BytesIO()
+    Referring(buffer, 2).dump({"a": ["key", "0"], "b": ["key", "1"]})
     return zipped({"model/data.pkl": buffer.getvalue()} | {f"model/data/{key}": "data" for key in keys})
 
 
