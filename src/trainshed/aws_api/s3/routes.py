@@ -4,18 +4,17 @@ import json
 import re
 import time
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote_to_bytes
-from xml.etree import ElementTree
 
 from anyio.to_thread import run_sync
 from starlette.concurrency import iterate_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from trainshed.aws_api.markup import iso_time, xml
+from trainshed.aws_api.markup import child_text, children, iso_time, parse_xml, xml
 from trainshed.aws_api.protocols import whole_body
 from trainshed.aws_api.s3 import incoming, listing, outgoing
 from trainshed.aws_api.s3.incoming import Digests
@@ -150,10 +149,11 @@ class EmbeddedS3:
         return Response(status_code=204)
 
     async def _delete_objects(self, call: Call) -> Response:
-        document = await _xml_body(call.request)
-        keys = [each.findtext("{*}Key", "") for each in document.findall("{*}Object")]
+        document = parse_xml(await _signed_body(call.request), repeated=["Object"])
+        keys = [child_text(each, "Key") for each in children(document, "Object")]
+        is_quiet = child_text(document, "Quiet") == "true"
         await run_sync(self._store.delete, call.bucket, [key.encode() for key in keys])
-        named = [] if document.findtext("{*}Quiet") == "true" else keys
+        named = [] if is_quiet else keys
         return xml("DeleteResult", {"Deleted": [{"Key": key} for key in named]})
 
     async def _begin_upload(self, call: Call) -> Response:
@@ -185,11 +185,12 @@ class EmbeddedS3:
         return xml("ListPartsResult", call.names | {"UploadId": call.upload[2], "IsTruncated": False, "Part": rows})
 
     async def _complete(self, call: Call) -> Response:
-        listed = (await _xml_body(call.request)).findall("{*}Part")
-        chosen = [
-            (_part_number(each.findtext("{*}PartNumber", "")), each.findtext("{*}ETag", "").strip('"'))
-            for each in listed
-        ]
+        document = parse_xml(await _signed_body(call.request), repeated=["Part"])
+        chosen = []
+        for part in children(document, "Part"):
+            number = _part_number(child_text(part, "PartNumber"))
+            md5 = child_text(part, "ETag").strip('"')
+            chosen.append((number, md5))
         etag = await run_sync(partial(self._store.complete, *call.upload, chosen, only_new=call.only_new))
         return xml("CompleteMultipartUploadResult", call.names | {"ETag": etag})
 
@@ -244,14 +245,10 @@ def _stored(etag: str, copy_result: str | None) -> Response:
     )
 
 
-async def _xml_body(request: Request) -> ElementTree.Element:
-    body, digests = (
-        await whole_body(request, _MOST_XML_BYTES),
-        Digests({"x-amz-content-sha256": declared_hash(request)}),
-    )
+async def _signed_body(request: Request) -> bytes:
+    """The XML body of a request, once it is known to be the one that was signed."""
+    body = await whole_body(request, _MOST_XML_BYTES)
+    digests = Digests({"x-amz-content-sha256": declared_hash(request)})
     digests.update(body)
     digests.check()
-    with suppress(ElementTree.ParseError, UnicodeDecodeError):
-        if "<!DOCTYPE" not in (text := body.decode()):
-            return ElementTree.fromstring(text)
-    raise ApiError("MalformedXML", "The body is not the XML that this operation takes.")
+    return body
