@@ -25,42 +25,52 @@ from trainshed.system.listeners import listen
 from trainshed.system.locks import try_lock
 from trainshed.version import __version__
 
+_DRAIN_S = 5
+_LOCK_TRIES = 20
+_LOCK_PAUSE_S = 0.01
+
 
 def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
+    """Become this home's API server. Without a `port`, it takes the one that it had before, or else any."""
     linux.set_process_name("trainshed-api")
     processes.forbid_forking()
     with open_store(paths.home()):  # first, since a home is not upgraded while a server holds its lock
         _take_lock()
-    known, named = access.load(), settings.read().s3
-    s3 = UpstreamS3(named) if named else EmbeddedS3(ObjectStore(paths.embedded_s3()))
+
+    known = access.load()
+    real_s3 = settings.read().s3
+    s3 = UpstreamS3(real_s3) if real_s3 else EmbeddedS3(ObjectStore(paths.embedded_s3()))
     listener = _listen(port, known.port)
     server_port.allow_holding(listener)
     own = replace(known, port=listener.getsockname()[1], pid=os.getpid(), version=__version__)
-    access.keep(own, named.bucket if named else None)
+    access.keep(own, real_s3.bucket if real_s3 else None)
+
     os.environ.update(TRAINSHED_HOME=str(paths.home()), TRAINSHED_CACHE=str(paths.cache()))
     os.chdir("/")
     shell_variables.drop_the_shells()
     control.become(access.job_variables(own, os.environ))  # jobs inherit them, and submitting one reads S3 too
     with closing(Keeper(paths.home())) as endpoints:
-        server = HttpServer(App(own, s3, endpoints), on_ready=lambda: on_ready(own), drain_s=5)
+        server = HttpServer(App(own, s3, endpoints), on_ready=lambda: on_ready(own), drain_s=_DRAIN_S)
         server.run([listener])
 
 
 def _take_lock() -> None:
-    """It is held until the process ends. Those who only look hold it too, for moments."""
-    for _ in range(20):
+    """Take the server's lock until the process ends. Those who only look at it hold it too, for moments."""
+    for _ in range(_LOCK_TRIES):
         if try_lock(paths.server() / "lock") is not None:
             return
-        time.sleep(0.01)
+        time.sleep(_LOCK_PAUSE_S)
     raise InputError(f"The server runs already, at {access.load().url}. End it with `trainshed server --stop`.")
 
 
 def _listen(wanted: int | None, former: int) -> socket.socket:
+    """Listen on the port that is `wanted`, or on the `former` one, which running jobs may be holding for us."""
     port = former if wanted is None else wanted
     try:
         return listen("127.0.0.1", port)
     except InputError:
-        if port == former and (listener := server_port.take_back(port)):
+        listener = server_port.take_back(port) if port == former else None
+        if listener:
             return listener
         if wanted is not None:
             raise

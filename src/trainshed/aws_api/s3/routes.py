@@ -3,7 +3,6 @@
 import json
 import re
 import time
-from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,34 +15,47 @@ from starlette.responses import Response
 
 from trainshed.aws_api.markup import child_text, children, iso_time, parse_xml, xml
 from trainshed.aws_api.protocols import whole_body
-from trainshed.aws_api.s3 import incoming, listing, outgoing
-from trainshed.aws_api.s3.incoming import Digests
-from trainshed.aws_api.s3.store import ObjectStore, Part, Reading
+from trainshed.aws_api.s3 import listing, object_responses, request_bodies
+from trainshed.aws_api.s3.request_bodies import Digests
+from trainshed.aws_api.s3.store import ObjectStore, OpenObject, Part
 from trainshed.aws_api.signatures import declared_hash
 from trainshed.core.contract import ACCOUNT
 from trainshed.operations import protection
 from trainshed.operations.refusals import ApiError
 
+# What is stored with an object, and what asks for something that the embedded S3 cannot do.
 _KEPT_HEADERS = r"content-(type|encoding|disposition|language)|cache-control|expires|x-amz-(meta-.*|tagging)"
 _REFUSED_HEADERS = r"x-amz-(.*-customer-key|object-lock-.*|write-offset-bytes|copy-source-if-(?!match).*)"
 # SDK 2 asks for encryption with no key whenever it uploads code, unbidden. That is taken, and never shown back.
 _ENCRYPTION_KEYS = ("x-amz-server-side-encryption-aws-kms-key-id", "x-amz-server-side-encryption-customer-key")
-_MOST_XML_BYTES = 4 << 20
-_METADATA = "x-amz-meta-"
-_MOST_METADATA_BYTES = 2048
+_METADATA_PREFIX = "x-amz-meta-"
+_BUCKET_NAME = r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"
+
+_MAX_XML_BYTES = 4 << 20
+_MAX_METADATA_BYTES = 2048
+_MAX_KEY_BYTES = 1024
+_MAX_PARTS = 10_000
 
 
 class Call(NamedTuple):
+    """A request, with the bucket and the key of its path. Either may be empty."""
+
     request: Request
     bucket: str
     key: bytes
 
     @property
+    def upload_id(self) -> str:
+        return self.request.query_params["uploadId"]
+
+    @property
     def upload(self) -> tuple[str, bytes, str]:
-        return self.bucket, self.key, self.request.query_params["uploadId"]
+        """The multipart upload that is meant, as the store's methods take it."""
+        return self.bucket, self.key, self.upload_id
 
     @property
     def names(self) -> dict[str, Any]:
+        """The bucket and the key, as elements of an answer."""
         return {"Bucket": self.bucket, "Key": self.key.decode()}
 
     @property
@@ -52,13 +64,16 @@ class Call(NamedTuple):
 
     @property
     def only_new(self) -> bool:
+        """Whether the client forbids replacing an object."""
         return self.request.headers.get("if-none-match") == "*"
 
 
 class EmbeddedS3:
+    """Answers S3's requests from an `ObjectStore`. Their signatures have been checked."""
+
     def __init__(self, store: ObjectStore) -> None:
         self._store = store
-        self._routes = {
+        self._routes = {  # by what `_route_of` gives
             "GET service": self._list_buckets,
             "PUT bucket": self._make_bucket,
             "HEAD bucket": self._head_bucket,
@@ -80,32 +95,27 @@ class EmbeddedS3:
         }
 
     async def __call__(self, request: Request) -> Response:
-        incoming.check_encoding(request)
+        request_bodies.check_encoding(request)
         _check_metadata(request)
         if any(name in request.headers or name in request.query_params for name in _ENCRYPTION_KEYS):
             protection.require_waiver("Encryption with a key of yours, without a real S3,", "encryption")
-        call = Call(request, *_place(request.scope["raw_path"]))
-        marks = sorted(
-            name
-            for name in request.query_params.keys() - listing.PARAMETERS - {"x-id"}
-            if not name.lower().startswith(("x-amz-", "response-"))
-        )
-        marks += [name for name in request.headers if re.fullmatch(_REFUSED_HEADERS, name)]
-        marks += ["If-Match"] * ("if-match" in request.headers and request.method not in ("GET", "HEAD"))
-        route = " ".join([request.method, "object" if call.key else "bucket" if call.bucket else "service", *marks])
+        bucket, key = _bucket_and_key(request.scope["raw_path"])
+        call = Call(request, bucket, key)
+        route = _route_of(call)
         if route not in self._routes:
             raise ApiError("NotImplemented", f"S3's {route} is not supported by Trainshed.", 501)
         return await self._routes[route](call)
 
     async def _list_buckets(self, call: Call) -> Response:
-        prefix, buckets = call.request.query_params.get("prefix", ""), await run_sync(self._store.buckets)
+        prefix = call.request.query_params.get("prefix", "")
+        buckets = await run_sync(self._store.buckets)
         rows = [{"Name": name, "CreationDate": iso_time(at)} for name, at in buckets if name.startswith(prefix)]
         return xml("ListAllMyBucketsResult", {"Owner": {"ID": ACCOUNT}, "Buckets": {"Bucket": rows}})
 
     async def _make_bucket(self, call: Call) -> Response:
-        if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", call.bucket) or ".." in call.bucket:
+        if not re.fullmatch(_BUCKET_NAME, call.bucket) or ".." in call.bucket:
             raise ApiError("InvalidBucketName", "A bucket's name has 3 to 63 small letters, digits, dots and dashes.")
-        await whole_body(call.request, _MOST_XML_BYTES)  # its region, which means nothing here
+        await whole_body(call.request, _MAX_XML_BYTES)  # its region, which means nothing here
         await run_sync(self._store.make_bucket, call.bucket)
         return Response(headers={"Location": f"/{call.bucket}"})
 
@@ -126,23 +136,26 @@ class EmbeddedS3:
         return await run_sync(lambda: xml("ListBucketResult", listing.list_objects(self._store, call.bucket, query)))
 
     async def _get(self, call: Call) -> Response:
-        return outgoing.respond(await run_sync(self._store.open, call.bucket, call.key), call.request)
+        opened = await run_sync(self._store.open, call.bucket, call.key)
+        return object_responses.respond(opened, call.request)
 
     async def _tags(self, call: Call) -> Response:
-        headers = json.loads((await run_sync(self._store.open, call.bucket, call.key)).entry.headers)
+        opened = await run_sync(self._store.open, call.bucket, call.key)
+        headers = json.loads(opened.entry.headers)
         pairs = parse_qsl(headers.get("x-amz-tagging", ""), keep_blank_values=True)
         return xml("Tagging", {"TagSet": {"Tag": [{"Key": key, "Value": value} for key, value in pairs]}})
 
     async def _put(self, call: Call) -> Response:
+        """PutObject, or CopyObject."""
         await self._head_bucket(call)
-        source, headers = await self._copy_source(call), call.kept_headers
+        source = await self._copy_source(call)
+        headers = call.kept_headers
         if source and call.request.headers.get("x-amz-metadata-directive") != "REPLACE":
             headers = json.loads(source.entry.headers)
         async with self._received(call, source) as part:
-            etag = await run_sync(
-                partial(self._store.put, call.bucket, call.key, part, headers, only_new=call.only_new)
-            )
-        return _stored(etag, "CopyObjectResult" if source else None)
+            put = partial(self._store.put, call.bucket, call.key, part, headers, only_new=call.only_new)
+            etag = await run_sync(put)
+        return _copy_result("CopyObjectResult", etag) if source else Response(headers={"ETag": etag})
 
     async def _delete(self, call: Call) -> Response:
         await run_sync(self._store.delete, call.bucket, [call.key])
@@ -171,18 +184,19 @@ class EmbeddedS3:
         return xml("ListMultipartUploadsResult", {"Bucket": call.bucket, "IsTruncated": False, "Upload": rows})
 
     async def _put_part(self, call: Call) -> Response:
+        """UploadPart, or UploadPartCopy."""
         number = _part_number(call.request.query_params["partNumber"])
-        await run_sync(self._store.upload_headers, *call.upload)
+        await run_sync(self._store.upload_headers, *call.upload)  # so that no body is received in vain
         source = await self._copy_source(call)
         async with self._received(call, source) as part:
             await run_sync(self._store.put_part, *call.upload, number, part)
-        return _stored(f'"{part.md5}"', "CopyPartResult" if source else None)
+        return _copy_result("CopyPartResult", part.etag) if source else Response(headers={"ETag": part.etag})
 
     async def _list_parts(self, call: Call) -> Response:
         await run_sync(self._store.upload_headers, *call.upload)
-        parts = await run_sync(self._store.parts, call.upload[2])
-        rows = [{"PartNumber": number, "ETag": f'"{part.md5}"', "Size": part.size} for number, part in parts.items()]
-        return xml("ListPartsResult", call.names | {"UploadId": call.upload[2], "IsTruncated": False, "Part": rows})
+        parts = await run_sync(self._store.parts, call.upload_id)
+        rows = [{"PartNumber": number, "ETag": part.etag, "Size": part.size} for number, part in parts.items()]
+        return xml("ListPartsResult", call.names | {"UploadId": call.upload_id, "IsTruncated": False, "Part": rows})
 
     async def _complete(self, call: Call) -> Response:
         document = parse_xml(await _signed_body(call.request), repeated=["Part"])
@@ -198,56 +212,81 @@ class EmbeddedS3:
         await run_sync(self._store.abort, *call.upload)
         return Response(status_code=204)
 
-    async def _copy_source(self, call: Call) -> Reading | None:
-        if not (named := call.request.headers.get("x-amz-copy-source")):
+    async def _copy_source(self, call: Call) -> OpenObject | None:
+        """The object that a request copies, or None if it brings a body of its own."""
+        headers = call.request.headers
+        named = headers.get("x-amz-copy-source")
+        if not named:
             return None
-        source = await run_sync(self._store.open, *_place(named.partition("?")[0].encode("latin-1")))
-        outgoing.check_match(source.entry, call.request.headers.get("x-amz-copy-source-if-match"))
+        path, _, _ = named.partition("?")  # a version's id may follow
+        bucket, key = _bucket_and_key(path.encode("latin-1"))
+        source = await run_sync(self._store.open, bucket, key)
+        object_responses.check_match(source.entry, headers.get("x-amz-copy-source-if-match"))
         return source
 
-    def _received(self, call: Call, source: Reading | None) -> AbstractAsyncContextManager[Part]:
+    def _received(self, call: Call, source: OpenObject | None) -> AbstractAsyncContextManager[Part]:
+        """A new file of the store, with the bytes of `source`, or else of the request's body."""
+        headers = call.request.headers
         if not source:
-            return incoming.received(incoming.blocks_of(call.request), Digests(call.request.headers), self._store.files)
-        span = outgoing.span(call.request.headers.get("x-amz-copy-source-range"), source.entry.size)
-        blocks: AsyncIterator[bytes] = iterate_in_threadpool(source.blocks(*span or (0, source.entry.size)))
-        return incoming.received(blocks, Digests({}), self._store.files)
+            return request_bodies.received(request_bodies.blocks_of(call.request), Digests(headers), self._store.files)
+        asked_range = object_responses.byte_range(headers.get("x-amz-copy-source-range"), source.entry.size)
+        start, end = asked_range or (0, source.entry.size)
+        blocks = iterate_in_threadpool(source.blocks(start, end))
+        return request_bodies.received(blocks, Digests({}), self._store.files)
+
+
+def _route_of(call: Call) -> str:
+    """A request's method, its target, and all else that chooses its operation: "PUT object partNumber uploadId".
+
+    A parameter or a header that asks for what is not supported is among them, so that no route is found.
+    """
+    request = call.request
+    if call.key:
+        target = "object"
+    elif call.bucket:
+        target = "bucket"
+    else:
+        target = "service"
+    parameters = request.query_params.keys() - listing.PARAMETERS - {"x-id"}
+    selectors = sorted(name for name in parameters if not name.lower().startswith(("x-amz-", "response-")))
+    selectors += [name for name in request.headers if re.fullmatch(_REFUSED_HEADERS, name)]
+    if "if-match" in request.headers and request.method not in ("GET", "HEAD"):
+        selectors.append("If-Match")
+    return " ".join([request.method, target, *selectors])
 
 
 def _check_metadata(request: Request) -> None:
-    """AWS counts the bytes of the names, without their prefix, and of the values."""
-    metadata = [(name, value) for name, value in request.headers.items() if name.startswith(_METADATA)]
-    size = sum(len(name.removeprefix(_METADATA)) + len(value) for name, value in metadata)
-    if size > _MOST_METADATA_BYTES:
-        raise ApiError("MetadataTooLarge", f"The metadata has {size:,} bytes, and may have {_MOST_METADATA_BYTES:,}.")
+    """Refuse too much metadata. AWS counts the bytes of the names, without their prefix, and of the values."""
+    metadata = [(name, value) for name, value in request.headers.items() if name.startswith(_METADATA_PREFIX)]
+    size = sum(len(name.removeprefix(_METADATA_PREFIX)) + len(value) for name, value in metadata)
+    if size > _MAX_METADATA_BYTES:
+        raise ApiError("MetadataTooLarge", f"The metadata has {size:,} bytes, and may have {_MAX_METADATA_BYTES:,}.")
 
 
-def _place(path: bytes) -> tuple[str, bytes]:
-    bucket, _, key = unquote_to_bytes(path).removeprefix(b"/").partition(b"/")
-    if len(key) > 1024:
-        raise ApiError("KeyTooLongError", "A key has up to 1,024 bytes.")
+def _bucket_and_key(quoted_path: bytes) -> tuple[str, bytes]:
+    bucket, _, key = unquote_to_bytes(quoted_path).removeprefix(b"/").partition(b"/")
+    if len(key) > _MAX_KEY_BYTES:
+        raise ApiError("KeyTooLongError", f"A key has up to {_MAX_KEY_BYTES:,} bytes.")
     try:
-        return bucket.decode(), key.decode().encode()
+        key.decode()  # only a check: the index sorts keys by their bytes
+        return bucket.decode(), key
     except UnicodeDecodeError:
         raise ApiError("InvalidURI", "A key must be UTF-8.") from None
 
 
 def _part_number(text: str) -> int:
-    if not (re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= 10_000):
-        raise ApiError("InvalidArgument", "A part's number is from 1 to 10000.")
+    if not (re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= _MAX_PARTS):
+        raise ApiError("InvalidArgument", f"A part's number is from 1 to {_MAX_PARTS}.")
     return int(text)
 
 
-def _stored(etag: str, copy_result: str | None) -> Response:
-    return (
-        xml(copy_result, {"ETag": etag, "LastModified": iso_time(time.time())})
-        if copy_result
-        else Response(headers={"ETag": etag})
-    )
+def _copy_result(root: str, etag: str) -> Response:
+    return xml(root, {"ETag": etag, "LastModified": iso_time(time.time())})
 
 
 async def _signed_body(request: Request) -> bytes:
     """The XML body of a request, once it is known to be the one that was signed."""
-    body = await whole_body(request, _MOST_XML_BYTES)
+    body = await whole_body(request, _MAX_XML_BYTES)
     digests = Digests({"x-amz-content-sha256": declared_hash(request)})
     digests.update(body)
     digests.check()

@@ -21,6 +21,8 @@ from trainshed.aws_api.s3 import transfers
 from trainshed.operations.refusals import ApiError
 from trainshed.store.migration import migrate
 
+ABOVE_ALL_KEYS = b"\xff"  # no UTF-8 has this byte, so after a prefix it sorts above every key that has the prefix
+
 # A released entry is never edited: append another.
 _MIGRATIONS = (
     """
@@ -43,21 +45,29 @@ _SMALLEST_PART = 5 << 20
 
 
 class Part(NamedTuple):
-    file: str
+    """One file of an object's bytes."""
+
+    file: str  # its name in `ObjectStore.files`
     size: int
     md5: str
 
+    @property
+    def etag(self) -> str:
+        return f'"{self.md5}"'
+
 
 class Entry(NamedTuple):
+    """An object's row in the index."""
+
     key: bytes
-    content: str
+    content: str  # what its parts are filed under: the id of its upload, or the name of its only file
     size: int
     etag: str
     modified_at: float
     headers: str  # JSON
 
 
-class Reading:
+class OpenObject:
     """An object as it was when it was opened. Its files stay for as long as this does."""
 
     def __init__(self, entry: Entry, parts: list[tuple[Path, int]]) -> None:
@@ -65,19 +75,24 @@ class Reading:
         self._parts = parts
 
     def blocks(self, start: int, end: int) -> Iterator[bytes]:
-        for path, size in self._parts:
+        """The object's bytes from `start` up to `end`."""
+        for path, size in self._parts:  # `start` and `end` count from the beginning of this part
             if start < size and start < end:
                 with transfers.counted(), path.open("rb", buffering=0) as file:
                     file.seek(start)
                     while start < min(size, end):
-                        if not (block := file.read(min(transfers.block_bytes(), end - start))):
+                        block = file.read(min(transfers.block_bytes(), end - start))
+                        if not block:
                             raise OSError(f"{path} is cut short")
                         start += len(block)
                         yield block
-            start, end = max(0, start - size), end - size
+            start = max(0, start - size)
+            end -= size
 
 
 class ObjectStore:
+    """The buckets, objects and unfinished uploads in one folder. Any thread may call it."""
+
     def __init__(self, folder: Path) -> None:
         self.files = folder / "files"
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -86,11 +101,12 @@ class ObjectStore:
         migrate(self._db, folder / "index.db", _MIGRATIONS)
         self._db.execute("PRAGMA synchronous = FULL")
         self._lock = threading.RLock()
-        self._readers = Counter[str]()
+        self._readers = Counter[str]()  # of each file, how many open objects have it
         self._unwanted: set[str] = set()  # files that only readers still keep
         threading.Thread(target=self._sweep, args=[os.listdir(self.files)], daemon=True).start()
 
     def buckets(self) -> list[tuple[str, float]]:
+        """Each bucket's name, and when it was made."""
         return self._rows("SELECT name, created_at FROM buckets ORDER BY name")
 
     def check_bucket(self, bucket: str) -> None:
@@ -110,29 +126,31 @@ class ObjectStore:
             self._rows("DELETE FROM buckets WHERE name = ?", bucket)
 
     def entries(self, bucket: str, prefix: bytes, after: bytes, count: int) -> list[Entry]:
+        """The first `count` objects whose keys have this prefix and sort above `after`."""
+        next_possible_key = after + b"\0" if after else b""
         query = f"SELECT {', '.join(Entry._fields)} FROM objects"
         query += " WHERE bucket = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?"
-        rows = self._rows(
-            query, bucket, max(prefix, after and after + b"\0"), prefix + b"\xff", count
-        )  # UTF-8 has no FF
+        rows = self._rows(query, bucket, max(prefix, next_possible_key), prefix + ABOVE_ALL_KEYS, count)
         return [Entry(*row) for row in rows]
 
-    def open(self, bucket: str, key: bytes) -> Reading:
+    def open(self, bucket: str, key: bytes) -> OpenObject:
         with self._lock:
-            if not (entry := self._entry(bucket, key)):
+            entry = self._entry(bucket, key)
+            if not entry:
                 self.check_bucket(bucket)
                 raise ApiError("NoSuchKey", "The specified key does not exist.", 404)
             parts = list(self.parts(entry.content).values())
-            self._readers.update(files := [part.file for part in parts])
-        reading = Reading(entry, [(self.files / part.file, part.size) for part in parts])
-        weakref.finalize(reading, self._release, files)
-        return reading
+            files = [part.file for part in parts]
+            self._readers.update(files)
+        opened = OpenObject(entry, [(self.files / part.file, part.size) for part in parts])
+        weakref.finalize(opened, self._release, read=files)
+        return opened
 
     def put(self, bucket: str, key: bytes, part: Part, headers: dict[str, str], *, only_new: bool) -> str:
-        """Returns the ETag."""
+        """Make an object of one file. Returns its ETag."""
         with self._changing(bucket) as freed:
             self._rows("INSERT INTO parts VALUES (?, 1, ?, ?, ?)", part.file, *part)
-            entry = Entry(key, part.file, part.size, f'"{part.md5}"', time.time(), json.dumps(headers))
+            entry = Entry(key, part.file, part.size, part.etag, time.time(), json.dumps(headers))
             freed.extend(self._replace(bucket, entry, only_new))
         return entry.etag
 
@@ -142,6 +160,7 @@ class ObjectStore:
                 freed.extend(self._delete(bucket, key))
 
     def begin_upload(self, bucket: str, key: bytes, headers: dict[str, str]) -> str:
+        """Start a multipart upload. Returns its id."""
         with self._changing(bucket):
             upload = os.urandom(16).hex()
             self._rows(
@@ -150,17 +169,18 @@ class ObjectStore:
         return upload
 
     def uploads(self, bucket: str) -> list[tuple[bytes, str, float]]:
+        """The key, the id and the starting time of each unfinished upload."""
         return self._rows("SELECT key, content, began_at FROM uploads WHERE bucket = ? ORDER BY key, began_at", bucket)
 
     def upload_headers(self, bucket: str, key: bytes, upload: str) -> str:
-        """Raises unless it is under way."""
-        for (headers,) in self._rows(
-            "SELECT headers FROM uploads WHERE (content, bucket, key) = (?, ?, ?)", upload, bucket, key
-        ):
-            return str(headers)
-        raise ApiError("NoSuchUpload", "The specified upload does not exist.", 404)
+        """The headers that an upload began with, as JSON. Raises unless it is under way."""
+        rows = self._rows("SELECT headers FROM uploads WHERE (content, bucket, key) = (?, ?, ?)", upload, bucket, key)
+        if not rows:
+            raise ApiError("NoSuchUpload", "The specified upload does not exist.", 404)
+        return str(rows[0][0])
 
     def parts(self, content: str) -> dict[int, Part]:
+        """The parts of an object or an upload, by their numbers and in order."""
         rows = self._rows("SELECT number, file, size, md5 FROM parts WHERE content = ? ORDER BY number", content)
         return {number: Part(*rest) for number, *rest in rows}
 
@@ -171,11 +191,13 @@ class ObjectStore:
             self._rows("INSERT INTO parts VALUES (?, ?, ?, ?, ?)", upload, number, *part)
 
     def complete(self, bucket: str, key: bytes, upload: str, chosen: list[tuple[int, str]], *, only_new: bool) -> str:
-        """`chosen` are the parts' numbers and MD5s. Returns the ETag."""
+        """Make an object of an upload's `chosen` parts, given by number and MD5. Returns its ETag."""
         with self._changing(bucket) as freed:
-            if (done := self._entry(bucket, key)) and done.content == upload:  # the first answer was lost
-                return done.etag
-            headers, held = self.upload_headers(bucket, key, upload), self.parts(upload)
+            present = self._entry(bucket, key)
+            if present and present.content == upload:  # the first answer was lost
+                return present.etag
+            headers = self.upload_headers(bucket, key, upload)
+            held = self.parts(upload)
             parts = _chosen_parts(held, chosen)
             for number in held.keys() - dict(chosen).keys():
                 freed.extend(self._drop_part(upload, number))
@@ -203,13 +225,15 @@ class ObjectStore:
             self._db.execute("BEGIN IMMEDIATE")
             self.check_bucket(bucket)
             yield freed
-        self._release([], freed)
+        self._release(freed=freed)
 
-    def _release(self, read: Sequence[str], freed: Sequence[str] = ()) -> None:
+    def _release(self, *, read: Sequence[str] = (), freed: Sequence[str] = ()) -> None:
+        """Note the files that a reader has done with, or that the index has dropped. Delete those that neither has."""
         with self._lock:
             self._readers -= Counter(read)
             self._unwanted.update(freed)
-            self._unwanted -= (unread := self._unwanted - self._readers.keys())
+            unread = self._unwanted - self._readers.keys()
+            self._unwanted -= unread
         for name in unread:
             (self.files / name).unlink(missing_ok=True)
 
@@ -217,6 +241,7 @@ class ObjectStore:
         return next((entry for entry in self.entries(bucket, key, b"", 1) if entry.key == key), None)
 
     def _replace(self, bucket: str, entry: Entry, only_new: bool) -> list[str]:
+        """Put an entry in the place of any other of its key. This and the next three return the files they free."""
         if only_new and self._entry(bucket, entry.key):
             raise ApiError("PreconditionFailed", "The object exists already.", 412)
         freed = self._delete(bucket, entry.key)
@@ -229,29 +254,29 @@ class ObjectStore:
         return self._drop(entry.content) if entry else []
 
     def _drop(self, content: str) -> list[str]:
+        """Forget all the parts of an object or an upload."""
         self._rows("DELETE FROM uploads WHERE content = ?", content)
         return [name for number in self.parts(content) for name in self._drop_part(content, number)]
 
     def _drop_part(self, content: str, number: int) -> list[str]:
-        names = [
-            name for (name,) in self._rows("SELECT file FROM parts WHERE (content, number) = (?, ?)", content, number)
-        ]
+        rows = self._rows("SELECT file FROM parts WHERE (content, number) = (?, ?)", content, number)
         self._rows("DELETE FROM parts WHERE (content, number) = (?, ?)", content, number)
-        return names
+        return [name for (name,) in rows]
 
     def _sweep(self, found: list[str]) -> None:
         """Clear away what a killed server, or a client that never came back, has left."""
         for name in found:
             if not self._rows("SELECT 1 FROM parts WHERE file = ?", name):
-                self._release([], [name])
-        for row in self._rows(
-            "SELECT bucket, key, content FROM uploads WHERE began_at < ?", time.time() - _UPLOADS_KEPT_S
-        ):
+                self._release(freed=[name])
+        oldest_kept = time.time() - _UPLOADS_KEPT_S
+        abandoned = self._rows("SELECT bucket, key, content FROM uploads WHERE began_at < ?", oldest_kept)
+        for bucket, key, upload in abandoned:
             with suppress(ApiError):
-                self.abort(*row)
+                self.abort(bucket, key, upload)
 
 
 def _chosen_parts(held: dict[int, Part], chosen: list[tuple[int, str]]) -> list[Part]:
+    """The parts that a client has chosen of those that it uploaded, if they keep S3's rules."""
     numbers = [number for number, _ in chosen]
     if not numbers or numbers != sorted(set(numbers)):
         raise ApiError("InvalidPartOrder", "The parts must be listed, in rising order.")

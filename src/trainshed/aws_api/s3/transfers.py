@@ -26,5 +26,6 @@ def counted() -> Iterator[None]:
 
 
 def block_bytes() -> int:
+    """The size that a transfer's next block should have."""
     share = _SHARED_BYTES // max(1, len(_under_way))
     return min(_LARGEST_BLOCK, max(_SMALLEST_BLOCK, share))

@@ -15,11 +15,14 @@ from trainshed.aws_api import signatures
 from trainshed.aws_api.s3 import transfers
 from trainshed.aws_api.s3.store import Part
 from trainshed.operations.refusals import ApiError
+from trainshed.system.files import sync
 
-_LARGEST = 5 << 30  # S3's limit for one request
+_MAX_BODY_BYTES = 5 << 30  # S3's limit for one request
 
 
 class Digests:
+    """The checksums of a body. Besides the MD5, only those that its headers declare are computed."""
+
     def __init__(self, headers: Mapping[str, str]) -> None:
         self.md5 = hashlib.md5(usedforsecurity=False)
         self._headers = headers
@@ -35,6 +38,7 @@ class Digests:
             self._crc32 = zlib.crc32(block, self._crc32)
 
     def check(self) -> None:
+        """Refuse the body, now that it is whole, if it differs from what its headers declare."""
         if self._signed not in (signatures.UNSIGNED, self._sha256.hexdigest()):
             raise ApiError("XAmzContentSHA256Mismatch", "The body is not the one that was signed.")
         digests = {
@@ -48,31 +52,36 @@ class Digests:
 
 
 def check_encoding(request: Request) -> None:
+    """Refuse a body that is signed chunk by chunk."""
     if signatures.declared_hash(request).startswith("STREAMING"):
         raise ApiError("NotImplemented", "A body in aws-chunked encoding is not supported by Trainshed.", 501)
 
 
 async def blocks_of(request: Request) -> AsyncIterator[bytes]:
-    """Large enough to be worth a thread's turn."""
+    """A request's body, in blocks that are large enough to be worth a thread's turn."""
     too_large = ApiError("EntityTooLarge", "One request can hold up to 5 GiB. Upload more in parts.")
-    if int(request.headers.get("content-length", 0)) > _LARGEST:
+    if int(request.headers.get("content-length", 0)) > _MAX_BODY_BYTES:
         raise too_large
-    chunks, held, total = [], 0, 0
+    chunks: list[bytes] = []
+    held_bytes = 0
+    total_bytes = 0
     with transfers.counted():
         async for chunk in request.stream():
             chunks.append(chunk)
-            held, total = held + len(chunk), total + len(chunk)
-            if total > _LARGEST:
+            held_bytes += len(chunk)
+            total_bytes += len(chunk)
+            if total_bytes > _MAX_BODY_BYTES:
                 raise too_large
-            if held >= transfers.block_bytes():
+            if held_bytes >= transfers.block_bytes():
                 yield b"".join(chunks)
-                chunks, held = [], 0
+                chunks.clear()
+                held_bytes = 0
     yield b"".join(chunks)
 
 
 @asynccontextmanager
 async def received(blocks: AsyncIterator[bytes], digests: Digests, folder: Path) -> AsyncIterator[Part]:
-    """A new file, which is deleted again if the caller raises."""
+    """Write a body to a new file in `folder`, and check it. The file is deleted again if the caller raises."""
 
     def write(block: bytes) -> None:
         digests.update(block)
@@ -81,8 +90,7 @@ async def received(blocks: AsyncIterator[bytes], digests: Digests, folder: Path)
     def finish() -> None:
         file.flush()
         os.fsync(file.fileno())
-        os.fsync(listing := os.open(folder, os.O_RDONLY))
-        os.close(listing)
+        sync(folder.resolve())
 
     path = folder / os.urandom(16).hex()
     try:
