@@ -1,3 +1,17 @@
+"""The suite's fixtures, its order, and the variables that keep it away from the user's own home and from AWS.
+
+A test takes a `Shed`, a user's machine in miniature. The fixture's name says in which modes the test is repeated:
+
+    shed          full, or paths on a machine without namespaces
+    any_shed      full, unprivileged, paths and ray
+    local_shed    full, unprivileged and paths
+    full_shed     full and unprivileged
+    paths_shed    paths
+    ray_shed      ray
+
+`Shed` describes the modes, and `repeated_in` narrows those of `any_shed`.
+"""
+
 import functools
 import os
 import tempfile
@@ -14,16 +28,30 @@ from trainshed.system.files import remove_tree
 from support import api, s3
 from support import cluster as ray_cluster
 from support.as_nobody import NOBODY
-from support.shed import Shed, until
+from support.shed import MODES, Shed, until
 
-for name in [name for name in os.environ if name.startswith("AWS_")]:
-    del os.environ[name]
-os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy")
-os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
-os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, and threads that spin would starve each other
-# Many containers set this. Every command would then compile its modules anew, which doubles the time of a short job.
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+def set_variables():
+    """Set the variables that every process of the suite inherits."""
+    for name in list(os.environ):
+        if name.startswith("AWS_"):
+            del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_ACCESS_KEY_ID="dummy",
+        AWS_SECRET_ACCESS_KEY="dummy",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    )
+    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    os.environ["no_proxy"] = f"127.0.0.1,{unproxied}"
+    # Tests run side by side, and threads that spin would starve each other.
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    # Many containers set this. Every command would then compile its modules anew, which doubles a short job's time.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+set_variables()
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -31,10 +59,13 @@ settings.register_profile(
 settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=10_000)
 settings.load_profile("seeded")
 
+# Holds the Ray cluster from the first test that needs it until the next test does not.
+_cluster_life = ExitStack()
+
 
 @contextmanager
 def open_folder():
-    """Unlike pytest's own folders, one that another user can reach."""
+    """A temporary folder that another user can reach, unlike pytest's own."""
     folder = Path(tempfile.mkdtemp(prefix="trainshed-test-")).resolve()
     folder.chmod(0o755)
     try:
@@ -43,16 +74,62 @@ def open_folder():
         remove_tree(folder)
 
 
+@functools.cache
+def namespace_obstacle():
+    """Why this machine gives jobs no namespaces, or None if it does."""
+    return namespaces.obstacle(remembered=False)
+
+
+def uses_ray(item):
+    """Whether this test runs on the shared Ray cluster."""
+    if "ray_shed" in item.fixturenames:
+        return True
+    return hasattr(item, "callspec") and item.callspec.params.get("any_shed") == "ray"
+
+
+def time_limit(item):
+    """The seconds of a test's own `timeout` mark, or 0 if it has none. Only slow tests have one."""
+    mark = item.get_closest_marker("timeout")
+    return mark.args[0] if mark else 0
+
+
 def pytest_configure(config):
-    """Workers inherit this, and so share the frameworks' environments."""
+    """Choose a folder for the frameworks' environments. The workers inherit it, and so share them."""
     if not os.environ.get("TRAINSHED_TEST_CACHE"):
         stack = ExitStack()
         os.environ["TRAINSHED_TEST_CACHE"] = str(stack.enter_context(open_folder()))
         config.add_cleanup(stack.close)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Start with the longest work, so that no worker is left alone with it at the end.
+
+    The tests that share a cluster, or a browser, run in a row on one worker. The cluster's row is the longest of all.
+    """
+    on_ray = [item for item in items if uses_ray(item)]
+    others = [item for item in items if not uses_ray(item)]
+    items[:] = on_ray + sorted(others, key=time_limit, reverse=True)
+    for item in items:
+        if uses_ray(item):
+            item.add_marker(pytest.mark.xdist_group("ray"))
+        elif "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("browser"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    """End the cluster unless the next test needs it. It takes seconds to start, and a tenth of a core to idle."""
+    try:
+        return (yield)
+    finally:
+        if not (nextitem and uses_ray(nextitem)):
+            _cluster_life.close()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def caches():
+    """A folder with two of Trainshed's caches: `own`, which the workers share, and `nobody`, for that user."""
     with open_folder() as folder:
         os.environ.update(TRAINSHED_HOME=str(folder / "home"), TRAINSHED_CACHE=str(folder / "own"))
         (folder / "own").symlink_to(Path(os.environ["TRAINSHED_TEST_CACHE"]).resolve())
@@ -63,66 +140,41 @@ def caches():
 
 
 @functools.cache
-def obstacle():
-    return namespaces.obstacle(remembered=False)
-
-
-def uses_ray(item):
-    return "ray_shed" in item.fixturenames or (
-        getattr(item, "callspec", None) and item.callspec.params.get("any_shed") == "ray"
-    )
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The tests that share a cluster, or a browser, run in a row on one worker."""
-    items.sort(key=lambda item: not uses_ray(item))
-    for item in items:
-        if uses_ray(item) or "browser" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("ray" if uses_ray(item) else "browser"))
-
-
-_cluster_life = ExitStack()
-
-
-@functools.cache
 def running_cluster():
-    if reason := obstacle() or ray_cluster.obstacle():
-        pytest.skip(f"a Ray cluster needs namespaces: {reason}")
+    """The Ray cluster, which is started if it does not run."""
+    obstacle = namespace_obstacle() or ray_cluster.obstacle()
+    if obstacle:
+        pytest.skip(f"a Ray cluster needs namespaces: {obstacle}")
     _cluster_life.callback(running_cluster.cache_clear)
-    return _cluster_life.enter_context(ray_cluster.Cluster(_cluster_life.enter_context(open_folder())))
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_teardown(nextitem):
-    """A cluster takes seconds to start, and a tenth of a core while it idles."""
-    try:
-        return (yield)
-    finally:
-        if not (nextitem and uses_ray(nextitem)):
-            _cluster_life.close()
+    folder = _cluster_life.enter_context(open_folder())
+    return _cluster_life.enter_context(ray_cluster.Cluster(folder))
 
 
 @pytest.fixture
 def cluster():
+    """The cluster on which `ray_shed` runs its jobs."""
     return running_cluster()
 
 
 def shed_in(mode, request):
+    """The body of a fixture that gives a shed in this mode, or skips the test where the machine lacks the mode."""
     caches = request.getfixturevalue("caches")
     if mode == "ray":
-        (running := request.getfixturevalue("cluster")).repair()
-        yield from leaving_nothing(running.shed(os.urandom(4).hex(), caches / "own"))
+        cluster = request.getfixturevalue("cluster")
+        cluster.repair()
+        yield from leaving_no_process(cluster.shed(os.urandom(4).hex(), caches / "own"))
         return
-    if mode != "paths" and obstacle():
-        pytest.skip(f"needs namespaces: {obstacle()}")
+    if mode != "paths" and namespace_obstacle():
+        pytest.skip(f"needs namespaces: {namespace_obstacle()}")
     if mode == "unprivileged" and os.geteuid() != 0:
         pytest.skip("the full mode is already being tested without root")
+    cache = caches / ("nobody" if mode == "unprivileged" else "own")
     with open_folder() as root:
-        yield from leaving_nothing(Shed(root, caches / ("nobody" if mode == "unprivileged" else "own"), mode))
+        yield from leaving_no_process(Shed(root, cache, mode))
 
 
-def leaving_nothing(shed):
+def leaving_no_process(shed):
+    """Yield the shed. Afterwards, fail the test if any of its processes stays, and kill those."""
     yield shed
     try:
         until(lambda: not shed.processes(), "every process of the test has ended", timeout=10)
@@ -134,34 +186,37 @@ def leaving_nothing(shed):
 
 @pytest.fixture
 def shed(request):
-    """The best mode that this machine has."""
-    yield from shed_in("paths" if obstacle() else "full", request)
+    """A shed in the best mode that this machine has."""
+    yield from shed_in("paths" if namespace_obstacle() else "full", request)
 
 
-@pytest.fixture(params=["full", "unprivileged", "paths", "ray"])
+@pytest.fixture(params=MODES)
 def any_shed(request):
-    """Both engines, and each mode of the local one."""
+    """A shed on each engine, and in each mode of the local one."""
+    yield from shed_in(request.param, request)
+
+
+@pytest.fixture(params=["full", "unprivileged", "paths"])
+def local_shed(request):
+    """A shed in each mode of the local engine, for what needs the script and the test on one machine."""
     yield from shed_in(request.param, request)
 
 
 @pytest.fixture(params=["full", "unprivileged"])
 def full_shed(request):
+    """A shed with namespaces, as this user and as `nobody`."""
     yield from shed_in(request.param, request)
 
 
 @pytest.fixture
 def paths_shed(request):
+    """A shed without namespaces."""
     yield from shed_in("paths", request)
-
-
-@pytest.fixture(params=["full", "unprivileged", "paths"])
-def local_shed(request):
-    """For what needs the script and the test on one machine."""
-    yield from shed_in(request.param, request)
 
 
 @pytest.fixture
 def ray_shed(request):
+    """A shed on the head of a Ray cluster."""
     yield from shed_in("ray", request)
 
 
@@ -176,17 +231,22 @@ def here(shed, monkeypatch):
 
 @pytest.fixture(scope="session")
 def s3_port(tmp_path_factory):
+    """The port of this worker's S3 server."""
     with s3.minio(tmp_path_factory.mktemp("minio")) as port:
         yield port
 
 
 def sheds_of(request):
-    return [request.getfixturevalue(name) for name in request.fixturenames if name.split("_")[-1] == "shed"]
+    """The sheds that a test has asked for, by whichever fixture."""
+    names = [name for name in request.fixturenames if name == "shed" or name.endswith("_shed")]
+    return [request.getfixturevalue(name) for name in names]
 
 
 @pytest.fixture
 def proxy(s3_port, request):
-    listener = next((shed.cluster.listener() for shed in sheds_of(request) if shed.cluster), None)
+    """A proxy before the S3 server. For a test on Ray, it listens inside the cluster's network."""
+    clusters = [shed.cluster for shed in sheds_of(request) if shed.cluster]
+    listener = clusters[0].listener() if clusters else None
     with s3.Proxy(s3_port, listener) as server:
         yield server
         server.shutdown()
@@ -202,5 +262,6 @@ def bucket(s3_port, proxy, request):
 
 @pytest.fixture
 def server(shed):
+    """`trainshed server`, running on the home of `shed`."""
     with api.Server(shed) as running:
         yield running

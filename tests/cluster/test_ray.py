@@ -93,7 +93,8 @@ def test_each_host_builds_its_environment_and_keeps_it(ray_shed, cluster):
     assert list(reports(ray_shed.run(script, *flags, name="warm").stdout).values()) == ["1.0"] * 3
     make_wheel(cluster.wheels, "only-on-nodes", "2.0")
     for mark in cluster.folder(1).glob("cache/environments/*/ready"):
-        mark.unlink()
+        if not mark.parent.is_symlink():  # one that `lend` has linked is the whole suite's
+            mark.unlink()
     make_wheel(cluster.wheels, "only-on-nodes", "1.0")
     mixed = ray_shed.run(script, *flags)
     assert "differ in only-on-nodes-1.0, only-on-nodes-2.0, so all start again" in mixed.stderr

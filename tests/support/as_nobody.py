@@ -5,6 +5,7 @@ each such folder is covered by an empty one that holds only what the command nee
 """
 
 import os
+import stat
 import sys
 from pathlib import Path
 
@@ -13,12 +14,21 @@ from trainshed.system import linux
 NOBODY = 65534
 
 
+def outermost_closed_folder(path):
+    """The first folder on the way to this path that other users cannot enter, if there is one."""
+    for folder in reversed(path.parents):
+        if folder.exists() and not folder.stat().st_mode & stat.S_IXOTH:
+            return folder
+    return None
+
+
 def open_up(needed):
+    """Let every user reach these paths, in a new mount namespace."""
     linux.unshare(linux.CLONE_NEWNS)
     linux.mount("", "/", flags=linux.MS_REC | linux.MS_SLAVE)
     handles = {path: os.open(path, os.O_PATH) for path in needed}
     for path in needed:
-        closed = next((f for f in reversed(path.parents) if f.exists() and not f.stat().st_mode & 0o001), None)
+        closed = outermost_closed_folder(path)
         if closed:
             linux.mount("tmpfs", str(closed), "tmpfs", options="mode=755")
     for path, handle in handles.items():

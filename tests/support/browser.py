@@ -10,19 +10,28 @@ import pytest
 from support.shed import REPOSITORY
 
 # Any other address goes to a proxy that is not there. Firefox never sends loopback's to one.
-_OFFLINE = {"network.proxy.type": 1, "network.proxy.failover_direct": False, "network.proxy.allow_bypass": False}
-_OFFLINE |= {f"network.proxy.{kind}": "127.0.0.1" for kind in ("http", "ssl")}
-_OFFLINE |= {f"network.proxy.{kind}_port": 9 for kind in ("http", "ssl")}
-_OFFLINE |= {"network.dns.disabled": True, "network.connectivity-service.enabled": False}
+_OFFLINE = {
+    "network.proxy.type": 1,  # as set here
+    "network.proxy.http": "127.0.0.1",
+    "network.proxy.http_port": 9,
+    "network.proxy.ssl": "127.0.0.1",
+    "network.proxy.ssl_port": 9,
+    "network.proxy.failover_direct": False,
+    "network.proxy.allow_bypass": False,
+    "network.dns.disabled": True,
+    "network.connectivity-service.enabled": False,
+}
 
 
 @contextmanager
 def firefox(home):
-    from selenium import webdriver
+    """Start a headless Firefox with this home folder, and yield Selenium's driver of it."""
+    from selenium import webdriver  # slow to import, and few tests need it
 
     folder = REPOSITORY / ".cache/browser/bin"
     path = os.pathsep.join(map(str, (folder / "FirefoxApp", folder, os.environ["PATH"])))
-    program, driver = (shutil.which(name, path=path) for name in ("firefox", "geckodriver"))
+    program = shutil.which("firefox", path=path)
+    driver = shutil.which("geckodriver", path=path)
     if not (program and driver):
         pytest.skip("needs Firefox and geckodriver, which `make test` installs")
     options = webdriver.FirefoxOptions()
@@ -30,8 +39,10 @@ def firefox(home):
     options.add_argument("-headless")
     for name, value in _OFFLINE.items():
         options.set_preference(name, value)
-    libraries = {"LD_LIBRARY_PATH": str(folder.with_name("lib"))} if program.startswith(str(folder)) else {}
-    service = webdriver.FirefoxService(driver, env=os.environ | libraries | {"HOME": str(home)})
+    variables = os.environ | {"HOME": str(home)}
+    if program.startswith(str(folder)):  # the one that `make test` has installed brings its own libraries
+        variables["LD_LIBRARY_PATH"] = str(folder.with_name("lib"))
+    service = webdriver.FirefoxService(driver, env=variables)
     with webdriver.Firefox(options, service) as browser:
         browser.set_window_size(1280, 900)
         yield browser
@@ -39,10 +50,11 @@ def firefox(home):
 
 @contextmanager
 def serving_ui(shed):
-    """Yields the server's address, and its token."""
+    """Run `trainshed ui`, and yield its address and its token."""
     with shed.popen("ui", "--port", "0", stderr=subprocess.STDOUT) as server:
         try:
             yield server.stdout.readline().strip().split("/?token=")
         finally:
             server.terminate()
-        assert "Traceback" not in (complaints := server.stdout.read()), complaints
+        complaints = server.stdout.read()
+        assert "Traceback" not in complaints, complaints

@@ -20,13 +20,19 @@ from trainshed.system.files import remove_tree
 from support.shed import BIN, Shed, until
 
 MACHINES = [sys.executable, str(Path(__file__).with_name("machines.py"))]
-HEAD, OUTSIDER, ADDRESSES = 0, 5, [f"10.88.0.{number}" for number in range(1, 7)]
+
+# A machine's number is its index in ADDRESSES. Number 4 is a spare, which a test may start as a further node.
+HEAD = 0
+NODES = (1, 2, 3)
+OUTSIDER = 5  # on the network, but not in the cluster
+BRIDGE = -1  # no machine: the namespace of the bridge that joins them
+ADDRESSES = [f"10.88.0.{number}" for number in range(1, 7)]
 ADDRESS = f"{ADDRESSES[HEAD]}:6379"
 CLIENT_ADDRESS = f"ray://{ADDRESSES[HEAD]}:10001"
-NODES = (1, 2, 3)
 
 
 def obstacle():
+    """Why no cluster can be made on this machine, or None if one can."""
     if not (shutil.which("unshare") and shutil.which("nsenter")):
         return "needs unshare and nsenter"
     trial = ["unshare", "--map-root-user", *MACHINES, "network", ADDRESSES[0]]
@@ -35,13 +41,18 @@ def obstacle():
 
 
 class Cluster:
+    """The head and three nodes of one CPU each, which run while this is entered as a context."""
+
     def __init__(self, root):
         self.root = root
-        self.submitters, self.wheels, self._own = root / "submitters", root / "wheels", root / "own"
+        self.submitters = root / "submitters"
+        self.wheels = root / "wheels"  # the nodes' only source of packages
+        self._own = root / "own"  # where each node sees its own folder
         for folder in (self.submitters, self.wheels, self._own, root / "nodes", root / "ray"):
             folder.mkdir()
         self.settings = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": str(root)}
-        self._machines, self._cut = {}, set()
+        self._machines = {}
+        self._cut = set()
         command = ["unshare", "--map-root-user", *MACHINES, "network", *ADDRESSES]
         self._network = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self._namespaces = self._network.stdout.readline().split()
@@ -67,9 +78,12 @@ class Cluster:
         return ["nsenter", f"--user={holder}/ns/user", "--preserve-credentials", network]
 
     def shed(self, name, cache):
-        (root := self.submitters / name).mkdir(exist_ok=True)
+        """A shed whose commands run on the head, and whose jobs go to the cluster."""
+        root = self.submitters / name
+        root.mkdir(exist_ok=True)
         shed = Shed(root, cache, "ray")
-        shed.cluster, shed.prefix = self, self.enter(HEAD)
+        shed.cluster = self
+        shed.prefix = self.enter(HEAD)
         shed.flags = ("--engine", "ray", "--address", ADDRESS)
         shed.env |= self.settings | {"no_proxy": ",".join(ADDRESSES)}
         shed.meeting = self.root / "meeting" / name
@@ -77,9 +91,11 @@ class Cluster:
         return shed
 
     def folder(self, number):
+        """A machine's own folder, which holds its home and its cache."""
         return self.root / "nodes" / str(number)
 
     def start(self, number, *flags, wait=True):
+        """Start a machine and Ray on it. `flags` are for a node's `ray start`."""
         folder = self.folder(number)
         remove_tree(folder / "ray")
         (folder / "ray").mkdir(parents=True)
@@ -87,12 +103,15 @@ class Cluster:
         ray = [BIN / "ray", "start", "--block", "--disable-usage-stats", f"--node-ip-address={ADDRESSES[number]}"]
         ray += ["--object-store-memory=200000000", "--include-log-monitor=false"]
         if number == HEAD:
-            own, jail, covers = folder, [], []
+            own = folder
+            jail = []
+            covers = []
             ray += ["--head", "--num-cpus=0", "--include-dashboard=false", "--ray-client-server-port=10001"]
         else:
-            own, jail = self._own, ["unshare", "--mount", "--pid", "--fork", "--mount-proc"]
-            covers = [f"{folder}={own}", f"{folder}/ray={self.root}/ray", f"={self.submitters}", f"={folder.parent}"]
-            covers.append("=/dev/shm")
+            own = self._own
+            jail = ["unshare", "--mount", "--pid", "--fork", "--mount-proc"]
+            hidden = (self.submitters, folder.parent, "/dev/shm")
+            covers = [f"{folder}={own}", f"{folder}/ray={self.root}/ray", *(f"={target}" for target in hidden)]
             ray += [f"--address={ADDRESS}", "--num-cpus=1", "--num-gpus=0", *flags]
         command = [*self.enter(number), *jail, *MACHINES, "node", *covers, "--", *ray]
         with (folder / "ray.log").open("w") as log:
@@ -102,17 +121,19 @@ class Cluster:
             self._wait_for(number)
 
     def kill(self, number):
-        """As a power cut would."""
+        """End a machine and all of its processes, as a power cut would."""
         self._machines.pop(number).communicate(b"")
 
     def cut(self, number, state="down"):
-        subprocess.run([*self.enter(-1), *MACHINES, "link", f"port{number}", state], check=True)
+        """Take a machine's link down, or with "up" bring it back."""
+        subprocess.run([*self.enter(BRIDGE), *MACHINES, "link", f"port{number}", state], check=True)
         self._cut.add(number)
 
     def repair(self):
         """Bring back the usual nodes, and only those. One that was cut off is started afresh."""
-        for number in [n for n in self._machines if n in self._cut or n not in (HEAD, *NODES)]:
-            self.kill(number)
+        for number in list(self._machines):
+            if number in self._cut or number not in (HEAD, *NODES):
+                self.kill(number)
         for number in list(self._cut):
             self.cut(number, "up")
         self._cut.clear()
@@ -123,7 +144,9 @@ class Cluster:
             self._wait_for(number)
 
     def node_of(self, shed, host, name="job"):
-        return ADDRESSES.index(shed.show(name)["Trainshed"]["Nodes"][host].partition(":")[0])
+        """The number of the machine that runs this host of a job."""
+        place = shed.show(name)["Trainshed"]["Nodes"][host]
+        return ADDRESSES.index(place.partition(":")[0])
 
     def lend(self, shed, *flags):
         """Build the environment of these flags here, and put it into every node's cache: none can reach an index."""
@@ -141,18 +164,23 @@ class Cluster:
         with ours, theirs:
             command = [*self.enter(HEAD), *MACHINES, "listen", ADDRESSES[HEAD], str(theirs.fileno())]
             subprocess.run(command, pass_fds=[theirs.fileno()], check=True)
-            return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+            _, (descriptor,), _, _ = socket.recv_fds(ours, bufsize=1, maxfds=1)
+            return socket.socket(fileno=descriptor)
 
     def traffic(self, number):
         """The bytes that a machine's link has carried to it and from it."""
         lines = Path(f"/proc/{self._machines[number].pid}/net/dev").read_text().splitlines()
         counters = next(line.partition(":")[2] for line in lines if line.strip().startswith("eth0:")).split()
-        return int(counters[0]), int(counters[8])
+        received = counters[0]
+        sent = counters[8]
+        return int(received), int(sent)
 
     def processes(self, *numbers):
-        """Trainshed's and its jobs', on these nodes or on all. Ray's own hold its token."""
+        """The processes of Trainshed and its jobs, on these nodes or on all. Ray's own are told by its token."""
+        if not numbers:
+            numbers = [number for number in self._machines if number != HEAD]
         found = []
-        for number in numbers or [number for number in self._machines if number != HEAD]:
+        for number in numbers:
             for process in psutil.Process(self._machines[number].pid).children(recursive=True):
                 with suppress(psutil.Error):
                     variables = process.environ()
@@ -161,7 +189,7 @@ class Cluster:
         return found
 
     def _variables(self, own):
-        """pip's settings stay, but for the index, since its constraints are part of an environment's key."""
+        """A machine's variables. pip's stay, but for the index: its constraints are part of an environment's key."""
         kept = {name: value for name, value in os.environ.items() if not name.startswith(("TRAINSHED_", "RAY_"))}
         return {
             **kept,

@@ -11,6 +11,7 @@ import rattler
 
 
 async def install(folder, packages):
+    """Install these packages, and what they need, into the folder."""
     records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, folder, show_progress=False)
 

@@ -17,9 +17,14 @@ import sys
 from trainshed.sandbox.keeper import sweep
 from trainshed.system import linux
 
+SIOCSIFFLAGS = 0x8914
+IFF_UP = 0x1
+IFF_BROADCAST = 0x2
+IFF_MULTICAST = 0x1000
+
 
 def network(*addresses):
-    from trainshed.sandbox.network import make_network
+    from trainshed.sandbox.network import make_network  # slow to import, and the other commands do without it
 
     print(*make_network(addresses), flush=True)
     sys.stdin.read()
@@ -28,24 +33,27 @@ def network(*addresses):
 def node(*args):
     split = args.index("--")
     covers = [cover.split("=") for cover in args[:split]]
-    sources = [folder and f"/proc/self/fd/{os.open(folder, os.O_PATH)}" for folder, _ in covers]
+    # All are opened first, since one cover may hide another's folder.
+    sources = [f"/proc/self/fd/{os.open(folder, os.O_PATH)}" if folder else None for folder, _ in covers]
     for source, (_, target) in zip(sources, covers, strict=True):
         os.makedirs(target, exist_ok=True)
-        linux.mount(source, target, flags=linux.MS_BIND | linux.MS_REC) if source else linux.mount(
-            "tmpfs", target, "tmpfs"
-        )
+        if source:
+            linux.mount(source, target, flags=linux.MS_BIND | linux.MS_REC)
+        else:
+            linux.mount("tmpfs", target, "tmpfs")
     linux.adopt_orphans()
     subprocess.Popen(args[split + 1 :], stdin=subprocess.DEVNULL)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the orphans
     sys.stdin.read()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     sweep()
 
 
 def link(name, state):
-    fcntl.ioctl(
-        socket.socket(), 0x8914, struct.pack("16sH22x", name.encode(), 0x1002 | (state == "up"))
-    )  # SIOCSIFFLAGS
+    flags = IFF_BROADCAST | IFF_MULTICAST
+    if state == "up":
+        flags |= IFF_UP
+    fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", name.encode(), flags))
 
 
 def listen(address, descriptor):
@@ -54,4 +62,5 @@ def listen(address, descriptor):
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](*sys.argv[2:])
+    commands = {"network": network, "node": node, "link": link, "listen": listen}
+    commands[sys.argv[1]](*sys.argv[2:])

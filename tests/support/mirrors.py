@@ -18,9 +18,14 @@ from support.shed import until
 
 def held(folder):
     """The text of each file in a folder, without Trainshed's own."""
-    paths = (Path(parent, file) for parent, _, files in os.walk(folder) for file in files)  # a commit may be under way
-    names = (str(path.relative_to(folder)) for path in paths if path.is_file())
-    return {name: (folder / name).read_text(errors="replace") for name in names if not name.startswith(".trainshed")}
+    texts = {}
+    for parent, _, files in os.walk(folder):  # passes over folders that a commit removes meanwhile
+        for file in files:
+            path = Path(parent, file)
+            name = str(path.relative_to(folder))
+            if path.is_file() and not name.startswith(".trainshed"):
+                texts[name] = path.read_text(errors="replace")
+    return texts
 
 
 def write(folder, files):
@@ -54,6 +59,7 @@ class Rig:
                 source.watch()
 
     def after_a_pass(self):
+        """Run one pass of the mirror, and return what the place holds."""
         self.mirror.run_pass()
         return held(self.store)
 
@@ -66,6 +72,7 @@ class Rig:
         return self.after_a_pass()
 
     def reaches(self, expected):
+        """Run passes until the place holds exactly these files."""
         until(lambda: self.after_a_pass() == expected, f"the place holds {expected}", timeout=30)
 
     def save(self, files, host=0):
@@ -74,6 +81,7 @@ class Rig:
         until(lambda: files.items() <= self.after_a_pass().items(), f"{list(files)} are published", timeout=30)
 
     def note(self, word):
+        """Add a word to every host's notes, as its agent would."""
         for agent in self.agents:
             agent.add(word)
 
@@ -83,6 +91,7 @@ class Rig:
         return self.end(Moment.ENDED)
 
     def end(self, moment=Moment.COMPLETED):
+        """End the attempt with a last pass, and return what the place holds."""
         for agent, folder in zip(self.agents, self.hosts, strict=True):
             agent.end(str(folder))
         self.mirror.run_pass(moment)
@@ -91,6 +100,8 @@ class Rig:
         return held(self.store)
 
     def lose(self, host):
+        """Make a host unreachable from now on."""
+
         def refuse(**_):
             raise HostLostError("algo", "lost")
 

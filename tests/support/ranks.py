@@ -4,13 +4,17 @@ import re
 
 from support.shed import REPOSITORY
 
-ONE_HOST = {ranks: ("--processes-per-host", str(ranks)) for ranks in (1, 2, 3)}
-TWO_HOSTS, THREE_HOSTS = ("--hosts", "2"), ("--hosts", "3")
+ONE_HOST = {ranks: ("--processes-per-host", str(ranks)) for ranks in (1, 2, 3)}  # by the number of ranks
+TWO_HOSTS = ("--hosts", "2")
+THREE_HOSTS = ("--hosts", "3")
 KERAS_2 = ("--compat", "keras2")
 
 
 def run_checks(shed, program, *flags, only=(), **options):
-    """Run a program's checks on every rank, and see that each rank passed each of them."""
+    """Run a program's checks on every rank, and see that each rank passed each of them.
+
+    With `only`, just the checks whose names hold one of those words are run.
+    """
     shed.use_index()
     path = REPOSITORY / "tests/programs" / program
     result = shed.cli(
@@ -18,7 +22,9 @@ def run_checks(shed, program, *flags, only=(), **options):
     )
     spec = shed.show()["Trainshed"]["Spec"]
     ranks = spec.get("hosts", 1) * spec.get("processes_per_host", 1)
-    checks = [name for name in re.findall(r"def (check_\w+)", path.read_text()) if any(w in name for w in only or [""])]
+    checks = re.findall(r"def (check_\w+)", path.read_text())
+    if only:
+        checks = [name for name in checks if any(word in name for word in only)]
     assert checks
     assert sorted(re.findall(r"PASSED (\w+)", result.stdout)) == sorted(checks * ranks)
     return result

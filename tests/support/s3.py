@@ -16,18 +16,22 @@ import pytest
 
 from support.shed import REPOSITORY, until
 
-KEY, SECRET = "trainshed-test-key", "trainshed-test-secret"
+KEY = "trainshed-test-key"
+SECRET = "trainshed-test-secret"
 _numbers = itertools.count()
 
 
 def program():
+    """The path of MinIO. The test is skipped if there is none."""
     found = shutil.which("minio", path=f"{REPOSITORY}/.cache/minio/bin{os.pathsep}{os.environ['PATH']}")
-    return found or pytest.skip("needs MinIO, which `make test` installs")
+    if not found:
+        pytest.skip("needs MinIO, which `make test` installs")
+    return found
 
 
 @contextmanager
 def minio(folder, variables=None):
-    """Yields the server's port."""
+    """Run a server that keeps its data in this folder, and yield its port."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -50,6 +54,8 @@ def _is_ready(port):
 
 
 class Bucket:
+    """A new bucket, with a client that goes straight to the server."""
+
     def __init__(self, port):
         self.name = f"bucket-{next(_numbers)}"
         self.uri = f"s3://{self.name}"
@@ -60,6 +66,7 @@ class Bucket:
         self.client.create_bucket(Bucket=self.name)
 
     def put(self, objects):
+        """Store these contents, by key."""
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda key: self.client.put_object(Bucket=self.name, Key=key, Body=objects[key]), objects))
 
@@ -68,7 +75,11 @@ class Bucket:
 
 
 class Proxy(ThreadingHTTPServer):
-    """Notes each request. `meddle(request, status, body)` may give another status, or a shorter body to break off."""
+    """A proxy that notes each request in `requests`, as its method, path and range.
+
+    A test may replace `meddle(request, status, body)`, which returns the status and body to answer with. A body that
+    is only the start of the real one breaks the connection off there. With `is_down`, every connection is reset.
+    """
 
     def __init__(self, port, listener=None):
         super().__init__(("127.0.0.1", 0), _Forwarding)
@@ -81,41 +92,53 @@ class Proxy(ThreadingHTTPServer):
         self.is_down = False
         self.requests = []
         self.meddle = lambda request, status, body: (status, body)
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
 
     def reads(self):
         """The key and the range of each GET of an object."""
-        gets = (request for request in self.requests if request[0] == "GET" and "?" not in request[1])
-        return [(path.split("/", 2)[2], wanted) for _, path, wanted in gets]
+        found = []
+        for method, path, byte_range in self.requests:
+            if method == "GET" and "?" not in path:
+                _, _bucket, key = path.split("/", 2)
+                found.append((key, byte_range))
+        return found
 
     def handle_error(self, *_):
         pass  # a job that ends drops its connections
 
 
 class _Forwarding(BaseHTTPRequestHandler):
+    """Passes one connection's requests on for a `Proxy`."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def forward(self):
         if self.server.is_down:
             raise ConnectionResetError
-        self.server.requests.append(request := (self.command, self.path, self.headers["Range"]))
+        request = (self.command, self.path, self.headers["Range"])
+        self.server.requests.append(request)
         with closing(http.client.HTTPConnection("127.0.0.1", self.server.upstream)) as upstream:
             sent = self.rfile.read(int(self.headers["Content-Length"] or 0))
             upstream.request(self.command, self.path, sent or None, dict(self.headers))
             answer = upstream.getresponse()
             whole = answer.read()
         status, body = self.server.meddle(request, answer.status, whole)
-        is_cut = status == answer.status and whole.startswith(body)
+        is_cut = status == answer.status and body != whole and whole.startswith(body)
         self.send_response_only(status)
         for name, value in answer.getheaders():
             if name.lower() not in ("content-length", "transfer-encoding"):
                 self.send_header(name, value)
-        length = answer.getheader("Content-Length", 0) if self.command == "HEAD" else len(whole if is_cut else body)
+        if self.command == "HEAD":
+            length = answer.getheader("Content-Length", 0)
+        elif is_cut:
+            length = len(whole)  # more than will come, so that the client sees a broken connection
+        else:
+            length = len(body)
         self.send_header("Content-Length", length)
         self.end_headers()
         self.wfile.write(body)
-        self.close_connection = is_cut and body != whole
+        self.close_connection = is_cut
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward  # noqa: N815
 

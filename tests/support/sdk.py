@@ -12,6 +12,7 @@ from support.cluster import MACHINES
 
 REQUIREMENTS = {"sdk2": ["sagemaker>=2.257,<3", "awscli"], "sdk3": ["sagemaker-train>=1.27"]}
 
+# Its arguments are the two words of `MACHINES`, and then the command.
 _CUT_OFF = """
 "$0" "$1" link lo up && shift && "$@"
 status=$?
@@ -21,7 +22,7 @@ exit $status
 
 
 def environment(cache, name):
-    """Its folder of commands."""
+    """The folder of commands of an environment with one of `REQUIREMENTS`. It is built at its first use."""
     folder = cache / "clients" / name
     with locked(folder.with_suffix(".lock")):
         if not (folder / "ready").exists():
@@ -45,5 +46,6 @@ def run_cut_off(shed, commands, *command, **options):
         "--map-root-user", "--net", *inside, program="unshare", env=env, stderr=subprocess.STDOUT, **options
     )
     said = process.communicate()[0]
-    assert process.returncode == 0, re.sub(r"(?m)^[│╭╰].*\n", "", said)[-8000:]
+    without_boxes = re.sub(r"(?m)^[│╭╰].*\n", "", said)  # the SDKs draw long tracebacks in them
+    assert process.returncode == 0, without_boxes[-8000:]
     return said

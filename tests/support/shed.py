@@ -25,6 +25,7 @@ MODES = ("full", "unprivileged", "paths", "ray")
 SHORTEST_PAUSE_S = 0.02
 LONGEST_PAUSE_S = 0.3
 
+# Starts every script that a test writes.
 PRELUDE = """\
 import json, os, signal, socket, subprocess, sys, time
 from pathlib import Path
@@ -36,6 +37,7 @@ def report(value): print("REPORT", json.dumps(value, default=str))
 
 
 def shared(path):
+    """A path in the `shared` folder beside the checkout. The test is skipped if it is not there."""
     if not (SHARED / path).exists():
         pytest.skip(f"needs {path} from the shared folder beside the checkout")
     return SHARED / path
@@ -71,25 +73,45 @@ def until(condition, what, timeout=60):
 
 def reports(text):
     """What scripts passed to `report`, by host."""
-    lines = (line.partition("] REPORT ") for line in text.split("\n"))
-    return {tag.lstrip("[").partition(":")[0]: json.loads(value) for tag, found, value in lines if found}
+    by_host = {}
+    for line in text.split("\n"):
+        tag, found, value = line.partition("] REPORT ")
+        if found:
+            host = tag.lstrip("[").partition(":")[0]
+            by_host[host] = json.loads(value)
+    return by_host
 
 
 def train(source, mode="File", **settings):
     """The flags for a channel named train."""
-    pairs = (("--channel-set", f"train.{key}={value}") for key, value in {"mode": mode, **settings}.items())
-    return ["--channel", f"train={source}", *(word for pair in pairs for word in pair)]
+    flags = ["--channel", f"train={source}"]
+    for key, value in {"mode": mode, **settings}.items():
+        flags += ["--channel-set", f"train.{key}={value}"]
+    return flags
 
 
 class Shed:
-    """`mode` is "full", "unprivileged" (full, as `nobody`), "paths" (no namespaces), or "ray" (from a `Cluster`)."""
+    """A working folder and a home below `root`, and the means to run Trainshed on them. It has no package index.
+
+    Its mode is one of these:
+
+        full            each host has its own namespaces, and so a real /opt/ml
+        unprivileged    the same as the user `nobody`, for a suite that runs as root
+        paths           no namespaces
+        ray             on a cluster; get such a shed from `Cluster.shed`
+    """
 
     def __init__(self, root, cache, mode):
-        self.root, self.mode = root, mode
-        self.work, self.home, self.cache = root / "work", root / "home", cache
+        self.root = root
+        self.mode = mode
+        self.work = root / "work"
+        self.home = root / "home"
+        self.cache = cache
         self.meeting = self.work  # a folder that the test and every host can see
         self.work.mkdir()
-        self.prefix, self.flags, self.cluster = [], (), None
+        self.prefix = []  # what stands before every command
+        self.flags = ()  # what every `run` gets
+        self.cluster = None
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "TRAINSHED_"))}
         self.env |= {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
@@ -108,6 +130,7 @@ class Shed:
 
     @property
     def private(self):
+        """Whether each host has its own namespaces."""
         return self.mode != "paths"
 
     def use_index(self):
@@ -118,15 +141,20 @@ class Shed:
             self.env["TRAINSHED_TORCH_BACKEND"] = "off"  # this machine has its own source of wheels
 
     def write(self, name, content=""):
+        """Write a file in the working folder, and return its path. A text is dedented."""
         path = self.work / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+        if isinstance(content, str):
+            content = textwrap.dedent(content).encode()
+        path.write_bytes(content)
         return path
 
     def script(self, body, name="code/train.py"):
+        """Write a Python script that starts with `PRELUDE`, and return its path."""
         return self.write(name, PRELUDE + textwrap.dedent(body))
 
     def popen(self, *args, env=None, program="trainshed", **options):
+        """Start a command in the working folder. `env` adds to the shed's variables."""
         if self.mode == "unprivileged":
             for path in (self.root, self.work, *self.work.rglob("*")):
                 os.lchown(path, NOBODY, NOBODY)
@@ -137,6 +165,7 @@ class Shed:
         return subprocess.Popen(command, env=self.env | (env or {}), errors="replace", encoding="utf-8", **options)
 
     def cli(self, *args, expect=0, **options):
+        """Run a command to its end, and check its exit code and that it printed no traceback."""
         process = self.popen(*args, **options)
         stdout, stderr = process.communicate()
         assert process.returncode == expect, f"exit code {process.returncode}\n{stdout and stdout[-5000:]}\n{stderr}"
@@ -144,6 +173,7 @@ class Shed:
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
 
     def run(self, body, *flags, name="job", **options):
+        """Write a script, and run it as a job."""
         return self.cli("run", self.script(body), "--name", name, *flags, **options)
 
     def report(self, body, *flags, **options):
@@ -183,7 +213,7 @@ class Shed:
         return Path(folder)
 
     def refused(self, *args, **options):
-        """The message of a refusal, which must have left nothing behind."""
+        """Run a command that must be refused and leave no job behind, and return its message."""
         before = self._jobs()
         result = self.cli(*args, expect=2, **options)
         assert self._jobs() == before
@@ -191,6 +221,7 @@ class Shed:
         return result.stderr
 
     def show(self, name="job"):
+        """What `show --json` prints."""
         return json.loads(self.cli("show", name, "--json").stdout)
 
     def model(self, name="job"):
@@ -211,7 +242,8 @@ class Shed:
         found = []
         for process in self.processes():
             with suppress(psutil.Error):
-                found += [process] * (process.name() == name)
+                if process.name() == name:
+                    found.append(process)
         return found
 
     def _jobs(self):
@@ -223,5 +255,7 @@ class Shed:
 
 
 def archived(path):
+    """The files of a .tar.gz, with their text."""
     with tarfile.open(path, "r|gz") as archive:
-        return {m.name: archive.extractfile(m).read().decode(errors="replace") for m in archive if m.isfile()}
+        files = (member for member in archive if member.isfile())
+        return {file.name: archive.extractfile(file).read().decode(errors="replace") for file in files}

@@ -11,10 +11,14 @@ from contextlib import contextmanager
 
 
 def make_wheel(folder, name, version, *, requires=(), module=None, code="", command=False):
-    """A wheel whose module knows its version."""
+    """Write a wheel whose one module knows its `version` and ends with `code`, and return its path.
+
+    With `command`, it also installs a command of its name, which prints the environment that it runs in.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     stem = name.replace("-", "_")
-    module, info = module or stem, f"{stem}-{version}.dist-info"
+    module = module or stem
+    info = f"{stem}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {need}\n" for need in requires)
     files = {
         f"{module}.py": f"import sys\nversion = {version!r}\ndef main(): print(sys.prefix)\n{code}",
@@ -46,7 +50,7 @@ def serving(folder, tls=None):
         server.socket = tls.wrap_socket(server.socket, server_side=True)
     server.asked = []
     server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
     try:
         yield server
     finally:
@@ -65,6 +69,7 @@ def with_wheels(shed):
 
 
 def tree(folder):
+    """The content of every file below a folder, but for bytecode."""
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
 
 
