@@ -3,8 +3,9 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -16,8 +17,12 @@ from trainshed.core.plan import Host, Process
 from trainshed.core.samples import Machine, PipeUsage, Sample, Steps, Usage
 from trainshed.profiler.gpus import Gpus
 
+_SCHEDSTAT_BYTES = 100  # enough for its three numbers, in one call
+
 
 class Readings:
+    """Takes the samples of one host. `processes` are its ranks and servers, by their ids."""
+
     def __init__(
         self, host: Host, processes: Mapping[int, Process], started_at: float, warn: Callable[[str], None]
     ) -> None:
@@ -31,13 +36,23 @@ class Readings:
         for process in psutil.process_iter(["ppid"]):
             children[process.info["ppid"]].append(process.pid)
         usages = [family.usage(children) for family in self._families]
-        host = self._host
-        return Sample(time.time(), self._started_at, host.name, host.cpus, _machine(), usages, self._gpus.read(), pipes)
+        return Sample(
+            at=time.time(),
+            started_at=self._started_at,
+            host=self._host.name,
+            cpus=self._host.cpus,
+            machine=_machine(),
+            processes=usages,
+            gpus=self._gpus.read(),
+            pipes=pipes,
+        )
 
 
 def _machine() -> Machine:
-    times, memory = psutil.cpu_times(), psutil.virtual_memory()
-    disks, network = psutil.disk_io_counters(), psutil.net_io_counters()
+    times = psutil.cpu_times()
+    memory = psutil.virtual_memory()
+    disks = psutil.disk_io_counters()
+    network = psutil.net_io_counters()
     return Machine(
         cores=psutil.cpu_count() or 1,
         busy_s=round(times.user + times.nice + times.system, 2),
@@ -58,56 +73,89 @@ class _Family:
         self._pid = pid
         self._probes = probes
         self._usage = Usage(process.rank, process.role)
-        self._threads: dict[str, tuple[int, int]] = {}
+        self._threads: dict[str, tuple[int, int]] = {}  # each one's nanoseconds run and queued, at the last sample
 
     def usage(self, children: Mapping[int, list[int]]) -> Usage:
-        last, family = self._usage, [self._pid]
-        for pid in family:
+        """The family's totals now. `children` gives those of every process of the machine."""
+        family = [self._pid]
+        for pid in family:  # it grows meanwhile, by one generation after another
             family += [child for child in children.get(pid, ()) if child not in family]
-        cpu_s, threads, memory, read, written = map(sum, zip((0,) * 5, *_counters(family), strict=True))
+        counters = _sum_counters(family)
         ran_s, queued_s = self._scheduling(family)
+        last = self._usage
         self._usage = replace(
             last,
-            cpu_s=max(last.cpu_s, round(cpu_s, 2)),
+            cpu_s=max(last.cpu_s, round(counters.cpu_s, 2)),
             ran_s=round(last.ran_s + ran_s, 3),
             queued_s=round(last.queued_s + queued_s, 3),
-            threads=int(threads),
-            memory=int(memory),
-            read_bytes=max(last.read_bytes, int(read)),
-            written_bytes=max(last.written_bytes, int(written)),
+            threads=counters.threads,
+            memory=counters.memory,
+            read_bytes=max(last.read_bytes, counters.read_bytes),
+            written_bytes=max(last.written_bytes, counters.written_bytes),
             steps=self._steps(),
         )
         return self._usage
 
     def _scheduling(self, family: list[int]) -> tuple[float, float]:
-        """How long the threads have run, and queued for a core, since the last sample. Only Linux tells."""
-        before, self._threads = self._threads, {}
-        ran_ns = queued_ns = 0
-        for pid in family:
-            with suppress(OSError):
-                for thread in os.listdir(f"/proc/{pid}/task"):
-                    with suppress(OSError), open(f"/proc/{pid}/task/{thread}/schedstat", "rb", buffering=0) as file:
-                        ran, queued, *_ = map(int, file.read(100).split())
-                        self._threads[thread] = ran, queued
-                        ran_ns += max(0, ran - before.get(thread, (0, 0))[0])
-                        queued_ns += max(0, queued - before.get(thread, (0, 0))[1])
+        """How long the threads have run, and queued for a core, since the last sample."""
+        before = self._threads
+        self._threads = _thread_times(family)
+        ran_ns = 0
+        queued_ns = 0
+        for thread, (ran, queued) in self._threads.items():
+            ran_before, queued_before = before.get(thread, (0, 0))
+            ran_ns += max(0, ran - ran_before)
+            queued_ns += max(0, queued - queued_before)
         return ran_ns / 1e9, queued_ns / 1e9
 
     def _steps(self) -> Steps | None:
-        """Of the rank's Pythons, the one that has trained longest. Each keeps writing its file anew."""
+        """The steps of the rank's Python that has trained longest. Each keeps writing its file anew."""
         found = [self._usage.steps] if self._usage.steps else []
         for path in self._probes.glob(f"{self._usage.rank}.*[0-9]"):
             with suppress(OSError, ValueError, ValidationError):
-                found.append(wire.decode(path.replace(self._probes / "taken").read_bytes(), Steps))
+                taken = path.replace(self._probes / "taken")
+                found.append(wire.decode(taken.read_bytes(), Steps))
         return max(reversed(found), key=lambda steps: steps.ended_at - steps.began_at, default=None)
 
 
-def _counters(family: list[int]) -> Iterator[tuple[float, int, int, int, int]]:
-    """A process's times and bytes include those of the children that it has waited for."""
-    for pid in family:
-        with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
-            times, memory, disk = process.cpu_times(), process.memory_info(), (0, 0)
-            with suppress(psutil.AccessDenied, AttributeError, OSError):
-                disk = process.io_counters()[2:4]
-            cpu_s = times.user + times.system + times.children_user + times.children_system
-            yield cpu_s, process.num_threads(), memory.rss - getattr(memory, "shared", 0), *disk
+@dataclass
+class _Counters:
+    """What the system counts for a process, summed over several."""
+
+    cpu_s: float = 0
+    threads: int = 0
+    memory: int = 0
+    read_bytes: int = 0
+    written_bytes: int = 0
+
+
+def _sum_counters(pids: list[int]) -> _Counters:
+    """Add up those that are alive. A process's times and bytes include those of the children that it has waited for."""
+    total = _Counters()
+    for pid in pids:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            with process.oneshot():
+                times = process.cpu_times()
+                memory = process.memory_info()
+                threads = process.num_threads()
+            total.cpu_s += times.user + times.system + times.children_user + times.children_system
+            total.threads += threads
+            total.memory += memory.rss - getattr(memory, "shared", 0)
+            with suppress(AttributeError, OSError):  # not every system counts them
+                disk = process.io_counters()
+                total.read_bytes += disk.read_bytes
+                total.written_bytes += disk.write_bytes
+    return total
+
+
+def _thread_times(pids: list[int]) -> dict[str, tuple[int, int]]:
+    """For each thread of these processes, the nanoseconds for which it has run, and queued. Only Linux tells."""
+    times = {}
+    for pid in pids:
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError), open(f"/proc/{pid}/task/{thread}/schedstat", "rb", buffering=0) as file:
+                    ran, queued, *_ = map(int, file.read(_SCHEDSTAT_BYTES).split())
+                    times[thread] = ran, queued
+    return times

@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from trainshed.profiler.readings import Readings
 
 _PERIOD_S = 1.0
-_RARITY = 300  # the period, over the CPU time of a sample, on a host with very many threads
+_MAX_CPU_SHARE = 1 / 300  # on a host with very many threads, the period grows so that sampling takes no more
+_FINISH_TIMEOUT_S = 10  # a GPU's driver can hang
 
 
 class Sampler:
+    """Sends a sample about once a second, from when it is made until `finish`. `processes` are by their ids."""
+
     def __init__(
         self,
         host: Host,
@@ -27,7 +30,6 @@ class Sampler:
         pipes: Callable[[], dict[str, PipeUsage]],
         send: Callable[[Event], None],
     ) -> None:
-        """`processes` are by their ids."""
         self._host = host
         self._processes = processes
         self._pipes = pipes
@@ -38,22 +40,27 @@ class Sampler:
         self._thread.start()
 
     def finish(self) -> None:
+        """Send a last sample, and stop."""
         self._ended.set()
-        self._thread.join(10)  # a GPU's driver can hang
+        self._thread.join(_FINISH_TIMEOUT_S)
 
     @cached_property
     def _readings(self) -> "Readings":
-        from trainshed.profiler.readings import Readings
+        from trainshed.profiler.readings import Readings  # with psutil, which a short job does not load
 
         return Readings(self._host, self._processes, self._started_at, self._warn)
 
     def _run(self) -> None:
-        period, has_sampled = _PERIOD_S, False
+        period_s = _PERIOD_S
+        has_sampled = False
         try:
-            while not self._ended.wait(period):
-                readings, began = self._readings, time.thread_time()
+            while not self._ended.wait(period_s):
+                readings = self._readings  # before the clock is read, since the first use imports
+                began = time.thread_time()
                 self._send(readings.sample(self._pipes()))
-                period, has_sampled = max(_PERIOD_S, _RARITY * (time.thread_time() - began)), True
+                cpu_s = time.thread_time() - began
+                period_s = max(_PERIOD_S, cpu_s / _MAX_CPU_SHARE)
+                has_sampled = True
             if has_sampled or os.listdir(self._host.probe_folder):
                 self._send(self._readings.sample(self._pipes()))
         except Exception as error:
