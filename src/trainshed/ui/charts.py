@@ -6,79 +6,121 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypedDict
 
-from trainshed.core.samples import Sample, Usage
+from trainshed.core.samples import GpuUsage, Sample, Usage
 from trainshed.profiler import series
 from trainshed.profiler.profile import Profile
 from trainshed.store.database import Store
 from trainshed.store.records import JobRecord
 
-_MOST_POINTS = 2000
-_MOST_SAMPLES = 400
-_MOST_LINES = 8
+_MAX_METRIC_POINTS = 2000
+_MAX_SAMPLES = 400  # of one host
+_MAX_RANKS = 8
+_MAX_HOSTS = 8
+_MAX_RESOURCE_CURVES = 16
+_SHORTEST_INTERVAL_S = 0.5  # a rate over less would be mostly noise
+_MAX_STEPS_AGE_S = 0.3
+
+_Read = Callable[[Sample], dict[str, float]]  # a value for each curve, by the curve's name
 
 
 class Curve(TypedDict):
+    """One line of a chart. A value that is not finite is None, and leaves a gap."""
+
     name: str
     x: list[float]
     y: list[float | None]
 
 
 class Chart(TypedDict):
+    """Curves that share their axes."""
+
     title: str
     x_title: str
     unit: str | None  # None if its axis need not start at 0
     curves: list[Curve]
 
 
-class _Gauge(NamedTuple):
+class _Resource(NamedTuple):
+    """What one chart of a job's resources shows."""
+
     title: str
     unit: str
-    read: Callable[[Sample], dict[str, float]]  # by the curve's name
+    read: _Read
     is_total: bool = True  # so that its rate is drawn
     is_of_machine: bool = False  # which simulated hosts share
 
 
 def metric_curves(store: Store, job: JobRecord, name: str) -> list[Curve]:
-    """One for each rank that has printed it."""
-    outline = store.metrics.outline(job.id, name, _MOST_POINTS)
-    ranks = defaultdict(list)
-    for number, point in outline:
-        ranks[point.rank].append((number, point.value))
-    if len(ranks) == 1:
-        return [_curve(name, *ranks.values())]
-    numbered = ((rank, enumerate((value for _, value in ranks[rank]), 1)) for rank in sorted(ranks)[:_MOST_LINES])
-    return [_curve(f"rank {rank}", points) for rank, points in numbered]
+    """A metric's curves: one for each rank that has printed it."""
+    by_rank = defaultdict(list)
+    for number, point in store.metrics.outline(job.id, name, _MAX_METRIC_POINTS):
+        by_rank[point.rank].append((number, point.value))
+    if len(by_rank) == 1:
+        (points,) = by_rank.values()
+        return [_curve(name, points)]
+    curves = []
+    for rank in sorted(by_rank)[:_MAX_RANKS]:
+        values = [value for _, value in by_rank[rank]]
+        curves.append(_curve(f"rank {rank}", enumerate(values, 1)))
+    return curves
 
 
 def metric_charts(store: Store, jobs: Sequence[JobRecord]) -> list[Chart]:
-    """Of several jobs, each is one curve. A lone value makes no chart."""
+    """A chart for each metric that has more than one value. Of several jobs, each is one curve."""
     charts = []
     for name in dict.fromkeys(name for job in jobs for name in job.spec.metrics):
-        by_job = [(job, metric_curves(store, job, name) or [_curve(name, [])]) for job in jobs]
-        curves = by_job[0][1] if len(jobs) == 1 else [own[0] | {"name": job.name} for job, own in by_job]
+        if len(jobs) == 1:
+            curves = metric_curves(store, jobs[0], name)
+        else:
+            curves = [_curve_of_job(store, job, name) for job in jobs]
         if any(len(curve["x"]) > 1 for curve in curves):
             charts.append(Chart(title=name, x_title="value number", unit=None, curves=curves))
     return charts
 
 
+def _curve_of_job(store: Store, job: JobRecord, metric: str) -> Curve:
+    """The curve of a job's lowest rank, under the job's name."""
+    curves = metric_curves(store, job, metric)
+    return curves[0] | {"name": job.name} if curves else _curve(job.name, [])
+
+
 def resource_charts(profile: Profile, job: JobRecord) -> list[Chart]:
-    hosts = [series.thinned(samples, _MOST_SAMPLES) for samples in list(profile.by_host.values())[:_MOST_LINES]]
-    scale, unit = (
-        (1, "seconds") if profile.run_s < 600 else (60, "minutes") if profile.run_s < 36000 else (3600, "hours")
-    )
+    """A chart for each resource of which the job has used any."""
+    hosts = [series.thinned(samples, _MAX_SAMPLES) for samples in list(profile.by_host.values())[:_MAX_HOSTS]]
+    unit_s, time_unit = _time_unit(profile.run_s)
     charts = []
-    for gauge in _GAUGES:
-        points, drawn = defaultdict(list), hosts[:1] if gauge.is_of_machine and job.spec.engine == "local" else hosts
-        for before, sample in (pair for samples in drawn for pair in pairwise(samples)):
-            earlier, seconds = gauge.read(before), sample.at - before.at
-            for name, value in gauge.read(sample).items():
-                if seconds > 0.5 and name in earlier and any(usage.memory for usage in sample.processes):
-                    shown = max(0, value - earlier[name]) / seconds if gauge.is_total else value
-                    points[name].append((round((sample.at - sample.started_at) / scale, 2), round(shown, 3)))
-        curves = [_curve(name, pairs) for name, pairs in points.items()][: 2 * _MOST_LINES]
+    for resource in _RESOURCES:
+        is_shared = resource.is_of_machine and job.spec.engine == "local"
+        curves = _resource_curves(resource, hosts[:1] if is_shared else hosts, unit_s)
         if any(any(curve["y"]) for curve in curves):
-            charts.append(Chart(title=gauge.title, x_title=unit, unit=gauge.unit, curves=curves))
+            charts.append(Chart(title=resource.title, x_title=time_unit, unit=resource.unit, curves=curves))
     return charts
+
+
+def _time_unit(run_s: float) -> tuple[int, str]:
+    """The largest unit of which a run has lasted ten or more: its seconds, and its name."""
+    if run_s >= 10 * 3600:
+        return 3600, "hours"
+    if run_s >= 10 * 60:
+        return 60, "minutes"
+    return 1, "seconds"
+
+
+def _resource_curves(resource: _Resource, hosts: list[list[Sample]], unit_s: int) -> list[Curve]:
+    points = defaultdict(list)
+    for samples in hosts:
+        for before, sample in pairwise(samples):
+            interval_s = sample.at - before.at
+            is_alive = any(usage.memory for usage in sample.processes)
+            if interval_s <= _SHORTEST_INTERVAL_S or not is_alive:
+                continue
+            x = round((sample.at - sample.started_at) / unit_s, 2)
+            earlier = resource.read(before)
+            for name, value in resource.read(sample).items():
+                if name in earlier:
+                    y = max(0, value - earlier[name]) / interval_s if resource.is_total else value
+                    points[name].append((x, round(y, 3)))
+    return [_curve(name, pairs) for name, pairs in points.items()][:_MAX_RESOURCE_CURVES]
 
 
 def _curve(name: str, points: Iterable[tuple[float, float]]) -> Curve:
@@ -86,40 +128,55 @@ def _curve(name: str, points: Iterable[tuple[float, float]]) -> Curve:
     return Curve(name=name, x=[x for x, _ in pairs], y=[y if math.isfinite(y) else None for _, y in pairs])
 
 
-def _of_processes(value: Callable[[Usage], float]) -> Callable[[Sample], dict[str, float]]:
+def _of_processes(value: Callable[[Usage], float]) -> _Read:
     return lambda sample: {usage.role or f"rank {usage.rank}": value(usage) for usage in sample.processes}
 
 
-def _machine_gauge(title: str, unit: str, divisor: float, fields: dict[str, str]) -> _Gauge:
+def _of_gpus(value: Callable[[GpuUsage], float]) -> _Read:
+    return lambda sample: {f"{sample.host} GPU {gpu.device}": value(gpu) for gpu in sample.gpus}
+
+
+def _machine_resource(title: str, unit: str, divisor: float, fields: dict[str, str]) -> _Resource:
+    """A chart of some fields of `Machine`, each given by the name of its curve."""
+
     def read(sample: Sample) -> dict[str, float]:
         return {f"{sample.host} {name}": getattr(sample.machine, field) / divisor for name, field in fields.items()}
 
-    return _Gauge(title, unit, read, is_of_machine=True)
+    return _Resource(title, unit, read, is_of_machine=True)
 
 
 def _step_counts(sample: Sample) -> dict[str, float]:
-    """A probe's count is a few steps old, which would make a steady rate look ragged."""
-    return {
-        f"rank {usage.rank}": steps.count + min(sample.at - steps.ended_at, 0.3) * steps.count / steps.wall_s
-        for usage in sample.processes
-        if (steps := usage.steps) and steps.wall_s
-    }
+    """Each rank's number of steps.
+
+    A probe's count is a few steps old, which would make a steady rate look ragged. So those since are estimated.
+    """
+    counts = {}
+    for usage in sample.processes:
+        steps = usage.steps
+        if steps and steps.wall_s:
+            age_s = min(sample.at - steps.ended_at, _MAX_STEPS_AGE_S)
+            counts[f"rank {usage.rank}"] = steps.count + age_s * steps.count / steps.wall_s
+    return counts
 
 
-def _of_pipes(sample: Sample) -> dict[str, float]:
-    states = ((name, {"starved": pipe.starved_s, "blocked": pipe.blocked_s}) for name, pipe in sample.pipes.items())
-    return {f"{sample.host} {name} {state}": 100 * s for name, both in states for state, s in both.items()}
+def _pipe_times(sample: Sample) -> dict[str, float]:
+    """For how long each pipe has been empty and full, times 100, so that the rate is a percentage."""
+    times = {}
+    for name, pipe in sample.pipes.items():
+        times[f"{sample.host} {name} starved"] = 100 * pipe.starved_s
+        times[f"{sample.host} {name} blocked"] = 100 * pipe.blocked_s
+    return times
 
 
-_GAUGES = (
-    _Gauge("Steps", "a second", _step_counts),
-    _Gauge("CPU", "cores", _of_processes(lambda usage: usage.cpu_s)),
-    _Gauge("Waiting for a core", "threads", _of_processes(lambda usage: usage.queued_s)),
-    _Gauge("Memory", "MB", _of_processes(lambda usage: usage.memory / 1e6), is_total=False),
-    _Gauge("GPU", "% busy", lambda s: {f"{s.host} GPU {gpu.device}": 100 * gpu.busy_s for gpu in s.gpus}),
-    _Gauge("GPU memory", "MB", lambda s: {f"{s.host} GPU {g.device}": g.memory / 1e6 for g in s.gpus}, is_total=False),
-    _Gauge("Pipe channels", "% of the time", _of_pipes),
-    _machine_gauge("The machine's CPU", "cores", 1, {"busy": "busy_s", "I/O wait": "io_wait_s"}),
-    _machine_gauge("The machine's disks", "MB a second", 1e6, {"read": "read_bytes", "written": "written_bytes"}),
-    _machine_gauge("Network", "MB a second", 1e6, {"received": "received_bytes", "sent": "sent_bytes"}),
+_RESOURCES = (
+    _Resource("Steps", "a second", _step_counts),
+    _Resource("CPU", "cores", _of_processes(lambda usage: usage.cpu_s)),
+    _Resource("Waiting for a core", "threads", _of_processes(lambda usage: usage.queued_s)),
+    _Resource("Memory", "MB", _of_processes(lambda usage: usage.memory / 1e6), is_total=False),
+    _Resource("GPU", "% busy", _of_gpus(lambda gpu: 100 * gpu.busy_s)),
+    _Resource("GPU memory", "MB", _of_gpus(lambda gpu: gpu.memory / 1e6), is_total=False),
+    _Resource("Pipe channels", "% of the time", _pipe_times),
+    _machine_resource("The machine's CPU", "cores", 1, {"busy": "busy_s", "I/O wait": "io_wait_s"}),
+    _machine_resource("The machine's disks", "MB a second", 1e6, {"read": "read_bytes", "written": "written_bytes"}),
+    _machine_resource("Network", "MB a second", 1e6, {"received": "received_bytes", "sent": "sent_bytes"}),
 )

@@ -11,22 +11,32 @@ _SETTINGS = ("entry_point", "framework", "engine", "hosts", "distribution", "pro
 
 
 class Row(NamedTuple):
+    """One metric, hyperparameter or setting, with each job's value."""
+
     name: str
     values: list[Any]  # None where a job has none
     differs: bool
 
 
 def tables(store: Store, jobs: Sequence[JobRecord]) -> dict[str, list[Row]]:
+    """The tables of a comparison, by their titles."""
     return {
-        "Final metrics": _rows([{p.name: float(f"{p.value:.5g}") for p in store.metrics.latest(job)} for job in jobs]),
+        "Final metrics": _rows([_final_metrics(store, job) for job in jobs]),
         "Hyperparameters": _rows([redacted_record(job).spec.hyperparameters for job in jobs]),
         "Settings": _rows([{key: getattr(job.spec, key) for key in _SETTINGS} for job in jobs]),
     }
 
 
+def _final_metrics(store: Store, job: JobRecord) -> dict[str, float]:
+    """A job's last values, to five digits."""
+    return {point.name: float(f"{point.value:.5g}") for point in store.metrics.latest(job)}
+
+
 def _rows(columns: Sequence[Mapping[str, Any]]) -> list[Row]:
-    """Those that differ come first."""
+    """A row for each name that has a value in any job's column. The rows that differ come first."""
     names = dict.fromkeys(name for column in columns for name, value in column.items() if value is not None)
-    cells = {name: [column.get(name) for column in columns] for name in names}
-    rows = (Row(name, values, len(set(map(repr, values))) > 1) for name, values in cells.items())
+    rows = []
+    for name in names:
+        values = [column.get(name) for column in columns]
+        rows.append(Row(name, values, differs=len({repr(value) for value in values}) > 1))
     return sorted(rows, key=lambda row: not row.differs)

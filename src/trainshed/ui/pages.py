@@ -25,10 +25,12 @@ from trainshed.supervisor.managed.liveness import settled
 from trainshed.system import paths
 from trainshed.ui import charts, comparison
 from trainshed.ui.guard import Guard
-from trainshed.ui.rendering import STATIC, chart_library, render
+from trainshed.ui.renderer import STATIC, chart_library, render
 
 _PAGE_LENGTH = 50
-_MOST_COMPARED = 8
+_MAX_COMPARED = 8
+_MAX_DIGITS = 18  # so that a number fits into 64 bits
+_CACHED_FOR_A_DAY = {"Cache-Control": "max-age=86400"}
 
 
 def make_app(token: str, *, has_invitation: bool = False) -> ASGIApp:
@@ -44,7 +46,7 @@ def make_app(token: str, *, has_invitation: bool = False) -> ASGIApp:
         Route("/data/metrics", _metric_charts),
         Route("/data/{name}/resources", _resource_charts),
         Route("/data/{name}/log", _log_lines),
-        Route("/static/plotly.js", lambda _: FileResponse(chart_library(), headers={"Cache-Control": "max-age=86400"})),
+        Route("/static/plotly.js", lambda _: FileResponse(chart_library(), headers=_CACHED_FOR_A_DAY)),
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
     handlers: dict[Any, Any] = dict.fromkeys((TrainshedError, OSError, 404), _error)
@@ -60,27 +62,43 @@ def _data(value: object) -> Response:
 
 
 def _error(_: Request, error: Exception) -> Response:
+    """The page for one of Trainshed's errors, or for an address that has no route."""
     if not isinstance(error, TrainshedError | OSError):
         return _page("error.html", 404, message="There is no such page.")
-    status = 404 if isinstance(error, JobNotFoundError) else 400 if isinstance(error, InputError) else 500
+    if isinstance(error, JobNotFoundError):
+        status = 404
+    elif isinstance(error, InputError):
+        status = 400
+    else:
+        status = 500
     return _page("error.html", status, message=explain(error))
 
 
 def _number(request: Request, name: str) -> int | None:
-    if (text := request.query_params.get(name, "")) and not (text.isascii() and text.isdigit() and len(text) < 19):
+    """A parameter of the address that is a whole number, or None if it is not given."""
+    text = request.query_params.get(name)
+    if not text:
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) <= _MAX_DIGITS):
         raise InputError(f"{name} must be a whole number.")
-    return int(text) if text else None
+    return int(text)
 
 
 @contextmanager
 def _opened(*names: str) -> Iterator[tuple[Store, list[JobRecord]]]:
-    with open_store(home := paths.home()) as store:
+    """The store, and these jobs' records in it."""
+    home = paths.home()
+    with open_store(home) as store:
         yield store, [settled(store.jobs.get(name), store, home) for name in names]
 
 
 def _jobs(request: Request) -> Response:
-    query, status = request.query_params.get("q", "").strip(), request.query_params.get("status", "")
-    with open_store(home := paths.home()) as store:
+    """One page of the list of jobs, narrowed by a search and a status."""
+    query = request.query_params.get("q", "").strip()
+    status = request.query_params.get("status", "")
+    home = paths.home()
+    with open_store(home) as store:
+        # A job whose supervisor has died is given its verdict first, so that it is counted and listed rightly.
         for record in store.jobs.unended():
             settled(record, store, home)
         counts = Counter[Status]()
@@ -89,19 +107,26 @@ def _jobs(request: Request) -> Response:
         phases = [phase for phase in Phase if status in ("", phase.status)]
         found = store.jobs.search(query, phases, _number(request, "before"), _PAGE_LENGTH + 1)
         rows = [(redacted_record(record), store.metrics.latest(record)) for record in found[:_PAGE_LENGTH]]
-    older = rows[-1][0].id if len(found) > _PAGE_LENGTH else None
+    has_older = len(found) > _PAGE_LENGTH
+    older = found[_PAGE_LENGTH - 1].id if has_older else None
     shown = {known: counts[known] for known in Status if counts[known]}
     return _page("jobs.html", rows=rows, counts=shown, query=query, status=status, older=older)
 
 
 def _overview(request: Request) -> Response:
     with _opened(request.path_params["name"]) as (store, (job,)):
-        metrics, doing = store.metrics.latest(job), store.runs.latest_message(job.id)
+        metrics = store.metrics.latest(job)
+        doing = store.runs.latest_message(job.id)
         damage = store.jobs.damage(job)
-    archives = {kind: Path(path) for kind in ("model", "output") if (path := getattr(job.facts, kind))}
-    sizes = {kind: path.stat().st_size for kind, path in archives.items() if path.exists()}
+    sizes = {kind: path.stat().st_size for kind, path in _archives(job).items()}
     report = api.get_job(job.name).report()
     return _page("overview.html", job=job, metrics=metrics, doing=doing, sizes=sizes, damage=damage, report=report)
+
+
+def _archives(job: JobRecord) -> dict[str, Path]:
+    """The job's archives that can be downloaded. A model may be an earlier attempt's; the output is the latest's."""
+    archives = {"model": job.facts.archives.get("model"), "output": job.facts.latest_archive("output")}
+    return {kind: Path(each.path) for kind, each in archives.items() if each and Path(each.path).is_file()}
 
 
 def _log(request: Request) -> Response:
@@ -114,21 +139,26 @@ def _profile(request: Request) -> Response:
 
 
 def _stop(request: Request) -> Response:
+    """Ask a job to stop. Asked again, it ends at once."""
     job = api.get_job(request.path_params["name"])
     job.stop(now=job.status is Status.STOPPING)
     return RedirectResponse(f"/jobs/{job.name}", 303)
 
 
 def _artifact(request: Request) -> Response:
-    job, kind = api.get_job(request.path_params["name"]), request.path_params["kind"]
-    if not ((path := {"model": job.model_path, "output": job.output_path}.get(kind)) and path.is_file()):
+    job = api.get_job(request.path_params["name"])
+    kind = request.path_params["kind"]
+    path = _archives(job.record).get(kind)
+    if not path:
         raise JobNotFoundError(f"{job.name} has no {kind}.tar.gz.")
     return FileResponse(path, media_type="application/gzip", filename=f"{job.name}-{kind}.tar.gz")
 
 
 def _chosen(request: Request) -> list[str]:
-    if not 0 < len(names := list(dict.fromkeys(request.query_params.getlist("job")))) <= _MOST_COMPARED:
-        raise InputError(f"Choose from 1 to {_MOST_COMPARED} jobs.")
+    """The names of the jobs that are to be compared, each once."""
+    names = list(dict.fromkeys(request.query_params.getlist("job")))
+    if not 0 < len(names) <= _MAX_COMPARED:
+        raise InputError(f"Choose from 1 to {_MAX_COMPARED} jobs.")
     return names
 
 
@@ -148,6 +178,8 @@ def _resource_charts(request: Request) -> Response:
 
 
 def _log_lines(request: Request) -> Response:
-    before, after, query = _number(request, "before"), _number(request, "after"), request.query_params.get("q", "")
-    page = log_pages.page(api.get_job(request.path_params["name"]).paths.log, before=before, after=after, query=query)
+    before = _number(request, "before")
+    after = _number(request, "after")
+    job = api.get_job(request.path_params["name"])
+    page = log_pages.page(job.paths.log, before=before, after=after, query=request.query_params.get("q", ""))
     return _data(page._asdict())

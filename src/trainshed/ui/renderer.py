@@ -16,6 +16,7 @@ from trainshed.core.text import brief_duration, counted, duration_text, size_tex
 
 STATIC = Path(__file__).with_name("static")
 
+# The heading of each kind of finding, and the label of each part of a step.
 _TITLES = {
     "input_bound": "The input holds it back",
     "communication_bound": "Communication holds it back",
@@ -38,6 +39,7 @@ _PARTS = {
 
 
 def _setting(value: Any) -> str:
+    """A hyperparameter or a setting as the user wrote it."""
     if isinstance(value, float):
         return spellings.as_json(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
