@@ -2,6 +2,7 @@
 
 import platform
 
+import numpy as np
 import pytest
 
 from support.endpoints import serving
@@ -26,7 +27,9 @@ def test_the_core_in_every_mode(local_shed):
 
 @pytest.mark.parametrize("layout", [ONE_HOST[2], long(THREE_HOSTS)], ids=" ".join)
 def test_pytorch(shed, layout):
-    run_checks(shed, "with_torch.py", "--framework", "pytorch", *layout, "--env", "HOROVOD_FUSION_THRESHOLD=30")
+    """It is launched as `smdistributed`, under which Horovod's API works as well. The other tests here take `mpi`."""
+    flags = ("--framework", "pytorch", "--distribution", "smdistributed", "--env", "HOROVOD_FUSION_THRESHOLD=30")
+    run_checks(shed, "with_torch.py", *flags, *layout)
 
 
 @pytest.mark.parametrize("compat", [(), KERAS_2], ids=["Keras 3", "Keras 2"])
@@ -35,7 +38,8 @@ def test_tensorflow_on_two_ranks(shed, compat):
     assert "runs without XLA" in result.stdout
 
 
-@pytest.mark.parametrize("compat", [(), long(KERAS_2)], ids=["Keras 3", "Keras 2"])
+@pytest.mark.long
+@pytest.mark.parametrize("compat", [(), KERAS_2], ids=["Keras 3", "Keras 2"])
 def test_tensorflow_on_three_ranks(shed, compat):
     only = ["keras_parity", "tape_parity", "tensorflow_1"]
     run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow", *compat, *THREE_HOSTS, only=only)
@@ -67,17 +71,14 @@ def sentiment(shed):
     shed.use_index()
     shed.write("unchanged/train.py", source.encode())
     shed.write("corrected/train.py", source.replace("SparseCategoricalCrossentropy", "BinaryCrossentropy").encode())
-    make_data = f"""
-    import numpy as np
+    chance = np.random.default_rng(0)
     for kind in ("zeros", "real"):
         for split, count in (("train", 250), ("test", 16)):
-            folder = Path({str(shed.work)!r}, kind, split)
+            folder = shed.work / kind / split
             folder.mkdir(parents=True)
-            labels = np.arange(count) % 2 * (kind == "real")
-            np.save(folder / f"x_{{split}}.npy", np.random.randint(5, size=(count, 400)) + 5 * labels[:, None])
-            np.save(folder / f"y_{{split}}.npy", labels)
-    """
-    shed.run(make_data, "--framework", "tensorflow", name="data")
+            labels = np.arange(count) % 2 if kind == "real" else np.zeros(count, int)
+            np.save(folder / f"x_{split}.npy", chance.integers(5, size=(count, 400)) + 5 * labels[:, None])
+            np.save(folder / f"y_{split}.npy", labels)
 
     def run(script, data, name, *flags, expect=0):
         channels = [word for split in ("train", "test") for word in ("--channel", f"{split}={data}/{split}")]
@@ -89,10 +90,14 @@ def sentiment(shed):
 
 
 def test_the_reference_sentiment_script_runs_unchanged(shed, sentiment):
-    assert "--compat keras2" in sentiment("unchanged", "zeros", "keras3", expect=1)["FailureReason"]
     sentiment("unchanged", "zeros", "zeros", *KERAS_2)
     with serving(shed, "zeros") as endpoint:
         assert 0 <= endpoint.invoke([[1] * 400]).value["predictions"][0][0] <= 1
+
+
+@pytest.mark.long
+def test_the_reference_sentiment_script_is_told_that_it_needs_keras_2(sentiment):
+    assert "--compat keras2" in sentiment("unchanged", "zeros", "keras3", expect=1)["FailureReason"]
 
 
 @pytest.mark.long

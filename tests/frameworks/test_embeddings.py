@@ -28,7 +28,8 @@ def test_pytorch(shed, layout):
     [
         pytest.param(ONE_HOST[1], ["parity", "ones_own"], id="one rank", marks=pytest.mark.long),
         pytest.param(ONE_HOST[2], [], id="two ranks", marks=pytest.mark.long),
-        pytest.param(THREE_HOSTS, [], id="three hosts"),
+        pytest.param(TWO_HOSTS, [], id="two hosts"),
+        pytest.param(THREE_HOSTS, [], id="three hosts", marks=pytest.mark.long),
         pytest.param((*ONE_HOST[2], *KERAS_2), [], id="Keras 2", marks=pytest.mark.long),
     ],
 )

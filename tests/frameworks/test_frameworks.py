@@ -64,15 +64,25 @@ def test_only_the_first_host_saves_an_mxnet_module(shed):
     assert shed.model()["model-shapes.json"] == '[{"name": "x", "shape": [4, 2]}]'
 
 
-def test_tensorflow_trains(shed):
+def test_tensorflow_trains_and_an_old_script_is_told_of_compat(shed):
+    """One job does it all, since the import takes longer than the rest."""
     script = """
     import tensorflow as tf
     network = tf.keras.Sequential([tf.keras.layers.Dense(1)])
     network.compile(tf.keras.optimizers.SGD(0.1), "mse")
     x = tf.random.normal((256, 2))
-    report(network.fit(x, x @ [[1.0], [2.0]], epochs=10, verbose=0).history["loss"][-1])
+    loss = network.fit(x, x @ [[1.0], [2.0]], epochs=10, verbose=0).history["loss"][-1]
+    try:
+        network.compile("sgd", "mse", experimental_run_tf_function=False)
+    except TypeError as error:
+        report([loss, str(error)])
+    tf.placeholder(tf.float32)
     """
-    assert shed.report(script, "--framework", "tensorflow") < 0.01
+    loss, keras_3_complaint = shed.report(script, "--framework", "tensorflow", expect=1)
+    assert loss < 0.01
+    assert "Add --compat tf1" in shed.show()["FailureReason"]
+    shed.run(f"raise TypeError({keras_3_complaint!r})", "--framework", "tensorflow", name="keras-2", expect=1)
+    assert "Add --compat keras2" in shed.show("keras-2")["FailureReason"]
 
 
 def test_pytorch_joins_two_hosts(shed):

@@ -225,14 +225,6 @@ def test_mxnet_dist_sync(shed):
     assert reports(result.stdout) == {"algo-1": [2, [-3, -3]], "algo-2": [2, [-3, -3]]}
 
 
-@pytest.mark.index
-@pytest.mark.timeout(900)
-def test_a_tensorflow_1_script_is_told_of_compat(shed):
-    shed.use_index()
-    shed.run("import tensorflow as tf\ntf.placeholder(tf.float32)", "--framework", "tensorflow", expect=1)
-    assert "Add --compat tf1" in shed.show()["FailureReason"]
-
-
 @pytest.mark.parametrize(
     ("error", "hint"),
     [
