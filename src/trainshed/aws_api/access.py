@@ -24,6 +24,8 @@ s3 =
 
 
 class Access(Struct, frozen=True):
+    """What a client needs to reach the server."""
+
     key: str
     secret: str
     token: str  # the web page's
@@ -37,7 +39,7 @@ class Access(Struct, frozen=True):
 
 
 def load() -> Access:
-    """The key and the port stay from one start to the next, since running jobs hold them."""
+    """The stored key and port, or a new key. They stay from one start to the next, since running jobs hold them."""
     path = paths.server() / "access.json"
     try:
         return wire.decode(path.read_bytes(), Access)
@@ -48,6 +50,7 @@ def load() -> Access:
 
 
 def keep(access: Access, default_bucket: str | None) -> None:
+    """Store the key, and write the files that point AWS's clients and the SDK at the server."""
     modules: dict[str, object] = {"TelemetryOptOut": True}
     if default_bucket:
         modules["Session"] = {"DefaultS3Bucket": default_bucket}
@@ -65,11 +68,10 @@ def keep(access: Access, default_bucket: str | None) -> None:
 
 
 def aws_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
-    """`current` with none of the user's own AWS settings but the region."""
+    """`current`, with AWS's clients pointed at the server. Of the user's own AWS settings only the region stays."""
     region = current.get("AWS_REGION") or current.get("AWS_DEFAULT_REGION") or contract.REGION
-    direct = ",".join(
-        dict.fromkeys(filter(None, ["127.0.0.1", *(current.get("no_proxy") or current.get("NO_PROXY", "")).split(",")]))
-    )
+    unproxied = (current.get("no_proxy") or current.get("NO_PROXY", "")).split(",")
+    direct = ",".join(_distinct(["127.0.0.1", *unproxied]))
     kept = {name: value for name, value in current.items() if not name.startswith(("AWS_", "SAGEMAKER_ADMIN_CONFIG"))}
     return kept | {
         paths.SERVER_VARIABLE: access.url,
@@ -91,14 +93,21 @@ def aws_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
 
 
 def client_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
-    import_path = dict.fromkeys(filter(None, [str(paths.SDK_SITE), *current.get("PYTHONPATH", "").split(os.pathsep)]))
+    """The variables of launch code, which also gets our changes to the SageMaker SDK."""
+    import_path = _distinct([str(paths.SDK_SITE), *current.get("PYTHONPATH", "").split(os.pathsep)])
     return aws_variables(access, current) | {"PYTHONPATH": os.pathsep.join(import_path)}
 
 
 def job_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
+    """The variables of the server and of the jobs that it starts."""
     return aws_variables(access, current) | {
         "AWS_RETRY_MODE": "standard",
         "AWS_MAX_ATTEMPTS": "30",  # some four minutes, for a server that is being restarted
         "S3_ENDPOINT": access.url,  # for TensorFlow's and MXNet's own clients
         "S3_USE_HTTPS": "0",
     }
+
+
+def _distinct(entries: list[str]) -> list[str]:
+    """The entries in their order, without repeats and empty ones."""
+    return [entry for entry in dict.fromkeys(entries) if entry]

@@ -30,18 +30,21 @@ def connect() -> str:
     if str(paths.JOB_RUNTIME) not in sys.path:
         sys.path.append(str(paths.JOB_RUNTIME))
     import_module("trainshed_job.sdk").install()
-    if boto3 := sys.modules.get("boto3"):
+    boto3 = sys.modules.get("boto3")
+    if boto3:
         vars(boto3)["DEFAULT_SESSION"] = None  # it may hold the user's own credentials
     return f"{found.url}/?token={found.token}"
 
 
 def become(variables: dict[str, str]) -> None:
+    """Make these variables the process's only ones."""
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
     os.environ.update(variables)
 
 
 def ensure_running(say: Callable[[str], None], port: int | None = None) -> Access:
+    """Start the server unless it runs, and offer it this process's variables for its jobs."""
     folder = paths.server()
     with locked(folder / "starting.lock"):
         if not is_locked(folder / "lock"):
@@ -57,7 +60,7 @@ def ensure_running(say: Callable[[str], None], port: int | None = None) -> Acces
 
 
 def stop() -> bool:
-    """Whether one was running."""
+    """End the server, and wait for that. Returns whether one was running."""
     lock = paths.server() / "lock"
     if not is_locked(lock):
         return False
@@ -68,19 +71,20 @@ def stop() -> bool:
 
 
 def _start(port: int | None) -> None:
-    """The server closes its stdout when it is ready, and says there why it cannot be."""
+    """Start the server, and wait until it closes its stdout, where it says that it is ready or why it cannot be."""
     reader, writer = os.pipe()
     log = paths.server() / "server.log"
     with open(reader) as said:
         with open(writer, "wb"), open(os.devnull, "rb") as nothing, log.open("ab") as errors:
             args = [] if port is None else [str(port)]
             processes.launch("trainshed.aws_api.detached", args, (nothing.fileno(), writer, errors.fileno()))()
-        if (complaint := said.read()) != "ready":
+        complaint = said.read()
+        if complaint != "ready":
             raise TrainshedError(complaint or f"The server did not start. See {log}.")
 
 
 def _answering() -> Access:
-    """One that was started by hand may hold its lock a moment before it listens."""
+    """Wait until the server takes connections. One that was started by hand may hold its lock before it listens."""
     deadline = time.monotonic() + _PATIENCE_S
     while True:
         found = access.load()

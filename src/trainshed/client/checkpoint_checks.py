@@ -1,6 +1,7 @@
 """Checking, before a job is recorded or resumed, that its `checkpoints` place is its own.
 
 The mirror deletes from the place what the script deletes. So the place must hold nobody else's files.
+What only some jobs need is imported where it is used.
 """
 
 import os
@@ -45,6 +46,7 @@ def _check_apart_from_code(spec: JobSpec, location: str, home: Path) -> None:
 
 
 def _was_filled_by_jobs(place: str, home: Path) -> bool:
+    """Whether a folder holds checkpoints, by its mark or by any job of this home that names it."""
     if os.path.isdir(f"{place}/{layout.OWN_FOLDER}"):
         return True
     with open_store(home) as store:
@@ -78,7 +80,7 @@ def _lists_a_file_in(channel: Channel, place: str) -> bool:
 
 
 def _check_no_job_here_uses(location: str, home: Path, name: str) -> None:
-    """Look through this home's jobs, which also finds one that has not claimed its place yet."""
+    """Refuse a place that a running job of this home names, even if that job has not claimed it yet."""
     with open_store(home) as store:
         for record in store.jobs.unended():
             paths = JobPaths.of(home, record.name)
@@ -100,6 +102,7 @@ def _check_writable_and_free(location: str, job: JobPaths) -> None:
 
 
 def _normal(location: str) -> str:
+    """A place in the one form in which two can be compared."""
     return location.rstrip("/") if is_s3(location) else os.path.realpath(location)
 
 

@@ -1,4 +1,7 @@
-"""Checking, before a job is recorded, that its channels can be read and its output written."""
+"""Checking, before a job is recorded, that its channels can be read and its output written.
+
+What only some jobs need, S3's client above all, is imported where it is used.
+"""
 
 import os
 import stat
@@ -22,6 +25,7 @@ _TAKEN = "{} already exists and would be overwritten. Move it, or choose another
 
 
 def check_channels(spec: JobSpec, warn: Callable[[str], None]) -> None:
+    """Refuse a channel that cannot be read, and warn of settings that would have no effect."""
     for name, channel in spec.channels.items():
         if not is_s3(channel.source):
             _check_path(f'The source of channel "{name}"', channel)
@@ -33,13 +37,14 @@ def check_channels(spec: JobSpec, warn: Callable[[str], None]) -> None:
 
 
 def check_not_taken(job: JobPaths, output: str | None) -> None:
+    """Refuse a job whose folder or archives exist already."""
     for path in (job.folder, *(job.artifacts(output) / archive for archive in _ARCHIVES)):
         if os.path.exists(path):
             raise InputError(_TAKEN.format(path))
 
 
 def check_output(output: str, name: str) -> None:
-    """Found now, rather than after hours of training."""
+    """Refuse an `output` place that cannot be written now, rather than after hours of training."""
     if is_s3(output):
         _check_remote_output(remote_artifacts(output, name))
     else:
@@ -79,6 +84,7 @@ def _check_path(what: str, channel: Channel) -> None:
 
 
 def _check_content(name: str, channel: Channel) -> None:
+    """Refuse a channel whose listing or manifest cannot be used."""
     from trainshed.channels.catalog import Catalog
     from trainshed.storage.transfers import download_cache
 
@@ -110,5 +116,6 @@ def _check_remote_output(folder: str) -> None:
         s3.check_writable(f"{folder}/{_ARCHIVES[0]}")
         for archive in _ARCHIVES:
             with suppress(StorageError):  # writing may be allowed where reading is not
-                if found := s3.find(f"{folder}/{archive}"):
+                found = s3.find(f"{folder}/{archive}")
+                if found:
                     raise InputError(_TAKEN.format(found.location))

@@ -1,6 +1,7 @@
 """A job in the shape of SageMaker's DescribeTrainingJob, with our own fields under `Trainshed`."""
 
 import math
+import textwrap
 import time
 from datetime import UTC, datetime
 from typing import Any
@@ -16,7 +17,7 @@ from trainshed.system.paths import JobPaths
 
 
 def summarise(record: JobRecord) -> dict[str, str]:
-    """An entry of ListTrainingJobs."""
+    """The job's entry in ListTrainingJobs."""
     return {
         "TrainingJobName": record.name,
         "TrainingJobArn": contract.arn(record.kind, record.name),
@@ -28,11 +29,16 @@ def summarise(record: JobRecord) -> dict[str, str]:
 
 
 def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]:
-    """Plain JSON values. As in SageMaker, a key with no value is left out; NaN and infinity become null."""
-    spec, facts = record.spec, record.facts
+    """The job as plain JSON values.
+
+    As in SageMaker, a key with no value is left out. NaN and infinity become null.
+    """
+    spec = record.spec
+    facts = record.facts
     transitions = store.runs.transitions(record.id)
     model = facts.archives.get(training.MODEL.archive)
-    started, ended = facts.started_at, record.ended_at
+    started = facts.started_at
+    ended = record.ended_at
     description = {
         **summarise(record),
         "FailureReason": facts.failures[0].reason if facts.failures else None,
@@ -96,8 +102,6 @@ def version_rows(facts: Facts) -> list[tuple[str, str]]:
     if facts.git:
         rows.append(("Commit", facts.git.commit + (" (dirty: with uncommitted changes)" if facts.git.dirty else "")))
     if facts.versions:
-        import textwrap
-
         pins = " ".join(f"{name}=={package.version}" for name, package in facts.versions.packages.items())
         rows.append(("Python", facts.versions.python))
         rows.append(("Packages", textwrap.fill(pins, 100, break_long_words=False, break_on_hyphens=False)))
@@ -138,6 +142,7 @@ def _time(at: float) -> str:
 
 
 def _finite(value: Any) -> Any:
+    """A copy of a JSON value with None for NaN and infinity."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -20,6 +20,8 @@ from trainshed.system.files import size_of
 
 
 class Holding(NamedTuple):
+    """One thing that takes room on the disk."""
+
     kind: str
     size: int
     used_at: float | None  # None while it is in use, and for what is never reclaimed
@@ -27,18 +29,21 @@ class Holding(NamedTuple):
 
 
 def holdings() -> Iterator[Holding]:
+    """The environments, packages, downloads and jobs, and the embedded S3."""
     records = list(api.list_records())
     yield from _environments(records)
     yield from _downloads()
     for record in records:
         job = Job(record.name, paths.home())
         yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(remove_run, record))
-    if (objects := paths.embedded_s3()).exists():
+    objects = paths.embedded_s3()
+    if objects.exists():
         yield Holding("Embedded S3", size_of(objects), None, lambda: False)
 
 
 def _environments(records: list[JobRecord]) -> Iterator[Holding]:
-    """Between two attempts no agent holds a job's environment."""
+    """The cached environments, and uv's packages."""
+    # Between two attempts no agent holds a job's environment.
     of_running_jobs = {record.facts.environment for record in records if not record.phase.status.ended}
     prefixes = [path for path in sorted(paths.environments().glob("*")) if path.is_dir()]
     for prefix in prefixes:
@@ -46,7 +51,8 @@ def _environments(records: list[JobRecord]) -> Iterator[Holding]:
         used_at = None if is_in_use else usage.last_used(prefix)
         size = size_of(prefix) + size_of(usage.copies_of(prefix))
         yield Holding("Environments", size, used_at, partial(_remove_environment, prefix, records))
-    if (wheels := paths.packages()).exists():
+    wheels = paths.packages()
+    if wheels.exists():
         is_building = any(usage.is_in_use(prefix) and not (prefix / paths.READY_MARK).exists() for prefix in prefixes)
         built_at = max(path.stat().st_mtime for path in (wheels, *prefixes))
         yield Holding("Packages", size_of(wheels), None if is_building else built_at, partial(_clean, wheels))
@@ -72,13 +78,13 @@ def _record_versions(job: JobRecord, versions: Versions) -> None:
 
 
 def _clean(wheels: Path) -> bool:
-    """uv waits for any other uv that uses them."""
+    """Empty uv's cache, once no other uv is using it."""
     uv.run(["cache", "clean", "--cache-dir", str(wheels)])
     return True
 
 
 def _downloads() -> Iterator[Holding]:
-    """A job has its own link to each, or a copy."""
+    """The cached objects from S3. A job that uses one has its own link to it, or a copy."""
     for path in paths.downloads().glob("objects/*"):
         with suppress(OSError):
             status = path.stat()

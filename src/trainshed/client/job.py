@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Job:
-    """Get one from `trainshed.run`, `submit`, `get_job` or `list_jobs`."""
+    """A training job. Get one from `trainshed.run`, `submit`, `get_job` or `list_jobs`."""
 
     def __init__(self, name: str, home: Path) -> None:
         self.name = name
@@ -53,6 +53,7 @@ class Job:
 
     @property
     def spec(self) -> JobSpec:
+        """What the job was asked to do."""
         return self._record_with("spec").spec
 
     @property
@@ -111,14 +112,17 @@ class Job:
         self, *, follow: bool = False, host: str | None = None, rank: int | None = None, attempt: int | None = None
     ) -> Iterator[LogEntry]:
         """The log, piece by piece and in bounded memory. With `follow`, until the job has ended."""
-        current = 1
+        current = 1  # the attempt that the entries belong to
         for entry in log.read(self.paths.log, self._is_live if follow else lambda: False):
-            current = current if isinstance(entry, Output) else entry.attempt or current
-            source = (entry.host, entry.rank) if isinstance(entry, Output) else (None, None)
-            if host in (None, source[0]) and rank in (None, source[1]) and attempt in (None, current):
+            if isinstance(entry, Output):
+                is_from_source = host in (None, entry.host) and rank in (None, entry.rank)
+            else:
+                is_from_source = host is None and rank is None
+                current = entry.attempt or current
+            if is_from_source and attempt in (None, current):
                 yield entry
-        is_shown = host is None and rank is None and attempt in (None, current)
-        if is_shown and not self._is_live() and log.is_torn(self.paths.log):
+        shows_notices = host is None and rank is None and attempt in (None, current)
+        if shows_notices and not self._is_live() and log.is_torn(self.paths.log):
             yield log.damage_notice(self.paths.log, self.paths.log.stat().st_mtime)
 
     def logs(
@@ -198,5 +202,6 @@ class Job:
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[JobRecord, Store]]:
+        """The job's record as it is now, and the store, which is open for the block."""
         with open_store(self._home) as store:
             yield settled(store.jobs.get(self.name), store, self._home), store

@@ -1,6 +1,7 @@
 """A job's log as text for people."""
 
 import re
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from typing import TextIO
@@ -9,7 +10,8 @@ from trainshed.core.events import LogEntry, Notice, Output
 from trainshed.core.redaction import Redactor
 from trainshed.core.text import one_line, printable, without_escapes
 
-_COLOURS = (36, 32, 35, 34, 33)
+_DIM, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = 2, 32, 33, 34, 35, 36  # a terminal's codes
+_COLOURS = (_CYAN, _GREEN, _MAGENTA, _BLUE, _YELLOW)  # of the ranks' tags, in turn
 _BAR_WIDTH = 16
 _PROGRESS_LINE_EVERY_S = 10
 _WIPE = "\r\x1b[K"
@@ -41,32 +43,35 @@ class LogView:
                 yield _WIPE, True
             if isinstance(entry, Output):
                 yield self._output(entry), False
+            elif entry.progress is None:
+                yield self.notice(entry), True
             else:
-                yield (self.notice(entry) if entry.progress is None else self._progress(entry, entry.progress)), True
+                yield self._progress(entry, entry.progress), True
         if self._shows_bar and is_last:
             yield "\n", True
         if self._open_line and is_last:
             yield "\n", False
 
     def print(self, entries: Iterable[LogEntry], out: TextIO, err: TextIO, *, is_last: bool = True) -> None:
+        """Write the script's output to `out`, and Trainshed's own lines to `err`."""
         for text, is_ours in self.pieces(entries, is_last=is_last):
             stream = err if is_ours else out
             stream.write(text)
             stream.flush()
 
     def notice(self, notice: Notice) -> str:
-        label = self._painted("trainshed: warning:", 33) if notice.warning else self._painted("trainshed:", 2)
+        """One of Trainshed's own lines, without secrets or a terminal's codes."""
+        label = self._painted("trainshed: warning:", _YELLOW) if notice.warning else self._painted("trainshed:", _DIM)
         text = printable(without_escapes(Redactor().message(notice.text)))
         text = text.encode(errors="backslashreplace").decode()  # it may name a file that is not UTF-8
         return f"{self._time(notice.at)}{label} {text}\n"
 
     def _progress(self, notice: Notice, done: float) -> str:
+        """A transfer's bar on a terminal; elsewhere a line, or nothing if the last one is recent."""
         if self._colour:
-            import shutil
-
             self._shows_bar = True
             filled = round(done * _BAR_WIDTH)
-            bar = self._painted("━" * filled, 36) + self._painted("─" * (_BAR_WIDTH - filled), 2)
+            bar = self._painted("━" * filled, _CYAN) + self._painted("─" * (_BAR_WIDTH - filled), _DIM)
             room = max(0, shutil.get_terminal_size().columns - _BAR_WIDTH - 2)
             return f"{bar} {one_line(notice.text)[:room]}"
         if notice.at - self._progress_at < _PROGRESS_LINE_EVERY_S:
@@ -75,8 +80,10 @@ class LogView:
         return self.notice(notice)
 
     def _output(self, output: Output) -> str:
+        """A piece of a process's output, with a tag before each line that it begins."""
         prefix = self._time(output.at) + self._tag(output)
-        body, newline = (output.text[:-1], "\n") if output.text.endswith("\n") else (output.text, "")
+        body = output.text.removesuffix("\n")
+        newline = output.text[len(body) :]
         text = ("" if self._open_line else prefix) + body.replace("\n", f"\n{prefix}") + newline
         self._open_line = None if newline else (output.host, output.role or output.rank)
         # A progress bar redraws its line from the start, and would wipe the tag out.

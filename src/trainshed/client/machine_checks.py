@@ -36,6 +36,8 @@ A container's default rules forbid namespaces. Start it with
 
 
 class Finding(NamedTuple):
+    """One line of `trainshed doctor`."""
+
     subject: str
     state: Literal["ok", "limited", "broken"]
     detail: str
@@ -43,6 +45,7 @@ class Finding(NamedTuple):
 
 
 def examine() -> list[Finding]:
+    """Try everything that jobs need of this machine. A check that raises becomes a finding too."""
     obstacle = namespaces.obstacle(remembered=False)
     checks: dict[str, Callable[[], Finding]] = {
         "Sandbox": lambda: _sandbox(obstacle),
@@ -75,14 +78,16 @@ def sandbox_remedy(obstacle: str, setting: Callable[[str], str | None]) -> str:
         return "User namespaces are for root only: sudo sysctl kernel.unprivileged_userns_clone=1"
     if "/opt" in obstacle and not os.path.isdir("/opt"):
         return "The folder /opt must exist: sudo mkdir /opt"
-    contained = "KUBERNETES_SERVICE_HOST" in os.environ or any(
-        map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))
-    )
-    remedies = [_CONTAINER] if contained else []
+    remedies = [_CONTAINER] if _is_in_container() else []
     if setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
         remedies.append(_APPARMOR.format(python=os.path.realpath(sys.executable)))
     general = f"The full mode needs unprivileged user namespaces, which a security policy forbids here.\n{_CONTAINER}"
     return "\n".join(remedies) or general
+
+
+def _is_in_container() -> bool:
+    has_mark = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
+    return has_mark or "KUBERNETES_SERVICE_HOST" in os.environ
 
 
 def _sysctl(name: str) -> str | None:
@@ -127,6 +132,7 @@ def _folder(subject: str, path: Path, variable: str) -> Finding:
 
 
 def _channels(obstacle: str | None) -> Finding:
+    """Whether a local channel can be mounted as an overlay, found by mounting one."""
     if obstacle:
         return Finding("Channels", "limited", "copied for each host, or cloned where the file system can")
     scratch = Path(tempfile.mkdtemp(dir=paths.home()))

@@ -17,7 +17,7 @@ _MESSAGES = ("FailureReason", "SecondaryStatusTransitions", "Failures", "PastAtt
 
 
 def redacted_record(record: JobRecord) -> JobRecord:
-    """A copy to show, whose hyperparameters' numbers are printed as they were written."""
+    """A copy of a record to show, whose hyperparameters' numbers are printed as they were written."""
     redactor = Redactor()
     spec = _redacted_spec(record.spec, redactor)
     spec = replace(spec, hyperparameters=spellings.restored(spec.hyperparameters, spec.spellings))
@@ -52,7 +52,7 @@ def redacted_description(description: dict[str, Any]) -> dict[str, Any]:
 
 
 def redacted_plan(plan: HostPlan) -> HostPlan:
-    """A copy to show, for `--dry-run`."""
+    """A copy of a plan to show, for `--dry-run`."""
     redactor = Redactor()
     env = redactor.value(plan.env)
     # In argv, a table inside a list is no longer JSON, so its secrets are found by their values.
@@ -71,6 +71,7 @@ def _redacted_spec(spec: JobSpec, redactor: Redactor) -> JobSpec:
 
 
 def _with_texts_changed(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value, with `change` applied to each of its texts."""
     if isinstance(value, dict):
         return {key: _with_texts_changed(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):

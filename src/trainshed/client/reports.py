@@ -1,5 +1,6 @@
 """A job's profile and the verdict on it."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -16,7 +17,7 @@ from trainshed.system.paths import JobPaths
 
 
 class Report:
-    """`findings` are ranked by the time that each has cost. Get one from `Job.report`."""
+    """Why a job is slow, if it is. `findings` are ranked by the time that each has cost. Get one from `Job.report`."""
 
     def __init__(self, record: JobRecord, transitions: Sequence[Transition], paths: JobPaths) -> None:
         self.job = record.name
@@ -25,6 +26,7 @@ class Report:
 
     @property
     def summary(self) -> str:
+        """The verdict as a sentence."""
         match self.verdict:
             case Verdict.OFF:
                 return "The job ran with profile = false."
@@ -54,7 +56,12 @@ class Report:
 
 
 def _download_s(record: JobRecord, transitions: Sequence[Transition], attempt: int) -> float:
-    ends = [0, *(past.ended_at for past in record.facts.past_attempts), float("inf")]
-    began, ended = ends[min(attempt, len(ends) - 1) - 1 :][:2]
-    spans = pairwise(transitions)
-    return sum(b.at - a.at for a, b in spans if a.phase is Phase.DOWNLOADING and began <= a.at < ended)
+    """How long an attempt spent in the phase Downloading."""
+    ends = [0, *(past.ended_at for past in record.facts.past_attempts), math.inf]
+    number = min(attempt, len(ends) - 1)  # the profile may be ahead of the record
+    began, ended = ends[number - 1], ends[number]
+    return sum(
+        following.at - this.at
+        for this, following in pairwise(transitions)
+        if this.phase is Phase.DOWNLOADING and began <= this.at < ended
+    )

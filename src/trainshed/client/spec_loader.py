@@ -16,12 +16,17 @@ Target = JobSpec | str | os.PathLike[str]
 
 
 def load(target: Target | None, settings: Mapping[str, Any]) -> JobSpec:
-    """`settings` override the target. Their relative paths start at the working folder; a file's, at the file."""
+    """The checked spec for a target, with `settings` laid over it.
+
+    Their relative paths start at the working folder, and a job file's start at that file.
+    """
     here = partial(absolute, "")
     overrides = anchor_paths({key: value for key, value in settings.items() if value is not None}, here)
     if target is None or isinstance(target, JobSpec):
         values = anchor_paths(as_values(target) if target else {"source_dir": "."}, here)
-    elif os.path.isdir(path := here(os.fspath(target))) or path.lower().endswith(job_files.SUFFIXES):
+        return parse_spec(merge(values, overrides))
+    path = here(os.fspath(target))
+    if os.path.isdir(path) or path.lower().endswith(job_files.SUFFIXES):
         values = file_values(path)
         values.pop("tuning", None)
     else:
@@ -47,6 +52,7 @@ def absolute(base: str, path: str) -> str:
 
 
 def missing(what: str, path: str) -> InputError:
+    """The error for a path that does not exist, with the nearest name in its folder. `what` starts the sentence."""
     folder, name = os.path.split(path)
     try:
         advice = did_you_mean(name, os.listdir(folder))
@@ -59,7 +65,8 @@ def missing(what: str, path: str) -> InputError:
 
 def _job_file_in(folder: str) -> str:
     for suffix in job_files.SUFFIXES:
-        if os.path.isfile(path := f"{folder}/job{suffix}"):
+        path = f"{folder}/job{suffix}"
+        if os.path.isfile(path):
             return path
     raise InputError(f"The folder {folder} holds no job.toml. Name a script or a job file instead.")
 
@@ -74,6 +81,7 @@ def _from_file(path: str) -> dict[str, Any]:
 
 
 def _from_script(path: str, written: str, source_dir: object) -> dict[str, Any]:
+    """The keys of a job that is given as a script. `written` is its path as the user wrote it."""
     if path.endswith((".yaml", ".yml", ".ipynb")):
         raise InputError(f"{written} is neither a script nor a job file. Job files are TOML or JSON.")
     if not isinstance(source_dir, str):

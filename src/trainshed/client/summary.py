@@ -24,12 +24,14 @@ KEPT_TITLES = {  # of what an attempt's folder can hold, by its name there
 
 
 def duration(record: JobRecord) -> str:
+    """How long the job has taken, or has run so far."""
     if "created_at" in record.damaged or "ended_at" in record.damaged:
         return "an unknown time"
     return duration_text((record.ended_at or time.time()) - record.created_at)
 
 
 def result_rows(record: JobRecord, metrics: Mapping[str, float]) -> Rows:
+    """The job's failure, earlier attempts, metrics and archives. Empty rows are left out."""
     facts = record.facts
     rows = []
     if facts.failures:
@@ -37,8 +39,7 @@ def result_rows(record: JobRecord, metrics: Mapping[str, float]) -> Rows:
         details = "" if cause.last_lines == cause.message else cause.last_lines
         rows += [("Cause", cause.headline), ("", details), ("Hint", cause.hint or "")]
         rows.append(("Then", some_of([failure.headline for failure in aftermath], 3, "\n")))
-    causes = (past.failures[0].headline if past.failures else past.phase.value for past in facts.past_attempts)
-    rows.append(("Before", "\n".join([f"attempt {n}: {cause}" for n, cause in enumerate(causes, 1)][-_PAST_SHOWN:])))
+    rows.append(("Before", _past_text(facts)))
     width = max(map(len, metrics), default=0)
     rows.append(("Metrics", "\n".join(f"{one_line(name):{width}}  {value:.6g}" for name, value in metrics.items())))
     rows.append(("Model", _model_text(facts)))
@@ -46,6 +47,15 @@ def result_rows(record: JobRecord, metrics: Mapping[str, float]) -> Rows:
     rows.append(("Output", output.location if output else ""))
     rows.append(("Kept", _kept_text(facts)))
     return [row for row in rows if row[1]]
+
+
+def _past_text(facts: Facts) -> str:
+    """How the latest few of the earlier attempts ended."""
+    lines = []
+    for number, past in enumerate(facts.past_attempts, 1):
+        cause = past.failures[0].headline if past.failures else past.phase.value
+        lines.append(f"attempt {number}: {cause}")
+    return "\n".join(lines[-_PAST_SHOWN:])
 
 
 def _model_text(facts: Facts) -> str:
@@ -69,7 +79,8 @@ def _kept_text(facts: Facts) -> str:
 
 
 def as_html(record: JobRecord, metrics: Mapping[str, float]) -> str:
-    from html import escape
+    """The job as a table, for a notebook."""
+    from html import escape  # the terminal does not pay for it
 
     record = redacted_record(record)
     rows = [("Job", record.name), ("Status", f"{record.phase}, {duration(record)}"), *result_rows(record, metrics)]

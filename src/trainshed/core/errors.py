@@ -35,7 +35,7 @@ class HostLostError(TrainshedError):
 
 def did_you_mean(word: str, options: Iterable[str]) -> str:
     """A sentence that offers the nearest option, with a leading space; empty if none is near."""
-    import difflib
+    import difflib  # only a refusal pays for it
 
     by_folded = {option.casefold(): option for option in options}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
@@ -46,11 +46,13 @@ def explain(error: BaseException) -> str:
     """An error as one phrase: an OSError loses its number and keeps its file."""
     if isinstance(error, OSError) and error.strerror:
         text = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    elif isinstance(error, TrainshedError):
+        text = str(error)
     else:
-        text = str(error) if isinstance(error, TrainshedError) else f"{type(error).__name__}: {error}"
+        text = f"{type(error).__name__}: {error}"
     return printable(" ".join(map(_shortened, text.split(" "))))
 
 
 def _shortened(word: str) -> str:
-    """A path or a key of thousands of characters would hide the rest of a message."""
+    """A word without its middle, if it is so long that it would hide the rest of a message, as a path may be."""
     return word if len(word) <= 1000 else f"{word[:200]}...{word[-100:]}"

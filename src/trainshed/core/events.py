@@ -75,6 +75,8 @@ class Notice(Struct, frozen=True, tag=True):
 
 
 class Progress(Struct, frozen=True, tag=True):
+    """The host has entered another phase."""
+
     phase: Phase
     message: str
 
@@ -88,6 +90,8 @@ class Ready(Struct, frozen=True, tag=True):
 
 
 class Failed(Struct, frozen=True, tag=True):
+    """A process, or the host's preparation, has failed."""
+
     failure: Failure
 
 

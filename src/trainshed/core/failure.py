@@ -14,6 +14,8 @@ DISK_FULL_HINT = "The disk is full. Free some space, or point TRAINSHED_HOME at 
 
 
 class FailureKind(StrEnum):
+    """Whose fault a failure is, which decides whether the job is restarted."""
+
     SCRIPT = "script"  # one of the job's processes ended badly
     SETUP = "setup"  # the environment, a channel or the sandbox could not be made
     STORAGE = "storage"  # logs or artifacts could not be written
@@ -31,6 +33,8 @@ class Crash(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
+    """One thing that went wrong in a job."""
+
     kind: FailureKind
     message: str
     at: float  # Unix time of the first sign of it
@@ -44,6 +48,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
     @property
     def headline(self) -> str:
+        """One line that says which process failed, and how."""
         place = self.host if self.rank is None else f"{self.host} rank {self.rank}"
         if self.role:
             place = f"the server {self.role} on {self.host}"
@@ -64,7 +69,10 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
 
 def cause_first(failures: Iterable[Failure]) -> list[Failure]:
-    """By time, but for a loss: the ranks that it leaves behind notice it before we do."""
+    """The failures with the cause first.
+
+    They are ordered by time, except that a lost host leads: the ranks that it leaves behind notice it before we do.
+    """
     return sorted(failures, key=lambda failure: (failure.kind is not FailureKind.LOST, failure.at))
 
 
@@ -73,7 +81,7 @@ def from_error(error: Exception, at: float, *, host: str | None = None, doing: s
     if isinstance(error, HostLostError):
         return Failure(FailureKind.LOST, str(error), at, error.host)
     if not isinstance(error, TrainshedError | OSError):
-        import traceback
+        import traceback  # only a bug pays for it
 
         lines = "".join(traceback.format_exception(error)[-6:]).rstrip()
         hint = "This is a bug in Trainshed, not in your script. Please report it."

@@ -14,7 +14,10 @@ def is_s3(location: str) -> bool:
 
 
 def split_s3(uri: str) -> tuple[str, str]:
-    """The bucket and the key. As in AWS's tools, nothing is decoded: `%20` and `?` are part of the key."""
+    """Split a URI into its bucket and its key.
+
+    As in AWS's tools, nothing is decoded: `%20` and `?` are part of the key.
+    """
     bucket, _, key = uri.removeprefix(_S3).partition("/")
     return bucket, key
 

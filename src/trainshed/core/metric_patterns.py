@@ -35,7 +35,8 @@ def required_texts(pattern: str) -> list[str]:
     if parsed.state.flags & re.IGNORECASE:
         return []
     letters = "".join(chr(value) if str(kind) == "LITERAL" else "\n" for kind, value in parsed)
-    return sorted(filter(None, letters.split("\n")), key=len, reverse=True)
+    runs = [run for run in letters.split("\n") if run]
+    return sorted(runs, key=len, reverse=True)
 
 
 def for_regex_package(pattern: str) -> str:
@@ -45,6 +46,7 @@ def for_regex_package(pattern: str) -> str:
 
 
 def _expanded_size(parsed: Any, depth: int) -> int:
+    """How many parts a parsed pattern has once its repeats are written out."""
     if depth > MAX_DEPTH:
         raise RecursionError
     size = 0
@@ -56,6 +58,7 @@ def _expanded_size(parsed: Any, depth: int) -> int:
 
 
 def _subpatterns(value: Any) -> Iterator[Any]:
+    """The patterns nested directly in one item of a parsed pattern."""
     if isinstance(value, _parser.SubPattern):
         yield value
     elif isinstance(value, tuple | list):

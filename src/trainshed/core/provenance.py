@@ -20,6 +20,8 @@ EDITABLE = "editable"  # a folder that its owner works in, whose version says no
 
 
 class Package(Struct, frozen=True, omit_defaults=True):
+    """One installed package."""
+
     version: Annotated[str, Meta(pattern=rf"\A{VERSION_PATTERN}\Z")]
     # Empty for a package from an index, and the commit for one from git.
     origin: Annotated[str, Meta(pattern=rf"\A(|{DIRECT}|{EDITABLE}|{_COMMIT_PATTERN})\Z")] = ""
@@ -33,6 +35,8 @@ class Package(Struct, frozen=True, omit_defaults=True):
 
 
 class Versions(Struct, frozen=True):
+    """The Python and the packages of an environment."""
+
     python: Annotated[str, Meta(pattern=r"\A3\.[0-9]{1,3}\.[0-9]{1,3}\Z")]
     packages: dict[Name, Package]
 
@@ -47,11 +51,14 @@ class Versions(Struct, frozen=True):
 
     @classmethod
     def from_lines(cls, lines: Iterable[str]) -> "Versions":
+        """The inverse of `lines`."""
         (_, python), *packages = map(str.split, lines)
         return cls(python, {name: Package(*rest) for name, *rest in packages})
 
 
 class GitState(Struct, frozen=True):
+    """Where a job's source folder stood in its repository."""
+
     commit: Annotated[str, Meta(pattern=rf"\A{_COMMIT_PATTERN}\Z")]
     dirty: bool  # whether the code's folder differed from that commit
 

@@ -47,7 +47,10 @@ class Redactor:
         self._found: set[str] = set()
 
     def value(self, value: Any) -> Any:
-        """Any JSON value. A list may be a command's arguments, and a text may hold JSON itself."""
+        """A copy of any JSON value without its secrets.
+
+        A list may be a command's arguments, and a text may hold JSON itself.
+        """
         if isinstance(value, dict):
             return {name: self._hide(item) if is_secret(name) else self.value(item) for name, item in value.items()}
         if isinstance(value, list):
@@ -61,12 +64,14 @@ class Redactor:
         return _USER_IN_ADDRESS.sub(self._hide_user, text)
 
     def _hide(self, value: Any) -> Any:
+        """What is shown in place of a secret, which is remembered for `message`."""
         if value is None or isinstance(value, bool) or value in ("", "true", "false", "True", "False"):
             return value  # a switch, such as use_auth_token
         self._found.update(text for text in _leaves(value) if len(text) >= _SHORTEST_SOUGHT)
         return HIDDEN
 
     def _items(self, items: Sequence[Any]) -> list[Any]:
+        """A list without its secrets, among them any value that follows a flag such as `--token`."""
         shown = []
         for before, item in zip([None, *items], items, strict=False):
             follows_secret_flag = isinstance(before, str) and _FLAG.fullmatch(before) and is_secret(before)
@@ -77,6 +82,7 @@ class Redactor:
         return shown
 
     def _text(self, text: str) -> str:
+        """A text without its secrets. It may be `--flag=value`, JSON, an address or a query."""
         name, equals, rest = text.partition("=")
         if equals and _FLAG.fullmatch(name) and is_secret(name):
             return f"{name}={self._hide(rest)}"
@@ -92,7 +98,8 @@ class Redactor:
 
     def _pairs(self, text: str) -> str:
         """Hide the secrets of a query (`?token=...`), a connection string or a header."""
-        parts, position = [], 0
+        parts = []
+        position = 0
         for name in _NAME_IN_TEXT.finditer(text):
             if name.start() < position or not is_secret(name[1]):
                 continue
@@ -103,7 +110,7 @@ class Redactor:
         return "".join(parts) + text[position:]
 
     def _hide_user(self, found: re.Match[str]) -> str:
-        """The user's name goes too, since a token often stands in its place."""
+        """Hide the credentials of an address. The user's name goes too, since a token often stands in its place."""
         if found[0] == "git":  # as in ssh://git@host
             return found[0]
         self._hide(found[0].rpartition(":")[2])
@@ -111,6 +118,7 @@ class Redactor:
 
 
 def _leaves(value: Any) -> Iterable[str]:
+    """The texts of all scalars in a JSON value."""
     if isinstance(value, dict | list):
         items = value.values() if isinstance(value, dict) else value
         return [leaf for item in items for leaf in _leaves(item)]

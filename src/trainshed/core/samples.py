@@ -34,7 +34,7 @@ class Steps(Struct, frozen=True, omit_defaults=True):
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """A rank or a server, with all that it has started."""
+    """What a rank or a server has used, with all the processes that it has started."""
 
     rank: int | None = None
     role: str | None = None
@@ -49,7 +49,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
 
 
 class Machine(Struct, frozen=True):
-    """The whole of it, with other programs and other hosts."""
+    """What the whole machine has used, other programs and other hosts included."""
 
     cores: int
     busy_s: float
@@ -63,6 +63,8 @@ class Machine(Struct, frozen=True):
 
 
 class GpuUsage(Struct, frozen=True):
+    """How busy and how full one of the host's GPUs is."""
+
     device: str
     busy_s: float
     memory: int
@@ -70,12 +72,16 @@ class GpuUsage(Struct, frozen=True):
 
 
 class PipeUsage(Struct, frozen=True):
+    """For how long a Pipe channel has been open, empty and full."""
+
     open_s: float
     starved_s: float  # empty: the reader could have taken more
     blocked_s: float  # full: the source could have given more
 
 
 class Sample(Struct, frozen=True, tag=True, omit_defaults=True):
+    """One host at one moment."""
+
     at: float
     started_at: float  # the script, by the same clock
     host: str

@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 def share(items: Sequence[T], channel: Channel, *, host: int, hosts: int, epoch: int = 0) -> Sequence[T]:
-    """Every host shuffles alike, and a sharded channel is then dealt out in turn."""
+    """The items that one host gets in one epoch.
+
+    Every host shuffles alike, and a sharded channel is then dealt out in turn.
+    """
     if channel.shuffle_seed is not None:
         # Python promises the same `random()` in every version, and does not promise that of `shuffle`.
         draw = random.Random(f"{channel.shuffle_seed}/{epoch}").random

@@ -1,4 +1,4 @@
-"""What a user asks for. `spec_parsing` makes one from untrusted values."""
+"""What a user asks for. `spec_parser` makes one from untrusted values."""
 
 from typing import Any, Literal
 

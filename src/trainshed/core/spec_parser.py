@@ -21,6 +21,7 @@ from trainshed.core.spellings import WrittenFloat
 S = TypeVar("S", JobSpec, Channel)
 
 _MAX_DIGITS = 100
+_TYPED_STEPS = r"\[?\s*([0-9]{1,9})\s*[-,: ]\s*([0-9]{1,9})\s*\]?"
 _KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 _FRAMEWORK_ALIASES = {"torch": "pytorch", "scikit-learn": "sklearn"}
 # What the SageMaker SDK calls our keys, where spelling alone would not find them.
@@ -51,7 +52,8 @@ def parse_spec(values: Mapping[str, Any]) -> JobSpec:
     spec_rules.check(spec)
     kept = dict(spec.spellings)
     for name, value in (values.get("hyperparameters") or {}).items():
-        if texts := spellings.to_keep([value]):
+        texts = spellings.to_keep([value])
+        if texts:
             kept[name] = texts
     return msgspec.structs.replace(spec, spellings=kept)
 
@@ -73,6 +75,7 @@ def with_range_spellings(spec: JobSpec, ranges: Mapping[str, Any]) -> JobSpec:
 
 
 def as_values(spec: JobSpec | Channel) -> dict[str, Any]:
+    """A spec's or a channel's fields, as a job file would give them."""
     return msgspec.structs.asdict(spec)
 
 
@@ -104,20 +107,25 @@ def anchor_paths(values: Mapping[str, Any], absolute: Callable[[str], str]) -> d
 
     anchored = dict(values)
     anchored |= {key: path(values[key]) for key in ("source_dir", "output", "checkpoints") if key in values}
-    if isinstance(python := _text(values.get("python")), str) and "/" in python:
+    python = _text(values.get("python"))
+    if isinstance(python, str) and "/" in python:
         anchored["python"] = path(python)
-    if isinstance(requirements := values.get("requirements"), list | tuple):
+    requirements = values.get("requirements")
+    if isinstance(requirements, list | tuple):
         anchored["requirements"] = [path(r) if str(r).startswith((".", "~")) else r for r in requirements]
-    if isinstance(channels := values.get("channels"), Mapping):
+    channels = values.get("channels")
+    if isinstance(channels, Mapping):
         anchored["channels"] = {name: channel(value) for name, value in channels.items()}
     return anchored
 
 
 def _has(table: Any, key: str) -> bool:
+    """Whether a value is a table with this key."""
     return isinstance(table, Mapping) and key in table
 
 
 def _channel_table(value: Any) -> Any:
+    """A channel as a table, whether it was given as one, as a path or as a `Channel`."""
     if isinstance(value, Channel):
         return as_values(value)
     return {"source": value} if isinstance(value, str | os.PathLike) else value
@@ -129,6 +137,7 @@ def _merge_channel(old: Any, new: Any) -> Any:
 
 
 def _build(kind: type[S], values: Mapping[str, Any], prefix: str) -> S:
+    """Make a spec or a channel from its values. `prefix` goes before the keys that errors name."""
     fields = kind.__annotations__
     for key in values:
         if key not in fields:
@@ -148,6 +157,7 @@ def _build(kind: type[S], values: Mapping[str, Any], prefix: str) -> S:
 
 
 def _field(key: str, value: Any, kind: Any) -> Any:
+    """Check and convert the value of one key, whose annotation is `kind`."""
     if key == "profile_steps":
         return _steps(value)
     if get_origin(kind) is list:
@@ -169,8 +179,9 @@ def _field(key: str, value: Any, kind: Any) -> Any:
 
 
 def _steps(value: Any) -> list[int]:
-    """`[5, 7]`, or as it is typed in a flag."""
-    if isinstance(value, str) and (typed := re.fullmatch(r"\[?\s*([0-9]{1,9})\s*[-,: ]\s*([0-9]{1,9})\s*\]?", value)):
+    """Read `profile_steps`: `[5, 7]`, or `5-7` and the like as they are typed in a flag."""
+    typed = re.fullmatch(_TYPED_STEPS, value) if isinstance(value, str) else None
+    if typed:
         return list(map(int, typed.groups()))
     if not isinstance(value, list | tuple):
         raise _wrong_type("profile_steps", "the first and the last step, such as [5, 7]", value)
@@ -178,19 +189,22 @@ def _steps(value: Any) -> list[int]:
 
 
 def _entry(table: str, name: str, value: Any) -> Any:
+    """Check and convert one entry of a table, such as a hyperparameter or a channel."""
     key = f"{table}.{name}"
     if table == "hyperparameters":
         return _hyperparameter(key, value)
     if table == "spellings":
         return _field(key, value, list[str])
     if table == "channels":
-        if not isinstance(settings := _channel_table(value), Mapping):
+        settings = _channel_table(value)
+        if not isinstance(settings, Mapping):
             raise _wrong_type(key, 'a path, or a table with a "source"', value)
         return _build(Channel, settings, f"{key}.")
     return _scalar(key, _text(value) if table == "environment" else value, str)
 
 
 def _scalar(key: str, value: Any, kind: Any) -> Any:
+    """Check and convert a value that is neither a list nor a table."""
     if get_origin(kind) not in (None, Literal):
         kind = get_args(kind)[0]  # `X | None`, and None is never given
     if get_origin(kind) is Literal:
@@ -206,6 +220,8 @@ def _scalar(key: str, value: Any, kind: Any) -> Any:
 
 
 def _choice(key: str, value: Any, options: tuple[str, ...]) -> str:
+    """The option that a value means, whatever its case, hyphens and underscores."""
+
     def plain(word: object) -> str:
         return str(word).strip().casefold().replace("-", "").replace("_", "")
 
@@ -217,12 +233,16 @@ def _choice(key: str, value: Any, options: tuple[str, ...]) -> str:
 
 
 def _python(python: str) -> str:
+    """The `python` key, with the SDK's `py311` as `3.11`."""
     python = python.strip()
-    digits = python.removeprefix("py")  # the SDK writes py311
-    return f"3.{digits[1:]}" if digits != python and is_python_version(digits) and digits[1:] else python
+    digits = python.removeprefix("py")
+    is_sdks_form = digits != python and is_python_version(digits) and len(digits) > 1
+    return f"3.{digits[1:]}" if is_sdks_form else python
 
 
 def _hyperparameter(key: str, value: Any) -> Any:
+    """A hyperparameter's value as plain JSON."""
+
     def plain(odd: Any) -> Any:
         if isinstance(odd, os.PathLike):
             return os.fspath(odd)

@@ -1,4 +1,4 @@
-"""What a well-typed `JobSpec` must also satisfy."""
+"""What a well-typed `JobSpec` must also satisfy. Each rule yields a sentence for every fault that it finds."""
 
 import math
 import os
@@ -66,7 +66,8 @@ def _numbers(spec: JobSpec) -> Iterator[str]:
             yield f"{key} must be {bound} or more, not {value}."
     if (spec.processes_per_host or 1) > 1 and spec.distribution is None:
         yield 'processes_per_host needs a distribution, such as "mpi" or "torch_distributed".'
-    if (ranks := spec.hosts * (spec.processes_per_host or 1)) > MAX_RANKS:
+    ranks = spec.hosts * (spec.processes_per_host or 1)
+    if ranks > MAX_RANKS:
         yield f"hosts times processes_per_host must be at most {MAX_RANKS}, not {ranks}."
     if spec.max_run is not None and not 0 < spec.max_run < math.inf:
         yield f"max_run must be a positive number of seconds, not {spec.max_run:g}."
@@ -105,7 +106,8 @@ def _servers(spec: JobSpec) -> Iterator[str]:
 
 def _profile(spec: JobSpec) -> Iterator[str]:
     steps = spec.profile_steps
-    if steps and not (len(steps) == 2 and 0 <= steps[0] <= steps[1] >= 2):
+    is_range = len(steps) == 2 and 0 <= steps[0] <= steps[1]
+    if steps and not (is_range and steps[1] >= 2):
         yield f"profile_steps must be a first and a last step, which is at least 2, such as [5, 7], not {steps}."
     if steps and not spec.profile:
         yield "profile_steps needs profile = true."
@@ -116,7 +118,8 @@ def _texts(spec: JobSpec) -> Iterator[str]:
     paths |= {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
     yield from (f"{key} is empty." for key, value in paths.items() if value == "")
     for key, path in paths.items():
-        if path and (problem := path_fault(path)):
+        problem = path and path_fault(path)
+        if problem:
             yield f"{key} {problem}."
     texts = [
         *(("args", arg) for arg in spec.args),
@@ -136,7 +139,8 @@ def _locations(spec: JobSpec) -> Iterator[str]:
     places = {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
     places |= {"source_dir": spec.source_dir, "output": spec.output or "", "checkpoints": spec.checkpoints or ""}
     for key, location in places.items():
-        if problem := fault(location):
+        problem = fault(location)
+        if problem:
             yield f"{key} {problem}."
     if spec.in_place and is_uri(spec.source_dir):
         yield "in_place needs a local folder as source_dir."
@@ -155,7 +159,8 @@ def _channels(spec: JobSpec) -> Iterator[str]:
     for name in spec.channels:
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name) or not name.strip("."):
             yield f'"{name}" cannot name a channel: use up to 64 letters, digits, "-", "_" and ".".'
-        if (twin := seen.setdefault(name.upper(), name)) != name:
+        twin = seen.setdefault(name.upper(), name)
+        if twin != name:
             yield f'The channels "{twin}" and "{name}" would share SM_CHANNEL_{name.upper()}. Rename one.'
         stem, _, epoch = name.rpartition("_")
         if epoch.isdigit() and stem in spec.channels and spec.channels[stem].mode == "Pipe":
@@ -171,5 +176,6 @@ def _metrics(spec: JobSpec) -> Iterator[str]:
                 f"{name[:40]!r} cannot name a metric: use 1 to {MAX_METRIC_NAME_LENGTH} characters,"
                 " in UTF-8 and with no control characters."
             )
-        if problem := metric_patterns.fault(pattern):
+        problem = metric_patterns.fault(pattern)
+        if problem:
             yield f"metrics.{name} {problem}."

@@ -4,6 +4,8 @@ from enum import IntEnum, StrEnum
 
 
 class Status(StrEnum):
+    """SageMaker's `TrainingJobStatus`."""
+
     IN_PROGRESS = "InProgress"
     STOPPING = "Stopping"
     COMPLETED = "Completed"

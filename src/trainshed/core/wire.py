@@ -13,10 +13,12 @@ T = TypeVar("T")
 
 
 def encode(value: object) -> bytes:
+    """A value as one line of JSON, in ASCII."""
     return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode() + b"\n"
 
 
 def decode(line: bytes | str, kind: type[T]) -> T:
+    """The value of this type in a line of JSON. Raises ValueError if there is none."""
     return msgspec.convert(json.loads(line), kind)
 
 
@@ -29,6 +31,7 @@ class Decoder(Generic[T]):
         self._unfinished = b""
 
     def feed(self, data: bytes) -> list[T]:
+        """The values in the lines that these bytes complete."""
         if self._skip_damaged:
             return [value for value in self.feed_marking_damage(data) if value is not None]
         return [decode(line, self._kind) for line in self._lines(data)]

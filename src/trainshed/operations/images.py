@@ -32,11 +32,13 @@ _REPOSITORIES = {
 _SKLEARN = {"0.23-1": "0.23.2", "1.0-1": "1.0.2", "1.2-1": "1.2.1", "1.4-2": "1.4.2"}
 _OLDEST = {"tensorflow": (2, 14), "pytorch": (1, 8), "mxnet": (1, 9), "sklearn": (0, 23), "xgboost": (1, 2)}
 _OLDEST_TORCH_FOR_MPI = (2, 1)
+_FIRST_WITH_KERAS_3 = (2, 16)  # of TensorFlow
 
 
 def with_environment(image: str, attempt: Callable[[Keys, list[str]], T], *, uses_mpi: bool = False) -> T:
     """Call `attempt` with the image's keys and any warning; if that version cannot be had, with the nearest."""
-    if (mapped := _mapping(image)) is not None:
+    mapped = _mapping(image)
+    if mapped is not None:
         return attempt(mapped, [])
     name, version = _framework(image)
     release = tuple(map(int, version.split(".")))
@@ -47,10 +49,11 @@ def with_environment(image: str, attempt: Callable[[Keys, list[str]], T], *, use
         keys: Keys = {"framework": framework}
         warnings = []
         if framework != f"{name}=={version}":
-            if name == "tensorflow" and release < (2, 16):
+            warning = f"The image's {name} {version} {reason}, so the environment has {framework}"
+            if name == "tensorflow" and release < _FIRST_WITH_KERAS_3:
                 keys["compat"] = "tf1" if release < (2,) else "keras2"
-            with_compat = f', with compat = "{keys["compat"]}"' if "compat" in keys else ""
-            warnings = [f"The image's {name} {version} {reason}, so the environment has {framework}{with_compat}"]
+                warning += f', with compat = "{keys["compat"]}"'
+            warnings = [warning]
         try:
             return attempt(keys, warnings)
         except UnavailableError as error:
@@ -61,6 +64,7 @@ def with_environment(image: str, attempt: Callable[[Keys, list[str]], T], *, use
 
 
 def _mapping(image: str) -> Keys | None:
+    """The keys that settings.toml gives for an image, by its full name, its repository or a pattern."""
     table = settings.read().images
     names = (image, _repository(image))
     for pattern in (*names, *table):
@@ -72,10 +76,12 @@ def _mapping(image: str) -> Keys | None:
 
 
 def _repository(image: str) -> str:
+    """An image's name without its registry and its tag."""
     return re.split("[:@]", image.rpartition("/")[2])[0]
 
 
 def _framework(image: str) -> tuple[str, str]:
+    """The preset and the version that one of AWS's images holds. Refuses any other image."""
     tag = re.match(r"[^:@]*:(([0-9]+\.[0-9]+(?:\.[0-9]+)?)(?:-[0-9]+(?![\w.]))?)", image.rpartition("/")[2])
     for pattern, name in _REPOSITORIES.items():
         if tag and re.fullmatch(pattern, _repository(image)):
@@ -88,7 +94,7 @@ def _framework(image: str) -> tuple[str, str]:
 
 
 def _nearest(name: str, release: tuple[int, ...], oldest: tuple[int, ...]) -> Iterator[str]:
-    """The version itself, its minor version, the first for each newer Python, and the newest."""
+    """Frameworks to try, in order: the version itself, its minor version, each newer Python's first, and the newest."""
     least = max(release, oldest)
     later = [(*since, 0)[:2] for since in PRESETS[name].pythons if since > least]
     for version in dict.fromkeys([least, least[:2], *later]):
@@ -97,9 +103,11 @@ def _nearest(name: str, release: tuple[int, ...], oldest: tuple[int, ...]) -> It
 
 
 def _can_be_had(framework: str) -> bool:
+    """Whether a framework can be installed here with no other requirements."""
     request = EnvironmentRequest("", False, framework, bool(machine.visible_gpus()), is_open=True)
     try:
-        if not (recipe := Recipe(settle(request, lambda _: None), paths.home())).ready_mark.exists():
+        recipe = Recipe(settle(request, lambda _: None), paths.home())
+        if not recipe.ready_mark.exists():
             builder.check(recipe)
     except UnavailableError:
         return False

@@ -36,12 +36,14 @@ _REFUSED = {
 
 
 class Launch(NamedTuple):
+    """The keys of a job that say what it runs, and warnings for its log."""
+
     keys: dict[str, Any]  # of a job
     warnings: list[str]
 
 
 def of(request: Document, job: dict[str, Any]) -> Launch:
-    """`job` holds the keys that are known so far."""
+    """How a request's job is launched. `job` holds the keys that are known so far."""
     given = {name: parse_hyperparameter(text) for name, text in job["hyperparameters"].items()}
     for name, what in _REFUSED.items():
         if given.get(name):
@@ -55,9 +57,11 @@ def of(request: Document, job: dict[str, Any]) -> Launch:
 
 
 def _script(given: dict[str, Any], job: dict[str, Any]) -> Launch:
+    """The launch of a script that SDK 2's hyperparameters name."""
     program = job["environment"].get("SAGEMAKER_PROGRAM") or given.get("sagemaker_program")
     code = str(given.get("sagemaker_submit_directory"))
-    if in_channel := re.match(rf"{OPT_ML}/input/data/([^/]+)", code):  # as under network isolation
+    in_channel = re.match(rf"{OPT_ML}/input/data/([^/]+)", code)
+    if in_channel:  # as under network isolation
         code = job["channels"].get(in_channel[1], {}).get("source", code)
     if not (program and is_s3(code)):
         raise unsupported(
@@ -68,12 +72,15 @@ def _script(given: dict[str, Any], job: dict[str, Any]) -> Launch:
     keys = {"entry_point": str(program), "source_dir": code, "distribution": distribution}
     if distribution == "mpi":
         keys["processes_per_host"] = _ranks_per_host(given, job["hosts"])
-    variables, warnings = _mpi_options(str(given.get(_MPI_OPTIONS.get(distribution or "", "")) or "").split())
+    options = given.get(_MPI_OPTIONS[distribution]) if distribution in _MPI_OPTIONS else None
+    variables, warnings = _mpi_options(str(options or "").split())
     return Launch(keys | {"environment": variables}, warnings)
 
 
 def _ranks_per_host(given: dict[str, Any], hosts: int) -> Any:
-    each, total = given.get("sagemaker_mpi_num_of_processes_per_host"), given.get("sagemaker_mpi_num_processes")
+    """`processes_per_host`, from MPI's count for each host or its total."""
+    each = given.get("sagemaker_mpi_num_of_processes_per_host")
+    total = given.get("sagemaker_mpi_num_processes")
     if total is None:
         return each
     if not isinstance(total, int) or total % hosts or each not in (None, total // hosts):
@@ -82,8 +89,10 @@ def _ranks_per_host(given: dict[str, Any], hosts: int) -> Any:
 
 
 def _mpi_options(options: Iterable[str]) -> tuple[dict[str, str], list[str]]:
-    """The variables that they export, and a warning of the rest."""
-    words, variables, rest = iter(options), {}, []
+    """The variables that mpirun's options export, and a warning of the other options."""
+    words = iter(options)
+    variables = {}
+    rest = []
     for word in words:
         if word == "--NCCL_DEBUG":
             variables["NCCL_DEBUG"] = next(words, "")
@@ -93,11 +102,14 @@ def _mpi_options(options: Iterable[str]) -> tuple[dict[str, str], list[str]]:
                 variables[name] = value
         else:
             rest.append(word)
-    return variables, [f"Of the MPI options only -x takes effect, and not: {' '.join(rest)}"] if rest else []
+    warnings = [f"Of the MPI options only -x takes effect, and not: {' '.join(rest)}"] if rest else []
+    return variables, warnings
 
 
 def _command(command: list[str], job: dict[str, Any]) -> Launch:
-    if obstacle := namespaces.obstacle():
+    """The launch of a ContainerEntrypoint, which may be SDK 3's drivers."""
+    obstacle = namespaces.obstacle()
+    if obstacle:
         raise invalid(
             f"ContainerEntrypoint, which ModelTrainer uses, needs a real {OPT_ML}, and so namespaces ({obstacle})."
             " See `trainshed doctor`."
@@ -106,7 +118,8 @@ def _command(command: list[str], job: dict[str, Any]) -> Launch:
     if "sm_drivers" not in job["channels"] or "sm_train.sh" not in command[-1]:
         return Launch(keys, [])
     with closing(S3()) as s3:
-        source, distributed = (_json(s3, job, f"{name}.json") for name in ("sourcecode", "distributed"))
+        source = _json(s3, job, "sourcecode.json")
+        distributed = _json(s3, job, "distributed.json")
         keys["requirements"] = _plain_requirements(_text(s3, job, "code", source.get("requirements")))
     count = distributed.get("process_count_per_node")
     if "mpi_additional_options" not in distributed or source.get("command"):
@@ -119,7 +132,7 @@ def _command(command: list[str], job: dict[str, Any]) -> Launch:
 
 
 def _text(s3: S3, job: dict[str, Any], channel: str, name: str | None) -> str:
-    """Empty if it cannot be read, which the drivers will then report."""
+    """A file of a channel. Empty if it cannot be read, which the drivers will then report."""
     try:
         folder = job["channels"][channel]["source"].rstrip("/")
         return decode_text(s3.read_all(f"{folder}/{os.path.normpath(name)}", MAX_TEXT_BYTES)) if name else ""
@@ -130,6 +143,7 @@ def _text(s3: S3, job: dict[str, Any], channel: str, name: str | None) -> str:
 
 
 def _json(s3: S3, job: dict[str, Any], name: str) -> Document:
+    """One of the files in which SDK 3 describes the job to its drivers."""
     try:
         return dict(json.loads(_text(s3, job, "sm_drivers", name) or "{}"))
     except (ValueError, TypeError):
@@ -137,9 +151,12 @@ def _json(s3: S3, job: dict[str, Any], name: str) -> Document:
 
 
 def _plain_requirements(text: str) -> list[str]:
-    """These go into the cached environment, so that the drivers' own pip finds nothing to do.
+    """The lines of a requirements file, if all are plain names with versions.
 
-    A file with options, paths or addresses is left to that pip alone.
+    These go into the cached environment, so that the drivers' own pip finds nothing to do. A file with options,
+    paths or addresses is left to that pip alone.
     """
-    lines = [stripped for line in text.splitlines() if (stripped := re.sub(r"(^|\s)#.*", "", line).strip())]
-    return lines if all(re.fullmatch(r"[A-Za-z0-9][^/\\@]*", line) and ".whl" not in line for line in lines) else []
+    without_comments = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
+    lines = [line for line in without_comments if line]
+    are_plain = all(re.fullmatch(r"[A-Za-z0-9][^/\\@]*", line) and ".whl" not in line for line in lines)
+    return lines if are_plain else []

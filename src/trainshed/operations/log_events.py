@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trainshed.client.log_view import LogView
 from trainshed.core import wire
@@ -19,6 +19,8 @@ _LATEST_S = 1e10
 
 
 class Event(NamedTuple):
+    """One line of a log."""
+
     number: int  # the same after a restart of the server
     host: str
     at_ms: int
@@ -27,12 +29,12 @@ class Event(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def events_of(log: Path, created_at: float, first_host: str) -> "Events":
-    """`created_at` tells a job from a removed one of the same name."""
+    """The index of a log, which is kept between requests. `created_at` tells a job from a removed one of its name."""
     return Events(log, first_host)
 
 
 class Events:
-    """Clients ask again and again for all since some time, so each line is read once, into a temporary index."""
+    """A temporary index of a log's lines. Clients ask again and again for all since some time, so each is read once."""
 
     def __init__(self, log: Path, first_host: str) -> None:
         self._log = log
@@ -46,6 +48,7 @@ class Events:
         self._db.executescript("CREATE TABLE events (host, at, text); CREATE INDEX by_time ON events (host, at)")
 
     def catch_up(self, *, has_ended: bool) -> None:
+        """Index what has been added to the log. Once it has ended, that includes lines that were never finished."""
         with self._lock, self._db, self._log.open("rb") as file:
             file.seek(self._read)
             while block := file.read(_PAGE_BYTES):
@@ -67,23 +70,33 @@ class Events:
         backwards: bool,
         holding: Sequence[str] = (),
     ) -> list[Event]:
-        """Those after the one numbered `edge`, or before it; in their order."""
-        values: list[Any] = [*hosts, *times, edge, *holding, limit]
-        query = f"SELECT rowid, * FROM events WHERE +host IN ({', '.join('?' * len(hosts))}) AND +at >= ? AND +at < ?"
-        query += f" AND rowid {'<' if backwards else '>'} ?{' AND instr(text, ?)' * len(holding)}"
-        events, size = [], 0
+        """The events of these hosts after the one numbered `edge`, or before it, in their order."""
+        # The plus signs keep SQLite from using the index, so that it walks the rows in their order.
+        conditions = [f"+host IN ({', '.join('?' * len(hosts))})", "+at >= ?", "+at < ?"]
+        conditions.append("rowid < ?" if backwards else "rowid > ?")
+        conditions += ["instr(text, ?)"] * len(holding)
+        order = "DESC" if backwards else "ASC"
+        query = f"SELECT rowid, * FROM events WHERE {' AND '.join(conditions)} ORDER BY rowid {order} LIMIT ?"
+        events = []
+        size = 0
         with self._lock:
-            if not backwards:  # times rise with the numbers, so the index finds where to begin
-                firsts = "SELECT rowid FROM events WHERE host = ? AND at >= ? ORDER BY at, rowid LIMIT 1"
-                found = [row[0] for host in hosts for row in self._db.execute(firsts, (host, times[0]))]
-                if not found:
+            if not backwards:
+                first = self._first_since(times[0], hosts)
+                if first is None:
                     return []
-                values[len(hosts) + 2] = max(edge, min(found) - 1)
-            for row in self._db.execute(f"{query} ORDER BY rowid {'DESC' * backwards} LIMIT ?", values):
-                events.append(Event(*row))
-                if (size := size + len(row[3])) > _PAGE_BYTES:
+                edge = max(edge, first - 1)
+            for row in self._db.execute(query, [*hosts, *times, edge, *holding, limit]):
+                event = Event(*row)
+                events.append(event)
+                size += len(event.text)
+                if size > _PAGE_BYTES:
                     break
         return sorted(events)
+
+    def _first_since(self, at_ms: int, hosts: Sequence[str]) -> int | None:
+        """The number of these hosts' first event at or after a time. Times rise with the numbers."""
+        query = "SELECT rowid FROM events WHERE host = ? AND at >= ? ORDER BY at, rowid LIMIT 1"
+        return min((number for host in hosts for (number,) in self._db.execute(query, (host, at_ms))), default=None)
 
     def _add(self, entries: list[LogEntry]) -> None:
         self._db.executemany(
@@ -91,6 +104,7 @@ class Events:
         )
 
     def _rows(self, entry: LogEntry) -> Iterator[tuple[str, int, str]]:
+        """The lines that an entry completes."""
         if 0 <= entry.at < _LATEST_S:  # a damaged time would become that of all later events
             self._latest_ms = max(self._latest_ms, int(entry.at * 1000))
         if not isinstance(entry, Output):

@@ -31,7 +31,8 @@ def require_waiver(field: str, kind: Literal["encryption", "vpc"]) -> str:
 
 def of_job(request: Document) -> tuple[dict[str, str], list[str]]:
     """Check a training job's request. Returns the variables that carry its settings out, and lines for its log."""
-    variables, warnings = {}, _check_vpc(request, is_isolated=request.get(ISOLATION, False))
+    variables = {}
+    warnings = _check_vpc(request, is_isolated=request.get(ISOLATION, False))
     if request.get("ResourceConfig", {}).get("VolumeKmsKeyId"):
         warnings.append(require_waiver("ResourceConfig.VolumeKmsKeyId", "encryption"))
     key = request["OutputDataConfig"].get("KmsKeyId")
@@ -73,7 +74,7 @@ def _check_isolation(request: Document) -> None:
 
 
 def _check_vpc(request: Document, *, is_isolated: bool) -> list[str]:
-    """With no network at all, whatever a VPC's rules forbid is forbidden."""
+    """Refuse a VpcConfig, unless it is waived or the request has no network at all. Returns lines for the log."""
     return [require_waiver("VpcConfig", "vpc")] if request.get("VpcConfig") and not is_isolated else []
 
 

@@ -7,6 +7,8 @@ Document = dict[str, Any]  # a request or an answer, with the service model's na
 
 
 class ApiError(Exception):
+    """An error with AWS's code for it, an HTTP status, and any further members of the answer."""
+
     def __init__(self, code: str, message: str, status: int = 400, **details: object) -> None:
         super().__init__(message)
         self.code = code
@@ -24,7 +26,7 @@ def unsupported(what: str, advice: str = "") -> ApiError:
 
 
 def allow_only(request: Mapping[str, Any], fields: Collection[str], prefix: str = "") -> None:
-    """So that a field which AWS adds tomorrow is refused too, rather than passed over."""
+    """Refuse any other field that is set, so that one which AWS adds tomorrow is not passed over."""
     for name, value in request.items():
         if name not in fields and value not in ([], {}, False):
             raise unsupported(prefix + name)

@@ -27,6 +27,8 @@ class Waivers(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    """All that settings.toml can hold."""
+
     images: dict[str, dict[str, Any]] = {}
     s3: S3Settings | None = None
     waive: Waivers = Waivers()
@@ -37,6 +39,7 @@ def path() -> Path:
 
 
 def read() -> Settings:
+    """The settings as they are now. Raises `InputError`."""
     try:
         return msgspec.convert(job_files.read_job_file(path()) if path().exists() else {}, Settings)
     except msgspec.ValidationError as error:

@@ -18,27 +18,35 @@ _TYPES |= dict.fromkeys(("integer", "long"), int) | dict.fromkeys(("float", "dou
 
 @functools.cache
 def service_model(name: str) -> Any:
+    """botocore's description of a service's operations."""
     return botocore.session.get_session().get_service_model(name)
 
 
 def validate(value: Any, shape: Any) -> None:
-    """botocore's clients check only types and lower bounds, and leave the rest to the service."""
+    """Refuse a request that breaks its shape's rules.
+
+    botocore's clients check only types and lower bounds, and leave the rest to the service.
+    """
     for path, problem in _problems(value, shape, ""):
         raise invalid(f"1 validation error detected: Value at '{path or 'request'}' {problem}.")
 
 
 def _problems(value: Any, shape: Any, path: str) -> Iterator[tuple[str, str]]:
+    """Each fault in a value, with the path of the member that has it."""
     kind = shape.type_name
     if not isinstance(value, _TYPES[kind]) or isinstance(value, bool) != (kind == "boolean"):
         yield path, f"must be of type {kind}"
-    elif problem := _broken_constraint(value, shape):
+        return
+    problem = _broken_constraint(value, shape)
+    if problem:
         yield path, f"failed to satisfy constraint: Member must {problem}"
     else:
         yield from _members_problems(value, shape, path)
 
 
 def _members_problems(value: Any, shape: Any, path: str) -> Iterator[tuple[str, str]]:
-    if (kind := shape.type_name) == "structure":
+    kind = shape.type_name
+    if kind == "structure":
         prefix = f"{path}." if path else ""
         for name in (name for name in shape.required_members if name not in value):
             yield prefix + name, "failed to satisfy constraint: Member must not be null"
@@ -56,6 +64,7 @@ def _members_problems(value: Any, shape: Any, path: str) -> Iterator[tuple[str, 
 
 
 def _broken_constraint(value: Any, shape: Any) -> str | None:
+    """The rule that a value breaks, as the end of the sentence "Member must ..."."""
     rules = shape.metadata
     what, size = ("length", len(value)) if isinstance(value, str | list | dict) else ("value", value)
     if not size >= rules.get("min", -math.inf):
@@ -72,7 +81,7 @@ def _broken_constraint(value: Any, shape: Any) -> str | None:
 
 
 def fitted(value: Any, shape: Any) -> Any:
-    """Only what the shape has room for, with times as seconds."""
+    """An answer with only the members that its shape has, and with times as seconds."""
     match shape.type_name:
         case "structure":
             present = (name for name in shape.members if value.get(name) is not None)
@@ -85,4 +94,5 @@ def fitted(value: Any, shape: Any) -> Any:
 
 
 def seconds(time: str | float) -> float:
+    """A time in ISO 8601, or one in seconds already, as seconds since 1970."""
     return datetime.fromisoformat(time).timestamp() if isinstance(time, str) else time

@@ -35,7 +35,7 @@ def is_local(folder: Path) -> bool:
         answer = (ctypes.c_ulong * 32)()  # a `struct statfs`, which starts with the type
         has_failed = ctypes.CDLL(None).statfs(os.fsencode(folder), answer)
         return not has_failed and answer[0] & 0xFFFFFFFF in _LOCAL_TYPES
-    import psutil
+    import psutil  # on Linux no job pays for it
 
     device = folder.stat().st_dev
     local_disks = [disk for disk in psutil.disk_partitions() if disk.fstype in ("apfs", "hfs")]

@@ -54,6 +54,7 @@ def is_torn(path: Path) -> bool:
 
 
 def damage_notice(path: Path, at: float) -> Notice:
+    """The warning that stands for a line that cannot be read."""
     return Notice(at, f"The log of {path.parent.name} is damaged here, and a line is left out", warning=True)
 
 

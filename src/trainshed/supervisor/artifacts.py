@@ -119,6 +119,7 @@ class Artifacts:
 
 
 def _copy_unless_there(source: Path, target: Path) -> None:
+    """Make a hard link, or else a whole copy, unless the target exists."""
     if target.exists():
         return
     target.parent.mkdir(parents=True, exist_ok=True)

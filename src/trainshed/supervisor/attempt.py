@@ -41,6 +41,8 @@ _GRACE_AFTER_FAILURE_S = 3  # the peers of a dead rank are usually stuck, waitin
 
 
 class Outcome(Struct, frozen=True):
+    """How an attempt has ended."""
+
     phase: Phase
     failures: list[Failure] = []  # the first one leads
     ran_s: float = 0  # from the script's start
@@ -57,6 +59,8 @@ class Controls(NamedTuple):
 
 
 class Attempt:
+    """The loop that reads the agents' events, starts their scripts together, and stops them when it must."""
+
     def __init__(
         self,
         gang: Gang,
@@ -69,8 +73,13 @@ class Attempt:
         self._spec = spec
         self._recorder = recorder
         self._controls = controls
-        hosts = {p.rank: plan.host.name for plan in plans for p in plan.processes if p.uses_mpi and p.rank is not None}
-        self._rendezvous = Rendezvous(hosts, os.environ | spec.environment, recorder.warn)
+        host_of_rank = {
+            process.rank: plan.host.name
+            for plan in plans
+            for process in plan.processes
+            if process.uses_mpi and process.rank is not None
+        }
+        self._rendezvous = Rendezvous(host_of_rank, os.environ | spec.environment, recorder.warn)
         self._hosts = len(plans)
         self._first_host = plans[0].host.name
         self._ready: dict[str, list[str]] = {}  # with their `Versions.lines`, if each has chosen its environment
@@ -84,6 +93,7 @@ class Attempt:
         self._started_at = math.inf
 
     def run(self) -> Outcome:
+        """Returns once every agent has gone."""
         next_poll = 0.0
         self._controls.on_poll()
         while self._gang.is_running:
@@ -101,6 +111,7 @@ class Attempt:
         return self._outcome()
 
     def _handle(self, host: str, event: Event | None) -> None:
+        """Act on one event. None stands for the end of a host's stream."""
         match event:
             case Output() | Notice():
                 self._recorder.record(event)
@@ -125,6 +136,7 @@ class Attempt:
                 self._on_lost(host)
 
     def _on_ranks_ended(self, host: str) -> None:
+        """Dismiss the servers once this was the last host with ranks."""
         if self._with_ranks == {host}:
             self._gang.send(Dismiss())
         self._with_ranks.discard(host)
@@ -142,12 +154,14 @@ class Attempt:
             self._fail(decision)
 
     def _compare_listings(self, host: str, listings: dict[str, str]) -> None:
+        """Fail the attempt if a host has listed a sharded channel differently from those before it."""
         for name, fingerprint in listings.items():
             if self._listings.setdefault(name, fingerprint) != fingerprint and self._verdict is None:
                 message = f'Channel "{name}" changed while the hosts listed it, so their shards would not add up'
                 self._fail(Failure(FailureKind.SETUP, message, time.time(), host))
 
     def _on_ready(self, host: str, environment: str, packages: list[str]) -> None:
+        """Note that a host is prepared, and start the scripts if it was the last."""
         self._ready[host] = packages
         if len(self._ready) < self._hosts or self._verdict is not None:
             return
@@ -187,18 +201,25 @@ class Attempt:
         self._stop(Phase.FAILED, min(self._spec.stop_grace, _GRACE_AFTER_FAILURE_S))
 
     def _check_for_stops(self) -> None:
-        if request := self._controls.stop_request():
+        """Stop the hosts if the user has asked for that or for an interruption, or if the time is up."""
+        request = self._controls.stop_request()
+        if request:
             self._stop(Phase.STOPPED, 0 if request is StopRequest.NOW else self._spec.stop_grace)
-        elif self._verdict is None and (grace_s := self._controls.interruption()) is not None:
+            return
+        if self._verdict is not None:
+            return
+        grace_s = self._controls.interruption()
+        if grace_s is not None:
             self._recorder.advance(Phase.INTERRUPTED, f"The script has {duration_text(grace_s)} to save")
             self._stop(Phase.INTERRUPTED, grace_s)
-        elif self._verdict is None and time.monotonic() - self._started_at >= self._controls.time_left_s:
+        elif time.monotonic() - self._started_at >= self._controls.time_left_s:
             message = f"The job has reached its max_run of {duration_text(self._spec.max_run or 0)}"
             self._recorder.say(f"{message}, and is being stopped")
             self._recorder.advance(Phase.STOPPING, message)
             self._stop(Phase.MAX_RUNTIME_EXCEEDED, self._spec.stop_grace)
 
     def _stop(self, verdict: Phase, grace_s: float) -> None:
+        """Tell the hosts to stop. The first verdict counts, and the shortest grace."""
         self._verdict = self._verdict or verdict
         if grace_s < self._grace_s:
             self._grace_s = grace_s

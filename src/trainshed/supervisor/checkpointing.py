@@ -30,7 +30,10 @@ _LAST_TRIES_S = (1, 4, 10)
 
 
 class Checkpointing:
-    """Most jobs keep no checkpoints, so nothing is imported or started until there is a sign of any."""
+    """Restores and mirrors one attempt's checkpoints.
+
+    Most jobs keep none, so nothing is imported or started until there is a sign of any.
+    """
 
     def __init__(
         self, spec: JobSpec, job: JobPaths, attempt: int, sources: Mapping[str, Source], warn: Callable[[str], None]
@@ -60,12 +63,12 @@ class Checkpointing:
             self._place.pause()  # the agents are about to be forked
 
     def note_restored(self) -> None:
-        """Called once the hosts have been given that folder."""
+        """Take the hosts' folders as they are now for the restored state. Call it once they have been filled."""
         if self._is_expected:
             self._begin()
 
     def look(self) -> None:
-        """Called often while the hosts run."""
+        """Start mirroring if there is a sign of checkpoints. Call it often while the hosts run."""
         if self._thread is None and (self._is_expected or self._may_hold_any()):
             for source in self._sources.values():
                 with suppress(HostLostError):
@@ -96,6 +99,7 @@ class Checkpointing:
             self._place.close()
 
     def _report(self, mirror: "Mirror", unpublished: list[str]) -> None:
+        """Warn of what the last pass held back, and raise for what it could not reach."""
         if unpublished:
             self._warn(
                 f"checkpoints: not published, since their save may have been cut short: {some_of(unpublished)}."
@@ -118,13 +122,16 @@ class Checkpointing:
         return open_place(self.location, self._job, self._warn)
 
     def _begin(self) -> "Mirror":
+        """The attempt's mirror, which is made at the first call."""
         from trainshed.storage.checkpoints.mirror import Mirror
 
         self._mirror = self._mirror or Mirror(self._place, self._sources, self._restored, self._aside)
         return self._mirror
 
     def _keep_mirroring(self) -> None:
-        mirror, pause_s = self._begin(), _PAUSE_S
+        """Run passes until the attempt ends, resting between them in proportion to their cost."""
+        mirror = self._begin()
+        pause_s = _PAUSE_S
         self._place.hold()
         while not self._ended.wait(pause_s):
             began = time.process_time()
@@ -139,7 +146,7 @@ class Checkpointing:
 
 
 def _insist(action: Callable[[], None]) -> None:
-    """Try again after a fault that may pass."""
+    """Do something, and try it again a few times after a fault that may pass."""
     for pause_s in _LAST_TRIES_S:
         try:
             return action()

@@ -1,4 +1,4 @@
-"""All around one attempt: its hosts are reserved and furnished before it, and what they saved is kept after it."""
+"""Giving each attempt its hosts: they are reserved and get their files before it, and their results are fetched."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -27,6 +27,8 @@ from trainshed.system.paths import JobPaths
 
 
 class Hosting:
+    """Runs a job's attempts on the hosts that its engine gives."""
+
     def __init__(
         self,
         store: Store,
@@ -50,7 +52,9 @@ class Hosting:
         self._lost_hosts = 0
 
     def run_attempt(self, time_left_s: float) -> Outcome:
-        if (reservation := self._reserve()) is None:
+        """Reserve hosts, and run one attempt on them. The caller keeps its results, and releases the engine."""
+        reservation = self._reserve()
+        if reservation is None:
             return Outcome(Phase.STOPPED)
         self._take_over(reservation)
         sources, recorder = reservation.disks.checkpoints, self._recorder
@@ -60,11 +64,13 @@ class Hosting:
             return self._run_reserved(reservation, checkpoints, time_left_s)
 
     def _run_reserved(self, reservation: Reservation, checkpoints: Checkpointing, time_left_s: float) -> Outcome:
+        """Restore the checkpoints, run the hosts, and then publish the checkpoints and fetch the results."""
         doing = f"restore the checkpoints from {checkpoints.location}"
         try:
             checkpoints.fetch(self._paths.restored)
             doing = "give the hosts their files"
-            if (plans := self._furnish(reservation)) is None:
+            plans = self._furnish(reservation)
+            if plans is None:
                 return Outcome(Phase.STOPPED)
             checkpoints.note_restored()
         except (OSError, TrainshedError) as error:
@@ -86,19 +92,25 @@ class Hosting:
             if isinstance(answer, Reservation):
                 return answer
             if answer.reason and answer.reason != reason:
-                self._recorder.advance(Phase.PENDING, reason := answer.reason)
+                reason = answer.reason
+                self._recorder.advance(Phase.PENDING, reason)
                 self._recorder.say(reason)
         return None
 
     def _take_over(self, reservation: Reservation) -> None:
-        """Folders that an earlier supervisor left are set aside, since they may hold the only copy of a checkpoint."""
+        """Make the reserved hosts the job's, and clear their folders.
+
+        Folders that an earlier supervisor left are set aside, since they may hold the only copy of a checkpoint.
+        """
         if self.hosts:
             remove_tree(self._paths.hosts)
         elif self._paths.hosts.exists():
             self._on_leftovers()
-            (aside := self._paths.attempt(self._recorder.attempt - 1)).mkdir(parents=True, exist_ok=True)
+            aside = self._paths.attempt(self._recorder.attempt - 1)
+            aside.mkdir(parents=True, exist_ok=True)
             self._paths.hosts.rename(aside / "hosts")
-        hosts, wanted = reservation.hosts, self._job.spec.hosts
+        hosts = reservation.hosts
+        wanted = self._job.spec.hosts
         self.hosts = [replace(host, folder=str(self._paths.hosts / host.name)) for host in hosts]
         self.disks = reservation.disks
         for warning in reservation.warnings:
@@ -141,6 +153,7 @@ class Hosting:
         self._recorder.advance(Phase.TRAINING, "The script is running")
 
     def _last_copy(self, checkpoints: Checkpointing, outcome: Outcome) -> Outcome:
+        """Publish the checkpoints as the attempt has left them. If that fails, so does the attempt."""
         try:
             checkpoints.finish(completed=outcome.phase is Phase.COMPLETED)
         except Exception as error:
@@ -164,4 +177,5 @@ class Hosting:
 
 
 def _failed(outcome: Outcome, error: Exception, doing: str | None = None) -> Outcome:
+    """The outcome with one more failure, for an error of Trainshed's own."""
     return Outcome(Phase.FAILED, [*outcome.failures, from_error(error, time.time(), doing=doing)], outcome.ran_s)

@@ -1,4 +1,4 @@
-"""Finding the values of a job's metrics in what its processes print."""
+"""Finding the values of a job's metrics in what its processes print. Only jobs with metrics import `regex`."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -50,6 +50,7 @@ class MetricScanner:
         return points
 
     def _usable_metrics(self) -> Iterator["_Metric"]:
+        """Compile the patterns, and warn of those that cannot be used."""
         import regex
 
         reserve_s = min(_RESERVE_S, _ALL_RESERVES_S / len(self._patterns))
@@ -100,6 +101,7 @@ class _Metric:
                         self._warn_of_text(captured)
 
     def _refill(self) -> None:
+        """Add to the reserve for the time that has passed."""
         now = time.monotonic()
         self._left_s = min(self._reserve_s, self._left_s + self._reserve_s * (now - self._refilled_at) / _REFILL_S)
         self._refilled_at = now
@@ -142,5 +144,6 @@ class _Metric:
 
 
 def _shortened(line: str) -> str:
+    """A line, without its middle if it is longer than the limit."""
     half = MAX_LINE_LENGTH // 2
     return line if len(line) <= MAX_LINE_LENGTH else f"{line[: half - 1]} {line[-half:]}"

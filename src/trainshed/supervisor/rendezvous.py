@@ -12,14 +12,18 @@ _HINT = "Every rank must call hvd.init(), or import mpi4py.MPI, if any does."
 
 
 def _seconds(variables: Mapping[str, str], name: str, default: float) -> float:
-    """The settings that limit a wait in a collective hold for this one too. 0 means never."""
+    """One of Horovod's limits on a wait in a collective, which holds for this wait too. 0 means no limit."""
+    if variables.get("HOROVOD_STALL_CHECK_DISABLE") == "1":
+        return math.inf
     try:
-        return math.inf if variables.get("HOROVOD_STALL_CHECK_DISABLE") == "1" else float(variables[name]) or math.inf
+        return float(variables[name]) or math.inf
     except (KeyError, ValueError):
         return default
 
 
 class Rendezvous:
+    """Joins the barriers of all hosts' agents into one."""
+
     def __init__(self, hosts: Mapping[int, str], variables: Mapping[str, str], warn: Callable[[str], None]) -> None:
         """`hosts` has the host of each rank."""
         self._hosts = hosts
@@ -43,16 +47,19 @@ class Rendezvous:
 
     def decide(self) -> Release | Failure | None:
         """Let the waiting ranks go, give up on them, or neither."""
-        if self._begun and (missing := sorted(self._hosts.keys() - self._begun.keys())):
-            return self._judge(missing)
+        if self._begun and len(self._begun) < len(self._hosts):
+            return self._judge(sorted(self._hosts.keys() - self._begun.keys()))
         if self._waiting and len(self._waiting | self._departed) == len(self._hosts):
             release = Release(self._values)
-            self._waiting, self._values = set(), {}
+            self._waiting = set()
+            self._values = {}
             return release
         return None
 
     def _judge(self, missing: list[int]) -> Failure | None:
-        if gone := self._departed.intersection(missing):
+        """The failure of a rank that has not begun to start MPI, once there is no point in waiting for it."""
+        gone = self._departed.intersection(missing)
+        if gone:
             return self._blame(min(gone), "ended without starting MPI, and the others cannot start without it")
         waited = time.monotonic() - min(self._begun.values())
         if waited > self._fail_after:

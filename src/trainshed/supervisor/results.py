@@ -177,18 +177,20 @@ class Results:
         )
 
     def _note_archive(self, attempt: int, output: OutputFolder) -> None:
+        """Note an archive that has been left with an attempt, if it is there."""
         name = self.artifacts.path(output).name
         if (self._paths.attempt(attempt) / name).exists():
             self._note(attempt, name)
 
     def _note(self, attempt: int, kind: str) -> None:
+        """Add an entry of an attempt's folder to the results that `show` lists."""
         kept = Kept(attempt, kind, str(self._paths.attempt(attempt) / kind))
         if kept not in self._recorder.facts.kept:
             self._recorder.facts.kept.append(kept)
 
 
 def _has_same_content(path: Path, member: Member) -> bool:
-    import filecmp
+    import filecmp  # most jobs keep no plain files
 
     with suppress(OSError):
         return not path.is_symlink() and filecmp.cmp(path, member.path, shallow=False)

@@ -11,6 +11,8 @@ _LOG_FROM_RATIO = 100
 
 
 class Sampler:
+    """Draws hyperparameters by the search's strategy: from a grid, at random, or by Optuna's TPE."""
+
     def __init__(self, search: Search) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._search = search
@@ -24,23 +26,28 @@ class Sampler:
         self._grid = itertools.product(*map(self._axis, search.ranges.values())) if search.strategy == "grid" else None
 
     def ask(self, number: int) -> dict[str, Any]:
+        """The hyperparameters of the trial with this number."""
         if self._grid:
             return dict(zip(self._search.ranges, next(self._grid), strict=True))
         trial = self._open[number] = self._study.ask()
         return {name: _suggest(trial, name, each) for name, each in self._search.ranges.items()}
 
     def tell(self, number: int, objective: float | None) -> None:
-        if trial := self._open.pop(number, None):
+        """Learn from a trial that has ended. None means that it gave no objective."""
+        trial = self._open.pop(number, None)
+        if trial:
             if objective is None:
                 self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
             else:
                 self._study.tell(trial, self._search.loss(objective))
 
     def _axis(self, each: Range | list[Any]) -> Any:
+        """The values of one range in a grid."""
         return each if isinstance(each, list) else range(int(each.min), int(each.max) + 1)[: self._search.count]
 
 
 def _suggest(trial: optuna.Trial, name: str, each: Range | list[Any]) -> Any:
+    """Let Optuna choose one value from a range or a list."""
     if isinstance(each, list):  # by their places, since Optuna takes no lists or tables as choices
         return each[trial.suggest_categorical(name, range(len(each)))]
     if each.scale == "reverse_log":

@@ -21,7 +21,7 @@ _NOT_IN_NAMES = re.compile(r"[=\x00-\x1f\x7f\ud800-\udfff]")
 
 
 class Range(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Of whole numbers, if both ends are."""
+    """A range of numbers. They are whole if both ends are."""
 
     min: int | float
     max: int | float
@@ -33,6 +33,8 @@ class Range(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
 
 class Search(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a tuning looks for, where, and how. The fields are the keys of [tuning], described in docs/tuning.md."""
+
     objective: str
     goal: Literal["minimize", "maximize"]
     ranges: dict[str, Range | list[Any]]
@@ -45,23 +47,26 @@ class Search(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
     @property
     def count(self) -> int:
+        """How many trials the search runs. For a grid that is too large, one more than the limit."""
         if self.strategy != "grid":
             return self.trials or 10
         sizes = (len(each) if isinstance(each, list) else int(each.max - each.min + 1) for each in self.ranges.values())
         return min(math.prod(sizes), self.trials or MOST_TRIALS + 1)
 
     def loss(self, objective: float) -> float:
-        """Lower is better."""
+        """An objective in the form in which lower is better."""
         return objective if self.goal == "minimize" else -objective
 
 
 def parse_search(table: object, spec: JobSpec) -> Search:
+    """Check a [tuning] table against the job that it varies. Raises `InputError`."""
     if not isinstance(table, Mapping):
         raise InputError("The job file needs a [tuning] table, with an objective, a goal and ranges.")
     for key in table.keys() - set(Search.__struct_fields__):
         raise InputError(f'Unknown key "tuning.{key}".{did_you_mean(key, Search.__struct_fields__)}')
     values = {key: _plain(value, key in ("goal", "strategy")) for key, value in table.items()}
-    if isinstance(ranges := values.get("ranges"), dict):
+    ranges = values.get("ranges")
+    if isinstance(ranges, dict):
         _check_names(ranges)
         values["ranges"] = {name: _converted(f"tuning.ranges.{name}", ranges[name], Range | list) for name in ranges}
     search: Search = _converted("tuning", values, Search)
@@ -71,7 +76,7 @@ def parse_search(table: object, spec: JobSpec) -> Search:
 
 
 def _check_names(ranges: dict[Any, Any]) -> None:
-    """Each becomes a hyperparameter's, so a bad one would otherwise be met only by the first trial."""
+    """Refuse a name that no hyperparameter can have, which would otherwise be met only by the first trial."""
     if len(ranges) > _MOST_RANGES:
         raise InputError(f"A search has up to {_MOST_RANGES} ranges, not {len(ranges):,}.")
     for name in ranges:
@@ -83,6 +88,7 @@ def _check_names(ranges: dict[Any, Any]) -> None:
 
 
 def _plain(value: Any, is_keyword: bool = False) -> Any:
+    """A copy with ordinary floats, and with keywords in their one spelling."""
     if isinstance(value, Mapping):
         return {key: _plain(item, key == "scale") for key, item in value.items()}
     if isinstance(value, list):
@@ -107,7 +113,8 @@ def _problems(search: Search, spec: JobSpec) -> Iterator[str]:
     if not search.ranges:
         yield "There is no range to search."
     for name, each in search.ranges.items():
-        if problem := _fault(each, search.strategy):
+        problem = _fault(each, search.strategy)
+        if problem:
             yield f'The range of "{name}" {problem}.'
     if search.parallel < 1 or (search.trials is not None and search.trials < 1) or search.count > MOST_TRIALS:
         yield f"A search has from 1 to {MOST_TRIALS:,} trials, and at least 1 of them runs in parallel."
@@ -116,6 +123,7 @@ def _problems(search: Search, spec: JobSpec) -> Iterator[str]:
 
 
 def _fault(each: Range | list[Any], strategy: str) -> str | None:
+    """What is wrong with a range, as the end of a sentence about it."""
     if isinstance(each, list):
         return _list_fault(each)
     if any(isinstance(end, int) and abs(end) > _LARGEST_WHOLE for end in (each.min, each.max)):

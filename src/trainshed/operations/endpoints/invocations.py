@@ -13,6 +13,7 @@ from starlette.responses import Response
 from trainshed.operations.refusals import ApiError, invalid, unsupported
 
 _MOST_WAITING = 256
+_LONGEST_MESSAGE = 2048
 _REUSED_WITHIN_S = 30  # well before the other side closes an idle connection
 _PASSED_ON = ("content-type", "accept", "x-amzn-sagemaker-custom-attributes")
 _REFUSED = {
@@ -22,6 +23,7 @@ _REFUSED = {
 
 
 def check_headers(headers: Mapping[str, str]) -> None:
+    """Refuse an invocation that asks for a feature that we lack."""
     for header in _REFUSED.keys() & headers.keys():
         raise unsupported(_REFUSED[header])
 
@@ -42,6 +44,7 @@ class ModelServer:
         self._waiting = 0
 
     async def invoke(self, name: str, variant: str, headers: Mapping[str, str], body: bytes) -> Response:
+        """Pass a request on, and return the answer or raise SageMaker's error."""
         if headers.get("x-amzn-sagemaker-target-variant", variant) != variant:
             raise invalid(f"The only variant of {name} is {variant}.")
         if self._waiting >= _MOST_WAITING:
@@ -75,6 +78,7 @@ class ModelServer:
         return answer
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """An idle connection that is still open, or a new one."""
         while self._idle:
             writer, (reader, retirement) = self._idle.popitem()
             retirement.cancel()
@@ -104,6 +108,8 @@ def _passed_on(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def _model_error(status: int, text: str) -> ApiError:
-    side, text = "client" if status < 500 else "server", text[:2048]
+    """SageMaker's error for a model that has not answered with 200."""
+    side = "client" if status < 500 else "server"
+    text = text[:_LONGEST_MESSAGE]
     message = f'Received {side} error ({status}) from primary with message "{text}".'
     return ApiError("ModelError", message, 424, OriginalStatusCode=status, OriginalMessage=text)
