@@ -43,7 +43,7 @@ class Delivery:
         self._report = report
         self._fail = fail
         self._gauge = gauge
-        self._place = f"input/data/{name}"
+        self._place = plan.tree.inputs[name]
         self._target = Path(plan.host.tree, self._place)
         self._title = f'channel "{name}"'
         if len(plan.addresses) > 1:

@@ -24,21 +24,21 @@ def check_job(kind: Kind, spec: JobSpec, resolution: Resolution, home: Path) -> 
     _check_plannable(kind, name, spec, resolution, home)
     with open_store(home) as store:  # also for a job with no name, so that the home is made or upgraded by now
         if spec.name:
-            check_name_is_free(spec.name, spec, store, home)
+            check_name_is_free(kind, spec.name, spec, store, home)
     check_checkpoints(spec, home, name)
     if spec.output:
         check_output(spec.output, name)
 
 
-def check_name_is_free(name: str, spec: JobSpec, store: Store, home: Path) -> None:
+def check_name_is_free(kind: Kind, name: str, spec: JobSpec, store: Store, home: Path) -> None:
     """Refuse a name that a job has, or under which a removed one has left files."""
-    taken = store.jobs.find(name)
+    taken = store.jobs_of(kind).find(name)
     if taken:
         raise InputError(
             f'A job named "{taken.name}" already exists ({taken.phase}).'
             f" Choose another --name, or remove it with `trainshed rm {taken.name}`."
         )
-    check_not_taken(JobPaths.of(home, name), spec.output)
+    check_not_taken(JobPaths.of(home, name, kind), spec.output)
 
 
 def check_environment(request: EnvironmentRequest, code: Path, reporter: Reporter) -> None:
@@ -59,5 +59,6 @@ def check_environment(request: EnvironmentRequest, code: Path, reporter: Reporte
 def _check_plannable(kind: Kind, name: str, spec: JobSpec, resolution: Resolution, home: Path) -> None:
     """Plan the job for a made-up host, which finds unknown placeholders and oversized values."""
     ports = [0] * resolution.ports_per_host * spec.hosts
-    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], ports, str(JobPaths.of(home, name).hosts), plain_paths.FEATURES)
+    folder = str(JobPaths.of(home, name, kind).hosts)
+    stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], ports, folder, plain_paths.FEATURES)
     plan_hosts(kind, name, spec, resolution, [stand_in], "")

@@ -56,7 +56,7 @@ def submit(spec: JobSpec, reporter: Reporter, origin: Origin = _FROM_THE_USER) -
                 check_environment(resolution.environment, staged.paths.code, reporter)
                 log.append(JobPaths(staged.paths.folder).log, warnings)
                 with open_store(home) as store, store.transaction():
-                    name = _free_name(spec, store, home)
+                    name = _free_name(origin.kind, spec, store, home)
                     job = NewRun(origin.kind, name, spec, resolution, facts, origin.parent, origin.request)
                     start.record(job, staged, store, home)
                 start.launch(origin.kind, name, staged.lock, home)
@@ -102,10 +102,10 @@ def _holding_warnings(reporter: Reporter, held: list[Notice]) -> Reporter:
     return Reporter(report)
 
 
-def _free_name(spec: JobSpec, store: Store, home: Path) -> str:
+def _free_name(kind: Kind, spec: JobSpec, store: Store, home: Path) -> str:
     """The job's name, checked again now that no other submitter can take it."""
     name = spec.name or default_name(spec)
-    while not spec.name and store.jobs.find(name):
+    while not spec.name and store.jobs_of(kind).find(name):
         name = default_name(spec)
-    check_name_is_free(name, spec, store, home)
+    check_name_is_free(kind, name, spec, store, home)
     return name

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
+from trainshed.core.contract import Kind
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.store.connection import transaction
 from trainshed.store.jobs import Jobs
@@ -27,7 +28,11 @@ class Store:
         self.resources = Resources(connection, self.tags)
         self.runs = Runs(connection, self.tags)
         self.metrics = Metrics(connection)
-        self.jobs = Jobs(connection, self.runs, self.metrics)
+        self.jobs = self.jobs_of(Kind.TRAINING)
+
+    def jobs_of(self, kind: Kind) -> Jobs:
+        """The jobs of one kind. `jobs` are the training jobs."""
+        return Jobs(self._db, self.runs, self.metrics, kind)
 
     def transaction(self) -> AbstractContextManager[None]:
         """Make all changes in the block or none, with other writers kept out. One inside another joins it."""

@@ -22,9 +22,7 @@ _HAS_DAMAGED_PHASE = f"phase NOT IN ({', '.join(repr(phase.value) for phase in P
 class Jobs:
     """The jobs of one kind."""
 
-    def __init__(
-        self, connection: sqlite3.Connection, runs: Runs, metrics: Metrics, kind: Kind = Kind.TRAINING
-    ) -> None:
+    def __init__(self, connection: sqlite3.Connection, runs: Runs, metrics: Metrics, kind: Kind) -> None:
         self._db = connection
         self._runs = runs
         self._metrics = metrics

@@ -21,7 +21,7 @@ from trainshed.engines.registry import engine_of
 from trainshed.sandbox import namespaces, plain_paths
 from trainshed.storage.transfers import encryption
 from trainshed.store.database import Store
-from trainshed.store.records import JobRecord
+from trainshed.store.records import JobRecord, RunRecord
 from trainshed.supervisor.attempt import POLL_S, Outcome
 from trainshed.supervisor.hosting import Hosting
 from trainshed.supervisor.recorder import Recorder
@@ -39,12 +39,12 @@ _OWN_FILES = 100
 _FILES_PER_HOST = 4
 
 
-def manage(store: Store, name: str, home: Path) -> None:
-    """Supervise the job of this name, whose lock this process holds."""
+def manage(store: Store, run: RunRecord, home: Path) -> None:
+    """Supervise a job whose lock this process holds."""
     linux.set_process_name("trainshed-super")
     processes.allow_forking()
-    job = store.jobs.get(name)
-    paths = JobPaths.of(home, name)
+    job = store.jobs_of(run.kind).get(run.name)
+    paths = JobPaths.of(home, job.name, job.kind)
     encryption.adopt_key(job.spec.environment)
     _raise_file_limit(max(_FEWEST_FILES, _OWN_FILES + _FILES_PER_HOST * job.spec.hosts))
     engine = engine_of(job.spec)(job.spec, paths)

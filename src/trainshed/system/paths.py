@@ -3,11 +3,14 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
+from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.locations import is_s3
 from trainshed.system.private_folders import close_to_others
 
+_RUNS_FOLDERS = {Kind.TRAINING: "jobs", Kind.TUNING: "tunings"}  # any other kind's is its own name in the plural
 _IN_JOB = Path(__file__).parent.parent / "in_job"
 DROP_INS = _IN_JOB / "drop_ins"
 JOB_RUNTIME = _IN_JOB / "runtime"
@@ -86,6 +89,10 @@ class RunPaths:
         self.crash_log = folder / "supervisor.err"
         self.reserve = folder / "reserve"  # deleted to make room for the verdict on a full disk
 
+    @classmethod
+    def of(cls, home: Path, name: str, kind: Kind = Kind.TRAINING) -> Self:
+        return cls(home / _RUNS_FOLDERS.get(kind, f"{kind}s") / name)
+
 
 class JobPaths(RunPaths):
     """The folder of a job."""
@@ -99,10 +106,6 @@ class JobPaths(RunPaths):
         self.hosts = folder / "hosts"
         self.ray_log = folder / "ray.log"
         self.restored = self.hosts / "restored"  # the checkpoints, on their way to the hosts
-
-    @classmethod
-    def of(cls, home: Path, name: str) -> "JobPaths":
-        return cls(home / "jobs" / name)
 
     def attempt(self, number: int) -> Path:
         """What is kept of an attempt besides the job's present archives."""

@@ -11,14 +11,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from trainshed.client import submission
-from trainshed.core.contract import Kind, parse_hyperparameter
+from trainshed.core.contract import parse_hyperparameter
 from trainshed.core.errors import explain
 from trainshed.core.failure import Failure, FailureKind
 from trainshed.core.reporter import SILENT
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Phase, Status, StopRequest
 from trainshed.store.database import Store
-from trainshed.store.records import Facts
+from trainshed.store.records import Facts, RunRecord
 from trainshed.system import linux, processes
 from trainshed.tuning.sampling import Sampler
 from trainshed.tuning.trials import Trial, best_of, refreshed, trial_name
@@ -30,13 +30,11 @@ _GIVES_UP_AFTER = 5  # trials, if none of them has given the objective
 _PEERS_TO_COMPARE = 3
 
 
-def manage(store: Store, name: str, home: Path) -> None:
-    """Carry out the tuning of this name, whose lock this process holds."""
+def manage(store: Store, run: RunRecord, home: Path) -> None:
+    """Carry out a tuning whose lock this process holds."""
     linux.set_process_name("trainshed-tuner")
     processes.forbid_forking()  # each supervisor would carry Optuna and NumPy, and share the open store
-    record = store.runs.find(Kind.TUNING, name)
-    assert record
-    Tuner(Tuning(record, home), store, home).run()
+    Tuner(Tuning(run, home), store, home).run()
 
 
 class Tuner:

@@ -21,10 +21,10 @@ from trainshed.store.database import Store, open_store
 from trainshed.store.records import RunRecord
 from trainshed.store.runs import NewRun
 from trainshed.supervisor.managed import start as managed
-from trainshed.supervisor.managed.kinds import paths_of
 from trainshed.supervisor.managed.liveness import settled
 from trainshed.system import paths
 from trainshed.system.files import size_of
+from trainshed.system.paths import RunPaths
 from trainshed.tuning.search import MOST_TRIALS, Search
 from trainshed.tuning.trials import Trial, best_of, refreshed, trial_name
 
@@ -69,7 +69,7 @@ class Tuning:
         self.id = record.id
         self.name = record.name
         self.created_at = record.created_at
-        self.paths = paths_of(home, Kind.TUNING, record.name)
+        self.paths = RunPaths.of(home, record.name, Kind.TUNING)
         self._home = home
 
     @cached_property
@@ -133,7 +133,7 @@ def holdings() -> Iterator[Holding]:
     with open_store(home) as store:
         records = [settled(record, store, home) for record in store.runs.of_kind(Kind.TUNING)]
     for record in records:
-        size = size_of(paths_of(home, record.kind, record.name).folder)
+        size = size_of(RunPaths.of(home, record.name, record.kind).folder)
         yield Holding("Tunings", size, record.ended_at, partial(remove_run, record))
 
 
@@ -160,6 +160,6 @@ def _check_name_is_free(name: str, store: Store, home: Path) -> None:
     taken = store.runs.find(Kind.TUNING, name)
     if taken:
         raise InputError(f'A tuning named "{taken.name}" already exists. Choose another --name.')
-    folder = paths_of(home, Kind.TUNING, name).folder
+    folder = RunPaths.of(home, name, Kind.TUNING).folder
     if folder.exists():
         raise InputError(f"{folder} already exists and would be overwritten. Move it, or choose another --name.")

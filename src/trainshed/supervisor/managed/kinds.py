@@ -1,25 +1,21 @@
-"""What differs between the kinds of run: where their folders are, and which process manages them."""
+"""Which process manages each kind of run."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.core.contract import Kind
-from trainshed.system.paths import RunPaths
 
 
 class Manager(NamedTuple):
-    """The process that manages each run of a kind."""
+    """The process that carries a run out."""
 
-    area: str  # the folder of the home that holds the runs' folders
-    module: str  # whose `manage(store, name, home)` carries a run out and gives its verdict
+    module: str  # whose `manage(store, run, home)` does that, and gives the verdict
     title: str  # starts a sentence about the process
 
 
-MANAGERS = {
-    Kind.TRAINING: Manager("jobs", "trainshed.supervisor.main", "The job's supervisor"),
-    Kind.TUNING: Manager("tunings", "trainshed.tuning.tuner", "The tuner"),
-}
+_SUPERVISOR = Manager("trainshed.supervisor.main", "The job's supervisor")
+_OWN_MANAGERS = {Kind.TUNING: Manager("trainshed.tuning.tuner", "The tuner")}
 
 
-def paths_of(home: Path, kind: Kind, name: str) -> RunPaths:
-    return RunPaths(home / MANAGERS[kind].area / name)
+def manager_of(kind: Kind) -> Manager:
+    """Jobs of every kind have a supervisor. Runs with no hosts of their own have another process."""
+    return _OWN_MANAGERS.get(kind, _SUPERVISOR)

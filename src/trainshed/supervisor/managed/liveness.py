@@ -14,9 +14,9 @@ from trainshed.core.status import Phase
 from trainshed.core.text import some_of
 from trainshed.store.database import Store
 from trainshed.store.records import RunRecord
-from trainshed.supervisor.managed.kinds import MANAGERS, paths_of
+from trainshed.supervisor.managed.kinds import manager_of
 from trainshed.system.locks import is_locked
-from trainshed.system.paths import JobPaths
+from trainshed.system.paths import JobPaths, RunPaths
 
 Record = TypeVar("Record", bound=RunRecord)
 
@@ -27,7 +27,7 @@ _PLACES_SHOWN = 3
 
 def settled(record: Record, store: Store, home: Path) -> Record:
     """The record as it is now, which is Failed if nobody is left to end the run."""
-    paths = paths_of(home, record.kind, record.name)
+    paths = RunPaths.of(home, record.name, record.kind)
     if record.phase.status.ended or is_locked(paths.lock):
         return record
     try:
@@ -46,11 +46,11 @@ def settled(record: Record, store: Store, home: Path) -> Record:
 
 def _loss(run: RunRecord, home: Path) -> Failure:
     """The failure of a run whose process has gone, with that process's last words if it had any."""
-    paths = paths_of(home, run.kind, run.name)
+    paths = RunPaths.of(home, run.name, run.kind)
     last_lines = ""
     with suppress(OSError):
         last_lines = "\n".join(paths.crash_log.read_text(errors="replace").splitlines()[-_CRASH_LINES:])
-    message = f"{MANAGERS[run.kind].title} ended without a verdict"
+    message = f"{manager_of(run.kind).title} ended without a verdict"
     if not last_lines:
         message += ": it was killed, or the machine restarted"
     hint = _hint(run, JobPaths(paths.folder).hosts, home)

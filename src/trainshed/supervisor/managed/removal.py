@@ -9,7 +9,6 @@ from trainshed.core.status import StopRequest
 from trainshed.store import log
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import RunRecord
-from trainshed.supervisor.managed.kinds import paths_of
 from trainshed.system.files import remove_tree
 from trainshed.system.locks import try_lock
 from trainshed.system.paths import RunPaths
@@ -23,7 +22,7 @@ def remove(seen: RunRecord, home: Path, *, force: bool = False) -> None:
     """
     if not (seen.phase.status.ended or force):
         raise InputError(f"{seen.name} is still running. Stop it first, or force its removal.")
-    paths = paths_of(home, seen.kind, seen.name)
+    paths = RunPaths.of(home, seen.name, seen.kind)
     # NFS keeps a deleted file in its folder for as long as it is open, so the lock's file is moved out instead.
     moved_lock = paths.folder.with_name(f".{seen.name}.lock")
     with open_store(home) as store:

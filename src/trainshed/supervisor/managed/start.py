@@ -13,7 +13,7 @@ from trainshed.core.errors import JobNotFoundError
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import RunRecord
 from trainshed.store.runs import NewRun
-from trainshed.supervisor.managed.kinds import MANAGERS, paths_of
+from trainshed.supervisor.managed.kinds import manager_of
 from trainshed.system import processes
 from trainshed.system.files import remove_tree
 from trainshed.system.locks import locked, try_lock
@@ -56,7 +56,7 @@ def record(new: NewRun, staged: Staged, store: Store, home: Path) -> None:
     """Add the run's row, and name its folder. The caller has seen in this transaction that the name is free."""
     with store.transaction():
         store.runs.add(new)
-        folder = paths_of(home, new.kind, new.name).folder
+        folder = RunPaths.of(home, new.name, new.kind).folder
         folder.parent.mkdir(exist_ok=True)
         staged.paths.folder.rename(folder)
 
@@ -71,7 +71,7 @@ def take_lock(run: RunRecord, store: Store, home: Path) -> int | None:
         with store.transaction():  # `rm` deletes the lock's file and the row in one
             if not store.runs.with_id(run.id):
                 raise JobNotFoundError(f'No job is named "{run.name}".')
-            lock = try_lock(paths_of(home, run.kind, run.name).lock)
+            lock = try_lock(RunPaths.of(home, run.name, run.kind).lock)
         if lock is not None or time.monotonic() > deadline:
             return lock
         time.sleep(_LOCK_POLL_S)
@@ -79,7 +79,7 @@ def take_lock(run: RunRecord, store: Store, home: Path) -> int | None:
 
 def launch(kind: Kind, name: str, lock: int, home: Path) -> None:
     """Start the process of a recorded run, and pass it the run's lock. No store may be open, since this may fork."""
-    with open(os.devnull, "r+b") as nothing, paths_of(home, kind, name).crash_log.open("ab") as errors:
+    with open(os.devnull, "r+b") as nothing, RunPaths.of(home, name, kind).crash_log.open("ab") as errors:
         stdio = nothing.fileno(), nothing.fileno(), errors.fileno()
         wait = processes.launch(__name__, [str(home), kind, name], stdio, keep=[lock])
         wait()
@@ -97,6 +97,8 @@ def main(args: list[str]) -> None:
 
 
 def _manage(home: Path, kind: Kind, name: str) -> None:
-    manager = import_module(MANAGERS[kind].module)
+    manager = import_module(manager_of(kind).module)
     with open_store(home) as store:
-        manager.manage(store, name, home)
+        run = store.runs.find(kind, name)
+        assert run  # its lock keeps `rm` away
+        manager.manage(store, run, home)
