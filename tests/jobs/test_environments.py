@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from trainshed.runtimes import interpreters
+from trainshed.runtimes import installed_pythons, interpreters, uv
 from trainshed.runtimes.presets import Framework
 
 from support.shed import reports, until
@@ -88,7 +88,7 @@ def test_the_users_packages_are_kept_where_they_satisfy_the_requirements(shed):
 
 
 def test_a_job_runs_on_the_oldest_python_with_the_drop_ins(any_shed):
-    if not any(interpreters._version_in(path)[:2] == (3, 8) for path in interpreters._installed(lambda _: True)):
+    if not any(interpreters.installed(lambda version: version[:2] == (3, 8))):
         pytest.skip("needs Python 3.8")
     if any_shed.mode == "unprivileged":
         pytest.skip("that Python may be root's own")
@@ -229,6 +229,24 @@ def test_a_pyenv_shim_is_followed_without_being_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYENV_VERSION", raising=False)
     assert interpreters.inspect(str(tmp_path / "shims/python3")).executable == str(real)
+
+
+def test_pythons_are_searched_for_only_until_a_fitting_one_is_known(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAINSHED_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "pyenv"))
+    own = tmp_path / "pyenv/versions/mine/bin/python3"
+    own.parent.mkdir(parents=True)
+    own.symlink_to(Path(sys.executable).resolve())
+    found = list(installed_pythons.search())
+    assert installed_pythons.InstalledPython(str(own), sys.version_info[:3]) in found
+
+    own.unlink()
+    with monkeypatch.context() as without_uv:
+        without_uv.setattr(uv, "run", None)
+        assert next(installed_pythons.search()) == found[0]
+    found_again = list(installed_pythons.search())[len(found) :]
+    assert found_again
+    assert str(own) not in [python.path for python in found_again]
 
 
 def test_a_relative_import_path_starts_at_the_submitters_folder(local_shed):

@@ -19,11 +19,14 @@ from trainshed.store.records import JobRecord
 _FORMAT = "trainshed-model-1 "
 _FAMILY = "trainshed-model-"
 _HANDLERS = {"model_fn", "input_fn", "predict_fn", "output_fn", "transform_fn"}
+_LONGEST_TEXT = 1024
 
-_Printable = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z", max_length=1024)]
+_Printable = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z", max_length=_LONGEST_TEXT)]
 
 
 class ArchiveRecord(Struct, frozen=True, omit_defaults=True):
+    """What serving a model needs to know of its job."""
+
     versions: Versions
     git: GitState | None = None
     framework: _Printable | None = None
@@ -34,10 +37,12 @@ class ArchiveRecord(Struct, frozen=True, omit_defaults=True):
     variables: list[_Printable] = []  # the names in the job's `environment`
 
     def comment(self) -> str:
+        """The record as the text of the archive's header."""
         return _FORMAT + wire.encode(self).decode().rstrip()
 
 
 def of_job(job: JobRecord, versions: Versions, code: Path) -> ArchiveRecord:
+    """The record for a job that ran with these versions, and whose snapshot is in `code`."""
     spec = job.spec
     script = Path(spec.source_dir if spec.in_place else code, spec.entry_point)
     return ArchiveRecord(
@@ -53,7 +58,7 @@ def of_job(job: JobRecord, versions: Versions, code: Path) -> ArchiveRecord:
 
 
 def from_comment(comment: str, title: str) -> ArchiveRecord | None:
-    """None for an archive with no comment, or with another program's."""
+    """The record in an archive's comment. None if there is no comment, or it is another program's."""
     if not comment.startswith(_FAMILY):
         return None
     way_out = "To serve its files without it, unpack the archive and give the folder."
@@ -66,15 +71,17 @@ def from_comment(comment: str, title: str) -> ArchiveRecord | None:
 
 
 def has_handlers(script: Path) -> bool:
-    """Tell it without running the script, which may train as soon as it is imported."""
+    """Whether a script defines any of SageMaker's handlers. It is not run, since it may train when it is imported."""
+    if script.suffix != ".py":
+        return False
     with suppress(OSError, SyntaxError, ValueError, RecursionError):
-        source = script.read_bytes() if script.suffix == ".py" else b""
+        source = script.read_bytes()
         return b"_fn" in source and not _HANDLERS.isdisjoint(_top_level_names(source))
     return False
 
 
 def _top_level_names(source: bytes) -> list[str]:
-    import ast
+    import ast  # most scripts have no "_fn" in them, and their jobs do without
 
     names = []
     for node in ast.parse(source).body:
@@ -88,4 +95,4 @@ def _top_level_names(source: bytes) -> list[str]:
 
 
 def _printable(name: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in name[:1024])
+    return "".join(letter if letter.isprintable() else "?" for letter in name[:_LONGEST_TEXT])

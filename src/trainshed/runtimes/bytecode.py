@@ -14,28 +14,38 @@ from pathlib import Path
 from trainshed.runtimes.virtual_env import VirtualEnv
 from trainshed.system import machine, paths
 
-_MOST_LENDERS = 3
+_MOST_ENVIRONMENTS = 3  # to copy from
 _FILES_A_PROCESS = 200
-_MAGIC, _HEADER = 4, 16  # where these parts of a .pyc file end (PEP 552)
+# A .pyc file begins with a magic number and a stamp of its source (PEP 552).
+_STAMP_START = 4
+_STAMP_END = 16
 
 
 def provide(environment: VirtualEnv, keep: Sequence[int] = ()) -> None:
-    """A file that does not compile, such as a template, is left as it is. The compilers hold `keep` open."""
+    """Copy or compile the bytecode of every module.
+
+    A file that does not compile, such as a template, is left as it is. The compilers hold `keep` open.
+    """
 
     def compile_files(files: list[Path]) -> None:
         command = [str(environment.python), "-I", "-S", "-m", "compileall", "-qq", *map(str, files)]
         subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, pass_fds=keep, check=False)
 
-    site, lenders = environment.site, _most_alike(environment)
-    suffix = ".cpython-{}{}.pyc".format(*environment.interpreter.version)
-    left = [site / f for f in _sources(site) if not any(_copy(other / f, site / f, suffix) for other in lenders)]
-    shares = [left[start : start + _FILES_A_PROCESS] for start in range(0, len(left), _FILES_A_PROCESS)]
+    site = environment.site
+    other_sites = _most_alike(environment)
+    major, minor = environment.interpreter.version[:2]
+    suffix = f".cpython-{major}{minor}.pyc"
+    uncompiled = []
+    for source in _sources(site):
+        if not any(_copy_bytecode(other / source, site / source, suffix) for other in other_sites):
+            uncompiled.append(site / source)
+    shares = [uncompiled[start : start + _FILES_A_PROCESS] for start in range(0, len(uncompiled), _FILES_A_PROCESS)]
     with ThreadPoolExecutor(machine.usable_cpus()) as pool:
         list(pool.map(compile_files, shares))
 
 
 def _sources(site: Path) -> Iterator[Path]:
-    """Packages' own tests are a fifth of the code, and no job imports them."""
+    """The modules' paths in `site`, but for packages' own tests: they are a fifth of all, and no job imports them."""
     for folder, folders, names in os.walk(site):
         folders[:] = [name for name in folders if name != "tests"]
         yield from (Path(folder, name).relative_to(site) for name in names if name.endswith(".py"))
@@ -43,25 +53,29 @@ def _sources(site: Path) -> Iterator[Path]:
 
 def _most_alike(environment: VirtualEnv) -> list[Path]:
     """The site folders of the finished environments that have the most releases in common with this one."""
-    own = {path.name for path in environment.site.glob("*.dist-info")}
-    finished = environment.prefix.parent.glob(f"*/{paths.READY_MARK}")
-    sites = (mark.parent / environment.interpreter.site_layout for mark in finished)
-    common = {site: sum((site / name).exists() for name in own) for site in sites}
-    return sorted(filter(common.get, common), key=common.__getitem__, reverse=True)[:_MOST_LENDERS]
+    releases = {path.name for path in environment.site.glob("*.dist-info")}
+    in_common: dict[Path, int] = {}
+    for mark in environment.prefix.parent.glob(f"*/{paths.READY_MARK}"):
+        site = mark.parent / environment.interpreter.site_layout
+        shared = [release for release in releases if (site / release).exists()]
+        if shared:
+            in_common[site] = len(shared)
+    return sorted(in_common, key=lambda site: in_common[site], reverse=True)[:_MOST_ENVIRONMENTS]
 
 
-def _copy(theirs: Path, ours: Path, suffix: str) -> bool:
-    """Only if the two sources are equal, and their bytecode is not stale."""
+def _copy_bytecode(theirs: Path, ours: Path, suffix: str) -> bool:
+    """Give our source the bytecode of theirs, if the two are equal and it is not stale. Returns whether it did."""
+    name = f"__pycache__/{ours.stem}{suffix}"
     with suppress(OSError):
-        name = f"__pycache__/{ours.stem}{suffix}"
         compiled = (theirs.parent / name).read_bytes()
-        if compiled[_MAGIC:_HEADER] == _stamp(theirs) and theirs.read_bytes() == ours.read_bytes():
+        if compiled[_STAMP_START:_STAMP_END] == _stamp(theirs) and theirs.read_bytes() == ours.read_bytes():
             (ours.parent / name).parent.mkdir(exist_ok=True)
-            (ours.parent / name).write_bytes(compiled[:_MAGIC] + _stamp(ours) + compiled[_HEADER:])
+            (ours.parent / name).write_bytes(compiled[:_STAMP_START] + _stamp(ours) + compiled[_STAMP_END:])
             return True
     return False
 
 
 def _stamp(source: Path) -> bytes:
+    """What a .pyc file says of its source: no flags, the time and the size."""
     status = source.stat()
     return struct.pack("<3I", 0, int(status.st_mtime) & 0xFFFFFFFF, status.st_size & 0xFFFFFFFF)

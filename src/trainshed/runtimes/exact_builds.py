@@ -10,6 +10,7 @@ from trainshed.runtimes.recipe import Recipe
 from trainshed.runtimes.requirements import canonical
 from trainshed.runtimes.versions import SWITCH
 
+# "NAME @ " if any and the repository, then a branch or a tag if any, and the rest.
 _GIT_LINE = (
     r"(?P<repository>(?:(?P<name>[\w.-]+)(?:\[.*\])?\s*@\s*)?git\+\w+://[^/]*/[^@#\s]+)"
     r"(?:@[^#\s;]+)?(?P<rest>.*)"
@@ -24,13 +25,22 @@ def at_recorded_commits(lines: Iterable[str], exact: Mapping[str, Package]) -> l
 
 
 def _at_commit(line: str, commits: Mapping[str, str]) -> str:
+    """The line at its package's commit. Any other than a git address with a recorded commit stays as it is."""
     found = re.fullmatch(_GIT_LINE, line)
     if not found:
         return line
-    egg = re.search(r"[#&]egg=([\w.-]+)", found["rest"])
-    named = found["name"] or (egg[1] if egg else found["repository"].rpartition("/")[2].removesuffix(".git"))
-    commit = commits.get(canonical(named))
+    commit = commits.get(canonical(_package_name(found)))
     return f"{found['repository']}@{commit}{found['rest']}" if commit else line
+
+
+def _package_name(git_line: re.Match[str]) -> str:
+    """The name that the line gives, before the address or as its egg. Failing that, the repository's."""
+    if git_line["name"]:
+        return git_line["name"]
+    egg = re.search(r"[#&]egg=([\w.-]+)", git_line["rest"])
+    if egg:
+        return egg[1]
+    return git_line["repository"].rpartition("/")[2].removesuffix(".git")
 
 
 def require_met(recipe: Recipe) -> None:
@@ -40,6 +50,7 @@ def require_met(recipe: Recipe) -> None:
 
 
 def unavailable(recipe: Recipe, reason: str) -> UnavailableError:
+    """The error for a build that cannot have the recorded versions, with the ways out."""
     lacking = [f"{name} {package}" for name, package in recipe.unmet(recipe.environment).items()]
     if lacking:
         problem = f"The job ran with versions that cannot all be installed here: {some_of(lacking, _MOST_NAMED)}."

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
+from trainshed.runtimes.requirements import with_variables
+
 _ADDRESS = re.compile(r"git\+(?P<scheme>https?://)(?P<credentials>[^/\s]+)@(?P<host>[^/\s]+)(?P<path>[^@#?\s]*)")
 # git runs this in a shell, whose `printf` is built in and so has no command line.
 _HELPER = '!f() {{ printf \'username=%s\\npassword=%s\\n\' "${name}_USER" "${name}_PASSWORD"; }}; f'
@@ -21,14 +23,15 @@ def without_credentials(requirements: str) -> str:
 def variables(lines: Iterable[str]) -> dict[str, str]:
     """Variables that give git the credentials in these requirements, after the settings that the user's own give."""
     found: dict[str, str] = {}
-    by_repository, by_host = [], []
+    by_repository = []
+    by_host = []
     for number, address in enumerate(_addresses(lines)):
         name = f"TRAINSHED_GIT_{number}"
-        user, _, password = _filled_in(address["credentials"]).partition(":")
+        user, _, password = with_variables(address["credentials"]).partition(":")
         found |= {f"{name}_USER": unquote(user), f"{name}_PASSWORD": unquote(password)}
-        host = address["scheme"] + _filled_in(address["host"])
+        host = address["scheme"] + with_variables(address["host"])
         helper = _HELPER.format(name=name)
-        by_repository.append((f"credential.{host}{_filled_in(address['path'])}.helper", helper))
+        by_repository.append((f"credential.{host}{with_variables(address['path'])}.helper", helper))
         by_host.append((f"credential.{host}.helper", helper))  # for submodules
     if not found:
         return {}
@@ -43,8 +46,3 @@ def variables(lines: Iterable[str]) -> dict[str, str]:
 def _addresses(lines: Iterable[str]) -> Iterator[re.Match[str]]:
     for line in lines:
         yield from _ADDRESS.finditer(line)
-
-
-def _filled_in(text: str) -> str:
-    """With each ${NAME} replaced, as uv would do."""
-    return re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), text)

@@ -1,4 +1,4 @@
-"""Finding Python interpreters, and knowing them without starting them."""
+"""Choosing among Python interpreters, and knowing them without starting them."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from msgspec import Struct, ValidationError
 
 from trainshed.core import wire
 from trainshed.core.errors import InputError, UnavailableError, explain
-from trainshed.runtimes import uv
+from trainshed.runtimes.api import Say
 from trainshed.runtimes.keys import digest, stamp
 from trainshed.system import paths
 from trainshed.system.files import atomic_file
@@ -22,6 +22,8 @@ Version = tuple[int, ...]
 
 OLDEST = (3, 8)
 
+_PROBE_PATIENCE_S = 60
+# The program by which an interpreter describes itself as an `Interpreter`.
 _PROBE = """
 import glob, json, os, site, sys, sysconfig
 base = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
@@ -39,6 +41,8 @@ print(json.dumps({
 
 
 class Interpreter(Struct, frozen=True):
+    """What must be known of a Python to make a virtual environment from it."""
+
     executable: str
     base_executable: str  # the real program, outside any virtual environment
     version: Version
@@ -48,6 +52,7 @@ class Interpreter(Struct, frozen=True):
 
 
 def version_text(version: Version) -> str:
+    """(3, 11) as "3.11"."""
     return ".".join(map(str, version))
 
 
@@ -71,18 +76,36 @@ def inspect(executable: str) -> Interpreter:
     return interpreter
 
 
+def last_inspected(executable: str) -> Interpreter | None:
+    """What `inspect` last cached about this path."""
+    by_time: dict[float, Interpreter] = {}
+    for cached in (paths.cache() / "interpreters").glob("*"):
+        with suppress(OSError, ValueError, ValidationError):
+            interpreter = wire.decode(cached.read_bytes(), Interpreter)
+            if interpreter.executable == executable:
+                by_time[cached.stat().st_mtime] = interpreter
+    return by_time[max(by_time)] if by_time else None
+
+
+def default() -> Interpreter:
+    """The `python3` on PATH, or else Trainshed's own."""
+    return inspect(os.path.abspath(shutil.which("python3") or sys.executable))
+
+
 def named(command: str) -> Interpreter:
     """The interpreter at a path or on PATH, or that of a virtual environment's folder."""
     if os.path.isdir(command) and "/" in command:
         command = f"{command}/bin/python"
-    if not (found := shutil.which(command)):
+    path = shutil.which(command)
+    if not path:
         raise InputError(f'There is no Python at "{command}". Give a version, such as 3.11, or a path.')
     try:
-        return inspect(os.path.abspath(found))
+        return inspect(os.path.abspath(path))
     except InputError:  # pyenv's shim of a version that is installed but not chosen
-        if wanted := _version_in(f"/{command}"):
-            return find(wanted, lambda version: version[:2] == wanted[:2], lambda _: None)
-        raise
+        versioned = re.fullmatch(r"python3\.(\d+)", os.path.basename(command))
+        if not versioned:
+            raise
+        return _find_minor((3, int(versioned[1])), lambda _: None)
 
 
 def replacement_for(gone: str) -> Interpreter:
@@ -90,114 +113,98 @@ def replacement_for(gone: str) -> Interpreter:
     earlier = last_inspected(gone)
     if earlier is None:
         raise InputError(f"The job's Python, {gone}, is gone. Make a virtual environment there again.")
-    version = earlier.version[:2]
+    minor = earlier.version[:2]
     with suppress(InputError):
         base = inspect(earlier.base_executable)
-        if base.version[:2] == version:
+        if base.version[:2] == minor:
             return base
-    return find(version, lambda found: found[:2] == version, lambda _: None)
+    return _find_minor(minor, lambda _: None)
 
 
-def last_inspected(executable: str) -> Interpreter | None:
-    """What `inspect` last cached about this path."""
-    known: dict[float, Interpreter] = {}
-    for cached in (paths.cache() / "interpreters").glob("*"):
-        with suppress(OSError, ValueError, ValidationError):
-            interpreter = wire.decode(cached.read_bytes(), Interpreter)
-            if interpreter.executable == executable:
-                known[cached.stat().st_mtime] = interpreter
-    return known[max(known)] if known else None
+def installed(accepts: Callable[[Version], bool]) -> Iterator[Interpreter]:
+    """The interpreters whose version `accepts` takes: the `python3` on PATH, and then the others, newest first."""
+    with suppress(InputError):
+        interpreter = default()
+        if accepts(interpreter.version):
+            yield interpreter
+
+    from trainshed.runtimes import installed_pythons  # most jobs are content with the first
+
+    for python in installed_pythons.search():
+        if accepts(python.version):
+            with suppress(InputError):  # it may have been deleted or upgraded since uv saw it
+                interpreter = inspect(python.path)
+                if accepts(interpreter.version):
+                    yield interpreter
 
 
-def default() -> Interpreter:
-    return inspect(os.path.abspath(shutil.which("python3") or sys.executable))
-
-
-def find(wanted: Version, accepts: Callable[[Version], bool], say: Callable[[str], None]) -> Interpreter:
+def find(wanted: Version, accepts: Callable[[Version], bool], say: Say) -> Interpreter:
     """An installed interpreter that `accepts` takes; failing that, uv's download of `wanted`."""
-    seen = set()
-    for candidate in _installed(accepts):
-        with suppress(InputError):
-            interpreter = inspect(candidate)
-            if accepts(interpreter.version):
-                return interpreter
-            seen.add(interpreter.version[:2])
-    say(f"Python {version_text(wanted)} is not installed; asking uv to download it")
-    try:
-        uv.run(["python", "install", "--no-bin", "--install-dir", str(_downloads()), version_text(wanted)])
-    except uv.UvError as error:
-        here = {*seen, *(_version_in(path) for path in _installed(lambda version: version >= OLDEST))} - {()}
-        raise UnavailableError(
-            f"Python {version_text(wanted)} is not installed, and could not be downloaded: {error.cause}."
-            f" This machine has {', '.join(map(version_text, sorted({v[:2] for v in here})))}."
-        ) from None
-    downloaded = (inspect(str(path)) for path in _downloads().glob("*/bin/python3"))
-    return next(interpreter for interpreter in downloaded if accepts(interpreter.version))
+    return next(installed(accepts), None) or _download(wanted, accepts, say)
 
 
-def find_recorded(wanted: Version, say: Callable[[str], None]) -> Interpreter:
+def find_recorded(wanted: Version, say: Say) -> Interpreter:
     """An interpreter of exactly this version if one is installed, and otherwise one of its minor version."""
-    for candidate in _installed(lambda version: version[:2] == wanted[:2]):
-        with suppress(InputError):
-            if (interpreter := inspect(candidate)).version == wanted:
-                return interpreter
+    return next(installed(lambda version: version == wanted), None) or _find_minor(wanted, say)
+
+
+def _find_minor(wanted: Version, say: Say) -> Interpreter:
+    """Any interpreter of the same minor version as `wanted`."""
     return find(wanted, lambda version: version[:2] == wanted[:2], say)
 
 
-def _downloads() -> Path:
-    return paths.cache() / "pythons"
+def _download(wanted: Version, accepts: Callable[[Version], bool], say: Say) -> Interpreter:
+    from trainshed.runtimes import installed_pythons, uv  # a warm job needs neither
 
-
-def _pyenv_root() -> Path:
-    return Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
-
-
-def _installed(accepts: Callable[[Version], bool]) -> Iterator[str]:
-    """The `python3` on PATH, and then, newest first, whatever has an acceptable version in its path."""
-    yield os.path.abspath(shutil.which("python3") or sys.executable)
-    data = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"))
-    managed = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")
-    # pyenv's shims fail for every version but the chosen one, so its folders are searched directly.
-    found = [p for root in (_pyenv_root() / "versions", managed, _downloads()) for p in root.glob("*/bin/python3")]
-    for folder in filter(os.path.isabs, [*os.get_exec_path(), f"{sys.base_prefix}/bin"]):
-        if Path(folder).name != "shims":
-            found += [path for path in Path(folder).glob("python3.*") if path.suffix[1:].isdigit()]
-    versions = {str(path): _version_in(str(path)) for path in found}
-    plausible = [path for path, version in versions.items() if version and accepts(version[:2])]
-    yield from sorted(plausible, key=versions.__getitem__, reverse=True)
-
-
-def _version_in(path: str) -> Version:
-    found = re.search(r"(?:/python|/cpython-|/)(3\.\d+(?:\.\d+)?)(?:-[^/]*)?(?:/bin/python3)?$", path)
-    return tuple(map(int, found[1].split("."))) if found else ()
+    say(f"Python {version_text(wanted)} is not installed; asking uv to download it")
+    folder = installed_pythons.download_folder()
+    try:
+        uv.run(["python", "install", "--no-bin", "--install-dir", str(folder), version_text(wanted)])
+    except uv.UvError as error:
+        present = {interpreter.version[:2] for interpreter in installed(lambda version: version >= OLDEST)}
+        raise UnavailableError(
+            f"Python {version_text(wanted)} is not installed, and could not be downloaded: {error.cause}."
+            f" This machine has {', '.join(map(version_text, sorted(present)))}."
+        ) from None
+    downloaded = (inspect(str(path)) for path in folder.glob("*/bin/python3"))
+    return next(interpreter for interpreter in downloaded if accepts(interpreter.version))
 
 
 def _behind_pyenv_shim(executable: str) -> str:
-    """A shim takes 0.1 s to choose its version, by rules that are quick to follow here."""
+    """The program that a shim of pyenv's would start. A shim takes 0.1 s to choose it, by rules that are simple."""
     shim = Path(executable)
     root = shim.parent.parent
     if shim.parent.name != "shims" or not (root / "versions").is_dir():
         return executable
-    files = [folder / ".python-version" for folder in (Path.cwd(), *Path.cwd().parents)] + [root / "version"]
-    chosen = os.environ.get("PYENV_VERSION") or next((f.read_text() for f in files if f.is_file()), "")
-    real = root / "versions" / (chosen.replace(":", " ").split() or ["system"])[0] / "bin" / shim.name
+    real = root / "versions" / _chosen_pyenv_version(root) / "bin" / shim.name
     return str(real) if real.is_file() else executable
 
 
+def _chosen_pyenv_version(root: Path) -> str:
+    """The first version that PYENV_VERSION names, or else the nearest .python-version, or else the global setting."""
+    chosen = os.environ.get("PYENV_VERSION")
+    if not chosen:
+        files = [folder / ".python-version" for folder in (Path.cwd(), *Path.cwd().parents)] + [root / "version"]
+        chosen = next((file.read_text() for file in files if file.is_file()), "")
+    names = chosen.replace(":", " ").split()
+    return names[0] if names else "system"
+
+
 def _probe(executable: str) -> Interpreter:
+    """Start the interpreter, and have it describe itself."""
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
     # `-c` puts the working folder first on the import path, and the user's `json.py` is not the one we want.
     command = [executable, "-c", f"import sys; sys.path[:] = filter(None, sys.path)\n{_PROBE}"]
     try:
         result = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=60, check=False
+            command, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=_PROBE_PATIENCE_S, check=False
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"Cannot use this Python: {explain(error)}") from None
     try:
         return wire.decode(result.stdout.splitlines()[-1], Interpreter)
     except (IndexError, ValueError, ValidationError):
-        complaint = "".join(result.stderr.decode(errors="replace").strip().splitlines()[-1:])
+        last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise InputError(
-            f"{executable} is not a working Python {version_text(OLDEST)} or newer. {complaint}".strip()
+            f"{executable} is not a working Python {version_text(OLDEST)} or newer. {last_line}".strip()
         ) from None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 
 def digest(parts: object) -> str:
+    """A short name for any value that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
 
@@ -16,7 +17,7 @@ def content_digest(path: Path) -> str:
 
 
 def stamp(path: str | Path) -> tuple[int, int, int] | None:
-    """Changes when the file does."""
+    """A value that changes when the file does. None if there is no such file."""
     try:
         status = os.stat(path)
     except OSError:

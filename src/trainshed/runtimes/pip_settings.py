@@ -14,11 +14,13 @@ _SYNONYMS = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
 class PipSettings:
+    """pip's settings, by the names that they have in its files."""
+
     def __init__(self, values: dict[str, str]) -> None:
         self._values = values
 
     def updated(self, settings: Iterable[tuple[str, str]]) -> "PipSettings":
-        """With those of a requirements file, which win, or add to a list."""
+        """These settings with those of a requirements file, which replace a single value and add to a list."""
         values = dict(self._values)
         for key, value in settings:
             values[key] = value if key in ("index-url", "pre") else f"{values.get(key, '')} {value}"
@@ -30,7 +32,7 @@ class PipSettings:
 
     @property
     def find_links(self) -> list[str]:
-        """URLs, and absolute paths. pip passes over a folder that is missing, where uv would stop."""
+        """The find-links, as URLs and absolute paths. pip passes over a folder that is missing, where uv would stop."""
         return [place for place in self._places("find-links") if "://" in place or os.path.exists(place)]
 
     @property
@@ -38,7 +40,7 @@ class PipSettings:
         return self._places("constraint")
 
     def uv_defaults(self) -> dict[str, str]:
-        """As variables, because an index's URL may hold a password, and anyone can read a command line."""
+        """The settings as uv's variables: an index's URL may hold a password, and anyone can read a command line."""
         values = {
             "UV_INDEX_URL": " ".join(self._places("index-url")),
             "UV_EXTRA_INDEX_URL": " ".join(map(_as_url, self._places("extra-index-url"))),
@@ -57,13 +59,14 @@ class PipSettings:
         return {name: value for name, value in values.items() if value}
 
     def certificates(self) -> dict[str, str]:
-        """pip's own certificate settings win over the general ones, as they do in pip."""
+        """The variables that name certificates. pip's own settings win over the general ones, as they do in pip."""
         bundle = self._values.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
         kind = "SSL_CERT_DIR" if bundle and os.path.isdir(bundle) else "SSL_CERT_FILE"
         values = {kind: bundle, "SSL_CLIENT_CERT": self._values.get("client-cert")}
         return {name: os.path.abspath(os.path.expanduser(value)) for name, value in values.items() if value}
 
     def uv_install_args(self) -> list[str]:
+        """The settings for which uv has no variable."""
         args = ["--no-index"] if self.no_index else []
         for key in ("only-binary", "no-binary"):
             args += [f"--{key}={name}" for name in self._values.get(key, "").replace(",", " ").split()]
@@ -73,11 +76,12 @@ class PipSettings:
         return self._values.get(key, "").lower() in ("1", "true", "yes", "on", "y", "t")
 
     def _places(self, key: str) -> list[str]:
+        """A setting's list of URLs and paths."""
         return [_place(word) for word in self._values.get(key, "").split()]
 
 
 def read() -> PipSettings:
-    """With pip's precedence: the machine's files, the user's, the environment's, then PIP_* variables."""
+    """Read the machine's files, the user's, the environment's and the PIP_* variables. The later win, as in pip."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for path in filter(os.path.isfile, _config_files()):
         parser = configparser.RawConfigParser(strict=False)
@@ -87,16 +91,22 @@ def read() -> PipSettings:
             raise InputError(f"Cannot read pip's settings in {path}: {explain(error)}") from None
         for name in sections.keys() & parser.sections():
             sections[name] |= {_key(key): value for key, value in parser.items(name)}
-    variables = {_key(name[4:]): value for name, value in os.environ.items() if name.startswith("PIP_") and value}
+    variables = {
+        _key(name.removeprefix("PIP_")): value
+        for name, value in os.environ.items()
+        if name.startswith("PIP_") and value
+    }
     return PipSettings(sections["global"] | sections["install"] | variables)
 
 
 def _key(name: str) -> str:
+    """A setting's name in its usual spelling."""
     key = name.lower().replace("_", "-").removeprefix("--")
     return _SYNONYMS.get(key, key)
 
 
 def _place(word: str) -> str:
+    """A URL as it is, and anything on this machine as an absolute path."""
     if word.startswith("file:"):
         return unquote(urlsplit(word).path)
     return word if "://" in word else os.path.abspath(os.path.expanduser(word))
@@ -107,6 +117,7 @@ def _as_url(place: str) -> str:
 
 
 def _config_files() -> list[str]:
+    """The files that pip would read, in its order. They need not exist."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
@@ -114,5 +125,7 @@ def _config_files() -> list[str]:
     machine += ["/etc/pip.conf", "/Library/Application Support/pip/pip.conf"]
     config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     user = ["~/.pip/pip.conf", f"{config_home}/pip/pip.conf", "~/Library/Application Support/pip/pip.conf"]
+    if os.path.isfile(named):
+        user = []
     site = f"{os.environ.get('VIRTUAL_ENV') or sys.prefix}/pip.conf"
-    return [*machine, *([] if os.path.isfile(named) else map(os.path.expanduser, user)), site, named]
+    return [*machine, *map(os.path.expanduser, user), site, named]

@@ -1,9 +1,12 @@
 """Installing the user's own packages. Their build tools and dependencies are in the cached environment."""
 
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from trainshed.core.errors import TrainshedError
+from trainshed.runtimes.api import Say
+
+_SHOWN_LINES = 15  # of pip's output, in the error
 
 
 def install(
@@ -11,9 +14,10 @@ def install(
     python: str,
     variables: Mapping[str, str],
     code: str,
-    say: Callable[[str], None],
-    on_output: Callable[[str], None],
+    say: Say,
+    on_output: Say,
 ) -> None:
+    """Run the environment's own pip in the folder `code`. What it prints goes to `on_output`."""
     arguments = ["install", "--quiet", "--no-build-isolation", "--disable-pip-version-check", *projects]
     say(f"Installing the job's own code: pip install {' '.join(projects)}")
     result = subprocess.run(
@@ -30,5 +34,5 @@ def install(
     if result.stdout:
         on_output(result.stdout)
     if result.returncode:
-        last_lines = "\n".join(result.stdout.strip().splitlines()[-15:])
+        last_lines = "\n".join(result.stdout.strip().splitlines()[-_SHOWN_LINES:])
         raise TrainshedError(f"pip install {' '.join(projects)} failed:\n{last_lines}")

@@ -1,7 +1,6 @@
-"""What an environment will hold, and so where in the cache it belongs."""
+"""Which Python an environment has, what it will hold, and so where in the cache it belongs."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +11,9 @@ from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Package, Versions
 from trainshed.core.spec import is_python_version
 from trainshed.core.text import some_of
-from trainshed.runtimes import interpreters, versions
-from trainshed.runtimes.interpreters import OLDEST, Interpreter, version_text
+from trainshed.runtimes import interpreters, pip_settings, versions
+from trainshed.runtimes.api import Say
+from trainshed.runtimes.interpreters import OLDEST, Interpreter, Version, version_text
 from trainshed.runtimes.keys import digest
 from trainshed.runtimes.presets import Framework
 from trainshed.runtimes.requirements import Requirements, constraints_key
@@ -23,14 +23,14 @@ from trainshed.system import paths
 _LAYOUT = 1  # raise it when environments of an older Trainshed must not be used again
 
 
-def _choose_python(python: str | None, framework: str | None, say: Callable[[str], None]) -> tuple[Interpreter, bool]:
+def _choose_python(python: str | None, framework: str | None, say: Say) -> tuple[Interpreter, bool]:
     """The job's interpreter, and whether the job starts from its packages."""
     if python and is_python_version(python):
         wanted = tuple(int(part) for part in python.split(".") if part)
         _require_supported(wanted if len(wanted) > 1 else (*wanted, OLDEST[1]), "The job asks for")
 
-        def matches(version: tuple[int, ...]) -> bool:
-            return version >= OLDEST and all(a == b for a, b in zip(version, wanted, strict=False))
+        def matches(version: Version) -> bool:
+            return version >= OLDEST and all(its == asked for its, asked in zip(version, wanted, strict=False))
 
         return interpreters.find(wanted, matches, say), False
     if framework and not python:
@@ -41,10 +41,11 @@ def _choose_python(python: str | None, framework: str | None, say: Callable[[str
     return interpreter, True
 
 
-def _choose_recorded_python(
-    request: EnvironmentRequest, exact: Versions, say: Callable[[str], None]
-) -> tuple[Interpreter, bool]:
-    """As `_choose_python`. An interpreter whose packages the job would start from must be of the recorded kind."""
+def _choose_recorded_python(request: EnvironmentRequest, exact: Versions, say: Say) -> tuple[Interpreter, bool]:
+    """As `_choose_python`, for a job that has run before.
+
+    It starts from an interpreter's packages only if that has the recorded minor version.
+    """
     inherit = starts_from_users_packages(request.python, request.framework)
     if inherit:
         interpreter, _ = _choose_python(request.python, request.framework, say)
@@ -58,12 +59,15 @@ def _choose_recorded_python(
 
 def starts_from_users_packages(python: str | None, framework: str | None) -> bool:
     """Whether a job with these keys inherits an interpreter's packages."""
-    return not is_python_version(python) if python else not framework
+    if python:
+        return not is_python_version(python)
+    return not framework
 
 
-def settle(request: EnvironmentRequest, say: Callable[[str], None]) -> EnvironmentRequest:
-    """An open request, with one of this machine's interpreters."""
-    if exact := versions.exact_of(request):
+def settle(request: EnvironmentRequest, say: Say) -> EnvironmentRequest:
+    """Choose one of this machine's interpreters for an open request."""
+    exact = versions.exact_of(request)
+    if exact:
         interpreter, inherit = _choose_recorded_python(request, exact, say)
     else:
         interpreter, inherit = _choose_python(request.python, request.framework, say)
@@ -73,7 +77,7 @@ def settle(request: EnvironmentRequest, say: Callable[[str], None]) -> Environme
 
 
 def as_recorded(
-    request: EnvironmentRequest, asked: str | None, recorded: Versions | None, warn: Callable[[str], None]
+    request: EnvironmentRequest, asked: str | None, recorded: Versions | None, warn: Say
 ) -> EnvironmentRequest:
     """A stored request, bound to the versions that its job has recorded. `asked` is the job's `python` key."""
     request = versions.with_exact(_reopened_if_gone(request, asked, warn), recorded)
@@ -88,13 +92,13 @@ def as_recorded(
 def versions_in(prefix: Path, request: EnvironmentRequest) -> Versions:
     """What the environment that was built for a settled request holds, with the packages that it inherits."""
     interpreter = _interpreter_of(request)
-    folders = [str(prefix / interpreter.site_layout), *(interpreter.site_folders if request.inherit else [])]
+    folders = [str(prefix / interpreter.site_layout)]
+    if request.inherit:
+        folders += interpreter.site_folders
     return Versions(version_text(interpreter.version), versions.installed(folders))
 
 
-def _reopened_if_gone(
-    request: EnvironmentRequest, asked: str | None, warn: Callable[[str], None]
-) -> EnvironmentRequest:
+def _reopened_if_gone(request: EnvironmentRequest, asked: str | None, warn: Say) -> EnvironmentRequest:
     """A stored request, left open again if its interpreter is gone and the job's `python` key did not name that one."""
     is_named = asked and not is_python_version(asked)
     if request.is_open or is_named or os.path.exists(request.python):
@@ -118,19 +122,21 @@ def _interpreter_of(request: EnvironmentRequest) -> Interpreter:
     return interpreters.replacement_for(request.python)
 
 
-def _require_supported(version: tuple[int, ...], subject: str) -> None:
+def _require_supported(version: Version, subject: str) -> None:
     if version < OLDEST:
         raise InputError(f"{subject} Python {version_text(version)}; jobs need {version_text(OLDEST)} or newer.")
 
 
 def _pips_constraints() -> list[object]:
-    from trainshed.runtimes import pip_settings
-
+    """The content of the constraints files that pip's settings name."""
     return [constraints_key(Path(place)) for place in pip_settings.read().constraints]
 
 
 class Recipe:
-    """Making one needs no network and starts no process, which is what makes a warm job quick."""
+    """A settled request, read in full, with the cached environment that belongs to it and may not be built yet.
+
+    Making one needs no network and starts no process, which is what makes a warm job quick.
+    """
 
     def __init__(self, request: EnvironmentRequest, code: Path) -> None:
         self.request = request
@@ -151,6 +157,7 @@ class Recipe:
 
     @property
     def title(self) -> str:
+        """What the environment holds, in a few words."""
         names = sorted(self.requirements.names - {""})
         wanted = [self.request.framework] if self.request.framework else []
         return some_of([f"Python {version_text(self.interpreter.version)}", *wanted, *names], 6)
@@ -160,12 +167,15 @@ class Recipe:
         return versions.unmet(self.exact, versions.installed([environment.site, *self.inherited_folders]))
 
     def _fits(self, environment: VirtualEnv) -> bool:
+        """Whether an environment is built, and holds all the exact packages."""
         return (environment.prefix / paths.READY_MARK).exists() and not self.unmet(environment)
 
     def _exact_environment(self) -> VirtualEnv:
-        """One apart from the request's ordinary environment, which a new job may have filled with newer versions."""
-        own = self._cached_as(digest([self._key(), [(name, str(package)) for name, package in self.exact.items()]]))
-        if self._fits(own) or self.requirements.lines or any(package.origin for package in self.exact.values()):
+        """The environment for the exact packages. The ordinary one may have been filled with newer versions."""
+        exact_key = [(name, str(package)) for name, package in self.exact.items()]
+        own = self._cached_as(digest([self._key(), exact_key]))
+        is_all_from_an_index = not any(package.origin for package in self.exact.values())
+        if self._fits(own) or self.requirements.lines or not is_all_from_an_index:
             return own
         # Names and versions say all, as for an archive whose job is gone, so that job's environment will do.
         for prefix in sorted(paths.environments().glob(self._cached_as("*").prefix.name)):
@@ -175,16 +185,18 @@ class Recipe:
         return own
 
     def _holds_no_more(self, environment: VirtualEnv) -> bool:
+        """Whether an environment holds nothing but exact packages."""
         held = versions.binding(versions.installed([environment.site]))
         return held.items() <= self.exact.items()
 
     def _cached_as(self, key: str) -> VirtualEnv:
+        """The environment that has this key in the cache."""
         label = self.framework.name if self.framework else "python"
         folder = f"{label}-{version_text(self.interpreter.version[:2])}-{key}"
         return VirtualEnv(paths.environments() / folder, self.interpreter)
 
     def _key(self) -> str:
-        # The index is not part of the key: a built environment stays usable when the network changes.
+        """A digest of all that decides the content. The index is left out, so a new network needs no new build."""
         return digest(
             [
                 _LAYOUT,
@@ -200,7 +212,7 @@ class Recipe:
         )
 
     def _inherited_distributions(self) -> list[str]:
-        """What is installed on top depends on what lies below."""
+        """The names and versions of the inherited packages, on which it depends what is installed on top."""
         names = []
         for folder in self.inherited_folders:
             with suppress(OSError):

@@ -14,7 +14,8 @@ def hold(prefix: Path) -> None:
     """Keep the environment from `remove` until this process ends. Call it before looking whether it is built."""
     with suppress(OSError):  # from a cache that cannot be written, nothing is removed either
         prefix.parent.mkdir(parents=True, exist_ok=True)
-        fcntl.flock(mark := os.open(_mark(prefix), os.O_RDONLY | os.O_CREAT, 0o666), fcntl.LOCK_SH)
+        mark = os.open(_mark(prefix), os.O_RDONLY | os.O_CREAT, 0o666)
+        fcntl.flock(mark, fcntl.LOCK_SH)
         os.utime(mark)
 
 
@@ -24,20 +25,25 @@ def copies_of(prefix: Path) -> Path:
 
 
 def last_used(prefix: Path) -> float:
+    """When the environment was last held, or else built."""
     return max(path.stat().st_mtime for path in (prefix, _mark(prefix)) if path.exists())
 
 
 def is_in_use(prefix: Path) -> bool:
-    if _mark(prefix).exists():
-        if (lock := try_lock(_mark(prefix))) is None:
-            return True
-        os.close(lock)
+    """Whether any process holds the environment."""
+    if not _mark(prefix).exists():
+        return False
+    lock = try_lock(_mark(prefix))
+    if lock is None:
+        return True
+    os.close(lock)
     return False
 
 
 def remove(prefix: Path) -> bool:
-    """False if it is in use."""
-    if (lock := try_lock(_mark(prefix))) is None:
+    """Remove the environment with its working copies. Returns False, and leaves it, if it is in use."""
+    lock = try_lock(_mark(prefix))
+    if lock is None:
         return False
     try:
         (prefix / READY_MARK).unlink(missing_ok=True)  # first, so that what is left of it is never taken for whole
@@ -49,4 +55,5 @@ def remove(prefix: Path) -> bool:
 
 
 def _mark(prefix: Path) -> Path:
+    """The file that users of the environment lock and touch."""
     return prefix.with_name(f"{prefix.name}.used")

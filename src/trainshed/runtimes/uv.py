@@ -4,21 +4,29 @@ import os
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 
+from uv import find_uv_bin
+
 from trainshed.core.errors import TrainshedError
+from trainshed.runtimes import git_credentials, pip_settings
 from trainshed.system import paths
 
 # These would send packages somewhere else than into the environment that is being built.
 _DIVERTING = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
+# These would hide some of the machine's Pythons from the search.
+_NARROWING = ("UV_PYTHON_PREFERENCE", "UV_MANAGED_PYTHON", "UV_NO_MANAGED_PYTHON")
+_LONGEST_ERROR = 30  # lines
 
 
 class UvError(TrainshedError):
+    """uv has failed. The message is what it printed from its first error on, and `cause` the last line of that."""
+
     def __init__(self, lines: Sequence[str]) -> None:
         start = next((index for index, line in enumerate(lines) if line.startswith("error")), 0)
-        complaint = [line for line in lines[start:] if line.strip()] or ["uv ended without a word"]
-        if len(complaint) > 30:  # a compiler's output
-            complaint = [*complaint[:3], "  ...", *complaint[-25:]]
-        super().__init__("\n".join(complaint).removeprefix("error: "))
-        self.cause = complaint[-1].strip().removeprefix("error: ").removeprefix("cause: ")
+        message = [line for line in lines[start:] if line.strip()] or ["uv ended without a word"]
+        if len(message) > _LONGEST_ERROR:  # a compiler's output
+            message = [*message[:3], "  ...", *message[-25:]]
+        super().__init__("\n".join(message).removeprefix("error: "))
+        self.cause = message[-1].strip().removeprefix("error: ").removeprefix("cause: ")
 
 
 def run(
@@ -34,16 +42,12 @@ def run(
     uv inherits the descriptors in `keep`, so that a lock among them outlives a killed caller. git gets the
     credentials that the addresses in `requirements` hold.
     """
-    from uv import find_uv_bin
-
-    from trainshed.runtimes import git_credentials, pip_settings
-
     settings = pip_settings.read()
     variables = {
         "UV_CACHE_DIR": str(paths.packages()),
         **settings.uv_defaults(),
         **(env or {}),
-        **{name: value for name, value in os.environ.items() if name not in _DIVERTING},
+        **{name: value for name, value in os.environ.items() if name not in _DIVERTING + _NARROWING},
         **settings.certificates(),
         **git_credentials.variables(requirements),
     }

@@ -42,6 +42,7 @@ def installed(folders: Iterable[str | Path]) -> dict[str, Package]:
 
 
 def _name_and_version(record: str) -> tuple[str, str]:
+    """What a .dist-info or .egg-info folder stands for. Its name usually tells."""
     stem, _, kind = os.path.basename(record).rpartition(".")
     name, _, version = stem.partition("-")
     if kind == "dist-info" and version[:1].isdigit() and "-" not in version and "_" not in version:
@@ -53,7 +54,7 @@ def _name_and_version(record: str) -> tuple[str, str]:
 
 
 def _origin(record: str) -> str:
-    """Read PEP 610's file. Its address is not kept, since it may hold a token."""
+    """A package's `Package.origin`, from PEP 610's file. Its address is not kept, since it may hold a token."""
     try:
         with open(f"{record}/direct_url.json", "rb") as file:
             direct = json.load(file)

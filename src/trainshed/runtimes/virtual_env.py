@@ -17,16 +17,20 @@ _STARTUP_HOOK = (
     f"import os, sys; folder = os.environ.get({RUNTIME_VARIABLE!r}); "
     "folder and (folder in sys.path or sys.path.append(folder), __import__('trainshed_job.startup'))\n"
 )
+# Runs when an interpreter of a layer starts.
 _GUARD_HOOK = (
     f"import importlib, os; guarded = os.environ.get({RUNTIME_VARIABLE!r}) and os.environ.get({GUARDED_VARIABLE!r}); "
     "guarded and importlib.import_module('trainshed_job.package_guard').install(guarded)\n"
 )
 _PIP = "import runpy\nrunpy.run_module('pip', run_name='__main__', alter_sys=True)\n"
-_PYTHON_SHEBANG = rb"#!\S*python\S*\n|#!/bin/sh\n'''exec' .*\n' '''\n"
+_PYTHON_SHEBANG = rb"#!\S*python\S*\n|#!/bin/sh\n'''exec' .*\n' '''\n"  # in either form that `_write_script` makes
 _MAX_SHEBANG = 127
+_SCRIPT_START_BYTES = 8192  # enough for the longer form
 
 
 class VirtualEnv:
+    """A virtual environment at `prefix`, which need not exist yet."""
+
     def __init__(self, prefix: Path, interpreter: Interpreter) -> None:
         self.prefix = prefix
         self.interpreter = interpreter
@@ -36,16 +40,16 @@ class VirtualEnv:
 
     def create(self, sees: Iterable[str] = ()) -> None:
         """Make an empty environment that also imports from, but never installs into, the folders it `sees`."""
-        base, version = self.interpreter.base_executable, self.interpreter.version
+        base = self.interpreter.base_executable
         self.site.mkdir(parents=True)
         self.bin.mkdir()
         (self.prefix / "lib64").symlink_to("lib")
-        (self.prefix / "pyvenv.cfg").write_bytes(
-            os.fsencode(
-                f"home = {os.path.dirname(base)}\ninclude-system-site-packages = false\n"
-                f"version = {version_text(version)}\n"
-            )
+        settings = (
+            f"home = {os.path.dirname(base)}\n"
+            "include-system-site-packages = false\n"
+            f"version = {version_text(self.interpreter.version)}\n"
         )
+        (self.prefix / "pyvenv.cfg").write_bytes(os.fsencode(settings))
         for name in self._versioned("python"):
             (self.bin / name).symlink_to(base)
         (self.site / "_trainshed.pth").write_text(_path_file(sees))
@@ -58,7 +62,7 @@ class VirtualEnv:
         return False
 
     def add_pip_commands(self) -> None:
-        """Without a `pip` of its own on PATH, a job's `pip install` would change some other environment."""
+        """Write `pip` and its like. Without them on PATH, a job's `pip install` would change another environment."""
         for name in self._versioned("pip"):
             self._write_script(name, _PIP.encode())
 
@@ -73,15 +77,20 @@ class VirtualEnv:
     def adopt_commands(self, folder: Path) -> None:
         """Copy the folder's Python commands, such as `torchrun`, so that they see this environment's packages."""
         for command in folder.iterdir():
-            if command.is_file() and not command.is_symlink() and not os.path.lexists(self.bin / command.name):
-                with suppress(PermissionError), command.open("rb") as file:
-                    if shebang := re.match(_PYTHON_SHEBANG, start := file.read(8192)):
-                        self._write_script(command.name, start[shebang.end() :] + file.read())
+            if not command.is_file() or command.is_symlink() or os.path.lexists(self.bin / command.name):
+                continue
+            with suppress(PermissionError), command.open("rb") as file:
+                start = file.read(_SCRIPT_START_BYTES)
+                shebang = re.match(_PYTHON_SHEBANG, start)
+                if shebang:
+                    self._write_script(command.name, start[shebang.end() :] + file.read())
 
     def _versioned(self, name: str) -> list[str]:
+        """The names of a command, such as pip, pip3 and pip3.11."""
         return [name + version_text(self.interpreter.version[:length]) for length in range(3)]
 
     def _write_script(self, name: str, body: bytes) -> None:
+        """Write a command that this environment's Python runs."""
         shebang = f"#!{self.python}\n"
         if len(shebang) > _MAX_SHEBANG or " " in shebang:  # more than the kernel can take
             shebang = f"#!/bin/sh\n'''exec' {shlex.quote(str(self.python))} \"$0\" \"$@\"\n' '''\n"
@@ -90,6 +99,7 @@ class VirtualEnv:
 
 
 def _path_file(sees: Iterable[str]) -> str:
+    """The text of the .pth file that adds these folders, and starts Trainshed's code in the job."""
     # Python reads a virtual environment's .pth files twice, and the folders' own would run twice too.
     folders = "".join(f"import site, sys; {f!a} in sys.path or site.addsitedir({f!a})\n" for f in sees)
     return folders + _STARTUP_HOOK

@@ -24,7 +24,7 @@ _ORIGINAL = ""  # among the stamps, that of the build that was copied
 
 def borrow(prefix: Path, borrower: str) -> Path:
     """Return an unchanged copy, which is kept from others until this process ends. A borrower's processes share one."""
-    area = usage.copies_of(prefix)
+    area = usage.copies_of(prefix)  # a numbered slot for each copy, with its lock, its stamps and its borrower
     with locked(area / "lock"):
         for noted in area.glob("*/borrower"):
             if noted.read_bytes() == os.fsencode(borrower) and _is_lent(noted.parent):
@@ -46,13 +46,18 @@ def _is_lent(slot: Path) -> bool:
 
 
 def _free_slot(area: Path) -> tuple[Path, int]:
+    """The first slot that is not lent, which may be new, and its lock."""
     number = 1
-    while (lock := try_lock(area / str(number) / "lock")) is None:
+    while True:
+        slot = area / str(number)
+        lock = try_lock(slot / "lock")
+        if lock is not None:
+            return slot, lock
         number += 1
-    return area / str(number), lock
 
 
 def _restore(original: Path, copy: Path, stamps_file: Path) -> None:
+    """Make the copy equal to the original, and store its stamps for the next time."""
     before: Stamps = {}
     with suppress(OSError, ValueError):
         before = json.loads(stamps_file.read_bytes())
@@ -96,7 +101,10 @@ def _copy_entry(entry: os.DirEntry[str], target: str) -> None:
 
 
 def _stamp(path: str) -> list[int]:
-    """No program can set a file's ctime back. A folder's times are left out, since its entries speak for themselves."""
+    """A value that changes when the entry does. No program can set a file's ctime back.
+
+    A folder's times are left out, since its entries speak for themselves.
+    """
     status = os.lstat(path)
     if stat.S_ISDIR(status.st_mode):
         return [status.st_mode]

@@ -1,0 +1,158 @@
+"""Installing a recipe's packages with uv."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from importlib import metadata
+
+from packaging.version import Version
+
+from trainshed.core.errors import TrainshedError, UnavailableError
+from trainshed.runtimes import exact_builds, git_credentials, pip_settings, uv
+from trainshed.runtimes.api import Say
+from trainshed.runtimes.interpreters import version_text
+from trainshed.runtimes.presets import Build, may_use_torchs_index
+from trainshed.runtimes.recipe import Recipe
+from trainshed.runtimes.requirements import canonical, name_of
+from trainshed.runtimes.virtual_env import VirtualEnv
+
+_PROGRESS_WORDS = ("Downloading", "Building", "Prepared", "Installed")
+_ADDED = " + "  # begins the line by which uv lists a package that it installs
+_OUR_FILE = r" in `?\S*/requirements\.txt`?( at position \d+)?"  # in uv's errors; the user has never seen it
+# PyTorch's own index is only the first of several places to look, so it gets little patience.
+_IMPATIENT = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "5"}
+
+
+class Installer:
+    """Runs `uv pip install` on one environment. uv inherits the descriptors in `keep`."""
+
+    def __init__(self, recipe: Recipe, environment: VirtualEnv, keep: Sequence[int] = ()) -> None:
+        self._recipe = recipe
+        self._environment = environment
+        self._keep = keep
+
+    def choose_build(self, present: set[str]) -> Build:
+        """The first of the framework's builds that resolves with the requirements. Installs nothing."""
+        recipe = self._recipe
+        builds: Iterable[Build] = [Build([])]
+        if recipe.framework:
+            requested = recipe.requirements.names
+            builds = recipe.framework.builds(gpu=recipe.request.gpu, present=present, requested=requested)
+        for candidate in builds:
+            patience = _IMPATIENT if candidate.uv_args else None
+            try:
+                lines = self._uv(["--dry-run", *self._arguments(candidate)], env=patience)
+            except uv.UvError as error:
+                last_error = error
+                continue
+            added = {name_of(line.removeprefix(_ADDED)) for line in lines if line.startswith(_ADDED)}
+            if candidate.rival not in added:
+                return candidate
+        python = version_text(recipe.interpreter.version[:2])
+        reason = re.sub(_OUR_FILE, "", str(last_error))
+        raise UnavailableError(f"The job's requirements cannot be installed on Python {python}: {reason}")
+
+    def install(self, chosen: Build, say: Say) -> None:
+        """Install a build of the framework together with the requirements."""
+        if chosen.notice:
+            say(chosen.notice)
+        self._install_requirements(self._arguments(chosen), say)
+
+    def install_exact(self, say: Say) -> None:
+        """Install the recorded versions as they are, and then what the requirements add, which may change none."""
+        recipe = self._recipe
+        unmet = recipe.unmet(self._environment)
+        pins = [f"{name}=={package.version}" for name, package in unmet.items() if not package.origin]
+        lines = exact_builds.at_recorded_commits(recipe.requirements.lines, recipe.exact)
+        options = [line for line in lines if line.startswith("-")]
+        constraints = [f"{name}=={package.version}" for name, package in recipe.exact.items()]
+        try:
+            if pins:
+                self._install_pins(pins, options, say)
+            if lines:
+                self._install_requirements(self._as_files(lines, constraints), say)
+        except uv.UvError as error:
+            raise exact_builds.unavailable(recipe, str(error)) from None
+
+    def install_keras2(self, say: Say) -> None:
+        """Add Keras 2, which from TensorFlow 2.16 on is a package apart, and must have TensorFlow's minor version."""
+        found = metadata.distributions(path=[str(self._environment.site)])
+        versions = [Version(each.version) for each in found if canonical(each.name) in ("tensorflow", "tensorflow-cpu")]
+        if not versions:
+            raise TrainshedError("compat needs TensorFlow, which the job does not have. Add --framework tensorflow.")
+        tensorflow = versions[0]
+        if tensorflow.release >= (2, 16):
+            say("  Adding Keras 2")
+            # Its dependencies would bring a second TensorFlow.
+            self._uv(["--no-deps", f"tf-keras=={tensorflow.major}.{tensorflow.minor}.*"])
+
+    def install_pip(self) -> None:
+        """Add pip unless it is there: the interpreter's own copy if possible, which needs no network."""
+        if (self._environment.site / "pip").exists():
+            return
+        wheel = self._recipe.interpreter.pip_wheel
+        if wheel:
+            with suppress(uv.UvError):  # the user's constraints may rule this version out
+                self._uv(["--offline", wheel])
+                return
+        self._uv(["pip"])
+
+    def remove_files(self) -> None:
+        """Remove the files that were written for uv, since an address in them may hold a token."""
+        for kind in ("requirements", "constraints"):
+            (self._environment.prefix / f"{kind}.txt").unlink(missing_ok=True)
+
+    def _install_pins(self, pins: list[str], options: list[str], say: Say) -> None:
+        """Install just these versions. A CPU build of PyTorch may be found only in its own index."""
+        arguments = self._as_files([*options, *pins], [])
+        report = partial(_report_progress, say)
+        try:
+            self._uv(["--no-deps", *arguments], on_line=report)
+        except uv.UvError:
+            has_cpu_torch = any("+cpu" in pin for pin in pins)
+            if not (has_cpu_torch and may_use_torchs_index()):
+                raise
+            self._uv(["--no-deps", "--torch-backend=cpu", *arguments], on_line=report)
+
+    def _install_requirements(self, arguments: list[str], say: Say) -> None:
+        """Install what the arguments name, and the dependencies of the user's own packages."""
+        report = partial(_report_progress, say)
+        self._uv(arguments, on_line=report)
+        project_files = [f"--requirements={file}" for file in self._recipe.requirements.project_files]
+        if project_files:
+            # Only so that a warm job needs no network. If this fails, the job's own pip will say why.
+            with suppress(uv.UvError):
+                self._uv([*arguments, "--no-build-isolation", *project_files], on_line=report)
+
+    def _arguments(self, build: Build) -> list[str]:
+        """uv's arguments for one build of the framework, with the job's requirements."""
+        recipe = self._recipe
+        basics = recipe.framework.basics if recipe.framework else []
+        lines = [*build.requirements, *basics, *recipe.requirements.lines]
+        return [*build.uv_args, *self._as_files(lines, build.constraints)]
+
+    def _as_files(self, requirements: list[str], constraints: list[str]) -> list[str]:
+        """Write the lines to files, and return the arguments that name those."""
+        arguments = []
+        for kind, lines in (("requirements", requirements), ("constraints", constraints)):
+            if lines:
+                file = self._environment.prefix / f"{kind}.txt"
+                file.write_text(git_credentials.without_credentials("\n".join(lines)) + "\n", encoding="utf-8")
+                arguments.append(f"--{kind}={file.as_uri()}")
+        return arguments
+
+    def _uv(self, arguments: list[str], env: dict[str, str] | None = None, on_line: Say = lambda _: None) -> list[str]:
+        """Run `uv pip install` with the user's pip settings, and return the lines that it printed."""
+        requirements = self._recipe.requirements
+        settings = pip_settings.read().updated(requirements.settings)
+        # Copies, since an edit to a hard-linked file would poison uv's cache.
+        command = ["pip", "install", f"--python={self._environment.python}", "--link-mode=copy"]
+        command += [*settings.uv_install_args(), *arguments]
+        variables = settings.uv_defaults() | (env or {})
+        return uv.run(command, env=variables, on_line=on_line, keep=self._keep, requirements=requirements.lines)
+
+
+def _report_progress(say: Say, line: str) -> None:
+    if line.strip().startswith(_PROGRESS_WORDS):
+        say(f"  {line.strip()}")
