@@ -3,13 +3,13 @@
 import os
 import select
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from trainshed.core import wire
-from trainshed.core.events import Command, Event, Notice, Stop
+from trainshed.core.events import Command, Event, Stop
 from trainshed.core.plan import HostPlan
+from trainshed.core.reporter import Reporter
 
 LIFELINE = 0
 _EVENTS = 1
@@ -17,23 +17,28 @@ _ORPHAN_GRACE_S = 5  # with the supervisor gone, nobody could cut a long grace s
 
 
 def _read() -> bytes:
+    """Wait for bytes on the lifeline. Empty once it has closed."""
     with suppress(ConnectionResetError):  # on another machine, the lifeline is a socket
         return os.read(LIFELINE, 1 << 16)
     return b""
 
 
-class Link:
+class Link(Reporter):
+    """The plan and the commands come in on stdin, which is the lifeline. Events and notices go out on stdout."""
+
     def __init__(self) -> None:
-        self.is_open = True
+        super().__init__(self.send)
+        self.is_open = True  # until the lifeline is seen to have closed
         self._decoder: wire.Decoder[Command] = wire.Decoder(Command)
         self._commands: list[Command] = []
         self._sending = threading.Lock()
 
     def receive_plan(self) -> HostPlan | None:
-        """The first line; None if the sender went away before it."""
+        """Wait for the plan, which is the first line. None if the sender went away before it."""
         data = b""
         while b"\n" not in data:
-            if not (more := _read()):
+            more = _read()
+            if not more:
                 return None
             data += more
         line, _, rest = data.partition(b"\n")
@@ -42,12 +47,14 @@ class Link:
 
     @property
     def has_unread(self) -> bool:
+        """Whether a command has been taken from the lifeline, but not yet received."""
         return bool(self._commands)
 
     def receive(self) -> Command:
         """Wait for a command. The other end closes even if its holder is killed outright, and that means stop."""
         while not self._commands:
-            if data := _read():
+            data = _read()
+            if data:
                 self._commands += self._decoder.feed(data)
             else:
                 self.is_open = False
@@ -55,20 +62,15 @@ class Link:
         return self._commands.pop(0)
 
     def send(self, event: Event) -> None:
+        """Send an event whole, from any thread. If nobody listens any more, it is dropped."""
         data = memoryview(wire.encode(event))
         with self._sending, suppress(ConnectionError):
             while data:
                 data = data[os.write(_EVENTS, data) :]
 
-    def say(self, text: str) -> None:
-        self.send(Notice(time.time(), text))
-
-    def warn(self, text: str) -> None:
-        self.send(Notice(time.time(), text, warning=True))
-
     @contextmanager
     def exit_on_any_command(self) -> Iterator[None]:
-        """Before `Ready`, the only thing that can come is a stop, and there is nothing to save."""
+        """End this process at once if a command comes. Before `Ready` that can only be a stop, with nothing to save."""
         done = threading.Event()
 
         def watch() -> None:

@@ -14,6 +14,7 @@ from trainshed.system.files import copy_file, is_within, remove_tree
 def copy_linked_inputs(plan: HostPlan) -> None:
     """Replace each link in the product that leads into a channel, or the folder of a job in place, by a copy."""
     root = os.path.realpath(plan.host.root)
+    # A link may also lead to the folder of all channels. The second folder shows the targets of channels' own links.
     inputs = [f"{root}/input/data", f"{root}/input/linked"]
     if not is_within(plan.working_folder, plan.host.root):
         inputs.append(os.path.realpath(plan.working_folder))
@@ -23,8 +24,9 @@ def copy_linked_inputs(plan: HostPlan) -> None:
         target = os.path.realpath(link)
         is_input = any(is_within(target, folder) for folder in inputs)
         # The folder of a job in place may hold Trainshed's home, and so the tree itself.
-        is_the_trees = is_within(root, target) or (is_within(target, root) and not is_within(target, f"{root}/input"))
-        if is_input and not is_the_trees:
+        holds_the_tree = is_within(root, target)
+        is_the_scripts_own = is_within(target, root) and not is_within(target, f"{root}/input")
+        if is_input and not holds_the_tree and not is_the_scripts_own:
             _replace_by_copy(link, target)
 
 
@@ -44,7 +46,7 @@ def _links_in(folder: str) -> Iterator[str]:
 
 
 def _replace_by_copy(link: str, target: str) -> None:
-    """A copy that cannot be made leaves the link, of which the supervisor then warns."""
+    """Put a copy of its target in a link's place. If that fails the link stays, and the supervisor warns of it."""
     copy = Path(link).with_name(f".copy-{os.urandom(4).hex()}")
     try:
         if os.path.isdir(target):

@@ -33,7 +33,8 @@ def confine_listeners(plan: HostPlan, link: Link) -> dict[str, str]:
     if sys.platform == "linux":
         return {"TRAINSHED_LOOPBACK_ONLY": "1", "PET_LOCAL_ADDR": host.loopback}  # the second is torchrun's address
     is_distributed = len(plan.addresses) > 1 or len(plan.processes) > 1
-    if is_distributed and not all(process.uses_mpi for process in plan.processes):  # MPI listens on loopback anyway
+    uses_only_mpi = all(process.uses_mpi for process in plan.processes)  # which listens on loopback anyway
+    if is_distributed and not uses_only_mpi:
         raise TrainshedError(
             f"Other machines could reach this job's listeners, and cannot be kept away here ({obstacle})."
             f" Let a firewall refuse incoming connections, and set {_OPEN_PORTS}=on."

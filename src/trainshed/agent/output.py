@@ -8,12 +8,15 @@ from collections.abc import Callable
 HOLD_S = 0.1  # how long the start of a line waits for its end, so that hosts do not cut into each other's lines
 _READ_SIZE = 1 << 16
 _TAIL_LENGTH = 1 << 16
+_READS_OF_A_FULL_PIPE = 17  # a pipe holds up to 1 MiB, and one more read finds its end
 
 
 class OutputStream:
+    """Reads a pipe that never blocks, and gives its text to `emit`, in whole lines where they come in time."""
+
     def __init__(self, descriptor: int, emit: Callable[[str], None]) -> None:
         self.descriptor = descriptor
-        self.tail = ""
+        self.tail = ""  # the end of all that has come, for explaining a failure
         self._emit = emit
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._held = ""
@@ -22,6 +25,7 @@ class OutputStream:
 
     @property
     def is_holding(self) -> bool:
+        """Whether the start of a line is waiting for its end."""
         return bool(self._held)
 
     def pump(self) -> int | None:
@@ -43,12 +47,13 @@ class OutputStream:
 
     def drain(self) -> None:
         """Take what is in the pipe now, but no more than a pipe can hold: a daemon may still be writing."""
-        for _ in range(17):
+        for _ in range(_READS_OF_A_FULL_PIPE):
             if not self.pump():
                 break
         self.release(force=True)
 
     def release(self, *, force: bool = False) -> None:
+        """Emit the start of a line that has waited long enough."""
         if self._held and (force or time.monotonic() - self._held_since >= HOLD_S):
-            held, self._held = self._held, ""
-            self._emit(held)
+            self._emit(self._held)
+            self._held = ""

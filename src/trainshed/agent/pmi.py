@@ -13,6 +13,8 @@ from trainshed.core.events import Arrived, Began, Event
 from trainshed.core.plan import HostPlan
 from trainshed.runtimes.keys import digest
 
+_FNV_BASIS = 2166136261
+_FNV_PRIME = 16777619
 _FIXED_ANSWERS = {
     "init": "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0",
     "get_maxes": "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024",
@@ -23,17 +25,18 @@ _FIXED_ANSWERS = {
 
 
 def _world_name(plan: HostPlan) -> str:
-    """The same on all of a job's hosts, and unlike any other job's: MPICH names its shared memory after it."""
+    """A name that is the same on all of a job's hosts, and no other job's. MPICH names its shared memory after it."""
     return digest([plan.env["TRAINING_JOB_NAME"], plan.addresses, plan.processes[0].env.get("MASTER_PORT")])
 
 
 def remove_shared_memory(plan: HostPlan) -> None:
-    """MPICH 5 leaves these files to MPI_Finalize, which a rank that is killed never reaches."""
-    number = 2166136261
-    for byte in _world_name(plan).encode():  # FNV-1a
-        number = (number ^ byte) * 16777619 % 2**32
+    """Remove the host's files in /dev/shm. MPICH 5 leaves that to MPI_Finalize, which a killed rank never reaches."""
+    world_hash = _FNV_BASIS
+    for byte in _world_name(plan).encode():  # FNV-1a, as in MPICH
+        world_hash = (world_hash ^ byte) * _FNV_PRIME % 2**32
+    host_index = list(plan.addresses).index(plan.host.name)
     for kind in ("shm", "vci"):
-        Path(f"/dev/shm/mpich_{kind}_{number:x}_{list(plan.addresses).index(plan.host.name)}").unlink(missing_ok=True)
+        Path(f"/dev/shm/mpich_{kind}_{world_hash:x}_{host_index}").unlink(missing_ok=True)
 
 
 class PmiServer:
@@ -48,24 +51,28 @@ class PmiServer:
     def connect(self, rank: int) -> tuple["PmiConnection", socket.socket]:
         """Our end for a rank, and the end that it is to inherit."""
         ours, theirs = socket.socketpair()
-        self._connections.append(PmiConnection(self, rank, ours))
-        return self._connections[-1], theirs
+        connection = PmiConnection(self, rank, ours)
+        self._connections.append(connection)
+        return connection, theirs
 
     def release(self, values: dict[str, str]) -> None:
+        """Let the ranks out of a barrier, with the values that all the job's ranks had put before it."""
         self.values |= values
         for connection in self._connections:
             connection.answer("cmd=barrier_out")
 
 
 class PmiConnection:
+    """Our end of one rank's socket. Requests and answers are lines of KEY=VALUE words."""
+
     def __init__(self, server: PmiServer, rank: int, channel: socket.socket) -> None:
         self.descriptor = channel.fileno()
         self.abort_code: int | None = None  # MPI_Abort only asks; ending the rank is the launcher's work
         self._server = server
         self._rank = rank
         self._channel = channel
-        self._unfinished = b""
-        self._unshared: dict[str, str] = {}
+        self._unfinished = b""  # the start of a line
+        self._unshared: dict[str, str] = {}  # what the rank has put since the last barrier
 
     def pump(self) -> int | None:
         """Read what has come, if anything, and answer. Returns 0 at the end."""
@@ -77,7 +84,7 @@ class PmiConnection:
             return 0
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         for line in lines:
-            self._handle(dict(word.partition("=")[::2] for word in line.decode("latin-1").split()))
+            self._handle(_parse(line))
         return len(data)
 
     def answer(self, line: str) -> None:
@@ -85,7 +92,8 @@ class PmiConnection:
             self._channel.sendall(f"{line}\n".encode("latin-1"))
 
     def _handle(self, request: dict[str, str]) -> None:
-        command, key = request.get("cmd"), request.get("key", "")
+        command = request.get("cmd")
+        key = request.get("key", "")
         if command == "init":
             self._server.tell_supervisor(Began(self._rank))
         if command in self._server.answers:
@@ -100,7 +108,18 @@ class PmiConnection:
             self._server.tell_supervisor(Arrived(self._rank, self._unshared))
             self._unshared = {}
         elif command == "abort":
-            code = request.get("exitcode", "")
-            self.abort_code = (int(code) % 256 if code.removeprefix("-").isdecimal() else 0) or 1
+            self.abort_code = _exit_status(request.get("exitcode", ""))
         elif command or "endcmd" in request:
             self.answer(f"cmd={command or 'spawn'}_result rc=1 msg=not_supported_by_trainshed")
+
+
+def _parse(line: bytes) -> dict[str, str]:
+    words = (word.partition("=") for word in line.decode("latin-1").split())
+    return {key: value for key, _, value in words}
+
+
+def _exit_status(code: str) -> int:
+    """The status that stands for the code given to MPI_Abort. It is never 0, since an abort is a failure."""
+    if not code.removeprefix("-").isdecimal():
+        return 1
+    return int(code) % 256 or 1

@@ -10,6 +10,8 @@ from trainshed.core.spec import Channel
 
 
 class EntryKind(StrEnum):
+    """What an entry point is, and so how it is started."""
+
     SCRIPT = "script"  # python -- train.py
     PACKAGE = "package"  # pip install . && python -m train
     PROGRAM = "program"  # ./train.sh, or any other executable
@@ -35,7 +37,7 @@ class Resolution(Struct, frozen=True):
     entry_kind: EntryKind
     environment: EnvironmentRequest
     gpus_per_host: int
-    ports_per_host: int = 1
+    ports_per_host: int = 1  # one for each process
     takes_any_gpus: bool = False  # how many is known only once the cluster has given the hosts
 
 
@@ -53,7 +55,7 @@ class Host(Struct, frozen=True):
 
     name: str
     address: str
-    interface: str
+    interface: str  # the network interface that has that address
     cpus: int
     gpus: list[str]  # entries for CUDA_VISIBLE_DEVICES
     free_ports: list[int]  # one for each process
@@ -74,7 +76,7 @@ class Host(Struct, frozen=True):
 
     @property
     def departed_folder(self) -> str:
-        """Gains a file for each rank of the job that has ended well, so that no other waits for it."""
+        """The folder that gains a file for each rank of the job that has ended well, so that no other waits for it."""
         return f"{self.folder}/departed"
 
     @property
@@ -109,11 +111,12 @@ class Host(Struct, frozen=True):
 
     @property
     def checkpoints_folder(self) -> str:
+        """Where the host's /opt/ml/checkpoints lies on disk."""
         return f"{self.tree}/checkpoints"
 
     @property
     def root(self) -> str:
-        """Where the script sees that tree."""
+        """Where the script sees the tree."""
         return OPT_ML if self.sandbox.has_opt_ml else self.tree
 
 
@@ -148,7 +151,7 @@ class HostPlan(Struct, frozen=True):
     entry_point: str
     entry_kind: EntryKind
     environment: EnvironmentRequest
-    drop_ins: bool
+    drop_ins: bool  # whether Trainshed's own horovod, smdistributed and their like are on the import path
     tree: Tree
     channels: dict[str, Channel]
     env: dict[str, str]

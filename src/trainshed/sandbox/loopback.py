@@ -12,7 +12,7 @@ _BLOCKS = _HALF * 256
 
 
 def claim_block() -> tuple[str, int]:
-    """A block "127.A.B" that no other job has, and the descriptor that keeps it so. Linux only."""
+    """Claim a block "127.A.B" that no other job has. Returns it, and the descriptor that holds it. Linux only."""
     for step in range(_BLOCKS):
         block = _block(os.getpid() + step)
         # An abstract name is shared by just those who share the addresses, whatever their user, home or container.
@@ -44,5 +44,6 @@ def for_ipv6(address: str) -> str:
 
 
 def _block(number: int) -> str:
+    """The block of this number, counted round and round."""
     high, low = divmod(number % _BLOCKS, 256)
     return f"127.{high + 1}.{low}"

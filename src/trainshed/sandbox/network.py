@@ -17,12 +17,14 @@ _LOOPBACK_INDEX = 1
 
 
 def make_network(addresses: Sequence[str]) -> list[int]:
-    """Descriptors of one namespace for each address of a /24, and last of the bridge's. They live while those do.
+    """Make one namespace for each address of a /24. Returns their descriptors, and last that of the bridge's.
 
+    The namespaces live while the descriptors do.
     Unless it is root, the calling process moves into a user namespace, which its children then share.
     """
     try:
-        if processes.wait_for(processes.fork(_exit_unless_privileged)):
+        is_privileged = processes.wait_for(processes.fork(_exit_unless_privileged)) == 0
+        if not is_privileged:
             namespaces.enter_user_namespace()
         with ThreadPoolExecutor(1) as thread:  # a network namespace is a thread's, so the caller keeps its own
             return thread.submit(_build, addresses).result()
@@ -38,6 +40,7 @@ def disconnect() -> None:
 
 
 def _exit_unless_privileged() -> None:
+    """In a throwaway process, try whether this user may make a network namespace."""
     try:
         linux.unshare(linux.CLONE_NEWNET)
     except PermissionError:
@@ -45,11 +48,13 @@ def _exit_unless_privileged() -> None:
 
 
 def _enter_new_namespace() -> int:
+    """Move this thread into a new network namespace, and return a descriptor of it."""
     linux.unshare(linux.CLONE_NEWNET)
     return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
 
 
 def _build(addresses: Sequence[str]) -> list[int]:
+    """Give each host one end of a pair of interfaces, and join the other ends by the bridge."""
     switch = _enter_new_namespace()
     hosts = []
     for number, address in enumerate(addresses):
@@ -65,5 +70,6 @@ def _build(addresses: Sequence[str]) -> list[int]:
         routes.link("add", ifname="bridge", kind="bridge", state="up")
         (bridge,) = routes.link_lookup(ifname="bridge")
         for number in range(len(addresses)):
-            routes.link("set", index=routes.link_lookup(ifname=f"port{number}")[0], master=bridge, state="up")
+            (port,) = routes.link_lookup(ifname=f"port{number}")
+            routes.link("set", index=port, master=bridge, state="up")
     return [*hosts, switch]

@@ -11,7 +11,10 @@ from trainshed.system import linux
 
 
 class Overlay:
-    """What is put in `upper` before `mount` covers the original's entries of the same name."""
+    """An overlay file system, which keeps its changes in `scratch`.
+
+    What is put in `upper` before `mount` covers the original's entries of the same name.
+    """
 
     def __init__(self, scratch: Path) -> None:
         self.upper = scratch / "upper"
@@ -20,10 +23,11 @@ class Overlay:
         self._work.mkdir()
 
     def hide(self, name: str) -> None:
+        """Leave one of the original's entries out. Call it before `mount`."""
         os.mknod(self.upper / name, stat.S_IFCHR, 0)
 
     def mount(self, original: str, target: str) -> None:
-        """Raises OSError where the kernel or a file system does not allow it."""
+        """Show `original` at `target`. Raises OSError where the kernel or a file system does not allow it."""
         with ExitStack() as stack:
             # Through descriptors, because commas and colons in a path would be read as options.
             options = []
@@ -37,11 +41,15 @@ class Overlay:
 
 
 def mount_points() -> set[str]:
-    """An overlay does not show what is mounted below its original, so callers must know where that is."""
-    points = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
-    return {os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), p)) for p in points}
+    """Every path on which something is mounted. An overlay does not show what is mounted below its original."""
+    points = set()
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        escaped = line.split(b" ")[4]  # a space in it is written as \040
+        points.add(os.fsdecode(re.sub(rb"\\(\d{3})", lambda octal: bytes([int(octal[1], 8)]), escaped)))
+    return points
 
 
 @cache
 def _is_real_root() -> bool:
+    """Whether this process is outside any user namespace, so that its right to mount is the machine's own."""
     return Path("/proc/self/uid_map").read_text().split() == ["0", "0", "4294967295"]

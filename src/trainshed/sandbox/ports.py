@@ -26,7 +26,8 @@ def confine(address: str, on_listening: Callable[[str, int], None]) -> str | Non
 
     `on_listening` is told the address and port of each listener that is on an address of the host's own.
     """
-    if obstacle := socket_calls.obstacle():
+    obstacle = socket_calls.obstacle()
+    if obstacle:
         return obstacle
     source: int | None = None
     is_decided = threading.Event()
@@ -55,7 +56,7 @@ def _answer_all(source: int, ports: "_Ports") -> None:
 
 
 class _Ports:
-    """The listeners of one host."""
+    """The listeners of one host. `theirs` is always the socket of the process whose call is being answered."""
 
     def __init__(self, address: str, on_listening: Callable[[str, int], None]) -> None:
         self._address = address
@@ -64,6 +65,7 @@ class _Ports:
         self._listeners: dict[int, set[str]] = {}  # for each port, the addresses on which it has been opened
 
     def answer(self, call: Call) -> None:
+        """Carry a call out in the caller's place, or let it proceed."""
         handlers = {"bind": self._bind, "listen": self._listen, "connect": self._connect}
         try:
             handlers[call.name](call)
@@ -111,18 +113,19 @@ class _Ports:
 
     def _connect(self, call: Call) -> None:
         asked = call.address() if self._listeners else None
-        own = asked and self._own_listener(*asked)
-        if not (asked and own):
+        own = self._own_listener(*asked) if asked else None
+        if asked is None or own is None:
             call.proceed()
             return
+        _, port = asked
         theirs = call.open_socket()
         if not _is_tcp(theirs):
             theirs.close()
             call.proceed()
         elif os.get_blocking(theirs.fileno()):  # a listener whose backlog is full keeps it waiting
-            threading.Thread(target=_connect_to, args=(call, theirs, own, asked[1]), daemon=True).start()
+            threading.Thread(target=_connect_to, args=(call, theirs, own, port), daemon=True).start()
         else:
-            _connect_to(call, theirs, own, asked[1])
+            _connect_to(call, theirs, own, port)
 
     def _own_listener(self, address: str, port: int) -> str | None:
         """The address of this host's listener for which a connection is meant, or None if it is meant for another."""
@@ -152,7 +155,8 @@ def _must_move(address: str, port: int) -> bool:
 
 @cache
 def _machine_addresses() -> set[str]:
-    import psutil
+    """The addresses of all the machine's interfaces."""
+    import psutil  # slow to import, and most jobs never need the answer
 
     return {entry.address.partition("%")[0] for entries in psutil.net_if_addrs().values() for entry in entries}
 
@@ -162,6 +166,7 @@ def _is_tcp(theirs: socket.socket) -> bool:
 
 
 def _takes_only_ipv6(theirs: socket.socket, address: str) -> bool:
+    """Whether a socket that is bound to this address would refuse IPv4."""
     if theirs.family == socket.AF_INET or address.startswith(_IPV4_IN_IPV6):
         return False
     return address != "::" or bool(theirs.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY))
@@ -177,6 +182,7 @@ def _adapt(theirs: socket.socket, address: str) -> str:
 
 
 def _connect_to(call: Call, theirs: socket.socket, address: str, port: int) -> None:
+    """Connect the caller's socket in its place, and end its call with the result."""
     try:
         with theirs:
             result = theirs.connect_ex((_adapt(theirs, address), port))

@@ -31,20 +31,26 @@ _PROCESSORS = {
     "aarch64": _Processor(0xC00000B7, 277, {200: "bind", 201: "listen", 203: "connect"}),
 }
 _OLDEST_LINUX = (5, 7)
+_TRACING_NEEDS_PRIVILEGE = 2  # a value of Yama's ptrace_scope. Above it, nobody may trace
 _SYS_PIDFD_OPEN = 434
 _SYS_PIDFD_GETFD = 438
 
 # From linux/filter.h and linux/seccomp.h
-_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_CALL_OFFSET, _PROCESSOR_OFFSET = 0, 4
-_ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
+_LOAD = 0x20
+_JUMP_IF_EQUAL = 0x15
+_RETURN = 0x06
+_CALL_OFFSET = 0
+_PROCESSOR_OFFSET = 4
+_ALLOW = 0x7FFF0000
+_NOTIFY = 0x7FC00000
 _SET_MODE_FILTER = 1
 _SPEC_ALLOW = 4  # without it, kernels before 5.16 slow the process down against speculative execution
 _NEW_LISTENER = 8
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
 _CONTINUE = 1
-_NOTIFICATION = struct.Struct("QIIiIQ6Q")
-_RESPONSE = struct.Struct("QqiI")
+_NOTIFICATION = struct.Struct("QIIiIQ6Q")  # id, thread, flags, call, processor, instruction, arguments
+_RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
 
 _ADDRESS_BYTES = {socket.AF_INET: 16, socket.AF_INET6: 24}  # the least that the kernel takes
 
@@ -54,11 +60,14 @@ def obstacle() -> str | None:
     system = os.uname()
     if sys.platform != "linux" or system.machine not in _PROCESSORS:
         return "that needs Linux on x86-64 or ARM64"
-    if tuple(map(int, re.findall(r"\d+", system.release)[:2])) < _OLDEST_LINUX:
+    release = tuple(map(int, re.findall(r"\d+", system.release)))
+    if release < _OLDEST_LINUX:
         return "that needs Linux 5.7"
     with suppress(OSError):
         scope = int(Path("/proc/sys/kernel/yama/ptrace_scope").read_bytes())
-        if scope > 2 or (scope == 2 and not linux.may_trace_any_process()):
+        if scope > _TRACING_NEEDS_PRIVILEGE or (
+            scope == _TRACING_NEEDS_PRIVILEGE and not linux.may_trace_any_process()
+        ):
             return f"kernel.yama.ptrace_scope is {scope}"
     try:
         with socket.socket() as own:
@@ -72,6 +81,7 @@ def intercept() -> int:
     """Stop this thread, and all that it starts from now on, at those calls. Returns the descriptor for `receive`."""
     processor = _PROCESSORS[os.uname().machine]
     count = len(processor.calls)
+    # Each step is an operation, how many steps to skip if it holds and if it does not, and an operand.
     program = [
         (_LOAD, 0, 0, _PROCESSOR_OFFSET),
         (_JUMP_IF_EQUAL, 0, count + 1, processor.audit_code),
@@ -109,8 +119,9 @@ class Call:
         family = int.from_bytes(data[:2], sys.byteorder)
         if family not in _ADDRESS_BYTES or len(data) < _ADDRESS_BYTES[socket.AddressFamily(family)]:
             return None
+        port = int.from_bytes(data[2:4], "big")  # as in sockaddr_in and sockaddr_in6
         packed = data[4:8] if family == socket.AF_INET else data[8:24]
-        return socket.inet_ntop(family, packed), int.from_bytes(data[2:4], "big")
+        return socket.inet_ntop(family, packed), port
 
     def open_socket(self) -> socket.socket:
         """The caller's own socket, through a new descriptor."""
@@ -150,6 +161,7 @@ def receive(source: int) -> Call:
 
 
 def _copy_descriptor(process: int, descriptor: int) -> int:
+    """A descriptor of our own for a file that another process has open."""
     handle = linux.system_call("pidfd_open", _SYS_PIDFD_OPEN, process, 0)
     try:
         return linux.system_call("pidfd_getfd", _SYS_PIDFD_GETFD, handle, descriptor, 0)

@@ -64,12 +64,13 @@ class _Walk:
         members = sorted(self._members, key=tree_order)
         if self._output.role is Role.WORKING_FOLDER:
             members = [member for member in members if not member.is_folder and self._is_new(member)]
-        warnings = [
-            f"{self._output.path}: {reason}: {some_of(sorted(names))}" for reason, names in self._left_out.items()
-        ]
+        warnings = []
+        for reason, names in self._left_out.items():
+            warnings.append(f"{self._output.path}: {reason}: {some_of(sorted(names))}")
         return Listing(members, self._too_deep, warnings)
 
     def _root_path(self) -> str:
+        """Where the output folder lies on disk. Empty if there is none to list."""
         if self._output.role is Role.TMP:
             return self._host.tmp_folder if self._tmp and self._tmp.kept else ""
         return self._resolve(f"{self._tree}/{self._output.path}") or ""
@@ -89,6 +90,7 @@ class _Walk:
                     pending.append((member, _Root(member.path, member.name) if is_followed else root))
 
     def _children(self, folder: Member) -> list[Member]:
+        """A folder's entries, by name, without those that this output leaves out."""
         children = []
         for entry in sorted(os.listdir(folder.path)):
             name = os.path.join(folder.name, entry)
@@ -144,7 +146,7 @@ class _Walk:
         return self._foreign(link)
 
     def _foreign(self, link: Member) -> Member | None:
-        """A link to nothing of the job's stays as it is, except in the product, which must stand on its own."""
+        """What stands for a link to nothing of the job's: itself, except in the product, which must stand alone."""
         if self._output.role is not Role.PRODUCT:
             return link
         self._leave_out("these links lead to no file of the job's, and are left out", f"{link.name} -> {link.link}")
@@ -159,9 +161,11 @@ class _Walk:
         return self._is_new(member) and not holds_the_job and not is_no_file
 
     def _is_new(self, member: Member) -> bool:
+        """Whether it was made or changed after the script's start."""
         return self._started_ns is not None and member.status.st_ctime_ns >= self._started_ns
 
     def _can_read(self, member: Member) -> bool:
+        """Whether it can be opened. If not, the listing will warn of it."""
         try:
             self._unlock(member)
             os.close(os.open(member.path, os.O_RDONLY))
@@ -171,6 +175,7 @@ class _Walk:
         return True
 
     def _unlock(self, member: Member) -> None:
+        """Make it readable, if it is in the host's tree. What lies elsewhere is not ours to change."""
         if is_within(member.path, self._tree):
             member.unlock()
 
@@ -183,7 +188,7 @@ class _Walk:
             path = OPT_ML + path.removeprefix(self._tree)
         elif self._tmp:
             path = self._tmp.as_seen(path, self._host)
-        pending = path.split("/")[::-1]
+        pending = path.split("/")[::-1]  # the steps that are left, with the next one last
         current = "/"
         links = 0
         while pending:
@@ -202,6 +207,7 @@ class _Walk:
         return self._on_disk(current)
 
     def _on_disk(self, path: str) -> str:
+        """Where a path that the script used lies on the machine."""
         if self._host.sandbox.has_opt_ml and is_within(path, OPT_ML):
             return self._tree + path.removeprefix(OPT_ML)
         return self._tmp.on_disk(path, self._host) if self._tmp else path
