@@ -40,7 +40,7 @@ class Disks(Protocol):
     def checkpoints(self) -> Mapping[str, Source]:
         """Each host's checkpoint folder, by the host's name."""
 
-    def furnish(
+    def send_files(
         self,
         plans: Sequence[HostPlan],
         checkpoints: Path,
@@ -52,13 +52,13 @@ class Disks(Protocol):
         None if the job is stopped first.
         """
 
-    def bring_back(
+    def fetch_results(
         self, outputs: Sequence[OutputFolder], report: Callable[[Notice], None], *, with_checkpoints: bool
     ) -> None:
         """See that what the script left on each host is on this machine. Raises only after all have been tried."""
 
     def list_saved(self, output: OutputFolder) -> "list[Listing]":
-        """List one folder of each host, after `bring_back`. Works after the hosts have been given back."""
+        """List one folder of each host, after `fetch_results`. Works after the hosts have been given back."""
 
 
 class Reservation(NamedTuple):

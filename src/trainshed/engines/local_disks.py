@@ -20,7 +20,7 @@ class LocalDisks:
             host.name: LocalSource(Path(host.checkpoints_folder), Path(host.save_notes)) for host in hosts
         }
 
-    def furnish(
+    def send_files(
         self,
         plans: Sequence[HostPlan],
         checkpoints: Path,
@@ -38,7 +38,7 @@ class LocalDisks:
             checkpoints.rmdir()
         return list(plans)
 
-    def bring_back(
+    def fetch_results(
         self, outputs: Sequence[OutputFolder], report: Callable[[Notice], None], *, with_checkpoints: bool
     ) -> None:
         """It is here already."""

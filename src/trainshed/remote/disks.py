@@ -32,13 +32,13 @@ class RemoteDisks:
         self._folder = folder
         self._results = RemoteResults(clients, folder)
 
-    def furnish(
+    def send_files(
         self, plans: Sequence[HostPlan], checkpoints: Path, report: Report, is_stopped: Callable[[], object]
     ) -> list[HostPlan] | None:
         code, restored = transfers.pack(Path(plans[0].code)), transfers.pack(checkpoints)
         channels = self._list_channels(plans[0], report)
 
-        def furnish_one(index: int) -> HostPlan:
+        def send_to_host(index: int) -> HostPlan:
             client, plan = self._clients[index], plans[index]
             client.put("code", code, "the code", report)
             own = [entry for entry in restored if is_for_host(entry.name, plan.host.name)]
@@ -53,7 +53,7 @@ class RemoteDisks:
             )
 
         with ThreadPoolExecutor(AT_ONCE) as pool:
-            work = [pool.submit(furnish_one, index) for index in range(len(plans))]
+            work = [pool.submit(send_to_host, index) for index in range(len(plans))]
             while (state := wait(work, _POLL_S, FIRST_EXCEPTION)).not_done:
                 errors = [error for future in state.done if (error := future.exception())]
                 if errors or is_stopped():
@@ -65,7 +65,7 @@ class RemoteDisks:
         remove_tree(checkpoints)
         return [future.result() for future in work]
 
-    def bring_back(self, outputs: Sequence[OutputFolder], report: Report, *, with_checkpoints: bool) -> None:
+    def fetch_results(self, outputs: Sequence[OutputFolder], report: Report, *, with_checkpoints: bool) -> None:
         self._results.fetch(outputs, report, with_checkpoints=with_checkpoints)
 
     def list_saved(self, output: OutputFolder) -> list[Listing]:

@@ -129,7 +129,7 @@ class Hosting:
         )
         resolution = replace(job.resolution, environment=environment)
         plans = plan_hosts(job.kind, job.name, job.spec, resolution, reservation.hosts, code, self._recorder.attempt)
-        return reservation.disks.furnish(plans, self._paths.restored, self._recorder.record, self._stop_request)
+        return reservation.disks.send_files(plans, self._paths.restored, self._recorder.record, self._stop_request)
 
     def _run_hosts(self, plans: Sequence[HostPlan], checkpoints: Checkpointing, time_left_s: float) -> Outcome:
         interruption = partial(self._store.runs.interruption, self._job.id)
@@ -164,7 +164,7 @@ class Hosting:
     def _bring_back(self, disks: Disks, outcome: Outcome) -> Outcome:
         try:
             outputs = CONTRACTS[self._job.kind].outputs(self._job.spec)
-            disks.bring_back(outputs, self._recorder.record, with_checkpoints=self.holds_only_copy)
+            disks.fetch_results(outputs, self._recorder.record, with_checkpoints=self.holds_only_copy)
         except HostLostError as error:
             if outcome.phase is Phase.COMPLETED:
                 return _failed(outcome, error)
