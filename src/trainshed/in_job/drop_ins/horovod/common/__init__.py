@@ -1,1 +1,1 @@
-"""What the faces share."""
+"""The code that Horovod's TensorFlow, PyTorch and MXNet packages share."""

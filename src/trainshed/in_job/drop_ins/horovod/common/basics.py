@@ -1,4 +1,4 @@
-"""The part of the API that is the same in every face."""
+"""The part of Horovod's API that is the same for every framework: ranks, objects, the timeline and build checks."""
 
 from __future__ import annotations
 
@@ -57,19 +57,20 @@ __all__ = [
 
 Average, Sum, Adasum, Min, Max, Product = Op
 
-_initialised: list[world.World] = []
+_initialised: list[world.World] = []  # holds the world from `init` until `shutdown`
 
 
 def init(comm: Any = None, process_sets: Any = None) -> None:
     """Join the other ranks. Safe to repeat, also after `shutdown`."""
     joined = world.connect()
-    ranks = comm.Get_size() if hasattr(comm, "Get_size") else len(comm or ())
+    ranks = comm.Get_size() if hasattr(comm, "Get_size") else len(comm or ())  # a communicator, or a list of ranks
     if ranks not in (0, joined.size) or process_sets not in (None, [], "dynamic"):
-        add_process_set()
+        add_process_set()  # raises: subsets of the ranks are not supported
     _initialised[:] = [joined]
 
 
 def shutdown() -> None:
+    """Close the timeline, and require another `init`. MPI stays up, since it cannot be started twice."""
     for joined in _initialised:
         joined.stop_timeline()
     _initialised.clear()
@@ -80,7 +81,7 @@ def is_initialized() -> bool:
 
 
 def current(process_set: Any = None) -> world.World:
-    """The world, for a face's own use."""
+    """The world that `init` joined. Raises before `init`, and for any process set but the global one."""
     require_all_ranks(process_set)
     if not _initialised:
         raise ValueError("Horovod has not been initialized; call hvd.init() first.")
@@ -104,10 +105,12 @@ def local_size() -> int:
 
 
 def cross_rank() -> int:
+    """The index of this rank's host."""
     return rank() // local_size()
 
 
 def cross_size() -> int:
+    """The number of hosts."""
     return size() // local_size()
 
 
@@ -131,11 +134,11 @@ def stop_timeline() -> None:
     current().stop_timeline()
 
 
-def _yes(verbose: bool = False) -> bool:
+def _always_true(verbose: bool = False) -> bool:
     return True
 
 
-def _no(verbose: bool = False) -> bool:
+def _always_false(verbose: bool = False) -> bool:
     return False
 
 
@@ -144,7 +147,7 @@ def cuda_built(verbose: bool = False) -> bool:
     return os.environ.get("SM_NUM_GPUS", "0") != "0"
 
 
-is_homogeneous = mpi_built = mpi_enabled = mpi_threads_supported = _yes
-gloo_built = gloo_enabled = ccl_built = ddl_built = rocm_built = _no
+is_homogeneous = mpi_built = mpi_enabled = mpi_threads_supported = _always_true
+gloo_built = gloo_enabled = ccl_built = ddl_built = rocm_built = _always_false
 # Scripts ask this to learn whether Adasum averages within a host, as only Horovod's own NCCL build does.
-nccl_built = _no
+nccl_built = _always_false

@@ -1,4 +1,4 @@
-"""`Compression`, for any framework that can say how it casts."""
+"""Horovod's `Compression`, for any framework that can say how it casts."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any, Callable
 
 
 class Compressor:
-    """Changes nothing. A subclass of the user's may override both methods, also as static ones."""
+    """The compressor that changes nothing. A user's subclass may override both methods, also as static ones."""
 
     @staticmethod
     def compress(tensor: Any) -> tuple[Any, Any]:
+        """The tensor to send, and the context that `decompress` needs to restore it."""
         return tensor, None
 
     @staticmethod
@@ -19,10 +20,15 @@ class Compressor:
 
 
 def compressions(is_float: Callable[[Any], bool], cast: Callable[[Any, Any], Any], half: Any) -> SimpleNamespace:
+    """A framework's `Compression.none` and `Compression.fp16`. `half` is its type of 16-bit floats."""
+
     class FP16Compressor(Compressor):
+        """Sends floats as half floats, and other tensors as they are."""
+
         @staticmethod
         def compress(tensor: Any) -> tuple[Any, Any]:
-            return cast(tensor, half) if is_float(tensor) else tensor, tensor.dtype
+            compressed = cast(tensor, half) if is_float(tensor) else tensor
+            return compressed, tensor.dtype
 
         @staticmethod
         def decompress(tensor: Any, ctx: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Elastic training. Ranks are not replaced under a running script: it starts again, and finds its last commit."""
+"""Elastic training: the state that a script commits, and the `run` decorator that restores it.
+
+Elastic training. Ranks are not replaced under a running script: it starts again, and finds its last commit.
+"""
 
 from __future__ import annotations
 
@@ -15,14 +18,16 @@ from horovod.common import basics
 if TYPE_CHECKING:
     from horovod.common.own_state.snapshots import OwnState
 
-_OWN = "own save"  # in a commit, beside the names of the values
-_runs = itertools.count()  # a script may train in stages, each with a commit of its own
+_OWN_SAVE_KEY = "own save"  # a commit's key for what a subclass's own `save` keeps; the other keys name the values
+_PICKLE_PROTOCOL = 4
+_stage_numbers = itertools.count()  # a script may train in stages, each with a commit of its own
 
 
 class ObjectState:
-    """Keyword arguments become attributes, which are committed and synchronised.
+    """An elastic state whose keyword arguments become attributes, which are committed and synchronised.
 
-    Our own members begin with `_hvd_` and are not in `vars`, so that a subclass may have a `_saved`, or copy them all.
+    Our own members begin with `_hvd_` and are not in `vars`, so that a subclass may have a `_saved`, or copy them
+    all.
     """
 
     __slots__ = ("__dict__", "__weakref__", "_hvd_callbacks", "_hvd_names", "_hvd_own", "_hvd_path", "_hvd_saved")
@@ -31,36 +36,42 @@ class ObjectState:
         vars(self).update(values)
         self._hvd_names = list(values)
         self._hvd_callbacks: list[Callable[[], Any]] = []
-        self._hvd_path: str | None = None
-        self._hvd_own: OwnState | None = None
+        self._hvd_path: str | None = None  # of the commit's file, known once `run` has begun
+        self._hvd_own: OwnState | None = None  # set on rank 0, if a subclass overrides `save`
         self._hvd_saved = self._hvd_capture()
 
     def register_reset_callbacks(self, callbacks: Iterable[Callable[[], Any]]) -> None:
         self._hvd_callbacks += callbacks
 
     def on_reset(self) -> None:
+        """Call `reset` and the registered callbacks. This happens when an attempt resumes from a commit."""
         self.reset()
         for callback in self._hvd_callbacks:
             callback()
 
     def reset(self) -> None:
-        """For subclasses."""
+        """Does nothing. A subclass overrides it to adapt to a new number of ranks."""
 
     def check_host_updates(self) -> None:
-        """Hosts change only between attempts."""
+        """Does nothing, since the hosts change only between attempts."""
 
     def save(self) -> None:
+        """Keep a copy of the values in memory."""
         self._hvd_saved = self._hvd_capture()
 
     def restore(self) -> None:
+        """Go back to the values that were last saved."""
         self._hvd_apply(copy.deepcopy(self._hvd_saved))
 
     def sync(self) -> None:
-        self._hvd_saved = basics.broadcast_object(self._hvd_capture() if basics.rank() == 0 else None, 0, "state")
-        if basics.rank():
+        """Give every rank the values of rank 0."""
+        own_values = self._hvd_capture() if basics.rank() == 0 else None
+        self._hvd_saved = basics.broadcast_object(own_values, 0, "state")
+        if basics.rank() != 0:
             self._hvd_apply(copy.deepcopy(self._hvd_saved))
 
     def commit(self) -> None:
+        """Save the values. Rank 0 also writes them to the checkpoint folder, for the next attempt."""
         if not self._hvd_path or basics.rank() != 0:
             self.save()
             return
@@ -68,27 +79,33 @@ class ObjectState:
             earlier = self._hvd_saved
             own = self._hvd_own.save()
             has_called_base = self._hvd_saved is not earlier
-            committed = {**(self._hvd_saved if has_called_base else self._hvd_capture()), _OWN: own}
+            values = self._hvd_saved if has_called_base else self._hvd_capture()
+            committed = {**values, _OWN_SAVE_KEY: own}
         else:
             self.save()
             committed = self._hvd_saved
         os.makedirs(os.path.dirname(self._hvd_path), exist_ok=True)
         with open(f"{self._hvd_path}.partial", "wb") as file:
-            pickle.dump(committed, file, 4)
+            pickle.dump(committed, file, _PICKLE_PROTOCOL)
         os.replace(f"{self._hvd_path}.partial", self._hvd_path)
 
     def _hvd_capture(self) -> dict[str, Any]:
-        """A copy that can be pickled."""
+        """A copy of the values that can be pickled. Subclasses add their frameworks' objects."""
         return copy.deepcopy({name: getattr(self, name) for name in self._hvd_names})
 
     def _hvd_apply(self, snapshot: dict[str, Any]) -> None:
+        """Set the values from a snapshot that `_hvd_capture` made."""
         for name in self._hvd_names:
             setattr(self, name, snapshot[name])
 
     def _hvd_resume_from(self, path: str) -> None:
-        """Rank 0's file counts, since its host has the newest."""
+        """Commit to `path` from now on, and restore the commit that an earlier attempt left there.
+
+        Only rank 0 reads the file, since its host has the newest.
+        """
         self._hvd_path = path
         if type(self).save is not ObjectState.save:
+            # Few scripts override `save`, and the others need not load cloudpickle and `dis`.
             from horovod.common.own_state.snapshots import OwnState
 
             self._hvd_own = OwnState(self)
@@ -106,7 +123,7 @@ class ObjectState:
 
     def _hvd_load(self, committed: dict[str, Any]) -> None:
         """Make this state as it was after the commit's `save`, so that `restore` finds what it needs."""
-        own = committed.pop(_OWN, None)
+        own = committed.pop(_OWN_SAVE_KEY, None)
         if committed.keys() != self._hvd_saved.keys():
             raise ValueError(
                 f"{self._hvd_path} holds {sorted(committed)}, and this state has {sorted(self._hvd_saved)}."
@@ -126,12 +143,15 @@ State = ObjectState
 
 
 def run(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function's first argument is its state, which is as last committed and alike on all ranks when it starts."""
+    """Decorate a training function whose first argument is its state.
+
+    When the function starts, the state is as last committed, and the same on all ranks.
+    """
 
     @functools.wraps(function)
     def wrapper(state: ObjectState, *args: Any, **kwargs: Any) -> Any:
         root = os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml")
-        state._hvd_resume_from(f"{root}/checkpoints/horovod/commit-{next(_runs)}.pickle")
+        state._hvd_resume_from(f"{root}/checkpoints/horovod/commit-{next(_stage_numbers)}.pickle")
         state.sync()
         return function(state, *args, **kwargs)
 

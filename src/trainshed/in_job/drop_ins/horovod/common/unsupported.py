@@ -1,4 +1,4 @@
-"""The parts of Horovod that are not offered. Each says so, rather than doing something else."""
+"""Process sets, which are not supported. Each use raises an error, rather than doing something else."""
 
 from __future__ import annotations
 
@@ -8,11 +8,15 @@ from trainshed_job.collectives import world
 
 
 class ProcessSet:
+    """Raises when it is made."""
+
     def __init__(self, *_: Any, **__: Any) -> None:
         add_process_set()
 
 
 class _AllRanks:
+    """The class of `global_process_set`, the only process set there is."""
+
     process_set_id = 0
 
     @property
@@ -42,5 +46,6 @@ remove_process_set = add_process_set
 
 
 def require_all_ranks(process_set: Any) -> None:
+    """Raise unless a `process_set` argument means all the ranks."""
     if process_set is not global_process_set and process_set is not None:
         add_process_set()

@@ -6,6 +6,8 @@ import re
 
 
 def is_version_greater_equal_than(version: str, target: str) -> bool:
+    """Compare two versions by their first three numbers."""
+
     def numbers(text: str) -> list[int]:
         return [int(number) for number in re.findall(r"\d+", text)[:3]]
 

@@ -1,3 +1,3 @@
-"""Keras is TensorFlow's Keras, so this is the same face."""
+"""`horovod.tensorflow.keras` under its other name, since Keras is TensorFlow's Keras."""
 
 from horovod.tensorflow.keras import *

@@ -1,3 +1,3 @@
-"""The callbacks, under their other name."""
+"""`horovod.tensorflow.keras.callbacks` under its other name."""
 
 from horovod.tensorflow.keras.callbacks import *  # noqa: F403

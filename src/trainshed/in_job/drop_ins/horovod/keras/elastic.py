@@ -1,3 +1,3 @@
-"""Elastic training, under its other name."""
+"""`horovod.tensorflow.keras.elastic` under its other name."""
 
 from horovod.tensorflow.keras.elastic import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""The collectives on NDArrays. Each waits for its result, so `priority` means nothing."""
+"""The collectives on MXNet's NDArrays. Each waits for its result, so `priority` has no effect."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ Compression = compressions(
 )
 
 
-def _array(tensor: Any) -> Any:
+def _to_array(tensor: Any) -> Any:
+    """A copy of an NDArray as a NumPy array, or as `Rows` if it is sparse."""
     if getattr(tensor, "stype", None) == "row_sparse":
         return Rows(tensor.indices.asnumpy(), tensor.data.asnumpy(), tuple(tensor.shape))
     return tensor.asnumpy()
 
 
-def _tensor(array: Any, like: Any) -> Any:
+def _to_tensor(array: Any, like: Any) -> Any:
+    """A NumPy array or `Rows` as an NDArray, of the same class and on the same device as `like`."""
     if type(array) is not Rows:
         make = mx.np.array if isinstance(like, mx.np.ndarray) else mx.nd.array
         return make(array, ctx=like.context, dtype=array.dtype)
@@ -35,7 +37,8 @@ def _tensor(array: Any, like: Any) -> Any:
     return mx.nd.sparse.row_sparse_array((values, indices), array.shape, ctx=like.context, dtype=values.dtype)
 
 
-def _stored(results: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
+def _copy_back(results: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
+    """Copy each result into its tensor, and return the tensors."""
     for result, tensor in zip(results, tensors):
         result.copyto(tensor)
     return list(tensors)
@@ -51,14 +54,14 @@ def grouped_allreduce(
     process_set: Any = None,
     op: int | None = None,
 ) -> list[Any]:
-    operation = Allreduce(
-        list(map(_array, tensors)), rule_of(average, op, prescale_factor, postscale_factor), in_place=True
-    )
-    return list(map(_tensor, basics.current(process_set).run(operation, name), tensors))
+    arrays = list(map(_to_array, tensors))
+    rule = rule_of(average, op, prescale_factor, postscale_factor)
+    operation = Allreduce(arrays, rule, in_place=True)  # the arrays are copies
+    return list(map(_to_tensor, basics.current(process_set).run(operation, name), tensors))
 
 
 def grouped_allreduce_(tensors: Sequence[Any], *args: Any, **options: Any) -> list[Any]:
-    return _stored(grouped_allreduce(tensors, *args, **options), tensors)
+    return _copy_back(grouped_allreduce(tensors, *args, **options), tensors)
 
 
 def allreduce(tensor: Any, *args: Any, **options: Any) -> Any:
@@ -72,8 +75,8 @@ def allreduce_(tensor: Any, *args: Any, **options: Any) -> Any:
 def grouped_allgather(
     tensors: Sequence[Any], name: str | None = None, priority: int = 0, process_set: Any = None
 ) -> list[Any]:
-    gathered = basics.current(process_set).run(Allgather(list(map(_array, tensors))), name)
-    return [_tensor(rows, tensor) for (rows, _), tensor in zip(gathered, tensors)]
+    gathered = basics.current(process_set).run(Allgather(list(map(_to_array, tensors))), name)
+    return [_to_tensor(rows, tensor) for (rows, _), tensor in zip(gathered, tensors)]
 
 
 def allgather(tensor: Any, *args: Any, **options: Any) -> Any:
@@ -82,11 +85,13 @@ def allgather(tensor: Any, *args: Any, **options: Any) -> Any:
 
 def broadcast(tensor: Any, root_rank: int, name: str | None = None, priority: int = 0, process_set: Any = None) -> Any:
     world = basics.current(process_set)
-    return _tensor(world.run(Broadcast([tensor.asnumpy()], root_rank, world.size, in_place=True), name)[0], tensor)
+    operation = Broadcast([tensor.asnumpy()], root_rank, world.size, in_place=True)
+    (result,) = world.run(operation, name)
+    return _to_tensor(result, tensor)
 
 
 def broadcast_(tensor: Any, *args: Any, **options: Any) -> Any:
-    return _stored([broadcast(tensor, *args, **options)], [tensor])[0]
+    return _copy_back([broadcast(tensor, *args, **options)], [tensor])[0]
 
 
 def alltoall(
@@ -96,11 +101,9 @@ def alltoall(
     world = basics.current(process_set)
     counts = splits.asnumpy() if hasattr(splits, "asnumpy") else splits
     rows, received = world.run(Alltoall(tensor.asnumpy(), counts, world.size), name)
-    return (
-        _tensor(rows, tensor)
-        if splits is None
-        else (_tensor(rows, tensor), _tensor(np.array(received, np.int32), tensor))
-    )
+    if splits is None:
+        return _to_tensor(rows, tensor)
+    return _to_tensor(rows, tensor), _to_tensor(np.array(received, np.int32), tensor)
 
 
 def grouped_reducescatter(
@@ -112,8 +115,9 @@ def grouped_reducescatter(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> list[Any]:
-    operation = Reducescatter([t.asnumpy() for t in tensors], rule_of(None, op, prescale_factor, postscale_factor))
-    return list(map(_tensor, basics.current(process_set).run(operation, name), tensors))
+    arrays = [tensor.asnumpy() for tensor in tensors]
+    operation = Reducescatter(arrays, rule_of(None, op, prescale_factor, postscale_factor))
+    return list(map(_to_tensor, basics.current(process_set).run(operation, name), tensors))
 
 
 def reducescatter(tensor: Any, *args: Any, **options: Any) -> Any:

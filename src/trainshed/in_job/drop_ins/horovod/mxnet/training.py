@@ -1,4 +1,4 @@
-"""Averaging gradients for the Module API and for Gluon."""
+"""Distributed training with MXNet's Module API and with Gluon."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from horovod.mxnet.mpi_ops import Compression, broadcast_, grouped_allreduce
 
 
 def _average_in_place(gradients: Sequence[Any], predivide: float, compression: Any = Compression.none) -> None:
+    """Overwrite each gradient with its average over the ranks, in one operation."""
     if basics.size() == 1 or not gradients:
         return
     packed = [compression.compress(gradient) for gradient in gradients]
@@ -28,6 +29,7 @@ class DistributedOptimizer(mx.optimizer.Optimizer):
         self, optimizer: Any, gradient_predivide_factor: float = 1.0, num_groups: int = 0, process_set: Any = None
     ) -> None:
         basics.current(process_set)
+        # `__setattr__` would put them on the wrapped optimizer.
         self.__dict__.update(_optimizer=optimizer, _predivide=gradient_predivide_factor)
 
     def __getattr__(self, name: str) -> Any:
@@ -57,6 +59,8 @@ class DistributedOptimizer(mx.optimizer.Optimizer):
 
 
 class DistributedTrainer(mx.gluon.Trainer):
+    """A Gluon trainer that averages its gradients with a collective, in place of a key-value store."""
+
     def __init__(
         self,
         params: Any,
@@ -71,7 +75,8 @@ class DistributedTrainer(mx.gluon.Trainer):
         basics.current(process_set)
         plain = optimizer._optimizer if isinstance(optimizer, DistributedOptimizer) else optimizer
         super().__init__(params, plain, optimizer_params, kvstore=None)
-        self._compression, self._predivide = compression, gradient_predivide_factor
+        self._compression = compression
+        self._predivide = gradient_predivide_factor
 
     def _allreduce_grads(self) -> None:
         gradients = [parameter.list_grad()[0] for parameter in self._params if parameter.grad_req != "null"]
@@ -79,7 +84,10 @@ class DistributedTrainer(mx.gluon.Trainer):
 
 
 def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = None) -> None:
-    """`params` maps names to Gluon parameters or to NDArrays. One whose shape is not known yet is sent when it is."""
+    """Give every rank the root's parameters.
+
+    `params` maps names to Gluon parameters or to NDArrays. One whose shape is not known yet is sent when it is.
+    """
     for _, parameter in sorted(params.items()):
         try:
             broadcast_(parameter.data() if isinstance(parameter, mx.gluon.Parameter) else parameter, root_rank)
@@ -88,6 +96,7 @@ def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = N
 
 
 def _broadcast_once_initialised(parameter: Any, root_rank: int) -> None:
+    """Have a parameter broadcast itself when Gluon initialises it, in the first forward pass."""
     initialise = parameter._init_impl
 
     def initialise_and_broadcast(*args: Any, **kwargs: Any) -> None:

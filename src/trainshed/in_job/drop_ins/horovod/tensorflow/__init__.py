@@ -34,10 +34,11 @@ from horovod.tensorflow.mpi_ops import (
 from horovod.tensorflow.optimizer import DistributedOptimizer
 from horovod.tensorflow.tape import DistributedGradientTape, PartialDistributedGradientTape
 
-saving.take_turns()
+saving.lock_tensorflow_saves()
 
 
 def __getattr__(name: str) -> Any:
-    if name == "SyncBatchNormalization":  # only this needs Keras
+    """Load `SyncBatchNormalization` when it is first used, since nothing else here needs Keras."""
+    if name == "SyncBatchNormalization":
         return importlib.import_module(f"{__name__}.sync_batch_norm").SyncBatchNormalization
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Calling the NumPy core from TensorFlow, in each of the ways that TensorFlow runs."""
+"""Calls the NumPy collectives from TensorFlow: eagerly, inside `tf.function`, and in TensorFlow 1 graphs."""
 
 from __future__ import annotations
 
@@ -11,19 +11,23 @@ import tensorflow as tf
 from horovod.common import basics
 from horovod.tensorflow import xla
 
-Run = Callable[[Any], Any]
+Run = Callable[[Any], Any]  # carries out an `Operation`, and returns its result
 Step = Callable[..., Sequence[Any]]  # (run, *arrays) -> arrays
+
+_SHARED_FROM_BYTES = 64 << 10  # smaller results are copied into their tensors
+_ALIGNMENT = 64  # TensorFlow shares an array's memory only if it is aligned so
 
 
 def call(step: Step, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]], name: str | None) -> list[Any]:
-    """Run `step` on the inputs' values. `outputs` has the type and the static shape of each result.
+    """Run `step` on the inputs' values, and return its results as tensors.
 
-    `step` is given a function that carries out an operation of the core.
+    `step` is given a `Run` and the inputs as NumPy arrays. `outputs` has the type and the static shape of each
+    result.
     """
     inputs = [tf.convert_to_tensor(tensor) for tensor in inputs]
     run = functools.partial(basics.current().run, name=name)
     if tf.executing_eagerly():
-        return [_tensor(array) for array in step(run, *map(_array, inputs))]
+        return [_to_tensor(array) for array in step(run, *map(_to_array, inputs))]
     dtypes = [dtype for dtype, _ in outputs]
     with tf.device("CPU:0"):
         if tf.inside_function():
@@ -33,22 +37,23 @@ def call(step: Step, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]], 
         else:
             name = name or tf.compat.v1.get_default_graph().unique_name("Horovod")
             run = functools.partial(run, name=name, blocks_rank=False)
-            results = _on_a_thread_of_its_own(functools.partial(step, run), inputs, dtypes)
+            results = _in_graph_on_own_thread(functools.partial(step, run), inputs, dtypes)
     for result, (_, shape) in zip(results, outputs):
         result.set_shape(shape)
     return list(results)
 
 
-def _array(tensor: Any) -> Any:
-    """With no copy, if the tensor is on the CPU."""
+def _to_array(tensor: Any) -> Any:
+    """An eager tensor as a NumPy array, with no copy if the tensor is on the CPU."""
     return np.asarray(tensor._numpy())
 
 
-def _tensor(array: Any) -> Any:
+def _to_tensor(array: Any) -> Any:
+    """A NumPy array as an eager tensor, which shares the memory of a large array if it can."""
     if (
-        array.nbytes >= 1 << 16
+        array.nbytes >= _SHARED_FROM_BYTES
         and array.dtype.kind in "iuf"
-        and not array.ctypes.data % 64
+        and array.ctypes.data % _ALIGNMENT == 0
         and hasattr(array, "__dlpack__")
     ):
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
@@ -56,17 +61,21 @@ def _tensor(array: Any) -> Any:
 
 
 def _in_graph(function: Callable[..., Any], inputs: Sequence[Any], dtypes: Sequence[Any]) -> Sequence[Any]:
-    """The arrays are the tensors' own memory, and aligned results become tensors with no copy either."""
+    """Add a call of `function` to the graph that is being built.
+
+    The arrays are the tensors' own memory, and aligned results become tensors with no copy either.
+    """
     return tf.numpy_function(lambda *arrays: function(*map(np.asarray, arrays)), inputs, dtypes)
 
 
-def _on_a_thread_of_its_own(
+def _in_graph_on_own_thread(
     function: Callable[..., Any], inputs: Sequence[Any], dtypes: Sequence[Any]
 ) -> Sequence[Any]:
-    """A TensorFlow 1 graph runs its operations in any order, on a few threads.
+    """Add a call of `function` to a TensorFlow 1 graph, so that it runs on a thread of its own.
 
-    If collectives waited on those, two ranks could each fill theirs with different ones. Taking the only element of a
-    dataset is the one stock operation that runs a function on a thread apart.
+    Such a graph runs its operations in any order, on a few threads. If collectives waited on those, two ranks could
+    each fill theirs with different ones. Taking the only element of a dataset is the one stock operation that runs a
+    function on a thread apart.
     """
 
     @tf.function(autograph=False)

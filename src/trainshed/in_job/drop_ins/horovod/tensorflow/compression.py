@@ -1,4 +1,4 @@
-"""Sending TensorFlow's floats as half floats."""
+"""`hvd.Compression` for TensorFlow's tensors."""
 
 import tensorflow as tf
 

@@ -12,10 +12,12 @@ __all__ = ["ObjectState", "State", "TensorFlowKerasState", "TensorFlowState", "r
 
 
 def _session(given: Any) -> Any:
+    """The TensorFlow 1 session to use: the given one, the default one, or Keras's."""
     return given or tf.compat.v1.get_default_session() or tf.compat.v1.keras.backend.get_session()
 
 
 def _values(variables: Sequence[Any], session: Any = None) -> list[Any]:
+    """The variables' values as NumPy arrays, read eagerly or through a session."""
     if tf.executing_eagerly():
         return [variable.numpy() for variable in variables]
     return _session(session).run(variables)
@@ -30,11 +32,13 @@ def _assign(variables: Sequence[Any], values: Sequence[Any], session: Any = None
 
 
 def _optimizer_variables(optimizer: Any) -> list[Any]:
+    """A Keras optimizer's variables, which are a list in some versions and a method in others."""
     variables = optimizer.variables
     return list(variables if isinstance(variables, list) else variables())
 
 
 def optimizer_values(optimizer: Any) -> list[Any]:
+    """The values of a Keras optimizer's variables, for `load_optimizer`."""
     return _values(_optimizer_variables(optimizer))
 
 
@@ -56,8 +60,11 @@ def _whole_tables(model: Any) -> list[Any]:
 
 
 class TensorFlowState(ObjectState):
+    """An elastic state of TensorFlow variables, by default the global ones, and of other values."""
+
     def __init__(self, variables: Sequence[Any] | None = None, session: Any = None, **values: Any) -> None:
-        self.variables, self.session = list(variables or tf.compat.v1.global_variables()), session
+        self.variables = list(variables or tf.compat.v1.global_variables())
+        self.session = session
         super().__init__(**values)
 
     def _hvd_capture(self) -> dict[str, Any]:
@@ -69,10 +76,13 @@ class TensorFlowState(ObjectState):
 
 
 class TensorFlowKerasState(ObjectState):
+    """An elastic state of a Keras model, its optimizer, and other values."""
+
     def __init__(self, model: Any, optimizer: Any = None, backend: Any = None, **values: Any) -> None:
         if not model.built:
             raise ValueError("The model must be built before its state is made. Give it an Input, or call it once.")
-        self.model, self.optimizer = model, optimizer or model.optimizer
+        self.model = model
+        self.optimizer = optimizer or model.optimizer
         super().__init__(**values)
 
     def _hvd_capture(self) -> dict[str, Any]:
@@ -80,7 +90,9 @@ class TensorFlowKerasState(ObjectState):
         # The state of each table's own optimizer follows as a tuple, so that commits without one have the same keys.
         tables = _whole_tables(self.model)
         if not any(table.lacks_rows for table in tables):
-            weights["optimizer"] += [(list(map(table.read, table.state_names)), table.steps) for table in tables]
+            for table in tables:
+                arrays = [table.read(name) for name in table.state_names]
+                weights["optimizer"].append((arrays, table.steps))
         return {**super()._hvd_capture(), **weights}
 
     def _hvd_apply(self, snapshot: dict[str, Any]) -> None:
@@ -88,5 +100,6 @@ class TensorFlowKerasState(ObjectState):
         self.model.set_weights(snapshot["model"])
         values = [value for value in snapshot["optimizer"] if not isinstance(value, tuple)]
         load_optimizer(self.optimizer, values, [self.model])
-        for table, (arrays, steps) in zip(_whole_tables(self.model), snapshot["optimizer"][len(values) :]):
+        table_states = snapshot["optimizer"][len(values) :]
+        for table, (arrays, steps) in zip(_whole_tables(self.model), table_states):
             table.write_state(arrays, steps)

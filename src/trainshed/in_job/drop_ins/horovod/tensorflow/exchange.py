@@ -15,9 +15,10 @@ from trainshed_job.collectives.reduction import Rule
 def allreduce_all(
     tensors: Sequence[Any], rule: Rule, compression: Any, name: str | None, like: Sequence[Any] | None = None
 ) -> list[Any]:
-    """Sparse tensors stay sparse. None counts as zeros of the variable that is `like` it.
+    """Allreduce the tensors as one operation, through NCCL where that can be used.
 
-    Run eagerly, what all ranks lack stays None. A graph gives zeros, and flags the variable as unused.
+    Sparse tensors stay sparse. None counts as zeros of the variable that stands at its place in `like`. Run
+    eagerly, what all ranks lack stays None. A graph gives zeros, and flags the variable as unused.
     """
     if not nccl.is_in_use(rule):
         return _through_host(tensors, rule, compression, name, like)
@@ -27,12 +28,13 @@ def allreduce_all(
     def on_device() -> list[Any]:
         packed = [compression.compress(tensors[index]) for index in chosen]
         totals = nccl.allreduce([tensor for tensor, _ in packed], rule)
-        results = {i: compression.decompress(total, context) for i, total, (_, context) in zip(chosen, totals, packed)}
+        results = {
+            index: compression.decompress(total, context) for index, total, (_, context) in zip(chosen, totals, packed)
+        }
         if others:
-            rest = _through_host(
-                [tensors[i] for i in others], rule, compression, name, like and [like[i] for i in others]
-            )
-            results.update(zip(others, rest))
+            other_tensors = [tensors[index] for index in others]
+            other_variables = like and [like[index] for index in others]
+            results.update(zip(others, _through_host(other_tensors, rule, compression, name, other_variables)))
         return [results[index] for index in range(len(tensors))]
 
     agreed = nccl.all_agree(tensors, chosen, rule)
@@ -44,20 +46,22 @@ def allreduce_all(
 def _through_host(
     tensors: Sequence[Any], rule: Rule, compression: Any, name: str | None, like: Sequence[Any] | None
 ) -> list[Any]:
-    sent = [_Sent(tensor, compression, like and like[index]) for index, tensor in enumerate(tensors)]
-    labels = like and [f"the gradient of {label(variable)}" for variable in like]
+    """Allreduce the tensors as NumPy arrays, in the host's memory."""
+    sent = [_Item(tensor, compression, like and like[index]) for index, tensor in enumerate(tensors)]
+    labels = like and [f"the gradient of {_variable_name(variable)}" for variable in like]
     is_eager = tf.executing_eagerly()
     missing = [] if is_eager else [index for index, tensor in enumerate(tensors) if tensor is None]
-    results: list[Any] = []
+    results: list[Any] = []  # only when eager: what the collective gave, with None for what no rank has
 
     def step(run: bridge.Run, *arrays: Any) -> list[Any]:
         remaining = iter(arrays)
-        operation = Allreduce([item.value(remaining) for item in sent], rule)
+        operation = Allreduce([item.to_operation(remaining) for item in sent], rule)
         operation.labels = labels
         reduced = run(operation)
         if is_eager:
             results[:] = reduced
         received = [array for item, result in zip(sent, reduced) for array in item.arrays(result)]
+        # A graph cannot give None, so a flag follows for each missing tensor: whether all ranks lack it.
         return received + [np.array(reduced[index] is None) for index in missing]
 
     inputs = [tensor for item in sent for tensor in item.inputs]
@@ -70,12 +74,16 @@ def _through_host(
     return [None if results and results[index] is None else tensor for index, tensor in enumerate(received)]
 
 
-def label(variable: Any) -> str:
+def _variable_name(variable: Any) -> str:
+    """A variable's name, for error messages."""
     return str(getattr(variable, "path", None) or getattr(variable, "_shared_name", None) or "a tensor")
 
 
-class _Sent:
-    """One tensor's way into the core and back. What returns has the form of what this rank sent."""
+class _Item:
+    """One tensor's part in an allreduce. What comes back has the form, dense or sparse, of what this rank sent.
+
+    `inputs` are the tensors that go into the collective, and `outputs` the type and shape of each that comes out.
+    """
 
     def __init__(self, tensor: Any, compression: Any, like: Any) -> None:
         self.outputs: list[tuple[Any, Any]]
@@ -90,9 +98,13 @@ class _Sent:
             indices, places = tf.unique(tensor.indices)
             summed = tf.math.unsorted_segment_sum(tensor.values, places, tf.size(indices))
             values, self._context = compression.compress(summed)
-            shape = tensor.dense_shape if tensor.dense_shape is not None else None if like is None else tf.shape(like)
+            shape = tensor.dense_shape
+            if shape is None and like is not None:
+                shape = tf.shape(like)
             self._dense_shape = shape
-            self.inputs = [indices, values, tf.concat([[0], tf.shape(values)[1:]], 0) if shape is None else shape]
+            if shape is None:  # the number of rows is unknown
+                shape = tf.concat([[0], tf.shape(values)[1:]], 0)
+            self.inputs = [indices, values, shape]
             self.outputs = [
                 (indices.dtype, [None]),
                 (values.dtype, tf.TensorShape([None]).concatenate(values.shape[1:])),
@@ -101,22 +113,29 @@ class _Sent:
             compressed, self._context = compression.compress(tf.convert_to_tensor(tensor))
             self.inputs, self.outputs = [compressed], [(compressed.dtype, compressed.shape)]
 
-    def value(self, arrays: Iterator[Any]) -> Any:
+    def to_operation(self, arrays: Iterator[Any]) -> Any:
+        """The item for `Allreduce`, made of the next arrays, which are the values of `inputs`."""
         if self._is_sparse:
             return Rows(next(arrays), next(arrays), tuple(next(arrays).tolist()))
         return None if self._is_missing else next(arrays)
 
     def arrays(self, result: Any) -> list[Any]:
+        """The values of `outputs`, from this item's result of `Allreduce`."""
         first_type = self.outputs[0][0]
         if self._is_sparse:
-            indices, values = result[:2] if type(result) is Rows else (np.arange(len(result)), result)
+            if type(result) is Rows:
+                indices, values = result.indices, result.values
+            else:  # another rank's tensor was dense
+                indices, values = np.arange(len(result)), result
             return [indices.astype(first_type.as_numpy_dtype), values]
         if result is None:
             return [np.zeros(self._shape, first_type.as_numpy_dtype)]
         return [result.dense() if type(result) is Rows else result]
 
     def received(self, tensors: Iterator[Any], compression: Any) -> Any:
+        """The tensor to give the script, made of the next tensors, which are this item's `outputs`."""
         if not self._is_sparse:
             return compression.decompress(next(tensors), self._context)
-        indices, values = next(tensors), compression.decompress(next(tensors), self._context)
+        indices = next(tensors)
+        values = compression.decompress(next(tensors), self._context)
         return tf.IndexedSlices(values, indices, self._dense_shape)

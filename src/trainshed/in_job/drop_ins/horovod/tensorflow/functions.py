@@ -1,4 +1,4 @@
-"""Making all ranks start alike."""
+"""Broadcasts of variables and objects, by which all ranks start alike."""
 
 from __future__ import annotations
 
@@ -23,12 +23,15 @@ def broadcast_variables(
 
 
 def broadcast_global_variables(root_rank: int) -> Any:
+    """Give all global variables of a TensorFlow 1 graph the root's values."""
     if tf.executing_eagerly():
         raise RuntimeError("There are no global variables when running eagerly. Use hvd.broadcast_variables.")
     return broadcast_variables(tf.compat.v1.global_variables(), root_rank)
 
 
 class BroadcastGlobalVariablesHook(tf.compat.v1.train.SessionRunHook):
+    """Broadcasts the global variables when a `MonitoredSession` or an estimator creates its session."""
+
     def __init__(self, root_rank: int, device: str = "") -> None:
         self.root_rank = root_rank
         self.bcast_op: Any = None
@@ -49,6 +52,7 @@ def broadcast_object(
 def broadcast_object_fn(
     root_rank: int = 0, session: Any = None, name: str | None = None, process_set: Any = None
 ) -> Callable[[Any], Any]:
+    """A function that broadcasts the object that it is given."""
     return lambda obj: basics.broadcast_object(obj, root_rank, name, process_set)
 
 

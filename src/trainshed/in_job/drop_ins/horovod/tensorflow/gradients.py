@@ -1,4 +1,4 @@
-"""Averaging gradients over the ranks, for the tape and for every kind of optimizer."""
+"""Averages gradients over the ranks, for the tape and for every kind of optimizer."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from trainshed_job.tensorflow_updates import unwrapped
 
 
 class Settings(NamedTuple):
+    """The arguments of `DistributedOptimizer` and `DistributedGradientTape` that have an effect."""
+
     rule: Rule = Rule()
     compression: Any = Compression.none
     sparse_as_dense: bool = False
@@ -25,17 +27,23 @@ class Settings(NamedTuple):
 
 def variables_of(layers: Any) -> list[Any]:
     """The trainable weights of one layer, of a list of layers, or of none."""
-    layers = layers if isinstance(layers, (list, tuple)) else [] if layers is None else [layers]
+    if layers is None:
+        return []
+    if not isinstance(layers, (list, tuple)):
+        layers = [layers]
     return [variable for layer in layers for variable in layer.trainable_weights]
 
 
 def identity(variable: Any) -> int:
-    """The same for a Keras 3 variable and for the TensorFlow variable inside it."""
+    """A key for a variable, which is the same for a Keras 3 variable and for the TensorFlow variable inside it."""
     return id(unwrapped(variable))
 
 
 class Averager:
-    """All of a step's gradients travel as one operation, which is why Horovod's `groups` are not needed."""
+    """Averages the gradients of one tape or optimizer, and adds up the backward passes of a step.
+
+    All of a step's gradients travel as one operation, which is why Horovod's `groups` are not needed.
+    """
 
     def __init__(self, settings: Settings) -> None:
         if settings.passes < 1:
@@ -44,12 +52,13 @@ class Averager:
         self.counter: Any = None  # backward passes since the last step
         self.done: set[int] = set()  # variables whose gradients are averaged, and not yet applied
         self.saved_local_places: list[int] | None = []  # what `local_places` gave when the model was saved
-        self._local: set[int] = set()
+        self._local: set[int] = set()  # variables that each rank trains alone
         self._order: list[int] = []  # the variables of the last step
-        self._sums: dict[int, Any] = {}
+        self._sums: dict[int, Any] = {}  # each variable's gradients, added up over this step's passes
         self._uses: dict[int, Any] = {}  # how many of this step's passes gave each variable a gradient
 
     def keep_local(self, variables: Iterable[Any]) -> None:
+        """Leave these variables' gradients out of the average."""
         self._local.update(map(identity, variables))
 
     def local_places(self) -> list[int] | None:
@@ -59,6 +68,7 @@ class Averager:
         return [place for place, key in enumerate(self._order) if key in self._local] or None
 
     def average(self, gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
+        """The gradients, averaged over the ranks. Those of local variables stay here, and are at most scaled."""
         results = [_dense(gradient) if self.settings.sparse_as_dense else gradient for gradient in gradients]
         if basics.size() == 1:
             return results
@@ -70,16 +80,16 @@ class Averager:
             elif gradient is not None or _can_have_gradient(variable):
                 shared.append(index)
         if shared:
-            sent, like = [results[index] for index in shared], [variables[index] for index in shared]
-            for index, average in zip(
-                shared, allreduce_all(sent, self.settings.rule, self.settings.compression, None, like)
-            ):
+            sent = [results[index] for index in shared]
+            like = [variables[index] for index in shared]
+            averages = allreduce_all(sent, self.settings.rule, self.settings.compression, None, like)
+            for index, average in zip(shared, averages):
                 is_own = results[index] is not None
                 results[index] = unused.used(average, variables[index]) if is_own else average
         return results
 
     def accumulate_and_average(self, gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
-        """With several passes for each step, gives zeros until the last, and then the average of their sums."""
+        """`average` for one backward pass of several: zeros until a step's last pass, then the average of the sums."""
         self._note_order(variables)
         if self.settings.passes == 1:
             return self.average(gradients, variables)
@@ -140,6 +150,7 @@ class Averager:
         return results
 
     def _sums_for(self, variables: Sequence[Any]) -> list[Any]:
+        """The variables that add up these variables' gradients. They are made when first needed."""
         with tf.init_scope():
             if self.counter is None:
                 self.counter = unused.scratch_variable(tf.constant(0, tf.int64))
@@ -155,4 +166,5 @@ def _dense(gradient: Any) -> Any:
 
 
 def _can_have_gradient(source: Any) -> bool:
+    """Whether another rank may have a gradient for this variable, so that this rank must stand in with zeros."""
     return tf.as_dtype(source.dtype).is_floating and tf.TensorShape(source.shape).is_fully_defined()

@@ -1,4 +1,4 @@
-"""The collectives on tensors, with their gradients. Arguments that name devices or scopes mean nothing here."""
+"""The collectives on TensorFlow's tensors, with their gradients. Arguments for devices or scopes have no effect."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from trainshed_job.tensorflow_updates import keras_optimizer_bases, no_autograph
 
 
 def init(comm: Any = None, process_sets: Any = None) -> None:
+    """Join the other ranks, set NCCL up, and from now on distribute the optimizers that were saved so."""
     basics.init(comm, process_sets)
     nccl.connect()
     if keras_optimizer_bases():
@@ -26,12 +27,16 @@ def init(comm: Any = None, process_sets: Any = None) -> None:
         loading.watch()
 
 
-def _suffixed(name: str | None) -> str | None:
+def _gradient_name(name: str | None) -> str | None:
+    """The name of the collective that computes the gradient of a named one."""
     return name and f"{name}.gradient"
 
 
-def _any_rows(tensor: Any) -> tuple[Any, Any]:
-    return tensor.dtype, tf.TensorShape([None]).concatenate(tensor.shape[1:]) if tensor.shape.rank is not None else None
+def _form_with_any_rows(tensor: Any) -> tuple[Any, Any]:
+    """The type and static shape of a result that is like the tensor, but has any number of rows."""
+    if tensor.shape.rank is None:
+        return tensor.dtype, None
+    return tensor.dtype, tf.TensorShape([None]).concatenate(tensor.shape[1:])
 
 
 def _tensors(values: Sequence[Any]) -> list[Any]:
@@ -39,7 +44,10 @@ def _tensors(values: Sequence[Any]) -> list[Any]:
 
 
 def _differentiable(forward: Any, tensors: Sequence[Any]) -> list[Any]:
-    """`forward` returns its results and a function from their gradients to those of its inputs."""
+    """Call `forward` on the tensors, as an operation that has a gradient.
+
+    `forward` returns its results and a function from their gradients to those of its inputs.
+    """
 
     @tf.custom_gradient
     def function(*inputs: Any) -> Any:
@@ -50,6 +58,7 @@ def _differentiable(forward: Any, tensors: Sequence[Any]) -> list[Any]:
 
 
 def _allreduce(tensors: Sequence[Any], rule: Rule, compression: Any, name: str | None) -> list[Any]:
+    """Allreduce the tensors as one operation, which has a gradient unless one of them is sparse."""
     if any(isinstance(tensor, tf.IndexedSlices) for tensor in tensors):
         return allreduce_all(tensors, rule, compression, name)
 
@@ -63,7 +72,7 @@ def _allreduce(tensors: Sequence[Any], rule: Rule, compression: Any, name: str |
                     bridge.call(selective, pair, [(pair[0].dtype, pair[0].shape)], None)[0]
                     for pair in zip(inputs, gradients)
                 ]
-            return _allreduce(gradients, rule, compression, _suffixed(name))
+            return _allreduce(gradients, rule, compression, _gradient_name(name))
 
         return allreduce_all(inputs, rule, compression, name), backward
 
@@ -114,16 +123,20 @@ def grouped_allgather(
 
     def step(run: bridge.Run, *arrays: Any) -> list[Any]:
         gathered = run(Allgather(arrays))
+        # Where this rank's rows begin and end in each result, which is its part of the gradient.
         mine = [[sum(counts[:rank]), sum(counts[: rank + 1])] for _, counts in gathered]
         return [*(rows for rows, _ in gathered), np.array(mine, np.int64)]
 
     def forward(inputs: list[Any]) -> Any:
-        outputs = [(t.dtype, [None]) if t.shape.rank == 0 else _any_rows(t) for t in inputs]
+        outputs = [(t.dtype, [None]) if t.shape.rank == 0 else _form_with_any_rows(t) for t in inputs]
         *results, mine = bridge.call(step, inputs, [*outputs, (tf.int64, [len(inputs), 2])], name)
 
         def backward(gradients: list[Any]) -> list[Any]:
-            averages = _allreduce(gradients, Rule(), Compression.none, _suffixed(name))
-            return [tf.reshape(g[mine[i, 0] : mine[i, 1]], tf.shape(inputs[i])) for i, g in enumerate(averages)]
+            averages = _allreduce(gradients, Rule(), Compression.none, _gradient_name(name))
+            return [
+                tf.reshape(average[mine[index, 0] : mine[index, 1]], tf.shape(inputs[index]))
+                for index, average in enumerate(averages)
+            ]
 
         return results, backward
 
@@ -136,8 +149,9 @@ def allgather(tensor: Any, name: str | None = None, ignore_name_scope: bool = Fa
 
 
 def broadcast_all(tensors: Sequence[Any], root_rank: int, name: str | None) -> list[Any]:
-    """One operation for many tensors, with no gradient."""
-    size, tensors = basics.size(), _tensors(tensors)
+    """Broadcast the tensors as one operation, with no gradient."""
+    size = basics.size()
+    tensors = _tensors(tensors)
     outputs = [(tensor.dtype, tensor.shape) for tensor in tensors]
     return bridge.call(lambda run, *arrays: run(Broadcast(arrays, root_rank, size)), tensors, outputs, name)
 
@@ -149,7 +163,7 @@ def broadcast(
     is_root = basics.current(process_set).rank == root_rank
 
     def backward(gradients: list[Any]) -> list[Any]:
-        (average,) = _allreduce(gradients, Rule(), Compression.none, _suffixed(name))
+        (average,) = _allreduce(gradients, Rule(), Compression.none, _gradient_name(name))
         return [average if is_root else average * 0]  # it must depend on the collective, or a graph would skip that
 
     return _differentiable(lambda inputs: (broadcast_all(inputs, root_rank, name), backward), [tensor])[0]
@@ -157,6 +171,7 @@ def broadcast(
 
 @no_autograph
 def broadcast_(variables: Sequence[Any], root_rank: int, name: str | None = None, process_set: Any = None) -> list[Any]:
+    """Assign the root's values to the variables, and return the assignments."""
     basics.current(process_set)
     values = broadcast_all(variables, root_rank, name) if variables else []
     # A variable of a mixed-precision layer may read as another type than it is stored in.
@@ -176,23 +191,24 @@ def alltoall(
 
     def forward(inputs: list[Any]) -> Any:
         given = inputs if splits is None else [*inputs, splits]
-        result, received = bridge.call(step, given, [_any_rows(inputs[0]), (tf.int32, [size])], name)
-        return [result, received], lambda gradients: alltoall(gradients[0], received, _suffixed(name))[:1]
+        result, received = bridge.call(step, given, [_form_with_any_rows(inputs[0]), (tf.int32, [size])], name)
+        return [result, received], lambda gradients: alltoall(gradients[0], received, _gradient_name(name))[:1]
 
     result, received = _differentiable(forward, [tensor])
     return result if splits is None else (result, received)
 
 
 def _reducescatter(tensors: Sequence[Any], rule: Rule, compression: Any, name: str | None) -> list[Any]:
+    """Reducescatter the tensors as one operation, which has a gradient for sums and averages."""
     factor = rule.prescale * rule.postscale * (basics.size() if rule.op == Op.Sum else 1)
 
     def backward(gradients: list[Any]) -> list[Any]:
         if rule.op not in (Op.Sum, Op.Average):
             raise NotImplementedError(f"reducescatter has no gradient for {rule.op.name}.")
-        return grouped_allgather([gradient * factor for gradient in gradients], _suffixed(name))
+        return grouped_allgather([gradient * factor for gradient in gradients], _gradient_name(name))
 
     def forward(inputs: list[Any]) -> Any:
-        outputs = list(map(_any_rows, inputs))
+        outputs = list(map(_form_with_any_rows, inputs))
         return bridge.call(lambda run, *arrays: run(Reducescatter(arrays, rule)), inputs, outputs, name), backward
 
     packed = [compression.compress(tensor) for tensor in _tensors(tensors)]

@@ -22,13 +22,16 @@ from horovod.tensorflow import bridge
 from trainshed_job.collectives.operations import Allreduce
 from trainshed_job.collectives.reduction import Op, Rule
 
-_GROUP_KEY = 7001
+_GROUP_KEY = 7001  # any number that is the same on all ranks
 _TYPES = (tf.float16, tf.float32, tf.float64)
 
 
 @functools.lru_cache(maxsize=None)
 def connect() -> bool:
-    """Make the ranks a TensorFlow cluster, if they have GPUs. It starts with TensorFlow's devices, not before."""
+    """Make the ranks a TensorFlow cluster if they have GPUs, and return whether they are one.
+
+    The cluster starts with TensorFlow's devices, not before.
+    """
     if not uses_nccl() or basics.size() == 1:
         return False
     with socket.socket() as probe:
@@ -53,12 +56,12 @@ def connect() -> bool:
 
 
 def is_in_use(rule: Rule) -> bool:
-    """The same on every rank."""
+    """Whether an allreduce with this rule may go through NCCL. The answer is the same on every rank."""
     return rule.op in (Op.Sum, Op.Average) and connect() and tf.compat.v1.executing_eagerly_outside_functions()
 
 
 def suitable(tensors: Sequence[Any]) -> list[int]:
-    """Which of the tensors could go this way."""
+    """The indexes of the tensors that NCCL can take: dense floats of a known shape that is not empty."""
     if not IS_FORCED and len(tf.config.get_visible_devices("GPU")) != 1:  # each rank must have chosen its own
         return []
     return [
@@ -69,19 +72,23 @@ def suitable(tensors: Sequence[Any]) -> list[int]:
 
 
 def all_agree(tensors: Sequence[Any], chosen: Sequence[int], rule: Rule) -> Any:
-    """Whether every rank brings the same. NCCL would hang where they do not, and the core can say why."""
-    key = _key(
-        [rule, len(tensors), [(index, tensors[index].dtype.name, tensors[index].shape.as_list()) for index in chosen]]
-    )
-    mine, size = np.array([1, key], np.int64), basics.size()
+    """A boolean tensor: whether every rank brings tensors of the same types and shapes, with the same rule.
+
+    NCCL would hang where they do not. The allreduce through host memory can say what differs.
+    """
+    forms = [(index, tensors[index].dtype.name, tensors[index].shape.as_list()) for index in chosen]
+    mine = np.array([1, _key([rule, len(tensors), forms])], np.int64)  # the 1 counts the ranks that take part
+    size = basics.size()
 
     def step(run: bridge.Run) -> list[Any]:
-        return [np.array((run(Allreduce([mine], Rule(Op.Sum)))[0] == size * mine).all())]
+        (totals,) = run(Allreduce([mine], Rule(Op.Sum)))
+        return [np.array((totals == size * mine).all())]
 
     return bridge.call(step, [], [(tf.bool, [])], None)[0]
 
 
 def allreduce(tensors: Sequence[Any], rule: Rule) -> list[Any]:
+    """Sum or average the tensors on the device, with one collective for each type."""
     results = list(tensors)
     factor = rule.postscale / (basics.size() if rule.op == Op.Average else 1)
     for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
@@ -104,4 +111,6 @@ def allreduce(tensors: Sequence[Any], rule: Rule) -> list[Any]:
 
 
 def _key(description: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(description).encode(), digest_size=4).digest(), "little") >> 1
+    """A hash of the description that is the same in every process, and fits a signed 32-bit integer."""
+    digest = hashlib.blake2b(repr(description).encode(), digest_size=4).digest()
+    return int.from_bytes(digest, "little") >> 1

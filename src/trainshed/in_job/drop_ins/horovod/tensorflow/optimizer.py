@@ -13,7 +13,9 @@ from trainshed_job.collectives.reduction import Op
 from trainshed_job.collectives.world import gradient_rule
 
 
-class _Averaging(tf.compat.v1.train.Optimizer):
+class _AveragingOptimizer(tf.compat.v1.train.Optimizer):
+    """Wraps a TensorFlow 1 optimizer, and averages the gradients that it computes."""
+
     def __init__(self, optimizer: Any, name: str | None, use_locking: bool, settings: Settings) -> None:
         super().__init__(use_locking, name or f"Distributed{type(optimizer).__name__}")
         self._optimizer = optimizer
@@ -46,8 +48,8 @@ class _Averaging(tf.compat.v1.train.Optimizer):
         return self._optimizer.variables()
 
 
-class _AddingUpdates(_Averaging):
-    """Adasum combines the steps that the ranks would take alone, not their gradients."""
+class _AdasumOptimizer(_AveragingOptimizer):
+    """The wrapper for Adasum, which combines the steps that the ranks would take alone, not their gradients."""
 
     def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
         return self._optimizer.compute_gradients(*args, **kwargs)
@@ -59,7 +61,8 @@ class _AddingUpdates(_Averaging):
         with tf.control_dependencies(starts):
             update = self._optimizer.apply_gradients(pairs, global_step, name)
         with tf.control_dependencies([update]):
-            steps = self._agg_helper.average([v.read_value() - start for v, start in zip(variables, starts)], variables)
+            own_steps = [variable.read_value() - start for variable, start in zip(variables, starts)]
+            steps = self._agg_helper.average(own_steps, variables)
         return tf.group([variable.assign(start + step) for variable, start, step in zip(variables, starts, steps)])
 
 
@@ -80,12 +83,19 @@ def DistributedOptimizer(
     process_set: Any = None,
     scale_local_gradients: bool = True,
 ) -> Any:
+    """An optimizer that averages its gradients. One of TensorFlow 1 is wrapped; one of Keras is changed in place."""
     require_all_ranks(process_set)
-    rule = gradient_rule(op, gradient_predivide_factor)
-    passes = backward_passes_per_step, average_aggregated_gradients
-    settings = Settings(rule, compression, sparse_as_dense, scale_local_gradients, *passes)
+    settings = Settings(
+        rule=gradient_rule(op, gradient_predivide_factor),
+        compression=compression,
+        sparse_as_dense=sparse_as_dense,
+        scale_local_gradients=scale_local_gradients,
+        passes=backward_passes_per_step,
+        average_passes=average_aggregated_gradients,
+    )
     if not isinstance(optimizer, tf.compat.v1.train.Optimizer):
-        from horovod.tensorflow.keras.optimizer import distribute
+        from horovod.tensorflow.keras.optimizer import distribute  # it needs Keras, and imports this module
 
         return distribute(optimizer, settings)
-    return (_AddingUpdates if op == Op.Adasum else _Averaging)(optimizer, name, use_locking, settings)
+    wrapper = _AdasumOptimizer if op == Op.Adasum else _AveragingOptimizer
+    return wrapper(optimizer, name, use_locking, settings)

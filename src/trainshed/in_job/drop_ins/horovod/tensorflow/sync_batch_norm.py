@@ -13,18 +13,23 @@ _Base: Any = tf.keras.layers.BatchNormalization
 
 
 class SyncBatchNormalization(_Base):
+    """Keras's `BatchNormalization`, with the mean and variance of all ranks' batches."""
+
     def __init__(self, **options: Any) -> None:
         if options.pop("fused", None):
             raise ValueError("SyncBatchNormalization cannot be fused.")
-        is_keras_2 = hasattr(_Base, "_fused_batch_norm")
-        super().__init__(**options, **({"fused": False} if is_keras_2 else {}))
+        if hasattr(_Base, "_fused_batch_norm"):  # Keras 2
+            options["fused"] = False
+        super().__init__(**options)
 
     def _moments(self, inputs: Any, *args: Any, keep_dims: bool = False, **kwargs: Any) -> tuple[Any, Any]:
-        """Keras 3 passes a mask; Keras 2 the axes, `keep_dims` and a mask."""
+        """The mean and variance over all ranks. Keras 3 passes a mask; Keras 2 the axes, `keep_dims` and a mask."""
         if hasattr(self, "_reduction_axes"):
-            axes, mask = self._reduction_axes, args[0] if args else kwargs.get("mask")
+            axes = self._reduction_axes
+            mask = args[0] if args else kwargs.get("mask")
         else:
-            axes, mask = args[0], kwargs.get("mask")
+            axes = args[0]
+            mask = kwargs.get("mask")
         weights = tf.ones_like(inputs)
         if mask is not None:
             weights *= tf.cast(mask, inputs.dtype)[..., None]

@@ -15,7 +15,7 @@ from trainshed_job.collectives.world import gradient_rule
 
 
 class DistributedGradientTape:
-    """Wraps a tape, before or after it has recorded."""
+    """Wraps a tape, before or after it has recorded, and averages the gradients that it gives."""
 
     def __init__(
         self,

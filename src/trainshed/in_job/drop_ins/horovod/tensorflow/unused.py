@@ -1,4 +1,4 @@
-"""Keeping optimizers off a variable that no rank has used.
+"""Keeps optimizers from changing a variable that no rank has used.
 
 A graph is built before it is known what the other ranks use, so it gives zeros where this rank has no gradient. Weight
 decay and momentum would act on those. Asking the ranks while tracing is no way out: each may trace again at any step,
@@ -25,7 +25,7 @@ def scratch_variable(value: Any) -> Any:
 
 
 def flagged(gradient: Any, variable: Any, is_unused: Any) -> Any:
-    """The gradient, once the variable's flag says whether it only stands in for None."""
+    """Set the variable's flag to `is_unused`, and return the gradient as a tensor that waits for that."""
     variable = unwrapped(variable)
     if not isinstance(variable, tf.Variable):  # a watched tensor, which no optimizer updates
         return gradient
@@ -45,7 +45,7 @@ def used(gradient: Any, variable: Any) -> Any:
 
 
 class _SkipIfUnused(tensorflow_updates.Hook):
-    """Leaves the variable and the optimizer's state for it as they are."""
+    """For one step: if the flag is set, leaves the variable and the optimizer's state for it as they are."""
 
     def __init__(self, variable: Any, optimizer: Any, gradient: Any) -> None:
         super().__init__(optimizer, gradient)
@@ -75,5 +75,6 @@ class _SkipIfUnused(tensorflow_updates.Hook):
 def finished(action: Callable[[], Any]) -> Any:
     """A constant that waits for the action, so that branches with unlike results can share a `tf.cond`."""
     result = action()
-    with tf.control_dependencies([result] if isinstance(result, tf.Operation) or tf.is_tensor(result) else []):
+    is_in_graph = isinstance(result, tf.Operation) or tf.is_tensor(result)
+    with tf.control_dependencies([result] if is_in_graph else []):
         return tf.constant(0)

@@ -1,4 +1,7 @@
-"""XLA cannot compile a call back into Python, and Keras 3 switches XLA on by itself where there is a GPU."""
+"""Switches XLA off for the functions that hold a collective.
+
+XLA cannot compile a call back into Python, and Keras 3 switches XLA on by itself where there is a GPU.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,8 @@ import sys
 
 import tensorflow as tf
 
-_MUST_COMPILE = ("_XlaMustCompile", "_noinline")
-_said: set[str] = set()
+_XLA_ATTRIBUTES = ("_XlaMustCompile", "_noinline")
+_reported: set[str] = set()  # the functions that the user has been told about
 
 
 def leave_out_enclosing_functions() -> None:
@@ -19,19 +22,21 @@ def leave_out_enclosing_functions() -> None:
     frame = inspect.currentframe()
     while frame:
         if frame.f_globals.get("__name__", "").startswith("tensorflow.python.eager.polymorphic_function"):
-            function, options = frame.f_locals.get("self"), frame.f_locals.get("tracing_options")
+            function = frame.f_locals.get("self")
+            options = frame.f_locals.get("tracing_options")
             if isinstance(function, tf.__internal__.function.Function) and function._jit_compile:
                 function._jit_compile = False
-                _say(function._name)
+                _report_once(function._name)
             attributes = getattr(options, "attributes", None) or {}
-            for name in _MUST_COMPILE if attributes.get(_MUST_COMPILE[0]) else ():
-                attributes.pop(name, None)
+            if attributes.get("_XlaMustCompile"):
+                for name in _XLA_ATTRIBUTES:
+                    attributes.pop(name, None)
         frame = frame.f_back
 
 
-def _say(function: str) -> None:
-    if function not in _said:
-        _said.add(function)
+def _report_once(function: str) -> None:
+    if function not in _reported:
+        _reported.add(function)
         print(
             f"trainshed: {function} holds a collective, so it runs without XLA. To keep XLA for the model, give"
             " jit_compile=True to an inner function that holds none.",

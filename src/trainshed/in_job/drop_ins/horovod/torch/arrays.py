@@ -1,4 +1,4 @@
-"""Tensors as the core's arrays, and back. On the CPU neither way copies."""
+"""Converts PyTorch's tensors to the NumPy arrays of the collectives, and back. On the CPU neither way copies."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from trainshed_job.collectives.operations import Rows
 
 
 def to_array(tensor: Any) -> Any:
+    """A tensor as a NumPy array, or as `Rows` if it is sparse in its first dimension alone. None stays None."""
     if tensor is None:
         return None
     if tensor.is_sparse:
@@ -23,7 +24,7 @@ def to_array(tensor: Any) -> Any:
 
 
 def to_tensor(array: Any, like: Any) -> Any:
-    """With the type and device of `like`."""
+    """A NumPy array or `Rows` as a tensor, with the type and device of `like`."""
     if type(array) is Rows:
         indices = torch.from_numpy(array.indices)[None].to(like.device)
         return torch.sparse_coo_tensor(indices, to_tensor(array.values, like), array.shape, check_invariants=False)
@@ -31,7 +32,10 @@ def to_tensor(array: Any, like: Any) -> Any:
 
 
 def store(array: Any, tensor: Any) -> Any:
-    """Put the result of an operation in place into its tensor, unless it is there already."""
+    """Copy the result of an in-place operation into its tensor, unless it is there already, and return the tensor.
+
+    If either is sparse, a new tensor is returned, in the layout of the given one.
+    """
     if type(array) is Rows or tensor.is_sparse:
         result = to_tensor(array, tensor)
         if tensor.is_sparse:

@@ -1,4 +1,4 @@
-"""Averaging a model's gradients in a few large operations."""
+"""Averages a model's gradients in a few large operations, one for each bucket of parameters."""
 
 from __future__ import annotations
 
@@ -17,12 +17,16 @@ _DEFAULT_BUCKET_BYTES = 16 << 20
 
 
 class Settings(NamedTuple):
+    """The arguments of `DistributedOptimizer` that say how gradients travel."""
+
     rule: Rule
     compression: Any
     sparse_as_dense: bool
 
 
 class Bucket:
+    """Parameters whose gradients are averaged in one operation."""
+
     def __init__(self, parameters: Sequence[Any], names: Mapping[Any, str], settings: Settings) -> None:
         self.parameters = parameters
         self.ready = 0  # parameters whose last backward pass has come
@@ -33,7 +37,10 @@ class Bucket:
         self._sparse: set[int] = set()  # gradients that only travel dense: their optimizer may need them sparse
 
     def prepare(self) -> Handle:
-        """A parameter with no gradient counts as zero, and keeps having none if no rank has one."""
+        """The allreduce of the gradients, not started yet. Waiting for it gives the parameters their averages.
+
+        A parameter with no gradient counts as zero, and keeps having none if no rank has one.
+        """
         rule, compression, sparse_as_dense = self._settings
         gradients = [parameter.grad for parameter in self.parameters]
         if sparse_as_dense:
@@ -49,14 +56,18 @@ class Bucket:
                 result = average if tensor is None else compression.decompress(average, context)
                 if result is not parameter.grad:
                     parameter.grad = result
-            for parameter in (self.parameters[index] for index in self._sparse):
-                parameter.grad = None if parameter.grad is None else parameter.grad.to_sparse(1)
+            for index in self._sparse:
+                parameter = self.parameters[index]
+                if parameter.grad is not None:
+                    parameter.grad = parameter.grad.to_sparse(1)
 
         return self.handle.then(assign)
 
 
 class GradientBuckets:
-    """Buckets are fixed by the order of the parameters, so that they are the same on every rank.
+    """All the buckets of one optimizer, and the hooks that tell when the backward pass has filled each.
+
+    Buckets are fixed by the order of the parameters, so that they are the same on every rank.
 
     Over a network or on a GPU, each is sent as soon as the backward pass has filled it. On one host's CPUs the transfer
     is only a copy, made by the very cores that compute, so everything goes at once when the step is taken.
@@ -68,7 +79,8 @@ class GradientBuckets:
         on_gpu = any(parameter.is_cuda for parameter in names)
         self._overlaps = on_gpu or not basics.current().is_one_host
         limit = int(os.environ.get("HOROVOD_FUSION_THRESHOLD", _DEFAULT_BUCKET_BYTES)) if self._overlaps else None
-        self._buckets = [Bucket(group, names, settings) for group in _partition(list(names)[::-1], limit)]
+        last_first = list(names)[::-1]  # the order in which the backward pass reaches them
+        self._buckets = [Bucket(group, names, settings) for group in _partition(last_first, limit)]
         if len(self._buckets) == 1 and not on_gpu:  # it is full only when there is nothing left to overlap with
             self._overlaps = False
         hooks = [
@@ -85,13 +97,15 @@ class GradientBuckets:
         return any(bucket.ready for bucket in self._buckets)
 
     def synchronize(self) -> None:
+        """Send the buckets that have not been sent yet, and wait for all the averages."""
         self._finish([bucket.handle or self._begin(bucket) for bucket in self._buckets])
 
     def abandon(self) -> None:
-        """Buckets that are on their way already must still arrive."""
+        """Give up the step that is under way. Buckets that have been sent already must still arrive."""
         self._finish([bucket.handle for bucket in self._buckets if bucket.handle])
 
     def _finish(self, handles: Sequence[Handle]) -> None:
+        """Start counting the next step's gradients, and wait for these operations."""
         self._seen.clear()
         for bucket in self._buckets:
             bucket.ready, bucket.handle = 0, None
@@ -99,20 +113,26 @@ class GradientBuckets:
             handle.wait()
 
     def _begin(self, bucket: Bucket) -> Handle:
+        """The bucket's allreduce, started in the background if transfers overlap with computing."""
         handle = bucket.prepare()
         return handle.start(unique=False) if self._overlaps else handle
 
     def _hook(self, parameter: Any, index: int) -> Any:
-        owner, key = weakref.ref(self), id(parameter)  # an optimizer that is dropped must stop listening
+        """The function to call when this parameter, of the bucket at `index`, has a new gradient."""
+        owner = weakref.ref(self)  # an optimizer that is dropped must stop listening
+        key = id(parameter)
 
         def hook(*_: Any) -> None:
-            if buckets := owner():
+            buckets = owner()
+            if buckets:
                 buckets._on_gradient(key, buckets._buckets[index])
 
         return hook
 
     def _on_gradient(self, key: int, bucket: Bucket) -> None:
-        count = self._seen[key] = self._seen.get(key, 0) + 1
+        """Count a backward pass of one parameter, and send its bucket if that is now full."""
+        count = self._seen.get(key, 0) + 1
+        self._seen[key] = count
         if count > self.passes:
             raise AssertionError(
                 f"A gradient was computed {count} times before step(), and backward_passes_per_step is {self.passes}."
@@ -124,6 +144,7 @@ class GradientBuckets:
 
 
 def _partition(parameters: Sequence[Any], limit: int | None) -> list[list[Any]]:
+    """Cut the parameters into groups, each of which ends once it holds `limit` bytes. With no limit, one group."""
     groups: list[list[Any]] = [[]]
     size = 0
     for parameter in parameters:
@@ -136,7 +157,10 @@ def _partition(parameters: Sequence[Any], limit: int | None) -> list[list[Any]]:
 
 
 def _after_accumulation(parameter: Any, hook: Any) -> tuple[Any, Any]:
-    """The hook's handle, and whatever must stay alive for it to be called."""
+    """Have `hook` called after each backward pass of the parameter.
+
+    Returns the hook's handle, and whatever must stay alive for it to be called.
+    """
     if hasattr(parameter, "register_post_accumulate_grad_hook"):
         return parameter.register_post_accumulate_grad_hook(hook), None
     with torch.enable_grad():  # before PyTorch 2.1

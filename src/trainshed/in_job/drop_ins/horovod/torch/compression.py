@@ -1,4 +1,4 @@
-"""Sending PyTorch's floats as half floats."""
+"""`hvd.Compression` for PyTorch's tensors."""
 
 import torch
 

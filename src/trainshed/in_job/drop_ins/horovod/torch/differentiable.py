@@ -17,6 +17,8 @@ Forward = Callable[[Sequence[Any]], Any]  # inputs -> (results, a function from 
 
 
 class _Collective(torch.autograd.Function):
+    """Makes a `Forward` function a node of the autograd graph."""
+
     @staticmethod
     def forward(ctx: Any, function: Forward, *tensors: Any) -> tuple[Any, ...]:
         results, ctx.gradient = function(tensors)
@@ -28,6 +30,7 @@ class _Collective(torch.autograd.Function):
 
 
 def _apply(forward: Forward, tensors: Sequence[Any], compression: Any = Compression.none) -> list[Any]:
+    """Call `forward` on the compressed tensors, through autograd only if one of them needs a gradient."""
     packed = [compression.compress(tensor) for tensor in tensors]
     inputs = [tensor for tensor, _ in packed]
     is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
@@ -43,7 +46,10 @@ def _allreduce(
             if rule.op not in (Op.Min, Op.Max, Op.Product):
                 return _allreduce(gradients, rule)
             selective = basics.current().selective_gradient
-            return [to_tensor(selective(to_array(x), to_array(g), rule), x) for x, g in zip(inputs, gradients)]
+            return [
+                to_tensor(selective(to_array(tensor), to_array(gradient), rule), tensor)
+                for tensor, gradient in zip(inputs, gradients)
+            ]
 
         return operations.allreduce(inputs, rule, name).wait(), backward
 
@@ -74,6 +80,7 @@ def grouped_allgather(tensors: Sequence[Any], name: str | None = None, process_s
 
     def forward(inputs: Sequence[Any]) -> Any:
         gathered = operations.allgather(inputs, name).wait()
+        # Where this rank's rows lie in each result, which is its part of the gradient.
         mine = [(sum(counts[:rank]), counts[rank], tensor.shape) for (_, counts), tensor in zip(gathered, inputs)]
 
         def backward(gradients: Sequence[Any]) -> list[Any]:
@@ -93,7 +100,8 @@ def broadcast(tensor: Any, root_rank: int, name: str | None = None, process_set:
     is_root = basics.current(process_set).rank == root_rank
 
     def backward(gradients: Sequence[Any]) -> list[Any]:
-        return [_allreduce(gradients, Rule())[0] * is_root]
+        (average,) = _allreduce(gradients, Rule())
+        return [average * is_root]  # zeros on the other ranks, whose inputs had no effect
 
     return _apply(lambda inputs: (operations.broadcast(inputs, root_rank, name).wait(), backward), [tensor])[0]
 
@@ -121,7 +129,8 @@ def grouped_reducescatter(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> list[Any]:
-    size, rule = basics.current(process_set).size, rule_of(None, op, prescale_factor, postscale_factor)
+    size = basics.current(process_set).size
+    rule = rule_of(None, op, prescale_factor, postscale_factor)
 
     def backward(gradients: Sequence[Any]) -> list[Any]:
         if rule.op not in (Op.Sum, Op.Average):

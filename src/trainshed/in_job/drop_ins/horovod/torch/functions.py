@@ -1,4 +1,4 @@
-"""Making all ranks start alike."""
+"""Broadcasts of parameters and of an optimizer's state, by which all ranks start alike."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from horovod.torch import operations
 
 
 def broadcast_parameters(params: Any, root_rank: int) -> None:
-    """`params` is a `state_dict()`, or pairs of names and tensors such as `named_parameters()`."""
+    """Overwrite every rank's tensors with the root's.
+
+    `params` is a `state_dict()`, or pairs of names and tensors such as `named_parameters()`.
+    """
     pairs = params.items() if isinstance(params, Mapping) else params
     named = [pair if isinstance(pair, tuple) else (f"tensor {index}", pair) for index, pair in enumerate(pairs)]
     named = [(name, tensor) for name, tensor in named if torch.is_tensor(tensor)]
@@ -36,6 +39,7 @@ def broadcast_optimizer_state(optimizer: Any, root_rank: int, model: Any = None)
 
 
 def load_optimizer_state(optimizer: Any, state: Any) -> None:
+    """`optimizer.load_state_dict`, after which `param_groups` are still the same objects."""
     groups = optimizer.param_groups
     optimizer.load_state_dict(state)
     for group, loaded in zip(groups, optimizer.param_groups):  # a scheduler may hold on to the old groups
@@ -44,17 +48,26 @@ def load_optimizer_state(optimizer: Any, state: Any) -> None:
 
 
 def _leave_zero_gradients(optimizer: Any, model: Any) -> None:
-    """Horovod takes a step on zeros to make a fresh optimizer's state; scripts read the gradients left."""
-    sparse = (
-        {module.weight for module in model.modules() if getattr(module, "sparse", False)} if model is not None else ()
-    )
-    for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
-        if parameter.requires_grad and parameter not in sparse and not isinstance(optimizer, torch.optim.SparseAdam):
-            parameter.grad = torch.zeros_like(parameter)
+    """Give the dense parameters gradients of zeros, as Horovod's broadcast does.
+
+    Horovod takes a step on zeros to make a fresh optimizer's state, and scripts read the gradients that it leaves.
+    """
+    if isinstance(optimizer, torch.optim.SparseAdam):
+        return
+    sparse = set()
+    if model is not None:
+        sparse = {module.weight for module in model.modules() if getattr(module, "sparse", False)}
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.requires_grad and parameter not in sparse:
+                parameter.grad = torch.zeros_like(parameter)
 
 
 def on_cpu(value: Any) -> Any:
-    """Unpickled, a tensor would land on the root's GPU rather than on this rank's."""
+    """Nested dicts and lists, with their tensors moved to the CPU.
+
+    Unpickled, a tensor would land on the root's GPU rather than on this rank's.
+    """
     if isinstance(value, dict):
         moved = copy.copy(value)  # a module's state has the versions of its layers in an attribute
         for key, item in value.items():

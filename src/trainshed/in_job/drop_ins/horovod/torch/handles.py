@@ -1,4 +1,4 @@
-"""An operation that is under way."""
+"""The handles that asynchronous collectives return, with `poll` and `synchronize`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from trainshed_job.collectives.operations import Operation
 
 
 class Handle:
-    """Made idle, so that a call that waits at once involves no other thread."""
+    """A collective, and the function that turns its result into tensors.
+
+    It is not started when it is made, so that a call that waits at once involves no other thread.
+    """
 
     def __init__(self, operation: Operation, name: str | None, convert: Callable[[Any], Any]) -> None:
         self.operation = operation
@@ -18,10 +21,12 @@ class Handle:
         self._request: Any = None
 
     def start(self, *, unique: bool = True) -> Handle:
+        """Run the collective in the background. With `unique`, refuse a name that is still in use."""
         self._request = basics.current().submit(self.operation, self._name, unique=unique)
         return self
 
     def then(self, convert: Callable[[Any], Any]) -> Handle:
+        """Have `wait` also pass its result through `convert`."""
         first = self._convert
         self._convert = lambda result: convert(first(result))
         return self
@@ -31,6 +36,7 @@ class Handle:
         return bool(self._request.done)
 
     def wait(self) -> Any:
+        """The converted result. A collective that was never started runs now, on this thread."""
         world = basics.current()
         return self._convert(world.wait(self._request) if self._request else world.run(self.operation, self._name))
 

@@ -13,11 +13,13 @@ from horovod.torch.handles import Handle
 from trainshed_job.collectives.reduction import Op
 from trainshed_job.collectives.world import rule_of
 
-_only = itemgetter(0)
+_first = itemgetter(0)
 
 
-def _allreduce_form(*, grouped: bool, in_place: bool, waits: bool) -> Callable[..., Any]:
-    def form(
+def _allreduce_variant(*, grouped: bool, in_place: bool, waits: bool) -> Callable[..., Any]:
+    """Make one of Horovod's six allreduce functions that are in place or asynchronous."""
+
+    def variant(
         tensor: Any = None,
         average: bool | None = None,
         name: str | None = None,
@@ -30,26 +32,27 @@ def _allreduce_form(*, grouped: bool, in_place: bool, waits: bool) -> Callable[.
     ) -> Any:
         basics.current(process_set)
         given = list(tensors or tensor) if grouped else [tensor]
-        handle = operations.allreduce(
-            given, rule_of(average, op, prescale_factor, postscale_factor), name, in_place=in_place
-        )
-        handle = handle if grouped else handle.then(_only)
+        rule = rule_of(average, op, prescale_factor, postscale_factor)
+        handle = operations.allreduce(given, rule, name, in_place=in_place)
+        if not grouped:
+            handle = handle.then(_first)
         return handle.wait() if waits else handle.start()
 
-    return form
+    return variant
 
 
-allreduce_ = _allreduce_form(grouped=False, in_place=True, waits=True)
-allreduce_async = _allreduce_form(grouped=False, in_place=False, waits=False)
-allreduce_async_ = _allreduce_form(grouped=False, in_place=True, waits=False)
-grouped_allreduce_ = _allreduce_form(grouped=True, in_place=True, waits=True)
-grouped_allreduce_async = _allreduce_form(grouped=True, in_place=False, waits=False)
-grouped_allreduce_async_ = _allreduce_form(grouped=True, in_place=True, waits=False)
+allreduce_ = _allreduce_variant(grouped=False, in_place=True, waits=True)
+allreduce_async = _allreduce_variant(grouped=False, in_place=False, waits=False)
+allreduce_async_ = _allreduce_variant(grouped=False, in_place=True, waits=False)
+grouped_allreduce_ = _allreduce_variant(grouped=True, in_place=True, waits=True)
+grouped_allreduce_async = _allreduce_variant(grouped=True, in_place=False, waits=False)
+grouped_allreduce_async_ = _allreduce_variant(grouped=True, in_place=True, waits=False)
 
 
 def sparse_allreduce_async(tensor: Any, name: str | None, op: int, process_set: Any = None) -> Callable[[], Any]:
-    """Returns a function that waits for the sparse result."""
-    size, tensor = basics.current(process_set).size, tensor.coalesce()
+    """Start to sum or average a sparse tensor. Returns a function that waits for the sparse result."""
+    size = basics.current(process_set).size
+    tensor = tensor.coalesce()
     if op not in (Op.Sum, Op.Average):
         raise NotImplementedError("Sparse tensors can only be summed or averaged.")
     handle = operations.allgather([tensor.indices().T, tensor.values()], name).start()
@@ -64,21 +67,21 @@ def sparse_allreduce_async(tensor: Any, name: str | None, op: int, process_set: 
 
 def grouped_allgather_async(tensors: Sequence[Any], name: str | None = None, process_set: Any = None) -> Handle:
     basics.current(process_set)
-    return operations.allgather(tensors, name).then(lambda results: list(map(_only, results))).start()
+    return operations.allgather(tensors, name).then(lambda results: list(map(_first, results))).start()
 
 
 def allgather_async(tensor: Any, name: str | None = None, process_set: Any = None) -> Handle:
-    return grouped_allgather_async([tensor], name, process_set).then(_only)
+    return grouped_allgather_async([tensor], name, process_set).then(_first)
 
 
 def broadcast_async(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Handle:
     basics.current(process_set)
-    return operations.broadcast([tensor], root_rank, name).then(_only).start()
+    return operations.broadcast([tensor], root_rank, name).then(_first).start()
 
 
 def broadcast_async_(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Handle:
     basics.current(process_set)
-    return operations.broadcast([tensor], root_rank, name, in_place=True).then(_only).start()
+    return operations.broadcast([tensor], root_rank, name, in_place=True).then(_first).start()
 
 
 def broadcast_(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Any:
@@ -89,7 +92,7 @@ def broadcast_(tensor: Any, root_rank: int, name: str | None = None, process_set
 def alltoall_async(tensor: Any, splits: Any = None, name: str | None = None, process_set: Any = None) -> Handle:
     basics.current(process_set)
     handle = operations.alltoall(tensor, splits, name)
-    return (handle.then(_only) if splits is None else handle).start()
+    return (handle.then(_first) if splits is None else handle).start()
 
 
 def grouped_reducescatter_async(
@@ -105,7 +108,7 @@ def grouped_reducescatter_async(
 
 
 def reducescatter_async(tensor: Any, *args: Any, **options: Any) -> Handle:
-    return grouped_reducescatter_async([tensor], *args, **options).then(_only)
+    return grouped_reducescatter_async([tensor], *args, **options).then(_first)
 
 
 def join(device: int = -1) -> int:

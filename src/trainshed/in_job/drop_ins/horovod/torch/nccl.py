@@ -1,4 +1,4 @@
-"""Allreduces of tensors on a GPU, through PyTorch's own NCCL. The core only matches them and puts them in order.
+"""Allreduces of tensors on a GPU, through PyTorch's own NCCL. Our scheduler only matches and orders them.
 
 TRAINSHED_NCCL=off stages them through host memory instead. TRAINSHED_NCCL=force takes this way on a CPU too, with
 gloo in place of NCCL.
@@ -24,16 +24,21 @@ _ON_DEVICE = "on device"
 
 
 def can_take(likes: Sequence[Any], rule: Rule) -> bool:
+    """Whether NCCL can reduce tensors like these: floats on one GPU, by an operation that it has."""
     if not IS_FORCED and not (all(like.is_cuda for like in likes) and uses_nccl()):
         return False
     return rule.op in _OPS and len({like.device for like in likes}) == 1 and all(map(torch.is_floating_point, likes))
 
 
 class DeviceAllreduce(Allreduce):
-    """Gives tensors. Unless all ranks bring the same dense tensors on their devices, it goes through the host."""
+    """An allreduce that leaves its tensors on their device, and gives tensors rather than arrays.
+
+    Gives tensors. Unless all ranks bring the same dense tensors on their devices, it goes through the host.
+    """
 
     def __init__(self, tensors: Sequence[Any], likes: Sequence[Any], rule: Rule) -> None:
         def stand_in(tensor: Any) -> Any:
+            """An array of the tensor's type and shape that takes no memory, for the offer to describe."""
             if tensor is None or tensor.is_sparse:
                 return to_array(tensor)
             return np.broadcast_to(to_array(torch.zeros((), dtype=tensor.dtype)), tensor.shape)
@@ -55,7 +60,9 @@ class DeviceAllreduce(Allreduce):
             return [None if result is None else to_tensor(result, like) for result, like in zip(results, self._likes)]
 
     def _on_device(self, transport: Any) -> list[Any]:
-        results, rule = list(self._tensors), self._rule
+        """Reduce the tensors with one collective for each type."""
+        results = list(self._tensors)
+        rule = self._rule
         group = _group(transport, self._likes[0].is_cuda)
         options = dist.AllreduceOptions()
         options.reduceOp = getattr(dist.ReduceOp, _OPS[rule.op])
@@ -72,12 +79,14 @@ class DeviceAllreduce(Allreduce):
 
 @functools.lru_cache(maxsize=None)
 def _group(transport: Any, on_gpu: bool) -> Any:
-    """A process group apart from any that the script makes."""
-    address, port = os.environ["MASTER_ADDR"], np.zeros(1, np.int64)
+    """A process group of all ranks, apart from any that the script makes."""
+    address = os.environ["MASTER_ADDR"]
+    port = np.zeros(1, np.int64)
     if transport.rank == 0:
         store = dist.TCPStore(address, 0, transport.size, is_master=True, wait_for_workers=False)
         port[0] = store.port
     transport.broadcast(port, 0)
     if transport.rank != 0:
         store = dist.TCPStore(address, int(port[0]), transport.size)
-    return (dist.ProcessGroupNCCL if on_gpu else dist.ProcessGroupGloo)(store, transport.rank, transport.size)
+    group_class = dist.ProcessGroupNCCL if on_gpu else dist.ProcessGroupGloo
+    return group_class(store, transport.rank, transport.size)

@@ -15,6 +15,8 @@ from trainshed_job.collectives.reduction import Rule
 
 
 def _converter(tensors: Sequence[Any], likes: Sequence[Any], *, in_place: bool) -> Any:
+    """A function that turns a collective's arrays into new tensors, or with `in_place` stores them in `tensors`."""
+
     def convert(array: Any, tensor: Any, like: Any) -> Any:
         if array is None:
             return None
@@ -26,7 +28,10 @@ def _converter(tensors: Sequence[Any], likes: Sequence[Any], *, in_place: bool) 
 def allreduce(
     tensors: Sequence[Any], rule: Rule, name: str | None, *, in_place: bool = False, likes: Sequence[Any] | None = None
 ) -> Handle:
-    """A tensor may be None, if `likes` says what it would be like."""
+    """An allreduce of the tensors, through NCCL if it can take them.
+
+    A tensor may be None, if the one at its place in `likes` gives its type and device.
+    """
     likes = likes or tensors
     if not nccl.can_take(likes, rule):
         operation = Allreduce(list(map(to_array, tensors)), rule, in_place=in_place)
@@ -42,7 +47,7 @@ def allreduce(
 
 
 def allgather(tensors: Sequence[Any], name: str | None) -> Handle:
-    """Gives, for each tensor, all ranks' rows and how many came from each."""
+    """An allgather that gives, for each tensor, all ranks' rows and how many came from each."""
 
     def convert(results: Any) -> list[Any]:
         return [(to_tensor(rows, tensor), counts) for (rows, counts), tensor in zip(results, tensors)]
@@ -56,9 +61,14 @@ def broadcast(tensors: Sequence[Any], root: int, name: str | None, *, in_place: 
 
 
 def alltoall(tensor: Any, splits: Any, name: str | None) -> Handle:
-    """Gives the rows received, and how many came from each rank."""
+    """An alltoall that gives the rows received, and how many came from each rank."""
+
+    def convert(result: Any) -> tuple[Any, Any]:
+        rows, counts = result
+        return to_tensor(rows, tensor), torch.tensor(counts, dtype=torch.int32)
+
     operation = Alltoall(to_array(tensor), to_array(splits) if torch.is_tensor(splits) else splits, basics.size())
-    return Handle(operation, name, lambda got: (to_tensor(got[0], tensor), torch.tensor(got[1], dtype=torch.int32)))
+    return Handle(operation, name, convert)
 
 
 def reducescatter(tensors: Sequence[Any], rule: Rule, name: str | None) -> Handle:

@@ -18,7 +18,7 @@ from trainshed_job.collectives.world import gradient_rule
 
 
 class _Distributed:
-    """Mixed in before the optimizer's own class."""
+    """The mixin that goes before an optimizer's own class, and averages the gradients before each step."""
 
     param_groups: Any
     _parameter_names: dict[Any, str]
@@ -28,7 +28,8 @@ class _Distributed:
     _is_synchronized = False
     _skips_synchronize = False
 
-    def _listen(self) -> None:
+    def _watch_gradients(self) -> None:
+        """Sort the parameters into buckets, in place of any earlier ones, and hook their gradients."""
         for parameter in _parameters(self):
             self._parameter_names.setdefault(parameter, f"parameter {len(self._parameter_names)}")
         if self._buckets:
@@ -42,10 +43,10 @@ class _Distributed:
 
     def add_param_group(self, param_group: Any) -> None:
         super().add_param_group(param_group)  # type: ignore[misc]
-        self._listen()
+        self._watch_gradients()
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        """Going back to a saved state gives up the step that is under way."""
+        """Load a saved state, which gives up the step that is under way."""
         if self._buckets:
             self._buckets.abandon()
         self._is_synchronized = False
@@ -63,12 +64,14 @@ class _Distributed:
             handle.average()
 
     def _synchronize_dense(self) -> None:
+        """Average the gradients of all parameters but the sharded tables."""
         if self._buckets:
             self._buckets.synchronize()
         self._is_synchronized = True
 
     @contextmanager
     def skip_synchronize(self) -> Iterator[None]:
+        """Inside it, `step` takes the gradients as they are."""
         self._skips_synchronize = True
         try:
             yield
@@ -76,6 +79,8 @@ class _Distributed:
             self._skips_synchronize = False
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Average the gradients, and take the optimizer's own step. With a closure, average after each call of it."""
+
         def averaged_closure() -> Any:
             loss = closure and closure()
             self._synchronize_for_step()
@@ -91,6 +96,7 @@ class _Distributed:
         super().zero_grad(*args, **kwargs)  # type: ignore[misc]
 
     def _synchronize_for_step(self) -> None:
+        """Average the gradients, unless the script has asked to skip that."""
         if not self._skips_synchronize:
             if self._is_synchronized:
                 warnings.warn(
@@ -102,11 +108,11 @@ class _Distributed:
         self._is_synchronized = False
 
 
-class _AddingUpdates(_Distributed):
-    """Adasum combines the steps that the ranks would take alone, not their gradients."""
+class _Adasum(_Distributed):
+    """The mixin for Adasum, which combines the steps that the ranks would take alone, not their gradients."""
 
-    def _listen(self) -> None:
-        pass
+    def _watch_gradients(self) -> None:
+        """No gradient travels, so none needs a hook."""
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         parameters = [parameter for parameter in _parameters(self) if parameter.requires_grad]
@@ -130,16 +136,20 @@ def _table_handles(optimizer: Any) -> list[Any]:
 
 
 def _checked_names(optimizer: Any, named_parameters: Iterable[Any] | None) -> dict[Any, str]:
+    """Each parameter's name, for error messages. Raises unless every parameter has a name of its own."""
     if named_parameters is None:
         return {}
     pairs = list(named_parameters)
     if not all(isinstance(pair, tuple) for pair in pairs):
         raise ValueError("named_parameters must be pairs of a name and a parameter, as model.named_parameters() gives.")
-    if repeated := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
+    counts = Counter(name for name, _ in pairs)
+    repeated = [name for name, count in counts.items() if count > 1]
+    if repeated:
         raise ValueError(f"Names in named_parameters must be unique, and these are not: {', '.join(repeated)}")
     names = {parameter: name for name, parameter in pairs}
-    if unnamed := sum(parameter not in names for parameter in _parameters(optimizer)):
-        raise ValueError(f"named_parameters leaves {unnamed} of the optimizer's parameters without a name.")
+    unnamed = [parameter for parameter in _parameters(optimizer) if parameter not in names]
+    if unnamed:
+        raise ValueError(f"named_parameters leaves {len(unnamed)} of the optimizer's parameters without a name.")
     return names
 
 
@@ -158,13 +168,12 @@ def DistributedOptimizer(
     """A new optimizer that shares the given one's groups and state. `groups` has no effect: all is fused."""
     basics.current(process_set)
     plain = type(optimizer)
-    distributed: Any = object.__new__(
-        type(plain.__name__, (_AddingUpdates if op == Op.Adasum else _Distributed, plain), {})
-    )
+    mixin = _Adasum if op == Op.Adasum else _Distributed
+    distributed: Any = object.__new__(type(plain.__name__, (mixin, plain), {}))
     # A scheduler may have given the old one a `step` of its own, which would pass ours by.
     vars(distributed).update({name: value for name, value in vars(optimizer).items() if name != "step"})
     distributed._parameter_names = _checked_names(optimizer, named_parameters)
     distributed._settings = Settings(gradient_rule(op, gradient_predivide_factor), compression, sparse_as_dense)
     distributed.backward_passes_per_step = backward_passes_per_step
-    distributed._listen()
+    distributed._watch_gradients()
     return distributed

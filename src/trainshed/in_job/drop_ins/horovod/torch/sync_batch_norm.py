@@ -12,7 +12,10 @@ from horovod.torch.differentiable import allreduce
 
 
 class SyncBatchNorm(_BatchNorm):
-    """The sums are differentiable collectives, so autograd finds the backward pass by itself."""
+    """PyTorch's batch normalisation, with the mean and variance of all ranks' batches.
+
+    The sums are differentiable collectives, so autograd finds the backward pass by itself.
+    """
 
     def _check_input_dim(self, input: Any) -> None:
         if input.dim() < 2:
@@ -23,10 +26,10 @@ class SyncBatchNorm(_BatchNorm):
             return super().forward(input)
         self._check_input_dim(input)
         values = input.to(torch.promote_types(input.dtype, torch.float32))
-        axes, per_channel = [0, *range(2, input.dim())], [1, -1] + [1] * (input.dim() - 2)
-        sums = allreduce(
-            torch.cat([values.sum(axes), values.new_tensor([input.numel() // input.size(1)])]), op=basics.Sum
-        )
+        axes = [0, *range(2, input.dim())]  # all but the channels
+        per_channel = [1, -1] + [1] * (input.dim() - 2)
+        own_count = values.new_tensor([input.numel() // input.size(1)])
+        sums = allreduce(torch.cat([values.sum(axes), own_count]), op=basics.Sum)  # the count travels with the sums
         count = sums[-1].detach()
         mean = sums[:-1] / count
         centred = values - mean.view(per_channel)
@@ -39,6 +42,7 @@ class SyncBatchNorm(_BatchNorm):
         return result.to(input.dtype)
 
     def _track(self, mean: Any, variance: Any) -> None:
+        """Update the running mean and variance."""
         self.num_batches_tracked.add_(1)
         weight = 1 / float(self.num_batches_tracked) if self.momentum is None else self.momentum
         self.running_mean.lerp_(mean.to(self.running_mean.dtype), weight)

@@ -1,4 +1,4 @@
-"""Reading an object's content, and putting it into the same object of a later attempt."""
+"""Reads an object's content, and puts it into the same object of a later attempt."""
 
 from __future__ import annotations
 
@@ -9,24 +9,29 @@ from typing import Any, Callable, NamedTuple
 
 
 class Access(NamedTuple):
+    """How to read one object's content, and how to write such content back into it in place."""
+
     read: Callable[[], Any]
     write: Callable[[Any], None]
     holds_objects: bool = False  # whether `read` gives a dict or list of objects with contents of their own
 
 
 def of_container(value: Any) -> Access | None:
+    """Access to the items of a dict, set, list or deque. None for anything else."""
     if isinstance(value, (dict, set)):
-        return Access(lambda: _copy(value), lambda content: _refill(value, value.update, content), True)
+        return Access(lambda: _copy(value), lambda content: _refill(value, value.update, content), holds_objects=True)
     if isinstance(value, (list, deque)):
-        return Access(lambda: _copy(value), lambda content: _refill(value, value.extend, content), True)
+        return Access(lambda: _copy(value), lambda content: _refill(value, value.extend, content), holds_objects=True)
     return None
 
 
 def of_attributes(value: Any, is_wanted: Callable[[str], bool]) -> Access:
+    """Access to those attributes of an object whose names `is_wanted` accepts."""
+
     def read() -> dict[str, Any]:
         return {name: item for name, item in vars(value).items() if is_wanted(name)}
 
-    return Access(read, vars(value).update, True)
+    return Access(read, vars(value).update, holds_objects=True)
 
 
 def of_data(value: Any, models: Callable[[], list[Any]]) -> Access | None:
@@ -47,17 +52,18 @@ def of_data(value: Any, models: Callable[[], list[Any]]) -> Access | None:
 
 
 def _of_tensorflow(value: Any, models: Callable[[], list[Any]]) -> Access | None:
-    from horovod.tensorflow.elastic import load_optimizer, optimizer_values
+    """Access to a TensorFlow variable, or to a Keras optimizer or model. None for anything else."""
+    from horovod.tensorflow.elastic import load_optimizer, optimizer_values  # the job may have no TensorFlow
 
     def read_model() -> tuple[Any, Any]:
         optimizer = getattr(value, "optimizer", None)
         return value.get_weights(), None if optimizer is None else optimizer_values(optimizer)
 
     def write_model(content: tuple[Any, Any]) -> None:
-        weights, of_optimizer = content
+        weights, optimizer_state = content
         value.set_weights(weights)
-        if of_optimizer:
-            load_optimizer(value.optimizer, of_optimizer, [value])
+        if optimizer_state:
+            load_optimizer(value.optimizer, optimizer_state, [value])
 
     if _has_methods(value, "assign", "numpy"):
         return Access(value.numpy, value.assign)
@@ -69,6 +75,7 @@ def _of_tensorflow(value: Any, models: Callable[[], list[Any]]) -> Access | None
 
 
 def _write_tensor(tensor: Any, content: Any) -> None:
+    """Fill a PyTorch tensor in place, even if the content has another shape."""
     if tensor.shape == content.shape:
         tensor.data.copy_(content)
     else:
@@ -77,7 +84,7 @@ def _write_tensor(tensor: Any, content: Any) -> None:
 
 def _write_state_dict(value: Any, content: Any) -> None:
     if _is_a(value, "torch.optim", "Optimizer"):
-        from horovod.torch.functions import load_optimizer_state
+        from horovod.torch.functions import load_optimizer_state  # the job may have no PyTorch
 
         load_optimizer_state(value, content)
     else:
@@ -85,6 +92,7 @@ def _write_state_dict(value: Any, content: Any) -> None:
 
 
 def _copy(container: Any) -> Any:
+    """A shallow copy, as a plain dict or list."""
     return dict(container) if isinstance(container, dict) else list(container)
 
 
@@ -94,9 +102,10 @@ def _refill(container: Any, add_all: Callable[[Any], None], content: Any) -> Non
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:
+    """`isinstance` for a class in a module that may not be loaded, and that this does not load."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
 def _has_methods(value: Any, *names: str) -> bool:
-    """Whether its class has them: an instance's `__getattr__` may make anything up."""
+    """Whether the value's class has these methods. The instance is not asked: its `__getattr__` may make any up."""
     return all(hasattr(type(value), name) for name in names)

@@ -1,4 +1,4 @@
-"""The variables that a state's `save` uses."""
+"""Finds the variables that a state's `save` uses, from its bytecode and by recorded_access it run."""
 
 from __future__ import annotations
 
@@ -13,16 +13,18 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 MISSING = object()  # the value of a variable that is not set
 
-_ACCESS_BY_STRING = {"getattr", "setattr", "vars", "__dict__"}
+_ACCESS_BY_STRING = {"getattr", "setattr", "vars", "__dict__"}  # code that uses one may touch any attribute
 
 
 class Variable(NamedTuple):
+    """How to get and set an attribute, a global, or a variable of an enclosing function."""
+
     get: Callable[[], Any]
     set: Callable[[Any], None]
 
 
 class Reach:
-    """What the code of `save`, and of the script's functions that it calls, mentions."""
+    """The names and variables that are mentioned by `save`, and by the script's functions that it calls."""
 
     def __init__(self, state: Any) -> None:
         self.outer_variables: dict[str, Variable] = {}  # globals, and variables of enclosing functions
@@ -32,7 +34,7 @@ class Reach:
         self._followed: set[FunctionType] = set()
         self.follow_methods(type(state))
 
-    def is_users(self, module_name: str) -> bool:
+    def is_user_module(self, module_name: str) -> bool:
         """Whether a module belongs to the script or to the state's own package, rather than to a library."""
         if _package(module_name) in self._packages:
             return True
@@ -42,6 +44,7 @@ class Reach:
         return "-packages/" not in path and not path.startswith(sysconfig.get_path("stdlib"))
 
     def mentions(self, attribute: str) -> bool:
+        """Whether the code that has been followed so far may use an attribute of this name."""
         return attribute in self._names or not self._names.isdisjoint(_ACCESS_BY_STRING)
 
     def follow_methods(self, kind: type) -> None:
@@ -61,10 +64,12 @@ class Reach:
         return [name for name in dir(self._state) if self.is_attribute(name)]
 
     def is_attribute(self, name: str) -> bool:
+        """Whether the name is data of the state: not a method, a property, or a private member of Python's or ours."""
         member = inspect.getattr_static(self._state, name, MISSING)
         if member is MISSING or name.startswith(("__", "_hvd_", "_abc_")):
             return False
-        return isinstance(member, MemberDescriptorType) or not hasattr(type(member), "__get__")
+        is_slot = isinstance(member, MemberDescriptorType)
+        return is_slot or not hasattr(type(member), "__get__")
 
     def variable(self, name: str) -> Variable:
         """An attribute of the state or, if the name holds a colon, one of `outer_variables`."""
@@ -73,12 +78,13 @@ class Reach:
         return Variable(partial(getattr, self._state, name, MISSING), partial(setattr, self._state, name))
 
     def _follow(self, function: Any) -> None:
+        """Note the names and outer variables that a function of the user's mentions, and follow the functions there."""
         if not isinstance(function, FunctionType) or function in self._followed:
             return
         self._followed.add(function)
         self._follow(getattr(function, "__wrapped__", None))
         scope = function.__globals__
-        if not self.is_users(scope["__name__"]):
+        if not self.is_user_module(scope["__name__"]):
             return
         found = {}
         for code in _with_nested(function.__code__):
@@ -97,8 +103,11 @@ class Reach:
 
 
 @contextmanager
-def watching(state: Any, read: set[str], assigned: set[str]) -> Iterator[None]:
-    """Add to the sets the names of the attributes that code other than ours reads and assigns."""
+def recorded_access(state: Any, read: set[str], assigned: set[str]) -> Iterator[None]:
+    """While it is open, add to the sets the state's attributes that code other than ours reads and assigns.
+
+    Python looks for `__getattribute__` on the class, so the state becomes an instance of a subclass meanwhile.
+    """
     kind: Any = type(state)
 
     def get(self: Any, name: str) -> Any:
@@ -124,6 +133,7 @@ def _package(module_name: str) -> str:
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    """The code object, and those of all the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -131,6 +141,7 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _content_of(cell: Any) -> Any:
+    """The value of a closure's cell, or MISSING if it is not set yet."""
     try:
         return cell.cell_contents
     except ValueError:

@@ -15,5 +15,5 @@ from horovod.tensorflow.keras.functions import (
 )
 from horovod.tensorflow.keras.optimizer import DistributedOptimizer, PartialDistributedOptimizer
 
-saving.in_turn(tf.keras.Model, "save", "save_weights", "export")
-saving.in_turn(tf.keras.models, "save_model")
+saving.lock_calls(tf.keras.Model, "save", "save_weights", "export")
+saving.lock_calls(tf.keras.models, "save_model")

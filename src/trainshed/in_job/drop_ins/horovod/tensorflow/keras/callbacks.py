@@ -12,8 +12,11 @@ from horovod.tensorflow.functions import broadcast_variables
 from horovod.tensorflow.gradients import identity
 from horovod.tensorflow.keras.functions import broadcast_global_variables
 
+_DEFAULT_WARMUP_EPOCHS = 5
+
 
 def _read(variable: Any) -> float:
+    """The value of a scalar variable, read eagerly or through Keras's session."""
     return float(variable.numpy() if tf.executing_eagerly() else tf.keras.backend.get_value(variable))
 
 
@@ -44,7 +47,9 @@ class BroadcastGlobalVariablesCallback(tf.keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if not self.broadcast_done:
             state = self.model.optimizer.variables
-            self._broadcast([*self.model.weights, *(state() if callable(state) else state)])
+            if callable(state):  # in older optimizers
+                state = state()
+            self._broadcast([*self.model.weights, *state])
             self.broadcast_done = True
 
     on_batch_end = on_train_batch_end
@@ -65,11 +70,12 @@ class MetricAverageCallback(tf.keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         arrays = {name: np.asarray(value) for name, value in (logs or {}).items()}
-        everyones = basics.allgather_object(
-            {name: array for name, array in arrays.items() if array.dtype.kind in "iuf"}
-        )
-        for name in dict.fromkeys(name for metrics in everyones for name in metrics) if logs is not None else ():
-            mean = np.mean([metrics[name] for metrics in everyones if name in metrics], axis=0)
+        numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "iuf"}
+        all_metrics = basics.allgather_object(numeric)
+        if logs is None:
+            return
+        for name in dict.fromkeys(name for metrics in all_metrics for name in metrics):
+            mean = np.mean([metrics[name] for metrics in all_metrics if name in metrics], axis=0)
             logs[name] = mean if mean.ndim else float(mean)
 
 
@@ -95,8 +101,12 @@ class LearningRateScheduleCallback(tf.keras.callbacks.Callback):
             initial_lr, multiplier = None, initial_lr
         if multiplier is None:
             raise ValueError("LearningRateScheduleCallback needs a multiplier.")
-        self.initial_lr, self.start_epoch, self.end_epoch = initial_lr, start_epoch, end_epoch
-        self.staircase, self.momentum_correction, self.steps_per_epoch = staircase, momentum_correction, steps_per_epoch
+        self.initial_lr = initial_lr
+        self.start_epoch = start_epoch
+        self.end_epoch = end_epoch
+        self.staircase = staircase
+        self.momentum_correction = momentum_correction
+        self.steps_per_epoch = steps_per_epoch
         self.multiplier = multiplier if callable(multiplier) else self._from_constant(multiplier)
         self.current_epoch = 0
         self._momentum_to_restore: float | None = None
@@ -132,20 +142,28 @@ class LearningRateScheduleCallback(tf.keras.callbacks.Callback):
 
     @property
     def _optimizer(self) -> Any:
+        """The optimizer that has the learning rate, which may be inside a loss-scaling one."""
         return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
 
     def _from_constant(self, factor: float) -> Callable[[float], float]:
-        return (lambda _: factor) if self.initial_lr is None else (lambda epoch: factor ** (epoch - self.start_epoch))
+        """A constant multiplier as a function of the epoch, in its old or its new meaning."""
+        if self.initial_lr is None:
+            return lambda _: factor
+        return lambda epoch: factor ** (epoch - self.start_epoch)
 
     def _set_rate(self, epoch: float) -> None:
-        rate, momentum = self._optimizer.learning_rate, getattr(self._optimizer, "momentum", None)
+        """Set the rate for this point of training, and scale the momentum to match for one batch."""
+        rate = self._optimizer.learning_rate
+        momentum = getattr(self._optimizer, "momentum", None)
         if not hasattr(rate, "assign"):
             raise ValueError(f"{type(self).__name__} cannot change a learning rate that is a schedule.")
         new_rate = self.initial_lr * self.multiplier(epoch)
         # Goyal et al., 2017. Only Keras's legacy optimizers hold their momentum in a variable that can be changed.
-        if self.momentum_correction and hasattr(momentum, "assign") and (old_rate := _read(rate)):
-            self._momentum_to_restore = _read(momentum)
-            _write(momentum, self._momentum_to_restore * new_rate / old_rate)
+        if self.momentum_correction and hasattr(momentum, "assign"):
+            old_rate = _read(rate)
+            if old_rate:
+                self._momentum_to_restore = _read(momentum)
+                _write(momentum, self._momentum_to_restore * new_rate / old_rate)
         _write(rate, new_rate)
 
 
@@ -162,9 +180,17 @@ class LearningRateWarmupCallback(LearningRateScheduleCallback):
     ) -> None:
         if warmup_epochs is None and isinstance(initial_lr, int):  # it used to be the first argument
             initial_lr, warmup_epochs = None, initial_lr
-        self.warmup_epochs, self.verbose = 5 if warmup_epochs is None else warmup_epochs, verbose
-        end: Any = self.warmup_epochs
-        super().__init__(initial_lr, self._ramp, 0, end, False, momentum_correction, steps_per_epoch)
+        self.warmup_epochs = _DEFAULT_WARMUP_EPOCHS if warmup_epochs is None else warmup_epochs
+        self.verbose = verbose
+        end_epoch: Any = self.warmup_epochs  # it may be a fraction
+        super().__init__(
+            initial_lr,
+            multiplier=self._ramp,
+            end_epoch=end_epoch,
+            staircase=False,
+            momentum_correction=momentum_correction,
+            steps_per_epoch=steps_per_epoch,
+        )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         super().on_epoch_end(epoch, logs)
@@ -172,5 +198,6 @@ class LearningRateWarmupCallback(LearningRateScheduleCallback):
             print(f"\nEpoch {epoch + 1}: the learning rate has warmed up to {_read(self._optimizer.learning_rate):g}.")
 
     def _ramp(self, epoch: float) -> float:
+        """The multiplier for the batch that begins at this fraction of an epoch."""
         progress = min(1.0, (epoch + 1 / (self.steps_per_epoch or 1)) / self.warmup_epochs)  # at the batch's end
         return (1 + progress * (basics.size() - 1)) / basics.size()

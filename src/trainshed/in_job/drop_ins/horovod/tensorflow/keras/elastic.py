@@ -13,13 +13,17 @@ __all__ = ["CommitStateCallback", "KerasState", "UpdateBatchStateCallback", "Upd
 KerasState = TensorFlowKerasState
 
 
-class _OnState(tf.keras.callbacks.Callback):
+class _StateCallback(tf.keras.callbacks.Callback):
+    """A callback that acts on an elastic state."""
+
     def __init__(self, state: Any) -> None:
         super().__init__()
         self.state = state
 
 
-class CommitStateCallback(_OnState):
+class CommitStateCallback(_StateCallback):
+    """Commits the state after every so many batches, and after each epoch."""
+
     def __init__(self, state: Any, batches_per_commit: int = 1) -> None:
         super().__init__(state)
         self.batches_per_commit = batches_per_commit
@@ -34,7 +38,9 @@ class CommitStateCallback(_OnState):
         self.state.commit()
 
 
-class UpdateBatchStateCallback(_OnState):
+class UpdateBatchStateCallback(_StateCallback):
+    """Keeps `state.batch` at the last batch that the epoch has finished."""
+
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.state.batch = batch
 
@@ -42,7 +48,7 @@ class UpdateBatchStateCallback(_OnState):
         self.state.batch = 0
 
 
-class UpdateEpochStateCallback(_OnState):
+class UpdateEpochStateCallback(_StateCallback):
     """Counts the epochs of all attempts, whichever number `fit` starts from."""
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

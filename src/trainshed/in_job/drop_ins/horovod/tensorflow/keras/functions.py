@@ -15,6 +15,7 @@ from trainshed_job.collectives.reduction import Op
 
 
 def _evaluated(result: Any) -> Any:
+    """The result itself, or in a TensorFlow 1 graph its value from Keras's session."""
     if tf.executing_eagerly() or tf.inside_function():
         return result
     return tf.compat.v1.keras.backend.get_session().run(result)
@@ -29,8 +30,16 @@ def allreduce(
     op: int | None = None,
     compression: Any = Compression.none,
 ) -> Any:
-    scales = prescale_factor, postscale_factor
-    return _evaluated(mpi_ops.allreduce(value, average, "", "", compression, op, *scales, name))
+    result = mpi_ops.allreduce(
+        value,
+        average,
+        compression=compression,
+        op=op,
+        prescale_factor=prescale_factor,
+        postscale_factor=postscale_factor,
+        name=name,
+    )
+    return _evaluated(result)
 
 
 def allgather(value: Any, name: str | None = None) -> Any:
@@ -58,7 +67,8 @@ def load_model(
 ) -> Any:
     """Load a model, and distribute its optimizer whether or not it was distributed when it was saved."""
     loading.watch()
-    objects = {**{kind.__name__: kind for kind in custom_optimizers or ()}, **(custom_objects or {})}
+    objects = {kind.__name__: kind for kind in custom_optimizers or ()}
+    objects.update(custom_objects or {})
     model = tf.keras.models.load_model(filepath, custom_objects=objects)
     if getattr(model, "optimizer", None) is None:
         return model

@@ -17,12 +17,15 @@ _MARKED = re.compile(r"(.*)\.horovod((?:_[a-z0-9]+-[^_]*)*)")
 
 
 class Mark(NamedTuple):
+    """What a marked name says: the plain name, and how the optimizer was distributed."""
+
     name: str
     settings: Settings
     local_places: list[int] | None  # of the variables that are not averaged; None if there are some, but unknown
 
 
 def _fields(settings: Settings) -> dict[str, str]:
+    """The settings as the keys and values of a mark."""
     return {
         "op": Op(settings.rule.op).name,
         "predivide": repr(float(settings.rule.postscale)).replace("+", ""),  # TensorFlow's names take no plus sign
@@ -46,7 +49,7 @@ def write(mark: Mark) -> str:
 
 
 def read(name: object) -> Mark | None:
-    """What a name says, if it has a mark."""
+    """The mark in an optimizer's name, or None if it has none."""
     match = _MARKED.fullmatch(str(name))
     if not match:
         return None

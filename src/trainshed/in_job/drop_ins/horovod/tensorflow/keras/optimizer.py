@@ -16,12 +16,16 @@ from trainshed_job.collectives.reduction import Op
 
 
 class _Distributed:
-    """Mixed in before the optimizer's own class. Gradients are averaged once, at the first place that they pass."""
+    """The base of the mixins that go before an optimizer's own class.
+
+    Gradients can pass several of an optimizer's methods. They are averaged once, in the first that they pass.
+    """
 
     _settings: Settings
 
     @property
     def _agg_helper(self) -> Averager:
+        """This optimizer's `Averager`, under the name that Horovod gives its own helper."""
         # Straight in the instance's dictionary, where Keras neither tracks nor saves it.
         return self.__dict__.get("_averager") or self.__dict__.setdefault("_averager", Averager(self._settings))
 
@@ -38,8 +42,12 @@ class _Distributed:
         return config
 
     def _averaged(self, gradients: Sequence[Any], variables: Sequence[Any], *, for_later: bool = False) -> list[Any]:
-        """`for_later` says that they will pass here again, on their way to being applied."""
-        done, wanted = self._agg_helper.done, set(map(identity, variables))
+        """The gradients averaged, unless that has been done already.
+
+        `for_later` says that they will pass here again, on their way to being applied.
+        """
+        done = self._agg_helper.done
+        wanted = set(map(identity, variables))
         if not for_later and wanted <= done:
             done -= wanted
             return list(gradients)
@@ -49,6 +57,8 @@ class _Distributed:
 
 
 class _Keras3(_Distributed):
+    """The mixin for Keras 3, where every update goes through `apply`."""
+
     built: bool
     _trainable_variables: Any
     _iterations: Any
@@ -67,9 +77,12 @@ class _Keras3(_Distributed):
 
 
 class _Keras2(_Distributed):
+    """What the mixins for Keras 2 share. There every update goes through `apply_gradients`."""
+
     iterations: Any
 
     def _averaged_pairs(self, pairs: Iterable[Any], *, for_later: bool = False) -> list[Any]:
+        """`_averaged` for pairs of a gradient and its variable."""
         gradients, variables = zip(*pairs)
         return list(zip(self._averaged(gradients, variables, for_later=for_later), variables))
 
@@ -78,6 +91,7 @@ class _Keras2(_Distributed):
         pairs = list(grads_and_vars)
         variables = [variable for _, variable in pairs]
         if kwargs.get("skip_gradients_aggregation") or not kwargs.get("experimental_aggregate_gradients", True):
+            # The caller has had them averaged already.
             self._agg_helper.done.difference_update(map(identity, variables))
         elif pairs:
             pairs = self._averaged_pairs(pairs)
@@ -86,30 +100,41 @@ class _Keras2(_Distributed):
         if self._settings.passes == 1:
             return apply()
         with tf.init_scope():  # variables cannot be made inside a branch
-            getattr(self, "_create_all_weights", getattr(self, "build", None))(variables)  # type: ignore[misc]
-        return self._agg_helper.on_last_pass([g for g, _ in pairs], apply, lambda: self.iterations.assign_add(1))
+            build: Any = getattr(self, "_create_all_weights", getattr(self, "build", None))
+            build(variables)
+        gradients = [gradient for gradient, _ in pairs]
+        return self._agg_helper.on_last_pass(gradients, apply, lambda: self.iterations.assign_add(1))
 
     @no_autograph
     def aggregate_gradients(self, grads_and_vars: Iterable[Any]) -> list[Any]:
-        """A loss-scaling optimizer calls this before it looks for overflow, so that all ranks skip the same steps."""
+        """Average the gradients ahead of `apply_gradients`.
+
+        A loss-scaling optimizer calls this before it looks for overflow, so that all ranks skip the same steps.
+        """
         return self._averaged_pairs(grads_and_vars)
 
     _aggregate_gradients = aggregate_gradients
 
 
 class _Keras2Current(_Keras2):
+    """The mixin for the optimizers that are the default from Keras 2.11 on."""
+
     @no_autograph
     def compute_gradients(self, loss: Any, var_list: Any, tape: Any = None) -> list[Any]:
-        return self._averaged_pairs(super().compute_gradients(loss, var_list, tape), for_later=True)  # type: ignore[misc]
+        pairs = super().compute_gradients(loss, var_list, tape)  # type: ignore[misc]
+        return self._averaged_pairs(pairs, for_later=True)
 
     def _compute_gradients(self, loss: Any, var_list: Any, grad_loss: Any = None, tape: Any = None) -> list[Any]:
         return self.compute_gradients(loss, var_list, tape)
 
 
 class _Keras2Legacy(_Keras2):
+    """The mixin for the older optimizers of Keras 2, which are now in `keras.optimizers.legacy`."""
+
     @no_autograph
     def _compute_gradients(self, *args: Any, **kwargs: Any) -> list[Any]:
-        return self._averaged_pairs(super()._compute_gradients(*args, **kwargs), for_later=True)  # type: ignore[misc]
+        pairs = super()._compute_gradients(*args, **kwargs)  # type: ignore[misc]
+        return self._averaged_pairs(pairs, for_later=True)
 
     def get_gradients(self, loss: Any, params: Any) -> list[Any]:
         gradients = super().get_gradients(loss, params)  # type: ignore[misc]
@@ -117,11 +142,15 @@ class _Keras2Legacy(_Keras2):
 
 
 def is_distributed(optimizer: Any) -> bool:
+    """Whether the optimizer, or the one inside a loss-scaling optimizer, averages its gradients."""
     return isinstance(getattr(optimizer, "inner_optimizer", optimizer), _Distributed)
 
 
 def distribute(optimizer: Any, settings: Settings) -> Any:
-    """Change the optimizer's class in place, so that it keeps its state. It is saved as the plain class."""
+    """Make a Keras optimizer average its gradients, and return it.
+
+    Its class is changed in place, so that it keeps its state. It is saved as the plain class.
+    """
     if not hasattr(optimizer, "apply_gradients"):
         raise ValueError(f"DistributedOptimizer needs an optimizer, not {optimizer!r}.")
     inner = getattr(optimizer, "inner_optimizer", optimizer)  # loss scaling stays outside
@@ -129,20 +158,25 @@ def distribute(optimizer: Any, settings: Settings) -> Any:
     if hasattr(plain, "stateless_apply"):
         mixin: type = _Keras3
         _average_before_loss_scaling()
+    elif hasattr(plain, "update_step") and hasattr(plain, "compute_gradients"):
+        mixin = _Keras2Current
     else:
-        mixin = (
-            _Keras2Current if hasattr(plain, "update_step") and hasattr(plain, "compute_gradients") else _Keras2Legacy
-        )
+        mixin = _Keras2Legacy
     members = {"_settings": settings, "__module__": plain.__module__}
     inner.__dict__["_averager"] = Averager(settings)
-    object.__setattr__(inner, "__class__", type(plain)(plain.__name__, (mixin, plain), members))
+    distributed_class = type(plain)(plain.__name__, (mixin, plain), members)
+    object.__setattr__(inner, "__class__", distributed_class)
     return optimizer
 
 
 @functools.lru_cache(maxsize=None)
 def _average_before_loss_scaling() -> None:
-    """Keras 3 puts this optimizer around ours by itself. On local gradients, ranks would skip different steps."""
-    import keras
+    """Patch Keras 3's `LossScaleOptimizer`, once, so that it looks for overflow in the averaged gradients.
+
+    Keras puts that optimizer around ours by itself. Judging their own gradients, the ranks would skip different
+    steps.
+    """
+    import keras  # a job on Keras 2 may have no package of this name
 
     scaler = keras.optimizers.LossScaleOptimizer
     original = scaler.apply
@@ -177,7 +211,7 @@ def DistributedOptimizer(
     process_set: Any = None,
     scale_local_gradients: bool = True,
 ) -> Any:
-    """As `horovod.tensorflow`'s, which orders its arguments otherwise."""
+    """`horovod.tensorflow.DistributedOptimizer`, with the arguments in the order of Horovod's Keras API."""
     return general.DistributedOptimizer(
         optimizer,
         name,
