@@ -1,5 +1,6 @@
-"""One core of collectives, on NumPy arrays and MPI, behind every framework's face.
+"""The collectives behind Horovod, smdistributed and the sharded tables, on NumPy arrays and MPI.
 
-`world` is the way in. An operation is described (`operations`), matched with its peers on the other ranks
-(`scheduler`), and carried out over shared memory or the network (`transport`).
+Start with `world`. An operation is described (`operations`), matched with its peers on the other ranks
+(`scheduler`), and carried out by a transport: over the network (`transport`), through one host's memory
+(`shared_memory`), or with no other rank (`solo`).
 """

@@ -1,8 +1,10 @@
-"""What goes wrong between ranks."""
+"""The error of a collective, and the wording of its messages."""
 
 from __future__ import annotations
 
 from typing import Iterable, Mapping
+
+_MOST_RANKS_NAMED = 8
 
 
 class CollectiveError(RuntimeError):
@@ -10,13 +12,17 @@ class CollectiveError(RuntimeError):
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
+    """The ranks in words, such as "rank 3" or "ranks 0, 1, 2". A long list is cut short."""
     listed = sorted(ranks)
-    more = f" and {len(listed) - 8} more" if len(listed) > 8 else ""
-    return f"rank{'s' * (len(listed) != 1)} {', '.join(map(str, listed[:8]))}{more}"
+    noun = "rank" if len(listed) == 1 else "ranks"
+    text = f"{noun} {', '.join(map(str, listed[:_MOST_RANKS_NAMED]))}"
+    if len(listed) > _MOST_RANKS_NAMED:
+        text += f" and {len(listed) - _MOST_RANKS_NAMED} more"
+    return text
 
 
 def require_agreement(what: str, values: Mapping[int, object]) -> None:
-    """`values` has each rank's view of one thing."""
+    """Raise unless all ranks have the same value. The error says which ranks have which, for `what`."""
     holders: dict[object, list[int]] = {}
     for rank, value in values.items():
         holders.setdefault(value, []).append(rank)

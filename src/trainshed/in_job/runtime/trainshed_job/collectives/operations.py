@@ -1,4 +1,12 @@
-"""The collectives. Each says what this rank brings, and can carry itself out once it knows what all ranks bring."""
+"""The collectives, each as an object that describes this rank's part and can carry it out.
+
+An item is one of the arrays that an operation works on. Its form is `(type's name, shape, rows)`, where `rows` is
+the number of rows that a sparse item holds and None for a dense one. A missing item has the form None.
+
+An offer is what a rank tells the others about its operation: `(setting, forms, extra)`. The setting, such as the
+root, must be the same on all ranks. The extra is whatever else the operation needs to know of each rank. Offers and
+forms are plain tuples, because they are made and pickled for every operation.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +21,7 @@ from trainshed_job.collectives import buffers, reduction
 from trainshed_job.collectives.errors import CollectiveError, name_ranks, require_agreement
 from trainshed_job.collectives.reduction import Op, Rule
 
-Offers = Mapping[int, Any]  # rank -> its `offer`; a rank that has joined has none
+Offers = Mapping[int, Any]  # each rank's offer, in the order of the ranks; one that has called join() has none
 
 
 class Rows(NamedTuple):
@@ -24,6 +32,7 @@ class Rows(NamedTuple):
     shape: tuple[int, ...]
 
     def dense(self) -> Any:
+        """The whole array, with zeros in the other rows."""
         array = np.zeros(self.shape, self.values.dtype)
         np.add.at(array, self.indices, self.values)
         return array
@@ -31,12 +40,14 @@ class Rows(NamedTuple):
 
 @functools.lru_cache(maxsize=None)
 def _type_name(dtype: Any) -> str:
+    """The name of a numeric type. It is cached because NumPy works the name out anew each time."""
     if dtype.kind in "OSU":
         raise TypeError("Collectives take numbers. Use broadcast_object or allgather_object for anything else.")
     return dtype.name
 
 
 def _contiguous(array: Any) -> Any:
+    """The item, copied only if it is a dense array whose memory is not in C order."""
     return array if array is None or type(array) is Rows else np.asarray(array, order="C")
 
 
@@ -50,10 +61,11 @@ def _form(item: Any) -> tuple[str, tuple[int, ...], int | None] | None:
 
 
 def _gather(transport: Any, mine: Any, counts: Sequence[int]) -> Any:
-    (everyones,) = buffers.allocate(mine.dtype, [(sum(counts), *mine.shape[1:])])
+    """The rows of all ranks in one array. `counts` says how many each rank has."""
+    (gathered,) = buffers.allocate(mine.dtype, [(sum(counts), *mine.shape[1:])])
     row_bytes = math.prod(mine.shape[1:]) * mine.dtype.itemsize
-    transport.allgather(np.ascontiguousarray(mine), everyones, [count * row_bytes for count in counts])
-    return everyones
+    transport.allgather(np.ascontiguousarray(mine), gathered, [count * row_bytes for count in counts])
+    return gathered
 
 
 def _exchange(transport: Any, mine: Any, sent: Sequence[int], received: Sequence[int]) -> Any:
@@ -65,16 +77,17 @@ def _exchange(transport: Any, mine: Any, sent: Sequence[int], received: Sequence
 
 
 def checked_root(root: int, size: int) -> int:
+    """`root` as an int. Raises unless it is one of the `size` ranks."""
     if not 0 <= root < size:
         raise ValueError(f"root_rank must be from 0 to {size - 1}, not {root}.")
     return int(root)
 
 
 class Operation:
-    """An offer is a setting that all ranks must share, the forms of the arrays, and whatever else is needed."""
+    """One rank's part in one collective. The scheduler compares the ranks' offers, and then calls `run`."""
 
-    kind = ""
-    rows_may_differ = False
+    kind = ""  # operations are matched by their kind and their name
+    rows_may_differ = False  # whether the ranks' items may differ in their first dimension
 
     def __init__(self, items: Sequence[Any], setting: Any = None, extra: Any = None) -> None:
         self.items = list(map(_contiguous, items))
@@ -82,6 +95,7 @@ class Operation:
         self.offer = setting, self.forms(), extra
 
     def forms(self) -> tuple[Any, ...]:
+        """The form of each item."""
         return tuple(map(_form, self.items))
 
     def check(self, offers: Offers, size: int) -> None:
@@ -92,26 +106,39 @@ class Operation:
         self._check_forms(offers)
 
     def run(self, transport: Any, offers: Offers) -> Any:
+        """Move the data, and return the result. All ranks call it together, with the same offers."""
         raise NotImplementedError
 
+    def _label(self, index: int) -> str:
+        """What an error calls this item."""
+        if self.labels:
+            return self.labels[index]
+        return f"tensor {index}" if len(self.items) > 1 else "the tensor"
+
     def _check_forms(self, offers: Offers) -> None:
-        require_agreement("the root or reduction", {rank: str(offer[0]) for rank, offer in offers.items()})
-        require_agreement("the number of tensors", {rank: len(offer[1]) for rank, offer in offers.items()})
+        """Raise unless the settings are the same, and the ranks' items agree in number, type and shape."""
+        settings = {rank: str(setting) for rank, (setting, _, _) in offers.items()}
+        require_agreement("the root or reduction", settings)
+        require_agreement("the number of tensors", {rank: len(forms) for rank, (_, forms, _) in offers.items()})
         for index in range(len(self.items)):
-            forms = {rank: offer[1][index] for rank, offer in offers.items() if offer[1][index]}
-            if len({form[:2] for form in forms.values()}) > 1:
-                which = (
-                    self.labels[index] if self.labels else f"tensor {index}" if len(self.items) > 1 else "the tensor"
-                )
-                require_agreement(f"the type of {which}", {rank: form[0] for rank, form in forms.items()})
-                if self.rows_may_differ:
-                    require_agreement(f"the shape of a row of {which}", {r: f[1][1:] for r, f in forms.items()})
-                else:
-                    require_agreement(f"the shape of {which}", {rank: form[1] for rank, form in forms.items()})
+            present = {rank: forms[index] for rank, (_, forms, _) in offers.items() if forms[index]}
+            if len({(type_name, shape) for type_name, shape, _ in present.values()}) <= 1:
+                continue
+            which = self._label(index)
+            types = {rank: type_name for rank, (type_name, _, _) in present.items()}
+            require_agreement(f"the type of {which}", types)
+            if self.rows_may_differ:
+                row_shapes = {rank: shape[1:] for rank, (_, shape, _) in present.items()}
+                require_agreement(f"the shape of a row of {which}", row_shapes)
+            else:
+                shapes = {rank: shape for rank, (_, shape, _) in present.items()}
+                require_agreement(f"the shape of {which}", shapes)
 
 
 class Allreduce(Operation):
-    """Items are arrays, `Rows` or None. None counts as zeros, and stays None if every rank has it.
+    """Gives every rank each item, reduced over the ranks by a `Rule`.
+
+    Items are arrays, `Rows` or None. None counts as zeros, and stays None if every rank has it.
 
     The result is sparse where no rank's item is dense. With `in_place`, dense items are overwritten.
     """
@@ -125,12 +152,13 @@ class Allreduce(Operation):
 
     @classmethod
     def standing_in(cls, offer: Any) -> Allreduce:
-        """What a rank that has joined contributes."""
+        """The operation by which a rank that has called join() contributes zeros to another rank's offer."""
         (op, prescale, postscale), forms, _ = offer
         return cls([None] * len(forms), Rule(Op(op), prescale, postscale))
 
     def check(self, offers: Offers, size: int) -> None:
-        rules = {rank: Rule(Op(offer[0][0]), *offer[0][1:]) for rank, offer in offers.items()}
+        """Raise unless the offers fit together. Sums and averages go on without the ranks that have joined."""
+        rules = {rank: Rule(Op(op), prescale, postscale) for rank, ((op, prescale, postscale), _, _) in offers.items()}
         require_agreement("the reduction", {rank: str(rule) for rank, rule in rules.items()})
         if self._rule.op in (Op.Sum, Op.Average, Op.Adasum):
             self._check_forms(offers)
@@ -139,15 +167,16 @@ class Allreduce(Operation):
 
     def run(self, transport: Any, offers: Offers) -> list[Any]:
         results: list[Any] = [None] * len(self.items)
-        dense: dict[str, list[tuple[int, tuple[int, ...]]]] = {}
-        for index, forms in enumerate(zip(*[offer[1] for offer in offers.values()])):
+        dense: dict[str, list[tuple[int, tuple[int, ...]]]] = {}  # for each type, its items' indexes and shapes
+        for index, forms in enumerate(zip(*[forms for _, forms, _ in offers.values()])):
             form = forms[0]
-            if form is None or form[2] is not None:
-                form = next((f for f in forms if f and f[2] is None), None) or next(filter(None, forms), None)
+            if form is None or form[2] is not None:  # missing or sparse on the first rank, but perhaps not on all
+                form = _densest(forms)
             if form is None:
                 continue
-            if form[2] is None or self._rule.op not in (Op.Sum, Op.Average):
-                dense.setdefault(form[0], []).append((index, form[1]))
+            type_name, shape, sparse_rows = form
+            if sparse_rows is None or self._rule.op not in (Op.Sum, Op.Average):
+                dense.setdefault(type_name, []).append((index, shape))
             else:
                 rows = {rank: other[2] for rank, other in zip(offers, forms) if other}
                 results[index] = self._gather_rows(transport, self.items[index], form, rows)
@@ -157,6 +186,7 @@ class Allreduce(Operation):
         return results
 
     def _reduce(self, transport: Any, dtype: Any, members: Sequence[tuple[int, tuple[int, ...]]]) -> list[Any]:
+        """Reduce the items of one type together, as dense arrays. `members` has the index and shape of each."""
         sources = [item.dense() if type(item) is Rows else item for item in (self.items[i] for i, _ in members)]
         if self._in_place:
             targets = [np.empty(shape, dtype) if own is None else own for own, (_, shape) in zip(sources, members)]
@@ -173,6 +203,7 @@ class Allreduce(Operation):
         return targets
 
     def _gather_rows(self, transport: Any, mine: Rows | None, form: Any, rows: Mapping[int, int]) -> Rows:
+        """Sum or average a sparse item by gathering all ranks' rows. `rows` says how many each rank has."""
         type_name, shape, _ = form
         mine = mine or Rows(np.empty(0, np.int64), np.empty((0, *shape[1:]), type_name), shape)
         counts = [rows.get(rank, 0) for rank in range(transport.size)]
@@ -180,6 +211,19 @@ class Allreduce(Operation):
         reduction.scale(values, self._rule.prescale, values)
         reduction.finish(values, self._rule, transport.size)
         return Rows(_gather(transport, mine.indices.astype(np.int64, copy=False), counts), values, shape)
+
+
+def _densest(forms: Sequence[Any]) -> Any:
+    """Of the ranks' forms of one item, a dense one; failing that, a sparse one; failing that, None."""
+    sparse = None
+    for form in forms:
+        if form is None:
+            continue
+        _, _, sparse_rows = form
+        if sparse_rows is None:
+            return form
+        sparse = sparse or form
+    return sparse
 
 
 class Allgather(Operation):
@@ -192,8 +236,14 @@ class Allgather(Operation):
         super().__init__([np.atleast_1d(item) for item in items])
 
     def run(self, transport: Any, offers: Offers) -> list[tuple[Any, list[int]]]:
-        counts = [[offer[1][index][1][0] for offer in offers.values()] for index in range(len(self.items))]
-        return [(_gather(transport, item, rows), rows) for item, rows in zip(self.items, counts)]
+        results = []
+        for index, item in enumerate(self.items):
+            counts = []
+            for _, forms, _ in offers.values():
+                _, shape, _ = forms[index]
+                counts.append(shape[0])
+            results.append((_gather(transport, item, counts), counts))
+        return results
 
 
 class Gather(Operation):
@@ -206,12 +256,19 @@ class Gather(Operation):
         super().__init__([item], checked_root(root, size))
 
     def run(self, transport: Any, offers: Offers) -> Any:
-        item, root = self.items[0], self.offer[0]
-        received = [offer[1][0][1][0] * (transport.rank == root) for offer in offers.values()]
-        return _exchange(transport, item, [len(item) * (rank == root) for rank in offers], received)
+        (item,) = self.items
+        root, _, _ = self.offer
+        sent = [len(item) if rank == root else 0 for rank in offers]
+        received = []
+        for _, forms, _ in offers.values():
+            _, shape, _ = forms[0]
+            received.append(shape[0] if transport.rank == root else 0)
+        return _exchange(transport, item, sent, received)
 
 
 class Broadcast(Operation):
+    """Gives every rank the root's items. With `in_place`, they overwrite this rank's own."""
+
     kind = "broadcast"
 
     def __init__(self, items: Sequence[Any], root: int, size: int, *, in_place: bool = False) -> None:
@@ -219,13 +276,14 @@ class Broadcast(Operation):
         super().__init__(items if in_place else [np.array(item, order="C") for item in items], root)
 
     def run(self, transport: Any, offers: Offers) -> list[Any]:
+        root, _, _ = self.offer
         for item in self.items:
-            transport.broadcast(item, self.offer[0])
+            transport.broadcast(item, root)
         return self.items
 
 
 class Alltoall(Operation):
-    """Gives the rows received, and how many came from each rank."""
+    """Sends each rank as many rows as `splits` says. Gives the rows received, and how many came from each rank."""
 
     kind = "alltoall"
     rows_may_differ = True
@@ -238,10 +296,11 @@ class Alltoall(Operation):
         splits = np.full(size, len(item) // size) if splits is None else np.asarray(splits)
         if splits.dtype.kind not in "iu" or splits.shape != (size,) or splits.min() < 0 or splits.sum() > len(item):
             raise ValueError(f"splits must be {size} whole numbers that add up to {len(item)} or less, not {splits}.")
-        super().__init__([item], None, tuple(splits.tolist()))
+        super().__init__([item], extra=tuple(splits.tolist()))
 
     def run(self, transport: Any, offers: Offers) -> tuple[Any, list[int]]:
-        sent, received = self.offer[2], [offer[2][transport.rank] for offer in offers.values()]
+        _, _, sent = self.offer
+        received = [splits[transport.rank] for _, _, splits in offers.values()]
         return _exchange(transport, self.items[0][: sum(sent)], sent, received), received
 
 
@@ -259,9 +318,12 @@ class Reducescatter(Operation):
         self._rule = rule
 
     def run(self, transport: Any, offers: Offers) -> list[Any]:
-        size, results = transport.size, []
+        size = transport.size
+        results = []
         for item in self.items:
-            shares = [len(item) // size + (rank < len(item) % size) for rank in range(size)]
+            rows_each = len(item) // size
+            rows_over = len(item) % size
+            shares = [rows_each + 1 if rank < rows_over else rows_each for rank in range(size)]
             parts = _exchange(transport, item, shares, [shares[transport.rank]] * size)
             reduction.scale(parts, self._rule.prescale, parts)
             results.append(functools.reduce(self._rule.combine, np.split(parts, size)))
@@ -270,21 +332,25 @@ class Reducescatter(Operation):
 
 
 class Objects(Operation):
-    """Gives a list of every rank's object, or with a `root`, that rank's alone."""
+    """Pickles and sends every rank's object, or with a `root`, that rank's alone.
+
+    It gives a function that returns the list of the objects. So they are unpickled on the caller's thread, where an
+    error cannot put the ranks out of step.
+    """
 
     def __init__(self, value: Any, root: int | None, rank: int, dumps: Callable[[Any], bytes]) -> None:
         self.kind = "allgather_object" if root is None else "broadcast_object"
         self._data = np.frombuffer(dumps(value) if root in (None, rank) else b"", np.uint8)
-        super().__init__([], root, len(self._data))
+        super().__init__([], setting=root, extra=len(self._data))
 
     def run(self, transport: Any, offers: Offers) -> Callable[[], list[Any]]:
-        sizes = [offer[2] for offer in offers.values()]
+        sizes = [size for _, _, size in offers.values()]
         pieces = np.split(_gather(transport, self._data, sizes), np.cumsum(sizes)[:-1])
-        return lambda: [pickle.loads(piece) for piece in pieces if piece.size]  # the caller's thread takes the risk
+        return lambda: [pickle.loads(piece) for piece in pieces if piece.size]
 
 
 class Custom(Operation):
-    """Lends the transport to `action`, on all ranks at once, for the price of one meeting. With none, a barrier."""
+    """Calls `action` with the transport on all ranks at once, at the cost of one round. With none, a barrier."""
 
     def __init__(self, kind: str, action: Callable[[Any], Any] = lambda _: None) -> None:
         super().__init__([])

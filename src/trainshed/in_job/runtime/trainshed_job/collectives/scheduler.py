@@ -1,4 +1,4 @@
-"""Matching each operation with its peers on the other ranks, whatever order they were submitted in.
+"""Matches each operation with its peers on the other ranks, whatever order they were submitted in.
 
 Ranks meet in rounds. Each brings a digest of what it has newly submitted. Nearly always the digests are equal, and the
 operations run at once. Otherwise the offers themselves are exchanged and entered in a table, which is the same on every
@@ -22,20 +22,28 @@ import numpy as np
 from trainshed_job.collectives.errors import CollectiveError, name_ranks
 from trainshed_job.collectives.operations import Allreduce, Offers, Operation
 from trainshed_job.collectives.timeline import Timeline
-from trainshed_job.collectives.waiting import Watch
+from trainshed_job.collectives.waiting import Watchdog
 
 Key = Tuple[str, Optional[str]]  # kind and name. Operations with one key are matched in the order submitted
 
 JOIN: Key = ("join", None)
-_DEADLOCK_S = 5.0
+_DEADLOCK_S = 5.0  # for this long all ranks may be blocked in different operations
 _BLAME_DELAY_S = 2.0
+_CHECK_AFTER_S = 1  # a shorter wait for other ranks is not looked into
+_LONGEST_PAUSE_S = 0.005  # between two rounds in which nothing could run
+_MOST_OPERATIONS_NAMED = 3
+_PICKLE_PROTOCOL = 4
+_DIGEST_BYTES = 7  # it must fit a signed 64-bit integer
 
 
 def describe(key: Key) -> str:
+    """An operation's kind and name, for messages."""
     return f'{key[0]} "{key[1]}"' if key[1] else key[0]
 
 
 class Request:
+    """A submitted operation, and its result or error once it is done."""
+
     __slots__ = ("done", "error", "key", "operation", "result", "submitted_at")
 
     def __init__(self, operation: Operation, name: str | None) -> None:
@@ -48,25 +56,31 @@ class Request:
 
 
 class Scheduler:
-    def __init__(self, rank: int, connect: Callable[[Watch], Any]) -> None:
+    """Runs this rank's operations in the same order as every other rank does. Any thread may use it.
+
+    `connect` makes the transport, from the `Watchdog` that is to supervise its waits.
+    """
+
+    def __init__(self, rank: int, connect: Callable[[Watchdog], Any]) -> None:
         self.timeline: Timeline | None = None
         self.rounds = 0  # that this rank has entered; all ranks take part in each
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
-        self._new: list[Request] = []
+        self._new: list[Request] = []  # submitted, and not yet announced to the other ranks
         self._open: list[Request] = []  # announced, or being announced, and not done
-        self._table: dict[Key, dict[int, deque[Any]]] = {}  # offers that wait for their peers
-        self._is_driven = False
-        self._blocked_threads = 0
-        self._sleepers = 0
-        self._quiet_since: float | None = None
-        self._stuck_since: float | None = None
-        self._broken: BaseException | None = None
+        self._table: dict[Key, dict[int, deque[Any]]] = {}  # each rank's offers that wait for their peers
+        self._is_driven = False  # whether a thread is in a round
+        self._blocked_threads = 0  # those that wait with `blocks_rank`
+        self._sleepers = 0  # threads that wait on `_changed`; with none, notifying is skipped
+        self._quiet_since: float | None = None  # since then, no rank has announced anything
+        self._stuck_since: float | None = None  # since then, all ranks have also been blocked
+        self._broken: BaseException | None = None  # the error that put the ranks out of step
         self._background: threading.Thread | None = None
-        self._watch = Watch(rank, lambda: ", ".join(describe(request.key) for request in self._open[:3]) or "init")
-        self.transport = connect(self._watch)
+        self._watchdog = Watchdog(rank, self._describe_open)
+        self.transport = connect(self._watchdog)
 
     def run(self, operation: Operation, name: str | None = None, *, blocks_rank: bool = True) -> Any:
+        """Carry out an operation, and return its result. `blocks_rank` is as for `wait`."""
         request = Request(operation, name)
         with self._lock:
             self._add(request)
@@ -85,22 +99,34 @@ class Scheduler:
         return request
 
     def wait(self, request: Request, *, blocks_rank: bool = True) -> Any:
-        """`blocks_rank` says that this rank can submit nothing more meanwhile, which lets a deadlock be seen early."""
-        self._blocked_threads += blocks_rank
+        """Wait until the operation is done, and return its result or raise its error.
+
+        `blocks_rank` says that this rank can submit nothing more meanwhile, which lets a deadlock be seen early.
+        """
+        if blocks_rank:
+            self._blocked_threads += 1
         try:
             self._drive_until(lambda: request.done)
         finally:
-            self._blocked_threads -= blocks_rank
+            if blocks_rank:
+                self._blocked_threads -= 1
         if request.error:
             raise request.error
         return request.result
 
+    def _describe_open(self) -> str:
+        """What this rank is waiting in, for messages."""
+        names = [describe(request.key) for request in self._open[:_MOST_OPERATIONS_NAMED]]
+        return ", ".join(names) or "init"
+
     def _add(self, request: Request) -> None:
+        """Queue a request for the next round. The caller holds the lock."""
         self._new.append(request)
         if self._sleepers:
             self._changed.notify_all()
 
     def _sleep(self, seconds: float | None = None) -> None:
+        """Wait for a new request or the end of a round. The caller holds the lock."""
         self._sleepers += 1
         try:
             self._changed.wait(seconds)
@@ -115,6 +141,7 @@ class Scheduler:
             self._drive_until(lambda: not (self._new or self._open))
 
     def _drive_until(self, is_done: Callable[[], bool]) -> None:
+        """Take part in rounds until `is_done()`. While another thread is in a round, wait for that one."""
         while True:
             with self._lock:
                 while self._is_driven and not is_done():
@@ -122,60 +149,80 @@ class Scheduler:
                 if is_done():
                     return
                 self._is_driven = True
-                news, self._new = self._new, []
-                self._open += news
+                new_requests = self._new
+                self._new = []
+                self._open += new_requests
             try:
-                self._round(news)
+                self._round(new_requests)
             except BaseException as error:  # the ranks are out of step for good
-                self._break(error)
+                self._fail_all(error)
             finally:
                 with self._lock:
                     self._is_driven = False
                     if self._sleepers:
                         self._changed.notify_all()
 
-    def _break(self, error: BaseException) -> None:
+    def _fail_all(self, error: BaseException) -> None:
+        """Fail all open requests with this error. Later ones will fail too."""
         if not self._broken and type(error).__module__ == "mpi4py.MPI":
             time.sleep(_BLAME_DELAY_S)  # most likely a peer has died, and its failure should be seen first
         self._broken = error
         for request in self._open:
-            request.error, request.done = error, True
+            request.error = error
+            request.done = True
         self._open = []
 
-    def _round(self, news: list[Request]) -> None:
+    def _round(self, new_requests: list[Request]) -> None:
+        """Meet the other ranks, announce the new requests, and run whatever all ranks have now offered."""
         if self._broken:
             raise CollectiveError(f"an earlier collective failed: {self._broken}")
         transport = self.transport
         self.rounds += 1
-        message = pickle.dumps([(request.key, request.operation.offer) for request in news], 4) if news else b""
-        digest = int.from_bytes(hashlib.blake2b(message, digest_size=7).digest(), "little")
+        message = b""
+        if new_requests:
+            message = pickle.dumps(
+                [(request.key, request.operation.offer) for request in new_requests], _PICKLE_PROTOCOL
+            )
+        digest = int.from_bytes(hashlib.blake2b(message, digest_size=_DIGEST_BYTES).digest(), "little")
+        # A header is two numbers: the digest, and the message's length with a lowest bit that says "I am blocked".
         headers = transport.meet(digest, len(message) << 1 | bool(self._blocked_threads))
         if self.timeline:
             self.timeline.mark_cycle()
-        if news and not self._table and all(header[0] == digest for header in headers) and news[-1].key != JOIN:
+        if (
+            new_requests
+            and not self._table
+            and all(theirs == digest for theirs, _ in headers)
+            and new_requests[-1].key != JOIN
+        ):
+            # All ranks have submitted the same, so every rank's offers are known to be equal to these.
             self._quiet_since = self._stuck_since = None
-            for request in news:
+            for request in new_requests:
                 self._execute(request, dict.fromkeys(range(transport.size), request.operation.offer), check=False)
             return
-        sizes = [header[1] >> 1 for header in headers]
+        sizes = [length_and_flag >> 1 for _, length_and_flag in headers]
         if any(sizes):
             self._quiet_since = self._stuck_since = None
-            self._enter(message, sizes)
+            self._exchange_offers(message, sizes)
             self._execute_complete()
         else:
-            self._idle(all_blocked=all(header[1] & 1 for header in headers))
+            self._idle(all_blocked=all(length_and_flag & 1 for _, length_and_flag in headers))
 
-    def _enter(self, message: bytes, sizes: list[int]) -> None:
-        everyones = np.empty(sum(sizes), np.uint8)
-        self.transport.allgather(np.frombuffer(message, np.uint8), everyones, sizes)
+    def _exchange_offers(self, message: bytes, sizes: list[int]) -> None:
+        """Exchange all ranks' messages, whose sizes are given, and enter their offers in the table."""
+        messages = np.empty(sum(sizes), np.uint8)
+        self.transport.allgather(np.frombuffer(message, np.uint8), messages, sizes)
         start = 0
         for rank, size in enumerate(sizes):
-            for key, offer in pickle.loads(everyones[start : start + size]) if size else ():
+            if not size:
+                continue
+            for key, offer in pickle.loads(messages[start : start + size]):
                 self._table.setdefault(key, {}).setdefault(rank, deque()).append(offer)
             start += size
 
     def _execute_complete(self) -> None:
-        size, rank = self.transport.size, self.transport.rank
+        """Run each operation that all ranks have offered, leaving aside joined ranks. End a join that all are in."""
+        size = self.transport.size
+        rank = self.transport.rank
         joined = self._table.get(JOIN, {})
         for key, queues in list(self._table.items()):
             while key != JOIN and queues and len(queues.keys() | joined.keys()) == size:
@@ -183,19 +230,24 @@ class Scheduler:
                 for peer in [peer for peer in offers if not queues[peer]]:
                     del queues[peer]
                 if rank in offers:
-                    self._execute(next(r for r in self._open if r.key == key), offers, check=True)
-                elif key[0] == Allreduce.kind:
-                    self._open.append(Request(Allreduce.standing_in(next(iter(offers.values()))), key[1]))
-                    self._execute(self._open[-1], offers, check=True)
+                    request = next(request for request in self._open if request.key == key)
+                    self._execute(request, offers, check=True)
+                elif key[0] == Allreduce.kind:  # this rank has joined, and contributes zeros
+                    zeros = Allreduce.standing_in(next(iter(offers.values())))
+                    request = Request(zeros, key[1])
+                    self._open.append(request)
+                    self._execute(request, offers, check=True)
             if not queues:
                 del self._table[key]
         if len(joined) == size:
             del self._table[JOIN]
             request = next(request for request in self._open if request.key == JOIN)
             self._open.remove(request)
-            request.result, request.done = list(joined)[-1], True
+            request.result = list(joined)[-1]  # the last rank to join
+            request.done = True
 
     def _execute(self, request: Request, offers: Offers, *, check: bool) -> None:
+        """Run one operation, after checking the offers if they may differ, and mark its request as done."""
         began = time.time()
         try:
             if check:
@@ -210,7 +262,10 @@ class Scheduler:
         request.done = True
 
     def _idle(self, *, all_blocked: bool) -> None:
-        """Every rank has something open, and none can run: perhaps for ever, or until another thread submits."""
+        """Pause after a round in which nothing could run. Raise if the ranks are deadlocked, or some have stalled.
+
+        Every rank has something open. That may last for ever, or only until another thread submits.
+        """
         now = time.monotonic()
         self._quiet_since = self._quiet_since or now
         self._stuck_since = (self._stuck_since or now) if all_blocked else None
@@ -218,9 +273,10 @@ class Scheduler:
             places = "; ".join(f"{name_ranks(queues)} in {describe(key)}" for key, queues in self._table.items())
             raise CollectiveError(f"the ranks wait for each other in different operations: {places}.")
         waited = now - self._quiet_since
-        if (key := self._open[0].key) != JOIN and waited > 1:
+        key = self._open[0].key
+        if key != JOIN and waited > _CHECK_AFTER_S:
             present = {*self._table[key], *self._table.get(JOIN, ())}
-            self._watch.check(waited, set(range(self.transport.size)) - present)
+            self._watchdog.check(waited, set(range(self.transport.size)) - present)
         with self._lock:
             if not self._new:
-                self._sleep(min(waited / 10, 0.005))
+                self._sleep(min(waited / 10, _LONGEST_PAUSE_S))

@@ -6,12 +6,17 @@ from typing import Any, Sequence
 
 import numpy as np
 
+_STAGE_BYTES = 512 << 10
+
 
 class SoloTransport:
-    rank, size = 0, 1
+    """Has the methods of `MpiTransport`. With no peer, each copies this rank's data or does nothing."""
+
+    rank = 0
+    size = 1
 
     def __init__(self) -> None:
-        self._stage = np.empty(512 << 10, np.uint8)
+        self._stage = np.empty(_STAGE_BYTES, np.uint8)
 
     def meet(self, first: int, second: int) -> list[tuple[int, int]]:
         return [(first, second)]
@@ -25,8 +30,8 @@ class SoloTransport:
     def broadcast(self, array: Any, root: int) -> None:
         pass
 
-    def allgather(self, mine: Any, everyones: Any, sizes: Sequence[int]) -> None:
-        everyones.reshape(-1)[:] = mine.reshape(-1)
+    def allgather(self, mine: Any, gathered: Any, sizes: Sequence[int]) -> None:
+        gathered.reshape(-1)[:] = mine.reshape(-1)
 
     def alltoall(self, sent: Any, sent_sizes: Sequence[int], received: Any, received_sizes: Sequence[int]) -> None:
         self.allgather(sent, received, received_sizes)

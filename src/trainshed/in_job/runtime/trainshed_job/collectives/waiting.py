@@ -1,4 +1,4 @@
-"""Waiting for other ranks: at once when they are near, at no cost when they are not, and never silently for ever."""
+"""Waits for other ranks. A short wait ends at once, a long one costs no CPU, and none lasts silently for ever."""
 
 from __future__ import annotations
 
@@ -14,9 +14,13 @@ from trainshed_job.collectives.errors import CollectiveError, name_ranks
 _yield = ctypes.CDLL(None).sched_yield  # unlike os.sched_yield, it lets go of the GIL
 _CHECK_EVERY_S = 0.25
 _IN_FLIGHT_S = 1.0  # what a rank sent before it ended may still be on its way
+_LONGEST_SLEEP_S = 0.005
+_DEFAULT_WARNING_S = 60
+_DEFAULT_FAILURE_S = 600
 
 
 def _limit(name: str, default: float) -> float:
+    """The seconds that one of Horovod's stall variables gives. There is no limit if it is 0, or checks are off."""
     if os.environ.get("HOROVOD_STALL_CHECK_DISABLE") == "1":
         return math.inf
     try:
@@ -25,25 +29,29 @@ def _limit(name: str, default: float) -> float:
         raise ValueError(f"{name} must be a number of seconds, not {os.environ[name]!r}.") from None
 
 
-class Watch:
-    """Judges a wait that has become long."""
+class Watchdog:
+    """Waits for other ranks, and warns or raises when they stall or have ended.
+
+    `activity` says what this rank is waiting in, for the messages.
+    """
 
     def __init__(self, rank: int, activity: Callable[[], str]) -> None:
         self._rank = rank
         self._activity = activity
-        self._warn_every = _limit("HOROVOD_STALL_CHECK_TIME_SECONDS", 60)
-        self._fail_after = _limit("HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", 600)
+        self._warn_every = _limit("HOROVOD_STALL_CHECK_TIME_SECONDS", _DEFAULT_WARNING_S)
+        self._fail_after = _limit("HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", _DEFAULT_FAILURE_S)
         self._warned_at = -math.inf
         self._departed_at: dict[int, float] = {}
 
     def check(self, waited: float, absent: Collection[int]) -> None:
         """Warn, or raise, about the ranks that are being waited for."""
         now = time.monotonic()
-        folder = os.environ.get("TRAINSHED_DEPARTED", "")
+        folder = os.environ.get("TRAINSHED_DEPARTED", "")  # the agent puts a file there for each rank that has ended
         for rank in absent:
             if os.path.exists(f"{folder}/{rank}"):
                 self._departed_at.setdefault(rank, now)
-        if gone := [rank for rank in absent if min(waited, now - self._departed_at.get(rank, now)) > _IN_FLIGHT_S]:
+        gone = [rank for rank in absent if min(waited, now - self._departed_at.get(rank, now)) > _IN_FLIGHT_S]
+        if gone:
             raise CollectiveError(
                 f"{name_ranks(gone)} finished without taking part in {self._activity()}, for which rank {self._rank}"
                 " waits. Give every rank the same number of steps, or have each call hvd.join() when it is done."
@@ -57,7 +65,10 @@ class Watch:
                 print(f"trainshed: warning: {stall}", file=sys.stderr)
 
     def wait(self, is_done: Callable[[], bool], absent: Callable[[], Collection[int]], spin_s: float) -> None:
-        """Spin for `spin_s`, giving the core to whoever wants it; then sleep a small share of the time waited."""
+        """Wait until `is_done()`, and now and then `check` on the ranks that `absent()` names.
+
+        For `spin_s` it spins, giving the core to whoever wants it. Then it sleeps a small share of the time waited.
+        """
         began = time.monotonic()
         next_check = _CHECK_EVERY_S
         while not is_done():
@@ -65,7 +76,7 @@ class Watch:
             if waited < spin_s:
                 _yield()
                 continue
-            time.sleep(min(waited / 50, 0.005))
+            time.sleep(min(waited / 50, _LONGEST_SLEEP_S))
             if waited > next_check:
                 next_check = waited + _CHECK_EVERY_S
                 self.check(waited, absent())
