@@ -1,4 +1,4 @@
-"""Trainshed's stand-in for the toolkit under its older name."""
+"""Trainshed's replacement for `sagemaker-containers`, which is the training toolkit under its older name."""
 
 from sagemaker_training.environment import Environment
 

@@ -1,1 +1,1 @@
-"""Trainshed's stand-in for the helpers of SageMaker's MXNet image."""
+"""Trainshed's replacement for the helpers of SageMaker's MXNet image."""

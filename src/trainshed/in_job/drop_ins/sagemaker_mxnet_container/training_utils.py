@@ -1,4 +1,4 @@
-"""Saving an MXNet module in the form that SageMaker's MXNet server loads."""
+"""Saves an MXNet module in the form that SageMaker's MXNet server loads."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ def scheduler_host(hosts: Sequence[str]) -> str:
 
 def save(model_dir: str, model: Any, current_host: str | None = None, hosts: Sequence[str] | None = None) -> None:
     """Write the module's symbol, parameters and input shapes. Does nothing except on the first host."""
-    if (current_host or os.environ["SM_CURRENT_HOST"]) != scheduler_host(hosts or json.loads(os.environ["SM_HOSTS"])):
+    current_host = current_host or os.environ["SM_CURRENT_HOST"]
+    hosts = hosts or json.loads(os.environ["SM_HOSTS"])
+    if current_host != scheduler_host(hosts):
         return
     model.symbol.save(os.path.join(model_dir, SYMBOL_PATH))
     model.save_params(os.path.join(model_dir, PARAMS_PATH))

@@ -1,4 +1,4 @@
-"""A stand-in for AWS's `sagemaker-tensorflow`."""
+"""Trainshed's replacement for AWS's `sagemaker-tensorflow`, whose only feature is `PipeModeDataset`."""
 
 from sagemaker_tensorflow.pipemode import PipeModeDataset, PipeModeDatasetException
 

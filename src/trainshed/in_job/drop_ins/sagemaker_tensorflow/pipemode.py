@@ -40,21 +40,25 @@ class PipeModeDataset(tf.compat.v1.data.Dataset):
                 config_dir=config_dir,
             )
         except PipeChannelError as error:
-            if record_format not in framing.PARSERS:
+            if record_format not in framing.PARSERS:  # AWS's reader raises TensorFlow's error for this alone
                 raise tf.errors.InvalidArgumentError(None, None, str(error)) from None
             raise PipeModeDatasetException(str(error)) from None
-        self.channel, self.record_format = channel, record_format
-        self.state_dir, self.pipe_dir = source.state_dir, source.pipe_dir
-        self.benchmark, self.benchmark_records_interval = benchmark, benchmark_records_interval
+        self.channel = channel
+        self.record_format = record_format
+        self.state_dir = source.state_dir
+        self.pipe_dir = source.pipe_dir
+        self.benchmark = benchmark
+        self.benchmark_records_interval = benchmark_records_interval
         self.max_corrupted_records_to_skip = max_corrupted_records_to_skip
         self.input_data_config = source.input_data_config
+        is_timed = benchmark or benchmark_records_interval
 
         def next_epoch() -> Iterator[list[bytes]]:
-            if benchmark or benchmark_records_interval:
+            if is_timed:
                 return _timed(source.blocks(), channel, benchmark_records_interval, at_end=benchmark)
             return source.blocks()
 
-        if shortcut.is_open_to(source) and not (benchmark or benchmark_records_interval):
+        if shortcut.is_open_to(source) and not is_timed:
             self._records = shortcut.records_of(source)
         else:
             self._records = blocks_from(next_epoch).prefetch(1).unbatch()
@@ -72,7 +76,10 @@ class PipeModeDataset(tf.compat.v1.data.Dataset):
 
 
 def _timed(blocks: Iterator[list[bytes]], channel: str, interval: int, *, at_end: bool) -> Iterator[list[bytes]]:
-    began, records, size = time.monotonic(), 0, 0
+    """Pass the blocks on, and print the rate of reading after every `interval` records, and perhaps at the end."""
+    began = time.monotonic()
+    records = 0
+    size = 0
 
     def report() -> None:
         rate = size / (time.monotonic() - began) / 1e6
@@ -80,8 +87,10 @@ def _timed(blocks: Iterator[list[bytes]], channel: str, interval: int, *, at_end
 
     try:
         for block in blocks:
-            records, size = records + len(block), size + sum(map(len, block))
-            if interval and records // interval > (records - len(block)) // interval:
+            records_before = records
+            records += len(block)
+            size += sum(map(len, block))
+            if interval and records // interval > records_before // interval:
                 report()
             yield block
     finally:

@@ -1,4 +1,4 @@
-"""Trainshed's stand-in for the parts of SageMaker's training toolkit that scripts import."""
+"""Trainshed's replacement for the parts of SageMaker's training toolkit that scripts import."""
 
 from sagemaker_training import content_types, encoders, environment
 

@@ -15,6 +15,7 @@ def array_to_json(array: Any) -> str:
 
 
 def array_to_csv(array: Any) -> str:
+    """The array as lines of CSV. A vector gives one value on each line."""
     import numpy
 
     table = numpy.asarray(array)
@@ -38,11 +39,15 @@ def json_to_numpy(text: str | bytes, dtype: Any = None) -> Any:
 
 
 def csv_to_numpy(text: str | bytes, dtype: Any = None) -> Any:
-    """Floats where every field is one, and otherwise text. A single row or column gives a vector."""
+    """CSV as an array.
+
+    Floats where every field is one, and otherwise text. A single row or column gives a vector.
+    """
     import numpy
 
     text = text.decode("utf-8") if isinstance(text, bytes) else text
-    table = numpy.array([row for row in csv.reader(io.StringIO(text.lstrip("\ufeff"), newline="")) if row]).squeeze()
+    lines = io.StringIO(text.lstrip("\ufeff"), newline="")
+    table = numpy.array([row for row in csv.reader(lines) if row]).squeeze()
     try:
         return table.astype(dtype or float)
     except ValueError:
@@ -52,23 +57,27 @@ def csv_to_numpy(text: str | bytes, dtype: Any = None) -> Any:
 
 
 def npy_to_numpy(data: bytes) -> Any:
+    """NPY as an array. Unlike the toolkit's function, this refuses pickled objects."""
     import numpy
 
     return numpy.load(io.BytesIO(data), allow_pickle=False)
 
 
 def encode(array: Any, content_type: str) -> Any:
+    """The array as a body of this content type."""
     table = {content_types.JSON: array_to_json, content_types.CSV: array_to_csv, content_types.NPY: array_to_npy}
-    return _chosen(table, content_type)(array)
+    return _converter(table, content_type)(array)
 
 
 def decode(data: Any, content_type: str) -> Any:
+    """A body of this content type as an array."""
     table: dict[str, Callable[..., Any]]
     table = {content_types.JSON: json_to_numpy, content_types.CSV: csv_to_numpy, content_types.NPY: npy_to_numpy}
-    return _chosen(table, content_type)(data)
+    return _converter(table, content_type)(data)
 
 
-def _chosen(table: Mapping[str, Callable[..., Any]], content_type: str) -> Callable[..., Any]:
+def _converter(table: Mapping[str, Callable[..., Any]], content_type: str) -> Callable[..., Any]:
+    """The table's function for the content type. Raises if it has none."""
     if content_type not in table:
         raise ValueError(f"The content type {content_type} is not one of {', '.join(table)}.")
     return table[content_type]

@@ -20,7 +20,7 @@ resource_config_file_dir = os.path.join(input_config_dir, "resourceconfig.json")
 
 
 def read_hyperparameters() -> dict[str, Any]:
-    """All of them, reserved ones included, each parsed as JSON where it is that."""
+    """All hyperparameters, reserved ones included, each parsed as JSON where it is that."""
     return {name: _parsed(text) for name, text in _read(hyperparameters_file_dir).items()}
 
 
@@ -59,15 +59,21 @@ class Environment(Mapping[str, Any]):
     ) -> None:
         self._values: dict[str, Any] = json.loads(os.environ["SM_TRAINING_ENV"])
         if resource_config:
-            hosts, host = resource_config["hosts"], resource_config["current_host"]
-            self._values.update(resource_config=resource_config, hosts=hosts, current_host=host)
-            self._values.update(master_hostname=hosts[0], is_master=host == hosts[0])
+            hosts = resource_config["hosts"]
+            host = resource_config["current_host"]
+            self._values.update(
+                resource_config=resource_config,
+                hosts=hosts,
+                current_host=host,
+                master_hostname=hosts[0],
+                is_master=host == hosts[0],
+            )
         if input_data_config:
             folders = {name: channel_path(name) for name in input_data_config}
             self._values.update(input_data_config=input_data_config, channel_input_dirs=folders)
         if hyperparameters:
-            ours = {name: value for name, value in hyperparameters.items() if not name.startswith("sagemaker_")}
-            self._values.update(hyperparameters=ours)
+            unreserved = {name: value for name, value in hyperparameters.items() if not name.startswith("sagemaker_")}
+            self._values.update(hyperparameters=unreserved)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -88,6 +94,7 @@ class Environment(Mapping[str, Any]):
         return repr(self._values)
 
     def properties(self) -> list[str]:
+        """The names of all the values."""
         return list(self._values)
 
     def sagemaker_s3_output(self) -> Any:
@@ -108,6 +115,7 @@ def _read(path: str) -> dict[str, Any]:
 
 
 def _parsed(text: str) -> Any:
+    """The text's value as JSON, or the text itself if it is not JSON."""
     try:
         return json.loads(text)
     except ValueError:

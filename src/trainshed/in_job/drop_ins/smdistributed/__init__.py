@@ -1,1 +1,1 @@
-"""Trainshed's stand-in for SageMaker's distributed library. Only its data-parallel half is offered."""
+"""Trainshed's replacement for SageMaker's distributed library. Only its data-parallel half is offered."""

@@ -1,1 +1,1 @@
-"""SageMaker's data-parallel API, as thin faces on the Horovod drop-in."""
+"""SageMaker's data-parallel API, built on the Horovod drop-in."""

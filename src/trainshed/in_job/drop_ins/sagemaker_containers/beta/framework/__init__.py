@@ -1,4 +1,4 @@
-"""What scripts that both train and serve import at their top."""
+"""The toolkit's modules under the names that older scripts, which both train and serve, import at their top."""
 
 import sys
 
@@ -8,12 +8,13 @@ from sagemaker_training import content_types, encoders
 
 __all__ = ["content_types", "encoders", "env", "modules", "training_env", "transformer", "worker"]
 
+# These two live in another package, and `from ...framework.encoders import ...` must find them.
 sys.modules[f"{__name__}.content_types"] = content_types
 sys.modules[f"{__name__}.encoders"] = encoders
 
 
 class _ContainerInternals:
-    """A module that AWS's examples import and never use. It ran the container, which Trainshed replaces."""
+    """Stands for a module that AWS's examples import and never use: one that ran the container."""
 
     def __init__(self, name: str) -> None:
         self._name = f"{__name__}.{name}"

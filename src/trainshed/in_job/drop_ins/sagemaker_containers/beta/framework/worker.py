@@ -1,4 +1,4 @@
-"""What an `output_fn` returns."""
+"""The `Response` that an `output_fn` may return."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from sagemaker_training import content_types
 
 
 class Response:
+    """A body with its content type and status. The original is a Flask response; this only holds the values."""
+
     def __init__(
         self,
         response: Any = None,

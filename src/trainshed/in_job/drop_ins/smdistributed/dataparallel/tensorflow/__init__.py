@@ -1,4 +1,4 @@
-"""The API for TensorFlow, which follows Horovod's."""
+"""SageMaker's data-parallel API for TensorFlow, which follows Horovod's."""
 
 from __future__ import annotations
 
@@ -22,22 +22,28 @@ from horovod.tensorflow import (
 
 
 class ReduceOp:
-    AVERAGE, SUM, MIN, MAX = hvd.Average, hvd.Sum, hvd.Min, hvd.Max
+    """The reductions, under smdistributed's names."""
+
+    AVERAGE = hvd.Average
+    SUM = hvd.Sum
+    MIN = hvd.Min
+    MAX = hvd.Max
 
 
 def oob_allreduce(tensor: Any, compression: Any = Compression.none, op: int = ReduceOp.AVERAGE) -> Any:
+    """Allreduce a tensor that is no gradient ("out of band"), such as a loss."""
     return hvd.allreduce(tensor, compression=compression, op=op)
 
 
 def allreduce(
     tensor: Any, param_index: int, num_params: int, compression: Any = Compression.none, op: int = ReduceOp.AVERAGE
 ) -> Any:
-    """The two numbers place a gradient among the others, which matching in order makes needless."""
+    """Allreduce a gradient. Its index and the number of gradients go unused, since operations match in order."""
     return hvd.allreduce(tensor, compression=compression, op=op)
 
 
 def overlap(tensor: Any) -> Any:
-    """A hint for AWS's build of XLA."""
+    """Return the tensor. The original is a hint for AWS's build of XLA."""
     return tensor
 
 
@@ -52,4 +58,6 @@ def DistributedOptimizer(
     op: int = ReduceOp.AVERAGE,
     bucket_cap_mb: float | None = None,
 ) -> Any:
-    return hvd.DistributedOptimizer(optimizer, name, use_locking, "", "", compression, sparse_as_dense, op=op)
+    return hvd.DistributedOptimizer(
+        optimizer, name, use_locking, compression=compression, sparse_as_dense=sparse_as_dense, op=op
+    )

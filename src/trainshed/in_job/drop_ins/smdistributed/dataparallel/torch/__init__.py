@@ -1,1 +1,1 @@
-"""The API for PyTorch: the `smddp` backend, and the older modules that came before it."""
+"""SageMaker's data-parallel API for PyTorch: the `smddp` backend, and the older modules that came before it."""

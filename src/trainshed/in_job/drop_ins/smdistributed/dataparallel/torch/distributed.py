@@ -1,4 +1,4 @@
-"""The API from before the `smddp` backend, on that backend."""
+"""The functions that scripts used before there was an `smddp` backend, built on that backend."""
 
 from __future__ import annotations
 
@@ -37,7 +37,12 @@ __all__ = [
 
 
 class ReduceOp:
-    SUM, AVERAGE, MIN, MAX = dist.ReduceOp.SUM, dist.ReduceOp.AVG, dist.ReduceOp.MIN, dist.ReduceOp.MAX
+    """PyTorch's reductions, under smdistributed's names."""
+
+    SUM = dist.ReduceOp.SUM
+    AVERAGE = dist.ReduceOp.AVG
+    MIN = dist.ReduceOp.MIN
+    MAX = dist.ReduceOp.MAX
 
 
 def is_available() -> bool:
@@ -46,10 +51,13 @@ def is_available() -> bool:
 
 
 def init_process_group(*_: Any, **__: Any) -> None:
-    """Whatever backend the script names, as AWS's does."""
-    if not dist.is_initialized():
-        alone = {} if is_available() else {"store": dist.HashStore(), "rank": 0, "world_size": 1}
-        dist.init_process_group(torch_smddp.NAME, **alone)
+    """Start the `smddp` backend, whichever one the script names, as AWS's function does. Safe to repeat."""
+    if dist.is_initialized():
+        return
+    if is_available():
+        dist.init_process_group(torch_smddp.NAME)
+    else:  # no variables say where to meet, and there is nobody to meet
+        dist.init_process_group(torch_smddp.NAME, store=dist.HashStore(), rank=0, world_size=1)
 
 
 def broadcast(tensor: Any, src: int = 0, group: Any = None, async_op: bool = False) -> Any:

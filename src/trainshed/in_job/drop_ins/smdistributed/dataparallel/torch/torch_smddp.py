@@ -17,6 +17,7 @@ _OPS = {"SUM": Op.Sum, "AVG": Op.Average, "MIN": Op.Min, "MAX": Op.Max, "PRODUCT
 
 
 def _rule(opts: Any) -> Rule:
+    """The reduction that a call's options ask for. With no options it is a sum."""
     asked = dist.ReduceOp.SUM if opts is None else opts.reduceOp
     for name, op in _OPS.items():
         if asked == getattr(dist.ReduceOp, name):
@@ -25,19 +26,24 @@ def _rule(opts: Any) -> Rule:
 
 
 def _finished(result: Any) -> Any:
+    """PyTorch's `Work` object for a collective that has ended already, with this result."""
     future = torch.futures.Future()
     future.set_result(result)
     return torch._C._distributed_c10d._create_work_from_future(future)
 
 
 def _fill(targets: Sequence[Any], sources: Sequence[Any]) -> Any:
+    """Copy the sources into the targets, and return the finished `Work`. Sources beyond the targets are ignored."""
     for target, source in zip(targets, sources):
         target.detach().copy_(source.reshape(target.shape))
     return _finished(list(targets))
 
 
-class _OnCore(dist.ProcessGroup):
-    """Each call is done when it returns."""
+class _CpuProcessGroup(dist.ProcessGroup):
+    """The backend on a CPU: PyTorch's process group, carried out by our collectives.
+
+    Each call is done when it returns. PyTorch's versions call some methods by different names, so those have two.
+    """
 
     def getBackendName(self) -> str:
         return NAME
@@ -63,7 +69,8 @@ class _OnCore(dist.ProcessGroup):
         return _fill(outputs[0], rows.split(counts))
 
     def _allgather_base(self, output: Any, tensor: Any, opts: Any = None) -> Any:
-        return _fill([output], operations.allgather([tensor], None).wait()[0])
+        ((rows, _),) = operations.allgather([tensor], None).wait()
+        return _fill([output], [rows])
 
     all_gather_single = _allgather_base
 
@@ -76,7 +83,8 @@ class _OnCore(dist.ProcessGroup):
         return self._reduce_scatter_base(outputs[0], torch.stack(list(tensors[0])), opts)
 
     def alltoall_base(self, output: Any, tensor: Any, output_splits: Any, input_splits: Any, opts: Any = None) -> Any:
-        return _fill([output], operations.alltoall(tensor, input_splits or None, None).wait())
+        rows, _ = operations.alltoall(tensor, input_splits or None, None).wait()
+        return _fill([output], [rows])
 
     all_to_all_single = alltoall_base
 
@@ -86,6 +94,7 @@ class _OnCore(dist.ProcessGroup):
 
 
 def _create(store: Any, rank: int, size: int, timeout: Any) -> Any:
+    """Make the backend's process group: PyTorch's NCCL group where there is a GPU, and otherwise ours."""
     if torch.cuda.is_available() and os.environ.get("TRAINSHED_NCCL") != "off":
         return dist.ProcessGroupNCCL(store, rank, size)
     basics.init()
@@ -93,7 +102,7 @@ def _create(store: Any, rank: int, size: int, timeout: Any) -> Any:
         raise NotImplementedError(
             f'The {NAME} backend offers only the group of all ranks, with distribution = "smdistributed".'
         )
-    return _OnCore(rank, size)
+    return _CpuProcessGroup(rank, size)
 
 
 dist.Backend.register_backend(NAME, _create, devices=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

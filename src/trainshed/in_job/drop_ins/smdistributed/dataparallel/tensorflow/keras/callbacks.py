@@ -1,3 +1,3 @@
-"""The callbacks, under their other name."""
+"""Horovod's Keras callbacks, under smdistributed's name for them."""
 
 from horovod.tensorflow.keras.callbacks import *  # noqa: F403

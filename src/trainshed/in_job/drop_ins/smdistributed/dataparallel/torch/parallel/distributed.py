@@ -1,4 +1,4 @@
-"""PyTorch's own wrapper, with the older API's arguments."""
+"""smdistributed's own `DistributedDataParallel`, from before the `smddp` backend."""
 
 from __future__ import annotations
 
@@ -8,8 +8,15 @@ import torch
 
 from smdistributed.dataparallel.torch.distributed import init_process_group
 
+_DEFAULT_BUCKET_MB = 25
+
 
 class DistributedDataParallel(torch.nn.parallel.DistributedDataParallel):
+    """PyTorch's wrapper, with the older API's arguments.
+
+    The device is the module's own. A parameter that some rank did not use counts as zero there.
+    """
+
     def __init__(
         self,
         module: Any,
@@ -20,9 +27,8 @@ class DistributedDataParallel(torch.nn.parallel.DistributedDataParallel):
         bucket_cap_mb: float | None = None,
         **options: Any,
     ) -> None:
-        """The device is the module's own. A parameter that some rank did not use counts as zero there."""
         init_process_group()
         options.setdefault("find_unused_parameters", True)
         if not broadcast_buffers:  # newer releases warn at the mere mention of it
             options["broadcast_buffers"] = False
-        super().__init__(module, bucket_cap_mb=bucket_cap_mb or 25, **options)
+        super().__init__(module, bucket_cap_mb=bucket_cap_mb or _DEFAULT_BUCKET_MB, **options)
