@@ -1,4 +1,4 @@
-"""A Pipe channel, from the script's side: finding it, and taking its epochs in turn."""
+"""A Pipe channel, from the script's side: finds its FIFOs, and reads its epochs in turn."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from trainshed_job.pipes import framing
 _OPT_ML = "/opt/ml"
 _FIFO_WAIT_S = 120
 _PIPE_BYTES = 1 << 20
+_F_SETPIPE_SZ = 1031  # `fcntl` has no name for it before Python 3.10
+_LONGEST_PAUSE_S = 0.1
 
 
 class PipeChannelError(ValueError):
@@ -23,7 +25,10 @@ class PipeChannelError(ValueError):
 
 
 class PipeChannel:
-    """Each iteration gives the next epoch's records, as bytes. A host's readers share one count of epochs."""
+    """The records of a Pipe channel, as bytes. Each iteration reads the next epoch.
+
+    All readers on a host share one count of epochs.
+    """
 
     def __init__(
         self,
@@ -38,7 +43,8 @@ class PipeChannel:
         self.channel = channel
         self.record_format = record_format
         self.max_corrupted_records_to_skip = max_corrupted_records_to_skip
-        self.state_dir, self.pipe_dir = _located(state_dir), _located(pipe_dir)
+        self.state_dir = _located(state_dir)
+        self.pipe_dir = _located(pipe_dir)
         self.input_data_config = _input_data_config(_located(config_dir))
         self._check_channel()
         try:
@@ -58,7 +64,7 @@ class PipeChannel:
         with self._open(f"{self.pipe_dir}/{self.channel}_{epoch}") as fifo:
             if sys.platform == "linux":
                 with suppress(OSError):
-                    fcntl.fcntl(fifo, 1031, _PIPE_BYTES)  # F_SETPIPE_SZ, which has no name before Python 3.10
+                    fcntl.fcntl(fifo, _F_SETPIPE_SZ, _PIPE_BYTES)
             parser = framing.PARSERS[self.record_format](fifo, self._title(epoch), self.max_corrupted_records_to_skip)
             yield from parser.blocks()
 
@@ -68,7 +74,7 @@ class PipeChannel:
         return os.path.isdir(self._listings)
 
     def files(self) -> tuple[list[str], str]:
-        """Take the next epoch as the paths of its files. Also returns what to call it."""
+        """Take the next epoch as the paths of its files. Also returns the epoch's title, for errors."""
         epoch = self._claim_epoch()
         with self._open(f"{self.pipe_dir}/{self.channel}_{epoch}") as fifo:
             fifo.read(1)  # the listing is written before the first byte
@@ -77,14 +83,17 @@ class PipeChannel:
 
     @property
     def _listings(self) -> str:
+        """The folder in which the agent lists each epoch's files, for a channel of large local ones."""
         return f"{self.pipe_dir}/../listings/{self.channel}"
 
     def _title(self, epoch: int) -> str:
         return f'Channel "{self.channel}", epoch {epoch}'
 
     def _check_channel(self) -> None:
+        """Raise unless the job has this channel, in Pipe mode."""
         modes = {name: config.get("TrainingInputMode", "File") for name, config in self.input_data_config.items()}
-        known = "The job's channels: " + (", ".join(f"{name} ({mode})" for name, mode in modes.items()) or "none")
+        described = ", ".join(f"{name} ({mode})" for name, mode in modes.items())
+        known = f"The job's channels: {described or 'none'}"
         if self.channel not in modes:
             near = difflib.get_close_matches(str(self.channel), modes, 1)
             advice = f' Did you mean "{near[0]}"?' if near else ""
@@ -105,7 +114,7 @@ class PipeChannel:
             )
 
     def _claim_epoch(self) -> int:
-        """The files are those of AWS's reader."""
+        """Take the number of the channel's next epoch. The count is kept in the files that AWS's reader uses."""
         stem = f"{self.state_dir}/.{self.channel}-pipe_mode"
         with open(f"{stem}-lock", "a") as lock, open(os.open(f"{stem}-state", os.O_RDWR | os.O_CREAT), "r+") as state:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -115,29 +124,36 @@ class PipeChannel:
         return epoch
 
     def _open(self, path: str) -> Any:
+        """Open an epoch's FIFO, waiting for the agent to make it."""
         began = time.monotonic()
         while True:
             with suppress(FileNotFoundError):
                 return open(path, "rb", buffering=0)
-            if (waited := time.monotonic() - began) > _FIFO_WAIT_S or self._is_past(path):
+            waited = time.monotonic() - began
+            if waited > _FIFO_WAIT_S or self._is_past(path):
                 raise PipeChannelError(
                     f"{path} does not exist. An epoch can be read only once: if the script opens FIFOs itself,"
                     " it cannot also use this reader on that channel."
                 )
-            time.sleep(min(0.001 + waited / 10, 0.1))
+            time.sleep(min(0.001 + waited / 10, _LONGEST_PAUSE_S))
 
     @staticmethod
     def _is_past(path: str) -> bool:
-        """FIFOs are made in order, so if a later one is there and this one is not, it has been used."""
+        """Whether this FIFO has been read and removed. They are made in order, so a later one shows that."""
         folder, name = os.path.split(path)
         stem, _, epoch = name.rpartition("_")
         names = os.listdir(folder)
-        others = (other.rpartition("_") for other in names)
-        return name not in names and any(s == stem and n.isdigit() and int(n) > int(epoch) for s, _, n in others)
+        if name in names:
+            return False
+        for other in names:
+            other_stem, _, other_epoch = other.rpartition("_")
+            if other_stem == stem and other_epoch.isdigit() and int(other_epoch) > int(epoch):
+                return True
+        return False
 
 
 def _located(path: str) -> str:
-    """Without namespaces, the job's /opt/ml lies elsewhere."""
+    """Where a path under /opt/ml really is. Without namespaces, the job's /opt/ml lies elsewhere."""
     path = os.fspath(path)
     is_within = path.startswith(f"{_OPT_ML}/") and not path.startswith(f"{_base()}/")
     return _base() + path[len(_OPT_ML) :] if is_within else path

@@ -1,4 +1,4 @@
-"""Verifying the CRC-32C of thousands of TFRecords at once, with nothing but NumPy.
+"""Verifies the CRC-32C of thousands of TFRecords at once, with nothing but NumPy.
 
 The libraries for CRC-32C are compiled for one Python, and a job's interpreter may have none. But a message followed by
 its CRC is a multiple of the CRC's polynomial, and so is any row of such messages. So a whole block is sound if one long
@@ -13,37 +13,56 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 _POLYNOMIAL = 0x11EDC6F41
-_MASK_DELTA = 0xA282EAD8
+_MASK_DELTA = 0xA282EAD8  # TFRecord masks a CRC: it rotates it right by 15 bits, and adds this
 # x^_DEGREE and these terms add up to a multiple of the polynomial. They still do with all exponents doubled.
 _DEGREE = 5685
 _LOWER_TERMS = (1362, 426, 0)
 _TAIL_BYTES = 2 * _DEGREE
 
+# A TFRecord is its length, the CRC of the length, its data, and the CRC of the data.
+_LENGTH_BYTES = 8
+_CRC_BYTES = 4
+_HEADER_BYTES = _LENGTH_BYTES + _CRC_BYTES
+
 
 class Verifier:
+    """Finds the records with wrong checksums. It keeps its working memory from one block to the next."""
+
     def __init__(self) -> None:
         self._scratch = np.empty(0, np.uint8)
 
     def damaged(self, data: Any, bounds: Sequence[int]) -> Iterator[int]:
-        """The indices of the records with a wrong checksum. Record `i` lies from `bounds[i]` to `bounds[i + 1]`."""
+        """The indices of the records with a wrong checksum, in order, found by halving a range that is not sound.
+
+        Record `i` lies from `bounds[i]` to `bounds[i + 1]`.
+        """
         edges = np.array(bounds, np.int64)
         pending = [(0, len(bounds) - 1)] if len(bounds) > 1 else []
         while pending:
             first, last = pending.pop()
-            starts, ends = edges[first:last], edges[first + 1 : last + 1]
-            if self._is_sound(data, np.concatenate([starts, starts + 12]), np.concatenate([starts + 8, ends - 4])):
+            starts = edges[first:last]
+            ends = edges[first + 1 : last + 1]
+            messages = np.concatenate([starts, starts + _HEADER_BYTES])
+            checksums = np.concatenate([starts + _LENGTH_BYTES, ends - _CRC_BYTES])
+            if self._is_sound(data, messages, checksums):
                 continue
             if last - first == 1:
                 yield first
             else:
-                pending += [((first + last) // 2, last), (first, (first + last) // 2)]
+                middle = (first + last) // 2
+                pending += [(middle, last), (first, middle)]
 
     def has_sound_length(self, data: Any, start: int) -> bool:
-        return self._is_sound(data, np.array([start]), np.array([start + 8]))
+        """Whether the length of the record at `start` agrees with its checksum."""
+        return self._is_sound(data, np.array([start]), np.array([start + _LENGTH_BYTES]))
 
     def _is_sound(self, data: Any, messages: Any, checksums: Any) -> bool:
-        """Takes the places of messages that lie back to back, each followed by its masked CRC."""
-        start, size = int(messages[0]), int(checksums[-1] + 4 - messages[0])
+        """Whether all these messages, which lie back to back and are each followed by their masked CRC, are sound.
+
+        `messages` and `checksums` are arrays of their places in `data`.
+        """
+        start = int(messages[0])
+        size = int(checksums[-1]) + _CRC_BYTES - start
         if size > len(self._scratch):
             self._scratch = np.empty(size + size // 8, np.uint8)
         block = self._scratch[:size]
@@ -58,7 +77,8 @@ class Verifier:
 def _divides(block: Any) -> bool:
     """Whether the polynomial divides these bytes, whose first bit is the highest term. They are overwritten."""
     while len(block) > _TAIL_BYTES:
-        scale = 1 << (len(block) // _DEGREE).bit_length() - 1
+        # The largest power of two by which the multiple's exponents can be scaled and still fit the block.
+        scale = 1 << ((len(block) // _DEGREE).bit_length() - 1)
         if 4 * len(block) < 5 * _DEGREE * scale:  # it would take too little off
             scale //= 2
         count = min(len(block) - _DEGREE * scale, (_DEGREE - _LOWER_TERMS[0]) * scale)
@@ -66,6 +86,7 @@ def _divides(block: Any) -> bool:
             distance = (_DEGREE - term) * scale
             block[distance : distance + count] ^= block[:count]
         block = block[count:]
+    # What is left is short enough to add up the remainders of its single bits.
     bits = np.unpackbits(block, bitorder="little")
     return not np.bitwise_xor.reduce(_powers()[-len(bits) :] * bits)
 

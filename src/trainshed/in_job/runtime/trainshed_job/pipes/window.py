@@ -1,4 +1,4 @@
-"""The part of a stream that is being parsed."""
+"""A buffer that holds the part of a stream that is being parsed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _PATIENCE_S = 0.02  # how long records that have arrived may wait for more to fi
 
 
 class Window:
-    """`data[:size]` is the stream from `offset` on. Slices of `data` are bytes."""
+    """A buffer that moves along a stream: `data[:size]` is the stream from `offset` on.
+
+    `data` is an anonymous mapping, because a slice of that is a bytes object, made with one copy.
+    """
 
     def __init__(self, source: Any) -> None:
         self.data = _memory(_BLOCK_BYTES)
@@ -44,9 +47,13 @@ class Window:
         return self.size >= needed
 
     def _has_more(self, deadline: float) -> bool:
+        """Whether to read on: the block has room, and the source has more data by the deadline."""
         if self.size >= _BLOCK_BYTES:
             return False
-        return not self._poll or bool(self._poll.poll(max(0.0, deadline - time.monotonic()) * 1000))
+        if not self._poll:
+            return True
+        milliseconds = max(0.0, deadline - time.monotonic()) * 1000
+        return bool(self._poll.poll(milliseconds))
 
 
 def _memory(size: int) -> mmap.mmap:
