@@ -43,6 +43,7 @@ class ShardedEmbedding(keras.layers.Layer):
 
     @no_autograph
     def _embed(self, ids: Any) -> Any:
+        """The rows of these ids. Their gradient goes to the table, and TensorFlow gets a number in its place."""
         table = self.table
         ids = tf.convert_to_tensor(ids)
         if not ids.dtype.is_integer:
@@ -66,19 +67,23 @@ class ShardedEmbedding(keras.layers.Layer):
         return tf.cast(embedded(tf.convert_to_tensor(handle)), self.compute_dtype)
 
     def _lookup(self, ids: Any, handle: Any) -> Any:
+        """The table's `rows`, `places` and `keys` for these ids, on NumPy. The handle's value must still be 0."""
         if handle != 0:
             raise ValueError(
                 f'The weight that stands for table "{self.name}" was assigned to, which does not train the table.'
                 " Give its gradient to an optimizer."
             )
-        return self.table.lookup(ids)[:3]
+        found = self.table.lookup(ids)
+        return found.rows, found.places, found.keys
 
     def save_own_variables(self, store: Any) -> None:
+        """Keras's hook for writing a layer into a `.weights.h5` file."""
         super().save_own_variables(store)
         if self.table.save_whole:
             keras_files.write_table(self.table, store)
 
     def load_own_variables(self, store: Any) -> None:
+        """Keras's hook for reading a layer from a `.weights.h5` file."""
         self.handle.assign(0.0)
         keras_files.read_table(self.table, store)
 
@@ -86,6 +91,7 @@ class ShardedEmbedding(keras.layers.Layer):
         return (*input_shape, self.table.width)
 
     def get_config(self) -> NoReturn:
+        """Raise, which keeps Keras from saving the whole model without its table."""
         raise NotImplementedError(
             f'Table "{self.name}" is spread over the ranks, and would be missing from the file. For a checkpoint use'
             " save_weights; for serving, save plain_model(model)."
@@ -93,7 +99,8 @@ class ShardedEmbedding(keras.layers.Layer):
 
     def plain(self, root: int = 0) -> Any:
         """On `root`, an ordinary layer with the whole table; on the other ranks, None. All must call it."""
-        if (whole := self.table.gather(root)) is None:
+        whole = self.table.gather(root)
+        if whole is None:
             return None
         layer = keras.layers.Embedding(*whole.shape, embeddings_initializer="zeros", name=self.name)
         layer.build((None,))
@@ -105,16 +112,18 @@ keras_files.wrap_keras(ShardedEmbedding)
 
 
 def _layers(model: Any) -> list[ShardedEmbedding]:
+    """The model's sharded layers, also those of nested models."""
     return [layer for layer in model._flatten_layers() if isinstance(layer, ShardedEmbedding)]
 
 
 def save_tables(model: Any, folder: str | os.PathLike[str]) -> None:
-    """Each table goes into a subfolder, numbered in the model's order."""
+    """Save each of the model's tables into a subfolder, numbered in the model's order. All ranks must call it."""
     for index, layer in enumerate(_layers(model)):
         layer.table.save(os.path.join(folder, f"table-{index}"))
 
 
 def load_tables(model: Any, folder: str | os.PathLike[str]) -> None:
+    """Load what `save_tables` wrote, however many ranks wrote it. All ranks must call it."""
     for index, layer in enumerate(_layers(model)):
         layer._gradients.discard()
         layer.table.load(os.path.join(folder, f"table-{index}"))

@@ -1,4 +1,4 @@
-"""Noticing that a script has given a table's gradient to `tf.clip_by_value`.
+"""Notices that a script has given a table's gradient to `tf.clip_by_value`.
 
 TensorFlow holds only that gradient's norm, and a bound on the norm is not a bound on each value. So the scalars that
 a script clips between a backward pass and the step are noted. If the optimizer is then given the result of one, the
@@ -63,8 +63,8 @@ class Clips:
         return next(iter(unscaled or candidates), None)
 
 
-_listening: weakref.WeakSet[Clips] = weakref.WeakSet()
-_training_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+_listening: weakref.WeakSet[Clips] = weakref.WeakSet()  # those between a backward pass and its step
+_training_graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # the graphs that hold a table's backward pass
 
 
 def note_backward_pass() -> None:
@@ -74,6 +74,7 @@ def note_backward_pass() -> None:
 
 
 def _outermost_graph() -> Any:
+    """The graph of the outermost `tf.function` that is being traced."""
     graph = tf.compat.v1.get_default_graph()
     while graph.building_function and graph.outer_graph.building_function:
         graph = graph.outer_graph
@@ -82,15 +83,17 @@ def _outermost_graph() -> Any:
 
 @functools.lru_cache(maxsize=None)
 def _wrap_clip_by_value() -> None:
+    """Replace `tf.clip_by_value`, once, by a version that reports the scalars that it clips in training."""
     original = tf.clip_by_value
 
     @no_autograph
     @functools.wraps(original)
     def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
         result = original(t, clip_value_min, clip_value_max, name)
-        may_follow_backward_pass = (
-            bool(_listening) if tf.executing_eagerly() else _outermost_graph() in _training_graphs
-        )
+        if tf.executing_eagerly():
+            may_follow_backward_pass = bool(_listening)
+        else:
+            may_follow_backward_pass = _outermost_graph() in _training_graphs
         is_scalar = isinstance(result, tf.Tensor) and result.shape.rank == 0 and result.dtype == tf.float32
         if not (may_follow_backward_pass and is_scalar):
             return result
@@ -102,6 +105,7 @@ def _wrap_clip_by_value() -> None:
 
 
 def _report(value: Any, low: Any, high: Any) -> Any:
+    """Tell the listening tables of one clip. The result is only something for the graph to wait for."""
     for clips in list(_listening):
         clips.note(Clip(float(value), float(low), float(high)))
     return np.float32(0)

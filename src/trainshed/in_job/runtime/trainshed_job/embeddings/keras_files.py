@@ -1,4 +1,4 @@
-"""Putting the tables into what Keras saves and loads.
+"""Puts the tables into what Keras saves and loads.
 
 Keras asks a layer for its state only in `.weights.h5` files and TensorFlow's checkpoints. Elsewhere it reads the
 variables itself, so those functions are wrapped.
@@ -35,7 +35,8 @@ def read_table(table: Table, store: Any) -> None:
         return
     table.whole.write(store[ROWS])
     if {name for name in names if name.startswith("state_")} == set(table.whole.state_names):
-        table.whole.write_state([store[name] for name in table.whole.state_names], int(np.array(store["steps"])))
+        arrays = [store[name] for name in table.whole.state_names]
+        table.whole.write_state(arrays, int(np.array(store["steps"])))
 
 
 class CheckpointedTable(tf.train.experimental.PythonState):
@@ -62,6 +63,7 @@ def wrap_keras(layer_class: Any) -> None:
         return [layer for layer in model._flatten_layers() if isinstance(layer, layer_class) and layer.table.save_whole]
 
     def wrap(owner: Any, name: str, around: Callable[..., Any], model_place: int = 0) -> None:
+        """Have `around` called in place of a function, whenever the model among its arguments has tables."""
         original = getattr(owner, name)
 
         @functools.wraps(original)
@@ -92,6 +94,7 @@ def _places(model: Any, layers: Sequence[Any]) -> dict[int, Table]:
 
 
 def _get_weights(original: Callable[..., Any], layers: Sequence[Any], model: Any) -> list[Any]:
+    """`get_weights`, with each table's rows in place of the weight that stands for it."""
     weights = original(model)
     for place, table in _places(model, layers).items():
         if not table.whole.lacks_rows:
@@ -100,6 +103,7 @@ def _get_weights(original: Callable[..., Any], layers: Sequence[Any], model: Any
 
 
 def _set_weights(original: Callable[..., Any], layers: Sequence[Any], model: Any, weights: Sequence[Any]) -> None:
+    """`set_weights`, which takes each table's rows from the place of the weight that stands for it."""
     tables = _places(model, layers)
     original(model, [np.zeros((), np.float32) if place in tables else value for place, value in enumerate(weights)])
     for place, table in tables.items():
@@ -110,7 +114,10 @@ def _set_weights(original: Callable[..., Any], layers: Sequence[Any], model: Any
 
 
 def _load_weights(original: Callable[..., Any], layers: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-    """Notice a file that has a layer's weight but not its table. The weight is always saved as 0."""
+    """`load_weights`, which also notices a file that has a layer's weight but not its table.
+
+    The weight is always saved as 0. So it is set to 1 first, and is 0 afterwards only if the file had the layer.
+    """
     writes_before = [layer.table.whole.writes for layer in layers]
     for layer in layers:
         layer.handle.assign(1.0)
@@ -126,12 +133,14 @@ def _load_weights(original: Callable[..., Any], layers: Sequence[Any], *args: An
 
 
 def _save_to_hdf5(original: Callable[..., Any], layers: Sequence[Any], file: Any, model: Any) -> None:
+    """Keras 2's writer of HDF5 weights, followed by the tables in a group of their own."""
     original(file, model)
     for index, layer in enumerate(layers):
         write_table(layer.table, file.create_group(f"{_GROUP}/{index}"))
 
 
 def _load_from_hdf5(original: Callable[..., Any], layers: Sequence[Any], file: Any, model: Any) -> None:
+    """Keras 2's reader of HDF5 weights, followed by the tables if the file has them."""
     original(file, model)
     for index, layer in enumerate(layers):
         read_table(layer.table, file.get(f"{_GROUP}/{index}", {}))

@@ -21,6 +21,7 @@ from trainshed_job.embeddings.table import Table, summed
 from trainshed_job.tensorflow_updates import no_autograph, unwrapped
 
 _GRADIENTS = "_table_gradients"  # the attribute of the variable that stands for a table
+_NORM_ROUNDING = 2e-7  # the relative error of a norm that has been a float32
 
 
 class _Sum:
@@ -28,25 +29,31 @@ class _Sum:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self.parts: list[tuple[Any, Any]] = []
+        self.parts: list[tuple[Any, Any]] = []  # pairs of places and their gradients
         self.norm = 0.0
 
     def add(self, parts: list[tuple[Any, Any]], norm: float | None = None) -> Any:
-        """Add gradients, and return by how much the norm has grown. These growths add up to the norm of the sum."""
+        """Add gradients, and return by how much the norm has grown. These growths add up to the norm of the sum.
+
+        A `norm` that is known already saves a collective, if nothing was added before.
+        """
         before = self.norm
         if norm is None or self.parts:
-            self.parts = [summed(self.parts + parts)] if self.parts or parts else []
+            all_parts = self.parts + parts
+            self.parts = [summed(all_parts)] if all_parts else []
             self.norm = self._table.norm(self.parts)
         else:
-            self.parts, self.norm = parts, norm
+            self.parts = parts
+            self.norm = norm
         return np.float32(self.norm - before)
 
     def scaled(self, factor: float) -> list[tuple[Any, Any]]:
+        """The parts, multiplied by `factor`."""
         return self.parts if factor == 1 else [(places, rows * np.float32(factor)) for places, rows in self.parts]
 
     def factor_for(self, norm: float) -> float:
         """What the sum must be multiplied by to have this norm. A change within rounding is none."""
-        if not self.norm or math.isclose(norm, self.norm, rel_tol=2e-7):
+        if not self.norm or math.isclose(norm, self.norm, rel_tol=_NORM_ROUNDING):
             return 1
         return norm / self.norm
 
@@ -73,10 +80,12 @@ class Gradients:
 
     def discard(self) -> None:
         """Forget the gradients that no optimizer has been given."""
-        self._computed, self._lookups = _Sum(self._table), []
+        self._computed = _Sum(self._table)
+        self._lookups = []
         self._clips.end()
 
     def discard_if(self, condition: Any) -> Any:
+        """`discard`, on a condition that a graph computes."""
         if condition:
             self.discard()
         return np.float32(0)
@@ -85,7 +94,8 @@ class Gradients:
         """An optimizer has got `norm` for the gradients computed so far. Returns the number for it to go on with."""
         clip = self._clips.find(float(norm), self._computed.norm)
         unclipped = clip.value if clip else float(norm)
-        computed, latest = self._computed, self._latest_adding_up_to(unclipped)
+        computed = self._computed
+        latest = self._latest_adding_up_to(unclipped)
         self.discard()
         factor = computed.factor_for(unclipped)
         if clip:
@@ -115,6 +125,7 @@ class Gradients:
         return []
 
     def _update(self, parts: list[tuple[Any, Any]]) -> Any:
+        """Take the table's step. Returns 0, the value that the weight which stands for the table keeps."""
         self._given = _Sum(self._table)
         self._table.update(parts)
         return np.float32(0)
@@ -133,6 +144,7 @@ class _StepHook(tensorflow_updates.Hook):
         return self._handle.assign(self._step(gradient))
 
     def _step(self, gradient: Any) -> Any:
+        """A scalar whose computing takes the table's step, with the optimizer's `clipvalue` if it has one."""
         limit = getattr(self.optimizer, "clipvalue", None)
         if not limit:
             return scalar_from(self._gradients.step, gradient)
@@ -144,7 +156,8 @@ class _StepHook(tensorflow_updates.Hook):
 
 def connect(handle: Any, table: Table) -> Gradients:
     """Make the table take its step whenever an optimizer updates this variable."""
-    gradients = vars(unwrapped(handle))[_GRADIENTS] = Gradients(table)
+    gradients = Gradients(table)
+    vars(unwrapped(handle))[_GRADIENTS] = gradients
     tensorflow_updates.attach(handle, functools.partial(_StepHook, gradients, unwrapped(handle)))
     base = keras.mixed_precision.LossScaleOptimizer
     for scaler in (base, *base.__subclasses__()):
@@ -154,7 +167,10 @@ def connect(handle: Any, table: Table) -> Gradients:
 
 @functools.lru_cache(maxsize=None)
 def _watch_skipped_steps(scaler: Any) -> None:
-    """A loss-scaling optimizer that skips a step lowers its scale. The tables must then drop their gradients too."""
+    """Patch a class of loss-scaling optimizers, once, so that the tables drop the gradients of a step that it skips.
+
+    That it has skipped one shows in its lowering the scale.
+    """
     is_keras_3 = hasattr(scaler, "stateless_apply")
     name = "apply" if is_keras_3 else "apply_gradients"
     if name not in vars(scaler):

@@ -11,7 +11,10 @@ Rate = Union[float, Callable[[int], float]]
 
 
 class Optimizer:
-    """`learning_rate` is a number, which may be changed between steps, or a function of the steps taken so far."""
+    """The base of the tables' optimizers. The table holds their state, split over the ranks as its rows are.
+
+    `learning_rate` is a number, which may be changed between steps, or a function of the steps taken so far.
+    """
 
     initial_state: tuple[float, ...] = ()  # one array of the table's shape is kept for each
 
@@ -21,14 +24,17 @@ class Optimizer:
         self.learning_rate = learning_rate
 
     def rate(self, steps: int) -> float:
+        """The learning rate after so many steps."""
         return float(self.learning_rate(steps) if callable(self.learning_rate) else self.learning_rate)
 
     def descent(self, gradient: Any, state: Sequence[Any], steps: int) -> Any:
-        """What to take off the rows. `state` holds theirs, and is updated; `gradient` may be overwritten."""
+        """What to subtract from some rows. `state` holds their state, and is updated; `gradient` may be overwritten."""
         raise NotImplementedError
 
 
 class SGD(Optimizer):
+    """Plain gradient descent, with no momentum and so no state."""
+
     def __init__(self, learning_rate: Rate = 0.01) -> None:
         super().__init__(learning_rate)
 
@@ -38,6 +44,8 @@ class SGD(Optimizer):
 
 
 class Adagrad(Optimizer):
+    """Divides each value's gradient by the root of the sum of its squares so far."""
+
     def __init__(self, learning_rate: Rate = 0.01, initial_accumulator: float = 0.0, epsilon: float = 1e-10) -> None:
         super().__init__(learning_rate)
         self.initial_state = (initial_accumulator,)
@@ -52,7 +60,7 @@ class Adagrad(Optimizer):
 
 
 class Adam(Optimizer):
-    """Lazy: a row's moments decay only in the steps that use it."""
+    """Lazy Adam: a row's moments decay only in the steps that use it."""
 
     initial_state = (0.0, 0.0)
 
@@ -62,7 +70,9 @@ class Adam(Optimizer):
         super().__init__(learning_rate)
         if not (0 <= beta1 < 1 and 0 <= beta2 < 1):
             raise ValueError(f"beta1 and beta2 must be from 0 to below 1, not {beta1} and {beta2}.")
-        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
+        self.beta1 = beta1
+        self.beta2 = beta2
+        self.epsilon = epsilon
 
     def descent(self, gradient: Any, state: Sequence[Any], steps: int) -> Any:
         mean, squares = state

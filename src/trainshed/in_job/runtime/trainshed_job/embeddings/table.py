@@ -1,4 +1,4 @@
-"""A sharded table, on NumPy. The frameworks' layers are thin faces on it."""
+"""A sharded table, on NumPy. The layers for Keras and PyTorch are built on it."""
 
 from __future__ import annotations
 
@@ -25,20 +25,22 @@ _numbers = itertools.count()
 
 
 class Lookup(NamedTuple):
-    """`rows[places]` are the embeddings of the ids. Each row is there once, with its key."""
+    """The result of `Table.lookup`. `rows[places]` are the embeddings of the ids."""
 
-    rows: Any
-    places: Any
-    keys: Any
-    users: Any  # the ids' flat positions, grouped by row,
-    starts: Any  # and where each row's group starts
+    rows: Any  # each distinct row once
+    places: Any  # for each id, the index of its row in `rows`
+    keys: Any  # of the rows, sorted
+    users: Any  # the ids' flat positions, grouped by row
+    starts: Any  # where each row's group starts in `users`
 
 
 class _Route(NamedTuple):
+    """Which rows the ranks want of each other, once their keys have been exchanged."""
+
     number: int  # the same on all ranks
-    keys: Any
+    keys: Any  # those that this rank has asked for
     ranges: list[slice]  # each rank's part of the keys
-    places: list[Any]  # those here that each rank has named
+    places: list[Any]  # for each rank, the places here that it has asked for
 
 
 class Table:
@@ -63,7 +65,9 @@ class Table:
         save_whole: bool = False,
     ) -> None:
         number = next(_numbers)
-        self.rows, self.width, self.name = int(rows), int(width), name or f"table-{number}"
+        self.rows = int(rows)
+        self.width = int(width)
+        self.name = name or f"table-{number}"
         self.optimizer = SGD() if optimizer is None else optimizer
         if min(self.rows, self.width) < 1:
             raise ValueError(f"A table needs at least one row and one column, not {rows} by {width}.")
@@ -75,13 +79,15 @@ class Table:
         self.world = connect()
         self.layout = Layout(self.rows, self.world.size)
         described = f"{self.rows} by {self.width}, with {type(self.optimizer).__name__}"
-        described += ", saved whole" if save_whole else ""
-        require_agreement(f'table "{self.name}"', dict(enumerate(self.world.allgather_object(described, self.name))))
+        if save_whole:
+            described += ", saved whole"
+        descriptions = self.world.allgather_object(described, self.name)
+        require_agreement(f'table "{self.name}"', dict(enumerate(descriptions)))
         shape = (len(self.layout.lanes_of(self.world.rank)) * self.layout.lane_rows, self.width)
         self.shard = np.empty(shape, np.float32)
         self.state = [np.full(shape, value, np.float32) for value in self.optimizer.initial_state]
         self._gradients: list[tuple[Any, Any]] = []
-        self._routes = itertools.count()
+        self._route_numbers = itertools.count()
         self._last_route: _Route | None = None
         self._initialise(initializer, number if seed is None else seed)
         self.whole = Whole(self, number, is_readable=save_whole)
@@ -93,7 +99,8 @@ class Table:
         keys, places, users, starts = _distinct(self.layout.keys(ids.reshape(-1)))
 
         def pull(transport: Any, _all_agree: bool) -> Any:
-            _, _, ranges, asked = self._last_route = self._route(transport, keys)
+            self._last_route = self._route(transport, keys)
+            _, _, ranges, asked = self._last_route
             rows, *found = buffers.allocate(_FLOAT, [(len(part), self.width) for part in (keys, *asked)])
             found[transport.rank] = rows[ranges[transport.rank]]
             for wanted, target in zip(asked, found):
@@ -111,7 +118,8 @@ class Table:
 
     def step(self) -> None:
         """Apply the gradients added since the last step, averaged over the ranks."""
-        gradients, self._gradients = self._gradients, []
+        gradients = self._gradients
+        self._gradients = []
         self.update(self._push(gradients), 1 / self.world.size)
 
     def average_at_holders(self, gradients: list[tuple[Any, Any]]) -> tuple[Any, Any]:
@@ -129,8 +137,8 @@ class Table:
     def norm(self, gradients: list[tuple[Any, Any]]) -> float:
         """The norm of a gradient, of which each rank passes the places and values for its own rows."""
         squares = sum(np.einsum("ij,ij->", rows, rows, dtype=np.float64) for _, rows in gradients)
-        ((everyones, _),) = self.world.run(Allgather([np.array([squares], np.float64)]), self.name)
-        return math.sqrt(everyones.sum())
+        ((squares_by_rank, _),) = self.world.run(Allgather([np.array([squares], np.float64)]), self.name)
+        return math.sqrt(squares_by_rank.sum())
 
     def update(self, gradients: list[tuple[Any, Any]], factor: float = 1) -> None:
         """Take a step with `factor` times the sum of these pairs of places and gradients of this rank's own rows."""
@@ -149,20 +157,21 @@ class Table:
 
     def gather(self, root: int = 0) -> Any:
         """The whole table on `root`, and None on the other ranks. It travels a lane at a time."""
-        self._settle()
-        layout, rank = self.layout, self.world.rank
-        whole = np.empty((self.rows, self.width), np.float32) if rank == root else None
+        self._make_current()
+        layout = self.layout
+        whole = np.empty((self.rows, self.width), np.float32) if self.world.rank == root else None
         for turn, first in enumerate(range(0, layout.lanes, layout.ranks)):
             mine = self.shard[turn * layout.lane_rows : (turn + 1) * layout.lane_rows]
             lanes = self.world.run(Gather(mine, root, layout.ranks), self.name)
             if whole is not None:
                 for lane, values in enumerate(lanes.reshape(-1, layout.lane_rows, self.width), first):
-                    whole[lane :: layout.lanes] = values[: len(range(lane, self.rows, layout.lanes))]
+                    used_rows = len(range(lane, self.rows, layout.lanes))
+                    whole[lane :: layout.lanes] = values[:used_rows]
         return whole
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the rows and the optimizer's state. The checkpoint before is removed once every rank has written."""
-        self._settle()
+        self._make_current()
         checkpoints.save(self, os.fspath(folder))
 
     def load(self, folder: str | os.PathLike[str]) -> None:
@@ -176,14 +185,16 @@ class Table:
         return {"rows": self.shard, **{f"state_{index}": array for index, array in enumerate(self.state)}}
 
     def by_lane(self, array: Any) -> Any:
+        """A view of one of this rank's arrays, with the shape (lanes, rows of a lane, width)."""
         return array.reshape(-1, self.layout.lane_rows, self.width)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f'Table "{self.name}" is spread over the ranks, and cannot be copied. Use save or plain_model.')
 
-    def _settle(self) -> None:
+    def _make_current(self) -> None:
+        """Make this rank's share current: raise if the rows were never loaded, and take in what any rank wrote."""
         self.whole.require_rows()
-        self.whole.settle()
+        self.whole.apply_writes()
 
     def _push(self, gradients: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
         """Send the gradients to the ranks that hold their rows. Returns the places and gradients from each rank."""
@@ -203,15 +214,17 @@ class Table:
         return self.whole.run("update", push, note=known and known.number)
 
     def _initialise(self, initializer: float | Initializer, seed: int) -> None:
+        """Fill each lane from a generator of its own, so that the rows do not depend on the number of ranks."""
         for lane, values in zip(self.layout.lanes_of(self.world.rank), self.by_lane(self.shard)):
-            chance = np.random.default_rng([seed, lane])
+            generator = np.random.default_rng([seed, lane])
             if callable(initializer):
-                values[...] = initializer(chance, values.shape)
+                values[...] = initializer(generator, values.shape)
             else:
-                chance.standard_normal(dtype=np.float32, out=values)
+                generator.standard_normal(dtype=np.float32, out=values)
                 np.multiply(values, initializer, out=values)
 
     def _checked(self, ids: Any) -> Any:
+        """The ids as int64. Raises unless they are integers within the table."""
         if ids.size and ids.dtype.kind not in "iu":
             raise TypeError(f'The ids for table "{self.name}" must be integers, not {ids.dtype}.')
         if ids.size and (ids.min() < 0 or ids.max() >= self.rows):
@@ -223,30 +236,33 @@ class Table:
         return ids.astype(np.int64, copy=False)
 
     def _route(self, transport: Any, keys: Any) -> _Route:
-        """Send each key to its holder."""
+        """Tell each rank which of its rows these sorted keys name, and learn which rows the others want from here."""
         ranges = self.layout.ranges(keys)
         sent = [keys[part] - rank * self.layout.stride for rank, part in enumerate(ranges)]
-        return _Route(next(self._routes), keys.copy(), ranges, transport.swap_unsized(sent))
+        return _Route(next(self._route_numbers), keys.copy(), ranges, transport.swap_unsized(sent))
 
 
 def _distinct(values: Any) -> tuple[Any, Any, Any, Any]:
     """As `np.unique` with its inverse, but also the order that sorts the values, and where each run starts in it."""
     order = values.argsort()
-    ordered, is_first = values[order], np.ones(len(values), bool)
+    ordered = values[order]
+    is_first = np.ones(len(values), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
-    inverse, starts = np.empty(len(values), np.int64), is_first.nonzero()[0]
+    starts = is_first.nonzero()[0]
+    inverse = np.empty(len(values), np.int64)
     inverse[order] = is_first.cumsum() - 1
     return ordered[starts], inverse, order, starts
 
 
 def _add_rows(array: Any, places: Any, rows: Any, factor: float) -> None:
+    """Add `factor * rows` to the array's rows at these places, which must be distinct."""
     changed = rows * np.float32(factor)
     changed += array.take(places, 0)
     array[places] = changed
 
 
 def summed(parts: list[tuple[Any, Any]]) -> tuple[Any, Any]:
-    """Pairs of sorted, distinct keys and their gradients, as one such pair."""
+    """Several pairs of sorted, distinct keys and their gradients, added up into one such pair."""
     if len(parts) == 1:
         return parts[0]
     keys = np.unique(np.concatenate([keys for keys, _ in parts]))

@@ -31,12 +31,13 @@ class ShardedEmbedding(torch.nn.Module):
         self.handle = Handle.of(self.table)
 
     def forward(self, ids: Any) -> Any:
-        return _Spread.apply(self.handle, self.table.lookup(ids.cpu().numpy()))
+        return _Embed.apply(self.handle, self.table.lookup(ids.cpu().numpy()))
 
     def extra_repr(self) -> str:
         return f"{self.table.rows}, {self.table.width}"
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """PyTorch's hook for `state_dict()`: the table goes in as the `weight` of an `nn.Embedding`."""
         if self.table.save_whole:
             destination[f"{prefix}weight"] = WholeArray(self.table, ROWS)
         else:
@@ -52,7 +53,9 @@ class ShardedEmbedding(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        weight, handle = f"{prefix}weight", f"{prefix}handle"
+        """PyTorch's hook for `load_state_dict`. It takes a whole `weight`, or else an empty `handle`."""
+        weight = f"{prefix}weight"
+        handle = f"{prefix}handle"
         rows = state_dict.get(weight, state_dict.get(handle))
         if rows is None:
             missing_keys.append(weight if self.table.save_whole else handle)
@@ -63,41 +66,46 @@ class ShardedEmbedding(torch.nn.Module):
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in (weight, handle)]
 
 
-class _Spread(torch.autograd.Function):
-    """From each distinct row to its places, and the gradient's way back."""
+class _Embed(torch.autograd.Function):
+    """Copies each distinct row to the positions of its ids. Backwards, adds up each row's gradients for the handle."""
 
     @staticmethod
     def forward(context: Any, handle: Handle, found: Lookup) -> Any:
         context.saved = handle, found.keys, found.users, found.starts
-        return torch.embedding(
-            torch.from_numpy(found.rows).to(handle), torch.from_numpy(found.places).to(handle.device)
-        )
+        rows = torch.from_numpy(found.rows).to(handle)
+        places = torch.from_numpy(found.places).to(handle.device)
+        return torch.embedding(rows, places)
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
-        handle, keys, *groups = context.saved
+        handle, keys, users, starts = context.saved
         if len(keys):
-            users, starts = (torch.from_numpy(array).to(gradient.device) for array in groups)
+            users = torch.from_numpy(users).to(gradient.device)
+            starts = torch.from_numpy(starts).to(gradient.device)
             flat = gradient.reshape(-1, handle.sharded_table.width).float()
-            handle.add(keys, torch.nn.functional.embedding_bag(users, flat, starts, mode="sum").cpu().numpy())
+            totals = torch.nn.functional.embedding_bag(users, flat, starts, mode="sum")
+            handle.add(keys, totals.cpu().numpy())
         return gradient.new_empty(0), None
 
 
 def _add_rows(array: Any, places: Any, rows: Any, factor: float) -> None:
+    """`Table.add_rows` in one pass, with PyTorch's kernel."""
     torch.from_numpy(array).index_add_(0, torch.from_numpy(places), torch.from_numpy(rows), alpha=factor)
 
 
 def _layers(model: Any) -> dict[str, ShardedEmbedding]:
+    """The model's sharded layers by name. A model that is itself such a layer is called "table"."""
     return {name or "table": layer for name, layer in model.named_modules() if isinstance(layer, ShardedEmbedding)}
 
 
 def save_tables(model: Any, folder: str | os.PathLike[str]) -> None:
-    """Each table goes into a subfolder, named as its layer is."""
+    """Save each of the model's tables into a subfolder, named as its layer is. All ranks must call it."""
     for name, layer in _layers(model).items():
         layer.table.save(os.path.join(folder, name))
 
 
 def load_tables(model: Any, folder: str | os.PathLike[str]) -> None:
+    """Load what `save_tables` wrote, however many ranks wrote it. All ranks must call it."""
     for name, layer in _layers(model).items():
         layer.table.load(os.path.join(folder, name))
 
@@ -111,4 +119,4 @@ def plain_model(model: Any, root: int = 0) -> Any:
         id(layer): torch.nn.Embedding.from_pretrained(torch.from_numpy(whole), freeze=False).to(layer.handle)
         for layer, whole in tables.items()
     }
-    return copy.deepcopy(model, plain)
+    return copy.deepcopy(model, plain)  # as its memo, `plain` stands for layers that are copied already

@@ -26,12 +26,13 @@ class Handle(torch.nn.Parameter):
     is_averaged_by_optimizer = False  # otherwise each backward pass averages the gradient, as DDP does
     gradient_factor = 1  # the number of ranks, where the optimizer sums gradients rather than averages them
     _published: Any  # for each optimizer, the list of arrays that was last put into its state
-    _keys: Any = np.empty(0, np.int64)
-    _rows: Any = None
-    _is_applied = False
+    _keys: Any = np.empty(0, np.int64)  # of the rows that have a gradient
+    _rows: Any = None  # their gradient
+    _is_applied = False  # whether a step has used that gradient
 
     @classmethod
     def of(cls, table: Table) -> Handle:
+        """A new handle for this table."""
         handle = cls(torch.empty(0))
         handle.sharded_table = table
         handle._published = weakref.WeakKeyDictionary()
@@ -58,8 +59,9 @@ class Handle(torch.nn.Parameter):
         """Add a lookup's gradient."""
         if self.gradient_factor != 1:
             rows = rows * np.float32(self.gradient_factor)
-        earlier = [part for part in self._parts() if part[1].any()]  # rows that were zeroed must not count as used
-        self._hold(*summed([*earlier, (keys, rows)]))
+        # Rows that were zeroed must not count as used.
+        earlier = [(old_keys, old_rows) for old_keys, old_rows in self._parts() if old_rows.any()]
+        self._set_gradient(*summed([*earlier, (keys, rows)]))
 
     def average(self) -> None:
         """Give every rank the average of all ranks' gradients, so that all clip alike and skip the same steps."""
@@ -67,7 +69,7 @@ class Handle(torch.nn.Parameter):
         if table.world.size > 1:
             keys, rows = table.average_everywhere(self._parts())
             if len(keys):
-                self._hold(keys, rows)
+                self._set_gradient(keys, rows)
 
     def step(self, optimizer: Any) -> None:
         """Update the table, after that optimizer has updated its own parameters."""
@@ -82,7 +84,8 @@ class Handle(torch.nn.Parameter):
         table.step()
         self._is_applied = True
         if table.save_whole:
-            arrays = self._published[optimizer] = [WholeArray(table, name) for name in table.whole.state_names]
+            arrays = [WholeArray(table, name) for name in table.whole.state_names]
+            self._published[optimizer] = arrays
             optimizer.state[self] = {"step": torch.tensor(float(table.steps)), _STATE: arrays}
 
     def _after_backward(self) -> None:
@@ -107,13 +110,18 @@ class Handle(torch.nn.Parameter):
             return []
         return [(self._keys, as_array(self._rows))]
 
-    def _hold(self, keys: Any, rows: Any) -> None:
-        self._keys, self._is_applied = keys, False
+    def _set_gradient(self, keys: Any, rows: Any) -> None:
+        """Make this the gradient, in place of any before."""
+        self._keys = keys
+        self._is_applied = False
         self.grad = torch.from_numpy(rows).to(self.device)
 
 
 def _handles(optimizer: Any) -> list[Handle]:
-    return [p for group in optimizer.param_groups for p in group["params"] if isinstance(p, Handle)]
+    """The handles among an optimizer's parameters."""
+    return [
+        parameter for group in optimizer.param_groups for parameter in group["params"] if isinstance(parameter, Handle)
+    ]
 
 
 class _Step:
@@ -124,16 +132,22 @@ class _Step:
         self._gradients: list[Any] = [None] * len(handles)
 
     def hide(self) -> None:
+        """Take the gradients off the handles."""
         for index, handle in enumerate(self.handles):
             if handle.grad is not None:
-                self._gradients[index], handle.grad = handle.grad, None
+                self._gradients[index] = handle.grad
+                handle.grad = None
 
     def show(self) -> None:
+        """Put the gradients back."""
         for index, handle in enumerate(self.handles):
             if self._gradients[index] is not None:
-                handle.grad, self._gradients[index] = self._gradients[index], None
+                handle.grad = self._gradients[index]
+                self._gradients[index] = None
 
     def showing(self, closure: Callable[[], Any]) -> Callable[[], Any]:
+        """The step's closure, wrapped so that the script's code in it sees the gradients."""
+
         def shown_closure() -> Any:
             self.show()
             loss = closure()
@@ -148,6 +162,7 @@ _steps: weakref.WeakKeyDictionary[Any, _Step] = weakref.WeakKeyDictionary()
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
+    """Hide the tables' gradients from an optimizer, and wrap any closure among the step's arguments."""
     handles = _handles(optimizer)
     if not handles:
         return None
@@ -158,6 +173,7 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _after_step(optimizer: Any, *_: Any) -> None:
+    """Put the gradients back, and let each of the optimizer's tables take its own step."""
     step = _steps.pop(optimizer, None)
     if step:
         step.show()

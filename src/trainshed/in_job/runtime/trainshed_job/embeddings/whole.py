@@ -20,8 +20,8 @@ ROWS = "rows"
 class Whole:
     """Reads and writes the arrays of a table by their names: `rows`, and `state_K` for the optimizer's.
 
-    What a rank writes waits here until the table's next collective, which deals it out. So one rank may load alone.
-    If several have, the lowest rank's counts.
+    What a rank writes waits here until the table's next collective, which sends each rank its share. So one rank may
+    load alone. If several have, the lowest rank's counts.
     """
 
     def __init__(self, table: Table, number: int, *, is_readable: bool) -> None:
@@ -30,9 +30,9 @@ class Whole:
         self.writes = 0  # of the rows, on this rank
         self._table = weakref.proxy(table)  # a cycle would keep a dropped table's memory
         self._number = number
-        self._written: dict[str, Any] = {}
+        self._written: dict[str, Any] = {}  # the arrays that wait for the next collective
         self._written_steps: int | None = None
-        self._loaded_version: int | None = None
+        self._loaded_version: int | None = None  # of the share, when the table last read its own checkpoint
         self.lacks_rows = False  # the model was loaded without them, and no checkpoint of the table since
         if is_readable and table.world.size > 1:
             sharing.server().add(number, self.share)
@@ -40,6 +40,7 @@ class Whole:
 
     @property
     def steps(self) -> int:
+        """The table's count of steps, or the one that has been written and waits to replace it."""
         return self._table.steps if self._written_steps is None else self._written_steps
 
     def read(self, name: str = ROWS) -> Any:
@@ -85,36 +86,42 @@ class Whole:
         self._written_steps = int(steps)
 
     def note_checkpoint_loaded(self) -> None:
-        """The table has just been read from its own checkpoint, which outdates whatever was written."""
-        self._written, self._written_steps = {}, None
+        """Note that the table has just been read from its own checkpoint, which outdates whatever was written."""
+        self._written = {}
+        self._written_steps = None
         self._loaded_version = self.share.version
         self.lacks_rows = False
 
     def note_rows_absent(self) -> None:
-        """The model's other weights have been loaded from a file that does not hold the table."""
+        """Note that the model's other weights have been loaded from a file that does not hold the table."""
         self.lacks_rows = self._loaded_version != self.share.version
 
     def require_rows(self) -> None:
+        """Raise if the model was loaded without this table, and `load_tables` has not followed."""
         if self.lacks_rows:
             raise CheckpointError(
                 f'The weights that were loaded do not hold table "{self._table.name}". Load it with load_tables.'
             )
 
     def run(self, kind: str, action: Callable[[Any, bool], Any], note: Any = None) -> Any:
-        """Run a collective of the table. `action` gets the transport, and whether all ranks brought the same note."""
+        """Run a collective of the table, after applying what any rank has written.
 
-        def deal_and_act(transport: Any, extras: dict[int, Any]) -> Any:
-            self._deal_out(transport, extras)
+        `action` gets the transport, and whether all ranks brought the same `note`.
+        """
+
+        def scatter_and_act(transport: Any, extras: dict[int, Any]) -> Any:
+            self._scatter_writes(transport, extras)
             return action(transport, all(theirs == note for theirs, _, _ in extras.values()))
 
-        operation = _WithExtras(kind, (note, tuple(self._written), self._written_steps), deal_and_act)
+        operation = _WithExtras(kind, (note, tuple(self._written), self._written_steps), scatter_and_act)
         return self._table.world.run(operation, self._table.name)
 
-    def settle(self) -> None:
-        """Deal out what any rank has written. All ranks must call it."""
+    def apply_writes(self) -> None:
+        """Give every rank its share of what any rank has written. All ranks must call it."""
         self.run("settle", lambda *_: None)
 
-    def _deal_out(self, transport: Any, extras: dict[int, Any]) -> None:
+    def _scatter_writes(self, transport: Any, extras: dict[int, Any]) -> None:
+        """Scatter each written array from the lowest rank that wrote it. `extras` says who wrote what."""
         sources: dict[str, int] = {}
         for rank, (_, names, steps) in sorted(extras.items(), reverse=True):
             sources.update(dict.fromkeys(names, rank))
@@ -123,11 +130,14 @@ class Whole:
         for name in sorted(sources):
             with self.share.changing():
                 self._scatter(transport, name, sources[name])
-        self._written, self._written_steps = {}, None
+        self._written = {}
+        self._written_steps = None
 
     def _scatter(self, transport: Any, name: str, source: int) -> None:
+        """Replace every rank's share of one array by its part of what `source` has written."""
         nothing = [np.empty(0, np.float32)] * transport.size
-        outgoing, incoming = list(nothing), list(nothing)
+        outgoing = list(nothing)
+        incoming = list(nothing)
         if transport.rank == source:
             outgoing = [self._share_of(rank, self._written[name]) for rank in range(transport.size)]
             self.share.arrays[name][...] = outgoing[source]
@@ -136,6 +146,7 @@ class Whole:
         transport.swap(outgoing, incoming)
 
     def _share_of(self, rank: int, whole: Any) -> Any:
+        """A rank's lanes of a whole array, with zeros in their spare rows."""
         layout = self._table.layout
         lanes = layout.lanes_of(rank)
         share = np.zeros((len(lanes), layout.lane_rows, whole.shape[1]), np.float32)
@@ -146,7 +157,7 @@ class Whole:
 
 
 class _WithExtras(Operation):
-    """Lends the transport to `action`, and shows it the `extra` that each rank has brought."""
+    """An operation that calls `action` with the transport, and with the `extra` that each rank has brought."""
 
     def __init__(self, kind: str, extra: Any, action: Callable[[Any, dict[int, Any]], Any]) -> None:
         super().__init__([], extra=extra)
@@ -154,4 +165,4 @@ class _WithExtras(Operation):
         self._action = action
 
     def run(self, transport: Any, offers: Offers) -> Any:
-        return self._action(transport, {rank: offer[2] for rank, offer in offers.items()})
+        return self._action(transport, {rank: extra for rank, (_, _, extra) in offers.items()})
