@@ -1,6 +1,7 @@
-"""Splits each training step into waiting for input, computing, communicating and saving.
+"""The profiler's probe: splits each training step into waiting for input, computing, communicating and saving.
 
-It imports no framework: it waits until the script has, and then wraps a few functions. If it breaks, the job goes on.
+It imports no framework: it waits until the script has, and then wraps a few functions. If it breaks, the job goes
+on. `ledger` keeps the totals. `torch`, `tensorflow`, `keras` and `drop_ins` each put the wrappers on one library.
 """
 
 from __future__ import annotations
@@ -13,7 +14,8 @@ TYPE_CHECKING = False  # importing it would slow every interpreter's start
 if TYPE_CHECKING:
     from types import ModuleType
 
-_FACES = {
+# For each module that a script may import, the module of this package that wraps it.
+_ADAPTERS = {
     "torch": "torch",
     "tensorflow": "tensorflow",
     "keras": "keras",
@@ -25,12 +27,15 @@ _FACES = {
 
 
 def _attach(module: ModuleType, import_s: float) -> None:
+    """Wrap the functions of a module that has just been imported."""
+    # A script that imports no framework never loads these.
     from trainshed_job.probe.guard import guarded
     from trainshed_job.probe.ledger import ledger
 
     ledger.import_s += import_s
-    guarded(lambda: import_module(f"{__name__}.{_FACES[module.__name__]}").attach(module))()
+    guarded(lambda: import_module(f"{__name__}.{_ADAPTERS[module.__name__]}").attach(module))()
 
 
 def install() -> None:
-    after_import.watch(_FACES, _attach)
+    """Have each framework wrapped as soon as the script has imported it."""
+    after_import.watch(_ADAPTERS, _attach)

@@ -1,4 +1,4 @@
-"""Trainshed's own collectives, tables and commits."""
+"""The probe's wrappers on Trainshed's own collectives, tables and elastic commits."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from trainshed_job.probe.wrapping import is_timing, timed, wrap
 
 
 class _Waits:
-    """TensorFlow waits on threads of its own, and on several at once. The time in which any waits counts."""
+    """Counts as communication the time in which any thread waits for a collective.
+
+    TensorFlow waits on threads of its own, and on several at once.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -34,6 +37,7 @@ class _Waits:
 
 
 def attach(module: ModuleType) -> None:
+    """Wrap whichever of these three functions the module has."""
     wrap(module.__name__, "Scheduler.wait", _Waits().around)
     wrap(module.__name__, "Table.save", timed(SAVE))
     wrap(module.__name__, "ObjectState.commit", timed(SAVE))

@@ -1,4 +1,4 @@
-"""No error of the probe's may reach the script."""
+"""Keeps the probe's own errors from reaching the script."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _errors: list[str] = []
 
 
 def guarded(function: F) -> F:
-    """After the first error, all such functions do nothing, and return None."""
+    """Decorate a function so that its error becomes a warning. After one, all such functions only return None."""
 
     @functools.wraps(function)
     def wrapper(*args: Any) -> Any:

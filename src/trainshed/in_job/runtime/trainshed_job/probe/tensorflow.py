@@ -1,4 +1,4 @@
-"""TensorFlow: `tf.data` iterators, in loops and inside the graph of Keras's step, and checkpoints."""
+"""The probe's wrappers on TensorFlow: on `tf.data` iterators, in loops and in the graph of `fit`, and on saving."""
 
 from __future__ import annotations
 
@@ -25,14 +25,18 @@ _SAVERS = {
     "tensorflow.python.training.tracking.util": ("Checkpoint.save", "Checkpoint.write"),  # up to 2.9
     "tensorflow.python.saved_model.save": ("save_and_return_nodes",),
 }
+# The strategies whose graphs run in this process, and so can call back into it.
 _LOCAL_STRATEGIES = ("_DefaultDistributionStrategy", "OneDevice", "Mirrored", "CollectiveAllReduce")
 
 _in_loop = fetching("tensorflow", time.process_time)
-_is_marking = False
+_is_marking = False  # one way to fetch calls another, and only the outermost is marked
 
 
 def attach(tf: ModuleType) -> None:
+    """Wrap the iterators and the ways to save, and the Keras that TensorFlow holds."""
+
     def fetch(original: Callable[..., Any], iterator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Time an eager fetch. In the graph of a step of `fit`, put a call into Python before and after it."""
         global _is_marking  # noqa: PLW0603
         if tf.executing_eagerly():
             is_plain = not (args or kwargs or original.__name__ == "get_value")
@@ -41,11 +45,14 @@ def attach(tf: ModuleType) -> None:
             return original(iterator, *args, **kwargs)
         _is_marking = True
         try:
-            with tf.control_dependencies(([] if original.__name__ == "get_value" else _asking(tf)) or []):
+            asking = None if original.__name__ == "get_value" else _asking(tf)
+            with tf.control_dependencies(asking or []):
                 batch = original(iterator, *args, **kwargs)
         finally:
             _is_marking = False
-        marked = None if original.__name__ == "get_next_as_optional" else _marked(tf, batch)  # its value will be
+        if original.__name__ == "get_next_as_optional":  # its `get_value` will be marked
+            return batch
+        marked = _marked(tf, batch)
         return batch if marked is None else marked
 
     for (module, owner), names in _SOURCES.items():
@@ -59,13 +66,14 @@ def attach(tf: ModuleType) -> None:
 
 
 def _unconverted(function: Any) -> Any:
-    """AutoGraph would rewrite it, as it does all that a `tf.function` calls."""
+    """Mark a function so that AutoGraph leaves it alone. It rewrites all else that a `tf.function` calls."""
     if function:
         function.autograph_info__ = None
     return function
 
 
 def _fetch_eagerly(original: Callable[..., Any], iterator: Any) -> Any:
+    """Fetch a batch in the script's own loop, with its time counted and perhaps audited."""
     if not holds_up_steps():
         return original(iterator)
     audit.before_fetch()
@@ -75,22 +83,24 @@ def _fetch_eagerly(original: Callable[..., Any], iterator: Any) -> Any:
 
 
 def _can_call_back(tf: Any) -> bool:
+    """Whether the graph that is being built can call Python: it runs in this process, and not under XLA."""
     is_local = any(kind in type(tf.distribute.get_strategy()).__name__ for kind in _LOCAL_STRATEGIES)
-    return is_local and not sys.modules["tensorflow.python.ops.control_flow_util"].GraphOrParentsInXlaContext(
-        tf.compat.v1.get_default_graph()
-    )
+    if not is_local:
+        return False
+    control_flow = sys.modules["tensorflow.python.ops.control_flow_util"]
+    return not control_flow.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
 
 
 @guarded
 def _asking(tf: Any) -> list[Any]:
-    """A call into Python for the fetch to wait for."""
-    ledger.turn()  # this step is being traced
+    """The operations for a fetch to wait for: a call into Python that notes the time, if the graph can make one."""
+    ledger.note_other_work()  # this step is being traced
     return [tf.numpy_function(keras.step.note_asking, [], [])] if _can_call_back(tf) else []
 
 
 @guarded
 def _marked(tf: Any, batch: Any) -> Any:
-    """The batch, behind a call into Python that tells when it has arrived."""
+    """The batch, behind a call into Python that tells when it has arrived. None if the graph cannot make one."""
     tensors = [leaf for leaf in tf.nest.flatten(batch, expand_composites=True) if isinstance(leaf, tf.Tensor)]
     if not (tensors and _can_call_back(tf)):
         return None

@@ -8,12 +8,15 @@ from typing import Callable
 
 
 class Tracer:
+    """Starts and stops the framework's profiler at the steps that the job has asked for."""
+
     def __init__(self) -> None:
-        self._first, self._last = map(int, (os.environ.get("TRAINSHED_TRACE_STEPS") or "0 0").split())
+        steps = os.environ.get("TRAINSHED_TRACE_STEPS") or "0 0"
+        self._first, self._last = map(int, steps.split())
         self._stop: Callable[[], object] | None = None
 
     def after(self, step: int, framework: str) -> bool:
-        """Returns whether the next step is slowed by the trace."""
+        """Start or stop the trace after this step, if it is time. Returns whether the trace slows the next step."""
         if step > self._last:
             return False
         if step == self._last:
@@ -26,12 +29,15 @@ class Tracer:
         return step >= self._first - 1
 
     def stop(self) -> None:
-        stop, self._stop = self._stop, None
+        """End the trace and write it, if one is running."""
+        stop = self._stop
+        self._stop = None
         if stop:
             stop()
 
 
 def _trace_torch(folder: str) -> Callable[[], None]:
+    """Start PyTorch's profiler, and return the function that stops it."""
     profile = sys.modules["torch"].profiler.profile(record_shapes=True)
     profile.start()
 
@@ -43,6 +49,7 @@ def _trace_torch(folder: str) -> Callable[[], None]:
 
 
 def _trace_tensorflow(folder: str) -> Callable[[], None]:
+    """Start TensorFlow's profiler, and return the function that stops it."""
     profiler = sys.modules["tensorflow.python.profiler.profiler_v2"]
     profiler.start(folder)
     return profiler.stop

@@ -1,4 +1,7 @@
-"""The wrappers that the faces put around a framework's functions."""
+"""The wrappers that the probe puts around a framework's functions.
+
+Each is a function `around(original, *args, **kwargs)`, which calls the original and returns its result.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,8 @@ def wrap(module: str, path: str, around: Callable[..., Any]) -> None:
     owner: Any = sys.modules.get(module)
     for part in owners:
         owner = getattr(owner, part, None)
-    if (original := getattr(owner, name, None)) is None or hasattr(original, _MARK):
+    original = getattr(owner, name, None)
+    if original is None or hasattr(original, _MARK):
         return
 
     @functools.wraps(original)
@@ -36,7 +40,7 @@ def wrap(module: str, path: str, around: Callable[..., Any]) -> None:
 
 
 def before(action: Callable[..., object]) -> Callable[..., Any]:
-    """`action` is given the first argument."""
+    """A wrapper that first calls `action` with the call's first argument."""
     action = guarded(action)
 
     def around(original: Callable[..., Any], first: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -47,6 +51,7 @@ def before(action: Callable[..., object]) -> Callable[..., Any]:
 
 
 def is_timing() -> bool:
+    """Whether a `timed` call is under way, and so counts the present time already."""
     return _is_timing
 
 
@@ -55,12 +60,16 @@ def holds_up_steps() -> bool:
     return not _is_timing and threading.get_ident() == ledger.thread
 
 
-def timed(kind: str, cpu: Callable[[], float] = float) -> Callable[..., Any]:
+def timed(kind: str, cpu: Callable[[], float] = lambda: 0.0) -> Callable[..., Any]:
+    """A wrapper that adds a call's time to the ledger as this kind, with the CPU time that the clock `cpu` shows."""
+
     def around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         global _is_timing  # noqa: PLW0603
         if not holds_up_steps():
             return original(*args, **kwargs)
-        _is_timing, began, cpu_before = True, time.perf_counter(), cpu()
+        _is_timing = True
+        began = time.perf_counter()
+        cpu_before = cpu()
         try:
             return original(*args, **kwargs)
         finally:
@@ -71,7 +80,7 @@ def timed(kind: str, cpu: Callable[[], float] = float) -> Callable[..., Any]:
 
 
 def fetching(framework: str, cpu: Callable[[], float]) -> Callable[..., Any]:
-    """For an iterator's `__next__`. Where nothing else marks the steps, a step is one turn of the loop."""
+    """A wrapper for an iterator's `__next__`. Where nothing else marks the steps, each fetch ends one."""
     waiting = timed(INPUT, cpu)
 
     def around(original: Callable[..., Any], iterator: Any) -> Any:
@@ -88,17 +97,19 @@ def fetching(framework: str, cpu: Callable[[], float]) -> Callable[..., Any]:
 
 @guarded
 def _before_fetch(iterator: Any, framework: str) -> bool:
-    if is_first := _MARK not in vars(iterator):
+    """End the step before this fetch, if loops mark the steps. Returns whether it is the iterator's first fetch."""
+    is_first = _MARK not in vars(iterator)
+    if is_first:
         vars(iterator)[_MARK] = True
-        ledger.turn()
-    elif ledger.use(LOOP) and _loops.is_next(iterator):
+        ledger.note_other_work()
+    elif ledger.use(LOOP) and _loops.ends_step(iterator):
         ledger.step(framework)
     return is_first
 
 
 @guarded
 def _note_batch(batch: Any) -> None:
-    """The largest counts, since validation often goes row by row."""
+    """Note how many rows a batch has. The largest counts, since validation often goes row by row."""
     if type(batch).__name__ == "_OptionalImpl":  # TensorFlow's
         batch = batch.get_value() if batch.has_value() else None
     while isinstance(batch, (list, tuple, Mapping)) and batch:
