@@ -6,7 +6,8 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
 _here = os.path.dirname(os.path.abspath(__file__))
-if (_runtime := os.path.join(os.path.dirname(_here), "runtime")) not in sys.path:
+_runtime = os.path.join(os.path.dirname(_here), "runtime")
+if _runtime not in sys.path:
     sys.path.append(_runtime)
 __import__("trainshed_job.sdk").sdk.install()
 

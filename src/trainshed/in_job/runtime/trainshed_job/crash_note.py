@@ -10,6 +10,7 @@ _MAX_LENGTH = 20_000
 
 
 def install(path: str) -> None:
+    """Write the note to this file if the script ends with an exception, and then let Python print it as usual."""
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, frames: object) -> None:
@@ -23,19 +24,23 @@ def install(path: str) -> None:
 
 
 def _write(path: str, error: BaseException) -> None:
+    """Write the time, the process, the exception and its traceback as JSON. Very long texts are cut."""
     at = time.time()
-    import json
+    import json  # these two would slow every start
     import traceback
 
     kind = type(error)
-    name = (
-        kind.__qualname__ if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}.{kind.__qualname__}"
-    )
+    name = kind.__qualname__
+    if kind.__module__ not in ("builtins", "__main__"):
+        name = f"{kind.__module__}.{name}"
     text = f"{name}: {error}" if str(error) else name
+    if len(text) >= _MAX_LENGTH:
+        half = _MAX_LENGTH // 2
+        text = f"{text[:half]}\n{text[-half:]}"
     note = {
         "at": at,
         "pid": os.getpid(),
-        "exception": text if len(text) < _MAX_LENGTH else f"{text[: _MAX_LENGTH // 2]}\n{text[-_MAX_LENGTH // 2 :]}",
+        "exception": text,
         "traceback": "".join(traceback.format_exception(kind, error, error.__traceback__))[-_MAX_LENGTH:],
     }
     with open(path, "w") as file:

@@ -11,7 +11,7 @@ from types import ModuleType
 
 
 class _Alias:
-    """Finds `keras.x` as the very module `tf_keras.x`, so that there is only one of each class."""
+    """An import hook that finds `keras.x` as the very module `tf_keras.x`, so that there is one of each class."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "keras" or not importlib.util.find_spec("tf_keras"):
@@ -21,7 +21,7 @@ class _Alias:
             try:
                 module = importlib.import_module(real)
             except ModuleNotFoundError as error:
-                if not real.startswith(error.name or "?"):
+                if not real.startswith(error.name or "?"):  # the module exists, and lacks something that it imports
                     raise
             else:
                 return ModuleSpec(name, self, loader_state=module)  # type: ignore[arg-type]
@@ -31,10 +31,12 @@ class _Alias:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        """Put the real module in the place of the empty one that Python has made."""
         assert module.__spec__
         sys.modules[module.__name__] = module.__spec__.loader_state
 
 
 def install() -> None:
+    """Make TensorFlow and `import keras` choose `tf_keras`, if that is installed."""
     os.environ["TF_USE_LEGACY_KERAS"] = "1" if importlib.util.find_spec("tf_keras") else "0"
     sys.meta_path.insert(0, _Alias())

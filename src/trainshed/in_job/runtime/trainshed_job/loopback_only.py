@@ -1,4 +1,4 @@
-"""Turning other machines away from this process's listeners, where the host's agent cannot, as in a container.
+"""Turns other machines away from this process's listeners, where the host's agent cannot, as in a container.
 
 TensorFlow's servers and PyTorch's store listen on every interface, and take no setting against it. So a thread looks
 for new listeners, and gives each a filter that passes only packets from this machine. Where the kernel lets
@@ -28,6 +28,7 @@ _SO_FILTER = 26
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _INTERFACE_KIND, _LOOPBACK = 0xFFFFF01C, 772
 _WHOLE_PACKET, _NOTHING = 0xFFFFFFFF, 0
+# A classic BPF program, which passes a packet only if it came in on a loopback interface.
 _PROGRAM = [
     (_LOAD, 0, 0, _INTERFACE_KIND),
     (_JUMP_IF_EQUAL, 0, 1, _LOOPBACK),
@@ -39,16 +40,16 @@ _FILTER = struct.pack("HP", len(_PROGRAM), ctypes.addressof(_CODE))
 
 
 def install() -> None:
-    """Keep looking for as long as this process and its forks live."""
-    _start_looking()
-    os.register_at_fork(after_in_child=_start_looking)
+    """Guard every TCP listener that this process or one of its forks opens, for as long as they live."""
+    _start_scanning()
+    os.register_at_fork(after_in_child=_start_scanning)
 
 
-def _start_looking() -> None:
-    threading.Thread(target=_keep_looking, name="trainshed-loopback", daemon=True).start()
+def _start_scanning() -> None:
+    threading.Thread(target=_scan_for_listeners, name="trainshed-loopback", daemon=True).start()
 
 
-def _keep_looking() -> None:
+def _scan_for_listeners() -> None:
     while True:
         with suppress(OSError):  # the process has no descriptor to spare just now
             for descriptor in map(int, os.listdir("/proc/self/fd")):
@@ -58,6 +59,7 @@ def _keep_looking() -> None:
 
 
 def _guard(listener: int) -> None:
+    """Attach the filter to a listener. If the kernel refuses, tie the listener to loopback where that does no harm."""
     if _set_option(listener, _SO_FILTER, _FILTER):
         return
     # A tied listener refuses even this machine's calls at its outer address, so one that expects those is left open.
@@ -66,6 +68,7 @@ def _guard(listener: int) -> None:
 
 
 def _is_on_every_interface(listener: int) -> bool:
+    """Whether the socket is bound to 0.0.0.0 or to its IPv6 equivalent."""
     name = ctypes.create_string_buffer(_NAME_BYTES)
     _LIBC.getsockname(listener, name, ctypes.byref(ctypes.c_uint(_NAME_BYTES)))
     return not any(name.raw[_ADDRESS_OFFSET:])
@@ -78,7 +81,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _set_option(descriptor: int, name: int, value: bytes) -> bool:
-    """Returns whether the kernel took it."""
+    """Set a socket's option, and return whether the kernel took it."""
     return _LIBC.setsockopt(descriptor, socket.SOL_SOCKET, name, value, len(value)) == 0
 
 

@@ -13,18 +13,20 @@ _DRIVERS = f"{_INPUT}/data/sm_drivers"
 
 
 def _prepare_host() -> None:
-    """The first rank of each host writes the variables and installs the requirements."""
+    """Once on each host, run the start script up to its MPI driver, for the variables and the requirements."""
     with open(f"{_INPUT}/prepared", "a+") as mark:
         fcntl.flock(mark, fcntl.LOCK_EX)
         if not mark.seek(0, os.SEEK_END):
             script = Path(_DRIVERS, "sm_train.sh").read_text().partition('echo "Running MPI Driver"')[0]
-            alone = {name: value for name, value in os.environ.items() if name != "PMI_FD"}
-            if status := subprocess.call(["bash", "-c", script], env=alone):
+            variables = {name: value for name, value in os.environ.items() if name != "PMI_FD"}  # it is not a rank
+            status = subprocess.call(["bash", "-c", script], env=variables)
+            if status:
                 sys.exit(status)
             mark.write("yes")
 
 
 def _become_script() -> None:
+    """Replace this process by the user's script, with the arguments that the SDK's own driver would give it."""
     sys.path.insert(0, _DRIVERS)
     args = import_module("common.utils").hyperparameters_to_cli_args(json.loads(os.environ["SM_HPS"]))
     os.chdir(os.environ["SM_SOURCE_DIR"])
@@ -32,6 +34,7 @@ def _become_script() -> None:
 
 
 if __name__ == "__main__":
+    # This module runs twice: to prepare the host, and again with the variables that the start script wrote.
     if "SM_HPS" in os.environ:
         _become_script()
     _prepare_host()

@@ -16,13 +16,17 @@ _LINGER_S = 0.5
 
 
 def install() -> None:
+    """Have this process, but none of its forks, linger at its exit."""
     atexit.register(_linger, os.getpid())
 
 
 def _linger(pid: int) -> None:
+    """Keep MPI moving for a moment, if this rank has started it and is not ending with an exception."""
     mpi = sys.modules.get("mpi4py.MPI")
+    if not mpi or os.getpid() != pid:
+        return
     has_crashed = hasattr(sys, "last_value")
-    if os.getpid() != pid or has_crashed or not mpi or not mpi.Is_initialized() or mpi.Is_finalized():
+    if has_crashed or not mpi.Is_initialized() or mpi.Is_finalized():
         return
     world = mpi.COMM_WORLD
     deadline = time.monotonic() + _LINGER_S

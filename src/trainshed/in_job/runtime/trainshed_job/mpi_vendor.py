@@ -1,4 +1,4 @@
-"""Refusing an mpi4py with which each rank would take itself for the only one."""
+"""Refuses an mpi4py that is built against Open MPI, with which each rank would take itself for the only one."""
 
 from __future__ import annotations
 

@@ -31,13 +31,18 @@ _REFUSAL = (
 
 @functools.lru_cache(maxsize=None)  # Python runs a .pth file twice
 def install(folders: str) -> None:
+    """Refuse changes in these folders, which are separated as in PATH. Only bytecode may be written there."""
     shared = tuple(folder + os.sep for folder in folders.split(os.pathsep))
 
     def check(event: str, args: tuple[Any, ...]) -> None:
-        if event not in _CHANGED or (event == "open" and not args[2] & _WRITING):
+        if event not in _CHANGED:
+            return
+        if event == "open" and not args[2] & _WRITING:  # its arguments are the path, the mode and the flags
             return
         for path_at, folder_at in _CHANGED[event]:
-            if isinstance(args[path_at], int) or (folder_at and args[folder_at] not in (None, -1)):
+            is_descriptor = isinstance(args[path_at], int)
+            is_relative_to_descriptor = folder_at and args[folder_at] not in (None, -1)
+            if is_descriptor or is_relative_to_descriptor:
                 continue
             path = _resolved(os.fsdecode(args[path_at]), event in _FOLLOW_LINKS)
             is_harmless = "/__pycache__" in path or (event == "os.mkdir" and os.path.isdir(path))
@@ -48,6 +53,7 @@ def install(folders: str) -> None:
 
 
 def _resolved(path: str, follows_link: bool) -> str:
+    """The real path of what a call changes. If the path is a link, that is its target only with `follows_link`."""
     if follows_link:
         return os.path.realpath(path)
     folder, name = os.path.split(path)

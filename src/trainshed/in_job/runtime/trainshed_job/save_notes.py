@@ -49,6 +49,7 @@ class _Open:
         return "open"
 
     def _follow(self, file: Any) -> None:
+        """If the file is being written in the checkpoint folder, note that, and arrange a note of its closing."""
         raw = getattr(file, "buffer", file).raw
         if raw.writable() and os.readlink(f"/proc/self/fd/{raw.fileno()}").startswith(self._prefix):
             add(self._notes, "opened", os.fstat(raw.fileno()).st_ino)
@@ -76,6 +77,7 @@ class _Close:
             raw.close()
 
     def _note(self, status: os.stat_result) -> None:
+        """Note how the file is being closed: by the script, by the garbage collector, or by an exception."""
         error = sys.exc_info()[1]
         if error is None or error is self._error_before:
             is_dropped = getattr(self._file(), "_finalizing", True)

@@ -1,4 +1,7 @@
-"""What variables cannot do: keeping botocore and the SageMaker SDK at Trainshed's server, and their waits short."""
+"""Patches botocore and the SageMaker SDK: keeps their calls at Trainshed's server, and their waits short.
+
+These are the changes that environment variables cannot make.
+"""
 
 from __future__ import annotations
 
@@ -15,25 +18,34 @@ from trainshed_job import after_import
 _AWS = r"https?://[^/]+\.(amazonaws\.com(\.cn)?|api\.aws)(:\d+)?(/|$)"
 _WAITER_PAUSE_S = 0.25
 _LOOKS_AT_STATUS_EVERY_S = 30  # SDK 2 does, while it follows a log
+_SHORTEST_SLEEP_S = 0.05
+_LONGEST_SLEEP_S = 5
+_NEW_WAIT_AFTER_S = 2  # a sleep that comes so long after the last begins another wait
 
 
 def _redirect(module: Any) -> None:
-    """The SDK names STS's address itself, and launch code may name a profile or keys."""
-    import inspect
+    """Give every client that is meant for AWS our server's address and key, and let any profile be named.
+
+    The SDK names STS's address itself, and launch code may name a profile or keys.
+    """
+    import inspect  # an interpreter that never imports botocore should not pay for these
 
     from botocore.exceptions import ProfileNotFound
 
-    create_client, get_scoped_config = module.Session.create_client, module.Session.get_scoped_config
+    create_client = module.Session.create_client
+    get_scoped_config = module.Session.get_scoped_config
     parameters = list(inspect.signature(create_client).parameters)[1:]
 
     @functools.wraps(create_client)
     def create_ours(session: Any, *args: Any, **settings: Any) -> Any:
         settings.update(zip(parameters, args))
-        server, named = os.environ["TRAINSHED_SERVER"], settings.get("endpoint_url")
+        server = os.environ["TRAINSHED_SERVER"]
+        named = settings.get("endpoint_url")
         if not named or named.rstrip("/") == server or re.match(_AWS, named):
             key, secret = os.environ["TRAINSHED_SERVER_KEY"].split(":")
-            settings.update(endpoint_url=server, aws_access_key_id=key, aws_secret_access_key=secret)
-            settings.update(aws_session_token=None)
+            settings.update(
+                endpoint_url=server, aws_access_key_id=key, aws_secret_access_key=secret, aws_session_token=None
+            )
         return create_client(session, **settings)
 
     def get_any_profile(session: Any) -> Any:
@@ -42,17 +54,19 @@ def _redirect(module: Any) -> None:
         except ProfileNotFound:
             return session.full_config["profiles"].get("default", {})
 
-    module.Session.create_client, module.Session.get_scoped_config = create_ours, get_any_profile
+    module.Session.create_client = create_ours
+    module.Session.get_scoped_config = get_any_profile
 
 
 def _hurry_waiters(module: Any) -> None:
-    """They look more often, and give up no sooner."""
+    """Make botocore's waiters poll more often, without giving up any sooner."""
     wait = module.Waiter.wait
 
     @functools.wraps(wait)
     def wait_less(waiter: Any, **request: Any) -> Any:
         given = request.get("WaiterConfig", {})
-        delay, attempts = given.get("Delay", waiter.config.delay), given.get("MaxAttempts", waiter.config.max_attempts)
+        delay = given.get("Delay", waiter.config.delay)
+        attempts = given.get("MaxAttempts", waiter.config.max_attempts)
         if delay > _WAITER_PAUSE_S:
             looks = 1 + int((attempts - 1) * delay / _WAITER_PAUSE_S)
             request["WaiterConfig"] = {"Delay": _WAITER_PAUSE_S, "MaxAttempts": looks}
@@ -62,7 +76,7 @@ def _hurry_waiters(module: Any) -> None:
 
 
 class _Clock:
-    """Stands in for `time` in one of the SDK's modules."""
+    """Replaces the `time` module within one of the SDK's modules, so that its polling loops sleep less."""
 
     def __init__(self) -> None:
         self._began = self._woke = 0.0
@@ -72,33 +86,43 @@ class _Clock:
         return getattr(time, name)
 
     def sleep(self, seconds: float) -> None:
-        """A tenth of the time waited so far: no delay for a short job, and few of the SDK's dots for a long one."""
-        if (now := time.monotonic()) - self._woke > 2:
+        """Sleep a tenth of the time waited so far: a short job has no delay, and a long one few of the SDK's dots."""
+        now = time.monotonic()
+        if now - self._woke > _NEW_WAIT_AFTER_S:
             self._began = now
-        time.sleep(min(seconds, 5, max(0.05, (now - self._began) / 10)))
+        tenth = (now - self._began) / 10
+        time.sleep(min(seconds, _LONGEST_SLEEP_S, max(_SHORTEST_SLEEP_S, tenth)))
         self._woke = time.monotonic()
         self._skipped += _LOOKS_AT_STATUS_EVERY_S
 
     def time(self) -> float:
+        """The time. It runs fast for a loop that follows a log with no timeout, so each turn checks the status."""
         caller = sys._getframe(1)
         follows_log = "logs_for" in caller.f_code.co_name and not caller.f_locals.get("timeout")
-        return time.time() + follows_log * self._skipped
+        if follows_log:
+            return time.time() + self._skipped
+        return time.time()
 
 
 def _shorten_sleeps(module: Any) -> None:
+    """Give one of the SDK's modules a `_Clock` of its own."""
     if getattr(module, "time", None) is time:
         module.time = _Clock()
 
 
 def _silence_telemetry(module: Any) -> None:
-    """The settings file turns it off, but a session may be given other settings."""
+    """Stop the SDK's telemetry. Our settings file turns it off, but a session may be given other settings."""
     module._send_telemetry_request = lambda *_, **__: None
     module.TELEMETRY_OPT_OUT_MESSAGING = "Trainshed has turned the SDK's telemetry off."  # SDK 2 logs it in any case
 
 
 def _check_settings_once(module: Any) -> None:
-    """Given a settings file, as ours, the SDK checks it and its whole schema again at every look-up."""
-    if not (library := getattr(module, "jsonschema", None)):
+    """Make the SDK validate the same settings only once.
+
+    Given a settings file, as ours, the SDK checks it and its whole schema again at every look-up.
+    """
+    library = getattr(module, "jsonschema", None)
+    if not library:
         return
     passed: set[str] = set()
 
@@ -110,7 +134,7 @@ def _check_settings_once(module: Any) -> None:
     module.jsonschema = SimpleNamespace(**{**vars(library), "validate": validate})
 
 
-_CHANGES = {
+_PATCHES = {
     "botocore.session": _redirect,
     "botocore.waiter": _hurry_waiters,
     "sagemaker.session": _shorten_sleeps,
@@ -128,8 +152,8 @@ _CHANGES = {
 
 @functools.lru_cache(maxsize=None)
 def install() -> None:
-    """Modules that are imported already are changed too."""
+    """If a server is named, patch each module when it is imported, or now if it has been. Safe to repeat."""
     if os.environ.get("TRAINSHED_SERVER"):
-        for name in _CHANGES.keys() & sys.modules.keys():
-            _CHANGES[name](sys.modules[name])
-        after_import.watch(_CHANGES, lambda module, _: _CHANGES[module.__name__](module))
+        for name in _PATCHES.keys() & sys.modules.keys():
+            _PATCHES[name](sys.modules[name])
+        after_import.watch(_PATCHES, lambda module, _: _PATCHES[module.__name__](module))

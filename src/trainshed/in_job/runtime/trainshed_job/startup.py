@@ -1,4 +1,7 @@
-"""Imported whenever an interpreter of a job starts, before the script."""
+"""Imported whenever an interpreter of a job starts, before the script.
+
+The job's variables say which hooks it needs. Each is imported only then, since all of this delays every start.
+"""
 
 import os
 

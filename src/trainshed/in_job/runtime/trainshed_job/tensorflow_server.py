@@ -8,4 +8,6 @@ import tensorflow.compat.v2 as tf
 if __name__ == "__main__":
     config = json.loads(os.environ["TF_CONFIG"])
     task = config["task"]
-    tf.distribute.Server(tf.train.ClusterSpec(config["cluster"]), task["type"], task["index"], protocol="grpc").join()
+    cluster = tf.train.ClusterSpec(config["cluster"])
+    server = tf.distribute.Server(cluster, task["type"], task["index"], protocol="grpc")
+    server.join()

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 no_autograph = tf.autograph.experimental.do_not_convert
 
-_HOOKS = "_trainshed_hooks"
+_HOOKS = "_trainshed_hooks"  # the attribute of a variable that lists the makers of its hooks
 # The methods that update one variable with a dense gradient. They take the gradient and then the variable.
 _KERAS_2_UPDATES = ("_update_step", "_update_step_xla")
 _OTHER_UPDATES = ("update_step", "_resource_apply_dense", "_apply_dense")
@@ -60,6 +60,7 @@ def keras_optimizer_bases() -> list[Any]:
 
 @functools.lru_cache(maxsize=None)
 def _patch(base: Any) -> None:
+    """Make one base class of optimizers call the hooks: in `apply` for Keras 3, otherwise in `apply_gradients`."""
     is_keras_3 = hasattr(base, "stateless_apply")
     original = base.apply if is_keras_3 else base.apply_gradients
 
@@ -100,6 +101,7 @@ def _with_hooks(optimizer: Any, gradients: Any, variables: Any, call: Callable[[
 
     names = _KERAS_2_UPDATES if hasattr(optimizer, "_update_step_xla") else _OTHER_UPDATES
     updates = {name: _hooked(getattr(optimizer, name), hooks) for name in names if hasattr(optimizer, name)}
+    # For this call, attributes of the instance hide the methods of its class.
     vars(optimizer).update(updates)
     try:
         result = call(gradients)
@@ -113,6 +115,8 @@ def _with_hooks(optimizer: Any, gradients: Any, variables: Any, call: Callable[[
 
 
 def _hooked(method: Callable[..., Any], hooks: dict[int, list[Hook]]) -> Callable[..., Any]:
+    """An optimizer's method for updating one variable, wrapped in the `update` of that variable's hooks."""
+
     @no_autograph
     def update(gradient: Any, variable: Any, *args: Any, **kwargs: Any) -> Any:
         key = id(unwrapped(variable))
