@@ -1,4 +1,4 @@
-"""Bodies to rows and back: JSON, JSON Lines, CSV and NPY. Nothing is ever unpickled."""
+"""Converts bodies to rows and back: JSON, JSON Lines, CSV and NPY. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
@@ -13,22 +13,27 @@ from typing import Any
 from trainshed_job.serving import texts
 from trainshed_job.serving.messages import JSON, Answer, RefusalError
 
-CSV, JSON_LINES, NPY = "text/csv", "application/jsonlines", "application/x-npy"
+CSV = "text/csv"
+JSON_LINES = "application/jsonlines"
+NPY = "application/x-npy"
 TYPES = (JSON, JSON_LINES, CSV, NPY)
 
 _SYNONYMS = dict.fromkeys(("application/jsons", "application/jsonl", "application/x-ndjson"), JSON_LINES)
 
-_NUMBERS_APART = re.compile(r"[-+0-9.,eE \"]*(?<!,)([;\t])(?!\n|$)[-+0-9.,eE \";\t]*(?:\n|$)")
+# A first line of nothing but numbers, with semicolons or tabs between them. The group is that separator.
+_OTHER_SEPARATOR = re.compile(r"[-+0-9.,eE \"]*(?<!,)([;\t])(?!\n|$)[-+0-9.,eE \";\t]*(?:\n|$)")
 
 csv.field_size_limit(1 << 30)  # the body has a limit of its own
 
 
 def media_type(header: str) -> str:
-    plain = header.partition(";")[0].strip().lower()
-    return _SYNONYMS.get(plain, plain)
+    """A Content-Type without its parameters, in lower case, and under the name that this module uses."""
+    kind = header.partition(";")[0].strip().lower()
+    return _SYNONYMS.get(kind, kind)
 
 
-def text_of(body: bytes) -> str:
+def text_of(body: bytes, content_type: str) -> str:
+    """A body as text, with no byte order mark."""
     is_wide = body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return body.decode("utf-16" if is_wide else "utf-8-sig")
@@ -37,19 +42,22 @@ def text_of(body: bytes) -> str:
 
 
 def clean_csv(text: str) -> str:
-    """With plain line ends and no blank line, for handlers that split it themselves. Quoted text stays as it is."""
+    """CSV with plain line ends and no blank line, for handlers that split it themselves. Quoted text is left alone."""
     if "\r" not in text and "\n\n" not in text and " \n" not in text and not text.startswith("\n"):
         return text
-    lines, is_quoted = [], False
+    lines = []
+    is_quoted = False  # whether a quoted field goes on past the end of the line
     for line in io.StringIO(text, newline=""):
         if is_quoted or line.strip():
-            is_quoted ^= line.count('"') % 2 == 1
+            if line.count('"') % 2 == 1:
+                is_quoted = not is_quoted
             bare = line.rstrip("\r\n")
             lines.append(line if is_quoted or bare == line else f"{bare}\n")
     return "".join(lines)
 
 
 def parse_json(text: str, place: str = "The body", **options: Any) -> Any:
+    """`json.loads`, which refuses the request if the text is not JSON. `place` names the text in that message."""
     try:
         return json.loads(text, **options)
     except (ValueError, RecursionError) as error:
@@ -57,16 +65,22 @@ def parse_json(text: str, place: str = "The body", **options: Any) -> Any:
 
 
 def json_lines(text: str, **options: Any) -> list[Any]:
+    """The value of each line that is not blank."""
     lines = enumerate(text.split("\n"), 1)
     return [parse_json(line, f"Line {number}", **options) for number, line in lines if line.strip()]
 
 
 def csv_rows(text: str) -> list[list[str]]:
-    """Semicolons or tabs separate the fields where the first row is nothing but numbers between them."""
-    other = _NUMBERS_APART.match(text := clean_csv(text))
+    """The rows of CSV, as lists of text, all of one length.
+
+    Semicolons or tabs separate the fields where the first row is nothing but numbers between them.
+    """
+    text = clean_csv(text)
+    other_separator = _OTHER_SEPARATOR.match(text)
+    delimiter = other_separator[1] if other_separator else ","
     try:
         lines = io.StringIO(text, newline="")
-        rows = [row for row in csv.reader(lines, delimiter=other[1] if other else ",", strict=True) if row]
+        rows = [row for row in csv.reader(lines, delimiter=delimiter, strict=True) if row]
     except csv.Error as error:
         raise RefusalError(f"The body is not CSV: {error}.") from None
     for number, row in enumerate(rows, 1):
@@ -76,7 +90,7 @@ def csv_rows(text: str) -> list[list[str]]:
 
 
 def numbers(rows: list[list[str]]) -> list[list[float]]:
-    """An empty field is a missing value."""
+    """Rows of text as rows of floats. An empty field is a missing value, and becomes NaN."""
     converted = []
     for number, row in enumerate(rows, 1):
         try:
@@ -87,13 +101,16 @@ def numbers(rows: list[list[str]]) -> list[list[float]]:
 
 
 def npy(body: bytes) -> Any:
-    """Its header's word is not taken for how much memory to set aside."""
+    """An NPY body as an array. Unlike `numpy.load`, this never sets memory aside on the header's word alone."""
     import numpy
 
-    stream, form = io.BytesIO(body), numpy.lib.format
+    stream = io.BytesIO(body)
+    npy_format = numpy.lib.format
     try:
-        read_header = form.read_array_header_1_0 if form.read_magic(stream) == (1, 0) else form.read_array_header_2_0
-        shape, is_fortran, dtype = read_header(stream)
+        if npy_format.read_magic(stream) == (1, 0):
+            shape, is_fortran, dtype = npy_format.read_array_header_1_0(stream)
+        else:
+            shape, is_fortran, dtype = npy_format.read_array_header_2_0(stream)
         if dtype.hasobject:
             raise ValueError("it holds pickled objects")
         array = numpy.frombuffer(body, dtype, offset=stream.tell()).reshape(shape, order="F" if is_fortran else "C")
@@ -105,19 +122,26 @@ def npy(body: bytes) -> Any:
 
 
 def decode(body: bytes, content_type: str) -> Any:
-    """An array for NPY, rows of text for CSV, and otherwise what the JSON holds."""
+    """A request's body as a value: an array for NPY, rows of text for CSV, and otherwise what the JSON holds."""
     kind = media_type(content_type)
     if kind not in TYPES:
         raise RefusalError(f'The content type "{content_type}" is not one of {", ".join(TYPES)}.', 415)
     if kind == NPY:
         return npy(body)
-    value = {JSON: parse_json, JSON_LINES: json_lines, CSV: csv_rows}[kind](text_of(body))
+    text = text_of(body, content_type)
+    if kind == CSV:
+        value: Any = csv_rows(text)
+    elif kind == JSON_LINES:
+        value = json_lines(text)
+    else:
+        value = parse_json(text)
     if value in ([], {}):
         raise RefusalError("The body holds no rows.")
     return value
 
 
 def as_array(value: Any, dtype: Any = None) -> Any:
+    """Nested lists as a NumPy array. Refuses the request if they do not make one."""
     import numpy
 
     try:
@@ -132,31 +156,38 @@ def as_array(value: Any, dtype: Any = None) -> Any:
         raise RefusalError(f"The body is not an array of numbers with rows of one length: {error}") from None
 
 
-def chosen(accept: str) -> str:
-    """The first entry that can be given."""
+def answer_type(accept: str) -> str:
+    """The type to answer in: the first entry of an Accept header that can be given."""
     for kind in map(media_type, accept.split(",")):
-        if kind in (*TYPES, "*/*", "application/*", "text/*", ""):
-            return kind if kind in TYPES else CSV if kind == "text/*" else JSON
+        if kind in TYPES:
+            return kind
+        if kind == "text/*":
+            return CSV
+        if kind in ("*/*", "application/*", ""):
+            return JSON
     raise RefusalError(f'None of the accepted types, "{accept}", is one of {", ".join(TYPES)}.', 406)
 
 
-def plain(value: Any) -> Any:
-    """For `json.dumps`: any framework's tensor, as lists."""
+def to_lists(value: Any) -> Any:
+    """Any framework's tensor or table as nested lists. It is the `default` of `json.dumps`."""
     if hasattr(value, "asnumpy"):
         return value.asnumpy().tolist()
     if hasattr(value, "tolist"):
         return value.tolist()
-    if hasattr(value, "to_numpy") or hasattr(value, "numpy"):
-        return (getattr(value, "to_numpy", None) or value.numpy)().tolist()
+    if hasattr(value, "to_numpy"):
+        return value.to_numpy().tolist()
+    if hasattr(value, "numpy"):
+        return value.numpy().tolist()
     raise TypeError(f"A {type(value).__name__} cannot be sent as JSON. Give the handlers an output_fn.")
 
 
 def encode(value: Any, kind: str) -> Answer:
+    """A prediction as an answer of one of `TYPES`. In CSV and JSON Lines, each of its rows is a line."""
     if kind == JSON:
-        return Answer(json.dumps(value, default=plain).encode())
+        return Answer(json.dumps(value, default=to_lists).encode())
     if kind == NPY:
         return Answer(_to_npy(value), NPY)
-    rows = json.loads(json.dumps(value, default=plain))
+    rows = json.loads(json.dumps(value, default=to_lists))
     rows = rows if isinstance(rows, list) else [rows]
     if kind == JSON_LINES:
         return Answer("".join(f"{json.dumps(row)}\n" for row in rows).encode(), JSON_LINES)
@@ -164,14 +195,16 @@ def encode(value: Any, kind: str) -> Answer:
 
 
 def _csv_line(row: Any) -> str:
+    """One row of a prediction as a line of CSV. Nested values are flattened."""
     if isinstance(row, (int, float)):
         return f"{row}\n"
     text = io.StringIO()
     csv.writer(text).writerow(_flat(row))  # only with its default line end does it quote a carriage return
-    return text.getvalue()[:-2] + "\n"
+    return text.getvalue()[: -len("\r\n")] + "\n"
 
 
 def _to_npy(value: Any) -> bytes:
+    """Any framework's tensor, or nested lists, as the bytes of an NPY file."""
     import numpy
 
     if hasattr(value, "cpu"):
@@ -183,16 +216,19 @@ def _to_npy(value: Any) -> bytes:
         value = value.tolist() if value.dtype.hasobject else value
     if texts.are_uneven(value):
         raise RefusalError("NPY would pad each of these texts to the length of the longest. Accept JSON or CSV.", 406)
-    array, data = numpy.asarray(value), io.BytesIO()
+    array = numpy.asarray(value)
     if array.dtype.hasobject:
         array = numpy.asarray(array.tolist())
     if array.dtype.hasobject:
         raise RefusalError("This prediction is no array, so it cannot be sent as NPY.", 406)
+    data = io.BytesIO()
     numpy.save(data, array, allow_pickle=False)
     return data.getvalue()
 
 
 def _flat(value: Any) -> list[Any]:
+    """The values within nested lists and dicts, in order."""
     if not isinstance(value, (list, dict)):
         return [value]
-    return [leaf for part in (value.values() if isinstance(value, dict) else value) for leaf in _flat(part)]
+    parts = value.values() if isinstance(value, dict) else value
+    return [leaf for part in parts for leaf in _flat(part)]

@@ -1,4 +1,8 @@
-"""Requests and answers, which come and go on one socket: each a line of JSON that ends with the length of its body."""
+"""The requests and answers that pass between the server and a worker, on one socket.
+
+A group of requests is a line of JSON that lists their fields and the lengths of their bodies, and then the bodies.
+An answer is a line of JSON with its status, its type and the length of its body, and then the body.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,8 @@ JSON = "application/json"
 
 
 class Request(NamedTuple):
+    """An HTTP request, as far as a model needs it. `attributes` is SageMaker's header of custom attributes."""
+
     method: str
     path: str
     content_type: str
@@ -20,33 +26,39 @@ class Request(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """An HTTP response."""
+
     body: bytes
     content_type: str = JSON
     status: int = 200
 
 
 class RefusalError(Exception):
-    """The request is at fault."""
+    """The request, or the model's files, are at fault. The message is sent with no traceback."""
 
     def __init__(self, reason: str, status: int = 400) -> None:
         super().__init__(reason)
         self.status = status
 
 
-def failed(error: BaseException) -> Answer:
-    """Called while the error is being handled."""
+def error_answer(error: BaseException) -> Answer:
+    """The answer for an error, which must be the one that is being handled. An unexpected one is also logged."""
     if isinstance(error, RefusalError):
         return Answer(json.dumps({"error": str(error)}).encode(), JSON, error.status)
-    print(details := traceback.format_exc(), end="", file=sys.stderr)
-    return Answer(json.dumps({"error": f"{type(error).__name__}: {error}", "traceback": details}).encode(), JSON, 500)
+    details = traceback.format_exc()
+    print(details, end="", file=sys.stderr)
+    body = {"error": f"{type(error).__name__}: {error}", "traceback": details}
+    return Answer(json.dumps(body).encode(), JSON, 500)
 
 
 def read_group(stream: BinaryIO) -> list[Request]:
-    """All that has queued up for this worker. Empty at the end."""
-    if not (line := stream.readline()):
+    """The next group: all requests that had queued up for this worker. Empty once the server has closed the socket."""
+    line = stream.readline()
+    if not line:
         return []
     return [Request(*fields, stream.read(length)) for *fields, length in json.loads(line)]  # type: ignore[call-arg]
 
 
 def encoded(answer: Answer) -> bytes:
+    """An answer as the bytes to send to the server."""
     return json.dumps([answer.status, answer.content_type, len(answer.body)]).encode() + b"\n" + answer.body

@@ -6,23 +6,38 @@ from contextlib import suppress
 from typing import Any, Callable, Mapping
 
 # No estimator in these lets a row's result depend on the other rows, as one that iterates to a tolerance would.
-_PACKAGES = ("compose", "ensemble", "impute._base", "linear_model", "naive_bayes", "neural_network", "pipeline")
-_PREFIXES = tuple(f"sklearn.{name}" for name in (*_PACKAGES, "preprocessing", "svm", "tree"))
+_ROWWISE_PACKAGES = (
+    "sklearn.compose",
+    "sklearn.ensemble",
+    "sklearn.impute._base",
+    "sklearn.linear_model",
+    "sklearn.naive_bayes",
+    "sklearn.neural_network",
+    "sklearn.pipeline",
+    "sklearn.preprocessing",
+    "sklearn.svm",
+    "sklearn.tree",
+)
 
 
 def is_rowwise(model: Any) -> bool:
-    """Whether the model is made of such estimators alone. Any code of the user's might look across rows."""
-    if not type(model).__module__.startswith(_PREFIXES):
+    """Whether the model treats each row by itself, being made only of known estimators. A user's code might not."""
+    if not type(model).__module__.startswith(_ROWWISE_PACKAGES):
         return False
     with suppress(AttributeError):  # a pickle from another version may lack a parameter
         parts = model.get_params(deep=True).values()
         acting = [part for part in parts if (callable(part) or hasattr(part, "fit")) and not isinstance(part, type)]
-        return "predict" not in vars(model) and all(type(part).__module__.startswith(_PREFIXES) for part in acting)
+        return "predict" not in vars(model) and all(
+            type(part).__module__.startswith(_ROWWISE_PACKAGES) for part in acting
+        )
     return False
 
 
-def together(inputs: Mapping[int, Any], predict: Callable[[Any], Any]) -> dict[int, Any]:
-    """Predictions for the tables of numbers. If the model refuses one, all those of its shape and type are left out."""
+def predict_batches(inputs: Mapping[int, Any], predict: Callable[[Any], Any]) -> dict[int, Any]:
+    """Predict the inputs that are tables of numbers, with one call for all those of one type and width.
+
+    Returns the predictions by the inputs' keys. If the model refuses a call, its tables are left out.
+    """
     import numpy as np
 
     alike: dict[Any, dict[int, Any]] = {}
@@ -32,7 +47,8 @@ def together(inputs: Mapping[int, Any], predict: Callable[[Any], Any]) -> dict[i
     predictions = {}
     for tables in alike.values():
         with suppress(Exception):
-            joined, start = predict(np.concatenate(list(tables.values()))), 0
+            joined = predict(np.concatenate(list(tables.values())))
+            start = 0
             for key, rows in tables.items():
                 predictions[key] = joined[start : start + len(rows)]
                 start += len(rows)

@@ -1,4 +1,4 @@
-"""A SavedModel's signature, between TensorFlow Serving's JSON and tensors; and running several calls as one batch."""
+"""Runs a SavedModel's signatures: converts between TensorFlow Serving's JSON and tensors, and batches calls."""
 
 from __future__ import annotations
 
@@ -11,21 +11,24 @@ import tensorflow as tf
 from trainshed_job.serving import formats
 from trainshed_job.serving.messages import RefusalError
 
-Tensors = Mapping[str, Any]
+Tensors = Mapping[str, Any]  # NumPy arrays, by the names of the inputs or outputs
 
-_CHECKED_BATCHES = 16
+_CHECKED_BATCHES = 16  # so many first batches are compared with their requests run alone
 
 
 class Signature:
+    """One function of a SavedModel, with the names, types and shapes of its inputs."""
+
     def __init__(self, function: Any, definition: Any) -> None:
         self._function = function
         self.inputs = {name: _spec(info) for name, info in sorted(definition.inputs.items())}
         specs = [*self.inputs.values(), *map(_spec, definition.outputs.values())]
         self.can_batch = bool(self.inputs) and all(spec.shape.rank and spec.shape[0] is None for spec in specs)
-        # By whether a batch's requests are alike, since those would hide an effect such as subtracting the mean.
+        # Counted apart for batches of equal requests, since those would hide an effect such as subtracting the mean.
         self.checks_left = {True: _CHECKED_BATCHES, False: _CHECKED_BATCHES}
 
     def from_rows(self, rows: Any) -> Tensors:
+        """The inputs from a request's `instances`: a list with a value, or an object of values, for each row."""
         if not (isinstance(rows, (list, np.ndarray)) and len(rows)):
             raise RefusalError('"instances" must be a list of at least one row.')
         if not isinstance(rows[0], dict):
@@ -36,6 +39,7 @@ class Signature:
         return self.from_columns({name: [row[name] for row in rows] for name in self.inputs})
 
     def from_columns(self, columns: Any) -> Tensors:
+        """The inputs from a request's `inputs`: an object with a tensor for each, or the only input's tensor."""
         if len(self.inputs) == 1 and not isinstance(columns, dict):
             columns = dict.fromkeys(self.inputs, columns)
         if not (isinstance(columns, dict) and columns.keys() == self.inputs.keys()):
@@ -43,32 +47,43 @@ class Signature:
         return {name: _tensor(name, columns[name], spec) for name, spec in self.inputs.items()}
 
     def run(self, tensors: Tensors) -> Tensors:
+        """The outputs for these inputs. Refuses the request if the model finds fault with them."""
         try:
-            outputs = self._function(**{name: tf.constant(tensors[name], s.dtype) for name, s in self.inputs.items()})
+            arguments = {name: tf.constant(tensors[name], spec.dtype) for name, spec in self.inputs.items()}
+            outputs = self._function(**arguments)
         except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
+            # The last line says what is wrong, but for those in [[ ]], which name the graph's nodes.
             cause = next(line for line in reversed(error.message.splitlines()) if line.strip() and "[[" not in line)
             raise RefusalError(f"The model cannot take this input: {cause.strip()}") from None
         return {name: tensor.numpy() for name, tensor in outputs.items()}
 
 
 class Call(NamedTuple):
+    """A checked request for a signature. `by_rows` says that it came as `instances`, and is answered so."""
+
     signature: Signature
     tensors: Tensors
     by_rows: bool
 
     @property
     def rows(self) -> int | None:
-        """None if it cannot be part of a batch."""
-        lengths = {len(tensor) for tensor in self.tensors.values()} if self.signature.can_batch else set()
+        """The number of rows in the call, or None if it cannot be part of a batch."""
+        if not self.signature.can_batch:
+            return None
+        lengths = {len(tensor) for tensor in self.tensors.values()}
         return lengths.pop() if len(lengths) == 1 else None
 
 
 def run_batches(calls: Mapping[int, Call]) -> dict[int, Tensors]:
-    """The outputs of those that could run together. A batch that fails is left out, for each to meet its own fate."""
+    """Run the calls that fit together as batches, and return their outputs by their keys.
+
+    The calls of a batch that fails are left out, so that each runs alone and gets its own answer.
+    """
     batches: dict[object, list[int]] = {}
     for key, call in calls.items():
         if call.rows:
-            batches.setdefault((call.signature, *(t.shape[1:] for t in call.tensors.values())), []).append(key)
+            row_shapes = [tensor.shape[1:] for tensor in call.tensors.values()]
+            batches.setdefault((call.signature, *row_shapes), []).append(key)
     results: dict[int, Tensors] = {}
     for keys in batches.values():
         if len(keys) > 1:
@@ -77,16 +92,20 @@ def run_batches(calls: Mapping[int, Call]) -> dict[int, Tensors]:
 
 
 def _run_together(calls: Sequence[Call]) -> list[Tensors]:
-    signature, ends = calls[0].signature, np.cumsum([call.rows for call in calls])
+    """Each call's outputs, from one run on all their rows. Empty if that fails, or cannot be trusted."""
+    signature = calls[0].signature
+    ends = np.cumsum([call.rows for call in calls])
     try:
-        outputs = signature.run({name: np.concatenate([c.tensors[name] for c in calls]) for name in signature.inputs})
+        inputs = {name: np.concatenate([call.tensors[name] for call in calls]) for name in signature.inputs}
+        outputs = signature.run(inputs)
     except Exception:
         return []
     if any(len(output) != ends[-1] for output in outputs.values()):
         return []
     parts = (np.split(output, ends[:-1]) for output in outputs.values())
     results: list[Tensors] = [dict(zip(outputs, own)) for own in zip(*parts)]
-    first, last = calls[0].tensors, calls[-1].tensors
+    first = calls[0].tensors
+    last = calls[-1].tensors
     are_alike = all(np.array_equal(first[name], last[name]) for name in first)
     if signature.checks_left[are_alike]:
         signature.checks_left[are_alike] -= 1
@@ -114,22 +133,24 @@ def _is_same_alone(call: Call, batched: Tensors) -> bool:
 
 
 def as_rows(outputs: Tensors) -> list[Any]:
-    columns = {name: _plain(name, output) for name, output in outputs.items()}
+    """The outputs as `predictions`: for each row, the only output's value or an object of all of them."""
+    columns = {name: _to_lists(name, output) for name, output in outputs.items()}
     lengths = {len(column) if isinstance(column, list) else None for column in columns.values()}
     if len(lengths) != 1 or None in lengths:
         raise RefusalError('The outputs have no row for each instance. Send "inputs" instead of "instances".')
-    return (
-        next(iter(columns.values())) if len(columns) == 1 else [dict(zip(columns, r)) for r in zip(*columns.values())]
-    )
+    if len(columns) == 1:
+        return next(iter(columns.values()))
+    return [dict(zip(columns, row)) for row in zip(*columns.values())]
 
 
 def as_columns(outputs: Tensors) -> Any:
-    columns = {name: _plain(name, output) for name, output in outputs.items()}
+    """The outputs as `outputs`: the only one's value, or an object of all of them."""
+    columns = {name: _to_lists(name, output) for name, output in outputs.items()}
     return next(iter(columns.values())) if len(columns) == 1 else columns
 
 
 def from_base64(value: dict[str, Any]) -> Any:
-    """A hook for `json.loads`."""
+    """The bytes that `{"b64": ...}` stands for, and any other object as it is. It is a hook for `json.loads`."""
     if value.keys() != {"b64"}:
         return value
     try:
@@ -139,17 +160,20 @@ def from_base64(value: dict[str, Any]) -> Any:
 
 
 def _spec(info: Any) -> Any:
+    """A `TensorSpec` from the description of a tensor in a signature's definition."""
     return tf.TensorSpec(tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype))
 
 
 def _tensor(name: str, value: Any, spec: Any) -> Any:
+    """An input's value as an array. Refuses the request unless it fits the input's type and shape."""
     if spec.dtype == tf.string:
         array = np.array(value, object)
         if not all(isinstance(item, (str, bytes)) for item in array.flat):
             raise RefusalError(f'"{name}" must hold only text, in rows of one length.')
         array.flat[:] = [item.encode(errors="replace") if isinstance(item, str) else item for item in array.flat]
     else:
-        if (given := formats.as_array(value)).dtype.kind not in "biuf":
+        given = formats.as_array(value)
+        if given.dtype.kind not in "biuf":
             raise RefusalError(f'"{name}" must hold only numbers.')
         with np.errstate(invalid="ignore", over="ignore"):
             array = given.astype(spec.dtype.as_numpy_dtype)
@@ -161,7 +185,9 @@ def _tensor(name: str, value: Any, spec: Any) -> Any:
     return array
 
 
-def _plain(name: str, output: Any) -> Any:
+def _to_lists(name: str, output: Any) -> Any:
+    """An output as nested lists for JSON. Strings become text, or Base64 if the output's name ends in `_bytes`."""
+
     def text(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(text, value))

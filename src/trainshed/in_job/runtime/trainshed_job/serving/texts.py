@@ -1,4 +1,4 @@
-"""Texts in arrays. NumPy pads each to the length of the longest, which can take far more memory than the texts do."""
+"""Keeps arrays of texts small. NumPy pads each text to the length of the longest, which can take far more memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Its arguments are a socket's descriptor, and its settings as JSON. The first answer says whether the model loaded."""
+"""A worker's process: loads the model, and then answers the server's requests until the socket closes.
+
+Its arguments are the socket's descriptor, and its settings as JSON. Its first answer says whether the model loaded.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,11 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from trainshed_job.serving.messages import Answer, encoded, failed, read_group
+from trainshed_job.serving.messages import Answer, encoded, error_answer, read_group
 
 
 def _import(path: str) -> ModuleType:
-    """Under its own name, so that what it does as `__main__` is not done."""
+    """Import the handlers' file under its own name, so that what it does as `__main__` is not done."""
     name = os.path.splitext(os.path.basename(path))[0]
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
@@ -30,6 +33,7 @@ def _import(path: str) -> ModuleType:
 
 
 def _load(settings: dict[str, Any]) -> Any:
+    """The loaded model, as a `Handlers` or a `TensorFlowServing`, which have the same public members."""
     folder = os.environ["SM_MODEL_DIR"]
     module = _import(settings["handlers"]) if settings["handlers"] else None
     if settings["saved_models"] and not hasattr(module, "model_fn"):
@@ -42,18 +46,19 @@ def _load(settings: dict[str, Any]) -> Any:
 
 
 def _serve() -> None:
-    link, settings = socket.socket(fileno=int(sys.argv[1])), json.loads(sys.argv[2])
+    link = socket.socket(fileno=int(sys.argv[1]))
+    settings = json.loads(sys.argv[2])
     link.set_inheritable(False)
     try:
         model = _load(settings)
     except (Exception, SystemExit) as error:
-        link.sendall(encoded(failed(error)))
+        link.sendall(encoded(error_answer(error)))
         return
     traits = {"batches": model.batches, "has_own_output": model.has_own_output}
     link.sendall(encoded(Answer(json.dumps(traits).encode())))
     with link.makefile("rb") as stream:
         while group := read_group(stream):
-            if group[0].method == "describe input":  # `predict` asks this before it sends any row
+            if group[0].method == "describe input":  # `trainshed predict` asks this before it sends any row
                 link.sendall(encoded(Answer(json.dumps(model.describe_input()).encode())))
                 continue
             for answer in model.answer(group):
@@ -61,5 +66,6 @@ def _serve() -> None:
 
 
 def serve() -> None:
+    """Run the worker, with the arguments in `sys.argv`."""
     with suppress(ConnectionError):  # the server has gone
         _serve()

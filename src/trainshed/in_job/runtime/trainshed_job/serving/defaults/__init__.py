@@ -10,13 +10,15 @@ from trainshed_job.serving.defaults.base import Defaults
 _CLASSES = {"xgboost": "XGBoost", "pytorch": "PyTorch", "mxnet": "MXNet"}
 
 
-def of(framework: str | None) -> Defaults:
+def for_framework(framework: str | None) -> Defaults:
+    """The defaults of a framework, which this imports. Any other name, or none, gives scikit-learn's."""
     if framework not in _CLASSES:
         return Defaults()
-    return getattr(import_module(f"{__name__}.{framework}"), _CLASSES[framework])()
+    module = import_module(f"{__name__}.{framework}")
+    return getattr(module, _CLASSES[framework])()
 
 
 def for_model(model: Any) -> Defaults:
-    """Where no framework was named."""
+    """The defaults of the framework that a loaded model's class comes from, for when no framework was named."""
     packages = {kind.__module__.partition(".")[0].replace("torch", "pytorch") for kind in type(model).__mro__}
-    return of(next(iter(packages & _CLASSES.keys()), None))
+    return for_framework(next(iter(packages & _CLASSES.keys()), None))

@@ -13,18 +13,26 @@ from typing import Any, Sequence
 from trainshed_job.serving import formats, texts
 from trainshed_job.serving.messages import RefusalError
 
+_MOST_FILES_NAMED = 8
+
 
 def only_file(folder: str, usual: Sequence[str], suffixes: Sequence[str]) -> str:
+    """The path of the model's file: the first with a usual name, or else the only one with one of these suffixes."""
     names = sorted(name for name in os.listdir(folder) if os.path.isfile(f"{folder}/{name}"))
-    found = [name for name in usual if name in names][:1] or [name for name in names if name.endswith(tuple(suffixes))]
+    for name in usual:
+        if name in names:
+            return f"{folder}/{name}"
+    found = [name for name in names if name.endswith(tuple(suffixes))]
     if len(found) != 1:
-        held = ", ".join(sorted(os.listdir(folder))[:8]) or "nothing"
+        held = ", ".join(sorted(os.listdir(folder))[:_MOST_FILES_NAMED]) or "nothing"
         raise RefusalError(f"There is no model_fn, and no {usual[0]} or other lone model file. The model holds {held}.")
     return f"{folder}/{found[0]}"
 
 
 def numeric(body: bytes, content_type: str, dtype: Any) -> Any:
-    value, kind = formats.decode(body, content_type), formats.media_type(content_type)
+    """A body as an array of numbers of this type. NPY keeps the type that it has."""
+    value = formats.decode(body, content_type)
+    kind = formats.media_type(content_type)
     if kind == formats.NPY:
         return value
     return formats.as_array(formats.numbers(value) if kind == formats.CSV else value, dtype)
@@ -43,11 +51,16 @@ def column_names(model: Any) -> list[str]:
 
 
 def as_rows(array: Any, columns: int | None) -> Any:
-    """A flat list is one row, unless the model has one column. A separator may have ended each row."""
+    """An array as a table of so many columns. Anything but an array is returned as it is.
+
+    A flat list is one row, unless the model has one column. A last column of NaN alone is dropped, since a
+    separator may have ended each row.
+    """
     if not (columns and type(array).__name__ == "ndarray"):
         return array
-    if array.shape[1:] == (columns + 1,) and array.dtype.kind == "f":
-        array = array[:, :-1] if all(map(math.isnan, array[:, -1])) else array
+    has_extra_column = array.shape[1:] == (columns + 1,) and array.dtype.kind == "f"
+    if has_extra_column and all(map(math.isnan, array[:, -1])):
+        array = array[:, :-1]
     if array.ndim == 1 and array.dtype.kind not in "UO":
         array = array.reshape((-1, 1) if columns == 1 else (1, -1))
     if array.ndim == 2 and array.shape[1] != columns:
@@ -56,53 +69,62 @@ def as_rows(array: Any, columns: int | None) -> Any:
 
 
 class Defaults:
-    """scikit-learn's, and those of any model with a `predict` method or that can be called."""
+    """The default handlers for scikit-learn, and for any model that has a `predict` method or can be called."""
 
     faults: tuple[type[Exception], ...] = (ValueError, TypeError)  # what a model raises for wrong input
 
     def load(self, folder: str) -> Any:
+        """The default `model_fn`."""
         path = only_file(folder, ["model.joblib", "model.pkl"], [".joblib", ".pkl", ".pickle"])
         import joblib
 
         return joblib.load(path)
 
     def read(self, body: bytes, content_type: str, model: Any) -> Any:
-        value, kind = formats.decode(body, content_type), formats.media_type(content_type)
+        """The default `input_fn`: an array where the body allows one, and otherwise plain lists or dicts."""
+        value = formats.decode(body, content_type)
+        kind = formats.media_type(content_type)
         if kind == formats.CSV:
-            value = _typed(value, content_type)
-        if isinstance(value, dict) or not _has_numpy():
+            value = _with_numbers(value, content_type)
+        if not isinstance(value, list) or not _has_numpy():
             return value
-        if isinstance(value, list) and isinstance(value[0], dict):
+        if isinstance(value[0], dict) or any(map(_holds_text, value)):
             return value
-        return formats.as_array(value) if isinstance(value, list) and not any(map(_is_mixed, value)) else value
+        return formats.as_array(value)
 
     def predict_or_refuse(self, data: Any, model: Any) -> Any:
+        """`predict`, with the errors that wrong input causes turned into a refusal of one line."""
         try:
             return self.predict(data, model)
         except self.faults as error:
-            lines = [line for line in str(error).partition("Stack trace")[0].splitlines() if line.strip()] or [""]
+            message = str(error).partition("Stack trace")[0]
+            lines = [line for line in message.splitlines() if line.strip()] or [""]
             cause = lines[-1] if "Traceback" in str(error) else lines[0]
             raise RefusalError(f"The model cannot take this input: {cause}") from None
 
     def predict(self, data: Any, model: Any) -> Any:
+        """The default `predict_fn`. A model that was fitted on named columns is given a DataFrame."""
         names = getattr(model, "feature_names_in_", None)
         data = as_rows(data, getattr(model, "n_features_in_", None))
         if names is not None and not hasattr(data, "columns"):
             import pandas
 
             rows = [data] if isinstance(data, dict) else data
-            if isinstance(rows[0], dict) and (absent := [name for name in names if name not in rows[0]]):
-                raise RefusalError(f"The rows have no {', '.join(absent)}.")
+            if isinstance(rows[0], dict):
+                absent = [name for name in names if name not in rows[0]]
+                if absent:
+                    raise RefusalError(f"The rows have no {', '.join(absent)}.")
             data = pandas.DataFrame(rows, columns=names)
         elif names is None and _has_numpy() and texts.are_uneven(data):
             data = texts.as_objects(data)  # scikit-learn would pad a list's texts
         return getattr(model, "predict", model)(data)
 
 
-def _typed(rows: list[list[str]], content_type: str) -> list[Any]:
-    """CSV's rows, in which each column of numbers has become them. A lone column of text is a list of texts.
+def _with_numbers(rows: list[list[str]], content_type: str) -> list[Any]:
+    """CSV's rows, with each column of numbers converted to floats. A lone column of text is a list of texts.
 
-    `predict` names a file's columns of text in the content type, since some rows of one may look like numbers.
+    `trainshed predict` names a file's columns of text in the content type, since some rows of one may look like
+    numbers.
     """
     named = re.search(r"text-columns=([0-9+]+)", content_type)
     text_columns = named[1].split("+") if named else []
@@ -126,6 +148,6 @@ def _has_numpy() -> bool:
     return importlib.util.find_spec("numpy") is not None
 
 
-def _is_mixed(row: Any) -> bool:
-    """NumPy would turn its numbers into text."""
+def _holds_text(row: Any) -> bool:
+    """Whether a row holds text, in which case NumPy would turn its numbers into text too."""
     return isinstance(row, list) and any(isinstance(value, str) for value in row)

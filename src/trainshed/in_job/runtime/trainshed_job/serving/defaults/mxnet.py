@@ -1,4 +1,4 @@
-"""MXNet: a Module as `training_utils.save` leaves it."""
+"""The default handlers for MXNet."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from trainshed_job.serving.messages import RefusalError
 
 
 class MXNet(Defaults):
+    """Serves a Module as `training_utils.save` leaves it, or any model that a `model_fn` loads."""
+
     faults = (ValueError, TypeError, RuntimeError, AssertionError)
 
     def load(self, folder: str) -> Any:
@@ -27,6 +29,7 @@ class MXNet(Defaults):
         return module
 
     def read(self, body: bytes, content_type: str, model: Any) -> Any:
+        """An iterator over the body's rows for a Module, and an NDArray for any other model. Rows may come flat."""
         array = numeric(body, content_type, "float32")
         if not isinstance(model, mxnet.mod.BaseModule):
             return mxnet.nd.array(array)

@@ -1,4 +1,4 @@
-"""PyTorch: TorchScript, or an exported program."""
+"""The default handlers for PyTorch."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ from trainshed_job.serving.messages import RefusalError
 
 
 class PyTorch(Defaults):
+    """Serves TorchScript, an exported program, or any module that a `model_fn` loads."""
+
     faults = (ValueError, TypeError, RuntimeError, IndexError, AssertionError)
 
     def __init__(self) -> None:
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._inputs: dict[str, Any] = {}  # the names and types of an exported program's
+        self._inputs: dict[str, Any] = {}  # the type of each input by its name, for an exported program
 
     def load(self, folder: str) -> Any:
         path = only_file(folder, ["model.pt", "model.pt2"], [".pt", ".pth", ".pt2"])
@@ -33,8 +35,9 @@ class PyTorch(Defaults):
             raise RefusalError(f"{os.path.basename(path)} is not TorchScript, so it needs a model_fn.") from None
 
     def read(self, body: bytes, content_type: str, model: Any) -> Any:
-        """A JSON object gives one tensor for each argument, of the type that its numbers have."""
-        value, kind = formats.decode(body, content_type), formats.media_type(content_type)
+        """The body as a tensor. A JSON object gives one tensor for each argument, of the type that its numbers have."""
+        value = formats.decode(body, content_type)
+        kind = formats.media_type(content_type)
         if kind == formats.JSON_LINES and all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value):
             value = {name: [row[name] for row in value] for name in value[0]}
         if len(self._inputs) > 1 and not (isinstance(value, dict) and value.keys() == self._inputs.keys()):
@@ -45,7 +48,10 @@ class PyTorch(Defaults):
                 for name in self._inputs or value
                 if name in value
             }
-        dtype = next(iter(self._inputs.values()), None if kind == formats.NPY else torch.float32)
+        if self._inputs:
+            (dtype,) = self._inputs.values()
+        else:
+            dtype = None if kind == formats.NPY else torch.float32
         return self._tensor(formats.numbers(value) if kind == formats.CSV else value, dtype, is_typed=True)
 
     def predict(self, data: Any, model: Any) -> Any:
@@ -59,6 +65,7 @@ class PyTorch(Defaults):
             return model(data)
 
     def _tensor(self, value: Any, dtype: Any, *, is_typed: bool = False) -> Any:
+        """Numbers as a tensor of this type, or else of their own: for floats float32, unless `is_typed`."""
         array = formats.as_array(value)
         if array.dtype.kind not in "biufc":
             raise RefusalError("The body must hold only numbers.")

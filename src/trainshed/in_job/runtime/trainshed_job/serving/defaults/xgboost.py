@@ -1,4 +1,4 @@
-"""XGBoost: a Booster, which is given a DMatrix."""
+"""The default handlers for XGBoost."""
 
 from __future__ import annotations
 
@@ -13,12 +13,16 @@ from trainshed_job.serving import formats
 from trainshed_job.serving.defaults.base import Defaults, as_rows, numeric, only_file
 from trainshed_job.serving.messages import RefusalError
 
+_PICKLE_START = b"\x80"
+
 
 class XGBoost(Defaults):
+    """Serves a Booster, which is given a DMatrix. An estimator with scikit-learn's API is read as scikit-learn's."""
+
     def load(self, folder: str) -> Any:
         path = only_file(folder, ["xgboost-model"], [".ubj", ".json", ".bst", ".model", ".xgb", ".pkl", ".joblib"])
         with open(path, "rb") as file:
-            is_pickle = file.read(1) == b"\x80"
+            is_pickle = file.read(1) == _PICKLE_START
         if is_pickle:
             return importlib.import_module("joblib").load(path)
         return xgboost.Booster(model_file=bytearray(Path(path).read_bytes()))
@@ -29,9 +33,8 @@ class XGBoost(Defaults):
         try:
             if formats.media_type(content_type) in ("text/libsvm", "text/x-libsvm"):
                 load = importlib.import_module("sklearn.datasets").load_svmlight_file
-                rows = load(
-                    io.BytesIO(formats.text_of(body).encode()), n_features=model.num_features(), zero_based=True
-                )[0]
+                table = io.BytesIO(formats.text_of(body, content_type).encode())
+                rows, _labels = load(table, n_features=model.num_features(), zero_based=True)
             else:
                 rows = as_rows(numeric(body, content_type, "float32"), model.num_features())
             return xgboost.DMatrix(rows, feature_names=model.feature_names)
