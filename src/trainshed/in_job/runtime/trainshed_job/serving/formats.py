@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import json
@@ -20,6 +19,9 @@ TYPES = (JSON, JSON_LINES, CSV, NPY)
 
 _SYNONYMS = dict.fromkeys(("application/jsons", "application/jsonl", "application/x-ndjson"), JSON_LINES)
 
+_CHARSET = re.compile(r';\s*charset="?([\w.:-]+)', re.IGNORECASE | re.ASCII)
+_BYTE_ORDER_MARK = "\ufeff"
+
 # A first line of nothing but numbers, with semicolons or tabs between them. The group is that separator.
 _OTHER_SEPARATOR = re.compile(r"[-+0-9.,eE \"]*(?<!,)([;\t])(?!\n|$)[-+0-9.,eE \";\t]*(?:\n|$)")
 
@@ -33,12 +35,21 @@ def media_type(header: str) -> str:
 
 
 def text_of(body: bytes, content_type: str) -> str:
-    """A body as text, with no byte order mark."""
-    is_wide = body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """A body as text, with no byte order mark.
+
+    It is in the charset that its content type declares. With none it is UTF-8, unless it starts as UTF-16 or -32 does.
+    """
+    declared = _CHARSET.search(content_type)
+    charset = declared[1] if declared else json.detect_encoding(body)
     try:
-        return body.decode("utf-16" if is_wide else "utf-8-sig")
+        text = body.decode(charset)
     except UnicodeDecodeError as error:
-        raise RefusalError(f"The body is not UTF-8: byte {error.start} is {body[error.start]:#x}.") from None
+        name = "UTF-8" if charset == "utf-8-sig" else charset.upper()
+        place = len(body) - len(error.object) + error.start  # a decoder may count from after the byte order mark
+        raise RefusalError(f"The body is not {name}: byte {place} is {body[place]:#x}.") from None
+    except (LookupError, UnicodeError):
+        raise RefusalError(f'The content type names the charset "{charset}", which is unknown.', 415) from None
+    return text[1:] if text.startswith(_BYTE_ORDER_MARK) else text
 
 
 def clean_csv(text: str) -> str:
