@@ -1,4 +1,7 @@
-"""These programs run as ranks of a job. Importing a framework takes long, so each holds many checks."""
+"""Helpers for the programs in this folder, which run as the ranks of a job.
+
+Importing a framework takes long, so each program holds many checks.
+"""
 
 import sys
 from contextlib import contextmanager
@@ -7,11 +10,13 @@ import numpy as np
 
 
 def close(actual, expected, tolerance=1e-5):
+    """Assert that two arrays are equal within the tolerance."""
     np.testing.assert_allclose(np.asarray(actual), np.asarray(expected), rtol=tolerance, atol=tolerance)
 
 
 @contextmanager
 def raises(*words):
+    """Assert that the block raises an error whose message holds all these words."""
     try:
         yield
     except Exception as error:
@@ -23,7 +28,8 @@ def raises(*words):
 
 def run_checks(namespace):
     """Run the functions named `check_*`; with arguments, those whose names hold one of them."""
+    wanted = sys.argv[1:] or [""]
     for name, check in list(namespace.items()):
-        if name.startswith("check_") and any(word in name for word in sys.argv[1:] or [""]):
+        if name.startswith("check_") and any(word in name for word in wanted):
             check()
             print("PASSED", name)

@@ -1,4 +1,4 @@
-"""The collectives core, against NumPy on the whole data."""
+"""Checks of `trainshed_job.collectives`, against NumPy on all ranks' data together."""
 
 import json
 import random
@@ -16,14 +16,17 @@ world = connect()
 rank, size = world.rank, world.size
 
 
-def everyones(shape, dtype="float32"):
+def data_of_all_ranks(shape, dtype="float32"):
+    """An array for each rank, stacked. Every rank makes the same stack, of small whole numbers."""
     return np.random.default_rng(0).integers(-4, 5, (size, *shape)).astype(dtype)
 
 
 def check_every_reduction_of_every_type_and_size():
     expected = {Op.Sum: np.sum, Op.Min: np.min, Op.Max: np.max, Op.Product: np.prod, Op.Average: np.mean}
     types = ("float16", "float32", "float64", "int8", "int32", "int64")
-    data = [everyones(shape, dtype) for dtype in types for shape in ((), (0,), (3, 5))] + [everyones((1_300_001,))]
+    data = [data_of_all_ranks(shape, dtype) for dtype in types for shape in ((), (0,), (3, 5))] + [
+        data_of_all_ranks((1_300_001,))
+    ]
     for op, reduce in expected.items():
         for result, stacked in zip(world.run(Allreduce([each[rank] for each in data], Rule(op))), data, strict=True):
             assert (result.dtype, result.shape) == (stacked.dtype, stacked.shape[1:])
@@ -64,7 +67,7 @@ def check_the_other_collectives():
     close(world.run(Broadcast([np.full((3, 4), rank).T], size - 1, size))[0], np.full((4, 3), size - 1))
     received, counts = world.run(Alltoall(np.full(sum(range(size)), rank), list(range(size)), size))
     assert (received.tolist(), counts) == ([r for r in range(size) for _ in range(rank)], [rank] * size)
-    data = everyones((7, 2))
+    data = data_of_all_ranks((7, 2))
     close(world.run(Reducescatter([data[rank]], Rule()))[0], np.array_split(data.mean(0), size)[rank])
 
 

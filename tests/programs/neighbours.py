@@ -12,15 +12,18 @@ from pathlib import Path
 from trainshed.sandbox.network import make_network
 from trainshed.system import linux
 
-OURS, NEIGHBOUR = "10.66.0.1", "10.66.0.2"
+OURS = "10.66.0.1"
+NEIGHBOUR = "10.66.0.2"
 
 
 def answers(address, port):
+    """Whether something accepts a connection at this port."""
     with socket.socket() as probe:
         probe.settimeout(2)  # a filter drops the packet, where a closed port answers
         return probe.connect_ex((address, port)) == 0
 
 
+# These listeners stay open for the command to try: one on the other machine, and two on its own.
 ours, neighbour, _ = make_network([OURS, NEIGHBOUR])
 linux.join_network(neighbour)
 index = socket.create_server((NEIGHBOUR, 443))

@@ -1,6 +1,7 @@
 """Elastic states with their own `save` and `restore`. Each trains for 6 steps, and the first attempt ends after 4.
 
-The argument names the framework. Every state is compared with a twin that was never interrupted.
+The argument names the framework. Every state is compared with a twin that was never interrupted. Each function in
+`MAKERS` returns a new state, a function that takes one step, and one that gives the values to compare.
 """
 
 import argparse
@@ -25,6 +26,8 @@ class Score:
 
 
 def plain_attributes():
+    """`save` keeps its copy in an attribute, and also reads a lock, a logger and settings that differ by rank."""
+
     class State(elastic.ObjectState):
         def __init__(self):
             super().__init__(step=0)
@@ -49,6 +52,7 @@ def plain_attributes():
 
 
 def copies_made_in_place():
+    """`save` fills arrays and containers that existed before training, one of them through another object."""
     weights = np.zeros(2)
 
     class Trainer:
@@ -84,6 +88,8 @@ def copies_made_in_place():
 
 
 def a_global_and_names_in_strings():
+    """`save` keeps its copy in a global, and names the attributes in strings."""
+
     def keep(state):
         global KEPT  # noqa: PLW0603
         KEPT = {name: getattr(state, name) for name in ("step", "total")}
@@ -106,6 +112,8 @@ def a_global_and_names_in_strings():
 
 
 def all_attributes():
+    """`save` copies everything in `vars(self)`."""
+
     class State(elastic.State):
         def save(self):
             self.kept = copy.deepcopy({name: value for name, value in vars(self).items() if name != "kept"})
@@ -122,6 +130,7 @@ def all_attributes():
 
 
 def torch_model(base):
+    """A subclass of this PyTorch state, whose `save` copies a model and an optimizer that are no attributes."""
     import torch
 
     import horovod.torch as hvd
@@ -152,6 +161,7 @@ def torch_model(base):
 
 
 def keras_model(base):
+    """A subclass of this TensorFlow state, whose `save` copies variables that are no attributes."""
     import tensorflow as tf
 
     import horovod.keras as hvd
@@ -185,6 +195,7 @@ def keras_model(base):
 
 
 def train(state, step, steps):
+    """Step and commit until the state has taken so many steps."""
     while state.step < steps:
         step()
         state.step += 1
@@ -199,6 +210,7 @@ MAKERS = {
 
 
 def resume(state, step):
+    """Check where this attempt starts from, and train to where it ends."""
     assert state.step == (0 if IS_FIRST else 4), state.step
     train(state, step, 4 if IS_FIRST else 6)
 
@@ -212,5 +224,6 @@ for make in MAKERS[sys.argv[1]]:
         train(twin, twin_step, 6)
         assert result() == twin_result(), (make.__name__, result(), twin_result())
 basics.allgather_object(None)
-print("whole" * (not IS_FIRST))
-sys.exit(IS_FIRST)
+if IS_FIRST:
+    sys.exit(1)  # so that the job is restarted
+print("whole")

@@ -16,19 +16,21 @@ world = connect()
 FOLDER = Path(os.environ["FOLDER"])
 
 
-def nudge(table, ids):
-    """The same step on any number of ranks."""
+def take_step(table, ids):
+    """Take one step on these rows, with the same result on any number of ranks."""
     found = table.lookup(ids)
     table.add_gradient(found.keys, found.rows + 1)
     table.step()
 
 
-def everything(table):
+def all_rows(table):
+    """All the table's rows, fetched by a lookup."""
     found = table.lookup(np.arange(table.rows))
     return found.rows[found.places]
 
 
 def on_rank_0(action):
+    """Have rank 0 alone act, while the other ranks wait."""
     world.barrier()
     if world.rank == 0:
         action()
@@ -40,7 +42,7 @@ def check_every_size_of_table_gives_its_own_rows():
         table = Table(rows, width)
         whole = world.broadcast_object(table.gather(world.size - 1), world.size - 1)
         assert len(np.unique(whole, axis=0)) == rows
-        close(everything(table), whole, 0)
+        close(all_rows(table), whole, 0)
         ids = np.random.default_rng(world.rank).integers(rows, size=(world.rank * 7, 2), dtype=np.uint16)
         found = table.lookup(ids)
         close(found.rows[found.places], whole[ids], 0)
@@ -50,7 +52,7 @@ def check_every_size_of_table_gives_its_own_rows():
 def check_a_rank_holds_only_its_share():
     tracemalloc.start()
     table = Table(200_000, 32, Adam())
-    nudge(table, np.arange(100))
+    take_step(table, np.arange(100))
     table.save(FOLDER / "share")
     table.load(FOLDER / "share")
     assert tracemalloc.get_traced_memory()[1] < 3 * 200_000 * 32 * 4 / world.size * 1.02 + (18 << 20)  # NumPy's buffer
@@ -64,7 +66,7 @@ def check_gradients_add_up_and_are_averaged():
             keys = table.lookup(ids if world.rank == 0 else []).keys
             table.add_gradient(keys, np.full((len(keys), 1), world.size))
         table.step()
-    close(everything(table)[:, 0], [6, 3, 9, 9, 6])
+    close(all_rows(table)[:, 0], [6, 3, 9, 9, 6])
 
 
 def check_a_gradient_may_belong_to_any_lookup_on_any_rank():
@@ -74,7 +76,7 @@ def check_a_gradient_may_belong_to_any_lookup_on_any_rank():
         table.add_gradient((last if takes_last else earlier).keys, np.ones((2, 1)))
         table.step()
         lasts = sum(world.allgather_object(takes_last))
-        close(everything(table)[:, 0], np.repeat([lasts - world.size, -lasts, 0, 0], 2))
+        close(all_rows(table)[:, 0], np.repeat([lasts - world.size, -lasts, 0, 0], 2))
 
 
 def check_mistakes_are_named():
@@ -98,11 +100,11 @@ def check_bad_checkpoints_are_named_and_a_save_cut_short_loses_nothing():
     table.save(folder)
     table.save(folder)
     assert {path.name[:6] for path in folder.iterdir()} == {"save-2"}
-    saved = everything(table)
-    nudge(table, [1, 2])
+    saved = all_rows(table)
+    take_step(table, [1, 2])
     on_rank_0(lambda: shutil.copy(next(folder.iterdir()), folder / "save-3.rank-0-of-2.npz"))
     table.load(folder)
-    close(everything(table), saved, 0)
+    close(all_rows(table), saved, 0)
     with raises("has rows = 3000", "has 3001"):
         Table(3001, 2, Adam()).load(folder)
     with raises("has optimizer = Adam"):
@@ -120,15 +122,15 @@ def check_bad_checkpoints_are_named_and_a_save_cut_short_loses_nothing():
 
 
 def check_a_checkpoint_goes_on_as_if_never_saved():
-    """It is that of the job before, which had another number of ranks."""
+    """The checkpoint is that of the job before, which had another number of ranks."""
     resumed = Table(2100, 1, Adam(0.1))
-    unbroken = Table(2100, 1, Adam(0.1), seed=1, initializer=lambda chance, shape: chance.random(shape))
+    unbroken = Table(2100, 1, Adam(0.1), seed=1, initializer=lambda generator, shape: generator.random(shape))
     resumed.load(FOLDER / "handed-on")
     assert resumed.steps > 0
     for _ in range(resumed.steps + 1):
-        nudge(unbroken, np.arange(0, 2100, 7))
-    nudge(resumed, np.arange(0, 2100, 7))
-    close(everything(resumed), everything(unbroken))
+        take_step(unbroken, np.arange(0, 2100, 7))
+    take_step(resumed, np.arange(0, 2100, 7))
+    close(all_rows(resumed), all_rows(unbroken))
     resumed.save(FOLDER / "handed-on")
 
 

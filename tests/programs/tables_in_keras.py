@@ -19,13 +19,14 @@ IS_KERAS_3 = hasattr(keras, "ops")
 
 
 def model_of(embedding):
-    """Uses its table twice."""
+    """A model that uses this embedding twice."""
     ids = keras.Input([3], dtype="int64")
     products = keras.layers.Flatten()(embedding(ids) * embedding(ids[:, :1]))
     return keras.Model(ids, keras.layers.Dense(1, kernel_initializer=keras.initializers.Constant(0.3))(products))
 
 
 def fit(model, optimizer, rank, size, **options):
+    """Compile the model, and fit it on one rank's part of each batch."""
     ids, targets = (np.concatenate([share(a, rank, size) for a in arrays]) for arrays in zip(*batches()))
     model.compile(optimizer, "mse", **options)
     model.fit(ids, targets, batch_size=len(ids) // len(batches()), shuffle=False, verbose=0)
@@ -48,8 +49,9 @@ def check_parity():
         assert abs(whole.get_weights()[0] - start).max() > 0.01
         plain = plain_model(sharded)
         assert (plain is None) == (hvd.rank() > 0)
-        for mine, expected in zip(plain.get_weights(), whole.get_weights()) if plain else ():
-            close(mine, expected)
+        if plain:
+            for mine, expected in zip(plain.get_weights(), whole.get_weights()):
+                close(mine, expected)
 
 
 def check_a_loop_of_ones_own_checkpoints_and_the_plain_file():
@@ -71,7 +73,8 @@ def check_a_loop_of_ones_own_checkpoints_and_the_plain_file():
         load_tables(model, folder)
         with raises("spread over the ranks"):
             model.save(f"{folder}/sharded.keras")
-        if plain := plain_model(model):
+        plain = plain_model(model)
+        if plain:
             plain.save(f"{folder}/plain.keras")
             close(keras.models.load_model(f"{folder}/plain.keras")(ids), before)
     with raises("The id 9", "from 0 to 8"):
@@ -183,7 +186,7 @@ def check_rank_0_alone_saves_and_loads_the_weights():
     if not IS_KERAS_3:
         ways["model.h5"] = ways["model"] = ways["model.weights.h5"]
 
-    def nudge(model):
+    def take_step(model):
         found = table_of(model).lookup([1, 1025])
         table_of(model).add_gradient(found.keys, found.rows + 1)
         table_of(model).step()
@@ -193,20 +196,20 @@ def check_rank_0_alone_saves_and_loads_the_weights():
 
     for name, (save, load) in ways.items():
         saved, loaded = (model_of(ShardedEmbedding(ROWS, WIDTH, Adagrad(0.5))) for _ in range(2))
-        nudge(saved)
+        take_step(saved)
         with tempfile.TemporaryDirectory() as folder:
             if hvd.rank() == 0:
                 save(saved, f"{folder}/{name}")
                 load(loaded, f"{folder}/{name}")
-        nudge(saved)
-        nudge(loaded)
+        take_step(saved)
+        take_step(loaded)
         same_weights(loaded, saved)
 
     state = hvd.elastic.KerasState(loaded, keras.optimizers.SGD())
-    nudge(loaded)
+    take_step(loaded)
     state.restore()
-    nudge(saved)
-    nudge(loaded)
+    take_step(saved)
+    take_step(loaded)
     same_weights(loaded, saved)
 
     apart = model_of(ShardedEmbedding(ROWS, WIDTH, Adagrad(0.5), save_whole=False))  # as earlier releases saved it

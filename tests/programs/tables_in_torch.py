@@ -22,7 +22,7 @@ hvd.init()
 
 
 class Model(torch.nn.Module):
-    """Uses its table twice."""
+    """A model that uses its embedding twice."""
 
     def __init__(self, embedding):
         super().__init__()
@@ -34,6 +34,7 @@ class Model(torch.nn.Module):
 
 
 def fit(model, optimizers, rank, size):
+    """Train on one rank's part of each batch."""
     for batch in batches():
         ids, targets = (torch.from_numpy(share(array, rank, size)) for array in batch)
         model.zero_grad()
@@ -54,8 +55,9 @@ def check_parity():
         assert abs(whole.embedding.weight.detach().numpy() - start).max() > 0.01
         plain = plain_model(sharded)
         assert (plain is None) == (hvd.rank() > 0)
-        for name, weights in whole.state_dict().items() if plain else ():
-            close(plain.state_dict()[name], weights)
+        if plain:
+            for name, weights in whole.state_dict().items():
+                close(plain.state_dict()[name], weights)
 
 
 def check_the_table_moves_only_with_its_optimizer():
@@ -93,9 +95,13 @@ def same_state(model, expected):
         close(model.state_dict()[name], weights)
 
 
-def train_with_habits(model, optimizer, rank, size, clip):
-    """Loss scaling with an overflow in one rank's rows, two passes for each step, and clipping."""
-    scaler, norms = torch.amp.GradScaler("cpu", growth_interval=2), []
+def train_scaled_and_clipped(model, optimizer, rank, size, clip):
+    """Train with loss scaling, an overflow in one rank's rows, two passes for each step, and clipping.
+
+    Returns the gradient's norms after the overflow, and the last scale.
+    """
+    scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+    norms = []
     for step, batch in enumerate(batches()):
         ids, targets = (torch.from_numpy(share(array, rank, size)) for array in batch)
         optimizer.zero_grad(set_to_none=step % 2 == 0)
@@ -119,6 +125,7 @@ def train_with_habits(model, optimizer, rank, size, clip):
 
 
 def overflow(layer, ids, output):
+    """A forward hook that makes the layer's gradient infinite."""
     output.register_hook(lambda gradient: gradient * torch.inf)
 
 
@@ -128,15 +135,15 @@ def check_loss_scaling_clipping_and_accumulation():
         lambda parameters: torch.nn.utils.clip_grad_norm_(parameters, 0.05, "inf"),
         lambda parameters: torch.nn.utils.clip_grad_value_(parameters, 0.02),
     )
-    for clip, face in itertools.product(clips, ("horovod", "ddp")):
+    for clip, api in itertools.product(clips, ("horovod", "ddp")):
         sharded, plain = pair(SGD(0.5))
-        expected = train_with_habits(plain, torch.optim.SGD(plain.parameters(), 0.5), 0, 1, clip)
+        expected = train_scaled_and_clipped(plain, torch.optim.SGD(plain.parameters(), 0.5), 0, 1, clip)
         model, optimizer = sharded, torch.optim.SGD(sharded.parameters(), 0.5)
-        if face == "horovod":
+        if api == "horovod":
             optimizer = hvd.DistributedOptimizer(optimizer, backward_passes_per_step=2)
         else:
             model = DistributedDataParallel(sharded)
-        close(train_with_habits(model, optimizer, hvd.rank(), hvd.size(), clip), expected)
+        close(train_scaled_and_clipped(model, optimizer, hvd.rank(), hvd.size(), clip), expected)
         same_state(sharded, plain)
 
 

@@ -1,4 +1,7 @@
-"""N ranks with batch B must end with the weights of one process with batch N x B."""
+"""Checks of Horovod for MXNet.
+
+N ranks with batch B must end with the weights of one process with batch N x B.
+"""
 
 import mxnet as mx
 import numpy as np
@@ -10,16 +13,19 @@ from checking import close, run_checks
 hvd.init()
 rank, size = hvd.rank(), hvd.size()
 random = np.random.default_rng(0)
-IDS, TARGETS = random.integers(20, size=(4, size, 6, 3)), random.normal(size=(4, size, 6, 1))
+IDS = random.integers(20, size=(4, size, 6, 3))  # step, rank, example
+TARGETS = random.normal(size=(4, size, 6, 1))
 MINE, ALL = slice(rank, rank + 1), slice(0, size)
 
 
 def batches(ranks):
+    """Each step's ids and targets, for this slice of the ranks."""
     for ids, targets in zip(IDS, TARGETS, strict=True):
         yield mx.nd.array(ids[ranks].reshape(-1, 3)), mx.nd.array(targets[ranks].reshape(-1, 1))
 
 
 def with_gluon(ranks, sparse):
+    """The weights after training with Gluon on these ranks' data. On `MINE` the training is distributed."""
     mx.random.seed(ranks.start)
     network = mx.gluon.nn.Sequential(prefix="network")
     with network.name_scope():
@@ -43,6 +49,7 @@ def check_gluon_parity():
 
 
 def with_module(ranks):
+    """The weights after training a Module on these ranks' data. On `MINE` the training is distributed."""
     rows = 6 * (ranks.stop - ranks.start)
     output = mx.sym.LinearRegressionOutput(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1), mx.sym.var("label"))
     module = mx.mod.Module(output, label_names=["label"])

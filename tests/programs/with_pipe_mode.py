@@ -17,14 +17,17 @@ def tfrecords(**options):
 
 
 def epochs():
+    """How many epochs of the channel `tfrecord` have been taken."""
     return int(Path(os.environ["SAGEMAKER_BASE_DIR"], "pipe_state/.tfrecord-pipe_mode-state").read_text())
 
 
 def values(dataset):
+    """All the dataset's records, as bytes."""
     return [record for batch in dataset.batch(500) for record in batch.numpy()]
 
 
 def error_of(action, kind):
+    """The message of the error of this kind that the action must raise."""
     try:
         action()
     except kind as error:

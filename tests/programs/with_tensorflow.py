@@ -1,4 +1,7 @@
-"""N ranks with batch B must end with the weights of one process with batch N x B, on Keras 2 or 3."""
+"""Checks of Horovod and smdistributed for TensorFlow, on Keras 2 or 3.
+
+N ranks with batch B must end with the weights of one process with batch N x B.
+"""
 
 import functools
 import json
@@ -23,12 +26,14 @@ IS_KERAS_3 = hasattr(keras, "ops")
 assert keras.Model is tf.keras.Model
 assert (os.environ["TRAINSHED_COMPAT"] == "keras2") != IS_KERAS_3
 random = np.random.default_rng(0)
-IDS, TARGETS = random.integers(20, size=(4, size, 6, 3)), random.normal(size=(4, size, 6, 1)).astype("float32")
+IDS = random.integers(20, size=(4, size, 6, 3))  # step, rank, example
+TARGETS = random.normal(size=(4, size, 6, 1)).astype("float32")
 MINE, ALL = slice(rank, rank + 1), slice(0, size)
 SGD = functools.partial(keras.optimizers.SGD, 0.1, momentum=0.9)
 
 
 def batches(ranks):
+    """The ids and the targets of all steps, for this slice of the ranks."""
     return IDS[:, ranks].reshape(4, -1, 3), TARGETS[:, ranks].reshape(4, -1, 1)
 
 
@@ -39,6 +44,7 @@ def network(seed, norm=keras.layers.Identity):
 
 
 def fit(model, ranks, optimizer=None, callbacks=(), **options):
+    """Fit on these ranks' data. With no optimizer, the model keeps the one that it has."""
     if optimizer:
         model.compile(optimizer, "mse", **options)
     model.fit(tf.data.Dataset.from_tensor_slices(batches(ranks)), callbacks=list(callbacks), shuffle=False, verbose=0)
@@ -52,11 +58,13 @@ def same_weights(ours, whole, tolerance=1e-5):
 
 @functools.cache
 def reference():
+    """The model that one process trains on all ranks' data."""
     return fit(network(0), ALL, SGD())
 
 
-def fit_distributed(optimizer, face=hvk, model=None, **options):
-    return fit(model or network(rank), MINE, optimizer, [face.callbacks.BroadcastGlobalVariablesCallback(0)], **options)
+def fit_distributed(optimizer, api=hvk, model=None, **options):
+    """Fit on this rank's data, from weights that differ by rank until the callback has broadcast them."""
+    return fit(model or network(rank), MINE, optimizer, [api.callbacks.BroadcastGlobalVariablesCallback(0)], **options)
 
 
 def check_keras_parity():

@@ -1,4 +1,7 @@
-"""N ranks with batch B must end with the weights of one process with batch N x B."""
+"""Checks of Horovod and smdistributed for PyTorch.
+
+N ranks with batch B must end with the weights of one process with batch N x B.
+"""
 
 import copy
 
@@ -19,6 +22,8 @@ IDS, TARGETS = torch.randint(20, (4, size, 6, 3)), torch.randn(4, size, 6, 1)  #
 
 
 class Network(nn.Module):
+    """A small model with one layer that only rank 0 uses, and one that no rank does."""
+
     def __init__(self, sparse=False, norm=nn.Identity):
         super().__init__()
         self.embedding, self.norm = nn.Embedding(50, 4, sparse=sparse), norm(4)
@@ -36,6 +41,7 @@ def sgd(network, **options):
 
 
 def train(network, optimizer, ranks, passes=1):
+    """Train on the data of this slice of the ranks, with a step after every so many backward passes."""
     for step, (ids, targets) in enumerate(zip(IDS, TARGETS, strict=True)):
         (network(ids[ranks], ranks.start) - targets[ranks]).square().mean().backward()
         if step % passes == passes - 1:
@@ -50,6 +56,7 @@ def same_weights(ours, whole, tolerance=1e-5):
 
 
 def parity(*, sparse=False, norms=(nn.Identity, nn.Identity), optimizer=sgd, passes=1, tolerance=1e-5, **options):
+    """Assert that distributed training with these options ends as one process does on all ranks' data."""
     torch.manual_seed(rank)
     ours, whole = Network(sparse, norms[0]), Network(sparse, norms[1])
     hvd.broadcast_parameters(ours.state_dict(), 0)
