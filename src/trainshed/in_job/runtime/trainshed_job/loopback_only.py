@@ -21,12 +21,14 @@ _PAUSE_S = 0.02
 # interpreter's lock, for which a busy script would otherwise make each call wait.
 _LIBC = ctypes.PyDLL(None)
 
-_NAME_BYTES, _ADDRESS_OFFSET = 28, 4  # of a socket's name in IPv4 or IPv6, whose family and port come first
+_NAME_BYTES = 28  # enough for a socket's name in IPv4 or IPv6
+_ADDRESS_OFFSET = 4  # in such a name, after the family and the port
 
 # From linux/filter.h and linux/if_arp.h
 _SO_FILTER = 26
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_INTERFACE_KIND, _LOOPBACK = 0xFFFFF01C, 772
+_INTERFACE_KIND = 0xFFFFF01C
+_LOOPBACK = 772
 _WHOLE_PACKET, _NOTHING = 0xFFFFFFFF, 0
 # A classic BPF program, which passes a packet only if it came in on a loopback interface.
 _PROGRAM = [

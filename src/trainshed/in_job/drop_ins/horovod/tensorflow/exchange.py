@@ -92,7 +92,8 @@ class _Item:
         if self._is_missing:
             probe, self._context = compression.compress(tf.zeros([0], like.dtype))
             self._shape = tuple(like.shape)
-            self.inputs, self.outputs = [], [(probe.dtype, self._shape)]
+            self.inputs = []
+            self.outputs = [(probe.dtype, self._shape)]
         elif self._is_sparse:
             # A batch names the same rows again and again, so adding those up first shrinks the message.
             indices, places = tf.unique(tensor.indices)
@@ -111,7 +112,8 @@ class _Item:
             ]
         else:
             compressed, self._context = compression.compress(tf.convert_to_tensor(tensor))
-            self.inputs, self.outputs = [compressed], [(compressed.dtype, compressed.shape)]
+            self.inputs = [compressed]
+            self.outputs = [(compressed.dtype, compressed.shape)]
 
     def to_operation(self, arrays: Iterator[Any]) -> Any:
         """The item for `Allreduce`, made of the next arrays, which are the values of `inputs`."""

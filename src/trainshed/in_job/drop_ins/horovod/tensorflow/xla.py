@@ -35,6 +35,7 @@ def leave_out_enclosing_functions() -> None:
 
 
 def _report_once(function: str) -> None:
+    """Tell the user that this function runs without XLA, unless that has been said."""
     if function not in _reported:
         _reported.add(function)
         print(

@@ -108,7 +108,8 @@ class GradientBuckets:
         """Start counting the next step's gradients, and wait for these operations."""
         self._seen.clear()
         for bucket in self._buckets:
-            bucket.ready, bucket.handle = 0, None
+            bucket.ready = 0
+            bucket.handle = None
         for handle in handles:
             handle.wait()
 

@@ -46,7 +46,8 @@ class DeviceAllreduce(Allreduce):
         super().__init__([], rule)
         self.items = list(map(stand_in, tensors))
         self.offer = self.offer[0], self.forms(), _ON_DEVICE
-        self._tensors, self._likes = list(tensors), likes
+        self._tensors = list(tensors)
+        self._likes = likes
         self._stream = torch.cuda.current_stream(likes[0].device) if likes[0].is_cuda else None
 
     def run(self, transport: Any, offers: Offers) -> list[Any]:

@@ -134,6 +134,7 @@ class Scheduler:
             self._sleepers -= 1
 
     def _drive_in_background(self) -> None:
+        """The background thread: take part in rounds whenever a request is not done."""
         while True:
             with self._lock:
                 while not (self._new or self._open):

@@ -29,7 +29,8 @@ class MpiTransport:
     """
 
     def __init__(self, comm: Any, watchdog: Watchdog) -> None:
-        self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        self.rank = comm.Get_rank()
+        self.size = comm.Get_size()
         self._comm = comm
         self._watchdog = watchdog
         self._peers = [rank for rank in range(self.size) if rank != self.rank]

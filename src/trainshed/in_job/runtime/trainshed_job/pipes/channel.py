@@ -160,6 +160,7 @@ def _located(path: str) -> str:
 
 
 def _base() -> str:
+    """The folder that serves as the job's /opt/ml."""
     return os.environ.get("SAGEMAKER_BASE_DIR", _OPT_ML)
 
 

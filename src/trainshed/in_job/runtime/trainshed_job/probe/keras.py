@@ -68,6 +68,7 @@ class Step:
 
     @guarded
     def _arrived(self, shape: Any) -> None:
+        """Count the wait for the batch, and its rows."""
         asked = self._asked
         self._asked = None
         if asked:

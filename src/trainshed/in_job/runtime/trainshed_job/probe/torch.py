@@ -70,6 +70,7 @@ def _start_loading(original: Callable[..., Any], loader: Any) -> Any:
 
 @guarded
 def _note_workers(iterator: Any) -> None:
+    """Note that an epoch begins, and which processes load its data."""
     ledger.note_other_work()
     workers = getattr(iterator, "_workers", None)
     if workers:

@@ -188,6 +188,8 @@ def _serve_rest(models: SavedModels) -> str:
         return saved_models.prediction_answer(found) if isinstance(found, Call) else found
 
     class Rest(BaseHTTPRequestHandler):
+        """Passes the requests under the secret path to the models, and refuses all others."""
+
         def do_POST(self) -> None:
             result = Answer(json.dumps({"error": "Use context.rest_uri."}).encode(), JSON, 404)
             if self.path.startswith(secret):

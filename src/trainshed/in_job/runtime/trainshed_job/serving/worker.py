@@ -46,6 +46,7 @@ def _load(settings: dict[str, Any]) -> Any:
 
 
 def _serve() -> None:
+    """Load the model, say how that went, and answer each group of requests."""
     link = socket.socket(fileno=int(sys.argv[1]))
     settings = json.loads(sys.argv[2])
     link.set_inheritable(False)

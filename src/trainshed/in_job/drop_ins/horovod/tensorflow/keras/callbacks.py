@@ -55,6 +55,7 @@ class BroadcastGlobalVariablesCallback(tf.keras.callbacks.Callback):
     on_batch_end = on_train_batch_end
 
     def _broadcast(self, variables: Iterable[Any]) -> None:
+        """Broadcast these variables, but for the local ones. In a TensorFlow 1 graph, all global variables."""
         if not tf.executing_eagerly():
             broadcast_global_variables(self.root_rank)
             return
