@@ -1,4 +1,8 @@
-"""The `trainshed` command: a thin face on the Python API."""
+"""The `trainshed` command, which calls the Python API.
+
+A command's module is imported when that command is run, and all of them for `trainshed --help`. So what is slow to
+import, such as a server, boto3 or Optuna, is imported inside the command that needs it.
+"""
 
 import gc
 
@@ -6,6 +10,7 @@ from trainshed.cli.command_line import hide_values
 
 
 def main() -> None:
+    """The entry point of the `trainshed` program."""
     hide_values()  # first, since `ps` shows them until then
     gc.disable()  # imports make many objects and no garbage; collecting during them costs a tenth of start-up
     import trainshed.client.api  # noqa: F401  (most of what any command imports)

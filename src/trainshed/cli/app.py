@@ -16,16 +16,42 @@ from trainshed.core.errors import InputError, TrainshedError, explain
 from trainshed.core.status import Status
 from trainshed.system import processes
 
+# Each command's module and function, in the order of `trainshed --help`.
+_COMMANDS = {
+    "run": "run:run",
+    "list": "jobs:list_",
+    "show": "jobs:show",
+    "logs": "jobs:logs",
+    "wait": "jobs:wait",
+    "stop": "jobs:stop",
+    "interrupt": "jobs:interrupt",
+    "resume": "jobs:resume",
+    "rm": "jobs:rm",
+    "tune": "tune:tune",
+    "report": "report:report",
+    "ui": "report:ui",
+    "serve": "serve:serve",
+    "predict": "serve:predict",
+    "exec": "server:exec_",
+    "server": "server:server",
+    "horovodrun": "horovodrun:horovodrun",
+    "bandwidth": "bandwidth:bandwidth",
+    "gc": "gc:gc",
+    "doctor": "doctor:doctor",
+}
 
-class _Imported(UserDict[str, Any]):
-    """Holds where each command is, so that one does not pay for importing all."""
+
+class _LazyCommands(UserDict[str, Any]):
+    """Imports a command when it is looked up, so that one does not pay for importing all."""
 
     def __getitem__(self, name: str) -> Any:
         module, _, attribute = self.data[name].partition(":")
         return getattr(import_module(f"trainshed.cli.{module}"), attribute)
 
 
-class _Commands(click.Group):
+class _Group(click.Group):
+    """The group of all commands, which turns Trainshed's errors into a message and an exit code."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use
 
@@ -42,25 +68,8 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands,
-    commands=_Imported(
-        {
-            "run": "run:run",
-            "list": "jobs:list_",
-            **{name: f"jobs:{name}" for name in ("show", "logs", "wait", "stop", "interrupt", "resume", "rm")},
-            "tune": "tune:tune",
-            "report": "report:report",
-            "ui": "report:ui",
-            "serve": "serve:serve",
-            "predict": "serve:predict",
-            "exec": "server:exec_",
-            "server": "server:server",
-            "horovodrun": "horovodrun:horovodrun",
-            "bandwidth": "bandwidth:bandwidth",
-            "gc": "gc:gc",
-            "doctor": "doctor:doctor",
-        }
-    ),
+    cls=_Group,
+    commands=_LazyCommands(_COMMANDS),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="trainshed")
@@ -69,10 +78,8 @@ def app() -> None:
 
 
 def run_app() -> None:
-    for _ in range(3):  # were stdin closed, a lock file would take its number and then be replaced
-        if (descriptor := os.open(os.devnull, os.O_RDWR)) > 2:
-            os.close(descriptor)
-            break
+    """Run the command that `sys.argv` names, and end the process."""
+    _open_missing_stdio()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -85,3 +92,14 @@ def run_app() -> None:
             sys.stderr.flush()
             os._exit(int(ending.code or 0))  # nothing is left open, and taking modules apart costs 10 ms
         raise
+
+
+def _open_missing_stdio() -> None:
+    """Put /dev/null in the place of a closed stdin, stdout or stderr.
+
+    Otherwise a lock file would take that number, and be replaced when a child's streams are set up.
+    """
+    descriptor = os.open(os.devnull, os.O_RDWR)  # it gets the lowest number that is free
+    while descriptor <= 2:
+        descriptor = os.open(os.devnull, os.O_RDWR)
+    os.close(descriptor)

@@ -36,20 +36,33 @@ def bandwidth(target: str | None, seconds: float, as_json: bool, **flags: Any) -
         raise InputError("It takes two hosts to measure a link. Add --hosts 2.")
     results = _measure(settings, seconds)
     if as_json:
-        click.echo(
-            json.dumps({"hosts": settings["hosts"], "network": settings["network"], "results": results}, indent=2)
-        )
-        return
+        document = {"hosts": settings["hosts"], "network": settings["network"], "results": results}
+        click.echo(json.dumps(document, indent=2))
+    else:
+        _print_table(results)
+
+
+def _print_table(results: list[dict[str, Any]]) -> None:
     click.secho(f"{'Work':10}{'Size':>8}{'Median':>14}{'Throughput':>14}{'On the link, each':>20}", bold=True)
     for row in results:
-        size, time, rate = row["bytes"], f"{row['seconds'] * 1000:.3f} ms", row["bytes"] / row["seconds"]
-        label = f"{size >> 20} MiB" if size >> 20 else f"{size >> 10} KiB" if size >> 10 else f"{size} B"
-        crossed = "" if row["link_bytes"] is None else size_text(row["link_bytes"] // row["repeats"])
-        click.echo(f"{row['work']:10}{label:>8}{time:>14}{size_text(int(rate)) + '/s':>14}{crossed:>20}")
+        size = _binary_size(row["bytes"])
+        median = f"{row['seconds'] * 1000:.3f} ms"
+        throughput = size_text(int(row["bytes"] / row["seconds"])) + "/s"
+        on_the_link = "" if row["link_bytes"] is None else size_text(row["link_bytes"] // row["repeats"])
+        click.echo(f"{row['work']:10}{size:>8}{median:>14}{throughput:>14}{on_the_link:>20}")
+
+
+def _binary_size(size: int) -> str:
+    """The size of a message, which is a power of two."""
+    if size >= 1 << 20:
+        return f"{size >> 20} MiB"
+    if size >= 1 << 10:
+        return f"{size >> 10} KiB"
+    return f"{size} B"
 
 
 def _measure(settings: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
-    """It is a job like any other, and is kept only if it fails."""
+    """Run the measurement as an ordinary job, which is kept only if it fails. Returns a row for each work and size."""
     job = api.submit(
         paths.BANDWIDTH_SCRIPT, distribution="mpi", requirements=["numpy"], gpus=0, args=[str(seconds)], **settings
     )
@@ -58,7 +71,8 @@ def _measure(settings: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
     except KeyboardInterrupt:
         job.remove(force=True)
         raise
-    if not (found := re.search(r"MEASURED (.*)", job.logs(rank=0))):
+    found = re.search(r"MEASURED (.*)", job.logs(rank=0))
+    if not found:
         sys.exit(terminal.print_verdict(job))
     job.remove()
     return list(json.loads(found[1]))

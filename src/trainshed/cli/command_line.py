@@ -3,6 +3,7 @@
 The supervisor, the agents and the tuner are forks of the command, so they would show it for as long as a job runs.
 """
 
+import ctypes
 import re
 import sys
 from contextlib import suppress
@@ -11,7 +12,9 @@ from contextlib import suppress
 _VALUE = re.compile(rb"(=|://)[^\0]+")
 # A server that `exec` has started outlives the command that it was started for.
 _COMMAND_OF_EXEC = re.compile(rb"(\0exec\0)..+", re.DOTALL)
-_ARG_START_FIELD = 48  # of /proc/PID/stat; the next is arg_end
+# Of /proc/PID/stat, as proc(5) numbers them.
+_ARG_START_FIELD = 48
+_ARG_END_FIELD = 49
 
 
 def hide_values() -> None:
@@ -19,8 +22,6 @@ def hide_values() -> None:
     is_exec = sys.argv[1:2] == ["exec"]
     if not (is_exec or any("=" in argument or "://" in argument for argument in sys.argv)):
         return
-    import ctypes
-
     with suppress(OSError):  # without /proc, there is no `ps` either
         start, end = _place_on_macos() if sys.platform == "darwin" else _place_on_linux()
         if 0 < start < end:
@@ -33,15 +34,15 @@ def _place_on_linux() -> tuple[int, int]:
     """The addresses at which the arguments start and end."""
     with open("/proc/self/stat", "rb") as file:
         fields_from_third = file.read().rpartition(b")")[2].split()  # the second is a name, which may hold anything
-    return int(fields_from_third[_ARG_START_FIELD - 3]), int(fields_from_third[_ARG_START_FIELD - 2])
+    fields = dict(enumerate(fields_from_third, 3))
+    return int(fields[_ARG_START_FIELD]), int(fields[_ARG_END_FIELD])
 
 
 def _place_on_macos() -> tuple[int, int]:
     """The addresses at which the arguments after the program start and end."""
-    import ctypes
-
     system = ctypes.CDLL(None)
     system._NSGetArgc.restype = ctypes.POINTER(ctypes.c_int)
     system._NSGetArgv.restype = ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p))
-    addresses = system._NSGetArgv()[0][1 : system._NSGetArgc()[0]]
+    count = system._NSGetArgc()[0]
+    addresses = system._NSGetArgv()[0][1:count]
     return addresses[0], addresses[-1] + len(ctypes.string_at(addresses[-1])) + 1

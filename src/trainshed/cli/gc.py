@@ -5,7 +5,13 @@ from collections import Counter
 
 import click
 
+from trainshed.cli.jobs import warn_of_damage
+from trainshed.client import api
+from trainshed.client.disk_usage import holdings
 from trainshed.core.text import size_text
+
+_DAY_S = 24 * 3600
+_JOB_KINDS = ("Jobs", "Tunings")  # these go only with --jobs
 
 
 @click.command(short_help="Show what takes room, and reclaim it.")
@@ -17,26 +23,33 @@ def gc(days: float, jobs: bool, delete: bool) -> None:
 
     Whatever a running job or a served model uses is left alone, from any home that shares the cache.
     """
-    from trainshed.cli.jobs import warn_of_damage
-    from trainshed.client import api
-    from trainshed.client.disk_usage import holdings
     from trainshed.operations import disk_usage as of_endpoints
     from trainshed.tuning import tunings
 
     warn_of_damage(api.list_records())
-    before = time.time() - days * 24 * 3600
-    counts, sizes, old = Counter[str](), Counter[str](), Counter[str]()
+    cutoff = time.time() - days * _DAY_S
+    counts = Counter[str]()
+    sizes = Counter[str]()
+    old_sizes = Counter[str]()
     for holding in [*holdings(), *tunings.holdings(), *of_endpoints.holdings()]:
         counts[holding.kind] += 1
         sizes[holding.kind] += holding.size
-        is_old = holding.used_at is not None and holding.used_at <= before
-        if is_old and (jobs or holding.kind not in ("Jobs", "Tunings")) and (not delete or holding.remove()):
-            old[holding.kind] += holding.size
+        is_old = holding.used_at is not None and holding.used_at <= cutoff
+        if not is_old or (holding.kind in _JOB_KINDS and not jobs):
+            continue
+        if delete and not holding.remove():  # it is in use after all
+            continue
+        old_sizes[holding.kind] += holding.size
+
     click.secho(f"{'':12}  {'COUNT':>9}  {'SIZE':>9}  {'RECLAIMED' if delete else 'UNUSED':>9}", bold=True)
     for kind, count in counts.items():
-        click.echo(f"{kind:12}  {count:9,}  {size_text(sizes[kind]):>9}  {size_text(old[kind]):>9}")
-    if not delete:
-        advice = (
-            f"--delete reclaims {size_text(old.total())}." if old else f"Nothing has lain unused for {days:g} days."
-        )
-        click.echo(advice + " Jobs count only with --jobs." * (not jobs and "Jobs" in counts), err=True)
+        click.echo(f"{kind:12}  {count:9,}  {size_text(sizes[kind]):>9}  {size_text(old_sizes[kind]):>9}")
+    if delete:
+        return
+    if old_sizes:
+        advice = f"--delete reclaims {size_text(old_sizes.total())}."
+    else:
+        advice = f"Nothing has lain unused for {days:g} days."
+    if "Jobs" in counts and not jobs:
+        advice += " Jobs count only with --jobs."
+    click.echo(advice, err=True)

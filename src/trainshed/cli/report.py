@@ -8,6 +8,7 @@ import click
 from trainshed.cli import terminal
 from trainshed.cli.jobs import job_argument
 from trainshed.client import api
+from trainshed.client.reports import Report
 from trainshed.core.errors import InputError, explain
 from trainshed.core.text import duration_text
 
@@ -27,28 +28,34 @@ def report(job: str, as_json: bool, output: str | None) -> None:
 
     path = Path(output or handle.paths.folder).expanduser().absolute()
     try:
-        write_report(handle, path := path / "report.html" if path.is_dir() else path)
+        if path.is_dir():
+            path /= "report.html"
+        write_report(handle, path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {explain(error)}.") from None
-    click.echo(f"{click.style(handle.name, bold=True)}: {found.summary}")
+    _print_report(found, path)
+
+
+def _print_report(found: Report, path: Path) -> None:
+    click.echo(f"{click.style(found.job, bold=True)}: {found.summary}")
     rows: list[tuple[str, str]] = []
     for finding in found.findings:
-        lost = f"{duration_text(finding.seconds_lost)} lost. " * bool(finding.seconds_lost)
+        lost = f"{duration_text(finding.seconds_lost)} lost. " if finding.seconds_lost else ""
         rows.append((finding.kind, f"{lost}{finding.evidence}.\n{finding.advice}"))
-    if (share := found.profile.input_cpu_share) is not None:
-        rows.append(("Input", f"{share:.0%} of the CPU time"))
+    if found.profile.input_cpu_share is not None:
+        rows.append(("Input", f"{found.profile.input_cpu_share:.0%} of the CPU time"))
     rows.append(("Report", str(path)))
     terminal.print_rows(rows, max(len(label) for label, _ in rows))
 
 
 @click.command(short_help="Show the jobs in a web page.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8642, show_default=True, help="0 takes any free one.")
-@click.option("--open", "opens", is_flag=True, help="Open it in a browser.")
-def ui(port: int, opens: bool) -> None:
+@click.option("--open", "opens_browser", is_flag=True, help="Open it in a browser.")
+def ui(port: int, opens_browser: bool) -> None:
     """Serve a page of the jobs, with their logs, metrics and profiles, to this machine alone.
 
     The printed address holds a token, which is new at each start unless TRAINSHED_UI_TOKEN gives one.
     """
     from trainshed.cli.page_server import serve_page
 
-    serve_page(port, opens_browser=opens)
+    serve_page(port, opens_browser=opens_browser)

@@ -1,9 +1,9 @@
 """`trainshed run`."""
 
 import os
+import shlex
 import signal
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import dropwhile
 from typing import Any
@@ -15,7 +15,7 @@ from trainshed.cli.spec_flags import as_settings, spec_flags
 from trainshed.client import api
 from trainshed.client.job import Job
 from trainshed.client.redacted import redacted_plan
-from trainshed.core.plan import HostPlan
+from trainshed.core.plan import HostPlan, Process
 from trainshed.core.status import Status
 
 
@@ -39,7 +39,8 @@ def run(target: str, args: tuple[str, ...], detach: bool, dry_run: bool, **flags
         raise click.UsageError(f'Got an extra argument "{args[0]}". Arguments for the script go after "--".')
     settings = as_settings({**flags, "args": args})
     if dry_run:
-        _print_plans(api.dry_run(target, **settings))
+        for plan in api.dry_run(target, **settings):
+            _print_plan(redacted_plan(plan))
         return
     job = api.submit(target, **settings)
     if detach:
@@ -64,7 +65,10 @@ def attend(job: Job, attempt: int = 1) -> None:
 
 
 def _stop_on_interrupt(job: Job) -> None:
-    """The log goes on while the job stops, so that the script can be seen to save."""
+    """Have the first Ctrl-C stop the job, the second end it at once, and the third leave the command.
+
+    The log goes on while the job stops, so that the script can be seen to save.
+    """
     count = 0
 
     def on_interrupt(*_: object) -> None:
@@ -80,27 +84,29 @@ def _stop_on_interrupt(job: Job) -> None:
     signal.signal(signal.SIGINT, on_interrupt)
 
 
-def _print_plans(plans: Sequence[HostPlan]) -> None:
-    import shlex
+def _print_plan(plan: HostPlan) -> None:
+    """Print what one host would run, for `--dry-run`."""
+    environment = plan.environment
+    python = environment.python or "chosen on the node"
+    if environment.inherit:
+        python += ", with its packages"
+    installs = [each for each in (environment.framework, *environment.requirements) if each]
+    defaults = {name: value for name, value in plan.env_defaults.items() if name not in os.environ}
+    variables = sorted((defaults | plan.env).items())
 
-    for plan in map(redacted_plan, plans):
-        host, environment = plan.host, plan.environment
-        python = (environment.python or "chosen on the node") + (", with its packages" if environment.inherit else "")
-        variables = {name: value for name, value in plan.env_defaults.items() if name not in os.environ} | plan.env
-        rows = [
-            ("Folder", plan.working_folder),
-            ("Python", python),
-            ("Installs", ", ".join(filter(None, [environment.framework, *environment.requirements]))),
-            *(("Channel", f"{name}: {channel.source} ({channel.mode})") for name, channel in plan.channels.items()),
-            *(
-                (
-                    process.role or f"Rank {process.rank}",
-                    "".join(f"{n}={shlex.quote(v)} " for n, v in process.env.items()) + shlex.join(process.argv),
-                )
-                for process in plan.processes
-            ),
-            *(("File", f"{name}: {text}") for name, text in plan.files.items()),
-            ("Variables", "\n".join(f"{name}={shlex.quote(value)}" for name, value in sorted(variables.items()))),
-        ]
-        click.secho(host.name, bold=True)
-        terminal.print_rows([row for row in rows if row[1]], width=9)
+    rows = [("Folder", plan.working_folder), ("Python", python), ("Installs", ", ".join(installs))]
+    for name, channel in plan.channels.items():
+        rows.append(("Channel", f"{name}: {channel.source} ({channel.mode})"))
+    for process in plan.processes:
+        rows.append((process.role or f"Rank {process.rank}", _as_shell_line(process)))
+    for name, text in plan.files.items():
+        rows.append(("File", f"{name}: {text}"))
+    rows.append(("Variables", "\n".join(f"{name}={shlex.quote(value)}" for name, value in variables)))
+
+    click.secho(plan.host.name, bold=True)
+    terminal.print_rows([(label, text) for label, text in rows if text], width=9)
+
+
+def _as_shell_line(process: Process) -> str:
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in process.env.items()]
+    return " ".join([*assignments, shlex.join(process.argv)])

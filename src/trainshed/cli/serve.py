@@ -1,10 +1,12 @@
 """`trainshed serve` and `trainshed predict`."""
 
+import ipaddress
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -13,6 +15,7 @@ from trainshed.cli import terminal
 from trainshed.cli.spec_flags import as_settings
 from trainshed.core.events import Notice
 from trainshed.core.text import counted
+from trainshed.system.listeners import listen, token_from
 
 if TYPE_CHECKING:
     from trainshed.inference.deployment import Deployment
@@ -35,6 +38,7 @@ _MODEL_FLAGS = [
 
 
 def _model_flags(command: F) -> F:
+    """Give a command the argument and the flags that choose a model and its environment."""
     for flag in reversed(_MODEL_FLAGS):
         command = flag(command)
     return command
@@ -42,6 +46,7 @@ def _model_flags(command: F) -> F:
 
 @contextmanager
 def _deployed(model: str, flags: dict[str, Any]) -> Iterator["Deployment"]:
+    """The model, unpacked and with its environment built, for the length of the block."""
     from trainshed.inference.deployment import Choices, deploy
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what was unpacked is cleared away
@@ -66,33 +71,32 @@ def serve(
     Example: trainshed serve JOB --port 8080
              curl localhost:8080/invocations -H 'Content-Type: text/csv' --data-binary @rows.csv
     """
-    import ipaddress
-
     import uvloop
 
     from trainshed.inference import server
     from trainshed.inference.app import Rules
     from trainshed.inference.pool import Limits
-    from trainshed.system.listeners import listen, token_from
 
     with listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         token, is_new = token_from("TRAINSHED_SERVE_TOKEN")
-        rules = Rules(None if is_new and ipaddress.ip_address(address).is_loopback else token, max_body, max_queue)
+        needs_token = not is_new or not ipaddress.ip_address(address).is_loopback
+        rules = Rules(token if needs_token else None, max_body, max_queue)
 
         def announce() -> None:
-            click.echo(f"Serving {model} at http://{f'[{address}]' if ':' in address else address}:{port}")
-            if rules.token and is_new:
+            url_host = f"[{address}]" if ":" in address else address
+            click.echo(f"Serving {model} at http://{url_host}:{port}")
+            if needs_token and is_new:
                 click.echo(f"Authorization: Bearer {token}")
 
         with _deployed(model, flags) as deployment:
             limits = Limits(flags["workers"], max_batch, timeout)
-            uvloop.run(
-                server.serve(deployment, listener, limits, rules, announce, lambda t: terminal.say(t, warning=True))
-            )
+            warn = partial(terminal.say, warning=True)
+            uvloop.run(server.serve(deployment, listener, limits, rules, announce, warn))
 
 
 def _separator(_: click.Context, __: click.Parameter, typed: str | None) -> str | None:
+    """Check the value of --separator, and turn a name for the tab into the tab."""
     separator = "\t" if typed in ("tab", "\\t") else typed
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise click.BadParameter('give one character other than a quote or a line end, or "tab".')
@@ -135,12 +139,13 @@ def predict(
     def report(notice: Notice) -> None:
         view.print([notice], sys.stderr, sys.stderr, is_last=False)
 
-    tasks, view = batch.plan(source, output, content_type), terminal.log_view()
+    view = terminal.log_view()
+    tasks = batch.plan(source, output, content_type)
     with _deployed(model, flags) as deployment:
         limits = Limits(flags["workers"], timeout_s=float("inf"))
         options = batch.Options(accept, rows, Choices(header, separator, decimal, skip_lines, in_order))
         try:
             summary = uvloop.run(batch.predict(deployment, limits, tasks, options, report))
         finally:
-            view.print([], sys.stderr, sys.stderr)
+            view.print([], sys.stderr, sys.stderr)  # to end the line of progress
     click.echo(f"Wrote {counted(len(tasks), 'file')} to {os.path.abspath(output)}, from {summary}")

@@ -1,6 +1,7 @@
 """`trainshed server` and `trainshed exec`."""
 
 import os
+import shlex
 import signal
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import click
 
 from trainshed.cli import terminal
 from trainshed.core.errors import InputError
+from trainshed.system import server_port
 
 if TYPE_CHECKING:
     from trainshed.aws_api.access import Access
@@ -20,25 +22,28 @@ if TYPE_CHECKING:
 @click.option("--env", "prints_variables", is_flag=True, help="As --detach, but print the variables for a shell.")
 def server(port: int | None, detach: bool, stop: bool, prints_variables: bool) -> None:
     """Answer the SageMaker SDK, boto3 and the AWS CLI on loopback. `trainshed exec` starts it by itself."""
-    import shlex
-
     from trainshed.aws_api import access, control
 
     if stop:
         click.echo("The server has ended." if control.stop() else "No server is running.")
     elif prints_variables:
-        wanted = access.client_variables(control.ensure_running(terminal.say, port), os.environ)
-        for name in sorted(wanted.keys() | os.environ.keys()):
-            if wanted.get(name) != os.environ.get(name):
-                click.echo(
-                    f"export {name}={shlex.quote(wanted[name])}" if name in wanted else f"unset {shlex.quote(name)}"
-                )
+        running = control.ensure_running(terminal.say, port)
+        _print_for_shell(access.client_variables(running, os.environ))
     elif detach:
         _announce(control.ensure_running(terminal.say, port))
     else:
         from trainshed.aws_api.main import serve
 
         serve(port, _announce)
+
+
+def _print_for_shell(wanted: dict[str, str]) -> None:
+    """Print the commands that turn this shell's variables into the wanted ones."""
+    for name in sorted(wanted.keys() | os.environ.keys()):
+        if name not in wanted:
+            click.echo(f"unset {shlex.quote(name)}")
+        elif wanted[name] != os.environ.get(name):
+            click.echo(f"export {name}={shlex.quote(wanted[name])}")
 
 
 def _announce(found: "Access") -> None:
@@ -58,7 +63,6 @@ def exec_(command: tuple[str, ...]) -> None:
     Example: trainshed exec -- python launch.py
     """
     from trainshed.aws_api import access, control
-    from trainshed.system import server_port
 
     variables = access.client_variables(control.ensure_running(terminal.say), os.environ)
     server_port.hold(variables)

@@ -1,6 +1,6 @@
 """The flags that mirror a job file's keys."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, get_args
 
 import click
@@ -14,10 +14,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _flag(*names: str, metavar: str | None = None, help: str, **options: Any) -> Callable[[F], F]:
+    """An option that is None unless it is given, so that the job file's value stands."""
     return click.option(*names, metavar=metavar, help=help, default=None, **options)
 
 
 def _table_flag(*names: str, metavar: str, help: str) -> Callable[[F], F]:
+    """An option that gives one entry of a table or a list each time."""
     return click.option(*names, metavar=metavar, help=f"{help} May be repeated.", multiple=True)
 
 
@@ -60,7 +62,12 @@ _FLAGS: list[Callable[[Any], Any]] = [
 ]
 
 
+# The keys whose flags take NAME=VALUE, and those flags.
+_PAIR_FLAGS = {"channels": "--channel", "hyperparameters": "--hp", "metrics": "--metric", "environment": "--env"}
+
+
 def spec_flags(command: F) -> F:
+    """Give a command all the flags of a job."""
     for flag in reversed(_FLAGS):
         command = flag(command)
     return command
@@ -69,24 +76,35 @@ def spec_flags(command: F) -> F:
 def as_settings(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that were given, as values of a job file."""
     settings = {key: value for key, value in flags.items() if value is not None and value != ()}
-    tables = {"channels": "--channel", "hyperparameters": "--hp", "metrics": "--metric", "environment": "--env"}
-    for key in tables.keys() & settings.keys():
-        settings[key] = dict(_pair(tables[key], text) for text in settings[key])
+    for key, flag in _PAIR_FLAGS.items():
+        if key in settings:
+            settings[key] = dict(_pair(flag, text) for text in settings[key])
     if "hyperparameters" in settings:
-        settings["hyperparameters"] = {n: spellings.parse(v) for n, v in settings["hyperparameters"].items()}
-    channels = {name: {"source": source} for name, source in settings.pop("channels", {}).items()}
-    for text in settings.pop("channel_set", ()):
+        texts = settings["hyperparameters"]
+        settings["hyperparameters"] = {name: spellings.parse(text) for name, text in texts.items()}
+    channels = _channels(settings.pop("channels", {}), settings.pop("channel_set", ()))
+    if channels:
+        settings["channels"] = channels
+    return settings
+
+
+def _channels(sources: dict[str, str], channel_sets: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """The job file's table of channels, from the values of --channel and --channel-set."""
+    channels = {name: {"source": source} for name, source in sources.items()}
+    for text in channel_sets:
         dotted, value = _pair("--channel-set", text)
         name, _, key = dotted.rpartition(".")
         if not name:
             raise InputError(f'--channel-set takes NAME.KEY=VALUE, such as train.mode=Pipe, not "{text}".')
         channels.setdefault(name, {})[key] = parse_hyperparameter(value)
-    return settings | ({"channels": channels} if channels else {})
+    return channels
 
 
 def _pair(flag: str, text: str) -> tuple[str, str]:
+    """Split a flag's NAME=VALUE."""
     name, separator, value = text.partition("=")
     if not (name.strip() and separator):
-        example = f"{flag} train={text}" if flag == "--channel" and not separator else f"{flag} NAME=VALUE"
+        is_bare_path = flag == "--channel" and not separator
+        example = f"{flag} train={text}" if is_bare_path else f"{flag} NAME=VALUE"
         raise InputError(f'{flag} takes a name, "=" and a value, not "{text}". Write: {example}')
     return name.strip(), value

@@ -16,8 +16,8 @@ from trainshed.core.status import Status
 from trainshed.core.text import printable
 
 EXIT_CODES = {Status.COMPLETED: 0, Status.FAILED: 1, Status.STOPPED: 130}
-REFUSED = 2
-TIMED_OUT = 124
+REFUSED = 2  # the exit code for bad input, as click's own
+TIMED_OUT = 124  # as that of timeout(1)
 
 STATUS_COLOURS = {
     Status.IN_PROGRESS: "cyan",
@@ -29,15 +29,18 @@ STATUS_COLOURS = {
 
 
 def log_view(*, tags: bool = True, timestamps: bool = False) -> LogView:
+    """The printer of logs and notices, with colours if this is a terminal that wants them."""
     colour = sys.stdout.isatty() and sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     return LogView(tags=tags, timestamps=timestamps, colour=colour)
 
 
 def notice(text: str) -> str:
+    """A line of Trainshed's own, as it is printed."""
     return log_view().notice(Notice(time.time(), text))
 
 
 def say(text: str, *, warning: bool = False) -> None:
+    """Print a line of Trainshed's own to stderr."""
     click.echo(log_view().notice(Notice(time.time(), text.rstrip(), warning)), nl=False, err=True)
 
 
@@ -60,7 +63,8 @@ def print_verdict(job: Job) -> int:
     verdict = status.value if record.phase.value == status.value else f"{status} ({record.phase})"
     click.echo(f"{click.style(verdict, fg=STATUS_COLOURS[status], bold=True)}: {job.name}, in {duration(record)}")
     print_rows(result_rows(record, job.final_metrics if record.spec.metrics else {}))
-    if job.paths.profile.exists() and (findings := job.report().findings):
+    findings = job.report().findings if job.paths.profile.exists() else []
+    if findings:
         print_rows([("Slow", f"{findings[0].kind}: {findings[0].evidence}. See `trainshed report {job.name}`")])
     return EXIT_CODES[status]
 
