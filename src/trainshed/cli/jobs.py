@@ -1,5 +1,6 @@
 """The commands that look at jobs, end them and start them again."""
 
+import csv
 import json
 import sys
 import time
@@ -11,7 +12,8 @@ import click
 from trainshed.cli import terminal
 from trainshed.cli.run import attend
 from trainshed.client import api
-from trainshed.client.description import version_rows
+from trainshed.client.description import summarise, version_rows
+from trainshed.client.job import Job
 from trainshed.client.redacted import redacted_description, redacted_record
 from trainshed.client.summary import Rows, duration, result_rows
 from trainshed.core.contract import host_names
@@ -19,38 +21,44 @@ from trainshed.core.errors import InputError
 from trainshed.core.status import Status
 from trainshed.core.text import one_line, some_of, spreadsheet_text
 from trainshed.store.records import JobRecord
+from trainshed.supervisor.managed.removal import remove
 from trainshed.system import paths
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LISTED_BY_DEFAULT = 50
+_COMPLETED_FROM_NEWEST = 500  # jobs among which the shell's completion looks
+_LABEL_WIDTH = 15
+_QUIET_STOP_S = 2  # a stop that takes longer is explained
+_POLL_S = 0.05
 
 
 def job_argument(**options: Any) -> Callable[[F], F]:
+    """The argument JOB, which a shell can complete."""
+
     def complete(_: click.Context, __: click.Parameter, start: str) -> list[str]:
-        return [job.name for job in api.list_jobs(limit=500) if job.name.startswith(start)]
+        return [job.name for job in api.list_jobs(limit=_COMPLETED_FROM_NEWEST) if job.name.startswith(start)]
 
     return click.argument("job", shell_complete=complete, **options)
 
 
 def warn_of_damage(records: Iterable[JobRecord]) -> None:
+    """Warn of each record that the store could not read whole."""
     for record in records:
         if record.damage:
             terminal.say(record.damage, warning=True)
 
 
 @click.command("list")
-@click.option("--status", type=click.Choice([s.value for s in Status], case_sensitive=False), help="Only these.")
+@click.option("--status", type=click.Choice([each.value for each in Status], case_sensitive=False), help="Only these.")
 @click.option("--all", "-a", "everything", is_flag=True, help=f"More than the newest {_LISTED_BY_DEFAULT}.")
 @click.option("--json", "as_json", is_flag=True, help="All of them, as SageMaker's TrainingJobSummaries.")
 def list_(status: str | None, everything: bool, as_json: bool) -> None:
     """List the jobs, newest first."""
-    limit = None if everything or as_json else _LISTED_BY_DEFAULT + 1
+    limit = None if everything or as_json else _LISTED_BY_DEFAULT + 1  # one more tells of older ones
     records = list(api.list_records(status=status, limit=limit))
     warn_of_damage(records)
     if as_json:
-        from trainshed.client.description import summarise
-
         click.echo(json.dumps([summarise(record) for record in records], indent=2))
         return
     if not records:
@@ -58,36 +66,42 @@ def list_(status: str | None, everything: bool, as_json: bool) -> None:
         return
     width = max(len(record.name) for record in records)
     click.secho(f"{'NAME':{width}}  {'STATUS':18}  {'CREATED':19}  DURATION", bold=True)
-    for record in records[: limit and _LISTED_BY_DEFAULT]:
+    has_older = len(records) == limit
+    for record in records[:-1] if has_older else records:
         phase = click.style(f"{record.phase:18}", fg=terminal.STATUS_COLOURS[record.phase.status])
         click.echo(f"{record.name:{width}}  {phase}  {terminal.local_time(record.created_at)}  {duration(record)}")
-    if len(records) == limit:
+    if has_older:
         click.echo("There are older jobs; --all lists them too.", err=True)
 
 
 @click.command()
 @job_argument()
 @click.option("--json", "as_json", is_flag=True, help="In the shape of SageMaker's DescribeTrainingJob.")
-@click.option("--metrics", "series", is_flag=True, help="Every value of the job's metrics, as CSV.")
-def show(job: str, as_json: bool, series: bool) -> None:
+@click.option("--metrics", "as_metrics", is_flag=True, help="Every value of the job's metrics, as CSV.")
+def show(job: str, as_json: bool, as_metrics: bool) -> None:
     """Show a job's status, settings and results."""
     handle = api.get_job(job)
     damage = handle.damage
     if damage:
         terminal.say(damage, warning=True)
-    if series:
-        import csv
+    if as_metrics:
+        _print_metrics(handle)
+    elif as_json:
+        click.echo(json.dumps(redacted_description(handle.describe()), indent=2))
+    else:
+        _print_overview(handle)
 
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(["metric", "value", "time", "host", "rank", "attempt"])
-        for name, points in handle.metrics().items():
-            cell = spreadsheet_text(one_line(name))
-            writer.writerows(point._replace(name=cell) for point in points)
-        return
+
+def _print_metrics(handle: Job) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["metric", "value", "time", "host", "rank", "attempt"])
+    for name, points in handle.metrics().items():
+        cell = spreadsheet_text(one_line(name))
+        writer.writerows(point._replace(name=cell) for point in points)
+
+
+def _print_overview(handle: Job) -> None:
     description = redacted_description(handle.describe())
-    if as_json:
-        click.echo(json.dumps(description, indent=2))
-        return
     record = redacted_record(handle.record)
     status = record.phase.status
     transitions = description["SecondaryStatusTransitions"]
@@ -103,8 +117,8 @@ def show(job: str, as_json: bool, series: bool) -> None:
     ]
     click.secho(record.name, bold=True)
     phase = click.style(record.phase, fg=terminal.STATUS_COLOURS[status])
-    terminal.print_styled_row("Status", phase + one_line(doing), width=15)
-    terminal.print_rows([row for row in rows if row[1]], width=15)
+    terminal.print_styled_row("Status", phase + one_line(doing), width=_LABEL_WIDTH)
+    terminal.print_rows([(label, text) for label, text in rows if text], width=_LABEL_WIDTH)
 
 
 def _setting_rows(record: JobRecord) -> Rows:
@@ -133,12 +147,17 @@ def logs(
 ) -> None:
     """Print a job's log."""
     handle = api.get_job(job)
-    if host is not None and host not in (hosts := host_names(handle.spec.hosts)):
-        raise InputError(f'{handle.name} has no host "{host}". It has {some_of(hosts)}.')
-    if attempt and not follow and attempt > (latest := handle.record.facts.attempt):
-        raise InputError(f"{handle.name} has no attempt {attempt}. Its latest is {latest}.")
+    if host is not None:
+        hosts = host_names(handle.spec.hosts)
+        if host not in hosts:
+            raise InputError(f'{handle.name} has no host "{host}". It has {some_of(hosts)}.')
+    if attempt and not follow:
+        latest = handle.record.facts.attempt
+        if attempt > latest:
+            raise InputError(f"{handle.name} has no attempt {attempt}. Its latest is {latest}.")
     entries = handle.log_entries(follow=follow, host=host, rank=rank, attempt=attempt)
-    terminal.log_view(tags=not raw, timestamps=timestamps).print(entries, sys.stdout, sys.stderr if raw else sys.stdout)
+    notices_stream = sys.stderr if raw else sys.stdout
+    terminal.log_view(tags=not raw, timestamps=timestamps).print(entries, sys.stdout, notices_stream)
 
 
 @click.command(short_help="Wait for a job to end, and exit as `run` does.")
@@ -166,10 +185,10 @@ def stop(job: str, now: bool, no_wait: bool) -> None:
     if no_wait:
         return
     try:
-        handle.wait(timeout=2)
+        handle.wait(timeout=_QUIET_STOP_S)
     except TimeoutError:
         text = f"The script has {handle.record.spec.stop_grace:g} s to end; `trainshed stop --now` ends it at once"
-        click.echo(terminal.notice("Waiting for the job to end" if now else text), nl=False, err=True)
+        terminal.say("Waiting for the job to end" if now else text)
         handle.wait()
     terminal.print_verdict(handle)
 
@@ -183,7 +202,9 @@ def interrupt(job: str, grace: float | None, no_wait: bool) -> None:
     handle = api.get_job(job)
     before = handle.record.facts.attempt
     handle.interrupt(grace=grace)
-    while not no_wait:
+    if no_wait:
+        return
+    while True:
         record = handle.record
         if record.phase.status.ended:
             terminal.print_verdict(handle)
@@ -191,7 +212,7 @@ def interrupt(job: str, grace: float | None, no_wait: bool) -> None:
         if record.facts.attempt > before and record.facts.attempt_started_at:
             click.echo(f"{handle.name} is running again, as attempt {record.facts.attempt}")
             return
-        time.sleep(0.05)
+        time.sleep(_POLL_S)
 
 
 @click.command(short_help="Continue a job that has ended, from its checkpoints.")
@@ -213,8 +234,6 @@ def resume(job: str, detach: bool) -> None:
 @click.option("--force", "-f", is_flag=True, help="End a running job first.")
 def rm(job: tuple[str, ...], force: bool) -> None:
     """Remove jobs, with their logs and artifacts. Archives that `output` put elsewhere stay."""
-    from trainshed.supervisor.managed.removal import remove
-
     records = {handle.name: handle.record for handle in map(api.get_job, job)}
     running = [name for name, record in records.items() if not record.phase.status.ended]
     if running and not force:
