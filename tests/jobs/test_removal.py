@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import trainshed
-from trainshed.client.disk_usage import holdings
+from trainshed.client.disk_usage import disk_items
 from trainshed.store.database import open_store
 from trainshed.supervisor.managed import removal, start
 from trainshed.system.locks import is_locked
@@ -38,9 +38,9 @@ def test_rm_that_meets_a_starting_resume_keeps_its_result(here, force):
 def test_gc_keeps_a_job_that_was_resumed_after_it_had_looked(here, monkeypatch):
     here.run(SAVING)
     monkeypatch.setenv("TRAINSHED_CACHE", str(here.root / "empty-cache"))  # gc would measure the shared one
-    (holding,) = (holding for holding in holdings() if holding.kind == "Jobs")
+    (item,) = (item for item in disk_items() if item.kind == "Jobs")
     here.cli("resume", "job")
-    assert not holding.remove()
+    assert not item.remove()
     assert here.model() == {"m": "2"}
 
 

@@ -47,7 +47,7 @@ def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
 
     os.environ.update(TRAINSHED_HOME=str(paths.home()), TRAINSHED_CACHE=str(paths.cache()))
     os.chdir("/")
-    shell_variables.drop_the_shells()
+    shell_variables.drop_unneeded()
     control.become(access.job_variables(own, os.environ))  # jobs inherit them, and submitting one reads S3 too
     with closing(Keeper(paths.home())) as endpoints:
         server = HttpServer(App(own, s3, endpoints), on_ready=lambda: on_ready(own), drain_s=_DRAIN_S)

@@ -56,7 +56,7 @@ def adopt_latest() -> None:
         os.environ.update({name: value for name, value in wanted.items() if os.environ.get(name) != value})
 
 
-def drop_the_shells() -> None:
+def drop_unneeded() -> None:
     """In the server, at its start: keep only the variables that jobs get, and those that place the server."""
     offer()
     kept = {*passed_on(os.environ), "TRAINSHED_HOME", "TRAINSHED_CACHE", "AWS_REGION", "AWS_DEFAULT_REGION"}

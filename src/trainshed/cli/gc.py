@@ -7,7 +7,7 @@ import click
 
 from trainshed.cli.jobs import warn_of_damage
 from trainshed.client import api
-from trainshed.client.disk_usage import holdings
+from trainshed.client.disk_usage import disk_items
 from trainshed.core.text import size_text
 
 _DAY_S = 24 * 3600
@@ -31,15 +31,15 @@ def gc(days: float, jobs: bool, delete: bool) -> None:
     counts = Counter[str]()
     sizes = Counter[str]()
     old_sizes = Counter[str]()
-    for holding in [*holdings(), *tunings.holdings(), *of_endpoints.holdings()]:
-        counts[holding.kind] += 1
-        sizes[holding.kind] += holding.size
-        is_old = holding.used_at is not None and holding.used_at <= cutoff
-        if not is_old or (holding.kind in _JOB_KINDS and not jobs):
+    for item in [*disk_items(), *tunings.disk_items(), *of_endpoints.disk_items()]:
+        counts[item.kind] += 1
+        sizes[item.kind] += item.size
+        is_old = item.used_at is not None and item.used_at <= cutoff
+        if not is_old or (item.kind in _JOB_KINDS and not jobs):
             continue
-        if delete and not holding.remove():  # it is in use after all
+        if delete and not item.remove():  # it is in use after all
             continue
-        old_sizes[holding.kind] += holding.size
+        old_sizes[item.kind] += item.size
 
     click.secho(f"{'':12}  {'COUNT':>9}  {'SIZE':>9}  {'RECLAIMED' if delete else 'UNUSED':>9}", bold=True)
     for kind, count in counts.items():

@@ -19,7 +19,7 @@ from trainshed.system import paths
 from trainshed.system.files import size_of
 
 
-class Holding(NamedTuple):
+class DiskItem(NamedTuple):
     """One thing that takes room on the disk."""
 
     kind: str
@@ -28,20 +28,20 @@ class Holding(NamedTuple):
     remove: Callable[[], bool]  # False if it has come into use since
 
 
-def holdings() -> Iterator[Holding]:
+def disk_items() -> Iterator[DiskItem]:
     """The environments, packages, downloads and jobs, and the embedded S3."""
     records = list(api.list_records())
     yield from _environments(records)
     yield from _downloads()
     for record in records:
         job = Job(record.name, paths.home())
-        yield Holding("Jobs", size_of(job.paths.folder), record.ended_at, partial(remove_run, record))
+        yield DiskItem("Jobs", size_of(job.paths.folder), record.ended_at, partial(remove_run, record))
     objects = paths.embedded_s3()
     if objects.exists():
-        yield Holding("Embedded S3", size_of(objects), None, lambda: False)
+        yield DiskItem("Embedded S3", size_of(objects), None, lambda: False)
 
 
-def _environments(records: list[JobRecord]) -> Iterator[Holding]:
+def _environments(records: list[JobRecord]) -> Iterator[DiskItem]:
     """The cached environments, and uv's packages."""
     # Between two attempts no agent holds a job's environment.
     of_running_jobs = {record.facts.environment for record in records if not record.phase.status.ended}
@@ -50,12 +50,12 @@ def _environments(records: list[JobRecord]) -> Iterator[Holding]:
         is_in_use = str(prefix) in of_running_jobs or usage.is_in_use(prefix)
         used_at = None if is_in_use else usage.last_used(prefix)
         size = size_of(prefix) + size_of(usage.copies_of(prefix))
-        yield Holding("Environments", size, used_at, partial(_remove_environment, prefix, records))
+        yield DiskItem("Environments", size, used_at, partial(_remove_environment, prefix, records))
     wheels = paths.packages()
     if wheels.exists():
         is_building = any(usage.is_in_use(prefix) and not (prefix / paths.READY_MARK).exists() for prefix in prefixes)
         built_at = max(path.stat().st_mtime for path in (wheels, *prefixes))
-        yield Holding("Packages", size_of(wheels), None if is_building else built_at, partial(_clean, wheels))
+        yield DiskItem("Packages", size_of(wheels), None if is_building else built_at, partial(_clean, wheels))
 
 
 def _remove_environment(prefix: Path, records: list[JobRecord]) -> bool:
@@ -83,13 +83,13 @@ def _clean(wheels: Path) -> bool:
     return True
 
 
-def _downloads() -> Iterator[Holding]:
+def _downloads() -> Iterator[DiskItem]:
     """The cached objects from S3. A job that uses one has its own link to it, or a copy."""
     for path in paths.downloads().glob("objects/*"):
         with suppress(OSError):
             status = path.stat()
             used_at = None if status.st_nlink > 1 else status.st_atime
-            yield Holding("Downloads", status.st_blocks * 512, used_at, partial(_unlink, path))
+            yield DiskItem("Downloads", status.st_blocks * 512, used_at, partial(_unlink, path))
 
 
 def _unlink(path: Path) -> bool:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from trainshed.client.disk_usage import Holding
+from trainshed.client.disk_usage import DiskItem
 from trainshed.core.contract import Kind
 from trainshed.store.database import open_store
 from trainshed.system import paths
 from trainshed.system.files import remove_tree, size_of
 
 
-def holdings() -> Iterator[Holding]:
+def disk_items() -> Iterator[DiskItem]:
     """Each copy. One whose endpoint is gone can never be used again, so it counts as unused since time began."""
     # The copies are listed first: an endpoint is stored before its copy is made, and that has a name of its own.
     copies = sorted(paths.model_copies().glob("*/*"))
@@ -19,7 +19,7 @@ def holdings() -> Iterator[Holding]:
         endpoints = {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
     for copy in copies:
         used_at = None if copy.parent.name in endpoints else 0
-        yield Holding("Model copies", size_of(copy), used_at, partial(_remove, copy))
+        yield DiskItem("Model copies", size_of(copy), used_at, partial(_remove, copy))
 
 
 def _remove(copy: Path) -> bool:

@@ -151,7 +151,7 @@ def _insist(action: Callable[[], None]) -> None:
         try:
             return action()
         except TrainshedError as error:
-            if not getattr(error, "may_pass", False):
+            if not getattr(error, "is_transient", False):
                 raise
             time.sleep(pause_s)
     return action()

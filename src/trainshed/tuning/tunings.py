@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trainshed.client import submission
-from trainshed.client.disk_usage import Holding, remove_run
+from trainshed.client.disk_usage import DiskItem, remove_run
 from trainshed.client.names import default_name
 from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError, TrainshedError
@@ -127,14 +127,14 @@ def every(home: Path) -> list[Tuning]:
         return [Tuning(record, home) for record in store.runs.of_kind(Kind.TUNING)]
 
 
-def holdings() -> Iterator[Holding]:
+def disk_items() -> Iterator[DiskItem]:
     """The room that tunings take, for `gc`. Their trials are jobs, and stay when a tuning is removed."""
     home = paths.home()
     with open_store(home) as store:
         records = [settled(record, store, home) for record in store.runs.of_kind(Kind.TUNING)]
     for record in records:
         size = size_of(RunPaths.of(home, record.name, record.kind).folder)
-        yield Holding("Tunings", size, record.ended_at, partial(remove_run, record))
+        yield DiskItem("Tunings", size, record.ended_at, partial(remove_run, record))
 
 
 def start(plan: Plan, reporter: Reporter, request: dict[str, Any] | None = None) -> Tuning:

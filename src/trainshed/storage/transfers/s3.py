@@ -113,7 +113,7 @@ class S3:
 
         botocore's own retries are not enough, since they come from one small quota for all threads.
         """
-        if not error.may_pass or failures >= max(_FEWEST_ATTEMPTS, self._attempts):
+        if not error.is_transient or failures >= max(_FEWEST_ATTEMPTS, self._attempts):
             raise error
         time.sleep(min(_FIRST_PAUSE_S * _PAUSE_GROWTH ** (failures - 1), _LONGEST_PAUSE_S))
 
@@ -206,7 +206,7 @@ class S3:
                     start += len(chunk)
                     yield chunk
         if start < end:
-            raise S3Error(f"{blob.location}: the server ended its answer early", may_pass=True)
+            raise S3Error(f"{blob.location}: the server ended its answer early", is_transient=True)
 
     def _explained(self, uri: str) -> AbstractContextManager[None]:
         return s3_client.explained(uri, self._client)

@@ -42,10 +42,10 @@ _BROKEN_CONNECTION = (
 class S3Error(StorageError):
     """A request to S3 has failed. `status` is the HTTP status, if the server answered."""
 
-    def __init__(self, message: str, status: int | None = None, *, may_pass: bool = False) -> None:
+    def __init__(self, message: str, status: int | None = None, *, is_transient: bool = False) -> None:
         super().__init__(message)
         self.status = status
-        self.may_pass = may_pass  # whether trying again can help
+        self.is_transient = is_transient  # whether trying again can help
 
 
 @functools.cache
@@ -89,12 +89,12 @@ def explained(uri: str, client: Any) -> Iterator[None]:
         if isinstance(cause, exceptions.ClientError):
             status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             text = _answer_text(cause.response.get("Error", {}), status, uri, client)
-            may_pass = status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS
-            raise S3Error(f"{uri}: {text}", status, may_pass=may_pass) from None
+            is_transient = status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS
+            raise S3Error(f"{uri}: {text}", status, is_transient=is_transient) from None
         if "Invalid header value" in str(cause):  # which it goes on to quote
             raise S3Error(f"{uri}: the credentials hold a line break. {_CREDENTIALS_ADVICE}") from None
         is_broken = isinstance(cause, _BROKEN_CONNECTION)
-        raise S3Error(_without_passwords(f"{uri}: {cause}"), may_pass=is_broken) from None
+        raise S3Error(_without_passwords(f"{uri}: {cause}"), is_transient=is_broken) from None
 
 
 def _answer_text(error: dict[str, str], status: int, uri: str, client: Any) -> str:
