@@ -14,7 +14,7 @@ from trainshed.planning import strategies
 
 MAX_VARIABLE_BYTES = 128 * 1024 - 1  # Linux's limit for one variable or argument
 
-THREAD_VARIABLES = (
+THREAD_VARIABLES = (  # by which numerical libraries are told how many threads to use
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -46,7 +46,7 @@ def plan_hosts(
             tree=layout.tree,
             channels=spec.channels,
             env={
-                **_for_framework(spec, hosts[0]),
+                **_framework_variables(spec, hosts[0]),
                 **spec.environment,
                 "TRAINSHED_ATTEMPT": str(attempt),
                 "CUDA_VISIBLE_DEVICES": ",".join(host.gpus),
@@ -67,6 +67,7 @@ def plan_hosts(
 
 
 def _command(entry_point: str, kind: EntryKind) -> list[str]:
+    """The start of each rank's argv."""
     match kind:
         case EntryKind.SCRIPT:
             return ["python", "--", entry_point]
@@ -78,7 +79,8 @@ def _command(entry_point: str, kind: EntryKind) -> list[str]:
             return [entry_point]
 
 
-def _for_framework(spec: JobSpec, first: Host) -> dict[str, str]:
+def _framework_variables(spec: JobSpec, first: Host) -> dict[str, str]:
+    """The variables for the framework, which the job's `environment` may overrule."""
     variables: dict[str, str] = {"TRAINSHED_COMPAT": spec.compat or ""}
     if spec.profile_steps:
         variables["TRAINSHED_TRACE_STEPS"] = " ".join(map(str, spec.profile_steps))
@@ -88,6 +90,7 @@ def _for_framework(spec: JobSpec, first: Host) -> dict[str, str]:
 
 
 def _defaults(spec: JobSpec, host: Host, process_count: int) -> dict[str, str]:
+    """The variables that the submitter's own may overrule."""
     defaults = dict.fromkeys(THREAD_VARIABLES, str(max(1, host.cpus // process_count)))
     defaults |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
     # The limits to which glibc would itself grow. Below them it hands a step's tensors back, to fault them in again.
@@ -104,6 +107,7 @@ def _defaults(spec: JobSpec, host: Host, process_count: int) -> dict[str, str]:
 
 
 def _check_sizes(plan: HostPlan) -> None:
+    """Raise `InputError` if a variable or an argument could not be given to a process."""
     texts = {f"The variable {name}": f"{name}={value}" for name, value in plan.env.items()}
     texts["An argument"] = max(plan.processes[0].argv, key=len)
     for what, text in texts.items():

@@ -6,7 +6,7 @@ from trainshed.planning.strategies.slots import Slot, Strategy
 
 
 def _ranks(slot: Slot) -> dict[str, object]:
-    """What `torch.distributed` reads. Scripts started by MPI often use it too."""
+    """The variables that `torch.distributed` reads. Scripts started by MPI often use it too."""
     return {
         "RANK": slot.rank,
         "LOCAL_RANK": slot.local_rank,
@@ -18,6 +18,7 @@ def _ranks(slot: Slot) -> dict[str, object]:
 
 
 def _torchrun(slot: Slot) -> dict[str, object]:
+    """The variables that torchrun would set."""
     return _ranks(slot) | {
         "GROUP_RANK": slot.host_index,
         "GROUP_WORLD_SIZE": len(slot.hosts),
@@ -31,6 +32,7 @@ def _torchrun(slot: Slot) -> dict[str, object]:
 
 
 def _mpi(slot: Slot) -> dict[str, object]:
+    """The variables that MPICH needs, and those of Open MPI, which SageMaker runs and so scripts read."""
     return _ranks(slot) | {
         "PMI_RANK": slot.rank,
         "PMI_SIZE": slot.world_size,
@@ -47,6 +49,7 @@ def _mpi(slot: Slot) -> dict[str, object]:
 
 
 def _multi_worker_mirrored(slot: Slot) -> dict[str, object]:
+    """The variables of a TensorFlow cluster that has only workers."""
     workers = [f"{host.reachable_as}:{port}" for host in slot.hosts for port in host.free_ports[: slot.per_host]]
     config = {"cluster": {"worker": workers}, "environment": "cloud", "task": {"index": slot.rank, "type": "worker"}}
     return {"TF_CONFIG": json.dumps(config)} | slot.own_gpus

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from trainshed.core.errors import InputError, did_you_mean
 
-_PLACEHOLDER = re.compile(r"\{(\{[a-z_]+\})\}|\{([a-z_]+)\}")
+_PLACEHOLDER = re.compile(r"\{(\{[a-z_]+\})\}|\{([a-z_]+)\}")  # an escaped one, or a name
 
 
 def escape_placeholders(arg: str) -> str:

@@ -12,7 +12,7 @@ class Slot(NamedTuple):
 
     spec: JobSpec
     hosts: Sequence[Host]
-    per_host: int
+    per_host: int  # ranks
     rank: int
 
     @property
@@ -33,7 +33,7 @@ class Slot(NamedTuple):
 
     @property
     def own_gpus(self) -> dict[str, object]:
-        """For TensorFlow, which takes every GPU that it sees."""
+        """The variable that hides the other ranks' GPUs. TensorFlow takes every one that it sees."""
         return {"CUDA_VISIBLE_DEVICES": ",".join(self.host.gpus[self.local_rank :: self.per_host])}
 
 
@@ -47,12 +47,14 @@ class Server(NamedTuple):
 
 
 class Strategy(NamedTuple):
-    variables: Callable[[Slot], dict[str, object]]
+    """How one distribution turns slots into processes."""
+
+    variables: Callable[[Slot], dict[str, object]]  # of the slot's rank
     switch: str | None = None  # the hyperparameter by which the SDK turns it on
     uses_mpi: bool = False
     rank_per_gpu: bool = False  # otherwise the default is one process a host
     runs_script_once: bool = False  # the other slots are then for its servers
-    # These three are asked of a slot for the sake of its job and hosts.
+    # These three concern the whole job. They take a slot only because it holds the job and its hosts.
     servers: Callable[[Slot], Iterable[Server]] = lambda _: ()
     placeholders: Callable[[Slot], dict[str, object]] = lambda _: {}
     files: Callable[[Slot], dict[str, str]] = lambda _: {}  # by their paths in each host's tree
