@@ -16,20 +16,27 @@ if TYPE_CHECKING:
 
 
 class Needs(NamedTuple):
+    """The hosts that one attempt asks an engine for."""
+
     hosts: int
-    fewest_hosts: int
+    fewest_hosts: int  # with which the attempt may start
     cpus_each: int | None  # None leaves it to the engine
-    gpus_each: int | None
+    gpus_each: int | None  # the same
     ports_each: int  # and one more for each GPU that is left to the engine
     private_network: bool
     lost_hosts: int = 0  # in the attempts before
 
     @classmethod
     def of(cls, spec: JobSpec, resolution: Resolution, attempt: int = 1, lost_hosts: int = 0) -> "Needs":
-        fewest = spec.min_hosts if spec.min_hosts and attempt > 1 else spec.hosts
-        gpus = None if resolution.takes_any_gpus else resolution.gpus_per_host
+        """The needs of one of a job's attempts. The first never starts with fewer hosts than the job names."""
         return cls(
-            spec.hosts, fewest, spec.cpus, gpus, resolution.ports_per_host, spec.network == "private", lost_hosts
+            hosts=spec.hosts,
+            fewest_hosts=spec.min_hosts if spec.min_hosts and attempt > 1 else spec.hosts,
+            cpus_each=spec.cpus,
+            gpus_each=None if resolution.takes_any_gpus else resolution.gpus_per_host,
+            ports_each=resolution.ports_per_host,
+            private_network=spec.network == "private",
+            lost_hosts=lost_hosts,
         )
 
 
@@ -62,13 +69,15 @@ class Disks(Protocol):
 
 
 class Reservation(NamedTuple):
+    """The hosts that an engine holds for one attempt."""
+
     hosts: list[Host]
     warnings: list[str]  # ways in which these hosts fall short of SageMaker's
     disks: Disks
 
 
 class Unavailable(NamedTuple):
-    """Not now, but perhaps later."""
+    """An engine's answer when it cannot give the hosts now, but may later."""
 
     reason: str | None  # None while it is too early to tell
 

@@ -63,35 +63,16 @@ class LocalEngine(Engine):
 
     def reserve(self, needs: Needs, timeout_s: float) -> Reservation | Unavailable:
         """A host that was lost stays so, if the job can do without it: that is how to rehearse `min_hosts`."""
-        answer = self._try(needs._replace(hosts=max(needs.fewest_hosts, needs.hosts - needs.lost_hosts)))
+        count = max(needs.fewest_hosts, needs.hosts - needs.lost_hosts)
+        answer = self._try_to_reserve(needs._replace(hosts=count))
         if isinstance(answer, Unavailable):
             time.sleep(timeout_s)
         return answer
 
-    def _try(self, needs: Needs) -> Reservation | Unavailable:
-        # Agents hold this too, and those of a supervisor that was killed take some seconds to end.
-        if (lock := try_lock(self._folder.with_suffix(".lock"))) is None:
-            return Unavailable("Waiting for the processes of the attempt before to end")
-        self._held.append(lock)
-        wanted = needs.hosts * (needs.gpus_each or 0)
-        gpus = self._take_gpus(wanted) if wanted else []
-        if len(gpus) < wanted:
-            self.release()
-            return Unavailable(f"Waiting for {counted(wanted, 'GPU')}; other jobs leave {len(gpus)} free")
-        hosts, warnings, disks = self._reservation(needs, gpus, self._claim_addresses())
-        if needs.private_network:
-            from trainshed.sandbox.network import make_network
-
-            networks = make_network([host.address for host in hosts])
-            self._held += networks
-            hosts = [replace(host, network=network) for host, network in zip(hosts, networks, strict=False)]
-        return Reservation(hosts, warnings, disks)
-
     def preview(self, needs: Needs) -> tuple[list[Host], list[str]]:
         """The hosts that an idle machine would give."""
         gpus = machine.visible_gpus() if needs.gpus_each else []
-        reservation = self._reservation(needs, gpus, loopback.likely_block())
-        return reservation.hosts, reservation.warnings
+        return self._lay_out_hosts(needs, gpus, loopback.likely_block())
 
     def start(self, plans: Sequence[HostPlan]) -> Gang:
         return PipedGang(plans, [self._start_agent() for _ in plans])
@@ -99,6 +80,26 @@ class LocalEngine(Engine):
     def release(self) -> None:
         while self._held:
             os.close(self._held.pop())
+
+    def _try_to_reserve(self, needs: Needs) -> Reservation | Unavailable:
+        # Agents hold this too, and those of a supervisor that was killed take some seconds to end.
+        lock = try_lock(self._folder.with_suffix(".lock"))
+        if lock is None:
+            return Unavailable("Waiting for the processes of the attempt before to end")
+        self._held.append(lock)
+        wanted = needs.hosts * (needs.gpus_each or 0)
+        gpus = self._take_gpus(wanted) if wanted else []
+        if len(gpus) < wanted:
+            self.release()
+            return Unavailable(f"Waiting for {counted(wanted, 'GPU')}; other jobs leave {len(gpus)} free")
+        hosts, warnings = self._lay_out_hosts(needs, gpus, self._claim_addresses())
+        if needs.private_network:
+            from trainshed.sandbox.network import make_network  # pyroute2 is slow to import, and only for Linux
+
+            networks = make_network([host.address for host in hosts])
+            self._held += networks
+            hosts = [replace(host, network=network) for host, network in zip(hosts, networks, strict=False)]
+        return Reservation(hosts, warnings, LocalDisks(hosts))
 
     def _start_agent(self) -> Pipes:
         its_lifeline, lifeline = os.pipe()
@@ -111,11 +112,15 @@ class LocalEngine(Engine):
         return Pipes(lifeline, events, wait, lambda: _LOSS)
 
     def _take_gpus(self, wanted: int) -> list[Gpu]:
+        """Lock up to `wanted` of the GPUs that no other job holds."""
         self._gpus = self._gpus or machine.visible_gpus()
         taken: list[Gpu] = []
         for gpu in self._gpus:
+            if len(taken) == wanted:
+                break
             # Outside the home, so that all of a user's homes share the GPUs.
-            if len(taken) < wanted and (lock := try_lock(Path(f"/tmp/trainshed-{os.getuid()}-{gpu.uuid}.lock"))):
+            lock = try_lock(Path(f"/tmp/trainshed-{os.getuid()}-{gpu.uuid}.lock"))
+            if lock is not None:
                 self._held.append(lock)
                 taken.append(gpu)
         return taken
@@ -128,25 +133,36 @@ class LocalEngine(Engine):
         self._held.append(claim)
         return block
 
-    def _reservation(self, needs: Needs, gpus: Sequence[Gpu], block: str) -> Reservation:
+    def _lay_out_hosts(self, needs: Needs, gpus: Sequence[Gpu], block: str) -> tuple[list[Host], list[str]]:
+        """Share the cores, these GPUs and some free ports among the hosts. Returns them, and warnings about them."""
         sandbox, obstacle = choose_sandbox()
-        cpus, each = needs.cpus_each or max(1, machine.usable_cpus() // needs.hosts), needs.gpus_each or 0
+        cpus_each = needs.cpus_each or max(1, machine.usable_cpus() // needs.hosts)
+        gpus_each = needs.gpus_each or 0
         ports = machine.free_ports(needs.hosts * needs.ports_each)
-        interface = "lo" if loopback.has_blocks() else "lo0"
-        addresses = [f"{block}.{n + 1}" if loopback.has_blocks() else "127.0.0.1" for n in range(needs.hosts)]
-        hosts = [
-            Host(
+        hosts = []
+        for index, name in enumerate(host_names(needs.hosts)):
+            address, interface = _address(index + 1, block, private_network=needs.private_network)
+            host = Host(
                 name=name,
-                address=f"10.77.0.{index + 1}" if needs.private_network else addresses[index],
-                interface="eth0" if needs.private_network else interface,
-                cpus=cpus,
-                gpus=[gpu.device for gpu in gpus[index * each : (index + 1) * each]],
+                address=address,
+                interface=interface,
+                cpus=cpus_each,
+                gpus=[gpu.device for gpu in gpus[index * gpus_each : (index + 1) * gpus_each]],
                 free_ports=ports[index :: needs.hosts],
                 folder=str(self._folder / name),
                 sandbox=sandbox,
-                loopback=None if needs.private_network else addresses[index],
+                loopback=None if needs.private_network else address,
             )
-            for index, name in enumerate(host_names(needs.hosts))
-        ]
-        warning = f"No private /opt/ml ({obstacle}): the job runs through SM_* paths. See `trainshed doctor`."
-        return Reservation(hosts, [] if sandbox.has_opt_ml else [warning], LocalDisks(hosts))
+            hosts.append(host)
+        if sandbox.has_opt_ml:
+            return hosts, []
+        return hosts, [f"No private /opt/ml ({obstacle}): the job runs through SM_* paths. See `trainshed doctor`."]
+
+
+def _address(number: int, block: str, *, private_network: bool) -> tuple[str, str]:
+    """The address of the host algo-NUMBER, and the interface that has it."""
+    if private_network:
+        return f"10.77.0.{number}", "eth0"
+    if loopback.has_blocks():
+        return f"{block}.{number}", "lo"
+    return "127.0.0.1", "lo0"  # on macOS

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class LocalDisks:
+    """The `Disks` of the local engine. Its imports are late, since a job's start needs none of them."""
+
     def __init__(self, hosts: Sequence[Host]) -> None:
         self._hosts = hosts
         self.checkpoints = {
@@ -27,6 +29,7 @@ class LocalDisks:
         report: Callable[[Notice], None],
         is_stopped: Callable[[], object],
     ) -> list[HostPlan]:
+        """Move the checkpoints into the hosts' trees. The agents read all else where it is."""
         folders = {host.name: Path(host.checkpoints_folder) for host in self._hosts}
         for folder in folders.values():
             folder.mkdir(parents=True)
@@ -41,7 +44,7 @@ class LocalDisks:
     def fetch_results(
         self, outputs: Sequence[OutputFolder], report: Callable[[Notice], None], *, with_checkpoints: bool
     ) -> None:
-        """It is here already."""
+        """The results are on this machine already."""
 
     def list_saved(self, output: OutputFolder) -> "list[Listing]":
         from trainshed.storage.saved_files import list_saved

@@ -10,25 +10,33 @@ from trainshed.core import wire
 from trainshed.core.events import Command, Event
 from trainshed.core.plan import HostPlan
 
+_RESEND_S = 0.001
+
 
 class Pipes(NamedTuple):
-    """The gang closes both descriptors."""
+    """An engine's handle on one agent. The gang closes both descriptors."""
 
-    lifeline: int
+    lifeline: int  # for the plan and the commands
     events: int
     wait: Callable[[], object]  # until the agent has gone
     explain_loss: Callable[[], str]
 
 
 class _Agent:
+    """One agent, with the bytes that are on their way to it and from it."""
+
     def __init__(self, host: str, pipes: Pipes) -> None:
         self.host = host
         self.decoder: wire.Decoder[Event] = wire.Decoder(Event, skip_damaged=True)
-        self.lifeline, self.events, self.wait, self.explain_loss = pipes
+        self.lifeline = pipes.lifeline
+        self.events = pipes.events
+        self.wait = pipes.wait
+        self.explain_loss = pipes.explain_loss
         self.unsent = b""
         os.set_blocking(self.lifeline, False)
 
     def read(self) -> bytes:
+        """The next bytes of its events. Empty at the end."""
         with suppress(ConnectionResetError):
             return os.read(self.events, 1 << 18)
         return b""
@@ -38,15 +46,19 @@ class _Agent:
         self.flush()
 
     def flush(self) -> None:
-        """Never waits: the agent may itself be waiting for us to read."""
+        """Write as much as the lifeline takes now. Never waits: the agent may itself be waiting for us to read."""
         try:
-            with suppress(BlockingIOError):
-                self.unsent = self.unsent[os.write(self.lifeline, self.unsent) :]
+            written = os.write(self.lifeline, self.unsent)
+        except BlockingIOError:
+            return
         except ConnectionError:
-            self.unsent = b""
+            written = len(self.unsent)
+        self.unsent = self.unsent[written:]
 
 
 class PipedGang:
+    """The `Gang` of every engine. It sends each agent its plan at once."""
+
     def __init__(self, plans: Sequence[HostPlan], pipes: Sequence[Pipes]) -> None:
         self._agents = [_Agent(plan.host.name, ends) for plan, ends in zip(plans, pipes, strict=True)]
         self._selector = selectors.DefaultSelector()
@@ -64,12 +76,14 @@ class PipedGang:
 
     def receive(self, timeout_s: float) -> list[tuple[str, Event | None]]:
         received: list[tuple[str, Event | None]] = []
-        for waiting in (agent for agent in self._agents if agent.unsent):
-            waiting.flush()
-            timeout_s = min(timeout_s, 0.001)
+        for waiting in self._agents:
+            if waiting.unsent:
+                waiting.flush()
+                timeout_s = min(timeout_s, _RESEND_S)
         for key, _ in self._selector.select(timeout_s):
             agent: _Agent = key.data
-            if data := agent.read():
+            data = agent.read()
+            if data:
                 received += [(agent.host, event) for event in agent.decoder.feed(data)]
             else:
                 self._selector.unregister(agent.events)

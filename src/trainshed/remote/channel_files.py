@@ -19,7 +19,7 @@ _NAME_LENGTH = 48  # in characters, of up to four bytes each
 
 
 class HostChannel:
-    """One host's part. `items` is None for a whole folder, which needs no listing."""
+    """One host's part of a channel, and the files to send. `items` is None for a whole folder, which has no listing."""
 
     def __init__(self, channel: Channel, entries: list[FileEntry], items: Sequence[Item] | None) -> None:
         self.channel = channel
@@ -27,9 +27,10 @@ class HostChannel:
         self.items = items
 
     def moved_to(self, folder: str) -> "HostChannel":
+        """The same, once the files have been copied into `folder` on the host."""
         if self.items is None:
             return HostChannel(replace(self.channel, source=folder), self.entries, None)
-        moved: dict[Blob | bytes, Blob] = {Blob(p.origin): Blob(f"{folder}/{p.name}") for p in self.entries}
+        moved: dict[Blob | bytes, Blob] = {Blob(entry.origin): Blob(f"{folder}/{entry.name}") for entry in self.entries}
         items = [Item(name, tuple(moved.get(part, part) for part in parts)) for name, parts in self.items]
         return HostChannel(self.channel, self.entries, items)
 
@@ -37,10 +38,10 @@ class HostChannel:
 def for_hosts(
     name: str, channel: Channel, hosts: list[str], own_folder: str, warn: Callable[[str], None]
 ) -> list[HostChannel]:
+    """Each host's part of a channel. `own_folder` is the job's own, which is left out if the source holds it."""
     if channel.is_plain_folder:
-        return [HostChannel(channel, list(map(_file_entry, local.entries(channel.source, own_folder))), None)] * len(
-            hosts
-        )
+        entries = [_file_entry(entry) for entry in local.entries(channel.source, own_folder)]
+        return [HostChannel(channel, entries, None)] * len(hosts)
     with closing(Catalog(channel, own_folder)) as catalog:
         items = catalog.items(warn)
     if channel.sharded:
@@ -59,10 +60,11 @@ def _file_entry(entry: Entry) -> FileEntry:
 
 
 def _listed(channel: Channel, items: Sequence[Item]) -> HostChannel:
-    """A manifest's files may lie anywhere, so they travel under numbers."""
+    """The part that holds these items. A manifest's files may lie anywhere, so they travel under numbers."""
     blobs = dict.fromkeys(part for item in items for part in item.parts if isinstance(part, Blob))
     paths = [blob.location for blob in blobs if not blob.is_remote]
-    names = (f"{number}-{os.path.basename(path)[-_NAME_LENGTH:]}" for number, path in enumerate(paths))
-    return HostChannel(
-        channel, [FileEntry.of(name, path, os.stat(path)) for name, path in zip(names, paths, strict=True)], items
-    )
+    entries = []
+    for number, path in enumerate(paths):
+        name = f"{number}-{os.path.basename(path)[-_NAME_LENGTH:]}"
+        entries.append(FileEntry.of(name, path, os.stat(path)))
+    return HostChannel(channel, entries, items)

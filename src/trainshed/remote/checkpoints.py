@@ -10,7 +10,7 @@ from trainshed.storage.checkpoints.survey import Survey, Upsets, Wanted
 
 
 class RemoteSource:
-    """See `Source`. The host's daemon has a `LocalSource`, which does the work."""
+    """A `Source` that passes each call on to the host's daemon, whose `LocalSource` does the work."""
 
     def __init__(self, client: DaemonClient) -> None:
         self._client = client

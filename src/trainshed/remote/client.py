@@ -21,7 +21,10 @@ Report = Callable[[Notice], None]
 
 
 class DaemonClient:
-    """Every method raises `HostLostError` once the daemon is gone. Threads take turns."""
+    """Makes requests of one daemon, for one thread at a time.
+
+    Every method raises `HostLostError` once the daemon is gone. A `title` names the files in reports of progress.
+    """
 
     def __init__(self, host: Host, stream: RequestStream) -> None:
         self.host = host
@@ -29,11 +32,13 @@ class DaemonClient:
         self._turn = threading.Lock()
 
     def call(self, request: requests.Request, answer: Any = None) -> Any:
+        """Make a request that moves no files, and return its answer, which is of the type `answer`."""
         with self._turn:
             self.stream.ask(request)
             return self.stream.answer(answer)
 
     def put(self, place: str, packed: list[FileEntry], title: str, report: Report) -> None:
+        """Send a tree of files to a place in the host's folder."""
         self._put(requests.Put(place, packed), title, report)
 
     def put_channel(self, name: str, part: HostChannel, report: Report) -> tuple[HostChannel, str | None]:
@@ -43,7 +48,8 @@ class DaemonClient:
             part = part.moved_to(f"{self.host.folder}/{request.place}")
         if part.items is None:
             return part, None
-        self.call(requests.Write(place := f"listing-{name}.json", wire.encode(part.items).decode()))
+        place = f"listing-{name}.json"
+        self.call(requests.Write(place, wire.encode(part.items).decode()))
         return part, f"{self.host.folder}/{place}"
 
     def get(self, request: requests.Get | requests.Take, folder: Path, title: str, report: Report) -> list[FileEntry]:
@@ -76,10 +82,11 @@ class DaemonClient:
         return packed
 
     def _put(self, request: requests.Put | requests.PutData, title: str, report: Report) -> bool:
-        """Returns whether the daemon has made a copy."""
+        """Send the files that the daemon wants. Returns whether it has made a copy, rather than seen the originals."""
         with self._turn:
             self.stream.ask(request)
-            if (wanted := self.stream.answer(list[int] | None)) is None:
+            wanted = self.stream.answer(list[int] | None)
+            if wanted is None:
                 return False
             files = [request.entries[index] for index in wanted]
             transfers.send(self.stream, files, _meter(f"Sending {title} to {self.host.name}", files, report))

@@ -31,19 +31,20 @@ from trainshed.system.files import remove_tree
 
 LEASE_S = 15  # the agent then gives the script five more
 
-_LEASE = 0
+_LEASE = 0  # stdin
 
 
 def main(args: list[str]) -> None:
+    """Wait for the request to open a host, and then serve that host."""
     processes.reset_signals()
     processes.allow_forking()
     linux.set_process_name("trainshed-node")
-    agents, files = (socket.socket(fileno=int(descriptor)) for descriptor in args)
-    stream = RequestStream(files, EOFError)
+    agent_socket, request_socket = (socket.socket(fileno=int(descriptor)) for descriptor in args)
+    stream = RequestStream(request_socket, EOFError)
     with suppress(EOFError):
         order: requests.Open = stream.next_request(requests.Open)
         try:
-            daemon = Daemon(order, stream, agents)
+            daemon = Daemon(order, stream, agent_socket)
         except (OSError, TrainshedError) as error:
             stream.refuse(explain(error))
             stream.next_request(requests.Request)  # an exit would be taken for the loss of the node
@@ -52,20 +53,25 @@ def main(args: list[str]) -> None:
 
 
 class Daemon:
-    def __init__(self, order: requests.Open, stream: RequestStream, agents: socket.socket) -> None:
+    """Makes one host, starts its agent, and answers the supervisor's requests for its files."""
+
+    def __init__(self, order: requests.Open, stream: RequestStream, agent_socket: socket.socket) -> None:
         os.environ.update(order.variables)
         self._stream = stream
-        self._agents = agents
-        self._is_forgotten = False
+        self._agent_socket = agent_socket
+        self._is_forgotten = False  # whether the supervisor has all that is worth keeping
         sandbox, self._obstacle = choose_sandbox()
-        interface, ports = machine.interface_of(order.address), machine.free_ports(order.ports)
+        interface = machine.interface_of(order.address)
+        ports = machine.free_ports(order.ports)
         self._folder, lock = scratch.claim(order.job)
-        held, own_address = [lock], None
+        held = [lock]  # by the agent too
+        own_address = None
         if order.is_whole_job_here and loopback.has_blocks():
             block, claim = loopback.claim_block()
             held.append(claim)
-            own_address, interface = f"{block}.1", "lo"
-        self._host = host = Host(
+            own_address = f"{block}.1"
+            interface = "lo"
+        self._host = Host(
             name=order.name,
             address=order.address,
             interface=interface,
@@ -76,12 +82,13 @@ class Daemon:
             sandbox=sandbox,
             loopback=own_address,
         )
-        os.makedirs(host.folder)
-        self._checkpoints = LocalSource(Path(host.checkpoints_folder), Path(host.save_notes))
-        wait = processes.launch("trainshed.agent.main", [], (agents.fileno(), agents.fileno(), 2), held)
+        os.makedirs(self._host.folder)
+        self._checkpoints = LocalSource(Path(self._host.checkpoints_folder), Path(self._host.save_notes))
+        wait = processes.launch("trainshed.agent.main", [], (agent_socket.fileno(), agent_socket.fileno(), 2), held)
         self._agent = threading.Thread(target=self._await_agent, args=[wait])
 
     def serve(self) -> None:
+        """Answer requests until the stream or the lease ends. Then end the agent, and clear up."""
         self._agent.start()
         threading.Thread(target=self._hold_lease, daemon=True).start()
         try:
@@ -97,15 +104,18 @@ class Daemon:
         self._cut_agent_off()  # or our copy would keep its stream open
 
     def _hold_lease(self) -> None:
-        while select.select([_LEASE], [], [], LEASE_S)[0] and os.read(_LEASE, 4096):
-            pass
+        """Wait until the lease is ended or not renewed in time, and then cut both streams."""
+        while True:
+            readable, _, _ = select.select([_LEASE], [], [], LEASE_S)
+            if not readable or not os.read(_LEASE, 4096):
+                break
         self._cut_agent_off()
         self._stream.cut()
 
     def _cut_agent_off(self) -> None:
-        """To the agent, this is a closed lifeline."""
+        """Shut the agent's stream down. To the agent, that is a closed lifeline."""
         with suppress(OSError):
-            self._agents.shutdown(socket.SHUT_RDWR)
+            self._agent_socket.shutdown(socket.SHUT_RDWR)
 
     def _answer_all(self) -> NoReturn:
         while True:
@@ -116,7 +126,8 @@ class Daemon:
                 self._stream.refuse(f"{explain(error)} (on {self._host.name}, at {self._host.address})")
 
     def _answer(self, request: requests.Request) -> None:
-        stream, folder = self._stream, Path(self._host.folder)
+        stream = self._stream
+        folder = Path(self._host.folder)
         match request:
             case requests.Put(place, sent):
                 transfers.lay_out(sent, folder / place)
@@ -127,7 +138,7 @@ class Daemon:
             case requests.Write(place, text):
                 (folder / place).write_text(text)
                 stream.reply()
-            case requests.Settle():
+            case requests.WaitForAgent():
                 self._agent.join()
                 stream.reply()
             case requests.Get(part):
@@ -158,10 +169,12 @@ class Daemon:
                 self._send_checkpoints(request, Path(self._host.folder, "stage"))
 
     def _receive(self, sent: Sequence[FileEntry], wanted: list[int], folder: Path) -> None:
+        """Ask for the contents of the entries with these indexes, and write them."""
         self._stream.reply(wanted)
         transfers.receive(self._stream, (sent[index] for index in wanted), folder)
 
     def _receive_data(self, request: requests.PutData, folder: Path) -> None:
+        """Take a channel's files, but for those that this machine sees at their origins, or has in its cache."""
         files = {index: entry for index, entry in enumerate(request.entries) if entry.is_file}
         if files and os.path.exists(request.source) and all(map(_is_here, files.values())):
             self._stream.reply(None)
@@ -176,6 +189,7 @@ class Daemon:
         self._stream.reply()
 
     def _send_checkpoints(self, request: requests.Take, stage: Path) -> None:
+        """Copy the wanted files to `stage`, where the script cannot change them, and send them from there."""
         stage.mkdir()
         try:
             missed = set(self._checkpoints.take(request.wanted, stage, has_ended=request.has_ended))
@@ -185,11 +199,13 @@ class Daemon:
             remove_tree(stage)
 
     def _send(self, packed: list[FileEntry]) -> None:
+        """Answer with the entries, and then send their contents."""
         self._stream.reply(packed)
         transfers.send(self._stream, (entry for entry in packed if entry.is_file))
 
 
 def _is_here(entry: FileEntry) -> bool:
+    """Whether this machine sees the sender's very file, at the same path."""
     with suppress(OSError):
         return transfers.identity(os.stat(entry.origin)) == entry.identity
     return False

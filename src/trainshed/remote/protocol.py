@@ -8,7 +8,7 @@ import socket
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainshed.core import wire
 from trainshed.core.errors import TrainshedError
@@ -17,6 +17,14 @@ CHUNK_BYTES = 1 << 20
 
 _HEADER = struct.Struct("!BII")  # kind, request, length
 _REQUEST, _REPLY, _REFUSAL, _CONTENT = range(4)
+
+
+class _Frame(NamedTuple):
+    """One message on the stream."""
+
+    kind: int
+    number: int  # of its request
+    body: bytes
 
 
 class RequestStream:
@@ -30,19 +38,22 @@ class RequestStream:
         self._gone = gone
         self._reader = connection.makefile("rb", 1 << 16)
         self._unsent = bytearray()
-        self._number = 0
-        self._held: tuple[int, int, bytes] | None = None
+        self._number = 0  # of the present request
+        self._held: _Frame | None = None  # a request that came while the one before was being served
 
     def ask(self, request: object) -> None:
+        """Send a request, and so give up the one before."""
         self._number += 1
         self._write(_REQUEST, wire.encode(request))
         self.flush()
 
     def next_request(self, kind: Any) -> Any:
-        while (frame := self._read())[0] != _REQUEST:
-            pass
-        _, self._number, body = frame
-        return wire.decode(body, kind)
+        """Wait for a request of this type. What is left of the one before is passed over."""
+        frame = self._read()
+        while frame.kind != _REQUEST:
+            frame = self._read()
+        self._number = frame.number
+        return wire.decode(frame.body, kind)
 
     def reply(self, value: object = None) -> None:
         self._write(_REPLY, wire.encode(value))
@@ -57,11 +68,11 @@ class RequestStream:
         return wire.decode(self._next_part(), kind)
 
     def send_content(self, chunk: bytes) -> None:
-        """An empty chunk ends a file."""
+        """Send a part of a file, or keep it until there is more to send. An empty chunk ends the file."""
         self._write(_CONTENT, chunk)
         if len(self._unsent) >= CHUNK_BYTES:
             self.flush()
-            if self._is_spoken_to():  # as when its disk is full: the rest would travel in vain
+            if self._has_incoming():  # a refusal, as when the other's disk is full: the rest would travel in vain
                 self._next_part()
 
     def content(self) -> Iterator[bytes]:
@@ -85,32 +96,36 @@ class RequestStream:
         self._reader.close()
         self._socket.close()
 
-    def _is_spoken_to(self) -> bool:
+    def _has_incoming(self) -> bool:
         poll = select.poll()
         poll.register(self._socket, select.POLLIN)
         return bool(poll.poll(0))
 
     def _next_part(self) -> bytes:
+        """The body of the next reply or chunk for the present request. Raises if that is refused or given up."""
         while True:
-            kind, number, body = frame = self._read()
-            if kind == _REQUEST:
+            frame = self._read()
+            if frame.kind == _REQUEST:
                 self._held = frame
                 raise TrainshedError("the request was given up")
-            if number == self._number and kind == _REFUSAL:
-                raise TrainshedError(wire.decode(body, str))
-            if number == self._number:
-                return body
+            if frame.number != self._number:
+                continue
+            if frame.kind == _REFUSAL:
+                raise TrainshedError(wire.decode(frame.body, str))
+            return frame.body
 
     def _write(self, kind: int, body: bytes) -> None:
         self._unsent += _HEADER.pack(kind, self._number, len(body))
         self._unsent += body
 
-    def _read(self) -> tuple[int, int, bytes]:
-        if frame := self._held:
+    def _read(self) -> _Frame:
+        if self._held:
+            frame = self._held
             self._held = None
             return frame
         with suppress(OSError, struct.error):
             kind, number, length = _HEADER.unpack(self._reader.read(_HEADER.size))
-            if len(body := self._reader.read(length)) == length:
-                return kind, number, body
+            body = self._reader.read(length)
+            if len(body) == length:
+                return _Frame(kind, number, body)
         raise self._gone()

@@ -16,14 +16,16 @@ class Open(Struct, frozen=True, tag=True):
     address: str
     cpus: int
     gpus: list[str]
-    ports: int
+    ports: int  # how many
     variables: dict[str, str]  # for the agent and all that it starts; never stored
     is_whole_job_here: bool = False  # whether all of the job's hosts are on this machine
 
 
 class Opened(Struct, frozen=True):
+    """The host that a daemon has made."""
+
     host: Host
-    obstacle: str | None  # to a private /opt/ml
+    obstacle: str | None  # why its sandbox is not the best one
 
 
 class Put(Struct, frozen=True, tag=True):
@@ -46,6 +48,8 @@ class PutData(Struct, frozen=True, tag=True):
 
 
 class Write(Struct, frozen=True, tag=True):
+    """Write one file of text."""
+
     place: str
     text: str
 
@@ -65,7 +69,7 @@ class TakeSurvey(Struct, frozen=True, tag=True):
 
 
 class ReportUpsets(Struct, frozen=True, tag=True):
-    """The answer is the host's `Upsets`."""
+    """Tell when the host's processes were signalled, failed or died. The answer is an `Upsets`."""
 
 
 class Take(Struct, frozen=True, tag=True):
@@ -75,12 +79,12 @@ class Take(Struct, frozen=True, tag=True):
     has_ended: bool
 
 
-class Settle(Struct, frozen=True, tag=True):
-    """Answered once the agent has gone."""
+class WaitForAgent(Struct, frozen=True, tag=True):
+    """Answer once the agent has gone."""
 
 
 class Get(Struct, frozen=True, tag=True):
-    """The answer is the entries of a folder of the host's tree, and their contents follow."""
+    """Send a folder of the host's tree. The answer is its entries, and their contents follow."""
 
     folder: str
 
@@ -92,6 +96,8 @@ class GetSaved(Struct, frozen=True, tag=True):
 
 
 class LeftBehind(Struct, frozen=True):
+    """What the answer to `GetSaved` has left out."""
+
     warnings: list[str]
     too_deep: bool  # whether the daemon holds results that cannot travel
 
@@ -101,4 +107,4 @@ class Forget(Struct, frozen=True, tag=True):
 
 
 CheckpointRequest = AdoptOwnVersions | Watch | TakeSurvey | ReportUpsets | Take
-Request = Put | PutData | Write | CheckpointRequest | Settle | Get | GetSaved | Forget
+Request = Put | PutData | Write | CheckpointRequest | WaitForAgent | Get | GetSaved | Forget

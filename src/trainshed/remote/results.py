@@ -16,14 +16,14 @@ AT_ONCE = 8  # hosts; all share this machine's link
 
 
 class RemoteResults:
-    """`folder` is where the hosts have their folders on this machine."""
+    """The results that have come from each host. `folder` is where the hosts have their folders on this machine."""
 
     def __init__(self, clients: Sequence[DaemonClient], folder: Path) -> None:
         self._clients = clients
         self._folder = folder
         self._fetched: dict[DaemonClient, dict[OutputFolder, Listing]] = {client: {} for client in clients}
         self._errors: dict[DaemonClient, TrainshedError] = {}
-        self._holding_more: set[DaemonClient] = set()  # results that cannot travel
+        self._holding_more: set[DaemonClient] = set()  # those with results that cannot travel
 
     def fetch(self, outputs: Sequence[OutputFolder], report: Report, *, with_checkpoints: bool) -> None:
         """Fetch from every host, and let those forget that have given all. Raises only after all have been tried."""
@@ -37,6 +37,7 @@ class RemoteResults:
 
         self._on_each_host(fetch_results)
         if any(output.role is Role.PRODUCT and self._is_empty(output) for output in outputs):
+            # The script may have saved its product in the wrong place.
             self._on_each_host(lambda client: self._fetch_output(client, WORKING_FOLDER, report))
         for client in self._clients:
             if client not in self._errors and client not in self._holding_more:
@@ -44,7 +45,8 @@ class RemoteResults:
                     client.call(requests.Forget())
         errors = [self._errors[client] for client in self._clients if client in self._errors]
         if errors:
-            raise min(errors, key=lambda error: isinstance(error, HostLostError))
+            # Results that are still on a node matter more than those that are lost.
+            raise next((error for error in errors if not isinstance(error, HostLostError)), errors[0])
 
     def listings(self, output: OutputFolder) -> list[Listing]:
         """What has been fetched of one folder of each host."""
@@ -54,13 +56,14 @@ class RemoteResults:
         return not any(holds_files(listing.members) for listing in self.listings(output))
 
     def _on_each_host(self, action: Callable[[DaemonClient], None]) -> None:
+        """Run `action` for every host that has not failed yet, several at a time."""
         with ThreadPoolExecutor(AT_ONCE) as pool:
             work = [pool.submit(self._try, action, client) for client in self._clients if client not in self._errors]
         for future in work:
             future.result()
 
     def _try(self, action: Callable[[DaemonClient], None], client: DaemonClient) -> None:
-        """Note a host's error. Only the folders that arrived whole stay, since half of one must not pass for all."""
+        """Run `action`, and note its error. Only folders that arrived whole count: a half must not pass for all."""
         host = client.host
         try:
             action(client)

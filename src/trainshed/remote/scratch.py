@@ -8,11 +8,13 @@ from trainshed.core.plan import Host
 from trainshed.system import paths, scratch
 from trainshed.system.files import remove_tree
 
+_AREA = "stations"  # in the node's home. The manual sends users there for results that were not fetched
 _KEPT_S = 7 * 24 * 3600
 
 
 def claim(job: str) -> tuple[Path, int]:
-    return scratch.claim(paths.home() / "stations", job, kept_s=_KEPT_S)
+    """Make a folder for one of the job's hosts. Returns it, and the lock that marks it as in use."""
+    return scratch.claim(paths.home() / _AREA, job, kept_s=_KEPT_S)
 
 
 def leave(folder: Path, host: Host, *, keep_saved: bool) -> None:

@@ -16,10 +16,13 @@ from trainshed.storage.members import Member, list_folder
 from trainshed.system.files import data_ranges
 
 _OFFSET = struct.Struct("!Q")
+_BLOCK_BYTES = 512  # the unit of st_blocks
 
 
 class FileEntry(Struct, frozen=True, array_like=True):
-    name: str
+    """A file, a folder or a link, without its content."""
+
+    name: str  # its path in the tree
     mode: int  # with its kind
     origin: str = ""  # the path at the sender; of a link, its text
     size: int = 0
@@ -29,9 +32,10 @@ class FileEntry(Struct, frozen=True, array_like=True):
 
     @classmethod
     def of(cls, name: str, path: str, status: os.stat_result) -> "FileEntry":
+        """The entry for what lies at `path`, and is to arrive as `name`."""
         origin = os.readlink(path) if stat.S_ISLNK(status.st_mode) else path
         size = status.st_size if stat.S_ISREG(status.st_mode) else 0
-        is_sparse = status.st_blocks * 512 < size
+        is_sparse = status.st_blocks * _BLOCK_BYTES < size
         return cls(name, status.st_mode, origin, size, status.st_mtime_ns, identity(status), is_sparse)
 
     @property
@@ -40,16 +44,17 @@ class FileEntry(Struct, frozen=True, array_like=True):
 
 
 def identity(status: os.stat_result) -> str:
+    """A text that is the same for one unchanged file, on every machine that shares its file system."""
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
 def pack(folder: Path) -> list[FileEntry]:
-    """A folder of ours as it is, parents first. Whatever has no content that could travel arrives as a FIFO."""
+    """The entries of a folder of ours, parents first. Whatever has no content that could travel arrives as a FIFO."""
     return pack_members(list_folder(folder))
 
 
 def pack_members(members: Iterable[Member]) -> list[FileEntry]:
-    """Parcels for members, and for any folders above them that are not members themselves."""
+    """The entries for members, and for any folders above them that are not members themselves."""
     packed: list[FileEntry] = []
     folders = {""}
     for member in members:
@@ -72,11 +77,13 @@ def pack_members(members: Iterable[Member]) -> list[FileEntry]:
 
 
 def send(stream: RequestStream, files: Iterable[FileEntry], on_bytes: Callable[[int], None] = lambda _: None) -> None:
+    """Send the content of each file. `on_bytes` is told the size of each chunk."""
     for entry in files:
         with open(entry.origin, "rb", buffering=0) as file:
-            chunks = (
-                _data_with_offsets(file, entry.size) if entry.is_sparse else iter(partial(file.read, CHUNK_BYTES), b"")
-            )
+            if entry.is_sparse:
+                chunks = _data_with_offsets(file, entry.size)
+            else:
+                chunks = iter(partial(file.read, CHUNK_BYTES), b"")
             for chunk in chunks:
                 stream.send_content(chunk)
                 on_bytes(len(chunk))
@@ -113,13 +120,17 @@ def lay_out(entries: Sequence[FileEntry], folder: Path) -> None:
 def receive(
     stream: RequestStream, files: Iterable[FileEntry], folder: Path, on_bytes: Callable[[int], None] = lambda _: None
 ) -> None:
-    """After `lay_out`."""
+    """Write the files that `send` sends, in a folder that `lay_out` has prepared. They stay readable until `seal`."""
     for entry in files:
-        with open(path := f"{folder}/{entry.name}", "xb") as file:
+        path = f"{folder}/{entry.name}"
+        with open(path, "xb") as file:
             for chunk in stream.content():
+                data = chunk
                 if entry.is_sparse:
                     file.seek(*_OFFSET.unpack_from(chunk))
-                on_bytes(file.write(chunk[_OFFSET.size :] if entry.is_sparse else chunk))
+                    data = chunk[_OFFSET.size :]
+                file.write(data)
+                on_bytes(len(data))
             if entry.is_sparse:
                 file.truncate(entry.size)
         os.chmod(path, entry.mode & 0o777 | stat.S_IRUSR)
@@ -127,8 +138,9 @@ def receive(
 
 
 def seal(entries: Sequence[FileEntry], folder: Path) -> None:
-    """Give all their very modes and times, even where those forbid reading."""
+    """Give the files and folders the modes and times that they had at the sender, even where those forbid reading."""
     for entry in reversed(entries):
         if entry.is_file or stat.S_ISDIR(entry.mode):
-            os.utime(path := f"{folder}/{entry.name}", ns=(entry.changed_ns, entry.changed_ns))
+            path = f"{folder}/{entry.name}"
+            os.utime(path, ns=(entry.changed_ns, entry.changed_ns))
             os.chmod(path, entry.mode & 0o777)

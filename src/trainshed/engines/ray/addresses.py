@@ -13,11 +13,12 @@ _PATIENCE_S = 5
 
 
 def chosen(address: str | None) -> str:
+    """The job's own `address`, or else RAY_ADDRESS, or else `AUTO`."""
     return (address or os.environ.get("RAY_ADDRESS") or AUTO).strip()
 
 
 def obstacle(address: str) -> str | None:
-    """Found quickly, where Ray itself would try for minutes."""
+    """Why nothing answers at the address, or None if something does. Ray itself would try for minutes."""
     if address == AUTO:
         return None
     try:
@@ -28,6 +29,7 @@ def obstacle(address: str) -> str | None:
 
 
 def _endpoint(address: str) -> tuple[str, int]:
+    """The host and the port of HOST:PORT or ray://HOST[:PORT]. Raises `InputError` for anything else."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         port = parts.port or (_CLIENT_PORT if parts.scheme else None)

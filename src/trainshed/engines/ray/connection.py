@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from trainshed.core import wire
 from trainshed.engines.api import Needs
@@ -15,15 +16,28 @@ from trainshed.system import processes
 _LAST_WORD_S = 0.5
 
 
+class HostStreams(NamedTuple):
+    """The supervisor's ends of the two streams to one host."""
+
+    agent: socket.socket
+    requests: socket.socket
+
+
 class Connection:
+    """Starts a driver, and reads its news. What Ray prints goes to the file `log`."""
+
     def __init__(self, job: str, address: str, needs: Needs, suspects: list[str], log: Path) -> None:
         self.has_ended = False
         self._decoder: wire.Decoder[News] = wire.Decoder(News)
         self._losses: dict[int, str] = {}
         self._reading = threading.Lock()
-        pairs = [(socket.socketpair(), socket.socketpair()) for _ in range(needs.hosts)]
-        self.streams = [(agents[0], files[0]) for agents, files in pairs]
-        theirs = [(agents[1].detach(), files[1].detach()) for agents, files in pairs]
+        self.streams: list[HostStreams] = []
+        theirs = []
+        for _ in range(needs.hosts):
+            agent, its_agent = socket.socketpair()
+            requests, its_requests = socket.socketpair()
+            self.streams.append(HostStreams(agent, requests))
+            theirs.append((its_agent.detach(), its_requests.detach()))
         keep = [descriptor for pair in theirs for descriptor in pair]
         its_lifeline, self._lifeline = os.pipe()
         self._news, its_news = os.pipe()
@@ -37,6 +51,7 @@ class Connection:
                 os.close(descriptor)
 
     def news(self, timeout_s: float) -> list[News]:
+        """What the driver has said since the last call. Waits up to `timeout_s` for anything at all."""
         poll = select.poll()
         poll.register(self._news, select.POLLIN)
         with self._reading:
@@ -54,14 +69,20 @@ class Connection:
         return self._losses
 
     def loss_of(self, host: int) -> str | None:
-        """For a host whose stream has ended. A driver that dies may close that stream a moment before its own."""
+        """What has become of a host whose stream has ended, if the driver knows.
+
+        A driver that dies may close that stream a moment before its own.
+        """
         deadline = time.monotonic() + _LAST_WORD_S
-        while host not in self.losses() and not self.has_ended and (left := deadline - time.monotonic()) > 0:
-            self.news(left)
+        while host not in self.losses() and not self.has_ended:
+            left_s = deadline - time.monotonic()
+            if left_s <= 0:
+                break
+            self.news(left_s)
         return self._losses.get(host)
 
     def close(self) -> None:
-        """Returns once the nodes are free, or the driver has stopped waiting for them."""
+        """End the driver. Returns once the nodes are free, or the driver has stopped waiting for them."""
         for pair in self.streams:
             for stream in pair:
                 stream.close()

@@ -1,4 +1,7 @@
-"""The process that is connected to Ray for one attempt. It takes an `Order`, writes `News`, and ends with its stdin."""
+"""The process that is connected to Ray for one attempt. It takes an `Order`, writes `News`, and ends with its stdin.
+
+Ray reads its settings from variables when it is imported, so whatever needs it is imported late.
+"""
 
 import asyncio
 import logging
@@ -25,6 +28,7 @@ _TOKEN_ADVICE = "Set RAY_AUTH_MODE=token, and the cluster's token in RAY_AUTH_TO
 
 
 def main(args: list[str]) -> None:
+    """Carry out the `Order` that is the one argument."""
     processes.reset_signals()
     linux.set_process_name("trainshed-ray")
     os.chdir("/")  # Ray would put the working folder on its workers' import path
@@ -35,7 +39,8 @@ def main(args: list[str]) -> None:
         with suppress(BrokenPipeError):
             os.write(news, wire.encode(message))
 
-    order, lifeline = wire.decode(args[0], Order), _Lifeline()
+    order = wire.decode(args[0], Order)
+    lifeline = _Lifeline()
     try:
         _connect(order, tell)
         _drive(order, lifeline, tell)
@@ -45,6 +50,8 @@ def main(args: list[str]) -> None:
 
 
 class _Lifeline:
+    """Ends this process when its stdin closes, after `on_cut`, which has a limited time."""
+
     def __init__(self) -> None:
         self.on_cut: Callable[[], object] = lambda: None
         threading.Thread(target=self._watch, daemon=True).start()
@@ -57,6 +64,7 @@ class _Lifeline:
 
 
 def _connect(order: Order, tell: Callable[[News], None]) -> None:
+    """Wait until the cluster answers, and join it."""
     while obstacle := addresses.obstacle(order.address):
         tell(Waiting(f"Waiting for the Ray cluster at {order.address}: {obstacle}"))
         time.sleep(1)
@@ -71,32 +79,43 @@ def _connect(order: Order, tell: Callable[[News], None]) -> None:
     except ray.exceptions.AuthenticationError:
         raise TrainshedError(f"The Ray cluster at {order.address} did not let the job in. {_TOKEN_ADVICE}") from None
     except (ConnectionError, RuntimeError, ValueError) as error:  # Ray Client's server fails to start now and then
-        tell(Refused(f"Cannot join the Ray cluster at {order.address}: {error}", isinstance(error, ConnectionError)))
+        may_pass = isinstance(error, ConnectionError)
+        tell(Refused(f"Cannot join the Ray cluster at {order.address}: {error}", may_pass))
         os._exit(0)
 
 
 def _drive(order: Order, lifeline: _Lifeline, tell: Callable[[News], None]) -> None:
+    """Place the hosts, start a daemon for each, and relay their streams until the hosts are released."""
     import ray
 
     from trainshed.engines.ray.placement import place
 
-    lifeline.on_cut = ray.shutdown if order.address.startswith("ray://") else lambda: None  # or it is kept a while
-    group, wish = place(order, lambda reason: tell(Waiting(reason)))
+    if _uses_ray_client(order):
+        lifeline.on_cut = ray.shutdown  # or the cluster keeps the session for a while
+    group, demand = place(order, lambda reason: tell(Waiting(reason)))
     try:
-        tunnels = _start_tunnels(group, wish.hosts, *wish.each)
-        found = ray.get([tunnel.describe.remote() for tunnel in tunnels], timeout=_START_PATIENCE_S)
-        for _, address, _, version in found:
+        tunnels = _start_tunnels(group, demand.hosts, demand.each.cpus, demand.each.gpus)
+        described = ray.get([tunnel.describe.remote() for tunnel in tunnels], timeout=_START_PATIENCE_S)
+        nodes = []
+        for node_id, address, gpus, version in described:
             if version != __version__:
                 has = f"has version {version}" if version else "has none"
                 raise TrainshedError(f"Every node needs Trainshed {__version__} beside Ray, and {address} {has}.")
+            nodes.append(Node(node_id, address, demand.each.cpus, gpus))
         ray.get([tunnel.open.remote() for tunnel in tunnels], timeout=_START_PATIENCE_S)
-        tell(Placed([Node(node, address, wish.each.cpus, gpus) for node, address, gpus, _ in found]))
+        tell(Placed(nodes))
         asyncio.run(_relay(order, tunnels, lifeline, tell))
     finally:
         ray.util.remove_placement_group(group)
 
 
+def _uses_ray_client(order: Order) -> bool:
+    """Whether this machine reaches the cluster from outside."""
+    return order.address.startswith("ray://")
+
+
 def _start_tunnels(group: Any, count: int, cpus: int, gpus: int) -> list[Any]:
+    """Start an actor in each bundle of the placement group."""
     import ray
     from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -110,14 +129,16 @@ def _start_tunnels(group: Any, count: int, cpus: int, gpus: int) -> list[Any]:
 
 
 async def _relay(order: Order, tunnels: list[Any], lifeline: _Lifeline, tell: Callable[[News], None]) -> None:
+    """Relay every host's streams, until each is lost or released."""
     from trainshed.engines.ray.relay import Relay
 
-    piece = _CLIENT_PIECE_BYTES if order.address.startswith("ray://") else CHUNK_BYTES
+    piece_bytes = _CLIENT_PIECE_BYTES if _uses_ray_client(order) else CHUNK_BYTES
 
     def relay(host: int) -> Relay:
-        return Relay(tunnels[host], order.streams[host], piece, lambda reason: tell(Lost(host, reason)))
+        return Relay(tunnels[host], order.streams[host], piece_bytes, lambda reason: tell(Lost(host, reason)))
 
-    released, loop = asyncio.Event(), asyncio.get_running_loop()
+    released = asyncio.Event()
+    loop = asyncio.get_running_loop()
 
     def release() -> None:
         with suppress(RuntimeError):  # every node is lost, and the loop has ended

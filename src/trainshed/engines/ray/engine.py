@@ -27,6 +27,8 @@ from trainshed.remote.protocol import RequestStream
 from trainshed.system.paths import JobPaths
 
 _MOST_CRASHES = 3  # of drivers in a row, before any has placed the job
+_SEARCHED_LINES = 100  # at the end of Ray's log
+_SHOWN_LINES = 8
 _NO_NODE = (
     "This machine is not a node of the Ray cluster. Join it with `ray start --address HEAD:6379 --num-cpus 0`,"
     ' or use address = "ray://HEAD:10001".'
@@ -54,7 +56,7 @@ class RayEngine(Engine):
         self._nodes: list[Node] = []
         self._clients: list[DaemonClient] = []
         self._request_streams: list[RequestStream] = []
-        self._suspects: set[str] = set()
+        self._suspects: set[str] = set()  # the ids of nodes that have been lost
         self._gpus_each: int | None = None  # as first placed, so that a restart does not slip onto CPUs
         self._crashes = 0
 
@@ -87,30 +89,32 @@ class RayEngine(Engine):
     def reserve(self, needs: Needs, timeout_s: float) -> Reservation | Unavailable:
         if self._connection is None:
             asked = needs if self._gpus_each is None else needs._replace(gpus_each=self._gpus_each)
-            name, address = self._job.folder.name, addresses.chosen(self._spec.address)
-            self._connection = Connection(name, address, asked, sorted(self._suspects), self._job.ray_log)
+            address = addresses.chosen(self._spec.address)
+            suspects = sorted(self._suspects)
+            self._connection = Connection(self._job.folder.name, address, asked, suspects, self._job.ray_log)
         reason = None
         for news in self._connection.news(timeout_s):
             match news:
                 case Waiting():
-                    reason, self._crashes = news.reason, 0
+                    reason = news.reason
+                    self._crashes = 0
                 case Refused(refusal, may_pass):
                     self._give_up_driver(refusal, may_pass=may_pass)
                     return Unavailable(None)
                 case Placed(nodes):
-                    return self._open(self._connection, nodes, needs)
+                    return self._open_hosts(self._connection, nodes, needs)
         if self._connection.has_ended:
             self._note_crash()
         return Unavailable(reason)
 
     def start(self, plans: Sequence[HostPlan]) -> Gang:
         assert self._connection
-
-        def pipes(index: int, stream: int) -> Pipes:
-            return Pipes(os.dup(stream), os.dup(stream), partial(self._settle, index), partial(self._loss, index))
-
-        agents = [stream.fileno() for stream, _ in self._connection.streams[: len(plans)]]
-        return PipedGang(plans, [pipes(index, stream) for index, stream in enumerate(agents)])
+        pipes = []
+        for index in range(len(plans)):
+            stream = self._connection.streams[index].agent.fileno()
+            wait = partial(self._wait_for_agent, index)
+            pipes.append(Pipes(os.dup(stream), os.dup(stream), wait, partial(self._explain_loss, index)))
+        return PipedGang(plans, pipes)
 
     def release(self) -> None:
         if self._connection:
@@ -119,22 +123,37 @@ class RayEngine(Engine):
             for stream in self._request_streams:
                 stream.close()
             self._connection.close()
-        self._connection, self._nodes, self._clients, self._request_streams = None, [], [], []
+        self._connection = None
+        self._nodes = []
+        self._clients = []
+        self._request_streams = []
 
-    def _open(self, connection: Connection, nodes: list[Node], needs: Needs) -> Reservation | Unavailable:
-        self._nodes, self._gpus_each = nodes, len(nodes[0].gpus)
-        ports = needs.ports_each + self._gpus_each * (needs.gpus_each is None)
-        names, warnings = host_names(len(nodes)), []
-        one_machine = len({node.address for node in nodes}) == 1
+    def _open_hosts(self, connection: Connection, nodes: list[Node], needs: Needs) -> Reservation | Unavailable:
+        """Have the daemon on each node make its host. All are asked first, so that they work at the same time."""
+        self._nodes = nodes
+        self._gpus_each = len(nodes[0].gpus)
+        ports = needs.ports_each
+        if needs.gpus_each is None:
+            ports += self._gpus_each
+        is_one_machine = len({node.address for node in nodes}) == 1
+        warnings = []
         try:
-            for index, (name, node) in enumerate(zip(names, nodes, strict=True)):
-                self._request_streams.append(
-                    stream := RequestStream(connection.streams[index][1], partial(self._lost, index, name))
+            for index, (name, node) in enumerate(zip(host_names(len(nodes)), nodes, strict=True)):
+                stream = RequestStream(connection.streams[index].requests, partial(self._loss_error, index, name))
+                self._request_streams.append(stream)
+                request = requests.Open(
+                    job=self._job.folder.name,
+                    name=name,
+                    address=node.address,
+                    cpus=node.cpus,
+                    gpus=node.gpus,
+                    ports=ports,
+                    variables=self._aws_variables(),
+                    is_whole_job_here=is_one_machine,
                 )
-                job, variables = self._job.folder.name, self._variables()
-                stream.ask(requests.Open(job, name, node.address, node.cpus, node.gpus, ports, variables, one_machine))
+                stream.ask(request)
             for stream, node in zip(self._request_streams, nodes, strict=True):
-                opened = self._opened(stream, node)
+                opened = _wait_until_opened(stream, node)
                 self._clients.append(DaemonClient(opened.host, stream))
                 if not opened.host.sandbox.has_opt_ml:
                     warnings.append(f"No private /opt/ml on {node.address} ({opened.obstacle}): it uses SM_* paths.")
@@ -142,54 +161,61 @@ class RayEngine(Engine):
             self._note_crash()
             return Unavailable(None)
         self._crashes = 0
-        return Reservation(
-            [client.host for client in self._clients], warnings, RemoteDisks(self._clients, self._job.hosts)
-        )
+        hosts = [client.host for client in self._clients]
+        return Reservation(hosts, warnings, RemoteDisks(self._clients, self._job.hosts))
 
-    @staticmethod
-    def _opened(stream: RequestStream, node: Node) -> requests.Opened:
-        try:
-            opened: requests.Opened = stream.answer(requests.Opened)
-        except HostLostError:
-            raise
-        except TrainshedError as error:
-            raise TrainshedError(f"Cannot make a host on {node.address}: {error}") from None
-        return opened
-
-    def _variables(self) -> dict[str, str]:
-        """The submitter's way into S3 goes to the hosts only if they may have to read it."""
-        if not any(is_s3(c.source) or c.data_type != "S3Prefix" for c in self._spec.channels.values()):
+    def _aws_variables(self) -> dict[str, str]:
+        """The submitter's way into S3, which goes to the hosts only if they may have to read it."""
+        channels = self._spec.channels.values()
+        if not any(is_s3(channel.source) or channel.data_type != "S3Prefix" for channel in channels):
             return {}
         return {name: os.environ[name] for name in _AWS_VARIABLES if name in os.environ}
 
     def _note_crash(self) -> None:
+        """Give up a driver that has ended without a word, with the reason that Ray's log gives."""
         lines = self._job.ray_log.read_text(errors="replace").strip().splitlines()
-        if any("Failed to connect to socket" in line for line in lines[-100:]):
+        if any("Failed to connect to socket" in line for line in lines[-_SEARCHED_LINES:]):
             self._give_up_driver(_NO_NODE, may_pass=False)
         said = [line for line in lines if not line.startswith(("/", "***"))]  # without native stacks
-        self._give_up_driver("\n".join([f"Ray cannot start the job's hosts; see {self._job.ray_log}", *said[-8:]]))
+        title = f"Ray cannot start the job's hosts; see {self._job.ray_log}"
+        self._give_up_driver("\n".join([title, *said[-_SHOWN_LINES:]]))
 
     def _give_up_driver(self, reason: str, *, may_pass: bool = True) -> None:
+        """End the driver, so that the next `reserve` starts another. Raises if that is not worth it."""
         self.release()
         self._crashes += 1
         if self._crashes >= _MOST_CRASHES or not may_pass:
             raise TrainshedError(reason)
 
-    def _settle(self, index: int) -> None:
+    def _wait_for_agent(self, index: int) -> None:
+        """Cut a host's lifeline, and wait until its agent has gone or its node is lost."""
         assert self._connection
         with suppress(OSError):
-            self._connection.streams[index][0].shutdown(socket.SHUT_RDWR)
+            self._connection.streams[index].agent.shutdown(socket.SHUT_RDWR)
         with suppress(HostLostError):
-            self._clients[index].call(requests.Settle())
+            self._clients[index].call(requests.WaitForAgent())
 
-    def _loss(self, index: int) -> str:
+    def _explain_loss(self, index: int) -> str:
+        """Why one of a host's streams has ended."""
         assert self._connection
         address = self._nodes[index].address
-        if reason := self._connection.loss_of(index):
+        reason = self._connection.loss_of(index)
+        if reason:
             return f"The node {address} {reason}"
         if self._connection.has_ended:
             return "The connection to the Ray cluster was lost"
         return f"Trainshed's agent on {address} was killed, and the host's processes were ended with it"
 
-    def _lost(self, index: int, name: str) -> HostLostError:
-        return HostLostError(name, self._loss(index))
+    def _loss_error(self, index: int, name: str) -> HostLostError:
+        return HostLostError(name, self._explain_loss(index))
+
+
+def _wait_until_opened(stream: RequestStream, node: Node) -> requests.Opened:
+    """A daemon's answer to `Open`. If it refuses, the error names its node."""
+    try:
+        opened: requests.Opened = stream.answer(requests.Opened)
+    except HostLostError:
+        raise
+    except TrainshedError as error:
+        raise TrainshedError(f"Cannot make a host on {node.address}: {error}") from None
+    return opened

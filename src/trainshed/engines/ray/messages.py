@@ -6,6 +6,8 @@ from trainshed.engines.api import Needs
 
 
 class Order(Struct, frozen=True):
+    """What a driver is started for."""
+
     job: str
     address: str
     needs: Needs
@@ -14,6 +16,8 @@ class Order(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True):
+    """The part of a node that one host has been given."""
+
     id: str
     address: str
     cpus: int
@@ -21,22 +25,28 @@ class Node(Struct, frozen=True):
 
 
 class Waiting(Struct, frozen=True, tag=True):
+    """The cluster does not answer yet, or has no room yet."""
+
     reason: str
 
 
 class Refused(Struct, frozen=True, tag=True):
+    """The driver gives up."""
+
     reason: str
     may_pass: bool = False  # so that another driver is worth trying
 
 
 class Placed(Struct, frozen=True, tag=True):
+    """Each host has a node, on which its daemon has been started."""
+
     nodes: list[Node]
 
 
 class Lost(Struct, frozen=True, tag=True):
-    """Comes before the host's streams end."""
+    """A host's node is lost. This comes before the host's streams end."""
 
-    host: int
+    host: int  # its index
     reason: str
 
 

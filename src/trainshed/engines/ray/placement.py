@@ -7,37 +7,45 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from trainshed.engines.ray.host_size import Size, Wish, fit
+from trainshed.engines.ray.host_size import Demand, Size, fit
 from trainshed.engines.ray.messages import Order
 
-_LOOK_S = 1
+_POLL_S = 1
 _PATIENCE_S = 10  # before an elastic job, whose nodes are there but busy, asks for one fewer
 
 
-def place(order: Order, on_wait: Callable[[str], None]) -> tuple[Any, Wish]:
-    """Waits for as long as it takes. The group that is pending meanwhile is what an autoscaler acts on."""
+def place(order: Order, on_wait: Callable[[str], None]) -> tuple[Any, Demand]:
+    """Wait for a group, for as long as it takes. The one that is pending meanwhile is what an autoscaler acts on."""
     suspects = _Suspects(order.suspects)
-    at_most, group, asked, since = order.needs.hosts, None, None, time.monotonic()
+    at_most = order.needs.hosts
+    group = None
+    asked_for = None
+    asked_at = time.monotonic()
     is_granted = False
     while True:
         shunned = suspects.silent()
-        sizes = [_size(node) for node in _alive() if node["NodeID"] not in shunned]
-        wish = fit(order.needs, sizes, at_most)
-        if group is None or asked != (wish.hosts, wish.each, shunned):
+        sizes = [_size(node) for node in _living_nodes() if node["NodeID"] not in shunned]
+        demand = fit(order.needs, sizes, at_most)
+        wanted = (demand.hosts, demand.each, shunned)
+        if group is None or wanted != asked_for:
             if group is not None:
                 ray.util.remove_placement_group(group)
-            group, asked, since = _ask(wish, shunned), (wish.hosts, wish.each, shunned), time.monotonic()
+            group = _ask(demand, shunned)
+            asked_for = wanted
+            asked_at = time.monotonic()
         elif is_granted:
-            return group, wish
-        if is_granted := group.wait(_LOOK_S):
+            return group, demand
+        is_granted = group.wait(_POLL_S)
+        if is_granted:
             continue  # the nodes that it has waited for may be larger than was guessed
-        on_wait(wish.reason)
-        if time.monotonic() - since > _PATIENCE_S:
-            at_most = wish.hosts - 1 if wish.hosts > order.needs.fewest_hosts else order.needs.hosts
-            since = time.monotonic()
+        on_wait(demand.reason)
+        if time.monotonic() - asked_at > _PATIENCE_S:
+            can_shrink = demand.hosts > order.needs.fewest_hosts
+            at_most = demand.hosts - 1 if can_shrink else order.needs.hosts
+            asked_at = time.monotonic()
 
 
-def _alive() -> list[dict[str, Any]]:
+def _living_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
@@ -45,22 +53,29 @@ def _size(node: dict[str, Any]) -> Size:
     return Size(int(node["Resources"].get("CPU", 0)), int(node["Resources"].get("GPU", 0)))
 
 
-def _ask(wish: Wish, shunned: Sequence[str]) -> Any:
-    bundle = {"CPU": wish.each.cpus} | ({"GPU": wish.each.gpus} if wish.each.gpus else {})
-    selectors = [{"ray.io/node-id": f"!in({','.join(shunned)})"}] * wish.hosts if shunned else None
-    return ray.util.placement_group([bundle] * wish.hosts, "STRICT_SPREAD", bundle_label_selector=selectors)
+def _ask(demand: Demand, shunned: Sequence[str]) -> Any:
+    """Ask for a placement group on any nodes but the shunned ones. Does not wait."""
+    bundle = {"CPU": demand.each.cpus}
+    if demand.each.gpus:
+        bundle["GPU"] = demand.each.gpus
+    selectors = [{"ray.io/node-id": f"!in({','.join(shunned)})"}] * demand.hosts if shunned else None
+    return ray.util.placement_group([bundle] * demand.hosts, "STRICT_SPREAD", bundle_label_selector=selectors)
 
 
 class _Suspects:
-    """For a minute, Ray would still place a host on a node that is cut off. So each must answer first."""
+    """Nodes that an earlier attempt has lost, and that must answer before they are used again.
+
+    For a minute, Ray would still place a host on a node that is cut off.
+    """
 
     def __init__(self, nodes: Sequence[str]) -> None:
-        alive = {node["NodeID"] for node in _alive()} if nodes else set()
+        alive = {node["NodeID"] for node in _living_nodes()} if nodes else set()
         self._probes = {node: self._probe(node) for node in nodes if node in alive}
         if self._probes:
-            ray.wait(list(self._probes.values()), num_returns=len(self._probes), timeout=2 * _LOOK_S)
+            ray.wait(list(self._probes.values()), num_returns=len(self._probes), timeout=2 * _POLL_S)
 
     def silent(self) -> list[str]:
+        """The ids of those that have not answered yet."""
         for node, probe in list(self._probes.items()):
             try:
                 ray.get(probe, timeout=0)
@@ -74,5 +89,6 @@ class _Suspects:
 
     @staticmethod
     def _probe(node: str) -> Any:
+        """Start a task that does nothing on the node."""
         there = NodeAffinitySchedulingStrategy(node, soft=False)
         return ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=there)(lambda: None).remote()

@@ -17,6 +17,8 @@ _RENEW_S = 1
 
 
 class Relay:
+    """Carries one host's streams between the supervisor's sockets and its tunnel, and renews its daemon's lease."""
+
     def __init__(
         self, tunnel: Any, descriptors: tuple[int, int], piece_bytes: int, on_lost: Callable[[str], None]
     ) -> None:
@@ -26,15 +28,17 @@ class Relay:
         self._on_lost = on_lost
 
     async def run(self, released: asyncio.Event) -> None:
-        """Until the node is lost, or has been released and its daemon has left."""
+        """Relay until the node is lost, or has been released and its daemon has left."""
         streams = [await asyncio.open_connection(sock=end, limit=CHUNK_BYTES) for end in self._sockets]
-        tasks = [asyncio.create_task(self._hold(released))]
+        lease = asyncio.create_task(self._renew_lease(released))
+        tasks = [lease]
         for number, (reader, writer) in enumerate(streams):
-            tasks += [asyncio.create_task(self._send(number, reader)), asyncio.create_task(self._fetch(number, writer))]
+            tasks.append(asyncio.create_task(self._send(number, reader)))
+            tasks.append(asyncio.create_task(self._fetch(number, writer)))
         try:
             for task in asyncio.as_completed(tasks):
                 await task
-                if tasks[0].done() and not tasks[0].exception():
+                if lease.done() and not lease.exception():
                     await self._tunnel.close.remote()
                     return
         except (TimeoutError, ProcessLookupError, ConnectionError, ray.exceptions.RayError) as error:
@@ -46,7 +50,8 @@ class Relay:
             for _, writer in streams:
                 writer.close()
 
-    async def _hold(self, released: asyncio.Event) -> None:
+    async def _renew_lease(self, released: asyncio.Event) -> None:
+        """Renew until the host is released. Raises if the node is silent, or its daemon is gone."""
         while not released.is_set():
             if not await asyncio.wait_for(self._tunnel.renew.remote(), SILENCE_S):
                 raise ProcessLookupError
@@ -54,16 +59,18 @@ class Relay:
                 await asyncio.wait_for(released.wait(), _RENEW_S)
 
     async def _send(self, number: int, reader: asyncio.StreamReader) -> None:
-        """While one piece is on its way, the reader gathers the next."""
-        data = b"?"
-        while data:
-            data = b""
-            with suppress(ConnectionError):
+        """Carry one stream to the node. While one piece is on its way, the reader gathers the next."""
+        while True:
+            try:
                 data = await reader.read(self._piece_bytes)
-            await self._tunnel.write.remote(number, data)
+            except ConnectionError:
+                data = b""
+            await self._tunnel.write.remote(number, data)  # an empty piece ends the stream there too
+            if not data:
+                return
 
     async def _fetch(self, number: int, writer: asyncio.StreamWriter) -> None:
-        """Goes on when nobody listens, since an agent that cannot write cannot end."""
+        """Carry one stream from the node. Goes on when nobody listens, since an agent that cannot write cannot end."""
         while data := await self._tunnel.read.remote(number, self._piece_bytes):
             with suppress(OSError):
                 if not writer.is_closing():
@@ -75,6 +82,7 @@ class Relay:
 
 
 def _reason(error: Exception) -> str:
+    """What has become of a node, as the end of a sentence."""
     if isinstance(error, TimeoutError):
         return f"has not answered for {SILENCE_S} s"
     if isinstance(error, ProcessLookupError):

@@ -15,9 +15,11 @@ CHUNK_BYTES = 4 << 20
 
 
 class Tunnel:
+    """One host's way in. Stream 0 is the agent's, and stream 1 that of requests."""
+
     async def describe(self) -> tuple[str, str, list[str], str | None]:
         """The node's id and address, the GPUs of this host, and the version of Trainshed here."""
-        import ray
+        import ray  # the driver imports this module before it may import Ray
 
         version = None
         with suppress(ImportError):
@@ -26,6 +28,10 @@ class Tunnel:
         return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), gpus, version
 
     async def open(self) -> None:
+        """Start the daemon."""
+        # Ray's token is not for scripts, and its thread count would win over the one for each rank.
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        variables.pop("OMP_NUM_THREADS", None)
         pairs = [socket.socketpair() for _ in range(2)]
         theirs = [end.fileno() for _, end in pairs]
         self._daemon = subprocess.Popen(
@@ -34,8 +40,7 @@ class Tunnel:
             bufsize=0,
             pass_fds=theirs,
             cwd="/",
-            # Ray's token is not for scripts, and its thread count would win over the one for each rank.
-            env={n: value for n, value in os.environ.items() if not n.startswith("RAY_") and n != "OMP_NUM_THREADS"},
+            env=variables,
             start_new_session=True,
         )
         # Written to apart from asyncio's streams, where a write that fails would drop what has been read.
@@ -54,13 +59,13 @@ class Tunnel:
         return False
 
     async def read(self, stream: int, most: int) -> bytes:
-        """Empty at the end."""
+        """Wait for up to `most` bytes of a stream. Empty at its end."""
         with suppress(ConnectionError):
             return await self._streams[stream][0].read(most)
         return b""
 
     async def write(self, stream: int, data: bytes) -> None:
-        """Empty for the end."""
+        """Pass bytes on to the daemon. Empty ones end the stream."""
         with suppress(OSError):
             if data:
                 await asyncio.get_running_loop().sock_sendall(self._inlets[stream], data)
