@@ -12,6 +12,7 @@ from trainshed.inference.records import CSV, Piece, media_type
 from trainshed.inference.tables.table import as_line
 from trainshed.inference.worker import JSON, Answer
 
+# A quick first look: any sign that can begin a formula, but for the minus of a plain number.
 _MAY_HOLD_FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9]*+\.?[0-9]++(?:e-?[0-9]++)?(?:[,\n]|$))")
 
 
@@ -27,13 +28,16 @@ def checked(piece: Piece, answer: Answer) -> str | None:
         return text
     if kind == CSV:
         rows = _csv_rows(text)
-        if len(rows) == 1 and len(rows[0]) == piece.rows > 1:  # as SageMaker's XGBoost answers
+        has_all_in_one_row = piece.rows > 1 and len(rows) == 1 and len(rows[0]) == piece.rows
+        if has_all_in_one_row:  # as SageMaker's XGBoost answers
             return "".join(f"{as_line([cell])}\n" for cell in rows[0])
         count = len(rows)
     elif piece.rows == 1:
-        count = int(text.strip() not in ("", "[]"))
+        count = 0 if text.strip() in ("", "[]") else 1
+    elif kind == JSON:
+        count = _count_in_json(text, piece.rows)
     else:
-        count = _count_in_json(text, piece.rows) if kind == JSON else text.count("\n")
+        count = text.count("\n")
     if count != piece.rows:
         raise InputError(
             f"{piece.place}: the model gave {counted(count, 'answer')} for {counted(piece.rows, 'row')}."
@@ -56,6 +60,7 @@ def _csv_rows(text: str) -> list[list[str]]:
 
 
 def _count_in_json(text: str, expected: int) -> int:
+    """How many answers a JSON text holds: `expected` if any of its lists is that long, and else its longest."""
     try:
         lengths = _list_lengths(json.loads(text))
     except (ValueError, RecursionError):  # a handler that names no type is taken to give what was asked for

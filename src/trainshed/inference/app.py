@@ -17,19 +17,24 @@ SAGEMAKERS_BODY_BYTES = 6 * 1024 * 1024
 
 _CLIENT_LEFT = 499  # only counted, never sent; nginx's number for it
 _ATTRIBUTES = b"x-amzn-sagemaker-custom-attributes"
-_PASSED_ON = (b"content-type", b"accept", _ATTRIBUTES)
-_AS_CLIENTS_CALL_IT = re.compile(r"/endpoints/[^/]+/invocations")
+_PASSED_ON = (b"content-type", b"accept", _ATTRIBUTES)  # the headers that a worker gets
+_SAGEMAKERS_PATH = re.compile(r"/endpoints/[^/]+/invocations")  # as AWS's clients call an endpoint
 _LOOPBACK_ORIGIN = re.compile(rb"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_TIME_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Rules(NamedTuple):
+    """Who may ask an endpoint, and how much."""
+
     token: str | None = None  # without one, only this process's own user is answered
     max_body: int = SAGEMAKERS_BODY_BYTES
     max_queue: int = 256
 
 
 class App:
+    """The ASGI application of one model."""
+
     def __init__(self, pool: Pool, rules: Rules) -> None:
         self._pool = pool
         self._rules = rules
@@ -38,13 +43,19 @@ class App:
         self._metrics = _Metrics(pool)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        began, headers, path = time.perf_counter(), dict(scope["headers"]), scope["path"]
-        if path.startswith("/endpoints/") and _AS_CLIENTS_CALL_IT.fullmatch(path):
+        began = time.perf_counter()
+        headers = dict(scope["headers"])
+        path = scope["path"]
+        if path.startswith("/endpoints/") and _SAGEMAKERS_PATH.fullmatch(path):
             path = "/invocations"
         is_for_model = path == "/invocations" or path.startswith("/v1/models/")
-        answer = None if path == "/ping" else self._turn_away(scope, headers)
-        if not answer:
-            answer = await self._ask(scope["method"], path, headers, receive) if is_for_model else self._own(path)
+        refusal = None if path == "/ping" else self._refusal(scope, headers)
+        if refusal:
+            answer = refusal
+        elif is_for_model:
+            answer = await self._ask_model(scope["method"], path, headers, receive)
+        else:
+            answer = self._own_answer(path)
         sent = [(b"content-type", answer.content_type.encode()), (b"content-length", b"%d" % len(answer.body))]
         if answer.status == 503:
             sent.append((b"retry-after", b"1"))
@@ -55,7 +66,8 @@ class App:
         if is_for_model:
             self._metrics.note(answer.status, time.perf_counter() - began)
 
-    def _turn_away(self, scope: Any, headers: dict[bytes, bytes]) -> Answer | None:
+    def _refusal(self, scope: Any, headers: dict[bytes, bytes]) -> Answer | None:
+        """The answer to a client that may not ask. None for one that may."""
         if self._bearer:
             if not secrets.compare_digest(headers.get(b"authorization", b""), self._bearer):
                 return Answer.error(401, "Send the server's token as: Authorization: Bearer TOKEN")
@@ -65,22 +77,24 @@ class App:
             return Answer.error(403, "Pages of other sites need a token. See TRAINSHED_SERVE_TOKEN.")
         return None
 
-    def _own(self, path: str) -> Answer:
+    def _own_answer(self, path: str) -> Answer:
+        """The answer to a request that needs no worker."""
         if path == "/ping":
-            return Answer(200, JSON, b"") if self._pool.seats else Answer.error(503, "No worker is ready.")
+            return Answer(200, JSON, b"") if self._pool.loaded else Answer.error(503, "No worker is ready.")
         if path == "/metrics":
             return Answer(200, prometheus.CONTENT_TYPE_LATEST, prometheus.generate_latest(self._metrics.registry))
         return Answer.error(404, "The paths are /invocations, /ping, /metrics, and /v1/models/NAME for a SavedModel.")
 
-    async def _ask(self, method: str, path: str, headers: dict[bytes, bytes], receive: Any) -> Answer:
+    async def _ask_model(self, method: str, path: str, headers: dict[bytes, bytes], receive: Any) -> Answer:
+        """Read the body, and wait for a worker's answer for as long as the client does."""
         if path == "/invocations" and method != "POST":
             return Answer.error(405, "Use POST here.")
         try:
             self._check_queue()  # so that no body is read in vain
             body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)), self._rules.max_body)
             self._check_queue()
-            kind, accept, attributes = (headers.get(name, b"").decode("latin-1") for name in _PASSED_ON)
-            answer = self._pool.ask(Request(method, path, kind, accept, attributes, body))
+            content_type, accept, attributes = (headers.get(name, b"").decode("latin-1") for name in _PASSED_ON)
+            answer = self._pool.ask(Request(method, path, content_type, accept, attributes, body))
             return await while_client_waits(answer, receive)
         except BodyRefusedError as refusal:
             advice = " Send fewer rows, or raise --max-body." if refusal.status == 413 else ""
@@ -95,21 +109,24 @@ class App:
 
 
 class _Metrics:
+    """What /metrics shows to Prometheus."""
+
     def __init__(self, pool: Pool) -> None:
-        self.registry = registry = prometheus.CollectorRegistry()
-        common: dict[str, Any] = {"namespace": "trainshed", "registry": registry}
+        self.registry = prometheus.CollectorRegistry()
+        common: dict[str, Any] = {"namespace": "trainshed", "registry": self.registry}
         self._requests = prometheus.Counter("requests", "Requests to the model", ["status"], **common)
-        self._by_status: dict[int, prometheus.Counter] = {}
-        self._seconds = prometheus.Histogram("request_seconds", "From arrival to answer", buckets=_SECONDS, **common)
-        sizes = [2**power for power in range(9)]
-        pool.on_group = prometheus.Histogram(
-            "batch_requests", "Taken by a worker at once", buckets=sizes, **common
-        ).observe
+        self._by_status: dict[int, prometheus.Counter] = {}  # `labels` is too slow to call for each request
+        self._seconds = prometheus.Histogram(
+            "request_seconds", "From arrival to answer", buckets=_TIME_BUCKETS_S, **common
+        )
+        batches = prometheus.Histogram("batch_requests", "Taken by a worker at once", buckets=_BATCH_BUCKETS, **common)
+        pool.on_group = batches.observe
         prometheus.Gauge("queued_requests", "Waiting for a worker", **common).set_function(lambda: len(pool.queue))
-        prometheus.Gauge("workers", "With the model loaded", **common).set_function(lambda: len(pool.seats))
+        prometheus.Gauge("workers", "With the model loaded", **common).set_function(lambda: len(pool.loaded))
         prometheus.Gauge("worker_restarts", "Since the start", **common).set_function(lambda: pool.restarts)
 
     def note(self, status: int, seconds: float) -> None:
+        """Count one request to the model."""
         if status not in self._by_status:
             self._by_status[status] = self._requests.labels(status)
         self._by_status[status].inc()

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 from trainshed.client.spec_loader import absolute, missing
 from trainshed.core.errors import InputError, TrainshedError
 from trainshed.core.events import Notice
+from trainshed.core.reporter import Reporter
 from trainshed.inference import answers, records
 from trainshed.inference.deployment import Deployment
 from trainshed.inference.pool import Limits, Pool
@@ -20,58 +20,73 @@ from trainshed.inference.tables.settings import Choices, ModelInput
 from trainshed.inference.worker import JSON, Answer, Request
 from trainshed.storage.transfers.meter import Meter
 from trainshed.system import trees
-from trainshed.system.files import is_within, named_output
+from trainshed.system.files import named_output
 
 Report = Callable[[Notice], None]
 
 
 class Task(NamedTuple):
+    """One file of inputs, and the file for its answers."""
+
     source: Path
     target: Path
     content_type: str
 
 
 class Options(NamedTuple):
+    """How the files are read and answered."""
+
     accept: str | None = None
-    rows: int = 256
+    rows: int = 256  # in one request
     table: Choices = Choices()
 
 
 def plan(given: str, output: str, content_type: str | None) -> list[Task]:
-    """A folder's files each give NAME.out, as in SageMaker's batch transform."""
-    source, target = Path(absolute("", given)), Path(absolute("", output))
+    """The tasks for an input file or folder. A folder's files each give NAME.out, as in SageMaker's batch transform."""
+    source = Path(absolute("", given))
+    target = Path(absolute("", output))
     if not source.exists():
         raise missing("The input", str(source))
-    if is_within(os.path.realpath(target), os.path.realpath(source)):
+    if Path(os.path.realpath(target)).is_relative_to(os.path.realpath(source)):
         raise InputError(f"--output must lie outside the input, {source}.")
     if source.is_dir():
-        names = [e.name for e in trees.walk(str(source), keep_links=False) if not e.is_folder and e.link is None]
-        pairs = [(source / name, target / f"{name}.out") for name in names if "/." not in f"/{name}"]
+        targets = {source / name: target / f"{name}.out" for name in _visible_files(source)}
+        if not targets:
+            raise InputError(f"{source} holds no file.")
+        if target.is_file():
+            raise InputError(f"The input is a folder, so --output must be one too, and {target} is a file.")
+    elif target.is_dir() or output.endswith("/"):
+        targets = {source: target / f"{source.name}.out"}
     else:
-        pairs = [(source, target / f"{source.name}.out" if target.is_dir() or output.endswith("/") else target)]
-    if not pairs:
-        raise InputError(f"{source} holds no file.")
-    if source.is_dir() and target.is_file():
-        raise InputError(f"The input is a folder, so --output must be one too, and {target} is a file.")
-    if not content_type and (unknown := [path for path, _ in pairs if path.suffix.lower() not in records.TYPES]):
-        raise InputError(
-            f"The name of {unknown[0]} does not tell what it holds. Give --content-type, such as text/csv."
-        )
-    return [Task(path, out, content_type or records.TYPES[path.suffix.lower()]) for path, out in pairs]
+        targets = {source: target}
+    return [Task(path, its_target, content_type or _type_by_name(path)) for path, its_target in targets.items()]
+
+
+def _visible_files(folder: Path) -> list[str]:
+    """The relative paths of the files below a folder, but for those that are hidden or in a hidden folder."""
+    entries = trees.walk(str(folder), keep_links=False)
+    names = [entry.name for entry in entries if not entry.is_folder and entry.link is None]
+    return [name for name in names if "/." not in f"/{name}"]
+
+
+def _type_by_name(path: Path) -> str:
+    content_type = records.TYPES.get(path.suffix.lower())
+    if content_type is None:
+        raise InputError(f"The name of {path} does not tell what it holds. Give --content-type, such as text/csv.")
+    return content_type
 
 
 async def predict(deployment: Deployment, limits: Limits, tasks: list[Task], options: Options, report: Report) -> str:
-    """Each output appears whole or not at all. Returns how much was read in what time."""
-
-    def say(text: str) -> None:
-        report(Notice(time.time(), text))
+    """Answer every task. Each output appears whole or not at all. Returns how much was read in what time."""
+    say = Reporter(report).say
+    waiting = iter(tasks)
+    ahead = 2 * limits.workers  # files at once, and pieces of each
 
     async def take_files() -> None:
         for task in waiting:
             with named_output(task.target, durable=len(tasks) == 1) as output:
                 await _predict_file(pool, task, options, model, _Writer(task, output, meter, say), ahead)
 
-    waiting, ahead = iter(tasks), 2 * limits.workers  # files at once, and pieces of each
     pool = Pool(deployment, limits._replace(batch=1), say)
     async with pool.running():
         model = await _model_input(pool)
@@ -96,17 +111,27 @@ async def _model_input(pool: Pool) -> ModelInput:
 async def _predict_file(
     pool: Pool, task: Task, options: Options, model: ModelInput, writer: "_Writer", ahead: int
 ) -> None:
-    by_rows = CSV if task.target.suffix == ".csv" or records.media_type(task.content_type) == CSV else JSON_LINES
-    accept = options.accept or (
-        JSON if pool.has_own_output else JSON_LINES if ".json" in task.target.suffix else by_rows
-    )
+    """Send one file's pieces, with up to `ahead` of them on their way at once, and write their answers in order."""
+    accept = options.accept or _default_accept(task, has_own_output=pool.has_own_output)
     asked: deque[tuple[Piece, asyncio.Future[Answer]]] = deque()
     for piece in records.pieces(task.source, task.content_type, options.rows, options.table, model, writer.note):
-        asked.append((piece, pool.ask(Request("POST", "/invocations", piece.content_type, accept, "", piece.body))))
+        request = Request("POST", "/invocations", piece.content_type, accept, "", piece.body)
+        asked.append((piece, pool.ask(request)))
         if len(asked) >= ahead:
             await writer.write(*asked.popleft())
     while asked:
         await writer.write(*asked.popleft())
+
+
+def _default_accept(task: Task, *, has_own_output: bool) -> str:
+    """The type of answer to ask for. A handler of the user's may know only SageMaker's default, which is JSON."""
+    if has_own_output:
+        return JSON
+    if ".json" in task.target.suffix:
+        return JSON_LINES
+    if task.target.suffix == ".csv" or records.media_type(task.content_type) == CSV:
+        return CSV
+    return JSON_LINES
 
 
 class _Writer:
@@ -117,15 +142,20 @@ class _Writer:
         self._output = output
         self._meter = meter
         self._say = say
-        self._position = 0
+        self._position = 0  # in the input, after the last piece that has been answered
         self._has_marked_formulas = False
 
     def note(self, text: str) -> None:
+        """Tell the user something about this file."""
         self._say(f"{self._task.source.name}: {text}")
 
     async def write(self, piece: Piece, coming: asyncio.Future[Answer]) -> None:
-        if (answer := await coming).status != 200:
-            raise (InputError if answer.status < 500 else TrainshedError)(piece.explained(answer.cause))
+        """Wait for the answer to a piece, check it, and write it."""
+        answer = await coming
+        if answer.status >= 500:
+            raise TrainshedError(piece.explained(answer.cause))
+        if answer.status != 200:
+            raise InputError(piece.explained(answer.cause))
         if self._position and answer.content_type == NPY:
             raise InputError("The answers to several pieces cannot be joined as NPY. Accept CSV or JSON Lines.")
         text = answers.checked(piece, answer)
@@ -136,7 +166,7 @@ class _Writer:
         self._position = piece.position
 
     def _is_csv(self, answer: Answer) -> bool:
-        """A handler may write CSV without saying so. What starts as JSON does is left whole."""
+        """Whether an answer is CSV, which a handler may write without saying so. What starts like JSON is not."""
         if records.media_type(answer.content_type) == CSV:
             return True
         return self._task.target.suffix.lower() == ".csv" and not answer.body.startswith((b"[", b"{"))

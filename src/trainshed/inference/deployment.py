@@ -3,7 +3,7 @@
 import filecmp
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,22 +14,23 @@ from trainshed.client.resolver import REPLACED_BY_DROP_INS
 from trainshed.client.spec_loader import absolute, missing
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest, SandboxFeatures
-from trainshed.core.spec import split_framework
+from trainshed.core.spec import JobSpec, split_framework
 from trainshed.core.spec_parser import anchor_paths, parse_spec
 from trainshed.inference import contents, recorded_needs, sources
 from trainshed.inference.launcher import model_dir
 from trainshed.inference.sources import PackedModel, Source
 from trainshed.planning.host_plans import THREAD_VARIABLES
 from trainshed.runtimes import archive_record, versions
-from trainshed.runtimes.api import Runtime, Workspace
+from trainshed.runtimes.api import Runtime, Say, Workspace
 from trainshed.runtimes.recipe import as_recorded
 from trainshed.runtimes.registry import AnyRuntime, prepare_runtime
 from trainshed.sandbox.registry import choose_sandbox
+from trainshed.store.records import JobRecord
 from trainshed.system import machine, paths
 from trainshed.system.files import copy_file, remove_tree
 from trainshed.system.scratch import claim
 
-Say = Callable[[str], None]
+_ABANDONED_AFTER_S = 60
 
 
 class Choices(Struct, frozen=True):
@@ -54,13 +55,14 @@ class Deployment(Struct, frozen=True):
     import_path: list[str]
     folder: str  # the model's
     tree: str  # an /opt/ml with an empty `model`
-    handlers: str | None
-    framework: str | None
-    saved_models: dict[str, dict[str, str]]
+    handlers: str | None  # the script that defines them
+    framework: str | None  # whose default handlers do what that script does not
+    saved_models: dict[str, dict[str, str]]  # as `contents.saved_models` gives them
 
 
 @contextmanager
 def deploy(target: str | PackedModel, choices: Choices, say: Say) -> Iterator[Deployment]:
+    """Fetch a model and prepare its runtime. What is unpacked for it is removed at the end."""
     limit_bytes = int(choices.max_unpacked_gb * 1e9)
     with scratch_folder() as scratch:
         if isinstance(target, PackedModel):
@@ -73,7 +75,7 @@ def deploy(target: str | PackedModel, choices: Choices, say: Say) -> Iterator[De
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A folder for unpacking, which a later start removes if this process is killed."""
-    scratch, lock = claim(paths.cache() / "serving", "model", kept_s=60)
+    scratch, lock = claim(paths.cache() / "serving", "model", kept_s=_ABANDONED_AFTER_S)
     try:
         yield scratch
     finally:
@@ -82,6 +84,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deployment:
+    """Find the model's handlers, and prepare the runtime and the variables that they need."""
     job_code = _copy_of_code(source.job_code, scratch) if source.job_code else None
     saved_models = contents.saved_models(source.folder)
     handlers = _handlers(source, choices.entry_point, job_code, has_saved_model=bool(saved_models))
@@ -89,6 +92,7 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
         recorded_needs.check_variables(source.record, handlers, {*os.environ, *choices.environment}, say)
     code = job_code or (handlers.parent if handlers else source.folder)
     request = _request(source, choices, handlers, code, say)
+
     sandbox = choose_sandbox().features
     workspace = Workspace(code, scratch / "environment", owner=str(scratch), sandbox=sandbox, is_inside=False)
     runtime = prepare_runtime(request, workspace, say)
@@ -101,8 +105,9 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
     if runtime.projects:
         copy = shutil.copytree(code, scratch / "code", symlinks=True)  # building one writes beside it
         runtime.install_projects(runtime.variables(variables, import_path), str(copy), say, say)
+
     (scratch / "ml/model").mkdir(parents=True)
-    named = request.framework and split_framework(request.framework)[0]
+    framework = split_framework(request.framework)[0] if request.framework else contents.framework_of(source.folder)
     return Deployment(
         sandbox=sandbox,
         runtime=runtime,
@@ -111,13 +116,13 @@ def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deplo
         folder=str(source.folder),
         tree=str(scratch / "ml"),
         handlers=str(handlers) if handlers else None,
-        framework=named or contents.framework_of(source.folder),
+        framework=framework,
         saved_models=saved_models,
     )
 
 
 def _copy_of_code(code: Path, scratch: Path) -> Path:
-    """The job may be removed while its model is served."""
+    """Copy the job's snapshot, since the job may be removed while its model is served."""
     copy = scratch / "job-code"
     if code.is_dir():
         shutil.copytree(code, copy, symlinks=True, copy_function=copy_file)
@@ -125,65 +130,93 @@ def _copy_of_code(code: Path, scratch: Path) -> Path:
 
 
 def _handlers(source: Source, named: str | None, job_code: Path | None, *, has_saved_model: bool) -> Path | None:
+    """The script with the handlers: the one that is named, the archive's own, or the training script, if any."""
     if named:
-        places = (
-            Path(absolute(str(base), named)) for base in ("", source.folder / "code", job_code) if base is not None
-        )
-        if not (found := next((path for path in places if path.is_file()), None)):
-            raise missing("The script (--entry-point)", absolute("", named))
-        if found.suffix != ".py":
-            raise InputError(f"--entry-point must be a Python file, and {found} is not.")
-        return found
-    if (packed := source.folder / "code/inference.py").is_file():
+        return _named_script(named, source, job_code)
+    packed = source.folder / "code/inference.py"
+    if packed.is_file():
         return packed
     if has_saved_model:  # an Estimator's model_fn and input_fn are no handlers
         return None
-    if not source.job:
-        recorded_needs.refuse_without_handlers(source.record)
-        return None
-    script = Path(
-        source.job.spec.source_dir if source.job.spec.in_place else job_code or "", source.job.spec.entry_point
-    )
-    if archive_record.has_handlers(script):
-        return script
-    recorded_needs.refuse_without_handlers(source.record)  # the script has changed, or is gone
+    if source.job:
+        spec = source.job.spec
+        folder = spec.source_dir if spec.in_place else job_code
+        script = Path(folder or "", spec.entry_point)
+        if archive_record.has_handlers(script):
+            return script
+    recorded_needs.refuse_without_handlers(source.record)  # the job is gone, or its script has changed
     return None
 
 
+def _named_script(named: str, source: Source, job_code: Path | None) -> Path:
+    """Find --entry-point: from the working folder, in the archive's code, or in the job's."""
+    folders = ["", str(source.folder / "code")]
+    if job_code:
+        folders.append(str(job_code))
+    for folder in folders:
+        script = Path(absolute(folder, named))
+        if script.is_file():
+            if script.suffix != ".py":
+                raise InputError(f"--entry-point must be a Python file, and {script} is not.")
+            return script
+    raise missing("The script (--entry-point)", absolute("", named))
+
+
 def _request(source: Source, choices: Choices, handlers: Path | None, code: Path, say: Say) -> EnvironmentRequest:
-    given = {"framework": choices.framework, "python": choices.python, "requirements": list(choices.requirements)}
-    given = anchor_paths(given, lambda path: absolute("", path))
-    asked = parse_spec({"entry_point": "inference.py", "environment": choices.environment, **given})
-    lines = list(asked.requirements)
-    is_packed = handlers and handlers.parent == source.folder / "code"
-    counts = is_packed or choices.entry_point or not source.job
-    if handlers and counts and (listed := handlers.with_name("requirements.txt")).is_file():
-        lines.append(f"-r {listed}")
-    if source.job and recorded_needs.agrees(asked, source.job.spec.framework, source.job.spec.python, source.versions):
-        trained = source.job.resolution.environment
-        if source.job_code and "-r requirements.txt" in trained.requirements:
-            its_own = source.job_code / "requirements.txt"  # the same file again would cost another environment
-            lines = [line for line in lines if not (line.startswith("-r /") and filecmp.cmp(line[3:], its_own, False))]
-        exact = recorded_needs.versions_to_keep(source.versions, lines, code)
-        trained = replace(trained, requirements=[*trained.requirements, *lines])
-        return as_recorded(trained, source.job.spec.python, exact, say)
+    """The environment to serve in: the one that trained the model, unless the user asks for another."""
+    asked = _as_spec(choices)
+    added = [*asked.requirements, *_handlers_requirements(source, choices, handlers)]
+    job = source.job
+    if job and recorded_needs.agrees(asked, job.spec.framework, job.spec.python, source.versions):
+        return _request_of_job(job, source, added, code, say)
     if source.record and recorded_needs.agrees(asked, source.record.framework, None, source.versions):
-        exact = recorded_needs.versions_to_keep(source.versions, lines, code)
-        return versions.with_exact(recorded_needs.request(source.record, lines, choices.compat), exact)
-    framework = asked.framework or (
-        None if asked.python and "/" in asked.python else contents.framework_of(source.folder)
-    )
-    has_gpu = bool(machine.visible_gpus())
+        exact = recorded_needs.versions_to_keep(source.versions, added, code)
+        return versions.with_exact(recorded_needs.request(source.record, added, choices.compat), exact)
+    framework = asked.framework
+    has_own_packages = asked.python and "/" in asked.python
+    if not framework and not has_own_packages:
+        framework = contents.framework_of(source.folder)
     return EnvironmentRequest(
-        asked.python or "",
-        False,
-        framework,
-        has_gpu,
+        python=asked.python or "",
+        inherit=False,
+        framework=framework,
+        gpu=bool(machine.visible_gpus()),
         compat=choices.compat,
-        requirements=lines,
+        requirements=added,
         provided=REPLACED_BY_DROP_INS,
         is_open=True,
     )
+
+
+def _as_spec(choices: Choices) -> JobSpec:
+    """The user's choices, checked as a job's keys would be, and with absolute paths."""
+    given = {"framework": choices.framework, "python": choices.python, "requirements": list(choices.requirements)}
+    given = anchor_paths(given, lambda path: absolute("", path))
+    return parse_spec({"entry_point": "inference.py", "environment": choices.environment, **given})
+
+
+def _handlers_requirements(source: Source, choices: Choices, handlers: Path | None) -> list[str]:
+    """A line for the requirements.txt beside the handlers. That of a training script is its job's already."""
+    if handlers is None:
+        return []
+    is_packed = handlers.parent == source.folder / "code"
+    is_training_script = source.job and not is_packed and not choices.entry_point
+    listed = handlers.with_name("requirements.txt")
+    return [f"-r {listed}"] if listed.is_file() and not is_training_script else []
+
+
+def _request_of_job(job: JobRecord, source: Source, added: list[str], code: Path, say: Say) -> EnvironmentRequest:
+    """The job's own environment with its recorded versions, and the `added` requirements on top."""
+    trained = job.resolution.environment
+    if source.job_code and "-r requirements.txt" in trained.requirements:
+        # The same file again would cost another environment.
+        added = [line for line in added if not _includes_copy_of(line, source.job_code / "requirements.txt")]
+    exact = recorded_needs.versions_to_keep(source.versions, added, code)
+    return as_recorded(replace(trained, requirements=[*trained.requirements, *added]), job.spec.python, exact, say)
+
+
+def _includes_copy_of(line: str, file: Path) -> bool:
+    return line.startswith("-r /") and filecmp.cmp(line.removeprefix("-r "), file, shallow=False)
 
 
 def _import_path(source: Source, handlers: Path | None, job_code: Path | None) -> list[str]:

@@ -1,11 +1,12 @@
 """Serving a model as its job's record says: with those versions, and never without what it needs."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from trainshed.client.resolver import REPLACED_BY_DROP_INS
@@ -15,12 +16,15 @@ from trainshed.core.provenance import VERSION_PATTERN, Package, Versions
 from trainshed.core.spec import JobSpec, split_framework
 from trainshed.core.text import some_of
 from trainshed.runtimes import interpreters, versions
+from trainshed.runtimes.api import Say
 from trainshed.runtimes.archive_record import ArchiveRecord
 from trainshed.runtimes.presets import PRESETS
-from trainshed.runtimes.requirements import Requirements, canonical
+from trainshed.runtimes.requirements import Requirements
 from trainshed.system import machine
 
-Say = Callable[[str], None]
+# An address whose last part is a wheel or an archive, and so begins with the name of its package.
+_NAMED_FILE = r"\w+://\S*/(?P<name>[^/\s]+?)-\d[^/\s]*\.(?:whl|tar\.gz|zip)\b.*"
+_MOST_NAMED = 10
 
 
 def agrees(asked: JobSpec, framework: str | None, python: str | None, recorded: Versions | None) -> bool:
@@ -36,22 +40,27 @@ def versions_to_keep(recorded: Versions | None, added: Sequence[str], code: Path
     if recorded is None:
         return None
     packages = dict(recorded.packages)
-    for requirement in filter(None, map(_parsed, Requirements(added, code).lines)):
-        name = canonical(requirement.name)
+    for line in Requirements(added, code).lines:
+        requirement = _parsed(line)
+        if requirement is None:
+            continue
+        name = canonicalize_name(requirement.name)
         if name in packages and _replaces(requirement, packages[name]):
             del packages[name]
     return Versions(recorded.python, packages)
 
 
 def _parsed(line: str) -> Requirement | None:
-    """None for an option, and for an address that does not tell its package."""
-    named_file = re.fullmatch(r"\w+://\S*/([^/\s]+?)-\d[^/\s]*\.(?:whl|tar\.gz|zip)\b.*", line)
+    """The requirement on a line. None for an option, and for an address that does not tell its package."""
+    named_file = re.fullmatch(_NAMED_FILE, line)
+    text = f"{named_file['name']} @ {line.split()[0]}" if named_file else line.partition(" --hash")[0]
     with suppress(InvalidRequirement):
-        return Requirement(f"{named_file[1]} @ {line.split()[0]}" if named_file else line.partition(" --hash")[0])
+        return Requirement(text)
     return None
 
 
 def _replaces(requirement: Requirement, package: Package) -> bool:
+    """Whether a requirement asks for something else than the recorded package."""
     if requirement.url:
         return not (package.commit and requirement.url.startswith("git+"))  # that is taken at the recorded commit
     with suppress(InvalidVersion):
@@ -65,8 +74,9 @@ def request(record: ArchiveRecord, added: list[str], compat: str | None) -> Envi
         name, version = split_framework(record.framework)
         if name not in PRESETS or not re.fullmatch(rf"{VERSION_PATTERN}\*?", version or "0"):
             raise InputError(f'The model was trained with the framework "{record.framework}", which is unknown here.')
+    minor_version = record.versions.python.rpartition(".")[0]
     return EnvironmentRequest(
-        interpreters.default().executable if record.inherits else record.versions.python.rpartition(".")[0],
+        python=interpreters.default().executable if record.inherits else minor_version,
         inherit=False,
         framework=record.framework,
         gpu=bool(machine.visible_gpus()),
@@ -79,12 +89,16 @@ def request(record: ArchiveRecord, added: list[str], compat: str | None) -> Envi
 
 def refuse_without_handlers(record: ArchiveRecord | None) -> None:
     """Raise `InputError` if the training script had handlers, since the default ones would answer otherwise."""
-    if record and record.handlers:
-        commit = f" (commit {record.git.commit[:12]}{', dirty' if record.git.dirty else ''})" if record.git else ""
-        raise InputError(
-            f"This model needs the handlers in its training script, {record.handlers}{commit}, which is not in the"
-            " archive or in a job here. Name that script with --entry-point, or as a model's SAGEMAKER_PROGRAM."
-        )
+    if not (record and record.handlers):
+        return
+    commit = ""
+    if record.git:
+        dirty = ", dirty" if record.git.dirty else ""
+        commit = f" (commit {record.git.commit[:12]}{dirty})"
+    raise InputError(
+        f"This model needs the handlers in its training script, {record.handlers}{commit}, which is not in the"
+        " archive or in a job here. Name that script with --entry-point, or as a model's SAGEMAKER_PROGRAM."
+    )
 
 
 def check_variables(record: ArchiveRecord, handlers: Path | None, given: Collection[str], say: Say) -> None:
@@ -93,20 +107,24 @@ def check_variables(record: ArchiveRecord, handlers: Path | None, given: Collect
     if not absent:
         return
     code = ""
-    for script in handlers.parent.glob("*.py") if handlers else ():
+    scripts = handlers.parent.glob("*.py") if handlers else ()
+    for script in scripts:
         with suppress(OSError):
             code += script.read_text(errors="replace")
-    if needed := [name for name in absent if f'"{name}"' in code or f"'{name}'" in code]:
+    needed = [name for name in absent if f'"{name}"' in code or f"'{name}'" in code]
+    if needed:
         raise InputError(
-            f"The job that trained this model set {some_of(needed, 10)}, which the handlers' code names."
+            f"The job that trained this model set {some_of(needed, _MOST_NAMED)}, which the handlers' code names."
             " An archive holds no values: give each with --env, or in a model's Environment."
         )
-    say(f"The job that trained this model also set {some_of(absent, 10)}. An archive holds no values; see --env")
+    names = some_of(absent, _MOST_NAMED)
+    say(f"The job that trained this model also set {names}. An archive holds no values; see --env")
 
 
 def tell_of_differences(recorded: Versions, served: Versions, say: Say) -> None:
     """Name the versions that the user's own choices have changed."""
     present = served.packages
     unmet = versions.unmet(versions.binding(recorded.packages), present)
-    if changed := [f"{name} {present[name]} for {package}" for name, package in unmet.items() if name in present]:
-        say(f"The model is served with other versions than trained it, as asked: {some_of(changed, 10)}")
+    changed = [f"{name} {present[name]} for {package}" for name, package in unmet.items() if name in present]
+    if changed:
+        say(f"The model is served with other versions than trained it, as asked: {some_of(changed, _MOST_NAMED)}")

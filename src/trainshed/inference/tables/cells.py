@@ -8,8 +8,11 @@ from functools import lru_cache
 MISSING_MARKS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"})
 
 _WITHOUT_VALUE = MISSING_MARKS | {"", "NaN", "nan", "?", "-"}
-_AS_ASCII = {0x2212: ord("-")} | {code + 0xFEE0: code for code in b"+,-.0123456789"}  # a minus; full-width forms
-_ACCOUNTANTS_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
+_LONGEST_NUMBER = 400  # characters. Longer cells are text, and would fill the cache
+_FULL_WIDTH_OFFSET = 0xFEE0  # from a sign or a digit to its East Asian form
+_AS_ASCII = {ord("\N{MINUS SIGN}"): ord("-")} | {code + _FULL_WIDTH_OFFSET: code for code in b"+,-.0123456789"}
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # (1.50) or 1.50-
+# For each decimal mark: what may stand between the thousands, and the pattern of a whole number.
 _GROUP_MARKS = {".": "[,'\u2019\u00a0\u202f]", ",": "[. '\u2019\u00a0\u202f]"}
 _NUMBERS = {
     mark: re.compile(
@@ -22,6 +25,8 @@ _NUMBERS = {
 
 
 class Kind(Enum):
+    """What a cell holds."""
+
     MISSING = "missing"
     NUMBER = "number"
     TEXT = "text"
@@ -36,7 +41,8 @@ def reading(cell: str, mark: str) -> str | None:
     text = cell.strip()
     if not text.isascii():
         text = text.translate(_AS_ASCII)
-    if mark in text and (negative := _ACCOUNTANTS_NEGATIVE.fullmatch(text)):
+    negative = _ACCOUNTANTS_NEGATIVE.fullmatch(text) if mark in text else None
+    if negative:
         text = f"-{negative[1] or negative[2]}"
     if not _NUMBERS[mark].fullmatch(text):
         return None
@@ -44,7 +50,7 @@ def reading(cell: str, mark: str) -> str | None:
 
 
 def kind_of(cell: str) -> Kind:
-    return _kind_of_short(cell) if len(cell) < 400 else Kind.TEXT
+    return _kind_of_short(cell) if len(cell) < _LONGEST_NUMBER else Kind.TEXT
 
 
 @lru_cache(maxsize=1 << 15)
@@ -77,7 +83,8 @@ def plain_number(cell: str, mark: str | None) -> str:
         return cell
     if mark:
         return reading(cell, mark) or cell
-    with_point, with_comma = reading(cell, "."), reading(cell, ",")
+    with_point = reading(cell, ".")
+    with_comma = reading(cell, ",")
     if with_point and with_comma and with_point != with_comma:
         raise AmbiguousNumberError(f'"{cell}" may be {with_point} or {with_comma}')
     return with_point or with_comma or cell

@@ -34,10 +34,13 @@ def choose_columns(
 
 
 def _by_name(place: str, names: dict[int, str], model: ModelInput, note: Callable[[str], None]) -> list[int]:
-    chosen, absent = [], []
+    """The indices of the model's columns, in its order. `names` are the file's, by index."""
+    chosen = []
+    absent = []
     for wanted in model.columns:
         found = [index for index, name in names.items() if name == wanted.strip()]
-        found = found or [index for index, name in names.items() if plain_name(name) == plain_name(wanted)]
+        if not found:
+            found = [index for index, name in names.items() if plain_name(name) == plain_name(wanted)]
         if len(found) > 1:
             raise InputError(f'{place} has {len(found)} columns named "{wanted}". Rename or remove all but one.')
         if found and found[0] not in chosen:

@@ -18,11 +18,15 @@ def plain_name(name: str) -> str:
 
 
 def column(rows: Sequence[Row], index: int) -> list[str]:
+    """The cells at this index, of the rows that are long enough to have one."""
     return [row.cells[index] for row in rows if index < len(row.cells)]
 
 
 def find_header(place: str, rows: Sequence[Row], names: Sequence[str], *, is_promised: bool) -> int | None:
-    """The header's index, or None if all rows are data. Raises `InputError` where that cannot be told."""
+    """The header's index, or None if all rows are data. Raises `InputError` where that cannot be told.
+
+    `names` are the model's columns. `is_promised` means that the user has said that there is a header.
+    """
     candidates = [index for index, row in enumerate(rows[: _MOST_TITLE_LINES + 1]) if row.filled]
     if not candidates:
         return None
@@ -40,7 +44,8 @@ def find_header(place: str, rows: Sequence[Row], names: Sequence[str], *, is_pro
             f" Add --skip-lines {rows[found].line - 1} if the table starts there, or --no-header if all of it is data."
         )
     first, *below = rows[candidates[0] :]
-    if doubt := _doubt(first, below):
+    doubt = _doubt(first, below)
+    if doubt:
         raise InputError(
             f"{place}: cannot tell whether line {first.line}, {first.text[:60]!r}, is a header or data: {doubt}."
             " Add --header or --no-header; --skip-lines N passes over a title."
@@ -54,7 +59,7 @@ def refuse_units(place: str, below_header: Sequence[Row]) -> None:
     if len(rows) < 2 or len(rows[0].cells) == 1 or Kind.NUMBER in map(kind_of, rows[0].cells):
         return
     first, *below = rows
-    has_dashes = sum(cell.strip() == "-" for cell in first.cells) > 1
+    has_dashes = [cell.strip() for cell in first.cells].count("-") > 1  # as for columns that have no unit
     if _has_text_above_numbers(first, below) or (has_dashes and Kind.NUMBER in map(kind_of, below[0].cells)):
         raise InputError(
             f"{place}: line {first.line} has no numbers, and may be the header's units. Remove it, or empty"
@@ -105,10 +110,12 @@ def _are_titles(rows: Sequence[Row], header: Row, *, is_certain: bool) -> bool:
 
 def _is_set_apart(rows: Sequence[Row], index: int) -> bool:
     """Whether it is a lone text above a wider table, which a spreadsheet has padded or a blank line follows."""
-    row, width = rows[index], usual_width(rows)
+    row = rows[index]
+    width = usual_width(rows)
     if width == 1 or row.filled != row.cells[:1]:
         return False
-    return len(row.cells) == width or any(not following.filled for following in rows[index + 1 : index + 2])
+    is_above_blank = index + 1 < len(rows) and not rows[index + 1].filled
+    return len(row.cells) == width or is_above_blank
 
 
 def _doubt(first: Row, below: Sequence[Row]) -> str | None:
@@ -130,6 +137,7 @@ def _doubt(first: Row, below: Sequence[Row]) -> str | None:
 
 
 def _doubt_of_numbers(first: Row, below: Sequence[Row]) -> str | None:
+    """Why a first row that holds numbers may still be a header."""
     numbers = [cell.strip() for cell in first.cells if kind_of(cell) is Kind.NUMBER]
     if not below or not all(number.isascii() and number.isdigit() for number in numbers):
         return None
@@ -147,6 +155,7 @@ def _doubt_of_numbers(first: Row, below: Sequence[Row]) -> str | None:
 
 
 def _has_text_above_numbers(row: Row, below: Sequence[Row]) -> bool:
+    """Whether any of its texts stands above a column of numbers."""
     texts = [index for index, cell in enumerate(row.cells) if kind_of(cell) is Kind.TEXT]
     return any(holds_numbers(column(below, index)) for index in texts)
 
@@ -158,4 +167,5 @@ def _recurs(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _counts_from_zero(cells: Sequence[str]) -> bool:
+    """Whether the cells are 0, 1, 2 and so on, as the index and the default names of pandas are."""
     return bool(cells) and all(cell.strip() == str(number) for number, cell in enumerate(cells))

@@ -11,22 +11,29 @@ from trainshed.core.errors import InputError
 from trainshed.inference.tables.cells import Kind, kind_of
 from trainshed.inference.tables.settings import Choices, ModelInput
 
-SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}  # with their names in messages
+
+_LEAST_REGULAR_SHARE = 2 / 3  # of the rows of a table, from its first on, that have the usual width
+_NO_TABLE = (0, 0.0)  # a score
 
 csv.field_size_limit(1 << 30)  # lines have a limit of their own
 
 
 class Row(NamedTuple):
+    """One row of a table, as it is written and as its cells."""
+
     line: int  # that it starts on
     text: str
     cells: list[str]
 
     @property
     def is_blank(self) -> bool:
+        """Whether it is an empty line, as against a row of empty cells."""
         return not self.text.strip(" ")
 
     @property
     def filled(self) -> list[str]:
+        """The cells that are not empty."""
         return [cell for cell in self.cells if cell.strip()]
 
 
@@ -74,7 +81,7 @@ def find_separator(place: str, head: Sequence[str], choices: Choices, model: Mod
     scores = {separator: _score(sample(head, separator)) for separator in present}
     top = max(scores.values())
     best = [separator for separator in present if scores[separator] == top]
-    if not top[0]:
+    if top == _NO_TABLE:
         return ","
     if len(best) > 1:
         either = " or by ".join(SEPARATORS[separator] for separator in best)
@@ -83,11 +90,14 @@ def find_separator(place: str, head: Sequence[str], choices: Choices, model: Mod
 
 
 def _score(rows: Sequence[Row]) -> tuple[int, float]:
-    """The longest run of rows of one width, and the share of numbers in them. Zeros if the rows make no table."""
+    """How well rows make a table: the longest run of one width, and the share of numbers in rows of that width."""
     width = usual_width(rows)
+    if width == 1:
+        return _NO_TABLE
     fits = [len(row.cells) == width for row in rows if not row.is_blank]
-    if width == 1 or sum(fits) < 2 / 3 * (len(fits) - fits.index(True)):
-        return 0, 0
+    below_titles = len(fits) - fits.index(True)
+    if fits.count(True) < _LEAST_REGULAR_SHARE * below_titles:
+        return _NO_TABLE
     longest_run = max(len(list(run)) for is_fitting, run in groupby(fits) if is_fitting)
     kinds = [kind_of(cell) for row in rows if len(row.cells) == width for cell in row.cells]
     return longest_run, kinds.count(Kind.NUMBER) / len(kinds)

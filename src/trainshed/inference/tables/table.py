@@ -19,6 +19,9 @@ _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 100_000
 _LEAST_SAMPLE_LINES = 25  # however long they are: titles, a header and some rows
 _MOST_SAMPLE_CHARACTERS = 5_000_000
+# A first line that names the separator, which Excel obeys.
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*\s*')
+# A row of numbers that need no rewriting.
 _PLAIN_ROW = re.compile(r"(?:[+0-9.,eE]++|-(?=[0-9.]))*+")
 
 
@@ -35,13 +38,17 @@ class Table:
     def __init__(
         self, place: str, lines: Iterator[str], choices: Choices, model: ModelInput, note: Callable[[str], None]
     ) -> None:
-        self._place, self._model, self._note = place, model, note
+        self._place = place
+        self._model = model
+        self._note = note
         self._has_noted_marks = False
         lines = islice(lines, choices.skip_lines, None)
-        head, first_line = _head(lines), choices.skip_lines + 1
-        declared = re.fullmatch(r'"?sep=([^"\r\n])"?[,;\t]*\s*', head[0]) if head else None  # a line that Excel obeys
+        head = _head(lines)
+        first_line = choices.skip_lines + 1
+        declared = _SEPARATOR_LINE.fullmatch(head[0]) if head else None
         if declared:
-            head, first_line = head[1:], first_line + 1
+            del head[0]
+            first_line += 1
         given = choices.separator or (declared[1] if declared else None)
         self._separator = given or separators.find_separator(place, head, choices, model)
         sample = separators.sample(head, self._separator, first_line)
@@ -82,7 +89,8 @@ class Table:
                 yield gap.line, as_line([""] * len(self._columns or range(self._width)))
             empty.clear()
             yield row.line, self._rewritten(row)
-        if padding := [row for row in empty if not row.is_blank]:
+        padding = [row for row in empty if not row.is_blank]
+        if padding:
             self._note(f"no answer is given for {counted(len(padding), 'row')} of empty cells at its end")
 
     def _find_start(self, sample: list[Row], choices: Choices) -> int:
@@ -114,8 +122,8 @@ class Table:
 
     def _find_numbers(self, data: list[Row], choices: Choices) -> None:
         """Settle which columns hold numbers, and how those are written."""
-        self._texts: set[int] = set()
-        self._kept_as_written: set[int] = set()
+        self._texts: set[int] = set()  # the columns that hold mostly text
+        self._kept_as_written: set[int] = set()  # those in which nothing is taken for a number
         numbers = []
         for index in self._columns or range(self._width):
             values = column(data, index)
@@ -144,6 +152,7 @@ class Table:
             self._note("its texts start with a space, and the model gets them so")
 
     def _rewritten(self, row: Row) -> str:
+        """A row of data as the model is to get it. One that needs no change keeps its very text."""
         is_header = self._header and self._width > 1 and row.cells == self._header.cells
         if is_header and Kind.NUMBER not in map(kind_of, row.cells):
             raise InputError(f"{self._place}: line {row.line} repeats the header. Remove it.")
@@ -160,7 +169,7 @@ class Table:
         return row.text if keeps_its_cells and values == row.cells else as_line(values)
 
     def _check_width(self, row: Row) -> None:
-        """Each cell must stand under its name. A separator may have ended the row, or the header."""
+        """Raise `InputError` unless each cell stands under its name. A separator may end the row, or the header."""
         assert self._header
         names = self._header.cells
         if len(row.cells) == len(names):
@@ -174,6 +183,7 @@ class Table:
             )
 
     def _value(self, index: int, cell: str) -> str:
+        """A cell of this column as the model is to get it."""
         if index in self._kept_as_written:
             if cell in cells.MISSING_MARKS and not (self._has_noted_marks or self._model.has_handler):
                 self._has_noted_marks = True
@@ -185,7 +195,9 @@ class Table:
 
 
 def _head(lines: Iterator[str]) -> list[str]:
-    head, size = [], 0
+    """Take the first lines, from which it is settled how the file is written."""
+    head = []
+    size = 0
     for line in lines:
         head.append(line)
         size += len(line)
