@@ -84,6 +84,16 @@ def test_a_search_is_stopped_and_gives_up_where_no_trial_scores(shed):
     assert said.count("silent-") <= 6
 
 
+def test_a_tuner_that_cannot_write_its_notes_stops_its_trial_and_says_why(shed):
+    shed.script("time.sleep(600)")
+    shed.cli("list")
+    with closing(sqlite3.connect(shed.home / "jobs.db")) as store:
+        store.execute("CREATE TRIGGER full BEFORE INSERT ON steps BEGIN SELECT RAISE(FAIL, 'disk is full'); END")
+    said = shed.cli("tune", shed.write("code/job.toml", JOB), expect=1).stdout
+    assert re.search("The tuner cannot go on: .*disk is full", said)
+    shed.cli("wait", "search-001", expect=130)
+
+
 def test_the_bayesian_search_learns_and_the_scales_hold():
     ranges = {"rate": Range(1e-6, 1.0), "momentum": Range(0.0, 0.9999, "reverse_log"), "layers": [[1], [2, 3]]}
 

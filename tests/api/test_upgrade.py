@@ -84,6 +84,7 @@ def fill(server):
     shed.script("print('loss=' + env['SM_HP_DEPTH'])")
     shed.cli("tune", shed.write("code/job.toml", SEARCH), "--name", "search")
     shed.cli("rm", "search-001")
+    shed.cli("run", "code", "--name", "search-003", "--hp", "depth=9")  # by hand, and so no trial
     search = sagemaker.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName="search")
     sagemaker.add_tags(ResourceArn=search["HyperParameterTuningJobArn"], **tags)
     job = server.train("(model / 'word').write_text('served')", "search", **tags)  # a job may share a tuning's name
@@ -169,6 +170,19 @@ def test_the_releases_home_opens_whole_also_after_upgrades_that_were_killed(shed
     assert "found 2" in shed.cli("resume", "twice").stdout
     assert (shed.model("twice"), shed.show("twice")["Trainshed"]["ModelAttempt"]) == ({"weights": "trained"}, 2)
     assert archived(shed.home / "jobs/twice/attempts/2/output.tar.gz") == {"report": "good"}
+
+
+def test_a_model_that_outlasted_a_failed_attempt_is_still_safe_from_the_next(shed, release):
+    script = """
+        attempt = env["TRAINSHED_ATTEMPT"]
+        if attempt != "2": (model / "weights").write_text(attempt)
+        assert attempt == "1"
+    """
+    with release():
+        shed.run(script)
+        shed.cli("resume", "job", expect=1)
+    shed.cli("resume", "job", expect=1)
+    assert (shed.model(), shed.show()["Trainshed"]["ModelAttempt"]) == ({"weights": "1"}, 1)
 
 
 def test_a_home_is_not_upgraded_under_the_releases_jobs_tunings_or_server(shed, release):

@@ -14,6 +14,8 @@ from click.testing import CliRunner
 import trainshed
 from trainshed.cli.app import app
 from trainshed.profiler import series
+from trainshed.store.database import open_store
+from trainshed.supervisor.managed.removal import remove
 
 from support.browser import serving_ui
 from support.shed import REPOSITORY
@@ -98,6 +100,21 @@ def test_whatever_is_damaged_the_commands_and_the_page_go_on_and_name_the_job(he
             command("rm", name)
             assert [job.name for job in trainshed.list_jobs()] == ["job"]
             assert (here.home / "jobs/job/output/model.tar.gz").exists()
+
+
+def test_a_run_of_an_unknown_kind_never_costs_the_job_of_its_name_anything(shed):
+    shed.run("(model / 'm').write_text('1')")
+    add_twin(shed)
+    execute(shed, "UPDATE jobs SET kind = '?', name = 'job', phase = 'Training' WHERE id = 2")
+    assert [job["TrainingJobStatus"] for job in json.loads(shed.cli("list", "--json").stdout)] == [
+        "InProgress",
+        "Completed",
+    ]
+    assert shed.model() == {"m": "1"}
+    with open_store(shed.home) as store:
+        unknown = store.runs.with_id(2)
+    remove(unknown, shed.home, force=True)
+    assert (len(json.loads(shed.cli("list", "--json").stdout)), shed.model()) == (1, {"m": "1"})
 
 
 def test_the_sagemaker_api_lists_and_describes_beside_a_damaged_job(shed, server):

@@ -94,6 +94,14 @@ def test_a_migration_keeps_the_rows_and_happens_whole_or_not_at_all(tmp_path):
         assert connection.execute("SELECT name, extra FROM jobs").fetchall() == [("a", 7)]
 
 
+def test_a_migration_keeps_the_metrics_where_sqlite_enforces_foreign_keys_by_default(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "jobs.db", isolation_level=None)) as connection:
+        connection.executescript((REPOSITORY / "tests/formats/2/jobs.sql").read_text())
+        connection.execute("PRAGMA foreign_keys = ON")
+        migrate(connection, tmp_path / "jobs.db", MIGRATIONS)
+        assert connection.execute("SELECT count(*) FROM metrics").fetchone() == (2,)
+
+
 def test_a_newer_or_damaged_store_is_explained_and_left_alone(shed):
     shed.cli("list")
     with closing(sqlite3.connect(shed.home / "jobs.db")) as connection:

@@ -10,6 +10,7 @@ from trainshed.core.contract import Kind, arn
 from trainshed.core.locations import is_s3
 from trainshed.operations import documents, images, list_pages, protection
 from trainshed.operations.context import Context
+from trainshed.operations.endpoints.runner import log_of
 from trainshed.operations.refusals import ApiError, Document, allow_only, invalid, unsupported
 
 _STARTUP_S = 3600  # for a model to load; the longest that SageMaker allows
@@ -99,7 +100,9 @@ def list_endpoints(context: Context, request: Document) -> Document:
 
 
 def delete_endpoint(context: Context, request: Document) -> Document:
-    _delete(context, Kind.ENDPOINT, request["EndpointName"])
+    with context.store.transaction():  # so that no new endpoint of this name gets the old one's log
+        _delete(context, Kind.ENDPOINT, request["EndpointName"])
+        log_of(request["EndpointName"]).unlink(missing_ok=True)
     context.on_endpoint_change(context.store)
     return {}
 

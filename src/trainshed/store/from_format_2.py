@@ -5,6 +5,7 @@ module names both formats' fields as plain text, so that it stays right when the
 cannot be understood is taken in as it is, shows as damaged, and is not deleted.
 """
 
+import itertools
 import json
 import os
 import re
@@ -88,6 +89,7 @@ class _Importer:
         plan_text, plan = self._read(folder / "plan.json")
         _, state = self._read(folder / "state.json")
         changed_at = folder.stat().st_mtime
+        is_complete = state is not None and state.get("status") in _VERDICTS
         if state is None or not isinstance(state.get("trials", []), list):
             state = {"status": "Failed", "failure": f"{folder / 'state.json'} is damaged."}
         # A tuning with no verdict has lost its tuner, which the next reader records.
@@ -107,7 +109,7 @@ class _Importer:
             self._db.execute("INSERT INTO steps VALUES (?, ?, ?)", (tuning, number, json.dumps(trial)))
         self._take_request(tuning, _TUNING, folder.name, folder)
         with suppress(*_WRONG_SHAPE):
-            self._adopt_trials(tuning, folder.name, plan or {})
+            self._adopt_trials(tuning, folder.name, plan or {}, len(state.get("trials", [])), is_complete=is_complete)
         self.taken_in += [folder / "lock", folder / "stop"]
 
     def take_resource(self, kind: str, path: Path) -> None:
@@ -145,18 +147,25 @@ class _Importer:
             self._db.executemany("INSERT OR REPLACE INTO tags VALUES (?, ?, ?, ?)", rows)
             del document["Tags"]
 
-    def _adopt_trials(self, tuning: int, name: str, plan: Document) -> None:
-        """Make the tuning the parent of its trials, which format 2 knew only by their names and their code."""
-        candidates = self._db.execute(
-            "SELECT id, name, spec FROM jobs WHERE kind = ? AND name LIKE ? AND created_at >= ?",
-            (_TRAINING, f"{name}-%", plan["created_at"]),
-        )
-        for job, job_name, spec_text in candidates.fetchall():
-            spec = _parse(spec_text) or {}
-            has_same_code = all(spec.get(key) == plan["spec"].get(key) for key in ("source_dir", "entry_point"))
-            has_values = plan["search"]["ranges"].keys() <= spec.get("hyperparameters", {}).keys()
-            if has_same_code and has_values and re.fullmatch(rf"{re.escape(name)}-[0-9]{{3,}}", str(job_name)):
-                self._db.execute("UPDATE jobs SET parent = ? WHERE id = ?", (tuning, job))
+    def _adopt_trials(self, tuning: int, name: str, plan: Document, noted: int, *, is_complete: bool) -> None:
+        """Make the tuning the parent of its trials, which format 2 knew only by their names and their code.
+
+        Unless its tuner's notes are complete, they may lack the trials that follow the noted ones.
+        """
+        for number in itertools.count(1):
+            job = self._trial(f"{name}-{number:03}", plan)
+            if number > noted and (is_complete or job is None):
+                return
+            self._db.execute("UPDATE jobs SET parent = ? WHERE id = ?", (tuning, job))
+
+    def _trial(self, name: str, plan: Document) -> int | None:
+        """The id of the job of this name, unless there is none or it is not a trial of this plan."""
+        query = "SELECT id, spec FROM jobs WHERE kind = ? AND name = ? AND created_at >= ?"
+        job, spec_text = self._db.execute(query, (_TRAINING, name, plan["created_at"])).fetchone() or (None, None)
+        spec = _parse(spec_text) or {}
+        has_same_code = all(spec.get(key) == plan["spec"].get(key) for key in ("source_dir", "entry_point"))
+        has_values = plan["search"]["ranges"].keys() <= spec.get("hyperparameters", {}).keys()
+        return job if has_same_code and has_values else None
 
     def _complete_endpoint(self, endpoint: Document) -> None:
         """Add what an endpoint now keeps for itself: the name of its copy of the model, and its isolation."""
@@ -183,15 +192,25 @@ def _with_ports(resolution: Document) -> Document:
 
 def _with_archives(facts: Document) -> Document:
     """Format 2 had fields of their own for the two archives, and did not note which attempt had made them."""
-    attempt = len(facts.get("past_attempts", [])) + 1
     file_counts = {"model": facts.pop("model_files", 0), "output": 1}  # the output's files were not counted
     archives = {}
     for name, files in file_counts.items():
         path = facts.pop(name, None)
         uri = facts.pop(f"{name}_uri", None)
         if path:
-            archives[name] = {"attempt": attempt, "files": files, "path": path, "uri": uri}
+            archives[name] = {"attempt": _attempt_that_wrote(path, facts), "files": files, "path": path, "uri": uri}
     return facts | {"archives": archives}
+
+
+def _attempt_that_wrote(archive: str, facts: Document) -> int:
+    """The first attempt that ended after the archive was written, or else the latest."""
+    past_attempts = facts.get("past_attempts", [])
+    with suppress(OSError):
+        written_at = os.stat(archive).st_mtime
+        for number, attempt in enumerate(past_attempts, 1):
+            if written_at <= attempt["ended_at"]:
+                return number
+    return len(past_attempts) + 1
 
 
 def _parse(text: object) -> Document | None:

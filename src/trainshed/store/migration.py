@@ -48,6 +48,7 @@ def execute_script(connection: sqlite3.Connection, script: str) -> None:
 def _take_steps(connection: sqlite3.Connection, path: Path, steps: Sequence[Step], first: int) -> list[Path]:
     """Returns the files that the steps have taken in."""
     taken_in = []
+    connection.execute("PRAGMA foreign_keys = OFF")  # or making a table anew would delete the rows that refer to it
     connection.execute("PRAGMA synchronous = FULL")  # the commit must be on the disk before those files go
     try:
         with transaction(connection):

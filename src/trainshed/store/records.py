@@ -80,7 +80,7 @@ class Facts(Struct, omit_defaults=True):
 
     def close_attempt(self, phase: Phase, failures: list[Failure], ended_at: float) -> None:
         """Put the latest attempt among the past ones."""
-        self.past_attempts.append(PastAttempt(phase, self.attempt_started_at, ended_at, failures))
+        self.past_attempts = [*self.past_attempts, PastAttempt(phase, self.attempt_started_at, ended_at, failures)]
         self.attempt_started_at = None
         self.failures = []
 
@@ -96,6 +96,11 @@ class RunRecord(Struct, frozen=True):
     ended_at: float | None
     facts: Facts
     damaged: list[str]  # the columns that cannot be read, whose fields hold stand-ins
+
+    @property
+    def knows_its_folder(self) -> bool:
+        """False if its kind is damaged, so that the folder of its name may be another run's."""
+        return "kind" not in self.damaged
 
     @property
     def damage(self) -> str | None:

@@ -66,7 +66,8 @@ class Runs:
         """Delete a run with its transitions, metrics, steps and tags. The runs that it submitted stay."""
         with transaction(self._db):
             self._db.execute("DELETE FROM jobs WHERE id = ?", (run.id,))
-            self._tags.clear(run.kind, run.name)
+            if "kind" not in run.damaged:  # or they may be another run's
+                self._tags.clear(run.kind, run.name)
 
     def find(self, kind: Kind, name: str) -> RunRecord | None:
         """The run of this kind and name, in any case of its letters."""
@@ -78,7 +79,7 @@ class Runs:
         if not name.isascii():
             return None
         select = f"SELECT {columns} FROM jobs WHERE {rows.is_of_kind(kind)}"
-        exact_first = "ORDER BY name = ?1 COLLATE BINARY DESC"
+        exact_first = f"ORDER BY kind = '{kind}' DESC, name = ?1 COLLATE BINARY DESC"
         row: Sequence[Any] | None = self._db.execute(f"{select} AND name = ?1 {exact_first}", (name,)).fetchone()
         stand_in = rows.STAND_IN_NAME.fullmatch(name)
         if row or not stand_in:

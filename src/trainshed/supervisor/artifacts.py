@@ -27,13 +27,16 @@ class Artifacts:
     """Holds one archive for each of the job's output folders."""
 
     def __init__(self, job: JobRecord, paths: JobPaths, recorder: Recorder) -> None:
-        self.archives = recorder.facts.archives
         self._job = job
         self._name = job.name
         self._paths = paths
         self._recorder = recorder
         self._folder = paths.artifacts(job.spec.output)
         self._s3 = job.spec.output if job.spec.output and is_s3(job.spec.output) else None
+
+    @property
+    def archives(self) -> dict[str, Archive]:
+        return self._recorder.facts.archives
 
     def path(self, output: OutputFolder) -> Path:
         return self._folder / f"{output.archive}.tar.gz"

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from trainshed.core.contract import host_names
 from trainshed.core.events import Notice
 from trainshed.core.failure import Failure, FailureKind, cause_first, from_error
@@ -76,8 +78,7 @@ class Supervisor:
     def run(self) -> None:
         """Run the job to its end, and record the verdict."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        facts = self._recorder.facts
-        facts.supervisor_pid = os.getpid()
+        self._recorder.facts.supervisor_pid = os.getpid()
         self._recorder.store_facts()
         try:
             outcome = self._run_attempts()
@@ -89,6 +90,7 @@ class Supervisor:
         trouble = self._collect() or self._clear_hosts_and_publish()
         self._paths.reserve.unlink(missing_ok=True)
         own_failures = [failure for failure in (self._recorder.failure, trouble) if failure]
+        facts = self._recorder.facts
         facts.failures = cause_first([*outcome.failures, *own_failures])
         self._store.runs.end(self._job.id, Phase.FAILED if facts.failures else outcome.phase, facts)
 
@@ -116,10 +118,13 @@ class Supervisor:
             self._begin_attempt(restart.budget)
 
     def _close_attempt(self, outcome: Outcome) -> None:
-        self._recorder.facts.close_attempt(outcome.phase, outcome.failures, time.time())
+        """Put the attempt among the past ones. If the store refuses that, it stays the latest."""
+        closed = replace(self._recorder.facts)
+        closed.close_attempt(outcome.phase, outcome.failures, time.time())
         with self._store.transaction():
-            self._store.runs.set_facts(self._job.id, self._recorder.facts)
+            self._store.runs.set_facts(self._job.id, closed)
             self._store.runs.set_interruption(self._job.id, None)
+        self._recorder.facts = closed
 
     def _begin_attempt(self, reason: str) -> None:
         """Mark the start of any attempt but the first in the log, and set the earlier output aside."""

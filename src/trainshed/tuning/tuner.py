@@ -2,9 +2,11 @@
 
 import json
 import math
+import sqlite3
 import statistics
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -57,14 +59,21 @@ class Tuner:
         try:
             self._run_trials()
         except Exception as error:
-            traceback.print_exc()
-            self._failure = f"The tuner cannot go on: {explain(error)}"
-            for number in self._running():
-                self._stop_trial(number)
+            self._give_up(error)
         self._tuning.paths.reserve.unlink(missing_ok=True)
         phase, cause = self._verdict()
         failures = [Failure(FailureKind.SETUP, cause, time.time())] if cause else []
         self._store.runs.end(self._tuning.id, phase, Facts(failures=failures))
+
+    def _give_up(self, error: Exception) -> None:
+        """Stop the running trials after an error of the tuner's own, which may be that the disk is full."""
+        self._tuning.paths.reserve.unlink(missing_ok=True)
+        self._failure = f"The tuner cannot go on: {explain(error)}"
+        for number in self._running():
+            with suppress(sqlite3.Error):
+                self._stop_trial(number)
+        with suppress(OSError):
+            traceback.print_exception(error)
 
     def _run_trials(self) -> None:
         deadline = self._tuning.created_at + (self._search.max_run or math.inf)

@@ -11,11 +11,11 @@ Operations only write an endpoint's document. Beside SageMaker's own fields, tha
 The keeper has one `Runner` for each deployment that the documents name, and writes the runners' states back.
 """
 
-import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from starlette.responses import Response
@@ -52,7 +52,10 @@ class Keeper:
         self._is_closed = False
         self._has_news = threading.Event()
         with open_store(home) as store:
-            _recover(store)
+            stored = {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
+            for name in stored | set(model_copies.endpoints()):
+                with self._complaining(f"look after the endpoint {name}"):
+                    _recover(name, store)
             self.catch_up(store)
         threading.Thread(target=self._watch, args=[home], daemon=True).start()
 
@@ -61,12 +64,12 @@ class Keeper:
         with self._lock:
             if self._is_closed:
                 return
-            try:
-                stored = {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
-                for name in stored | self._runners.keys():
+            names = set(self._runners)
+            with self._complaining("list the endpoints"):
+                names |= {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
+            for name in names:
+                with self._complaining(f"look after the endpoint {name}"):
                     self._catch_up_with(name, store)
-            except (OSError, sqlite3.Error) as error:  # the endpoints themselves can go on serving
-                self._complain(f"Cannot look after the endpoints: {explain(error)}")
 
     def close(self) -> None:
         """End all runners, and wait for them. The documents stay as they are."""
@@ -99,11 +102,7 @@ class Keeper:
 
     def _catch_up_with(self, name: str, store: Store) -> None:
         runners = self._runners.setdefault(name, {})
-        try:
-            document = _store_states(name, runners, store)
-        except (documents.DamagedError, sqlite3.OperationalError) as error:
-            self._complain(f"Cannot record the state of the endpoint {name}: {error}")
-            return
+        document = _store_states(name, runners, store)
         wanted = _deployments(document)
         for copy_id, deployment in wanted.items():
             if copy_id not in runners and document["EndpointStatus"] != "Failed":
@@ -125,33 +124,34 @@ class Keeper:
         if unwanted or not wanted:
             model_copies.remove_others(name, wanted)
         if not wanted:
-            log_of(name).unlink(missing_ok=True)
+            log_of(name).unlink(missing_ok=True)  # a runner that was starting may have made it again
             del self._runners[name]
 
-    def _complain(self, text: str) -> None:
-        """Print a problem to the server's log, once."""
-        if text not in self._complaints:
-            self._complaints.add(text)
-            print(text, file=sys.stderr, flush=True)
+    @contextmanager
+    def _complaining(self, doing: str) -> Iterator[None]:
+        """Print any error to the server's log, once, and go on. The endpoints that run keep serving."""
+        try:
+            yield
+        except Exception as error:
+            text = f"Cannot {doing}: {error if isinstance(error, ApiError) else explain(error)}"
+            if text not in self._complaints:
+                self._complaints.add(text)
+                with suppress(OSError):
+                    print(text, file=sys.stderr, flush=True)
 
 
-def _recover(store: Store) -> None:
-    """Clear away the copies that the server before left unfinished, and mark the endpoints that must start again."""
+def _recover(name: str, store: Store) -> None:
+    """Clear away the copies that the server before left unfinished, and mark an endpoint that must start again."""
     with store.transaction():
-        stored = {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
-        for name in stored | set(model_copies.endpoints()):
-            try:
-                document = documents.load(store, Kind.ENDPOINT, name)
-            except documents.DamagedError:
-                continue
-            model_copies.remove_others(name, _deployments(document), with_partial=True)
-            has_failed = document.get("EndpointStatus") == "Failed"
-            if not document or (has_failed and not document.get("HasServed")):
-                continue
-            document["EndpointStatus"] = "Updating" if document.get("Update") else "Creating"
-            if has_failed:  # it has served before, so it gets another chance
-                document["FailureReason"] = None
-            store.resources.put(Kind.ENDPOINT, name, document)
+        document = documents.load(store, Kind.ENDPOINT, name)
+        model_copies.remove_others(name, _deployments(document), with_partial=True)
+        has_failed = document.get("EndpointStatus") == "Failed"
+        if not document or (has_failed and not document.get("HasServed")):
+            return
+        document["EndpointStatus"] = "Updating" if document.get("Update") else "Creating"
+        if has_failed:  # it has served before, so it gets another chance
+            document["FailureReason"] = None
+        store.resources.put(Kind.ENDPOINT, name, document)
 
 
 def _deployments(document: Document) -> dict[str, Document]:

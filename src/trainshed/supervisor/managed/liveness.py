@@ -28,7 +28,7 @@ _PLACES_SHOWN = 3
 def settled(record: Record, store: Store, home: Path) -> Record:
     """The record as it is now, which is Failed if nobody is left to end the run."""
     paths = RunPaths.of(home, record.name, record.kind)
-    if record.phase.status.ended or is_locked(paths.lock):
+    if record.phase.status.ended or not record.knows_its_folder or is_locked(paths.lock):
         return record
     try:
         paths.reserve.unlink(missing_ok=True)

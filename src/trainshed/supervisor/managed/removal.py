@@ -22,6 +22,10 @@ def remove(seen: RunRecord, home: Path, *, force: bool = False) -> None:
     """
     if not (seen.phase.status.ended or force):
         raise InputError(f"{seen.name} is still running. Stop it first, or force its removal.")
+    if not seen.knows_its_folder:
+        with open_store(home) as store:
+            store.runs.remove(seen)
+        return
     paths = RunPaths.of(home, seen.name, seen.kind)
     # NFS keeps a deleted file in its folder for as long as it is open, so the lock's file is moved out instead.
     moved_lock = paths.folder.with_name(f".{seen.name}.lock")
