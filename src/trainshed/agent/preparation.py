@@ -6,7 +6,9 @@ import shutil
 import time
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from trainshed.agent.link import Link
 from trainshed.agent.listeners import confine_listeners
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 _LONGEST_FIRST_LINE = 1024
 
 
-class Prepared(NamedTuple):
+class Prepared(Struct, frozen=True):
     """A host that is ready to start its processes."""
 
     runtime: Runtime

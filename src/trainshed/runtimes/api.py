@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
+
+from msgspec import Struct
 
 from trainshed.core.plan import EnvironmentRequest, SandboxFeatures
 from trainshed.core.provenance import Versions
@@ -10,7 +12,7 @@ from trainshed.core.provenance import Versions
 Say = Callable[[str], None]
 
 
-class Workspace(NamedTuple):
+class Workspace(Struct, frozen=True):
     """Where, and for whom, a runtime is prepared."""
 
     code: Path  # where the paths in the requirements start

@@ -9,14 +9,15 @@ import errno
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from trainshed.runtimes.api import Workspace
 from trainshed.runtimes.virtual_env import VirtualEnv
 from trainshed.sandbox.overlay import Overlay, mount_points
 
 
-class OwnEnvironment(NamedTuple):
+class OwnEnvironment(Struct, frozen=True):
     """An environment in which installs and edits end with the job or the model."""
 
     environment: VirtualEnv

@@ -1,6 +1,5 @@
 """The user's pip settings, which uv does not read, in uv's terms."""
 
-import configparser
 import os
 import sys
 from collections.abc import Iterable
@@ -83,20 +82,27 @@ class PipSettings:
 def read() -> PipSettings:
     """Read the machine's files, the user's, the environment's and the PIP_* variables. The later win, as in pip."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in filter(os.path.isfile, _config_files()):
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            parser.read_string(read_text(Path(path)), path)
-        except (OSError, configparser.Error) as error:
-            raise InputError(f"Cannot read pip's settings in {path}: {explain(error)}") from None
-        for name in sections.keys() & parser.sections():
-            sections[name] |= {_key(key): value for key, value in parser.items(name)}
-    variables = {
-        _key(name.removeprefix("PIP_")): value
-        for name, value in os.environ.items()
-        if name.startswith("PIP_") and value
-    }
+    for path in _config_files():
+        if os.path.isfile(path):
+            _read_file(path, sections)
+    variables = {}
+    for name, value in os.environ.items():
+        if name.startswith("PIP_") and value:
+            variables[_key(name.removeprefix("PIP_"))] = value
     return PipSettings(sections["global"] | sections["install"] | variables)
+
+
+def _read_file(path: str, sections: dict[str, dict[str, str]]) -> None:
+    """Add one file's settings to those of these sections."""
+    import configparser  # every job reads the settings, and many machines have no such file
+
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read_string(read_text(Path(path)), path)
+    except (OSError, configparser.Error) as error:
+        raise InputError(f"Cannot read pip's settings in {path}: {explain(error)}") from None
+    for name in sections.keys() & parser.sections():
+        sections[name] |= {_key(key): value for key, value in parser.items(name)}
 
 
 def _key(name: str) -> str:

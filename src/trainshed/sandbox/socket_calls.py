@@ -13,12 +13,13 @@ import struct
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from trainshed.system import linux
 
 
-class _Processor(NamedTuple):
+class _Processor(Struct, frozen=True):
     """The numbers that differ between kinds of processor."""
 
     audit_code: int
