@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from trainshed.core.contract import Kind
 from trainshed.system.locks import is_locked
 from trainshed.system.paths import JobPaths
 
@@ -152,7 +153,7 @@ class Trial:
 
     def _wait_while_running(self, condition: Callable[[], object], what: str, limit_s: float) -> None:
         """Wait for a condition, or for the job's end."""
-        lock = JobPaths.of(self._shed.home, "job").lock
+        lock = JobPaths.of(self._shed.home, "job", Kind.TRAINING).lock
         until(lambda: condition() or not is_locked(lock), what, limit_s)
 
     def _wait_until_loaded(self, attempt: int) -> int:

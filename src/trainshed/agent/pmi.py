@@ -26,7 +26,7 @@ _FIXED_ANSWERS = {
 
 def _world_name(plan: HostPlan) -> str:
     """A name that is the same on all of a job's hosts, and no other job's. MPICH names its shared memory after it."""
-    return digest([plan.env["TRAINING_JOB_NAME"], plan.addresses, plan.processes[0].env.get("MASTER_PORT")])
+    return digest([plan.job, plan.addresses, plan.processes[0].env.get("MASTER_PORT")])
 
 
 def remove_shared_memory(plan: HostPlan) -> None:

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from trainshed.client.data_checks import check_can_be_made, refusing_s3
+from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.locations import is_s3
 from trainshed.core.spec import Channel, JobSpec
@@ -29,7 +30,7 @@ def check_checkpoints(spec: JobSpec, home: Path, name: str) -> None:
     _check_apart_from_code(spec, spec.checkpoints, home)
     _check_apart_from_channels(spec, spec.checkpoints)
     _check_no_job_here_uses(spec.checkpoints, home, name)
-    _check_writable_and_free(spec.checkpoints, JobPaths.of(home, name))
+    _check_writable_and_free(spec.checkpoints, JobPaths.of(home, name, Kind.TRAINING))
 
 
 def _check_apart_from_code(spec: JobSpec, location: str, home: Path) -> None:
@@ -83,7 +84,7 @@ def _check_no_job_here_uses(location: str, home: Path, name: str) -> None:
     """Refuse a place that a running job of this home names, even if that job has not claimed it yet."""
     with open_store(home) as store:
         for record in store.jobs.unended():
-            paths = JobPaths.of(home, record.name)
+            paths = JobPaths.of(home, record.name, record.kind)
             other = record.spec.checkpoints or str(paths.checkpoints)
             if record.name != name and _overlap(_normal(location), _normal(other)) and is_locked(paths.lock):
                 raise PlaceTakenError(location, record.name)

@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.client import api
-from trainshed.client.job import Job
+from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.errors import InputError
 from trainshed.core.provenance import Versions
 from trainshed.runtimes import usage, uv
@@ -15,8 +14,10 @@ from trainshed.runtimes.recipe import versions_in
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord, RunRecord
 from trainshed.supervisor.managed import removal
+from trainshed.supervisor.managed.liveness import settled
 from trainshed.system import paths
 from trainshed.system.files import size_of
+from trainshed.system.paths import RunPaths
 
 
 class DiskItem(NamedTuple):
@@ -30,12 +31,14 @@ class DiskItem(NamedTuple):
 
 def disk_items() -> Iterator[DiskItem]:
     """The environments, packages, downloads and jobs, and the embedded S3."""
-    records = list(api.list_records())
+    home = paths.home()
+    with open_store(home) as store:
+        records = [settled(job, store, home) for kind in CONTRACTS for job in store.jobs_of(kind).newest_first()]
     yield from _environments(records)
     yield from _downloads()
     for record in records:
-        job = Job(record.name, paths.home())
-        yield DiskItem("Jobs", size_of(job.paths.folder), record.ended_at, partial(remove_run, record))
+        size = size_of(RunPaths.of(home, record.name, record.kind).folder)
+        yield DiskItem("Jobs", size, record.ended_at, partial(remove_run, record))
     objects = paths.embedded_s3()
     if objects.exists():
         yield DiskItem("Embedded S3", size_of(objects), None, lambda: False)

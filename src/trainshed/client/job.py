@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from trainshed.client.log_view import LogView
 from trainshed.contracts import training
+from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError, JobFailedError
 from trainshed.core.events import LogEntry, Output
 from trainshed.core.failure import Failure
@@ -35,7 +36,7 @@ class Job:
     def __init__(self, name: str, home: Path) -> None:
         self.name = name
         self._home = home
-        self.paths = JobPaths.of(home, name)
+        self.paths = JobPaths.of(home, name, Kind.TRAINING)
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"

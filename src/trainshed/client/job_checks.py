@@ -1,10 +1,12 @@
 """What must hold before a job is recorded. Each check raises `InputError`, and changes nothing."""
 
 from pathlib import Path
+from typing import Any
 
 from trainshed.client.checkpoint_checks import check_checkpoints
 from trainshed.client.data_checks import check_not_taken, check_output
 from trainshed.client.names import default_name
+from trainshed.contracts.api import JobDefinition
 from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest, Host, Resolution
@@ -18,10 +20,12 @@ from trainshed.store.database import Store, open_store
 from trainshed.system.paths import JobPaths
 
 
-def check_job(kind: Kind, spec: JobSpec, resolution: Resolution, home: Path) -> None:
+def check_job(
+    kind: Kind, spec: JobSpec, resolution: Resolution, home: Path, request: dict[str, Any] | None = None
+) -> None:
     """Check all that needs no snapshot: the job can be planned, its name is free, and its places can be written."""
     name = spec.name or default_name(spec)
-    _check_plannable(kind, name, spec, resolution, home)
+    _check_plannable(JobDefinition(kind, name, spec, request), resolution, home)
     with open_store(home) as store:  # also for a job with no name, so that the home is made or upgraded by now
         if spec.name:
             check_name_is_free(kind, spec.name, spec, store, home)
@@ -56,9 +60,9 @@ def check_environment(request: EnvironmentRequest, code: Path, reporter: Reporte
         builder.check(recipe)
 
 
-def _check_plannable(kind: Kind, name: str, spec: JobSpec, resolution: Resolution, home: Path) -> None:
+def _check_plannable(job: JobDefinition, resolution: Resolution, home: Path) -> None:
     """Plan the job for a made-up host, which finds unknown placeholders and oversized values."""
-    ports = [0] * resolution.ports_per_host * spec.hosts
-    folder = str(JobPaths.of(home, name, kind).hosts)
+    ports = [0] * resolution.ports_per_host * job.spec.hosts
+    folder = str(JobPaths.of(home, job.name, job.kind).hosts)
     stand_in = Host("algo-1", "127.0.0.1", "lo", 1, [], ports, folder, plain_paths.FEATURES)
-    plan_hosts(kind, name, spec, resolution, [stand_in], "")
+    plan_hosts(job, resolution, [stand_in], "")

@@ -16,7 +16,7 @@ from trainshed.system.paths import SERVER_VARIABLE, JobPaths
 
 def resume(record: JobRecord, home: Path) -> None:
     """Check that the job can run again, take its verdict back, and start a new supervisor."""
-    paths = JobPaths.of(home, record.name)
+    paths = JobPaths.of(home, record.name, record.kind)
     running = InputError(f"{record.name} is still running. `trainshed interrupt` restarts a running job.")
     if not record.phase.status.ended:
         raise running

@@ -8,6 +8,7 @@ from trainshed.client import job_code
 from trainshed.client.job_checks import check_environment, check_job, check_name_is_free
 from trainshed.client.names import default_name
 from trainshed.client.resolver import resolve
+from trainshed.contracts.api import JobDefinition
 from trainshed.core.contract import Kind
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Notice
@@ -49,7 +50,7 @@ def submit(spec: JobSpec, reporter: Reporter, origin: Origin = _FROM_THE_USER) -
     try:
         with job_code.loaded(spec, origin.code) as code:
             spec, resolution = resolve(spec, code, reporter)
-            check_job(origin.kind, spec, resolution, home)
+            check_job(origin.kind, spec, resolution, home, origin.request)
             with start.staging(home) as staged:
                 job_code.snapshot(spec, code, staged.paths.code)
                 facts = Facts(git=job_code.git_state_of(spec, origin.code, reporter))
@@ -82,12 +83,12 @@ def preview(spec: JobSpec, reporter: Reporter) -> list[HostPlan]:
     with job_code.loaded(spec) as code:
         spec, resolution = resolve(spec, code, reporter)
     name = spec.name or default_name(spec)
-    job = JobPaths.of(paths.home(), name)
+    job = JobPaths.of(paths.home(), name, Kind.TRAINING)
     engine = engine_of(spec)(spec, job)
     hosts, warnings = engine.preview(Needs.of(spec, resolution))
     for warning in warnings:
         reporter.warn(warning)
-    return plan_hosts(Kind.TRAINING, name, spec, resolution, hosts, str(job.code))
+    return plan_hosts(JobDefinition(Kind.TRAINING, name, spec, None), resolution, hosts, str(job.code))
 
 
 def _holding_warnings(reporter: Reporter, held: list[Notice]) -> Reporter:

@@ -1,11 +1,21 @@
 """What the rest of Trainshed asks of a kind of job."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from trainshed.core.contract import Kind
 from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host, Tree
 from trainshed.core.spec import JobSpec
+
+
+class JobDefinition(NamedTuple):
+    """All that a contract may know of a job."""
+
+    kind: Kind
+    name: str
+    spec: JobSpec
+    request: Mapping[str, Any] | None  # to the SageMaker API, with the settings that only this kind has
 
 
 class HostLayout(NamedTuple):
@@ -17,12 +27,14 @@ class HostLayout(NamedTuple):
 
 
 class Contract(Protocol):
-    """SageMaker's rules for one kind of job. A module with these two functions is one."""
+    """SageMaker's rules for one kind of job. A module with these names is one."""
 
-    def outputs(self, spec: JobSpec) -> list[OutputFolder]:
+    LOG_GROUP: str  # in CloudWatch
+
+    def outputs(self, job: JobDefinition) -> list[OutputFolder]:
         """The folders in which the script leaves its results."""
 
     def layout(
-        self, name: str, spec: JobSpec, host: Host, hosts: Sequence[Host], reserved: Mapping[str, object]
+        self, job: JobDefinition, host: Host, hosts: Sequence[Host], reserved: Mapping[str, object]
     ) -> HostLayout:
         """What the script finds on `host`. `reserved` holds the hyperparameters that the distribution adds."""

@@ -11,12 +11,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from trainshed.contracts.api import HostLayout
+from trainshed.contracts.api import HostLayout, JobDefinition
 from trainshed.core import spellings
 from trainshed.core.contract import REGION, Kind, arn, parse_hyperparameter
 from trainshed.core.outputs import OutputFolder, Role
 from trainshed.core.plan import Host, Tree
 from trainshed.core.spec import Channel, JobSpec
+
+LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 
 MODEL = OutputFolder("model", Role.PRODUCT, archive="model")
 OUTPUT_DATA = OutputFolder("output/data", Role.ARCHIVE, archive="output")
@@ -61,13 +63,15 @@ class Config(Struct, frozen=True):
     resourceconfig: dict[str, Any]
 
 
-def outputs(spec: JobSpec) -> list[OutputFolder]:
+def outputs(job: JobDefinition) -> list[OutputFolder]:
     """The folders in which a training script leaves its results."""
     return [MODEL, OUTPUT_DATA, OTHER_OUTPUT]
 
 
-def layout(name: str, spec: JobSpec, host: Host, hosts: Sequence[Host], reserved: Mapping[str, object]) -> HostLayout:
+def layout(job: JobDefinition, host: Host, hosts: Sequence[Host], reserved: Mapping[str, object]) -> HostLayout:
     """What a training script finds on one host."""
+    name = job.name
+    spec = job.spec
     host_names = [peer.name for peer in hosts]
     config = Config(
         sent_hyperparameters(spec, reserved, job_name=name, code_dir=f"{host.root}/code"),
@@ -80,7 +84,7 @@ def layout(name: str, spec: JobSpec, host: Host, hosts: Sequence[Host], reserved
             f"input/config/{file}.json": json.dumps(content) for file, content in msgspec.structs.asdict(config).items()
         },
         inputs={channel: f"input/data/{channel}" for channel in spec.channels},
-        outputs=outputs(spec),
+        outputs=outputs(job),
         settings=[str(parse_hyperparameter(text)) for text in config.hyperparameters.values()],
     )
     services_own = _service_variables(name, host)

@@ -144,6 +144,7 @@ class Tree(Struct, frozen=True):
 class HostPlan(Struct, frozen=True):
     """All that an agent needs to run one host."""
 
+    job: str  # its name
     host: Host
     addresses: dict[str, str]  # of all the job's hosts, in order
     code: str  # the snapshot

@@ -69,7 +69,7 @@ def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], Non
         raise missing("The model", str(archive))
     else:
         job = trainer_of(str(archive), say)
-    job_code = JobPaths.of(paths.home(), job.name).code if job else None
+    job_code = JobPaths.of(paths.home(), job.name, job.kind).code if job else None
     title = target if locations.is_s3(target) else str(archive)
     return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
 

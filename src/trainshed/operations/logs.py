@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.contract import Kind, host_names
 from trainshed.operations import documents
 from trainshed.operations.context import Context
@@ -15,7 +16,6 @@ from trainshed.store.records import JobRecord
 from trainshed.supervisor.managed.liveness import settled
 from trainshed.system.paths import JobPaths
 
-_JOBS = "/aws/sagemaker/TrainingJobs"
 _STREAMS_PER_PAGE = 50
 _EVENTS_PER_PAGE = 10_000
 _NEVER = 2**62
@@ -117,8 +117,9 @@ def filter_log_events(context: Context, request: Document) -> Document:
 def _logs(context: Context, request: Document, prefix: str) -> list[_Log]:
     """The logs of the request's group whose streams' names may begin with `prefix`."""
     group = request.get("logGroupName") or request.get("logGroupIdentifier", "").rpartition("log-group:")[2]
-    if group == _JOBS:
-        return [_job_log(context, job) for job in _jobs(context, prefix)]
+    for kind, contract in CONTRACTS.items():
+        if group == contract.LOG_GROUP:
+            return [_job_log(context, job) for job in _jobs(context, kind, prefix)]
     endpoints_group = re.fullmatch(r"/aws/sagemaker/Endpoints/([A-Za-z0-9-]{1,63})", group)
     if endpoints_group:
         endpoint = documents.load(context.store, Kind.ENDPOINT, endpoints_group[1])
@@ -129,16 +130,17 @@ def _logs(context: Context, request: Document, prefix: str) -> list[_Log]:
     raise ApiError("ResourceNotFoundException", "The specified log group does not exist.")
 
 
-def _jobs(context: Context, prefix: str) -> list[JobRecord]:
+def _jobs(context: Context, kind: Kind, prefix: str) -> list[JobRecord]:
     """The jobs whose streams' names, which are `JOB/HOST-TIME`, may begin with `prefix`."""
     name, slash, _ = prefix.partition("/")
-    found = [context.store.jobs.find(name)] if slash else context.store.jobs.newest_first()
+    jobs = context.store.jobs_of(kind)
+    found = [jobs.find(name)] if slash else jobs.newest_first()
     return [settled(job, context.store, context.home) for job in found if job and job.name.startswith(name)]
 
 
 def _job_log(context: Context, job: JobRecord) -> _Log:
     streams = {f"{job.name}/{host}-{int(job.created_at)}": host for host in host_names(job.spec.hosts)}
-    return _Log(JobPaths.of(context.home, job.name).log, job.created_at, streams, job.phase.status.ended)
+    return _Log(JobPaths.of(context.home, job.name, job.kind).log, job.created_at, streams, job.phase.status.ended)
 
 
 def _token(request: Document, kind: str) -> int:

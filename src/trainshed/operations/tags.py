@@ -1,10 +1,11 @@
 """SageMaker's operations on tags."""
 
+from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.contract import Kind
 from trainshed.operations import documents
 from trainshed.operations.context import Context
 from trainshed.operations.refusals import Document, invalid, unsupported
-from trainshed.operations.training import job_named
+from trainshed.operations.runs import job_named
 from trainshed.operations.tuning import tuning_named
 
 _MOST_TAGS = 50
@@ -33,8 +34,8 @@ def delete_tags(context: Context, request: Document) -> Document:
 def _owner(context: Context, request: Document) -> tuple[Kind, str]:
     """The kind and the stored name of what the request's ARN names. Raises if there is no such thing."""
     kind, _, name = request["ResourceArn"].rpartition(":")[2].partition("/")
-    if kind == Kind.TRAINING:
-        return Kind.TRAINING, job_named(context, name).name
+    if kind in CONTRACTS:
+        return Kind(kind), job_named(context, Kind(kind), name).name
     if kind == Kind.TUNING:
         return Kind.TUNING, tuning_named(context, name).name
     if kind not in documents.KINDS:

@@ -1,18 +1,18 @@
 """SageMaker's operations on training jobs. Those that `trainshed run` has started are among them."""
 
-import sys
 from collections.abc import Iterator
 from functools import partial
 
 from trainshed.client import description, submission
 from trainshed.core.contract import Kind, arn
-from trainshed.core.errors import InputError, JobNotFoundError
+from trainshed.core.errors import InputError
 from trainshed.core.reporter import SILENT
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import StopRequest
 from trainshed.operations import list_pages, translation
 from trainshed.operations.context import Context
-from trainshed.operations.refusals import ApiError, Document, invalid
+from trainshed.operations.refusals import Document, invalid
+from trainshed.operations.runs import check_is_new, job_named, request_of
 from trainshed.store.records import JobRecord
 from trainshed.supervisor.managed.liveness import settled
 from trainshed.system.paths import JobPaths, remote_artifacts
@@ -23,19 +23,19 @@ def create_training_job(context: Context, request: Document) -> Document:
         return submission.submit(spec, SILENT, submission.Origin(request=request, warnings=warnings))
 
     name = request["TrainingJobName"]
-    _check_is_new(context, name)
+    check_is_new(context, Kind.TRAINING, name, "Training job")
     try:
         translation.with_spec(request, submit)
     except InputError:
-        _check_is_new(context, name)  # another request may have come first
+        check_is_new(context, Kind.TRAINING, name, "Training job")  # another request may have come first
         raise
     return {"TrainingJobArn": arn(Kind.TRAINING, name)}
 
 
 def describe_training_job(context: Context, request: Document) -> Document:
     """What `trainshed show --json` gives, under the job's request if it had one."""
-    job = job_named(context, request["TrainingJobName"])
-    ours = description.describe(job, context.store, JobPaths.of(context.home, job.name))
+    job = job_named(context, Kind.TRAINING, request["TrainingJobName"])
+    ours = description.describe(job, context.store, JobPaths.of(context.home, job.name, job.kind))
     planned = remote_artifacts(ours["OutputDataConfig"]["S3OutputPath"], job.name)
     answer = {"ModelArtifacts": {"S3ModelArtifacts": f"{planned}/model.tar.gz"}}
     answer |= ours | request_of(context, job.id, job.name)
@@ -51,27 +51,11 @@ def list_training_jobs(context: Context, request: Document) -> Document:
 
 
 def stop_training_job(context: Context, request: Document) -> Document:
-    job = job_named(context, request["TrainingJobName"])
+    job = job_named(context, Kind.TRAINING, request["TrainingJobName"])
     if job.phase.status.ended:
         raise invalid(f"The request was rejected because the training job is in status {job.phase.status}.")
     context.store.runs.request_stop(job.id, StopRequest.GRACEFUL)
     return {}
-
-
-def job_named(context: Context, name: str) -> JobRecord:
-    """The job as it is now. Raises SageMaker's error if there is none."""
-    try:
-        return settled(context.store.jobs.get(name), context.store, context.home)
-    except JobNotFoundError as error:
-        raise invalid(f"Requested resource not found. {error}") from None
-
-
-def request_of(context: Context, run: int, name: str) -> Document:
-    """The request that made a job or a tuning. Both can be described without it, so damage is only logged."""
-    request = context.store.runs.request(run)
-    if request == {}:
-        print(f"The stored request of {name} is damaged.", file=sys.stderr, flush=True)
-    return request or {}
 
 
 def _corrections(ours: Document, answer: Document, job: JobRecord) -> Document:
@@ -95,9 +79,3 @@ def _summaries(context: Context, before: int | None) -> Iterator[tuple[int, Docu
         job = settled(stored, context.store, context.home)
         changed_at = job.ended_at or job.facts.started_at or job.created_at
         yield job.id, {**description.summarise(job), "LastModifiedTime": changed_at}
-
-
-def _check_is_new(context: Context, name: str) -> None:
-    taken = context.store.jobs.find(name)
-    if taken:
-        raise ApiError("ResourceInUse", f"Training job names must be unique, and {taken.name} already exists.")

@@ -10,7 +10,7 @@ from trainshed.core.status import Status
 from trainshed.operations import list_pages, translation, tuning_translation
 from trainshed.operations.context import Context
 from trainshed.operations.refusals import ApiError, Document, allow_only, invalid
-from trainshed.operations.training import request_of
+from trainshed.operations.runs import check_is_new, request_of
 from trainshed.operations.tuning_translation import CONFIG
 from trainshed.tuning import tunings
 from trainshed.tuning.search import Search, parse_search
@@ -24,8 +24,7 @@ _OBJECTIVE = "FinalHyperParameterTuningJobObjectiveMetric"
 def create_hyper_parameter_tuning_job(context: Context, request: Document) -> Document:
     allow_only(request, [_NAME, CONFIG, "TrainingJobDefinition", "Tags"])
     name = request[_NAME]
-    if context.store.runs.find(Kind.TUNING, name):
-        raise ApiError("ResourceInUse", f"Tuning job names must be unique, and {name} already exists.")
+    check_is_new(context, Kind.TUNING, name, "Tuning job")
     if "TrainingJobDefinition" not in request:
         raise invalid("TrainingJobDefinition is required.")
     table = tuning_translation.search_table(request[CONFIG])

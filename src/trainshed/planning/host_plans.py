@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from trainshed.contracts.api import JobDefinition
 from trainshed.contracts.registry import CONTRACTS
-from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EntryKind, Host, HostPlan, Resolution
 from trainshed.core.spec import JobSpec
@@ -25,16 +25,18 @@ THREAD_VARIABLES = (  # by which numerical libraries are told how many threads t
 
 
 def plan_hosts(
-    kind: Kind, name: str, spec: JobSpec, resolution: Resolution, hosts: Sequence[Host], code: str, attempt: int = 1
+    job: JobDefinition, resolution: Resolution, hosts: Sequence[Host], code: str, attempt: int = 1
 ) -> list[HostPlan]:
     """One plan for each host: the kind's contract lays the host out, and the distribution places the processes."""
+    spec = job.spec
     reserved = strategies.framework_parameters(spec)
-    layouts = [CONTRACTS[kind].layout(name, spec, host, hosts, reserved) for host in hosts]
+    layouts = [CONTRACTS[job.kind].layout(job, host, hosts, reserved) for host in hosts]
     command = _command(spec.entry_point, resolution.entry_kind) + layouts[0].arguments
     processes = strategies.place(spec, command, hosts)
     files = strategies.files(spec, hosts)
     plans = [
         HostPlan(
+            job=job.name,
             host=host,
             addresses={peer.name: peer.address_in_job for peer in hosts},
             code=code,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from trainshed.contracts.api import JobDefinition
 from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.errors import HostLostError, TrainshedError
 from trainshed.core.failure import FailureKind, from_error
@@ -33,6 +34,7 @@ class Hosting:
         self,
         store: Store,
         job: JobRecord,
+        definition: JobDefinition,
         paths: JobPaths,
         engine: Engine,
         recorder: Recorder,
@@ -44,6 +46,7 @@ class Hosting:
         self.holds_only_copy = False  # so their folders must stay
         self._store = store
         self._job = job
+        self._definition = definition
         self._paths = paths
         self._engine = engine
         self._recorder = recorder
@@ -128,7 +131,7 @@ class Hosting:
             job.resolution.environment, job.spec.python, self._recorder.versions, self._recorder.warn
         )
         resolution = replace(job.resolution, environment=environment)
-        plans = plan_hosts(job.kind, job.name, job.spec, resolution, reservation.hosts, code, self._recorder.attempt)
+        plans = plan_hosts(self._definition, resolution, reservation.hosts, code, self._recorder.attempt)
         return reservation.disks.send_files(plans, self._paths.restored, self._recorder.record, self._stop_request)
 
     def _run_hosts(self, plans: Sequence[HostPlan], checkpoints: Checkpointing, time_left_s: float) -> Outcome:
@@ -163,7 +166,7 @@ class Hosting:
 
     def _bring_back(self, disks: Disks, outcome: Outcome) -> Outcome:
         try:
-            outputs = CONTRACTS[self._job.kind].outputs(self._job.spec)
+            outputs = CONTRACTS[self._job.kind].outputs(self._definition)
             disks.fetch_results(outputs, self._recorder.record, with_checkpoints=self.holds_only_copy)
         except HostLostError as error:
             if outcome.phase is Phase.COMPLETED:

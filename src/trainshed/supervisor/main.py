@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from trainshed.contracts.api import JobDefinition
+from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.contract import host_names
 from trainshed.core.events import Notice
 from trainshed.core.failure import Failure, FailureKind, cause_first, from_error
@@ -70,7 +72,10 @@ class Supervisor:
         self._paths = paths
         self._engine = engine
         self._recorder = Recorder(store, job, paths)
-        self._hosting = Hosting(store, job, paths, engine, self._recorder, self._stop_request, self._collect_leftovers)
+        self._definition = JobDefinition(job.kind, job.name, job.spec, store.runs.request(job.id))
+        self._hosting = Hosting(
+            store, job, self._definition, paths, engine, self._recorder, self._stop_request, self._collect_leftovers
+        )
         self._uncollected: Phase | None = None  # how the latest attempt ended, until its results are kept
         self._signalled = StopRequest.NONE
         self._time_left_s = job.spec.max_run or math.inf
@@ -159,7 +164,8 @@ class Supervisor:
     def _results(self) -> "Results":
         from trainshed.supervisor.results import Results  # loaded while the agents work, not before they start
 
-        return Results(self._job, self._paths, self._recorder)
+        outputs = CONTRACTS[self._job.kind].outputs(self._definition)
+        return Results(self._job, outputs, self._paths, self._recorder)
 
     def _collect(self) -> Failure | None:
         """Keep what the latest attempt left, once. If that fails, its hosts' folders stay."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.outputs import TMP_FOLDER, WORKING_FOLDER, OutputFolder, Role
 from trainshed.core.status import Phase
 from trainshed.core.text import some_of
@@ -29,9 +28,9 @@ _TOO_DEEP = "too-deep"  # what no archive can hold
 class Results:
     """Keeps each of a job's output folders as its role asks."""
 
-    def __init__(self, job: JobRecord, paths: JobPaths, recorder: Recorder) -> None:
+    def __init__(self, job: JobRecord, outputs: Sequence[OutputFolder], paths: JobPaths, recorder: Recorder) -> None:
         self.artifacts = Artifacts(job, paths, recorder)
-        self._outputs = CONTRACTS[job.kind].outputs(job.spec)
+        self._outputs = outputs
         self._has_output_place = bool(job.spec.output)
         self._paths = paths
         self._recorder = recorder

@@ -90,7 +90,7 @@ class RunPaths:
         self.reserve = folder / "reserve"  # deleted to make room for the verdict on a full disk
 
     @classmethod
-    def of(cls, home: Path, name: str, kind: Kind = Kind.TRAINING) -> Self:
+    def of(cls, home: Path, name: str, kind: Kind) -> Self:
         return cls(home / _RUNS_FOLDERS.get(kind, f"{kind}s") / name)
 
 

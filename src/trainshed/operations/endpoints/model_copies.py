@@ -55,7 +55,7 @@ class ModelCopy:
         job = sources.trainer_of(model_uri, say)
         if job:
             self._job.write_bytes(wire.encode(job))
-            code = JobPaths.of(paths.home(), job.name).code
+            code = JobPaths.of(paths.home(), job.name, job.kind).code
             if code.is_dir():
                 shutil.copytree(code, self._job_code, symlinks=True, copy_function=copy_file)
         if code_uri:
