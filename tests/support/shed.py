@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import subprocess
 import sys
 import tarfile
@@ -185,18 +186,19 @@ class Shed:
         self.run(body, "--detach", *flags, name=name, **options)
         self.wait_for_log("] up", name)
 
-    def wait_for_log(self, text, name="job"):
-        """Follow a job's log until a line holds this text."""
-        lines = []
+    def wait_for_log(self, text, name="job", timeout=60):
+        """Follow a job's log until it holds this text, even in a line that is not finished."""
+        deadline = time.monotonic() + timeout
+        log = b""
         with self.popen("logs", name, "--follow", stderr=subprocess.STDOUT) as follower:
             try:
-                for line in follower.stdout:
-                    if text in line:
-                        return
-                    lines.append(line)
+                while text.encode() not in log:
+                    ready, _, _ = select.select([follower.stdout], [], [], max(deadline - time.monotonic(), 0))
+                    piece = os.read(follower.stdout.fileno(), 65536) if ready else b""
+                    assert piece, f"the log of {name} did not come to {text!r}:\n{log.decode(errors='replace')}"
+                    log += piece
             finally:
                 follower.kill()
-        raise AssertionError(f"the log of {name} ended without {text!r}:\n{''.join(lines)}")
 
     def build_environment(self, *flags):
         """Build the environment of a job with these flags from the package index, and return its folder.
