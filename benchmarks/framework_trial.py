@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 from trainshed.system.locks import is_locked
 from trainshed.system.paths import JobPaths
 

@@ -8,6 +8,7 @@ import random
 import subprocess
 from pathlib import Path
 
+from trainshed.core.reporter import Reporter
 from trainshed.runtimes import interpreters
 
 import harness
@@ -82,7 +83,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=4)
     rounds = parser.parse_args().rounds
     os.environ["TRAINSHED_CACHE"] = str(CACHE / "environments")
-    base = interpreters.find(PEER_PYTHON, lambda version: version[:2] == PEER_PYTHON, print)
+    base = interpreters.find(PEER_PYTHON, lambda version: version[:2] == PEER_PYTHON, Reporter.of_texts(print))
     python = harness.peer_environment("pipe-mode", PEER, base.executable) / "bin/python"
     with harness.scratch_home():  # builds the environment, while it still can
         subprocess.run(job(python, "timing.py", {}), capture_output=True, check=True)

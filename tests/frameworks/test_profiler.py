@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from trainshed.core.reporter import Reporter
 from trainshed.profiler import series
 from trainshed.profiler.gpus import Gpus
 
@@ -64,7 +65,7 @@ def test_gpus_are_read_through_nvml_and_one_that_fails_is_left_out(monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda index: pynvml.c_nvmlUtilization_t(index * 10))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda _: memory)
     monkeypatch.setattr("trainshed.profiler.gpus.time", type("Clock", (), {"monotonic": iter([0, 2, 4]).__next__}))
-    gpus = Gpus(["3", "MIG-1"], warnings.append)
+    gpus = Gpus(["3", "MIG-1"], Reporter.of_texts(warnings.append))
     (_,), (usage,) = gpus.read(), gpus.read()
     assert (usage.device, usage.busy_s, usage.memory, usage.memory_total) == ("3", 1.2, 20, 80)
     assert warnings == ["GPU MIG-1 is not profiled (NVML: Not Supported)"]

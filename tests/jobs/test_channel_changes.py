@@ -8,6 +8,7 @@ import pytest
 
 from trainshed.channels import changes
 from trainshed.core.errors import TrainshedError
+from trainshed.core.reporter import Reporter
 
 from support.shed import long, train
 
@@ -52,7 +53,7 @@ def verdict(data, change, code="/elsewhere"):
     change(data)
     warnings = []
     try:
-        watch.check(warnings.append)
+        watch.check(Reporter.of_texts(warnings.append))
     except TrainshedError:
         return "fails"
     return "warns" if warnings else "completes"

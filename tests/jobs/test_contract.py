@@ -11,7 +11,7 @@ import shutil
 import pytest
 
 from trainshed.contracts import training
-from trainshed.core import contract
+from trainshed.core import sagemaker
 
 from support.shed import SHARED, repeated_in, reports, shared
 
@@ -46,7 +46,7 @@ def test_a_real_job_sees_what_was_recorded(case, shed):
     if not shed.private:
         pytest.skip("the recorded paths need a real /opt/ml")
     # What the SDK sent, as a user would write it: it adds model_dir and the location of the code.
-    sent = {name: contract.parse_hyperparameter(text) for name, text in case["hyperparameters_json"].items()}
+    sent = {name: sagemaker.parse_hyperparameter(text) for name, text in case["hyperparameters_json"].items()}
     shed.write("data/part")
     shed.script(DUMP)
     shed.write("code/train.sh", 'exec python train.py "$@"')

@@ -15,7 +15,7 @@ import trainshed
 from trainshed.cli.app import app
 from trainshed.profiler import series
 from trainshed.store.database import open_store
-from trainshed.supervisor.managed.removal import remove
+from trainshed.supervisor.runs.removal import remove
 
 from support.browser import serving_ui
 from support.shed import REPOSITORY

@@ -3,7 +3,7 @@
 import os
 import re
 
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 from trainshed.store.database import open_store
 
 from support.shed import train

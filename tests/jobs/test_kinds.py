@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 from trainshed.core.status import Phase
 from trainshed.store.database import open_store
 
@@ -16,7 +16,7 @@ import trainshed
 from trainshed.client import submission
 from trainshed.contracts.api import HostLayout
 from trainshed.contracts.registry import CONTRACTS
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 from trainshed.core.outputs import OutputFolder, Role
 from trainshed.core.plan import Tree
 from trainshed.core.reporter import SILENT

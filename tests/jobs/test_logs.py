@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from trainshed.client.log_view import LogView
 from trainshed.core.events import Notice, Output
+from trainshed.core.reporter import Reporter
 from trainshed.store import log
 from trainshed.supervisor.metrics import MetricScanner
 
@@ -17,7 +18,7 @@ from support.shed import until
 
 
 def scanned(pieces, pattern=r"loss=(\S+)", warnings=None):
-    scanner = MetricScanner({"loss": pattern}, ([] if warnings is None else warnings).append)
+    scanner = MetricScanner({"loss": pattern}, Reporter.of_texts(([] if warnings is None else warnings).append))
     points = [point for piece in pieces for point in scanner.feed(Output(0, "algo-1", 0, piece))]
     return [point.value for point in points + scanner.finish(0)]
 

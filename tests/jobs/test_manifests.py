@@ -6,6 +6,7 @@ import pytest
 
 from trainshed import Channel
 from trainshed.channels.catalog import Catalog
+from trainshed.core.reporter import SILENT
 
 from support.shed import reports, train
 
@@ -35,7 +36,7 @@ def data(shed):
 )
 def test_a_manifest_reads_alike_however_it_was_saved(shed, text, settings, saved):
     def items(content):
-        return Catalog(Channel(str(shed.write("manifest", content)), "Pipe", **settings)).items(print)
+        return Catalog(Channel(str(shed.write("manifest", content)), "Pipe", **settings)).items(SILENT)
 
     assert len(clean := items(text.encode())) == 2
     assert items(SAVED[saved](text)) == clean

@@ -11,6 +11,7 @@ import pytest
 from trainshed import Channel
 from trainshed.channels.catalog import Catalog
 from trainshed.channels.stream import Stream
+from trainshed.core.reporter import SILENT
 from trainshed_job.pipes import read_records
 
 from support.records import recordio, tfrecord
@@ -94,7 +95,7 @@ def test_an_object_too_long_for_one_part_is_wrapped_in_several(tmp_path, monkeyp
     (tmp_path / "object").write_bytes(b"0123456789")
     channel = Channel(str(tmp_path / "object"), "Pipe", record_wrapper="RecordIO")
     with open(tmp_path / "stream", "wb") as target:
-        Stream(channel, Catalog(channel), target.fileno(), str(tmp_path)).send(Catalog(channel).items(print))
+        Stream(channel, Catalog(channel), target.fileno(), str(tmp_path)).send(Catalog(channel).items(SILENT))
     assert (tmp_path / "stream").read_bytes() == recordio(b"0123", b"4567", b"89")
 
 

@@ -9,7 +9,7 @@ import pytest
 import trainshed
 from trainshed.client.disk_usage import disk_items
 from trainshed.store.database import open_store
-from trainshed.supervisor.managed import removal, start
+from trainshed.supervisor.runs import removal, start
 from trainshed.system.locks import is_locked
 
 from support.shed import until

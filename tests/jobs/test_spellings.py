@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import trainshed
 from trainshed.cli.spec_flags import as_settings
 from trainshed.contracts import training
-from trainshed.core import contract, wire
+from trainshed.core import sagemaker, wire
 from trainshed.core.spec_parser import parse_spec
 
 from support.shed import reports
@@ -52,4 +52,4 @@ def test_whatever_looks_like_a_number_is_stored_as_typed(text):
     stored = wire.decode(wire.encode(spec), trainshed.JobSpec)
     view = training.as_written({"hyperparameters": stored.hyperparameters}, stored)
     assert training.user_args(view["hyperparameters"]) == ["--value", text]
-    assert json.dumps(view["hyperparameters"]) == json.dumps({"value": contract.parse_hyperparameter(text)})
+    assert json.dumps(view["hyperparameters"]) == json.dumps({"value": sagemaker.parse_hyperparameter(text)})

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 from trainshed.store.database import open_store
 from trainshed.store.migration import migrate
 from trainshed.store.schema import MIGRATIONS

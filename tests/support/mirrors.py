@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from trainshed.core.errors import HostLostError
+from trainshed.core.reporter import SILENT
 from trainshed.storage.checkpoints import notes
 from trainshed.storage.checkpoints.mirror import Mirror
 from trainshed.storage.checkpoints.places import trees
@@ -42,7 +43,7 @@ class Rig:
         self.store = root / "store"
         attempt = root / f"attempt-{len(list(root.glob('attempt-*')))}"
         self.aside = attempt / "aside"
-        self.place = open_place(str(self.store), JobPaths(attempt), print)
+        self.place = open_place(str(self.store), JobPaths(attempt), SILENT)
         self.place.claim()
         names = [f"algo-{number + 1}" for number in range(hosts)]
         self.hosts = [attempt / name for name in names]

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 
 import pytest
 
+from trainshed.core.reporter import SILENT
 from trainshed.storage.checkpoints.places.place import PlaceTakenError, open_place
 from trainshed.storage.transfers.s3 import S3
 from trainshed.storage.transfers.s3_client import S3Error
@@ -41,7 +42,7 @@ def top(kind, request, tmp_path, monkeypatch):
 
 def claim_and_restore(location, job):
     """Claim a place for a job. Returns the place, and the files that it restores."""
-    place = open_place(location, JobPaths(job), print)
+    place = open_place(location, JobPaths(job), SILENT)
     place.claim()
     folder = job / os.urandom(4).hex()
     folder.mkdir(parents=True)

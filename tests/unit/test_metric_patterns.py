@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from trainshed.core import metric_patterns
 from trainshed.core.errors import InputError
 from trainshed.core.events import Output
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec_parser import parse_spec
 from trainshed.supervisor.metrics import MetricScanner
 
@@ -24,7 +25,7 @@ while True:
 
 def scan(patterns, text):
     warnings = []
-    points = MetricScanner(patterns, warnings.append).feed(Output(0, "algo-1", 0, text + "\n"))
+    points = MetricScanner(patterns, Reporter.of_texts(warnings.append)).feed(Output(0, "algo-1", 0, text + "\n"))
     return [point.value for point in points], warnings
 
 

@@ -62,7 +62,7 @@ def _check_channels(prepared: Prepared, link: Link, *, cut_short: bool) -> None:
     """Raise if a channel's data was lost under the script. A host that is being stopped only warns of it."""
     for watch in prepared.watches:
         try:
-            watch.check(link.warn)
+            watch.check(link)
         except TrainshedError as error:
             if not cut_short:
                 raise

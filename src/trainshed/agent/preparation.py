@@ -103,7 +103,7 @@ def _prepare_runtime(plan: HostPlan, link: Link) -> Runtime:
         sandbox=host.sandbox,
         is_inside=True,
     )
-    return prepare_runtime(plan.environment, workspace, link.say)
+    return prepare_runtime(plan.environment, workspace, link)
 
 
 def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, Delivery]:
@@ -115,7 +115,7 @@ def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, Del
             failed.add(name)
             link.send(Failed(from_error(_channel_error(name, error), time.time(), host=plan.host.name)))
 
-    deliveries = {name: Delivery(name, plan, link.send, partial(fail_later, name), gauge) for name in plan.channels}
+    deliveries = {name: Delivery(name, plan, link, partial(fail_later, name), gauge) for name in plan.channels}
     if deliveries:
         link.send(Progress(Phase.DOWNLOADING, "Putting the channels in place"))
     for name, delivery in deliveries.items():
@@ -150,7 +150,7 @@ def _install_projects(runtime: Runtime, variables: dict[str, str], plan: HostPla
         link.send(Output(time.time(), plan.host.name, None, text))
 
     if runtime.projects:
-        runtime.install_projects(variables, f"{plan.host.root}/code", link.say, show)
+        runtime.install_projects(variables, f"{plan.host.root}/code", link, show)
 
 
 def _mark_start(plan: HostPlan) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from trainshed.core import contract, wire
+from trainshed.core import sagemaker, wire
 from trainshed.core.errors import TrainshedError
 from trainshed.system import paths
 from trainshed.system.files import atomic_file
@@ -69,7 +69,7 @@ def keep(access: Access, default_bucket: str | None) -> None:
 
 def aws_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
     """`current`, with AWS's clients pointed at the server. Of the user's own AWS settings only the region stays."""
-    region = current.get("AWS_REGION") or current.get("AWS_DEFAULT_REGION") or contract.REGION
+    region = current.get("AWS_REGION") or current.get("AWS_DEFAULT_REGION") or sagemaker.REGION
     unproxied = (current.get("no_proxy") or current.get("NO_PROXY", "")).split(",")
     direct = ",".join(_distinct(["127.0.0.1", *unproxied]))
     kept = {name: value for name, value in current.items() if not name.startswith(("AWS_", "SAGEMAKER_ADMIN_CONFIG"))}

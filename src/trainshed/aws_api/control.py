@@ -5,13 +5,13 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 
 from trainshed.aws_api import access, shell_variables
 from trainshed.aws_api.access import Access
 from trainshed.core.errors import InputError, TrainshedError
+from trainshed.core.reporter import Reporter
 from trainshed.system import paths, processes, server_port
 from trainshed.system.locks import is_locked, locked
 from trainshed.version import __version__
@@ -24,7 +24,7 @@ def connect() -> str:
 
     Call it before making a session or a client. Returns the address of the web page.
     """
-    found = ensure_running(lambda text: print(f"trainshed: {text}", file=sys.stderr))
+    found = ensure_running(Reporter.of_texts(lambda text: print(f"trainshed: {text}", file=sys.stderr)))
     become(access.client_variables(found, os.environ))
     server_port.hold(os.environ)
     if str(paths.JOB_RUNTIME) not in sys.path:
@@ -43,19 +43,21 @@ def become(variables: dict[str, str]) -> None:
     os.environ.update(variables)
 
 
-def ensure_running(say: Callable[[str], None], port: int | None = None) -> Access:
+def ensure_running(reporter: Reporter, port: int | None = None) -> Access:
     """Start the server unless it runs, and offer it this process's variables for its jobs."""
     folder = paths.server()
     with locked(folder / "starting.lock"):
         if not is_locked(folder / "lock"):
             _start(port)
-            say("Started the server. It stays until `trainshed server --stop`")
+            reporter.say("Started the server. It stays until `trainshed server --stop`")
     found = _answering()
     shell_variables.offer()
     if port and port != found.port:
         raise InputError(f"The server runs already, at {found.url}. End it with `trainshed server --stop`.")
     if found.version != __version__:
-        say(f"The server is of Trainshed {found.version}. End it with `trainshed server --stop` to get {__version__}")
+        reporter.say(
+            f"The server is of Trainshed {found.version}. End it with `trainshed server --stop` to get {__version__}"
+        )
     return found
 
 

@@ -2,13 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainshed.channels import local, manifests
 from trainshed.core.locations import is_s3, split_s3
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import Channel
 from trainshed.core.text import counted, some_of
 from trainshed.storage.transfers.blobs import Blob, StorageError
@@ -33,11 +34,11 @@ def fingerprint(items: Sequence[Item]) -> str:
     return digest.hexdigest()
 
 
-def warn_of_idle_hosts(channel: str, items: Sequence[Item], hosts: list[str], warn: Callable[[str], None]) -> None:
+def warn_of_idle_hosts(channel: str, items: Sequence[Item], hosts: list[str], reporter: Reporter) -> None:
     """Warn if a sharded channel has fewer items than the job has hosts."""
     idle = hosts[len(items) :]
     if idle:
-        warn(
+        reporter.warn(
             f'Channel "{channel}" has {counted(len(items), "file")} for {len(hosts)} hosts, so there is no file'
             f" for {some_of(idle)}"
         )
@@ -73,7 +74,7 @@ class Catalog:
         elif next(self._under_prefix(), None) is None:
             raise self._empty_source_error()
 
-    def items(self, warn: Callable[[str], None]) -> list[Item]:
+    def items(self, reporter: Reporter) -> list[Item]:
         """The channel's items, in the order of their keys, or in the manifest's."""
         if self._channel.data_type != "S3Prefix":
             return self._from_manifest()
@@ -81,7 +82,7 @@ class Catalog:
         if not found:
             raise self._empty_source_error()
         if is_s3(self._source):
-            return self._named_below_prefix([blob for _, blob in found], warn)
+            return self._named_below_prefix([blob for _, blob in found], reporter)
         return [Item(name, (blob,)) for name, blob in found]
 
     def named_files(self) -> set[str]:
@@ -99,12 +100,12 @@ class Catalog:
                 if not entry.is_folder and entry.link is None:
                     yield entry.name, Blob(entry.path)
 
-    def _named_below_prefix(self, blobs: list[Blob], warn: Callable[[str], None]) -> list[Item]:
+    def _named_below_prefix(self, blobs: list[Blob], reporter: Reporter) -> list[Item]:
         """Name objects as files of the channel. The prefix `train` matches `train/a`, and `train.csv` beside it."""
         folder = self._source if self._source.endswith("/") else f"{self._source}/"
         beside = [blob.location for blob in blobs if not blob.location.startswith(folder)]
         if 0 < len(beside) < len(blobs):
-            warn(f"{self._source} also matches {some_of(beside, 2)}. End it with / to take only the folder")
+            reporter.warn(f"{self._source} also matches {some_of(beside, 2)}. End it with / to take only the folder")
         parent = folder.rstrip("/").rpartition("/")[0] + "/"
         items = []
         for blob in blobs:

@@ -3,11 +3,12 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from trainshed.core.errors import TrainshedError
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import some_of
 from trainshed.system.files import is_within
 
@@ -49,7 +50,7 @@ class Watch:
             else:
                 self._record(source)
 
-    def check(self, warn: Callable[[str], None]) -> None:
+    def check(self, reporter: Reporter) -> None:
         """Raise if the script may have read other data than it was given. Warn of changes that may be harmless."""
         lost: list[str] = []
         doubtful: list[str] = []
@@ -64,7 +65,7 @@ class Watch:
                 " The script may have seen only part of its data. Run the job again, and leave the data as it is."
             )
         if doubtful:
-            warn(f'Channel "{self._channel}" changed while the job ran: {some_of(doubtful, 3)}')
+            reporter.warn(f'Channel "{self._channel}" changed while the job ran: {some_of(doubtful, 3)}')
 
     def _record_folder(self, root: str) -> None:
         """Record a folder and all below it. Once `_MOST_FILES` are recorded, further files are only counted."""

@@ -3,7 +3,6 @@
 Most channels are a whole local folder, so all that only the others need is imported late.
 """
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -13,8 +12,8 @@ from trainshed.channels import local
 from trainshed.channels.gauge import Gauge
 from trainshed.core import wire
 from trainshed.core.errors import explain
-from trainshed.core.events import Notice
 from trainshed.core.plan import HostPlan
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import some_of
 from trainshed.system import linux, trees
 
@@ -31,7 +30,7 @@ class Delivery:
         self,
         name: str,
         plan: HostPlan,
-        report: Callable[[Notice], None],
+        reporter: Reporter,
         fail: Callable[[Exception], None],
         gauge: Gauge,
     ) -> None:
@@ -40,7 +39,7 @@ class Delivery:
         self._name = name
         self._channel = plan.channels[name]
         self._plan = plan
-        self._report = report
+        self._reporter = reporter
         self._fail = fail
         self._gauge = gauge
         self._place = plan.tree.inputs[name]
@@ -71,17 +70,17 @@ class Delivery:
         if listing:
             items = wire.decode(Path(listing).read_bytes(), list[Item])
         else:
-            items = catalog.items(self._warn)
+            items = catalog.items(self._reporter)
             if self._channel.sharded and len(self._plan.addresses) > 1:
                 self.fingerprint = fingerprint(items)
-                warn_of_idle_hosts(self._name, items, list(self._plan.addresses), self._warn)
+                warn_of_idle_hosts(self._name, items, list(self._plan.addresses), self._reporter)
         if self._channel.mode == "Pipe":
             blobs = (part for item in items for part in item.parts if not isinstance(part, bytes))
             self.live_sources = [blob.location for blob in blobs if not blob.is_remote]
             self._serve_pipes(catalog, items)
             return
 
-        files = as_files(self._share(items), self._warn)
+        files = as_files(self._share(items), self._reporter)
         if not any(blob.is_remote for blob in files.values()):
             self._place_local(files)
             return
@@ -141,7 +140,7 @@ class Delivery:
                 obstacle = explain(error)
             else:
                 return True
-        self._warn(f'Channel "{self._name}" is downloaded first, since FUSE cannot be used ({obstacle})')
+        self._reporter.warn(f'Channel "{self._name}" is downloaded first, since FUSE cannot be used ({obstacle})')
         return False
 
     def _download(self, catalog: "Catalog", files: Mapping[str, "Blob"]) -> None:
@@ -150,8 +149,8 @@ class Delivery:
         # Behind an overlay nothing can write to the files, so the cache may share them.
         private = self._plan.host.sandbox.has_namespaces
         folder = Path(self._plan.host.folder, "downloads", self._name) if private else self._target
-        done = download(catalog.s3, files, folder, self._title, self._report, may_link=private)
-        self._report(Notice(time.time(), f"{self._title[0].upper()}{self._title[1:]}: {done}"))
+        done = download(catalog.s3, files, folder, self._title, self._reporter, may_link=private)
+        self._reporter.say(f"{self._title[0].upper()}{self._title[1:]}: {done}")
         if private:
             self._mount(lambda mounter: mounter.show(str(folder), self._place))
 
@@ -168,7 +167,4 @@ class Delivery:
             self.live_sources = list(sources)
         if mounter.refusals:
             where = some_of(mounter.refusals, 2)
-            self._warn(f'Channel "{self._name}" was copied, since no overlay could be put on {where}')
-
-    def _warn(self, text: str) -> None:
-        self._report(Notice(time.time(), text, warning=True))
+            self._reporter.warn(f'Channel "{self._name}" was copied, since no overlay could be put on {where}')

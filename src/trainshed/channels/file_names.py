@@ -1,8 +1,9 @@
 """From keys, which may be any text, to paths that stay inside a channel."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from trainshed.channels.catalog import Item
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import some_of
 from trainshed.storage.transfers.blobs import Blob, StorageError
 
@@ -13,7 +14,7 @@ def safe_path(name: str) -> str:
     return "/".join("%2E%2E" if part == ".." else part for part in parts) or "%2E"
 
 
-def as_files(items: Iterable[Item], warn: Callable[[str], None]) -> dict[str, Blob]:
+def as_files(items: Iterable[Item], reporter: Reporter) -> dict[str, Blob]:
     """The items' files, by their paths in the channel. Raises rather than let one file hide another."""
     files: dict[str, Blob] = {}
     renamed = []
@@ -26,7 +27,7 @@ def as_files(items: Iterable[Item], warn: Callable[[str], None]) -> dict[str, Bl
         if path.count("%") != name.count("%"):  # something was encoded
             renamed.append(f'"{name}" is "{path}"')
     if renamed:
-        warn(f"Some names cannot be paths inside a channel: {some_of(renamed, 2)}")
+        reporter.warn(f"Some names cannot be paths inside a channel: {some_of(renamed, 2)}")
     for folder in _folders(files) & files.keys():
         if files[folder].size or not files[folder].is_remote:
             raise StorageError(f'"{folder}" would be both a folder and the file {files[folder].location}')

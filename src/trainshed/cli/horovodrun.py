@@ -100,7 +100,7 @@ def horovodrun(command: tuple[str, ...], ranks: int | None, check_build: bool, *
         raise click.UsageError("Give the number of ranks and a command: horovodrun -np 2 python train.py")
     ignored = [flag for flag in (*_IGNORED_SWITCHES, *_IGNORED_OPTIONS) if _is_given(flag, flags)]
     if ignored:
-        terminal.say(f"These flags have no effect here: {', '.join(ignored)}")
+        terminal.reporter.say(f"These flags have no effect here: {', '.join(ignored)}")
 
     program, *args = command
     is_python = re.fullmatch(r"python[\d.]*", os.path.basename(program))

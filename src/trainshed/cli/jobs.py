@@ -16,12 +16,12 @@ from trainshed.client.description import summarise, version_rows
 from trainshed.client.job import Job
 from trainshed.client.redacted import redacted_description, redacted_record
 from trainshed.client.summary import Rows, duration, result_rows
-from trainshed.core.contract import host_names
 from trainshed.core.errors import InputError
+from trainshed.core.sagemaker import host_names
 from trainshed.core.status import Status
 from trainshed.core.text import one_line, some_of, spreadsheet_text
 from trainshed.store.records import JobRecord
-from trainshed.supervisor.managed.removal import remove
+from trainshed.supervisor.runs.removal import remove
 from trainshed.system import paths
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,7 +46,7 @@ def warn_of_damage(records: Iterable[JobRecord]) -> None:
     """Warn of each record that the store could not read whole."""
     for record in records:
         if record.damage:
-            terminal.say(record.damage, warning=True)
+            terminal.reporter.warn(record.damage)
 
 
 @click.command("list")
@@ -83,7 +83,7 @@ def show(job: str, as_json: bool, as_metrics: bool) -> None:
     handle = api.get_job(job)
     damage = handle.damage
     if damage:
-        terminal.say(damage, warning=True)
+        terminal.reporter.warn(damage)
     if as_metrics:
         _print_metrics(handle)
     elif as_json:
@@ -188,7 +188,7 @@ def stop(job: str, now: bool, no_wait: bool) -> None:
         handle.wait(timeout=_QUIET_STOP_S)
     except TimeoutError:
         text = f"The script has {handle.record.spec.stop_grace:g} s to end; `trainshed stop --now` ends it at once"
-        terminal.say("Waiting for the job to end" if now else text)
+        terminal.reporter.say("Waiting for the job to end" if now else text)
         handle.wait()
     terminal.print_verdict(handle)
 

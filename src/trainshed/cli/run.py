@@ -55,7 +55,7 @@ def attend(job: Job, attempt: int = 1) -> None:
     if attempt > 1:
         entries = dropwhile(lambda entry: getattr(entry, "attempt", None) != attempt, entries)
     _stop_on_interrupt(job)
-    terminal.say(f"Started {job.name}")
+    terminal.reporter.say(f"Started {job.name}")
     try:
         terminal.log_view().print(entries, sys.stdout, sys.stderr)
         sys.exit(terminal.print_verdict(job))

@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -14,6 +13,7 @@ import click
 from trainshed.cli import terminal
 from trainshed.cli.spec_flags import as_settings
 from trainshed.core.events import Notice
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import counted
 from trainshed.system.listeners import listen, token_from
 
@@ -50,7 +50,7 @@ def _deployed(model: str, flags: dict[str, Any]) -> Iterator["Deployment"]:
     from trainshed.inference.deployment import Choices, deploy
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what was unpacked is cleared away
-    with deploy(model, Choices(**as_settings(flags)), terminal.say) as deployment:
+    with deploy(model, Choices(**as_settings(flags)), terminal.reporter) as deployment:
         yield deployment
 
 
@@ -91,8 +91,7 @@ def serve(
 
         with _deployed(model, flags) as deployment:
             limits = Limits(flags["workers"], max_batch, timeout)
-            warn = partial(terminal.say, warning=True)
-            uvloop.run(server.serve(deployment, listener, limits, rules, announce, warn))
+            uvloop.run(server.serve(deployment, listener, limits, rules, announce, terminal.reporter))
 
 
 def _separator(_: click.Context, __: click.Parameter, typed: str | None) -> str | None:
@@ -145,7 +144,7 @@ def predict(
         limits = Limits(flags["workers"], timeout_s=float("inf"))
         options = batch.Options(accept, rows, Choices(header, separator, decimal, skip_lines, in_order))
         try:
-            summary = uvloop.run(batch.predict(deployment, limits, tasks, options, report))
+            summary = uvloop.run(batch.predict(deployment, limits, tasks, options, Reporter(report)))
         finally:
             view.print([], sys.stderr, sys.stderr)  # to end the line of progress
     click.echo(f"Wrote {counted(len(tasks), 'file')} to {os.path.abspath(output)}, from {summary}")

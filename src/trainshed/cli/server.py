@@ -27,10 +27,10 @@ def server(port: int | None, detach: bool, stop: bool, prints_variables: bool) -
     if stop:
         click.echo("The server has ended." if control.stop() else "No server is running.")
     elif prints_variables:
-        running = control.ensure_running(terminal.say, port)
+        running = control.ensure_running(terminal.reporter, port)
         _print_for_shell(access.client_variables(running, os.environ))
     elif detach:
-        _announce(control.ensure_running(terminal.say, port))
+        _announce(control.ensure_running(terminal.reporter, port))
     else:
         from trainshed.aws_api.main import serve
 
@@ -64,7 +64,7 @@ def exec_(command: tuple[str, ...]) -> None:
     """
     from trainshed.aws_api import access, control
 
-    variables = access.client_variables(control.ensure_running(terminal.say), os.environ)
+    variables = access.client_variables(control.ensure_running(terminal.reporter), os.environ)
     server_port.hold(variables)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)

@@ -6,8 +6,8 @@ from typing import Any, TypeVar, get_args
 import click
 
 from trainshed.core import spellings
-from trainshed.core.contract import parse_hyperparameter
 from trainshed.core.errors import InputError
+from trainshed.core.sagemaker import parse_hyperparameter
 from trainshed.core.spec import Distribution
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -6,12 +6,14 @@ import time
 from collections.abc import Iterable
 
 import click
+from msgspec.structs import replace
 
 from trainshed.client.job import Job
 from trainshed.client.log_view import LogView
 from trainshed.client.redacted import redacted_record
 from trainshed.client.summary import duration, result_rows
 from trainshed.core.events import Notice
+from trainshed.core.reporter import Reporter
 from trainshed.core.status import Status
 from trainshed.core.text import printable
 
@@ -39,9 +41,11 @@ def notice(text: str) -> str:
     return log_view().notice(Notice(time.time(), text))
 
 
-def say(text: str, *, warning: bool = False) -> None:
-    """Print a line of Trainshed's own to stderr."""
-    click.echo(log_view().notice(Notice(time.time(), text.rstrip(), warning)), nl=False, err=True)
+def _print_notice(notice: Notice) -> None:
+    click.echo(log_view().notice(replace(notice, text=notice.text.rstrip())), nl=False, err=True)
+
+
+reporter = Reporter(_print_notice)  # prints Trainshed's own lines to stderr
 
 
 def print_rows(rows: Iterable[tuple[str, str]], width: int = 8) -> None:

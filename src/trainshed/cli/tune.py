@@ -15,7 +15,6 @@ from trainshed.client import spec_loader
 from trainshed.core import spellings
 from trainshed.core.errors import InputError, did_you_mean
 from trainshed.core.redaction import Redactor
-from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import with_range_spellings
 from trainshed.core.text import printable
@@ -64,7 +63,7 @@ def _start(target: str, settings: dict[str, Any]) -> "Tuning":
     table: Any = spec_loader.file_values(target).get("tuning") if has_file else None
     search = parse_search(table, spec)
     spec = with_range_spellings(spec, table["ranges"])
-    return tunings.start(tunings.Plan(spec, search), Reporter.of_texts(terminal.say))
+    return tunings.start(tunings.Plan(spec, search), terminal.reporter)
 
 
 def _follow(tuning: "Tuning") -> None:
@@ -74,7 +73,7 @@ def _follow(tuning: "Tuning") -> None:
     redactor = Redactor()
     redactor.value([spec.hyperparameters, spec.environment])  # a trial's error may repeat one of their secrets
     _stop_on_interrupt(tuning)
-    terminal.say(f"Started {tuning.name}: {search.count} trials to {search.goal} {search.objective}")
+    terminal.reporter.say(f"Started {tuning.name}: {search.count} trials to {search.goal} {search.objective}")
 
     shown = set()
     while True:

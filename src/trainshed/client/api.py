@@ -18,7 +18,7 @@ from trainshed.core.spec import JobSpec
 from trainshed.core.status import Status
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
-from trainshed.supervisor.managed.liveness import settled
+from trainshed.supervisor.runs.liveness import settled
 from trainshed.system import paths
 
 

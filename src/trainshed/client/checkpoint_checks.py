@@ -9,9 +9,10 @@ from contextlib import closing
 from pathlib import Path
 
 from trainshed.client.data_checks import check_can_be_made, refusing_s3
-from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.locations import is_s3
+from trainshed.core.reporter import SILENT
+from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import Channel, JobSpec
 from trainshed.storage.checkpoints.places import layout
 from trainshed.storage.checkpoints.places.place import PlaceTakenError, is_among_code, open_place
@@ -92,7 +93,7 @@ def _check_no_job_here_uses(location: str, home: Path, name: str) -> None:
 
 def _check_writable_and_free(location: str, job: JobPaths) -> None:
     if not is_s3(location):
-        open_place(location, job, print).check_free()
+        open_place(location, job, SILENT).check_free()
         return
     from trainshed.storage.checkpoints.places.s3_lease import Lease
 

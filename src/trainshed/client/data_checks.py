@@ -5,7 +5,7 @@ What only some jobs need, S3's client above all, is imported where it is used.
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from trainshed.client.spec_loader import missing
 from trainshed.core.errors import InputError, TrainshedError, explain
 from trainshed.core.locations import is_s3
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import Channel, JobSpec
 from trainshed.system.paths import JobPaths, remote_artifacts
 
@@ -24,7 +25,7 @@ _ROOM_FOR_FILE_NAMES = 256
 _TAKEN = "{} already exists and would be overwritten. Move it, or choose another --name."
 
 
-def check_channels(spec: JobSpec, warn: Callable[[str], None]) -> None:
+def check_channels(spec: JobSpec, reporter: Reporter) -> None:
     """Refuse a channel that cannot be read, and warn of settings that would have no effect."""
     for name, channel in spec.channels.items():
         if not is_s3(channel.source):
@@ -33,7 +34,7 @@ def check_channels(spec: JobSpec, warn: Callable[[str], None]) -> None:
             _check_content(name, channel)
         for key in ("compression", "record_wrapper"):
             if channel.mode != "Pipe" and getattr(channel, key) != "None":
-                warn(f"As on SageMaker, channels.{name}.{key} changes the data only in Pipe mode")
+                reporter.warn(f"As on SageMaker, channels.{name}.{key} changes the data only in Pipe mode")
 
 
 def check_not_taken(job: JobPaths, output: str | None) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from trainshed.contracts import training
-from trainshed.core import contract
+from trainshed.core import sagemaker
 from trainshed.core.spec import Channel
 from trainshed.store.database import Store
 from trainshed.store.records import Facts, JobRecord, PastAttempt, Transition
@@ -20,7 +20,7 @@ def summarise(record: JobRecord) -> dict[str, str]:
     """The job's entry in ListTrainingJobs."""
     return {
         "TrainingJobName": record.name,
-        "TrainingJobArn": contract.arn(record.kind, record.name),
+        "TrainingJobArn": sagemaker.arn(record.kind, record.name),
         "TrainingJobStatus": record.phase.status.value,
         "SecondaryStatus": record.phase.value,
         "CreationTime": _time(record.created_at),
@@ -58,7 +58,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
         "StoppingCondition": {"MaxRuntimeInSeconds": math.ceil(spec.max_run)} if spec.max_run else {},
         "Environment": spec.environment,
         "CheckpointConfig": spec.checkpoints
-        and {"S3Uri": spec.checkpoints, "LocalPath": f"{contract.OPT_ML}/checkpoints"},
+        and {"S3Uri": spec.checkpoints, "LocalPath": f"{sagemaker.OPT_ML}/checkpoints"},
         "TrainingStartTime": started and _time(started),
         "LastModifiedTime": _time(transitions[-1].at) if transitions else None,
         "TrainingTimeInSeconds": started and round((ended or time.time()) - started),

@@ -13,8 +13,8 @@ from trainshed.runtimes import usage, uv
 from trainshed.runtimes.recipe import versions_in
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord, RunRecord
-from trainshed.supervisor.managed import removal
-from trainshed.supervisor.managed.liveness import settled
+from trainshed.supervisor.runs import removal
+from trainshed.supervisor.runs.liveness import settled
 from trainshed.system import paths
 from trainshed.system.files import size_of
 from trainshed.system.paths import RunPaths

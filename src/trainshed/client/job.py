@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from trainshed.client.log_view import LogView
 from trainshed.contracts import training
-from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError, JobFailedError
 from trainshed.core.events import LogEntry, Output
 from trainshed.core.failure import Failure
+from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Status, StopRequest
 from trainshed.store import log
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import JobRecord, MetricPoint
-from trainshed.supervisor.managed.liveness import settled
+from trainshed.supervisor.runs.liveness import settled
 from trainshed.system.locks import is_locked
 from trainshed.system.paths import JobPaths
 
@@ -188,7 +188,7 @@ class Job:
 
         Raises `InputError` if the job is resumed meanwhile, with `force` too.
         """
-        from trainshed.supervisor.managed.removal import remove
+        from trainshed.supervisor.runs.removal import remove
 
         remove(self.record, self._home, force=force)
 

@@ -7,10 +7,10 @@ from trainshed.client.checkpoint_checks import check_checkpoints
 from trainshed.client.data_checks import check_not_taken, check_output
 from trainshed.client.names import default_name
 from trainshed.contracts.api import JobDefinition
-from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest, Host, Resolution
 from trainshed.core.reporter import Reporter
+from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import JobSpec
 from trainshed.planning.host_plans import plan_hosts
 from trainshed.runtimes.recipe import Recipe

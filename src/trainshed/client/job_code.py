@@ -59,7 +59,7 @@ def git_state_of(spec: JobSpec, shared: Path | None, reporter: Reporter) -> GitS
         return wire.decode(noted.read_bytes(), GitState) if noted.exists() else None
     if is_s3(spec.source_dir):
         return None
-    return git_state.read(spec.source_dir, spec.entry_point, reporter.warn)
+    return git_state.read(spec.source_dir, spec.entry_point, reporter)
 
 
 def note_git_state(spec: JobSpec, shared: Path, reporter: Reporter) -> None:

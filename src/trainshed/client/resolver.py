@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -40,23 +39,23 @@ def resolve(spec: JobSpec, code: Path | None, reporter: Reporter) -> tuple[JobSp
 def _resolve_here(spec: JobSpec, reporter: Reporter) -> tuple[JobSpec, Resolution]:
     """As `resolve`, for a spec whose `source_dir` is on this machine."""
     spec = replace(spec, entry_point=_entry_point(spec))
-    check_channels(spec, reporter.warn)
+    check_channels(spec, reporter)
     kind = _entry_kind(spec)
     engine = engine_of(spec)
-    engine.check(spec, reporter.warn)
-    gpus = _gpus(spec, reporter.warn)
+    engine.check(spec, reporter)
+    gpus = _gpus(spec, reporter)
     environment = EnvironmentRequest(
         spec.python or "",
         inherit=False,
         framework=spec.framework,
         gpu=bool(gpus),
         compat=spec.compat,
-        requirements=_requirements(spec, kind, reporter.warn),
+        requirements=_requirements(spec, kind, reporter),
         provided=REPLACED_BY_DROP_INS if spec.drop_ins else [],
         is_open=True,
     )
     if engine.hosts_are_here:
-        environment = settle(environment, reporter.say)
+        environment = settle(environment, reporter)
     ports = strategies.ports_per_host(spec, gpus or 0)
     return spec, Resolution(kind, environment, gpus or 0, ports, takes_any_gpus=gpus is None)
 
@@ -96,19 +95,19 @@ def _entry_kind(spec: JobSpec) -> EntryKind:
     return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.PROGRAM
 
 
-def _gpus(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
+def _gpus(spec: JobSpec, reporter: Reporter) -> int | None:
     """How many GPUs each host gets. None leaves it to the cluster."""
     if spec.gpus is None and spec.framework and not Framework(spec.framework).preset.uses_gpus:
         return 0
-    return engine_of(spec).gpus_per_host(spec, warn)
+    return engine_of(spec).gpus_per_host(spec, reporter)
 
 
-def _requirements(spec: JobSpec, kind: EntryKind, warn: Callable[[str], None]) -> list[str]:
+def _requirements(spec: JobSpec, kind: EntryKind, reporter: Reporter) -> list[str]:
     """The lines of a requirements file for all that the job needs beside its framework."""
     lines = ["."] if kind is EntryKind.PACKAGE else []
     if spec.toolkit and not spec.in_place and Path(spec.source_dir, "requirements.txt").is_file():
         if kind is EntryKind.PROGRAM:
-            warn(
+            reporter.warn(
                 "As on SageMaker, requirements.txt is installed only for a Python entry point."
                 ' To have it all the same, add --with "-r requirements.txt"'
             )

@@ -10,7 +10,7 @@ from trainshed.core.reporter import SILENT
 from trainshed.engines.registry import engine_of
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
-from trainshed.supervisor.managed import start
+from trainshed.supervisor.runs import start
 from trainshed.system.paths import SERVER_VARIABLE, JobPaths
 
 
@@ -23,9 +23,9 @@ def resume(record: JobRecord, home: Path) -> None:
     record.require("kind", "name", "spec", "resolution", "facts")
     _check_code(record, paths)
     _check_has_its_s3(record, home)
-    check_channels(record.spec, SILENT.warn)
+    check_channels(record.spec, SILENT)
     check_checkpoints(record.spec, home, record.name)
-    engine_of(record.spec).check(record.spec, SILENT.warn)
+    engine_of(record.spec).check(record.spec, SILENT)
     with open_store(home) as store:
         lock = start.take_lock(record, store, home)
     if lock is None:

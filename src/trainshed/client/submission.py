@@ -9,11 +9,11 @@ from trainshed.client.job_checks import check_environment, check_job, check_name
 from trainshed.client.names import default_name
 from trainshed.client.resolver import resolve
 from trainshed.contracts.api import JobDefinition
-from trainshed.core.contract import Kind
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Notice
 from trainshed.core.plan import HostPlan
 from trainshed.core.reporter import Reporter
+from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import JobSpec
 from trainshed.engines.api import Needs
 from trainshed.engines.registry import engine_of
@@ -22,7 +22,7 @@ from trainshed.store import log
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import Facts
 from trainshed.store.runs import NewRun
-from trainshed.supervisor.managed import start
+from trainshed.supervisor.runs import start
 from trainshed.system import paths
 from trainshed.system.paths import JobPaths
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from trainshed.core.contract import Kind
 from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host, Tree
+from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import JobSpec
 
 

@@ -2,6 +2,6 @@
 
 from trainshed.contracts import training
 from trainshed.contracts.api import Contract
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 
 CONTRACTS: dict[Kind, Contract] = {Kind.TRAINING: training}

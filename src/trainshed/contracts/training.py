@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from trainshed.contracts.api import HostLayout, JobDefinition
 from trainshed.core import spellings
-from trainshed.core.contract import REGION, Kind, arn, parse_hyperparameter
 from trainshed.core.outputs import OutputFolder, Role
 from trainshed.core.plan import Host, Tree
+from trainshed.core.sagemaker import REGION, Kind, arn, parse_hyperparameter
 from trainshed.core.spec import Channel, JobSpec
 
 LOG_GROUP = "/aws/sagemaker/TrainingJobs"

@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from trainshed.core.contract import OPT_ML
 from trainshed.core.outputs import OutputFolder
+from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.spec import Channel
 
 

@@ -5,8 +5,8 @@ import signal
 
 from msgspec import Struct
 
-from trainshed.core.contract import OPT_ML
 from trainshed.core.failure import DISK_FULL, DISK_FULL_HINT, Crash, Failure, FailureKind
+from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.text import as_shown
 from trainshed.diagnosis.compat_hints import compat_hint
 

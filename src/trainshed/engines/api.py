@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
-from trainshed.core.events import Command, Event, Notice
+from trainshed.core.events import Command, Event
 from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host, HostPlan, Resolution
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.storage.checkpoints.sources import Source
 from trainshed.system.paths import JobPaths
@@ -51,7 +52,7 @@ class Disks(Protocol):
         self,
         plans: Sequence[HostPlan],
         checkpoints: Path,
-        report: Callable[[Notice], None],
+        reporter: Reporter,
         is_stopped: Callable[[], object],
     ) -> list[HostPlan] | None:
         """Give each host the checkpoints, and all that its plan names. Returns the plans as the hosts must read them.
@@ -59,9 +60,7 @@ class Disks(Protocol):
         None if the job is stopped first.
         """
 
-    def fetch_results(
-        self, outputs: Sequence[OutputFolder], report: Callable[[Notice], None], *, with_checkpoints: bool
-    ) -> None:
+    def fetch_results(self, outputs: Sequence[OutputFolder], reporter: Reporter, *, with_checkpoints: bool) -> None:
         """See that what the script left on each host is on this machine. Raises only after all have been tried."""
 
     def list_saved(self, output: OutputFolder) -> "list[Listing]":
@@ -112,11 +111,11 @@ class Engine(Protocol):
         """Reserves nothing yet."""
 
     @staticmethod
-    def check(spec: JobSpec, warn: Callable[[str], None]) -> None:
+    def check(spec: JobSpec, reporter: Reporter) -> None:
         """Raise `InputError` if this engine cannot run the job now."""
 
     @staticmethod
-    def gpus_per_host(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
+    def gpus_per_host(spec: JobSpec, reporter: Reporter) -> int | None:
         """How many GPUs each host gets. None if that is known only once the hosts are reserved."""
 
     def preview(self, needs: Needs) -> tuple[list[Host], list[str]]:

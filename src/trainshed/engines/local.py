@@ -2,14 +2,15 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from trainshed.core.contract import host_names
 from trainshed.core.errors import InputError
 from trainshed.core.plan import Host, HostPlan
+from trainshed.core.reporter import Reporter
+from trainshed.core.sagemaker import host_names
 from trainshed.core.spec import JobSpec
 from trainshed.core.text import counted
 from trainshed.engines.api import Engine, Gang, Needs, Reservation, Unavailable
@@ -36,22 +37,24 @@ class LocalEngine(Engine):
         self._held: list[int] = []  # descriptors of locks, claims and network namespaces
 
     @staticmethod
-    def check(spec: JobSpec, warn: Callable[[str], None]) -> None:
+    def check(spec: JobSpec, reporter: Reporter) -> None:
         obstacle = namespaces.obstacle() if spec.network == "private" else None
         if obstacle:
             raise InputError(f'network = "private" needs namespaces ({obstacle}). See `trainshed doctor`.')
         if spec.address:
-            warn('address has no effect without engine = "ray": the job runs on this machine')
+            reporter.warn('address has no effect without engine = "ray": the job runs on this machine')
 
     @staticmethod
-    def gpus_per_host(spec: JobSpec, warn: Callable[[str], None]) -> int:
+    def gpus_per_host(spec: JobSpec, reporter: Reporter) -> int:
         """What the job asks for, if this machine can ever give it; by default, an equal share of its GPUs."""
         if spec.gpus == 0:
             return 0
         present = len(machine.visible_gpus())
         if spec.gpus is None:
             if 0 < present < spec.hosts:
-                warn(f"{counted(present, 'GPU')} cannot be shared among {spec.hosts} hosts, so the job runs on the CPU")
+                reporter.warn(
+                    f"{counted(present, 'GPU')} cannot be shared among {spec.hosts} hosts, so the job runs on the CPU"
+                )
             return present // spec.hosts
         needed = spec.gpus * spec.hosts
         if needed > present:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.core.events import Notice
 from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host, HostPlan
+from trainshed.core.reporter import Reporter
 from trainshed.storage.checkpoints.sources import LocalSource
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class LocalDisks:
         self,
         plans: Sequence[HostPlan],
         checkpoints: Path,
-        report: Callable[[Notice], None],
+        reporter: Reporter,
         is_stopped: Callable[[], object],
     ) -> list[HostPlan]:
         """Move the checkpoints into the hosts' trees. The agents read all else where it is."""
@@ -34,16 +34,14 @@ class LocalDisks:
         for folder in folders.values():
             folder.mkdir(parents=True)
         if any(checkpoints.iterdir()):
-            from trainshed.storage.checkpoints.places.trees import deal_out
+            from trainshed.storage.checkpoints.places.trees import fill_host_folders
 
-            deal_out(checkpoints, folders)
+            fill_host_folders(checkpoints, folders)
         else:
             checkpoints.rmdir()
         return list(plans)
 
-    def fetch_results(
-        self, outputs: Sequence[OutputFolder], report: Callable[[Notice], None], *, with_checkpoints: bool
-    ) -> None:
+    def fetch_results(self, outputs: Sequence[OutputFolder], reporter: Reporter, *, with_checkpoints: bool) -> None:
         """The results are on this machine already."""
 
     def list_saved(self, output: OutputFolder) -> "list[Listing]":

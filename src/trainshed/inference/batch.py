@@ -4,13 +4,11 @@ import asyncio
 import json
 import os
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from trainshed.client.spec_loader import absolute, missing
 from trainshed.core.errors import InputError, TrainshedError
-from trainshed.core.events import Notice
 from trainshed.core.reporter import Reporter
 from trainshed.inference import answers, records
 from trainshed.inference.deployment import Deployment
@@ -21,8 +19,6 @@ from trainshed.inference.worker import JSON, Answer, Request
 from trainshed.storage.transfers.meter import Meter
 from trainshed.system import trees
 from trainshed.system.files import named_output
-
-Report = Callable[[Notice], None]
 
 
 class Task(NamedTuple):
@@ -76,21 +72,22 @@ def _type_by_name(path: Path) -> str:
     return content_type
 
 
-async def predict(deployment: Deployment, limits: Limits, tasks: list[Task], options: Options, report: Report) -> str:
+async def predict(
+    deployment: Deployment, limits: Limits, tasks: list[Task], options: Options, reporter: Reporter
+) -> str:
     """Answer every task. Each output appears whole or not at all. Returns how much was read in what time."""
-    say = Reporter(report).say
     waiting = iter(tasks)
     ahead = 2 * limits.workers  # files at once, and pieces of each
 
     async def take_files() -> None:
         for task in waiting:
             with named_output(task.target, durable=len(tasks) == 1) as output:
-                await _predict_file(pool, task, options, model, _Writer(task, output, meter, say), ahead)
+                await _predict_file(pool, task, options, model, _Writer(task, output, meter, reporter), ahead)
 
-    pool = Pool(deployment, limits._replace(batch=1), say)
+    pool = Pool(deployment, limits._replace(batch=1), reporter)
     async with pool.running():
         model = await _model_input(pool)
-        meter = Meter("Predicting", sum(task.source.stat().st_size for task in tasks), report)
+        meter = Meter("Predicting", sum(task.source.stat().st_size for task in tasks), reporter)
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(ahead):
@@ -137,17 +134,17 @@ def _default_accept(task: Task, *, has_own_output: bool) -> str:
 class _Writer:
     """Writes the answers to one file, and tells the user how that file was taken."""
 
-    def __init__(self, task: Task, output: BinaryIO, meter: Meter, say: Callable[[str], None]) -> None:
+    def __init__(self, task: Task, output: BinaryIO, meter: Meter, reporter: Reporter) -> None:
         self._task = task
         self._output = output
         self._meter = meter
-        self._say = say
+        self._reporter = reporter
         self._position = 0  # in the input, after the last piece that has been answered
         self._has_marked_formulas = False
 
     def note(self, text: str) -> None:
         """Tell the user something about this file."""
-        self._say(f"{self._task.source.name}: {text}")
+        self._reporter.say(f"{self._task.source.name}: {text}")
 
     async def write(self, piece: Piece, coming: asyncio.Future[Answer]) -> None:
         """Wait for the answer to a piece, check it, and write it."""

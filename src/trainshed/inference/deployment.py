@@ -14,6 +14,7 @@ from trainshed.client.resolver import REPLACED_BY_DROP_INS
 from trainshed.client.spec_loader import absolute, missing
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest, SandboxFeatures
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec, split_framework
 from trainshed.core.spec_parser import anchor_paths, parse_spec
 from trainshed.inference import contents, recorded_needs, sources
@@ -21,7 +22,7 @@ from trainshed.inference.launcher import model_dir
 from trainshed.inference.sources import PackedModel, Source
 from trainshed.planning.host_plans import THREAD_VARIABLES
 from trainshed.runtimes import archive_record, versions
-from trainshed.runtimes.api import Runtime, Say, Workspace
+from trainshed.runtimes.api import Runtime, Workspace
 from trainshed.runtimes.recipe import as_recorded
 from trainshed.runtimes.registry import AnyRuntime, prepare_runtime
 from trainshed.sandbox.registry import choose_sandbox
@@ -61,15 +62,15 @@ class Deployment(Struct, frozen=True):
 
 
 @contextmanager
-def deploy(target: str | PackedModel, choices: Choices, say: Say) -> Iterator[Deployment]:
+def deploy(target: str | PackedModel, choices: Choices, reporter: Reporter) -> Iterator[Deployment]:
     """Fetch a model and prepare its runtime. What is unpacked for it is removed at the end."""
     limit_bytes = int(choices.max_unpacked_gb * 1e9)
     with scratch_folder() as scratch:
         if isinstance(target, PackedModel):
             source = target.unpack(scratch, limit_bytes)
         else:
-            source = sources.fetch(target, scratch, limit_bytes, say)
-        yield _prepare(source, choices, scratch, say)
+            source = sources.fetch(target, scratch, limit_bytes, reporter)
+        yield _prepare(source, choices, scratch, reporter)
 
 
 @contextmanager
@@ -83,28 +84,28 @@ def scratch_folder() -> Iterator[Path]:
         remove_tree(scratch)
 
 
-def _prepare(source: Source, choices: Choices, scratch: Path, say: Say) -> Deployment:
+def _prepare(source: Source, choices: Choices, scratch: Path, reporter: Reporter) -> Deployment:
     """Find the model's handlers, and prepare the runtime and the variables that they need."""
     job_code = _copy_of_code(source.job_code, scratch) if source.job_code else None
     saved_models = contents.saved_models(source.folder)
     handlers = _handlers(source, choices.entry_point, job_code, has_saved_model=bool(saved_models))
     if source.record and not source.job:
-        recorded_needs.check_variables(source.record, handlers, {*os.environ, *choices.environment}, say)
+        recorded_needs.check_variables(source.record, handlers, {*os.environ, *choices.environment}, reporter)
     code = job_code or (handlers.parent if handlers else source.folder)
-    request = _request(source, choices, handlers, code, say)
+    request = _request(source, choices, handlers, code, reporter)
 
     sandbox = choose_sandbox().features
     workspace = Workspace(code, scratch / "environment", owner=str(scratch), sandbox=sandbox, is_inside=False)
-    runtime = prepare_runtime(request, workspace, say)
+    runtime = prepare_runtime(request, workspace, reporter)
     if source.versions:
-        recorded_needs.tell_of_differences(source.versions, runtime.versions(), say)
+        recorded_needs.tell_of_differences(source.versions, runtime.versions(), reporter)
     import_path = _import_path(source, handlers, job_code)
     variables = _variables(source, choices, runtime)
     variables["TRAINSHED_COMPAT"] = request.compat or ""
     variables["SM_MODEL_DIR"] = model_dir(sandbox, str(source.folder))
     if runtime.projects:
         copy = shutil.copytree(code, scratch / "code", symlinks=True)  # building one writes beside it
-        runtime.install_projects(runtime.variables(variables, import_path), str(copy), say, say)
+        runtime.install_projects(runtime.variables(variables, import_path), str(copy), reporter, reporter.say)
 
     (scratch / "ml/model").mkdir(parents=True)
     framework = split_framework(request.framework)[0] if request.framework else contents.framework_of(source.folder)
@@ -162,13 +163,15 @@ def _named_script(named: str, source: Source, job_code: Path | None) -> Path:
     raise missing("The script (--entry-point)", absolute("", named))
 
 
-def _request(source: Source, choices: Choices, handlers: Path | None, code: Path, say: Say) -> EnvironmentRequest:
+def _request(
+    source: Source, choices: Choices, handlers: Path | None, code: Path, reporter: Reporter
+) -> EnvironmentRequest:
     """The environment to serve in: the one that trained the model, unless the user asks for another."""
     asked = _as_spec(choices)
     added = [*asked.requirements, *_handlers_requirements(source, choices, handlers)]
     job = source.job
     if job and recorded_needs.agrees(asked, job.spec.framework, job.spec.python, source.versions):
-        return _request_of_job(job, source, added, code, say)
+        return _request_of_job(job, source, added, code, reporter)
     if source.record and recorded_needs.agrees(asked, source.record.framework, None, source.versions):
         exact = recorded_needs.versions_to_keep(source.versions, added, code)
         return versions.with_exact(recorded_needs.request(source.record, added, choices.compat), exact)
@@ -205,14 +208,16 @@ def _handlers_requirements(source: Source, choices: Choices, handlers: Path | No
     return [f"-r {listed}"] if listed.is_file() and not is_training_script else []
 
 
-def _request_of_job(job: JobRecord, source: Source, added: list[str], code: Path, say: Say) -> EnvironmentRequest:
+def _request_of_job(
+    job: JobRecord, source: Source, added: list[str], code: Path, reporter: Reporter
+) -> EnvironmentRequest:
     """The job's own environment with its recorded versions, and the `added` requirements on top."""
     trained = job.resolution.environment
     if source.job_code and "-r requirements.txt" in trained.requirements:
         # The same file again would cost another environment.
         added = [line for line in added if not _includes_copy_of(line, source.job_code / "requirements.txt")]
     exact = recorded_needs.versions_to_keep(source.versions, added, code)
-    return as_recorded(replace(trained, requirements=[*trained.requirements, *added]), job.spec.python, exact, say)
+    return as_recorded(replace(trained, requirements=[*trained.requirements, *added]), job.spec.python, exact, reporter)
 
 
 def _includes_copy_of(line: str, file: Path) -> bool:

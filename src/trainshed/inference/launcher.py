@@ -12,8 +12,8 @@ from typing import NoReturn
 from msgspec import Struct
 
 from trainshed.core import wire
-from trainshed.core.contract import OPT_ML
 from trainshed.core.plan import SandboxFeatures
+from trainshed.core.sagemaker import OPT_ML
 from trainshed.runtimes.api import RunningProcess
 from trainshed.runtimes.registry import AnyRuntime
 from trainshed.sandbox import keeper

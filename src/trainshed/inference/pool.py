@@ -14,6 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 from trainshed.core.errors import TrainshedError
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import duration_text
 from trainshed.inference.deployment import Deployment
 from trainshed.inference.worker import Answer, Request, Worker
@@ -75,7 +76,7 @@ class _Member:
 class Pool:
     """Keeps a model's workers running, and hands them the requests in the order in which those came."""
 
-    def __init__(self, deployment: Deployment, limits: Limits, warn: Callable[[str], None]) -> None:
+    def __init__(self, deployment: Deployment, limits: Limits, reporter: Reporter) -> None:
         self.queue: deque[_Pending] = deque()
         self.loaded: set[_Member] = set()  # the workers that have loaded the model
         self.restarts = 0
@@ -83,7 +84,7 @@ class Pool:
         self.on_group: Callable[[int], None] = lambda _: None  # is told the size of each group that a worker takes
         self._deployment = deployment
         self._limits = limits
-        self._warn = warn
+        self._reporter = reporter
         self._batches = False  # whether the model answers a group in one call
         self._idle: list[_Member] = []
         self._request_s = math.inf  # the running mean of the time for one request
@@ -189,7 +190,7 @@ class Pool:
                 self.restarts += 1
             elif failure.has_hung:
                 hung_loads += 1
-                self._warn(f"A new worker has not loaded the model: {failure.reason}. Another is starting")
+                self._reporter.warn(f"A new worker has not loaded the model: {failure.reason}. Another is starting")
             else:
                 failed_loads += 1
                 if failed_loads >= _MOST_FAILED_LOADS:
@@ -259,7 +260,7 @@ class Pool:
             answer = Answer.error(504, f"The model did not answer within {duration_text(self._limits.timeout_s)}.")
         else:
             answer = Answer.error(500, f"The model's process {ending}.")
-        self._warn(f"{answer.cause} Another worker is starting")
+        self._reporter.warn(f"{answer.cause} Another worker is starting")
         if self._batches and len(member.pending) > 1:
             for pending in member.pending:
                 pending.is_suspect = True

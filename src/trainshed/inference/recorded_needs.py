@@ -13,10 +13,10 @@ from trainshed.client.resolver import REPLACED_BY_DROP_INS
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import VERSION_PATTERN, Package, Versions
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec, split_framework
 from trainshed.core.text import some_of
 from trainshed.runtimes import interpreters, versions
-from trainshed.runtimes.api import Say
 from trainshed.runtimes.archive_record import ArchiveRecord
 from trainshed.runtimes.presets import PRESETS
 from trainshed.runtimes.requirements import Requirements
@@ -101,7 +101,7 @@ def refuse_without_handlers(record: ArchiveRecord | None) -> None:
     )
 
 
-def check_variables(record: ArchiveRecord, handlers: Path | None, given: Collection[str], say: Say) -> None:
+def check_variables(record: ArchiveRecord, handlers: Path | None, given: Collection[str], reporter: Reporter) -> None:
     """Raise `InputError` if the handlers' code names one of the job's variables, whose values no archive holds."""
     absent = [name for name in record.variables if name not in given]
     if not absent:
@@ -118,13 +118,15 @@ def check_variables(record: ArchiveRecord, handlers: Path | None, given: Collect
             " An archive holds no values: give each with --env, or in a model's Environment."
         )
     names = some_of(absent, _MOST_NAMED)
-    say(f"The job that trained this model also set {names}. An archive holds no values; see --env")
+    reporter.say(f"The job that trained this model also set {names}. An archive holds no values; see --env")
 
 
-def tell_of_differences(recorded: Versions, served: Versions, say: Say) -> None:
+def tell_of_differences(recorded: Versions, served: Versions, reporter: Reporter) -> None:
     """Name the versions that the user's own choices have changed."""
     present = served.packages
     unmet = versions.unmet(versions.binding(recorded.packages), present)
     changed = [f"{name} {present[name]} for {package}" for name, package in unmet.items() if name in present]
     if changed:
-        say(f"The model is served with other versions than trained it, as asked: {some_of(changed, _MOST_NAMED)}")
+        reporter.say(
+            f"The model is served with other versions than trained it, as asked: {some_of(changed, _MOST_NAMED)}"
+        )

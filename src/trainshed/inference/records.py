@@ -3,6 +3,7 @@
 import ast
 import codecs
 import io
+import json
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,6 @@ from trainshed.core.errors import InputError
 from trainshed.core.text import size_text
 from trainshed.inference.tables.settings import Choices, ModelInput
 from trainshed.inference.tables.table import Table
-from trainshed.system.files import marked_encoding
 
 CSV = "text/csv"
 JSON_LINES = "application/jsonlines"
@@ -119,13 +119,13 @@ def _encoding(file: BinaryIO, content_type: str, note: Callable[[str], None]) ->
         except LookupError:
             raise InputError(f'--content-type names the charset "{declared[1]}", which is unknown.') from None
         return "utf-8-sig" if codecs.lookup(declared[1]).name == "utf-8" else declared[1]
-    encoding = marked_encoding(file.read(_LONGEST_BYTE_ORDER_MARK))
+    encoding = json.detect_encoding(file.read(_LONGEST_BYTE_ORDER_MARK))
     file.seek(0)
     try:
         for _ in codecs.iterdecode(iter(lambda: file.read(_PIECE_BYTES), b""), encoding):
             pass
     except UnicodeError:
-        if encoding == "utf-8-sig":
+        if encoding.startswith("utf-8"):
             note("it is not UTF-8, and is read as Windows-1252. --content-type 'TYPE; charset=NAME' names another")
             encoding = "cp1252"
     file.seek(0)

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable
 
+from trainshed.core.reporter import Reporter
 from trainshed.inference.app import App, Rules
 from trainshed.inference.deployment import Deployment
 from trainshed.inference.pool import Limits, Pool
@@ -18,10 +19,10 @@ async def serve(
     limits: Limits,
     rules: Rules,
     on_ready: Callable[[], None],
-    warn: Callable[[str], None],
+    reporter: Reporter,
 ) -> None:
     """Load the model and serve it. At SIGTERM or Ctrl-C it answers what it has been asked, and returns."""
-    pool = Pool(deployment, limits, warn)
+    pool = Pool(deployment, limits, reporter)
     send_timeout_s = min(SEND_TIMEOUT_S, max(_MIN_SEND_TIMEOUT_S, limits.timeout_s))
     server = HttpServer(
         App(pool, rules),

@@ -1,7 +1,6 @@
 """From what the user named, a job or an archive or a folder, to a model's folder on this machine."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from trainshed.contracts import training
 from trainshed.core import locations
 from trainshed.core.errors import InputError
 from trainshed.core.provenance import Versions
+from trainshed.core.reporter import Reporter
 from trainshed.runtimes import archive_record
 from trainshed.runtimes.archive_record import ArchiveRecord
 from trainshed.storage.unpacker import unpack
@@ -49,7 +49,7 @@ class PackedModel(NamedTuple):
         return Source(scratch / "model", self.job, self.job_code, archive_record.from_comment(comment, self.title))
 
 
-def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], None]) -> Source:
+def fetch(target: str, scratch: Path, limit_bytes: int, reporter: Reporter) -> Source:
     """A job's name wins over a file or folder of that name, which `./NAME` still reaches."""
     with open_store(paths.home()) as store:
         job = store.jobs.find(target)
@@ -58,9 +58,9 @@ def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], Non
     if locations.is_s3(target):
         from trainshed.storage.transfers.downloads import fetch_one
 
-        say(f"Downloading {target}")
+        reporter.say(f"Downloading {target}")
         fetch_one(target, archive := scratch / "model.tar.gz")
-        job = trainer_of(target, say)
+        job = trainer_of(target, reporter)
     elif job or not ("/" in target or target.endswith((".gz", ".tgz", ".tar")) or os.path.exists(target)):
         archive = _archive_of(job := api.get_job(target).record)
     elif (archive := Path(absolute("", target))).is_dir():
@@ -68,17 +68,17 @@ def fetch(target: str, scratch: Path, limit_bytes: int, say: Callable[[str], Non
     elif not archive.exists():
         raise missing("The model", str(archive))
     else:
-        job = trainer_of(str(archive), say)
+        job = trainer_of(str(archive), reporter)
     job_code = JobPaths.of(paths.home(), job.name, job.kind).code if job else None
     title = target if locations.is_s3(target) else str(archive)
     return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
 
 
-def trainer_of(archive: str, say: Callable[[str], None]) -> JobRecord | None:
+def trainer_of(archive: str, reporter: Reporter) -> JobRecord | None:
     with open_store(paths.home()) as store:
         job = store.jobs.find(Path(archive).parent.parent.name)
     if job and set(job.damaged) & set(_NEEDED_COLUMNS):
-        say(f"{job.damage} So this model is served without that job's environment and code")
+        reporter.say(f"{job.damage} So this model is served without that job's environment and code")
         return None
     model = job.facts.archives.get(training.MODEL.archive) if job else None
     return job if model and archive in (model.path, model.uri) else None

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from trainshed.client.disk_usage import DiskItem
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 from trainshed.store.database import open_store
 from trainshed.system import paths
 from trainshed.system.files import remove_tree, size_of

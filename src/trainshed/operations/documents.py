@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 
 import msgspec
 
-from trainshed.core.contract import Kind, arn
+from trainshed.core.sagemaker import Kind, arn
 from trainshed.operations.refusals import ApiError, Document
 from trainshed.store.database import Store
 from trainshed.store.resources import StoredResource

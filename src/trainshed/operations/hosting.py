@@ -6,8 +6,8 @@ They only change the store. `endpoints.keeper` runs the endpoints that it finds 
 import os
 import time
 
-from trainshed.core.contract import Kind, arn
 from trainshed.core.locations import is_s3
+from trainshed.core.sagemaker import Kind, arn
 from trainshed.operations import documents, images, list_pages, protection
 from trainshed.operations.context import Context
 from trainshed.operations.endpoints.runner import log_of

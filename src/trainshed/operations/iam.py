@@ -4,7 +4,7 @@ import json
 import time
 from urllib.parse import quote
 
-from trainshed.core.contract import ACCOUNT
+from trainshed.core.sagemaker import ACCOUNT
 from trainshed.operations.context import Context
 from trainshed.operations.refusals import Document
 

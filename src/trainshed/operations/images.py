@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from trainshed.client.spec_loader import absolute
 from trainshed.core.errors import UnavailableError
 from trainshed.core.plan import EnvironmentRequest
+from trainshed.core.reporter import SILENT
 from trainshed.core.spec_parser import anchor_paths
 from trainshed.operations import settings
 from trainshed.operations.refusals import invalid
@@ -106,7 +107,7 @@ def _can_be_had(framework: str) -> bool:
     """Whether a framework can be installed here with no other requirements."""
     request = EnvironmentRequest("", False, framework, bool(machine.visible_gpus()), is_open=True)
     try:
-        recipe = Recipe(settle(request, lambda _: None), paths.home())
+        recipe = Recipe(settle(request, SILENT), paths.home())
         if not recipe.ready_mark.exists():
             builder.check(recipe)
     except UnavailableError:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from trainshed.core.contract import OPT_ML, parse_hyperparameter
 from trainshed.core.locations import is_s3
+from trainshed.core.sagemaker import OPT_ML, parse_hyperparameter
 from trainshed.operations.refusals import Document, invalid, unsupported
 from trainshed.sandbox import namespaces
 from trainshed.storage.transfers.blobs import StorageError, TooLargeError

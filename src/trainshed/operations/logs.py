@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.contracts.registry import CONTRACTS
-from trainshed.core.contract import Kind, host_names
+from trainshed.core.sagemaker import Kind, host_names
 from trainshed.operations import documents
 from trainshed.operations.context import Context
 from trainshed.operations.endpoints import runner
 from trainshed.operations.log_events import Event, Events, events_of
 from trainshed.operations.refusals import ApiError, Document, unsupported
 from trainshed.store.records import JobRecord
-from trainshed.supervisor.managed.liveness import settled
+from trainshed.supervisor.runs.liveness import settled
 from trainshed.system.paths import JobPaths
 
 _STREAMS_PER_PAGE = 50

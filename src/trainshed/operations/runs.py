@@ -2,12 +2,12 @@
 
 import sys
 
-from trainshed.core.contract import Kind
 from trainshed.core.errors import JobNotFoundError
+from trainshed.core.sagemaker import Kind
 from trainshed.operations.context import Context
 from trainshed.operations.refusals import ApiError, Document, invalid
 from trainshed.store.records import JobRecord
-from trainshed.supervisor.managed.liveness import settled
+from trainshed.supervisor.runs.liveness import settled
 
 
 def job_named(context: Context, kind: Kind, name: str) -> JobRecord:

@@ -1,6 +1,6 @@
 """The one operation of STS that SageMaker's clients call."""
 
-from trainshed.core.contract import ACCOUNT
+from trainshed.core.sagemaker import ACCOUNT
 from trainshed.operations.context import Context
 from trainshed.operations.iam import ROLE_ID
 from trainshed.operations.refusals import Document

@@ -1,7 +1,7 @@
 """SageMaker's operations on tags."""
 
 from trainshed.contracts.registry import CONTRACTS
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 from trainshed.operations import documents
 from trainshed.operations.context import Context
 from trainshed.operations.refusals import Document, invalid, unsupported

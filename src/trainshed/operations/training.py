@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from trainshed.client import description, submission
-from trainshed.core.contract import Kind, arn
 from trainshed.core.errors import InputError
 from trainshed.core.reporter import SILENT
+from trainshed.core.sagemaker import Kind, arn
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import StopRequest
 from trainshed.operations import list_pages, translation
@@ -14,7 +14,7 @@ from trainshed.operations.context import Context
 from trainshed.operations.refusals import Document, invalid
 from trainshed.operations.runs import check_is_new, job_named, request_of
 from trainshed.store.records import JobRecord
-from trainshed.supervisor.managed.liveness import settled
+from trainshed.supervisor.runs.liveness import settled
 from trainshed.system.paths import JobPaths, remote_artifacts
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from trainshed.core.contract import OPT_ML
+from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import merge, parse_spec
 from trainshed.operations import images, launch_settings, protection

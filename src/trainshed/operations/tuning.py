@@ -3,8 +3,8 @@
 import json
 from collections import Counter
 
-from trainshed.core.contract import Kind, arn
 from trainshed.core.reporter import SILENT
+from trainshed.core.sagemaker import Kind, arn
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Status
 from trainshed.operations import list_pages, translation, tuning_translation

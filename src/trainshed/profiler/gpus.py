@@ -1,9 +1,10 @@
 """A host's GPUs, through NVML."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from trainshed.core.reporter import Reporter
 from trainshed.core.samples import GpuUsage
 
 
@@ -13,9 +14,9 @@ class Gpus:
     `devices` are entries of CUDA_VISIBLE_DEVICES. One that NVML cannot read, such as a MIG slice, is left out.
     """
 
-    def __init__(self, devices: Sequence[str], warn: Callable[[str], None]) -> None:
+    def __init__(self, devices: Sequence[str], reporter: Reporter) -> None:
         self._busy_s = dict.fromkeys(devices, 0.0)
-        self._warn = warn
+        self._reporter = reporter
         self._handles: dict[str, Any] = {}
         self._read_at = time.monotonic()
 
@@ -42,7 +43,7 @@ class Gpus:
             memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         except pynvml.NVMLError as error:
             del self._busy_s[device]
-            self._warn(f"GPU {device} is not profiled (NVML: {error})")
+            self._reporter.warn(f"GPU {device} is not profiled (NVML: {error})")
             return None
         self._busy_s[device] += busy_percent / 100 * elapsed_s
         return GpuUsage(device, round(self._busy_s[device], 3), memory.used, memory.total)

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from trainshed.core import wire
 from trainshed.core.plan import Host, Process
+from trainshed.core.reporter import Reporter
 from trainshed.core.samples import Machine, PipeUsage, Sample, Steps, Usage
 from trainshed.profiler.gpus import Gpus
 
@@ -23,13 +24,11 @@ _SCHEDSTAT_BYTES = 100  # enough for its three numbers, in one call
 class Readings:
     """Takes the samples of one host. `processes` are its ranks and servers, by their ids."""
 
-    def __init__(
-        self, host: Host, processes: Mapping[int, Process], started_at: float, warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, host: Host, processes: Mapping[int, Process], started_at: float, reporter: Reporter) -> None:
         self._host = host
         self._started_at = started_at
         self._families = [_Family(pid, process, Path(host.probe_folder)) for pid, process in processes.items()]
-        self._gpus = Gpus(host.gpus, warn)
+        self._gpus = Gpus(host.gpus, reporter)
 
     def sample(self, pipes: dict[str, PipeUsage]) -> Sample:
         children = defaultdict(list)

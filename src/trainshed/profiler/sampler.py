@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from trainshed.core.errors import explain
-from trainshed.core.events import Event, Notice
+from trainshed.core.events import Event
 from trainshed.core.plan import Host, Process
+from trainshed.core.reporter import Reporter
 from trainshed.core.samples import PipeUsage
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Sampler:
         self._processes = processes
         self._pipes = pipes
         self._send = send
+        self._reporter = Reporter(send)
         self._started_at = time.time()
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -48,7 +50,7 @@ class Sampler:
     def _readings(self) -> "Readings":
         from trainshed.profiler.readings import Readings  # with psutil, which a short job does not load
 
-        return Readings(self._host, self._processes, self._started_at, self._warn)
+        return Readings(self._host, self._processes, self._started_at, self._reporter)
 
     def _run(self) -> None:
         period_s = _PERIOD_S
@@ -64,7 +66,4 @@ class Sampler:
             if has_sampled or os.listdir(self._host.probe_folder):
                 self._send(self._readings.sample(self._pipes()))
         except Exception as error:
-            self._warn(f"{self._host.name} is no longer profiled ({explain(error)})")
-
-    def _warn(self, text: str) -> None:
-        self._send(Notice(time.time(), text, warning=True))
+            self._reporter.warn(f"{self._host.name} is no longer profiled ({explain(error)})")

@@ -2,13 +2,14 @@
 
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 
 from msgspec.structs import replace
 
 from trainshed.channels import local
 from trainshed.channels.catalog import Catalog, Item, warn_of_idle_hosts
+from trainshed.core.reporter import Reporter
 from trainshed.core.sharding import share
 from trainshed.core.spec import Channel
 from trainshed.remote.transfers import FileEntry
@@ -35,17 +36,15 @@ class HostChannel:
         return HostChannel(self.channel, self.entries, items)
 
 
-def for_hosts(
-    name: str, channel: Channel, hosts: list[str], own_folder: str, warn: Callable[[str], None]
-) -> list[HostChannel]:
+def for_hosts(name: str, channel: Channel, hosts: list[str], own_folder: str, reporter: Reporter) -> list[HostChannel]:
     """Each host's part of a channel. `own_folder` is the job's own, which is left out if the source holds it."""
     if channel.is_plain_folder:
         entries = [_file_entry(entry) for entry in local.entries(channel.source, own_folder)]
         return [HostChannel(channel, entries, None)] * len(hosts)
     with closing(Catalog(channel, own_folder)) as catalog:
-        items = catalog.items(warn)
+        items = catalog.items(reporter)
     if channel.sharded:
-        warn_of_idle_hosts(name, items, hosts, warn)
+        warn_of_idle_hosts(name, items, hosts, reporter)
     is_dealt_each_epoch = channel.mode == "Pipe" and channel.shuffle_seed is not None
     if not channel.sharded or is_dealt_each_epoch:
         return [_listed(channel, items)] * len(hosts)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trainshed.core.errors import TrainshedError
+from trainshed.core.reporter import SILENT
 from trainshed.remote import requests
 from trainshed.remote.client import DaemonClient
-from trainshed.storage.checkpoints.survey import Survey, Upsets, Wanted
+from trainshed.storage.checkpoints.survey import Disruptions, Survey, Wanted
 
 
 class RemoteSource:
@@ -30,13 +31,13 @@ class RemoteSource:
                 )
         return survey
 
-    def upsets(self) -> Upsets:
-        upsets: Upsets = self._client.call(requests.ReportUpsets(), Upsets)
-        return upsets
+    def disruptions(self) -> Disruptions:
+        disruptions: Disruptions = self._client.call(requests.ReportDisruptions(), Disruptions)
+        return disruptions
 
     def take(self, wanted: Sequence[Wanted], stage: Path, *, has_ended: bool) -> list[str]:
         # Mirroring goes on all the time, and shows no progress.
-        arrived = self._client.get(requests.Take(list(wanted), has_ended), stage, "checkpoints", lambda _: None)
+        arrived = self._client.get(requests.Take(list(wanted), has_ended), stage, "checkpoints", SILENT)
         copy_names = {entry.name for entry in arrived}
         return [each.name for each in wanted if each.copy_name not in copy_names]
 

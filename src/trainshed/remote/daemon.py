@@ -163,8 +163,8 @@ class Daemon:
                 self._stream.reply()
             case requests.TakeSurvey(is_restored):
                 self._stream.reply(self._checkpoints.survey(is_restored=is_restored))
-            case requests.ReportUpsets():
-                self._stream.reply(self._checkpoints.upsets())
+            case requests.ReportDisruptions():
+                self._stream.reply(self._checkpoints.disruptions())
             case requests.Take():
                 self._send_checkpoints(request, Path(self._host.folder, "stage"))
 

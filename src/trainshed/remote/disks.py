@@ -13,7 +13,7 @@ from trainshed.core.reporter import Reporter
 from trainshed.remote import channel_files, requests, transfers
 from trainshed.remote.channel_files import HostChannel
 from trainshed.remote.checkpoints import RemoteSource
-from trainshed.remote.client import DaemonClient, Report
+from trainshed.remote.client import DaemonClient
 from trainshed.remote.results import AT_ONCE, RemoteResults
 from trainshed.storage.checkpoints.places.layout import is_for_host
 from trainshed.storage.saved_files import Listing
@@ -32,23 +32,23 @@ class RemoteDisks:
         self._results = RemoteResults(clients, folder)
 
     def send_files(
-        self, plans: Sequence[HostPlan], checkpoints: Path, report: Report, is_stopped: Callable[[], object]
+        self, plans: Sequence[HostPlan], checkpoints: Path, reporter: Reporter, is_stopped: Callable[[], object]
     ) -> list[HostPlan] | None:
         code = transfers.pack(Path(plans[0].code))
         restored = transfers.pack(checkpoints)
-        channels = self._list_channels(plans[0], report)
+        channels = self._list_channels(plans[0], reporter)
 
         def send_to_host(index: int) -> HostPlan:
             client = self._clients[index]
             plan = plans[index]
-            client.put("code", code, "the code", report)
+            client.put("code", code, "the code", reporter)
             own = [entry for entry in restored if is_for_host(entry.name, plan.host.name)]
-            client.put("ml/checkpoints", own, "the checkpoints", report)
+            client.put("ml/checkpoints", own, "the checkpoints", reporter)
             client.call(requests.AdoptOwnVersions())
             moved_channels = dict(plan.channels)
             listings = {}
             for name, parts in channels.items():
-                part, listing = client.put_channel(name, parts[index], report)
+                part, listing = client.put_channel(name, parts[index], reporter)
                 moved_channels[name] = part.channel
                 if listing:
                     listings[name] = listing
@@ -61,8 +61,8 @@ class RemoteDisks:
         remove_tree(checkpoints)
         return [future.result() for future in work]
 
-    def fetch_results(self, outputs: Sequence[OutputFolder], report: Report, *, with_checkpoints: bool) -> None:
-        self._results.fetch(outputs, report, with_checkpoints=with_checkpoints)
+    def fetch_results(self, outputs: Sequence[OutputFolder], reporter: Reporter, *, with_checkpoints: bool) -> None:
+        self._results.fetch(outputs, reporter, with_checkpoints=with_checkpoints)
 
     def list_saved(self, output: OutputFolder) -> list[Listing]:
         return self._results.listings(output)
@@ -84,11 +84,10 @@ class RemoteDisks:
                     future.result()
                 return False
 
-    def _list_channels(self, plan: HostPlan, report: Report) -> dict[str, list[HostChannel]]:
+    def _list_channels(self, plan: HostPlan, reporter: Reporter) -> dict[str, list[HostChannel]]:
         """Each host's part of every channel that lies on this machine. Hosts read S3 themselves."""
-        warn = Reporter(report).warn
         return {
-            name: channel_files.for_hosts(name, channel, list(plan.addresses), str(self._folder), warn)
+            name: channel_files.for_hosts(name, channel, list(plan.addresses), str(self._folder), reporter)
             for name, channel in plan.channels.items()
             if not is_s3(channel.source)
         }

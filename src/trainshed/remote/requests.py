@@ -68,8 +68,8 @@ class TakeSurvey(Struct, frozen=True, tag=True):
     is_restored: bool
 
 
-class ReportUpsets(Struct, frozen=True, tag=True):
-    """Tell when the host's processes were signalled, failed or died. The answer is an `Upsets`."""
+class ReportDisruptions(Struct, frozen=True, tag=True):
+    """Tell when the host's processes were signalled, failed or died. The answer is an `Disruptions`."""
 
 
 class Take(Struct, frozen=True, tag=True):
@@ -106,5 +106,5 @@ class Forget(Struct, frozen=True, tag=True):
     """All that is worth keeping has arrived, so the daemon leaves nothing behind."""
 
 
-CheckpointRequest = AdoptOwnVersions | Watch | TakeSurvey | ReportUpsets | Take
+CheckpointRequest = AdoptOwnVersions | Watch | TakeSurvey | ReportDisruptions | Take
 Request = Put | PutData | Write | CheckpointRequest | WaitForAgent | Get | GetSaved | Forget

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from trainshed.core.errors import HostLostError, TrainshedError, explain
 from trainshed.core.outputs import TMP_FOLDER, WORKING_FOLDER, OutputFolder, Role
+from trainshed.core.reporter import Reporter
 from trainshed.remote import requests
-from trainshed.remote.client import DaemonClient, Report
-from trainshed.storage.saved_files import MOST_DEPTH, Listing, holds_files
+from trainshed.remote.client import DaemonClient
+from trainshed.storage.saved_files import MAX_DEPTH, Listing, holds_files
 from trainshed.system.files import remove_tree
 
 AT_ONCE = 8  # hosts; all share this machine's link
@@ -25,20 +26,20 @@ class RemoteResults:
         self._errors: dict[DaemonClient, TrainshedError] = {}
         self._holding_more: set[DaemonClient] = set()  # those with results that cannot travel
 
-    def fetch(self, outputs: Sequence[OutputFolder], report: Report, *, with_checkpoints: bool) -> None:
+    def fetch(self, outputs: Sequence[OutputFolder], reporter: Reporter, *, with_checkpoints: bool) -> None:
         """Fetch from every host, and let those forget that have given all. Raises only after all have been tried."""
 
         def fetch_results(client: DaemonClient) -> None:
             for output in (*outputs, TMP_FOLDER):
-                self._fetch_output(client, output, report)
+                self._fetch_output(client, output, reporter)
             if with_checkpoints:
                 here = self._folder / client.host.name / "ml/checkpoints"
-                client.get(requests.Get("checkpoints"), here, "checkpoints", report)
+                client.get(requests.Get("checkpoints"), here, "checkpoints", reporter)
 
         self._on_each_host(fetch_results)
         if any(output.role is Role.PRODUCT and self._is_empty(output) for output in outputs):
             # The script may have saved its product in the wrong place.
-            self._on_each_host(lambda client: self._fetch_output(client, WORKING_FOLDER, report))
+            self._on_each_host(lambda client: self._fetch_output(client, WORKING_FOLDER, reporter))
         for client in self._clients:
             if client not in self._errors and client not in self._holding_more:
                 with suppress(HostLostError):
@@ -74,14 +75,14 @@ class RemoteResults:
         if client in self._errors and not self._fetched[client]:
             remove_tree(self._folder / host.name)
 
-    def _fetch_output(self, client: DaemonClient, output: OutputFolder, report: Report) -> None:
+    def _fetch_output(self, client: DaemonClient, output: OutputFolder, reporter: Reporter) -> None:
         host = client.host
-        members, left_behind = client.get_saved(output, self._folder / host.name / "ml" / output.path, report)
+        members, left_behind = client.get_saved(output, self._folder / host.name / "ml" / output.path, reporter)
         warnings = list(left_behind.warnings)
         if left_behind.too_deep:
             self._holding_more.add(client)
             warnings.append(
-                f"{output.path}: paths that are over {MOST_DEPTH} folders deep, or too long, cannot be fetched."
+                f"{output.path}: paths that are over {MAX_DEPTH} folders deep, or too long, cannot be fetched."
                 f" They stay for a week in {host.address}:{host.tree}"
             )
         self._fetched[client][output] = Listing(members, [], warnings)

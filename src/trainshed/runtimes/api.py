@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from trainshed.core.plan import EnvironmentRequest, SandboxFeatures
 from trainshed.core.provenance import Versions
-
-Say = Callable[[str], None]
+from trainshed.core.reporter import Reporter
 
 
 class Workspace(Struct, frozen=True):
@@ -47,7 +46,7 @@ class Runtime(Protocol):
     """
 
     @classmethod
-    def prepare(cls, request: EnvironmentRequest, workspace: Workspace, say: Say) -> Self:
+    def prepare(cls, request: EnvironmentRequest, workspace: Workspace, reporter: Reporter) -> Self:
         """Find or build what is requested, in a form that the processes may change without harm to anyone else."""
 
     @property
@@ -70,7 +69,9 @@ class Runtime(Protocol):
     def needed_paths(self) -> Iterator[str]:
         """Texts with the machine's paths that it depends on, which the sandbox must leave visible."""
 
-    def install_projects(self, variables: Mapping[str, str], code: str, say: Say, on_output: Say) -> None:
+    def install_projects(
+        self, variables: Mapping[str, str], code: str, reporter: Reporter, on_output: Callable[[str], None]
+    ) -> None:
         """Install its `projects` from the folder `code`, to which building them writes."""
 
     def enter(self) -> Self:

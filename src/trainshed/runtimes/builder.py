@@ -10,9 +10,9 @@ from importlib import metadata
 from pathlib import Path
 
 from trainshed.core.errors import TrainshedError
+from trainshed.core.reporter import SILENT, Reporter
 from trainshed.core.text import duration_text
 from trainshed.runtimes import bytecode, exact_builds
-from trainshed.runtimes.api import Say
 from trainshed.runtimes.installer import Installer
 from trainshed.runtimes.recipe import Recipe
 from trainshed.runtimes.requirements import canonical
@@ -32,42 +32,39 @@ def check(recipe: Recipe) -> None:
             Installer(recipe, environment).choose_build(present)
 
 
-def build(recipe: Recipe, say: Say) -> None:
+def build(recipe: Recipe, reporter: Reporter) -> None:
     """Build the environment unless it is there. Safe against a second builder, and after a killed one."""
-
-    def tell(text: str) -> None:
-        if recipe.installs:  # an empty environment is made too quickly to speak of
-            say(text)
-
+    if not recipe.installs:
+        reporter = SILENT  # an empty environment is made too quickly to speak of
     prefix = recipe.environment.prefix
     waiting = "Waiting for the same environment, which another job or host is building"
-    with locked(prefix.with_name(f"{prefix.name}.lock"), lambda: tell(waiting)) as lock:
+    with locked(prefix.with_name(f"{prefix.name}.lock"), lambda: reporter.say(waiting)) as lock:
         if recipe.ready_mark.exists():
             return
         remove_tree(prefix)
         try:
-            _fill(recipe, tell, lock)
+            _fill(recipe, reporter, lock)
         except BaseException:
             remove_tree(prefix)
             raise
         recipe.ready_mark.touch()
 
 
-def _fill(recipe: Recipe, say: Say, lock: int) -> None:
+def _fill(recipe: Recipe, reporter: Reporter, lock: int) -> None:
     """Make the environment, and install all that belongs in it. The programs that do so hold `lock` too."""
     began = time.monotonic()
-    say(f"Building the environment, once: {recipe.title}")
+    reporter.say(f"Building the environment, once: {recipe.title}")
     environment = recipe.environment
     environment.create(recipe.inherited_folders)
     installer = Installer(recipe, environment, [lock])
     if recipe.installs:
         with _inherited_as_installed(recipe, environment) as present:
             if recipe.exact:
-                installer.install_exact(say)
+                installer.install_exact(reporter)
             else:
-                installer.install(installer.choose_build(present), say)
+                installer.install(installer.choose_build(present), reporter)
             if recipe.adds_keras2 and "tf-keras" not in recipe.exact:
-                installer.install_keras2(say)
+                installer.install_keras2(reporter)
         exact_builds.require_met(recipe)
         if recipe.request.inherit:
             environment.adopt_commands(Path(recipe.interpreter.executable).parent)
@@ -75,12 +72,12 @@ def _fill(recipe: Recipe, say: Say, lock: int) -> None:
         installer.install_pip()
     installer.remove_files()
     environment.add_pip_commands()
-    say("  Compiling bytecode")
+    reporter.say("  Compiling bytecode")
     bytecode.provide(environment, [lock])
     if recipe.framework:
-        say(f"Checking that {recipe.framework.preset.module} imports")
+        reporter.say(f"Checking that {recipe.framework.preset.module} imports")
         _check_import(environment, recipe.framework.preset.module)
-    say(f"The environment is ready after {duration_text(time.monotonic() - began)}")
+    reporter.say(f"The environment is ready after {duration_text(time.monotonic() - began)}")
 
 
 @contextmanager

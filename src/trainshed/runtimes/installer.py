@@ -1,7 +1,7 @@
 """Installing a recipe's packages with uv."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import metadata
@@ -9,8 +9,8 @@ from importlib import metadata
 from packaging.version import Version
 
 from trainshed.core.errors import TrainshedError, UnavailableError
+from trainshed.core.reporter import Reporter
 from trainshed.runtimes import exact_builds, git_credentials, pip_settings, uv
-from trainshed.runtimes.api import Say
 from trainshed.runtimes.interpreters import version_text
 from trainshed.runtimes.presets import Build, may_use_torchs_index
 from trainshed.runtimes.recipe import Recipe
@@ -53,13 +53,13 @@ class Installer:
         reason = re.sub(_OUR_FILE, "", str(last_error))
         raise UnavailableError(f"The job's requirements cannot be installed on Python {python}: {reason}")
 
-    def install(self, chosen: Build, say: Say) -> None:
+    def install(self, chosen: Build, reporter: Reporter) -> None:
         """Install a build of the framework together with the requirements."""
         if chosen.notice:
-            say(chosen.notice)
-        self._install_requirements(self._arguments(chosen), say)
+            reporter.say(chosen.notice)
+        self._install_requirements(self._arguments(chosen), reporter)
 
-    def install_exact(self, say: Say) -> None:
+    def install_exact(self, reporter: Reporter) -> None:
         """Install the recorded versions as they are, and then what the requirements add, which may change none."""
         recipe = self._recipe
         unmet = recipe.unmet(self._environment)
@@ -69,13 +69,13 @@ class Installer:
         constraints = [f"{name}=={package.version}" for name, package in recipe.exact.items()]
         try:
             if pins:
-                self._install_pins(pins, options, say)
+                self._install_pins(pins, options, reporter)
             if lines:
-                self._install_requirements(self._as_files(lines, constraints), say)
+                self._install_requirements(self._as_files(lines, constraints), reporter)
         except uv.UvError as error:
             raise exact_builds.unavailable(recipe, str(error)) from None
 
-    def install_keras2(self, say: Say) -> None:
+    def install_keras2(self, reporter: Reporter) -> None:
         """Add Keras 2, which from TensorFlow 2.16 on is a package apart, and must have TensorFlow's minor version."""
         found = metadata.distributions(path=[str(self._environment.site)])
         versions = [Version(each.version) for each in found if canonical(each.name) in ("tensorflow", "tensorflow-cpu")]
@@ -83,7 +83,7 @@ class Installer:
             raise TrainshedError("compat needs TensorFlow, which the job does not have. Add --framework tensorflow.")
         tensorflow = versions[0]
         if tensorflow.release >= (2, 16):
-            say("  Adding Keras 2")
+            reporter.say("  Adding Keras 2")
             # Its dependencies would bring a second TensorFlow.
             self._uv(["--no-deps", f"tf-keras=={tensorflow.major}.{tensorflow.minor}.*"])
 
@@ -103,10 +103,10 @@ class Installer:
         for kind in ("requirements", "constraints"):
             (self._environment.prefix / f"{kind}.txt").unlink(missing_ok=True)
 
-    def _install_pins(self, pins: list[str], options: list[str], say: Say) -> None:
+    def _install_pins(self, pins: list[str], options: list[str], reporter: Reporter) -> None:
         """Install just these versions. A CPU build of PyTorch may be found only in its own index."""
         arguments = self._as_files([*options, *pins], [])
-        report = partial(_report_progress, say)
+        report = partial(_report_progress, reporter)
         try:
             self._uv(["--no-deps", *arguments], on_line=report)
         except uv.UvError:
@@ -115,9 +115,9 @@ class Installer:
                 raise
             self._uv(["--no-deps", "--torch-backend=cpu", *arguments], on_line=report)
 
-    def _install_requirements(self, arguments: list[str], say: Say) -> None:
+    def _install_requirements(self, arguments: list[str], reporter: Reporter) -> None:
         """Install what the arguments name, and the dependencies of the user's own packages."""
-        report = partial(_report_progress, say)
+        report = partial(_report_progress, reporter)
         self._uv(arguments, on_line=report)
         project_files = [f"--requirements={file}" for file in self._recipe.requirements.project_files]
         if project_files:
@@ -142,7 +142,9 @@ class Installer:
                 arguments.append(f"--{kind}={file.as_uri()}")
         return arguments
 
-    def _uv(self, arguments: list[str], env: dict[str, str] | None = None, on_line: Say = lambda _: None) -> list[str]:
+    def _uv(
+        self, arguments: list[str], env: dict[str, str] | None = None, on_line: Callable[[str], None] = lambda _: None
+    ) -> list[str]:
         """Run `uv pip install` with the user's pip settings, and return the lines that it printed."""
         requirements = self._recipe.requirements
         settings = pip_settings.read().updated(requirements.settings)
@@ -153,6 +155,6 @@ class Installer:
         return uv.run(command, env=variables, on_line=on_line, keep=self._keep, requirements=requirements.lines)
 
 
-def _report_progress(say: Say, line: str) -> None:
+def _report_progress(reporter: Reporter, line: str) -> None:
     if line.strip().startswith(_PROGRESS_WORDS):
-        say(f"  {line.strip()}")
+        reporter.say(f"  {line.strip()}")

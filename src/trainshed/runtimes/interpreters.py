@@ -13,7 +13,7 @@ from msgspec import Struct, ValidationError
 
 from trainshed.core import wire
 from trainshed.core.errors import InputError, UnavailableError, explain
-from trainshed.runtimes.api import Say
+from trainshed.core.reporter import SILENT, Reporter
 from trainshed.runtimes.keys import digest, stamp
 from trainshed.system import paths
 from trainshed.system.files import atomic_file
@@ -105,7 +105,7 @@ def named(command: str) -> Interpreter:
         versioned = re.fullmatch(r"python3\.(\d+)", os.path.basename(command))
         if not versioned:
             raise
-        return _find_minor((3, int(versioned[1])), lambda _: None)
+        return _find_minor((3, int(versioned[1])), SILENT)
 
 
 def replacement_for(gone: str) -> Interpreter:
@@ -118,7 +118,7 @@ def replacement_for(gone: str) -> Interpreter:
         base = inspect(earlier.base_executable)
         if base.version[:2] == minor:
             return base
-    return _find_minor(minor, lambda _: None)
+    return _find_minor(minor, SILENT)
 
 
 def installed(accepts: Callable[[Version], bool]) -> Iterator[Interpreter]:
@@ -138,25 +138,25 @@ def installed(accepts: Callable[[Version], bool]) -> Iterator[Interpreter]:
                     yield interpreter
 
 
-def find(wanted: Version, accepts: Callable[[Version], bool], say: Say) -> Interpreter:
+def find(wanted: Version, accepts: Callable[[Version], bool], reporter: Reporter) -> Interpreter:
     """An installed interpreter that `accepts` takes; failing that, uv's download of `wanted`."""
-    return next(installed(accepts), None) or _download(wanted, accepts, say)
+    return next(installed(accepts), None) or _download(wanted, accepts, reporter)
 
 
-def find_recorded(wanted: Version, say: Say) -> Interpreter:
+def find_recorded(wanted: Version, reporter: Reporter) -> Interpreter:
     """An interpreter of exactly this version if one is installed, and otherwise one of its minor version."""
-    return next(installed(lambda version: version == wanted), None) or _find_minor(wanted, say)
+    return next(installed(lambda version: version == wanted), None) or _find_minor(wanted, reporter)
 
 
-def _find_minor(wanted: Version, say: Say) -> Interpreter:
+def _find_minor(wanted: Version, reporter: Reporter) -> Interpreter:
     """Any interpreter of the same minor version as `wanted`."""
-    return find(wanted, lambda version: version[:2] == wanted[:2], say)
+    return find(wanted, lambda version: version[:2] == wanted[:2], reporter)
 
 
-def _download(wanted: Version, accepts: Callable[[Version], bool], say: Say) -> Interpreter:
+def _download(wanted: Version, accepts: Callable[[Version], bool], reporter: Reporter) -> Interpreter:
     from trainshed.runtimes import installed_pythons, uv  # a warm job needs neither
 
-    say(f"Python {version_text(wanted)} is not installed; asking uv to download it")
+    reporter.say(f"Python {version_text(wanted)} is not installed; asking uv to download it")
     folder = installed_pythons.download_folder()
     try:
         uv.run(["python", "install", "--no-bin", "--install-dir", str(folder), version_text(wanted)])

@@ -1,10 +1,10 @@
 """Installing the user's own packages. Their build tools and dependencies are in the cached environment."""
 
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from trainshed.core.errors import TrainshedError
-from trainshed.runtimes.api import Say
+from trainshed.core.reporter import Reporter
 
 _SHOWN_LINES = 15  # of pip's output, in the error
 
@@ -14,12 +14,12 @@ def install(
     python: str,
     variables: Mapping[str, str],
     code: str,
-    say: Say,
-    on_output: Say,
+    reporter: Reporter,
+    on_output: Callable[[str], None],
 ) -> None:
     """Run the environment's own pip in the folder `code`. What it prints goes to `on_output`."""
     arguments = ["install", "--quiet", "--no-build-isolation", "--disable-pip-version-check", *projects]
-    say(f"Installing the job's own code: pip install {' '.join(projects)}")
+    reporter.say(f"Installing the job's own code: pip install {' '.join(projects)}")
     result = subprocess.run(
         [python, "-m", "pip", *arguments],
         stdin=subprocess.DEVNULL,

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Versions
+from trainshed.core.reporter import Reporter
 from trainshed.runtimes import isolation, pip_settings, usage
-from trainshed.runtimes.api import RunningProcess, Say, Workspace
+from trainshed.runtimes.api import RunningProcess, Workspace
 from trainshed.runtimes.recipe import Recipe, settle, versions_in
 from trainshed.runtimes.virtual_env import GUARDED_VARIABLE, RUNTIME_VARIABLE
 from trainshed.system import linux, paths
@@ -40,15 +41,15 @@ class PythonRuntime(Struct, frozen=True, tag=True):
     has_namespaces: bool
 
     @classmethod
-    def prepare(cls, request: EnvironmentRequest, workspace: Workspace, say: Say) -> Self:
+    def prepare(cls, request: EnvironmentRequest, workspace: Workspace, reporter: Reporter) -> Self:
         if request.is_open:
-            request = settle(request, say)
+            request = settle(request, reporter)
         recipe = Recipe(request, workspace.code)
         usage.hold(recipe.environment.prefix)
         if not recipe.ready_mark.exists():
             from trainshed.runtimes import builder  # a warm job has nothing to build
 
-            builder.build(recipe, say)
+            builder.build(recipe, reporter)
         own = isolation.isolate(recipe.environment, recipe.inherited_folders, workspace)
         return cls(
             request=request,
@@ -104,10 +105,12 @@ class PythonRuntime(Struct, frozen=True, tag=True):
             pip = pip_settings.read()
             yield from (*pip.find_links, *pip.uv_defaults().values(), *pip.certificates().values())
 
-    def install_projects(self, variables: Mapping[str, str], code: str, say: Say, on_output: Say) -> None:
+    def install_projects(
+        self, variables: Mapping[str, str], code: str, reporter: Reporter, on_output: Callable[[str], None]
+    ) -> None:
         from trainshed.runtimes import projects  # few jobs have any
 
-        projects.install(self.projects, self._python, variables, code, say, on_output)
+        projects.install(self.projects, self._python, variables, code, reporter, on_output)
 
     def enter(self) -> Self:
         """With namespaces, overlays take the guard's place."""

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Package, Versions
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import is_python_version
 from trainshed.core.text import some_of
 from trainshed.runtimes import interpreters, pip_settings, versions
-from trainshed.runtimes.api import Say
 from trainshed.runtimes.interpreters import OLDEST, Interpreter, Version, version_text
 from trainshed.runtimes.keys import digest
 from trainshed.runtimes.presets import Framework
@@ -23,7 +23,7 @@ from trainshed.system import paths
 _LAYOUT = 1  # raise it when environments of an older Trainshed must not be used again
 
 
-def _choose_python(python: str | None, framework: str | None, say: Say) -> tuple[Interpreter, bool]:
+def _choose_python(python: str | None, framework: str | None, reporter: Reporter) -> tuple[Interpreter, bool]:
     """The job's interpreter, and whether the job starts from its packages."""
     if python and is_python_version(python):
         wanted = tuple(int(part) for part in python.split(".") if part)
@@ -32,28 +32,30 @@ def _choose_python(python: str | None, framework: str | None, say: Say) -> tuple
         def matches(version: Version) -> bool:
             return version >= OLDEST and all(its == asked for its, asked in zip(version, wanted, strict=False))
 
-        return interpreters.find(wanted, matches, say), False
+        return interpreters.find(wanted, matches, reporter), False
     if framework and not python:
         oldest, newest = Framework(framework).pythons
-        return interpreters.find(newest, lambda version: oldest <= version[:2] <= newest, say), False
+        return interpreters.find(newest, lambda version: oldest <= version[:2] <= newest, reporter), False
     interpreter = interpreters.named(python) if python else interpreters.default()
     _require_supported(interpreter.version, f"{interpreter.executable} is")
     return interpreter, True
 
 
-def _choose_recorded_python(request: EnvironmentRequest, exact: Versions, say: Say) -> tuple[Interpreter, bool]:
+def _choose_recorded_python(
+    request: EnvironmentRequest, exact: Versions, reporter: Reporter
+) -> tuple[Interpreter, bool]:
     """As `_choose_python`, for a job that has run before.
 
     It starts from an interpreter's packages only if that has the recorded minor version.
     """
     inherit = starts_from_users_packages(request.python, request.framework)
     if inherit:
-        interpreter, _ = _choose_python(request.python, request.framework, say)
+        interpreter, _ = _choose_python(request.python, request.framework, reporter)
         inherit = interpreter.version[:2] == exact.python_version[:2]
     if not inherit:
-        interpreter = interpreters.find_recorded(exact.python_version, say)
+        interpreter = interpreters.find_recorded(exact.python_version, reporter)
     if interpreter.version != exact.python_version:
-        say(f"The job ran on Python {exact.python}; {version_text(interpreter.version)} takes its place")
+        reporter.say(f"The job ran on Python {exact.python}; {version_text(interpreter.version)} takes its place")
     return interpreter, inherit
 
 
@@ -64,23 +66,23 @@ def starts_from_users_packages(python: str | None, framework: str | None) -> boo
     return not framework
 
 
-def settle(request: EnvironmentRequest, say: Say) -> EnvironmentRequest:
+def settle(request: EnvironmentRequest, reporter: Reporter) -> EnvironmentRequest:
     """Choose one of this machine's interpreters for an open request."""
     exact = versions.exact_of(request)
     if exact:
-        interpreter, inherit = _choose_recorded_python(request, exact, say)
+        interpreter, inherit = _choose_recorded_python(request, exact, reporter)
     else:
-        interpreter, inherit = _choose_python(request.python, request.framework, say)
+        interpreter, inherit = _choose_python(request.python, request.framework, reporter)
     # A job that takes no packages from a virtual environment must not depend on it.
     python = interpreter.executable if inherit else interpreter.base_executable
     return replace(request, python=python, inherit=inherit, is_open=False)
 
 
 def as_recorded(
-    request: EnvironmentRequest, asked: str | None, recorded: Versions | None, warn: Say
+    request: EnvironmentRequest, asked: str | None, recorded: Versions | None, reporter: Reporter
 ) -> EnvironmentRequest:
     """A stored request, bound to the versions that its job has recorded. `asked` is the job's `python` key."""
-    request = versions.with_exact(_reopened_if_gone(request, asked, warn), recorded)
+    request = versions.with_exact(_reopened_if_gone(request, asked, reporter), recorded)
     exact = versions.exact_of(request)
     if exact and not request.is_open and os.path.exists(request.python):
         is_replaced = interpreters.inspect(request.python).version != exact.python_version
@@ -98,13 +100,15 @@ def versions_in(prefix: Path, request: EnvironmentRequest) -> Versions:
     return Versions(version_text(interpreter.version), versions.installed(folders))
 
 
-def _reopened_if_gone(request: EnvironmentRequest, asked: str | None, warn: Say) -> EnvironmentRequest:
+def _reopened_if_gone(request: EnvironmentRequest, asked: str | None, reporter: Reporter) -> EnvironmentRequest:
     """A stored request, left open again if its interpreter is gone and the job's `python` key did not name that one."""
     is_named = asked and not is_python_version(asked)
     if request.is_open or is_named or os.path.exists(request.python):
         return request
     if request.inherit:
-        warn(f"{request.python} is gone, so the job starts from the packages of the python3 that is on PATH now")
+        reporter.warn(
+            f"{request.python} is gone, so the job starts from the packages of the python3 that is on PATH now"
+        )
     elif interpreters.last_inspected(request.python):
         return request  # its base is known, and so is the environment that was built on that
     return replace(request, python=asked or "", is_open=True)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.core.contract import OPT_ML
 from trainshed.core.errors import explain
 from trainshed.core.plan import Host, SandboxFeatures
+from trainshed.core.sagemaker import OPT_ML
 from trainshed.sandbox import temporary
 from trainshed.sandbox.temporary import TMP
 from trainshed.system import linux, paths, processes

@@ -2,11 +2,11 @@
 
 import os
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
 from trainshed.core.errors import explain
 from trainshed.core.provenance import GitState, is_commit
+from trainshed.core.reporter import Reporter
 
 _TIMEOUT_S = 30
 
@@ -32,7 +32,7 @@ _IGNORED_LINE = "! "
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
-def read(source_dir: str, entry_point: str, warn: Callable[[str], None]) -> GitState | None:
+def read(source_dir: str, entry_point: str, reporter: Reporter) -> GitState | None:
     """Ask git for the state of `source_dir`.
 
     Returns None outside a repository, where git is not even started, and before the repository's first commit.
@@ -53,11 +53,11 @@ def read(source_dir: str, entry_point: str, warn: Callable[[str], None]) -> GitS
             check=False,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        warn(f"The source's git commit is not recorded: {explain(error)}")
+        reporter.warn(f"The source's git commit is not recorded: {explain(error)}")
         return None
     if status.returncode:
         complaint = status.stderr.decode(errors="replace").strip().partition("\n")[0]
-        warn(f"The source's git commit is not recorded: {complaint}")
+        reporter.warn(f"The source's git commit is not recorded: {complaint}")
         return None
     return _parse(os.fsdecode(status.stdout).split("\0"), root, folder / entry_point)
 

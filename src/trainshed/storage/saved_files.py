@@ -6,17 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.core.contract import OPT_ML
 from trainshed.core.errors import explain
 from trainshed.core.outputs import OutputFolder, Role
 from trainshed.core.plan import Host
+from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.text import some_of
 from trainshed.sandbox import temporary
 from trainshed.storage.members import Member, tree_order
 from trainshed.system.files import is_within
 
 # Within these, a member can be opened by its path wherever it is unpacked.
-MOST_DEPTH = 100
+MAX_DEPTH = 100
 MOST_NAME_BYTES = 2048
 
 _MOST_LINKS = 40  # in one path, as in Linux
@@ -108,7 +108,7 @@ class _Walk:
 
     def _take(self, found: Member, root: _Root) -> Member | None:
         """Add what stands for `found` to the members, and return it. None if nothing does."""
-        if found.name.count("/") >= MOST_DEPTH or len(os.fsencode(found.name)) > MOST_NAME_BYTES:
+        if found.name.count("/") >= MAX_DEPTH or len(os.fsencode(found.name)) > MOST_NAME_BYTES:
             self._too_deep.append(found)
             return None
         member: Member | None = found

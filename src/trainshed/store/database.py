@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
-from trainshed.core.contract import Kind
 from trainshed.core.errors import TrainshedError, explain
+from trainshed.core.sagemaker import Kind
 from trainshed.store.connection import transaction
 from trainshed.store.jobs import Jobs
 from trainshed.store.metrics import Metrics

@@ -5,8 +5,8 @@ import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from trainshed.core.contract import Kind
 from trainshed.core.errors import JobNotFoundError, did_you_mean
+from trainshed.core.sagemaker import Kind
 from trainshed.core.status import Phase
 from trainshed.store import rows
 from trainshed.store.metrics import Metrics

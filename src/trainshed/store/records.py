@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.failure import Failure
 from trainshed.core.plan import Resolution
 from trainshed.core.provenance import GitState, Versions
+from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Phase
 

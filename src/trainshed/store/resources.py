@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 from trainshed.store.connection import as_json, transaction
 from trainshed.store.tags import Tags
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict
 
 from trainshed.core import wire
-from trainshed.core.contract import Kind
 from trainshed.core.plan import EntryKind, EnvironmentRequest, Resolution
+from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Phase
 from trainshed.store.records import Facts, JobRecord, RunRecord, Transition

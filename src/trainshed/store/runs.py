@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from trainshed.core.contract import Kind
 from trainshed.core.plan import Resolution
+from trainshed.core.sagemaker import Kind
 from trainshed.core.status import Phase, Status, StopRequest
 from trainshed.store import rows
 from trainshed.store.connection import as_json, transaction

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Mapping
 
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 from trainshed.store.connection import as_json
 from trainshed.store.rows import decoded
 

@@ -79,7 +79,7 @@ class Artifacts:
         for name, archive in list(self.archives.items()):
             if not archive.uri:
                 path = self._folder / f"{name}.tar.gz"
-                uri = upload(path, remote_artifacts(self._s3, self._name), self._recorder.record)
+                uri = upload(path, remote_artifacts(self._s3, self._name), self._recorder)
                 self.archives[name] = replace(archive, uri=uri)
 
     def _copy_to_attempt(self, output: OutputFolder) -> bool:
@@ -99,7 +99,7 @@ class Artifacts:
         from trainshed.supervisor.uploads import upload
 
         try:
-            upload(path, remote_attempt(self._s3, self._name, archive.attempt), self._recorder.record)
+            upload(path, remote_attempt(self._s3, self._name, archive.attempt), self._recorder)
         except TrainshedError as error:
             kept = self._paths.attempt(archive.attempt)
             self._recorder.warn(f"Attempt {archive.attempt}'s {path.name} is kept only in {kept}: {explain(error)}")

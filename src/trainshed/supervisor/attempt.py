@@ -79,7 +79,7 @@ class Attempt:
             for process in plan.processes
             if process.uses_mpi and process.rank is not None
         }
-        self._rendezvous = Rendezvous(host_of_rank, os.environ | spec.environment, recorder.warn)
+        self._rendezvous = Rendezvous(host_of_rank, os.environ | spec.environment, recorder)
         self._hosts = len(plans)
         self._first_host = plans[0].host.name
         self._ready: dict[str, list[str]] = {}  # with their `Versions.lines`, if each has chosen its environment

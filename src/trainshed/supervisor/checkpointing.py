@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainshed.core.errors import HostLostError, TrainshedError, explain
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.core.text import some_of
 from trainshed.storage.checkpoints.places import layout
@@ -36,14 +37,14 @@ class Checkpointing:
     """
 
     def __init__(
-        self, spec: JobSpec, job: JobPaths, attempt: int, sources: Mapping[str, Source], warn: Callable[[str], None]
+        self, spec: JobSpec, job: JobPaths, attempt: int, sources: Mapping[str, Source], reporter: Reporter
     ) -> None:
         self.location = spec.checkpoints or str(job.checkpoints)
         self._spec = spec
         self._job = job
         self._aside = job.attempt(attempt) / "checkpoints"
         self._sources = sources
-        self._warn = warn
+        self._reporter = reporter
         self._is_expected = bool(spec.checkpoints or spec.max_restarts or job.checkpoints.exists())
         self._restored: list[str] = []
         self._mirror: Mirror | None = None
@@ -101,13 +102,13 @@ class Checkpointing:
     def _report(self, mirror: "Mirror", unpublished: list[str]) -> None:
         """Warn of what the last pass held back, and raise for what it could not reach."""
         if unpublished:
-            self._warn(
+            self._reporter.warn(
                 f"checkpoints: not published, since their save may have been cut short: {some_of(unpublished)}."
                 f" They are kept in {self._aside / 'unfinished'}"
             )
         if mirror.replaced_in_doubt:
             names = some_of(sorted(mirror.replaced_in_doubt))
-            self._warn(
+            self._reporter.warn(
                 f"checkpoints: deleted, or replaced by less, without a clear successor: {names}."
                 f" The versions before are kept in {self._aside / 'replaced'}"
             )
@@ -119,7 +120,7 @@ class Checkpointing:
 
     @cached_property
     def _place(self) -> Place:
-        return open_place(self.location, self._job, self._warn)
+        return open_place(self.location, self._job, self._reporter)
 
     def _begin(self) -> "Mirror":
         """The attempt's mirror, which is made at the first call."""
@@ -141,7 +142,9 @@ class Checkpointing:
                 rest_s = _REST_FOR_WORK * (time.process_time() - began)
                 pause_s = min(max(_PAUSE_S, rest_s), _LONGEST_PAUSE_S)
             except Exception as error:  # whatever it is, the thread must not end in silence
-                self._warn(f"Cannot mirror the checkpoints to {self.location}, and will try again: {explain(error)}")
+                self._reporter.warn(
+                    f"Cannot mirror the checkpoints to {self.location}, and will try again: {explain(error)}"
+                )
                 pause_s = _PAUSE_AFTER_FAILURE_S
 
 

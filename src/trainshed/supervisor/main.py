@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from trainshed.contracts.api import JobDefinition
 from trainshed.contracts.registry import CONTRACTS
-from trainshed.core.contract import host_names
 from trainshed.core.events import Notice
 from trainshed.core.failure import Failure, FailureKind, cause_first, from_error
 from trainshed.core.plan import Host
+from trainshed.core.sagemaker import host_names
 from trainshed.core.status import Phase, StopRequest
 from trainshed.core.text import duration_text
 from trainshed.engines.api import Engine
@@ -27,7 +27,7 @@ from trainshed.storage.transfers import encryption
 from trainshed.store.database import Store
 from trainshed.store.records import JobRecord, RunRecord
 from trainshed.supervisor.attempt import POLL_S, Outcome
-from trainshed.supervisor.hosting import Hosting
+from trainshed.supervisor.attempt_runner import AttemptRunner
 from trainshed.supervisor.recorder import Recorder
 from trainshed.supervisor.restarts import Restart, Restarts
 from trainshed.system import linux, processes
@@ -73,7 +73,7 @@ class Supervisor:
         self._engine = engine
         self._recorder = Recorder(store, job, paths)
         self._definition = JobDefinition(job.kind, job.name, job.spec, store.runs.request(job.id))
-        self._hosting = Hosting(
+        self._runner = AttemptRunner(
             store, job, self._definition, paths, engine, self._recorder, self._stop_request, self._collect_leftovers
         )
         self._uncollected: Phase | None = None  # how the latest attempt ended, until its results are kept
@@ -105,12 +105,12 @@ class Supervisor:
         self._begin_attempt("the job is resumed")
         while True:
             self._uncollected = Phase.FAILED  # unless the attempt returns
-            outcome = self._hosting.run_attempt(self._time_left_s)
+            outcome = self._runner.run_attempt(self._time_left_s)
             self._uncollected = outcome.phase
             self._engine.release()
             self._recorder.finish_metrics()
             self._time_left_s -= outcome.ran_s
-            can_go_on = not (self._hosting.holds_only_copy or self._recorder.failure)
+            can_go_on = not (self._runner.holds_only_copy or self._recorder.failure)
             restart = restarts.after(outcome) if can_go_on else None
             if not restart or self._time_left_s <= 0:
                 return self._as_last(outcome)
@@ -169,14 +169,14 @@ class Supervisor:
 
     def _collect(self) -> Failure | None:
         """Keep what the latest attempt left, once. If that fails, its hosts' folders stay."""
-        phase, disks = self._uncollected, self._hosting.disks
-        self._uncollected = self._hosting.disks = None
+        phase, disks = self._uncollected, self._runner.disks
+        self._uncollected = self._runner.disks = None
         if phase is None or disks is None:
             return None
         try:
             self._results.collect(self._recorder.attempt, phase, disks.list_saved)
         except Exception as error:
-            self._hosting.holds_only_copy = True
+            self._runner.holds_only_copy = True
             doing = f"archive what the script saved (it is still in {self._paths.hosts})"
             return from_error(error, time.time(), doing=doing)
         finally:
@@ -203,7 +203,7 @@ class Supervisor:
 
     def _clear_hosts_and_publish(self) -> Failure | None:
         """Remove the hosts' folders, unless they hold the only copy of something, and upload the archives."""
-        if self._hosting.hosts and not self._hosting.holds_only_copy:
+        if self._runner.hosts and not self._runner.holds_only_copy:
             with suppress(OSError):
                 remove_tree(self._paths.hosts)
         try:

@@ -1,10 +1,11 @@
 """Finding the values of a job's metrics in what its processes print. Only jobs with metrics import `regex`."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from trainshed.core import metric_patterns
 from trainshed.core.events import Output
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import without_escapes
 from trainshed.store.records import MetricPoint
 
@@ -21,11 +22,11 @@ _REFILL_S = 5.0  # how long an empty reserve takes to fill
 class MetricScanner:
     """Turns the output of a job's ranks into the points of its metrics."""
 
-    def __init__(self, patterns: Mapping[str, str], warn: Callable[[str], None]) -> None:
+    def __init__(self, patterns: Mapping[str, str], reporter: Reporter) -> None:
         self._patterns = patterns
         self._metrics: list[_Metric] | None = None  # made at the first output of each attempt
         self._unfinished: dict[tuple[str, int], str] = {}
-        self._warn = warn
+        self._reporter = reporter
 
     def feed(self, output: Output) -> list[MetricPoint]:
         """The values in the lines that this output completes. A carriage return ends a line too."""
@@ -59,11 +60,11 @@ class MetricScanner:
             fault = metric_patterns.fault(pattern)
             if not fault:
                 try:
-                    yield _Metric(name, pattern, reserve_s, self._warn)
+                    yield _Metric(name, pattern, reserve_s, self._reporter)
                 except regex.error as error:
                     fault = f"cannot be compiled: {error}"
             if fault:
-                self._warn(f'Metric "{name}" is not collected, since its pattern {fault}')
+                self._reporter.warn(f'Metric "{name}" is not collected, since its pattern {fault}')
 
 
 class _Metric:
@@ -73,7 +74,7 @@ class _Metric:
     reserve empty, quick lines are still searched; once it is overdrawn by its own size, none is until it refills.
     """
 
-    def __init__(self, name: str, pattern: str, reserve_s: float, warn: Callable[[str], None]) -> None:
+    def __init__(self, name: str, pattern: str, reserve_s: float, reporter: Reporter) -> None:
         import regex
 
         self.name = name
@@ -82,7 +83,7 @@ class _Metric:
         self._reserve_s = reserve_s
         self._left_s = reserve_s
         self._refilled_at = time.monotonic()
-        self._warn = warn
+        self._reporter = reporter
         self._warned_of_text = False
         self._warned_of_time = False
 
@@ -132,12 +133,12 @@ class _Metric:
     def _warn_of_text(self, captured: str) -> None:
         if not self._warned_of_text:
             self._warned_of_text = True
-            self._warn(f'Metric "{self.name}" matched {captured[:40]!r}, which is not a number')
+            self._reporter.warn(f'Metric "{self.name}" matched {captured[:40]!r}, which is not a number')
 
     def _warn_of_time(self, line: str) -> None:
         if not self._warned_of_time:
             self._warned_of_time = True
-            self._warn(
+            self._reporter.warn(
                 f'Metric "{self.name}" may lack values: its pattern is too slow on lines such as {line[:40]!r}'
                 f" ({len(line):,} characters). Leave out any .* that it does not need, and repeats inside repeats"
             )

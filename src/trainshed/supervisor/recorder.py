@@ -35,7 +35,7 @@ class Recorder(Reporter):
         self._store = store
         self._job = job.id
         self._paths = paths
-        self._scanner = MetricScanner(job.spec.metrics, self.warn)
+        self._scanner = MetricScanner(job.spec.metrics, self)
         self._said: set[tuple[int, str]] = set()  # by attempt, since each repeats its warnings
 
     @property

@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from trainshed.core.events import Arrived, Began, Departed, Release
 from trainshed.core.failure import Failure, FailureKind
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import duration_text, some_of
 
 _HINT = "Every rank must call hvd.init(), or import mpi4py.MPI, if any does."
@@ -24,10 +25,10 @@ def _seconds(variables: Mapping[str, str], name: str, default: float) -> float:
 class Rendezvous:
     """Joins the barriers of all hosts' agents into one."""
 
-    def __init__(self, hosts: Mapping[int, str], variables: Mapping[str, str], warn: Callable[[str], None]) -> None:
+    def __init__(self, hosts: Mapping[int, str], variables: Mapping[str, str], reporter: Reporter) -> None:
         """`hosts` has the host of each rank."""
         self._hosts = hosts
-        self._warn = warn
+        self._reporter = reporter
         self._warn_after = _seconds(variables, "HOROVOD_STALL_CHECK_TIME_SECONDS", 60)
         self._fail_after = _seconds(variables, "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", 600)
         self._begun: dict[int, float] = {}  # rank -> when
@@ -65,7 +66,7 @@ class Rendezvous:
         if waited > self._fail_after:
             return self._blame(missing[0], f"has not started MPI after {duration_text(waited)}")
         if waited > self._warn_after:
-            self._warn(f"MPI cannot start until rank {some_of(list(map(str, missing)))} does. {_HINT}")
+            self._reporter.warn(f"MPI cannot start until rank {some_of(list(map(str, missing)))} does. {_HINT}")
         return None
 
     def _blame(self, rank: int, message: str) -> Failure:

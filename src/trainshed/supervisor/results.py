@@ -10,7 +10,7 @@ from trainshed.core.status import Phase
 from trainshed.core.text import some_of
 from trainshed.storage.archives import write_archive
 from trainshed.storage.members import Member, merge
-from trainshed.storage.saved_files import MOST_DEPTH, Listing, holds_files
+from trainshed.storage.saved_files import MAX_DEPTH, Listing, holds_files
 from trainshed.store.records import JobRecord, Kept
 from trainshed.supervisor.artifacts import Artifacts
 from trainshed.supervisor.recorder import Recorder
@@ -171,7 +171,7 @@ class Results:
                 self._note(attempt, _TOO_DEEP)
         tops = sorted({member.name.partition("/")[0] for member in members})
         self._recorder.warn(
-            f"{output.path}: {some_of(tops)} holds paths that are over {MOST_DEPTH} folders deep, or too long."
+            f"{output.path}: {some_of(tops)} holds paths that are over {MAX_DEPTH} folders deep, or too long."
             f" Those parts are moved to {folder}"
         )
 

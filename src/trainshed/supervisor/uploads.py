@@ -1,29 +1,27 @@
 """Sending a job's archives to S3."""
 
-import time
-from collections.abc import Callable
 from contextlib import closing
 from itertools import count
 from pathlib import Path
 
-from trainshed.core.events import Notice
+from trainshed.core.reporter import Reporter
 from trainshed.storage.transfers.meter import Meter
 from trainshed.storage.transfers.s3 import S3
 from trainshed.storage.transfers.s3_client import S3Error
 
 
-def upload(archive: Path, folder: str, report: Callable[[Notice], None]) -> str:
+def upload(archive: Path, folder: str, reporter: Reporter) -> str:
     """Upload an archive into an `s3://` folder, and return its URI once it is whole."""
     uri = f"{folder}/{archive.name}"
     with closing(S3()) as s3:
         for failures in count(1):
-            meter = Meter(f"Uploading {archive.name}", archive.stat().st_size, report)
+            meter = Meter(f"Uploading {archive.name}", archive.stat().st_size, reporter)
             try:
                 s3.upload(archive, uri, meter.add)
                 break
             except S3Error as error:
                 s3.back_off(error, failures)
-    report(Notice(time.time(), f"Uploaded {archive.name}: {meter.summary}"))
+    reporter.say(f"Uploaded {archive.name}: {meter.summary}")
     return uri
 
 

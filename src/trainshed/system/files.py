@@ -1,6 +1,5 @@
 """Reading, writing, copying and removing files, so that none is seen half written and no odd one blocks."""
 
-import codecs
 import ctypes
 import errno
 import fcntl
@@ -24,12 +23,6 @@ _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
 _FICLONE = 0x40049409  # Linux's ioctl that makes two files share their blocks
 _BLOCK_BYTES = 1 << 20
 _STAT_BLOCK_BYTES = 512  # the unit of st_blocks
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -47,11 +40,6 @@ def require_regular_file(path: str | Path) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
     return status
-
-
-def marked_encoding(start: bytes) -> str:
-    """The encoding that a text's byte order mark names, or UTF-8."""
-    return next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), "utf-8-sig")
 
 
 def decode_text(data: bytes) -> str:

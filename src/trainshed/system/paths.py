@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError
 from trainshed.core.locations import is_s3
+from trainshed.core.sagemaker import Kind
 from trainshed.system.private_folders import close_to_others
 
 _RUNS_FOLDERS = {Kind.TRAINING: "jobs", Kind.TUNING: "tunings"}  # any other kind's is its own name in the plural

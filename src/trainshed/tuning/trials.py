@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from trainshed.core.status import Status
 from trainshed.store.database import Store
-from trainshed.supervisor.managed.liveness import settled
+from trainshed.supervisor.runs.liveness import settled
 from trainshed.tuning.search import Search
 
 

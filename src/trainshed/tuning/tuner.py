@@ -13,10 +13,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from trainshed.client import submission
-from trainshed.core.contract import parse_hyperparameter
 from trainshed.core.errors import explain
 from trainshed.core.failure import Failure, FailureKind
 from trainshed.core.reporter import SILENT
+from trainshed.core.sagemaker import parse_hyperparameter
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Phase, Status, StopRequest
 from trainshed.store.database import Store

@@ -11,17 +11,17 @@ from msgspec.structs import replace
 from trainshed.client import submission
 from trainshed.client.disk_usage import DiskItem, remove_run
 from trainshed.client.names import default_name
-from trainshed.core.contract import Kind
 from trainshed.core.errors import InputError, TrainshedError
 from trainshed.core.reporter import Reporter
+from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_rules import MAX_NAME_LENGTH
 from trainshed.core.status import Status, StopRequest
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import RunRecord
 from trainshed.store.runs import NewRun
-from trainshed.supervisor.managed import start as managed
-from trainshed.supervisor.managed.liveness import settled
+from trainshed.supervisor.runs import start as runs
+from trainshed.supervisor.runs.liveness import settled
 from trainshed.system import paths
 from trainshed.system.files import size_of
 from trainshed.system.paths import RunPaths
@@ -145,13 +145,13 @@ def start(plan: Plan, reporter: Reporter, request: dict[str, Any] | None = None)
         raise InputError(f"A tuning's name has up to {_LONGEST_NAME} characters, since its trials add their numbers.")
     with open_store(home) as store:
         _check_name_is_free(name, store, home)
-    with managed.staging(home) as staged:
+    with runs.staging(home) as staged:
         spec = submission.prepare(replace(plan.spec, name=trial_name(name, 1)), staged.paths.code, reporter)
         with open_store(home) as store, store.transaction():
             _check_name_is_free(name, store, home)
-            managed.record(NewRun(Kind.TUNING, name, replace(plan, spec=spec), request=request), staged, store, home)
+            runs.record(NewRun(Kind.TUNING, name, replace(plan, spec=spec), request=request), staged, store, home)
             record = store.runs.find(Kind.TUNING, name)
-        managed.launch(Kind.TUNING, name, staged.lock, home)
+        runs.launch(Kind.TUNING, name, staged.lock, home)
     assert record
     return Tuning(record, home)
 

@@ -21,7 +21,7 @@ from trainshed.core.status import Phase, Status
 from trainshed.store import log_pages
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import JobRecord
-from trainshed.supervisor.managed.liveness import settled
+from trainshed.supervisor.runs.liveness import settled
 from trainshed.system import paths
 from trainshed.ui import charts, comparison
 from trainshed.ui.guard import Guard

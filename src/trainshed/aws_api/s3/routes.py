@@ -19,7 +19,7 @@ from trainshed.aws_api.s3 import listing, object_responses, request_bodies
 from trainshed.aws_api.s3.request_bodies import Digests
 from trainshed.aws_api.s3.store import ObjectStore, OpenObject, Part
 from trainshed.aws_api.signatures import declared_hash
-from trainshed.core.contract import ACCOUNT
+from trainshed.core.sagemaker import ACCOUNT
 from trainshed.operations import protection
 from trainshed.operations.refusals import ApiError
 

@@ -20,8 +20,8 @@ from starlette.responses import Response, StreamingResponse
 
 from trainshed.aws_api import signatures
 from trainshed.aws_api.s3 import object_responses, request_bodies, transfers
-from trainshed.core.contract import ACCOUNT, REGION
 from trainshed.core.errors import InputError
+from trainshed.core.sagemaker import ACCOUNT, REGION
 from trainshed.operations import settings
 from trainshed.operations.refusals import ApiError
 from trainshed.operations.settings import S3Settings

@@ -79,8 +79,8 @@ def _connect(order: Order, tell: Callable[[News], None]) -> None:
     except ray.exceptions.AuthenticationError:
         raise TrainshedError(f"The Ray cluster at {order.address} did not let the job in. {_TOKEN_ADVICE}") from None
     except (ConnectionError, RuntimeError, ValueError) as error:  # Ray Client's server fails to start now and then
-        may_pass = isinstance(error, ConnectionError)
-        tell(Refused(f"Cannot join the Ray cluster at {order.address}: {error}", may_pass))
+        is_transient = isinstance(error, ConnectionError)
+        tell(Refused(f"Cannot join the Ray cluster at {order.address}: {error}", is_transient))
         os._exit(0)
 
 

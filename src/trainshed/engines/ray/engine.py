@@ -2,17 +2,18 @@
 
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 
 from msgspec.structs import replace
 
-from trainshed.core.contract import host_names
 from trainshed.core.errors import HostLostError, InputError, TrainshedError
 from trainshed.core.locations import is_s3
 from trainshed.core.plan import Host, HostPlan
+from trainshed.core.reporter import Reporter
+from trainshed.core.sagemaker import host_names
 from trainshed.core.spec import JobSpec
 from trainshed.engines.api import Engine, Gang, Needs, Reservation, Unavailable
 from trainshed.engines.local import LocalEngine
@@ -61,7 +62,7 @@ class RayEngine(Engine):
         self._crashes = 0
 
     @staticmethod
-    def check(spec: JobSpec, warn: Callable[[str], None]) -> None:
+    def check(spec: JobSpec, reporter: Reporter) -> None:
         if spec.in_place:
             raise InputError('in_place needs engine = "local": the nodes of a cluster do not have your folder.')
         if spec.network == "private":
@@ -76,7 +77,7 @@ class RayEngine(Engine):
             raise InputError(f"Cannot reach the Ray cluster at {address}: {obstacle}.")
 
     @staticmethod
-    def gpus_per_host(spec: JobSpec, warn: Callable[[str], None]) -> int | None:
+    def gpus_per_host(spec: JobSpec, reporter: Reporter) -> int | None:
         return spec.gpus
 
     def preview(self, needs: Needs) -> tuple[list[Host], list[str]]:
@@ -98,8 +99,8 @@ class RayEngine(Engine):
                 case Waiting():
                     reason = news.reason
                     self._crashes = 0
-                case Refused(refusal, may_pass):
-                    self._give_up_driver(refusal, may_pass=may_pass)
+                case Refused(refusal, is_transient):
+                    self._give_up_driver(refusal, is_transient=is_transient)
                     return Unavailable(None)
                 case Placed(nodes):
                     return self._open_hosts(self._connection, nodes, needs)
@@ -175,16 +176,16 @@ class RayEngine(Engine):
         """Give up a driver that has ended without a word, with the reason that Ray's log gives."""
         lines = self._job.ray_log.read_text(errors="replace").strip().splitlines()
         if any("Failed to connect to socket" in line for line in lines[-_SEARCHED_LINES:]):
-            self._give_up_driver(_NO_NODE, may_pass=False)
+            self._give_up_driver(_NO_NODE, is_transient=False)
         said = [line for line in lines if not line.startswith(("/", "***"))]  # without native stacks
         title = f"Ray cannot start the job's hosts; see {self._job.ray_log}"
         self._give_up_driver("\n".join([title, *said[-_SHOWN_LINES:]]))
 
-    def _give_up_driver(self, reason: str, *, may_pass: bool = True) -> None:
+    def _give_up_driver(self, reason: str, *, is_transient: bool = True) -> None:
         """End the driver, so that the next `reserve` starts another. Raises if that is not worth it."""
         self.release()
         self._crashes += 1
-        if self._crashes >= _MOST_CRASHES or not may_pass:
+        if self._crashes >= _MOST_CRASHES or not is_transient:
             raise TrainshedError(reason)
 
     def _wait_for_agent(self, index: int) -> None:

@@ -34,7 +34,7 @@ class Refused(Struct, frozen=True, tag=True):
     """The driver gives up."""
 
     reason: str
-    may_pass: bool = False  # so that another driver is worth trying
+    is_transient: bool = False  # so that another driver is worth trying
 
 
 class Placed(Struct, frozen=True, tag=True):

@@ -20,8 +20,8 @@ from pathlib import Path
 
 from starlette.responses import Response
 
-from trainshed.core.contract import Kind
 from trainshed.core.errors import explain
+from trainshed.core.sagemaker import Kind
 from trainshed.operations import documents, protection
 from trainshed.operations.endpoints import invocations, model_copies
 from trainshed.operations.endpoints.runner import Runner, log_of

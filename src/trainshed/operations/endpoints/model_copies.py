@@ -2,12 +2,13 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from trainshed.core import wire
 from trainshed.core.errors import TrainshedError
+from trainshed.core.reporter import Reporter
 from trainshed.inference import sources
 from trainshed.store.records import JobRecord
 from trainshed.system import paths
@@ -29,12 +30,12 @@ class ModelCopy:
     def of(cls, endpoint: str, copy_id: str) -> "ModelCopy":
         return cls(paths.model_copies() / endpoint / copy_id)
 
-    def make(self, model_uri: str, code_uri: str | None, say: Callable[[str], None]) -> None:
+    def make(self, model_uri: str, code_uri: str | None, reporter: Reporter) -> None:
         """Download the model and its code, and copy what this home knows of the job that trained it."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.", dir=self.folder.parent))
         try:
-            ModelCopy(partial)._fill(model_uri, code_uri, say)
+            ModelCopy(partial)._fill(model_uri, code_uri, reporter)
             partial.rename(self.folder)
             sync(self.folder.parent)
         finally:
@@ -49,10 +50,10 @@ class ModelCopy:
             raise TrainshedError(f"{self._job} is damaged: {error}.") from None
         return sources.PackedModel(self._model_archive, title, job, self._job_code)
 
-    def _fill(self, model_uri: str, code_uri: str | None, say: Callable[[str], None]) -> None:
+    def _fill(self, model_uri: str, code_uri: str | None, reporter: Reporter) -> None:
         from trainshed.storage.transfers.downloads import fetch_one  # the server itself never downloads
 
-        job = sources.trainer_of(model_uri, say)
+        job = sources.trainer_of(model_uri, reporter)
         if job:
             self._job.write_bytes(wire.encode(job))
             code = JobPaths.of(paths.home(), job.name, job.kind).code
@@ -60,7 +61,7 @@ class ModelCopy:
                 shutil.copytree(code, self._job_code, symlinks=True, copy_function=copy_file)
         if code_uri:
             fetch_one(code_uri, self.code_archive)
-        say(f"Downloading {model_uri}")
+        reporter.say(f"Downloading {model_uri}")
         fetch_one(model_uri, self._model_archive)
         for path in [*self.folder.rglob("*"), self.folder]:
             sync(path)

@@ -13,6 +13,7 @@ import uvloop
 
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.locations import is_s3
+from trainshed.core.reporter import Reporter
 from trainshed.inference import server
 from trainshed.inference.app import Rules
 from trainshed.inference.deployment import Choices, Deployment, deploy, scratch_folder
@@ -23,6 +24,8 @@ from trainshed.operations.refusals import ApiError, Document, invalid
 from trainshed.storage.snapshot import MAX_BYTES
 from trainshed.storage.unpacker import unpack
 from trainshed.system import linux, processes
+
+_REPORTER = Reporter.of_texts(lambda text: print(f"trainshed: {text.rstrip()}", file=sys.stderr, flush=True))
 
 
 def main(args: list[str]) -> None:
@@ -52,7 +55,9 @@ def main(args: list[str]) -> None:
         with ExitStack() as stack:
             deployment = _deploy(wanted["Container"], copy, workers, stack)
             listener, rules = socket.socket(fileno=int(args[0])), Rules(wanted["Token"])
-            uvloop.run(server.serve(deployment, listener, limits, rules, lambda: print("ready", file=verdict), _say))
+            uvloop.run(
+                server.serve(deployment, listener, limits, rules, lambda: print("ready", file=verdict), _REPORTER)
+            )
     except (ApiError, TrainshedError, OSError) as error:
         print(str(error) if isinstance(error, ApiError) else explain(error), file=verdict)
     except KeyboardInterrupt:
@@ -62,10 +67,6 @@ def main(args: list[str]) -> None:
 def _watch_lifeline() -> None:
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _say(text: str) -> None:
-    print(f"trainshed: {text.rstrip()}", file=sys.stderr, flush=True)
 
 
 def _number(variables: dict[str, str], name: str, default: int) -> int:
@@ -83,7 +84,7 @@ def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack
     code = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
     code_uri = code if program and is_s3(code) else None  # otherwise the program lies in the model's archive
     if not copy.folder.exists():
-        copy.make(archive, code_uri, _say)
+        copy.make(archive, code_uri, _REPORTER)
     if program and code_uri:
         unpacked = stack.enter_context(scratch_folder()) / "code"
         unpack(copy.code_archive, unpacked, MAX_BYTES, title=f"The endpoint's copy of {code_uri}")
@@ -93,7 +94,7 @@ def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack
 
     def attempt(keys: images.Keys, warnings: list[str]) -> Deployment:
         for warning in warnings:
-            _say(warning)
+            _REPORTER.warn(warning)
         if trainer and (keys.get("framework"), keys.get("python")) == (trainer.spec.framework, trainer.spec.python):
             # The job's own environment is built already, and has its requirements too.
             keys = {"requirements": [r for r in keys.get("requirements", ()) if r not in trainer.spec.requirements]}
@@ -106,6 +107,6 @@ def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack
             workers=workers,
             compat=keys.get("compat"),
         )
-        return stack.enter_context(deploy(model, choices, _say))
+        return stack.enter_context(deploy(model, choices, _REPORTER))
 
     return images.with_environment(container["Image"], attempt)

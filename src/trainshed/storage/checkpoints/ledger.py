@@ -104,11 +104,11 @@ class Ledger:
                 continue
             published = record.entry if record and record.stored_as else None
             if entry:
-                item = Item(host, name, entry, published, survey.upsets)
+                item = Item(host, name, entry, published, survey.disruptions)
             elif published:
-                gone_at = self._gone_at.setdefault((host, name), survey.upsets.now)
+                gone_at = self._gone_at.setdefault((host, name), survey.disruptions.now)
                 last_seen = self._last_seen.get((host, name), published)
-                item = Item(host, name, last_seen, published, survey.upsets, gone_at)
+                item = Item(host, name, last_seen, published, survey.disruptions, gone_at)
             else:
                 continue
             if item.is_changed or (record and record.is_own):

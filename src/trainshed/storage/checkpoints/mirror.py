@@ -14,11 +14,11 @@ from trainshed.core.errors import HostLostError
 from trainshed.storage.checkpoints.ledger import Change, Ledger
 from trainshed.storage.checkpoints.places import trees
 from trainshed.storage.checkpoints.places.place import Place
-from trainshed.storage.checkpoints.rules.files import may_yet_prove_upset
+from trainshed.storage.checkpoints.rules.files import may_yet_prove_disrupted
 from trainshed.storage.checkpoints.rules.items import Item, Moment
 from trainshed.storage.checkpoints.rules.selection import Memory, Selection, Selector
 from trainshed.storage.checkpoints.sources import Source
-from trainshed.storage.checkpoints.survey import NOTICE_S, Kind, Survey, Upsets, Wanted
+from trainshed.storage.checkpoints.survey import NOTICE_S, Disruptions, Kind, Survey, Wanted
 from trainshed.system.files import remove_tree
 
 T = TypeVar("T")
@@ -98,7 +98,7 @@ class Mirror:
         copies: dict[Item, Path] = {}
         missed: set[Item] = set()
         has_ended = moment is not Moment.RUNNING
-        are_upsets_final = has_ended
+        are_disruptions_final = has_ended
         while True:
             selection = Selector(items, missed, self._memory, moment, time.monotonic(), len(self._hosts)).select()
             remove = selection.remove if may_remove else set()
@@ -107,8 +107,8 @@ class Mirror:
                 return
             if not publish <= copies.keys():
                 missed |= self._take(publish - copies.keys(), self._open_stage(), copies, has_ended)
-            if not are_upsets_final and self._have_upsets_changed(publish, items):
-                are_upsets_final = True
+            if not are_disruptions_final and self._have_disruptions_changed(publish, items):
+                are_disruptions_final = True
             elif publish <= copies.keys():
                 break
         for item in selection.doubtful:
@@ -127,32 +127,32 @@ class Mirror:
             return bool(publish) and time.monotonic() - self._committed_at >= _LOG_PAUSE_S
         return bool(publish)
 
-    def _have_upsets_changed(self, publish: set[Item], items: list[Item]) -> bool:
-        """Whether new upsets have come to light that may have cut these files short. If so, the items get them.
+    def _have_disruptions_changed(self, publish: set[Item], items: list[Item]) -> bool:
+        """Whether new disruptions have come to light that may have cut these files short. If so, the items get them.
 
         It first waits until the death of any file's writer would have been noted.
         """
-        unproven = [item for item in publish if item.is_changed and may_yet_prove_upset(item)]
+        unproven = [item for item in publish if item.is_changed and may_yet_prove_disrupted(item)]
         if not unproven:
             return False
-        upsets = self._upsets()
-        if any(item.host not in upsets for item in unproven):
+        disruptions = self._disruptions()
+        if any(item.host not in disruptions for item in unproven):
             raise HostLostError(self._hosts[unproven[0].host], "it may have died while it saved")
-        wait_s = max(item.entry.closed_at + NOTICE_S - upsets[item.host].now for item in unproven)
+        wait_s = max(item.entry.closed_at + NOTICE_S - disruptions[item.host].now for item in unproven)
         if wait_s > 0:
             time.sleep(min(wait_s, NOTICE_S))
-            upsets = self._upsets()
+            disruptions = self._disruptions()
         has_changed = False
         for item in items:
-            if item.host in upsets and upsets[item.host].spans != item.upsets.spans:
-                item.upsets = upsets[item.host]
+            if item.host in disruptions and disruptions[item.host].spans != item.disruptions.spans:
+                item.disruptions = disruptions[item.host]
                 has_changed = True
         return has_changed
 
-    def _upsets(self) -> dict[int, Upsets]:
-        """The present upsets of each host that answers."""
-        answers = self._on_each_host(lambda host: self._sources[host].upsets())
-        return {host: upsets for host, upsets in enumerate(answers) if upsets}
+    def _disruptions(self) -> dict[int, Disruptions]:
+        """The present disruptions of each host that answers."""
+        answers = self._on_each_host(lambda host: self._sources[host].disruptions())
+        return {host: disruptions for host, disruptions in enumerate(answers) if disruptions}
 
     def _take(self, items: Collection[Item], stage: Path, copies: dict[Item, Path], has_ended: bool) -> set[Item]:
         """Copy versions from their hosts to the stage, and add them to `copies`. Returns those that were missed."""

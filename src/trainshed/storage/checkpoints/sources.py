@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from trainshed.storage.checkpoints.host.folder import HostFolder
-    from trainshed.storage.checkpoints.survey import Survey, Upsets, Wanted
+    from trainshed.storage.checkpoints.survey import Disruptions, Survey, Wanted
 
 
 class Source(Protocol):
@@ -28,7 +28,7 @@ class Source(Protocol):
     def survey(self, *, is_restored: bool = False) -> "Survey":
         """List the folder. `is_restored` says that nothing in it was written by this attempt."""
 
-    def upsets(self) -> "Upsets":
+    def disruptions(self) -> "Disruptions":
         """Report what may have cut a save short, up to now."""
 
     def take(self, wanted: "Sequence[Wanted]", stage: Path, *, has_ended: bool) -> list[str]:
@@ -60,8 +60,8 @@ class LocalSource:
     def survey(self, *, is_restored: bool = False) -> "Survey":
         return self._folder.survey(is_restored=is_restored)
 
-    def upsets(self) -> "Upsets":
-        return self._folder.upsets()
+    def disruptions(self) -> "Disruptions":
+        return self._folder.disruptions()
 
     def take(self, wanted: "Sequence[Wanted]", stage: Path, *, has_ended: bool) -> list[str]:
         return self._folder.take(wanted, stage, has_ended=has_ended)

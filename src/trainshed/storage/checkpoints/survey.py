@@ -51,7 +51,7 @@ class Entry(Struct, frozen=True, array_like=True):
         return self.identity == other.identity and self.serial == other.serial
 
 
-class Upsets(Struct, frozen=True):
+class Disruptions(Struct, frozen=True):
     """The events on a host that may have cut a save short."""
 
     now: float
@@ -66,7 +66,7 @@ class Survey(Struct, frozen=True):
     """A host's folder at one time."""
 
     entries: dict[str, Entry]
-    upsets: Upsets
+    disruptions: Disruptions
     out_of_reach: list[str] = []  # names that are too long or too deep to be mirrored
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from trainshed.core.errors import InputError, TrainshedError
-from trainshed.core.events import Notice
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import counted, size_text
 from trainshed.storage.transfers.blobs import Blob, Part, StorageError
 from trainshed.storage.transfers.download_cache import DownloadCache
@@ -18,9 +18,7 @@ from trainshed.storage.transfers.s3 import S3
 _PART_BYTES = 32 << 20  # a part goes to disk as it arrives, so its size costs no memory
 
 
-def download(
-    s3: S3, files: Mapping[str, Blob], folder: Path, title: str, report: Callable[[Notice], None], *, may_link: bool
-) -> str:
+def download(s3: S3, files: Mapping[str, Blob], folder: Path, title: str, reporter: Reporter, *, may_link: bool) -> str:
     """Fill `folder` with these files, given by their relative names, from the cache or from S3.
 
     Returns what was done, as a phrase for the log.
@@ -38,7 +36,7 @@ def download(
                 f"it needs {size_text(total)}, and the disk of TRAINSHED_HOME has {size_text(free)} free."
                 " The modes FastFile and Pipe need no room"
             )
-        meter = Meter(f"Downloading {title}", total, report)
+        meter = Meter(f"Downloading {title}", total, reporter)
         fetch_all(s3, missing, meter.add)
         if total:
             cache.keep(missing)

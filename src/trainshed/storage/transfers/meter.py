@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable
 
 from trainshed.core.events import Notice
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import duration_text, size_text
 
 _SHORTEST_PAUSE_S = 0.4
@@ -17,10 +17,10 @@ class Meter:
     The reports get rarer with time, so that a transfer of a day adds only hundreds of entries to the log.
     """
 
-    def __init__(self, activity: str, total: int, report: Callable[[Notice], None]) -> None:
+    def __init__(self, activity: str, total: int, reporter: Reporter) -> None:
         self._activity = activity
         self._total = total
-        self._report = report
+        self._reporter = reporter
         self._done = 0
         self._began = time.monotonic()
         self._next_at = _SHORTEST_PAUSE_S
@@ -38,7 +38,7 @@ class Meter:
                     f"{self._activity}: {size_text(self._done)} of {size_text(self._total)}, {size_text(rate)}/s,"
                     f" {duration_text((self._total - self._done) / rate)} left"
                 )
-                self._report(Notice(time.time(), text, progress=self._done / self._total))
+                self._reporter.report(Notice(time.time(), text, progress=self._done / self._total))
 
     @property
     def summary(self) -> str:

@@ -20,7 +20,7 @@ from trainshed.storage.checkpoints.host.note_reader import NoteReader
 from trainshed.storage.checkpoints.host.open_files import keep_writers_out, open_to_read
 from trainshed.storage.checkpoints.host.scan import identity_of, scan
 from trainshed.storage.checkpoints.host.timing import Timing
-from trainshed.storage.checkpoints.survey import Entry, Kind, Proof, Survey, Upsets, Wanted
+from trainshed.storage.checkpoints.survey import Disruptions, Entry, Kind, Proof, Survey, Wanted
 
 if TYPE_CHECKING:
     from trainshed.storage.checkpoints.host.watcher import Watcher
@@ -57,9 +57,9 @@ class HostFolder:
             self._watcher.close()
             self._watcher = None
 
-    def upsets(self) -> Upsets:
+    def disruptions(self) -> Disruptions:
         """What may have cut a save short, up to now."""
-        return self._notes.upsets()
+        return self._notes.disruptions()
 
     def take(self, wanted: Sequence[Wanted], stage: Path, *, has_ended: bool) -> list[str]:
         """Copy these versions into `stage`. Returns the names of those that had changed or gone meanwhile."""
@@ -85,7 +85,7 @@ class HostFolder:
         self._entries |= entries
         self._timing.note_survey(started_at)
         self._forget_gone(set(entries))
-        return Survey(entries, self.upsets(), out_of_reach)
+        return Survey(entries, self.disruptions(), out_of_reach)
 
     def _file(self, name: str, status: os.stat_result, journals: list[os.stat_result], is_restored: bool) -> Entry:
         """Describe a file. Writers are kept out meanwhile, so that all the facts are about one version."""

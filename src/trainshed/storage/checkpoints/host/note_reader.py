@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.storage.checkpoints import notes
-from trainshed.storage.checkpoints.survey import NOTICE_S, Proof, Upsets
+from trainshed.storage.checkpoints.survey import NOTICE_S, Disruptions, Proof
 from trainshed.system.locks import is_locked
 
 # The words that `trainshed_job.save_notes` writes, and what each proves about a file.
@@ -66,7 +66,7 @@ class NoteReader:
         is_of_this_version = (closing.size, closing.modified_ns) == (status.st_size, status.st_mtime_ns)
         return closing.proof if is_of_this_version else Proof.NONE
 
-    def upsets(self) -> Upsets:
+    def disruptions(self) -> Disruptions:
         """What may have cut a save short, up to now."""
         now = time.time()
         is_agent_alive = is_locked(self._path)
@@ -88,7 +88,7 @@ class NoteReader:
         has_failed = bool(deaths) or any(at > (signalled_at or math.inf) for at in crashes)
         has_ended_in_order = bool(signals and self._times[notes.ENDED]) and not has_failed
         stops = [*signals, *deaths, *ends]
-        return Upsets(now, spans, stops, signalled_at, was_killed, has_ended_in_order)
+        return Disruptions(now, spans, stops, signalled_at, was_killed, has_ended_in_order)
 
     def _note(self, word: str, time_text: str, *number_texts: str) -> None:
         """Take in one line: an event on the host, or how a file was opened or closed."""

@@ -4,12 +4,13 @@ Every job imports this module, so each kind of place is imported only when one i
 """
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from trainshed.core.errors import InputError
 from trainshed.core.locations import is_s3
+from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.system.files import is_within
 from trainshed.system.paths import JobPaths
@@ -70,12 +71,12 @@ def is_among_code(spec: JobSpec) -> bool:
     return is_within(os.path.realpath(spec.checkpoints), os.path.realpath(spec.source_dir))
 
 
-def open_place(location: str, job: JobPaths, warn: Callable[[str], None]) -> Place:
+def open_place(location: str, job: JobPaths, reporter: Reporter) -> Place:
     """Open the place at a folder's path or an S3 prefix, for this job to read and write."""
     if is_s3(location):
         from trainshed.storage.checkpoints.places.s3 import S3Place
 
-        return S3Place(location, job, warn)
+        return S3Place(location, job, reporter)
     from trainshed.storage.checkpoints.places.folder import FolderPlace
 
     return FolderPlace(Path(location), job)

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trainshed.core import wire
+from trainshed.core.reporter import Reporter
 from trainshed.storage.checkpoints.names import Checkpoint, checkpoint_of
 from trainshed.storage.checkpoints.places import layout, s3_restore
 from trainshed.storage.checkpoints.places.s3_index import FORMAT, INCOMING, INDEX_KEY, Commit, Index, Leaf, key_of
@@ -31,9 +32,9 @@ from trainshed.system.paths import JobPaths
 class S3Place:
     """A `Place` under an S3 prefix. The protocol describes its methods."""
 
-    def __init__(self, location: str, job: JobPaths, warn: Callable[[str], None]) -> None:
+    def __init__(self, location: str, job: JobPaths, reporter: Reporter) -> None:
         self._prefix = f"{location.rstrip('/')}/"
-        self._warn = warn
+        self._reporter = reporter
         self._connection: S3 | None = None
         self._lease = Lease(self._connect, self._prefix, job)
         self._leaves: dict[str, Leaf] = {}
@@ -53,7 +54,7 @@ class S3Place:
             self._settle(self._pending, keep_whole_checkpoints=True)
 
     def restore(self, folder: Path) -> list[str]:
-        self._leaves = s3_restore.list_leaves(self._connect(), self._prefix, self._leaves, self._key, self._warn)
+        self._leaves = s3_restore.list_leaves(self._connect(), self._prefix, self._leaves, self._key, self._reporter)
         s3_restore.download(self._connect(), self._leaves, self._uri, folder)
         return list(self._leaves)
 
@@ -165,7 +166,7 @@ class S3Place:
         except S3Error as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            self._warn(f"checkpoints: these credentials may not delete, so old files stay in {self._prefix}")
+            self._reporter.warn(f"checkpoints: these credentials may not delete, so old files stay in {self._prefix}")
 
     def _read_index(self) -> Index:
         content = self._connect().read_if_present(self._prefix + INDEX_KEY)

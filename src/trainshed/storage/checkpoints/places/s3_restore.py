@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from trainshed.core.reporter import Reporter
 from trainshed.storage.checkpoints.places import layout, trees
 from trainshed.storage.checkpoints.places.s3_index import Leaf, is_path
 from trainshed.storage.transfers.blobs import Blob, Part
@@ -19,7 +20,7 @@ _PLAIN_FILE = stat.S_IFREG | 0o644
 
 
 def list_leaves(
-    s3: S3, prefix: str, indexed: Mapping[str, Leaf], key_of: Callable[[str], str], warn: Callable[[str], None]
+    s3: S3, prefix: str, indexed: Mapping[str, Leaf], key_of: Callable[[str], str], reporter: Reporter
 ) -> dict[str, Leaf]:
     """List all that the place holds, by name. The index's facts are used for the objects that have not changed."""
     names = {key_of(name): name for name, leaf in indexed.items() if leaf.is_file}
@@ -29,7 +30,7 @@ def list_leaves(
         name = names.get(key, key)
         if not is_path(name):
             if not blob.location.endswith("/"):
-                warn(f"{blob.location} cannot be a path in /opt/ml/checkpoints, and is left out")
+                reporter.warn(f"{blob.location} cannot be a path in /opt/ml/checkpoints, and is left out")
         elif name in indexed and (indexed[name].etag, indexed[name].size) == (blob.etag, blob.size):
             leaves[name] = indexed[name]
         elif layout.is_content(name):

@@ -73,7 +73,7 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def deal_out(restored: Path, folders: Mapping[str, Path]) -> None:
+def fill_host_folders(restored: Path, folders: Mapping[str, Path]) -> None:
     """Fill the hosts' empty folders from `restored`, a copy of a place. The copy itself is moved to the first host."""
     (first_host, first), *others = folders.items()
     for host, folder in others:

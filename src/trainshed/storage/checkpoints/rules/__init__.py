@@ -8,5 +8,5 @@ The words used here, for a script that has saved step-1/ and step-2/, each with 
 - A checkpoint's *shape* is how many files it has in each role.
 - A file's *forerunner* is the published file of its name, or else of its role: step-1/model.pt.
 - A *pointer* is a link or a short text that names a checkpoint, such as `latest`.
-- An *upset* is an event that may have cut a save short: a signal, a crash, or the death of a rank or of the agent.
+- A *disruption* is an event that may have cut a save short: a signal, a crash, or the death of a rank or of the agent.
 """

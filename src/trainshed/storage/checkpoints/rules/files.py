@@ -62,14 +62,14 @@ class FileJudge:
         return is_in_temporary_folder or (item.entry.proof is not Proof.CERTAIN and item.quiet_s < QUIET_S)
 
     def _by_circumstance(self, item: Item, forerunner: Entry | None) -> Verdict:
-        """Judge a closed file that has no certain proof, by the upsets around it and by its forerunner."""
+        """Judge a closed file that has no certain proof, by the disruptions around it and by its forerunner."""
         entry = item.entry
         has_lost_its_format = bool(forerunner and forerunner.is_readable and not entry.is_readable)
         if entry.proof is Proof.CLOSED:
             is_smaller = bool(forerunner and entry.size + _slack_bytes(entry) < forerunner.size)
             may_be_cut = _spans_the_signal(item) and (is_smaller or has_lost_its_format)
             return Verdict.UNFINISHED if may_be_cut else Verdict.WHOLE
-        if _is_upset(item):
+        if _is_disrupted(item):
             is_whole = not has_lost_its_format and _looks_finished(item, forerunner)
             return Verdict.WHOLE if is_whole else Verdict.UNFINISHED
         if has_lost_its_format or _has_shrunk(entry, forerunner):
@@ -80,7 +80,7 @@ class FileJudge:
         return self._moment is Moment.COMPLETED or item.held_s >= MAX_DOUBT_S
 
 
-def may_yet_prove_upset(item: Item) -> bool:
+def may_yet_prove_disrupted(item: Item) -> bool:
     """Whether the verdict would change if a process turned out to have died just as the file was closed."""
     return item.entry.kind is Kind.FILE and item.entry.proof < Proof.CLOSED
 
@@ -90,13 +90,13 @@ def _spans_the_signal(item: Item) -> bool:
 
     It may then have left a loop early, and still closed the file in the usual way.
     """
-    signalled_at = item.upsets.signalled_at
+    signalled_at = item.disruptions.signalled_at
     return signalled_at is not None and item.entry.began_at <= signalled_at <= item.entry.closed_at
 
 
-def _is_upset(item: Item) -> bool:
-    """Whether the file was open during an upset."""
-    return any(item.entry.began_at <= end and start <= item.entry.closed_at for start, end in item.upsets.spans)
+def _is_disrupted(item: Item) -> bool:
+    """Whether the file was open during a disruption."""
+    return any(item.entry.began_at <= end and start <= item.entry.closed_at for start, end in item.disruptions.spans)
 
 
 def _looks_finished(item: Item, forerunner: Entry | None) -> bool:
@@ -105,7 +105,7 @@ def _looks_finished(item: Item, forerunner: Entry | None) -> bool:
     is_brief = entry.closed_at - entry.began_at < _BRIEF_S
     has_an_end = entry.proof >= Proof.LIKELY and bool(entry.is_readable)
     if forerunner is None:
-        has_failed_afterwards = not item.upsets.was_killed and entry.is_readable is not False
+        has_failed_afterwards = not item.disruptions.was_killed and entry.is_readable is not False
         return has_an_end or has_failed_afterwards or (is_brief and entry.size <= _SMALL_BYTES)
     slack = _slack_bytes(entry) if is_brief and entry.proof >= Proof.LIKELY else 0
     return (is_brief or has_an_end) and entry.size + slack >= forerunner.size

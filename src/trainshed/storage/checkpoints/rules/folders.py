@@ -18,7 +18,9 @@ def is_being_filled(items: Sequence[Item], unfinished: set[Item]) -> bool:
     """Whether a new file is still being written. One that stays open across saves, as a mapped array does, is not."""
     saved_again_at = max((item.entry.began_at for item in items if item.entry.writes > 1), default=0)
     return any(
-        item.is_new and item in unfinished and item.entry.began_at > max(saved_again_at, item.upsets.now - MAX_DOUBT_S)
+        item.is_new
+        and item in unfinished
+        and item.entry.began_at > max(saved_again_at, item.disruptions.now - MAX_DOUBT_S)
         for item in items
         if not item.stands_alone
     )

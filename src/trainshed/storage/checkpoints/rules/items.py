@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from trainshed.storage.checkpoints import names
-from trainshed.storage.checkpoints.survey import Entry, Kind, Upsets
+from trainshed.storage.checkpoints.survey import Disruptions, Entry, Kind
 
 QUIET_S = 1.25  # with no other sign, a save is over when nothing has been written for this long
 SAME_SAVE_S = 30.0  # two files that were written further apart are not of one save
@@ -27,7 +27,7 @@ class Item:
     name: str
     entry: Entry  # if the file has gone, the last version that was seen
     published: Entry | None
-    upsets: Upsets
+    disruptions: Disruptions
     gone_at: float | None = None
     held_s: float = 0  # for how long versions of it have been waiting to be published
 
@@ -59,6 +59,6 @@ class Item:
         """For how long the script ran on undisturbed after it had closed or removed this file."""
         since = self.entry.closed_at if self.gone_at is None else self.gone_at
         # A span without an end begins when the host's agent died.
-        agent_deaths = [start for start, end in self.upsets.spans if start <= since and end == float("inf")]
-        stops = [at for at in self.upsets.stops if at >= since]
-        return max(0, min([self.upsets.now, *stops, *agent_deaths]) - since)
+        agent_deaths = [start for start, end in self.disruptions.spans if start <= since and end == float("inf")]
+        stops = [at for at in self.disruptions.stops if at >= since]
+        return max(0, min([self.disruptions.now, *stops, *agent_deaths]) - since)

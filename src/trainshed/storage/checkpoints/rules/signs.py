@@ -32,7 +32,8 @@ def was_saved_on_signal(items: Sequence[Item]) -> bool:
     """Whether the script wrote these files in answer to SIGTERM, and then exited by itself."""
     written = [item for item in items if item.is_changed and not item.stands_alone]
     return bool(written) and all(
-        item.upsets.has_ended_in_order and item.entry.began_at > (item.upsets.signalled_at or 0) for item in written
+        item.disruptions.has_ended_in_order and item.entry.began_at > (item.disruptions.signalled_at or 0)
+        for item in written
     )
 
 

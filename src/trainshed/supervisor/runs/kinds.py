@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trainshed.core.contract import Kind
+from trainshed.core.sagemaker import Kind
 
 
 class Manager(NamedTuple):

@@ -14,7 +14,7 @@ from trainshed.core.status import Phase
 from trainshed.core.text import some_of
 from trainshed.store.database import Store
 from trainshed.store.records import RunRecord
-from trainshed.supervisor.managed.kinds import manager_of
+from trainshed.supervisor.runs.kinds import manager_of
 from trainshed.system.locks import is_locked
 from trainshed.system.paths import JobPaths, RunPaths
 

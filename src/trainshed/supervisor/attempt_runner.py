@@ -27,7 +27,7 @@ from trainshed.system.files import remove_tree
 from trainshed.system.paths import JobPaths
 
 
-class Hosting:
+class AttemptRunner:
     """Runs a job's attempts on the hosts that its engine gives."""
 
     def __init__(
@@ -61,9 +61,7 @@ class Hosting:
             return Outcome(Phase.STOPPED)
         self._take_over(reservation)
         sources, recorder = reservation.disks.checkpoints, self._recorder
-        with closing(
-            Checkpointing(self._job.spec, self._paths, recorder.attempt, sources, recorder.warn)
-        ) as checkpoints:
+        with closing(Checkpointing(self._job.spec, self._paths, recorder.attempt, sources, recorder)) as checkpoints:
             return self._run_reserved(reservation, checkpoints, time_left_s)
 
     def _run_reserved(self, reservation: Reservation, checkpoints: Checkpointing, time_left_s: float) -> Outcome:
@@ -72,7 +70,7 @@ class Hosting:
         try:
             checkpoints.fetch(self._paths.restored)
             doing = "give the hosts their files"
-            plans = self._furnish(reservation)
+            plans = self._send_files(reservation)
             if plans is None:
                 return Outcome(Phase.STOPPED)
             checkpoints.note_restored()
@@ -82,7 +80,7 @@ class Hosting:
             outcome = self._run_hosts(plans, checkpoints, time_left_s)
         except Exception as error:  # the checkpoints are still worth keeping
             outcome = _failed(Outcome(Phase.FAILED), error)
-        outcome = self._bring_back(reservation.disks, self._last_copy(checkpoints, outcome))
+        outcome = self._fetch_results(reservation.disks, self._last_copy(checkpoints, outcome))
         self._lost_hosts += len({failure.host for failure in outcome.failures if failure.kind is FailureKind.LOST})
         return outcome
 
@@ -125,14 +123,12 @@ class Hosting:
             self._recorder.facts.nodes = {host.name: f"{host.address}:{host.tree}" for host in hosts}
             self._recorder.advance(Phase.DOWNLOADING, "Sending the code and the data")
 
-    def _furnish(self, reservation: Reservation) -> list[HostPlan] | None:
+    def _send_files(self, reservation: Reservation) -> list[HostPlan] | None:
         job, code = self._job, str(self._paths.code)
-        environment = as_recorded(
-            job.resolution.environment, job.spec.python, self._recorder.versions, self._recorder.warn
-        )
+        environment = as_recorded(job.resolution.environment, job.spec.python, self._recorder.versions, self._recorder)
         resolution = replace(job.resolution, environment=environment)
         plans = plan_hosts(self._definition, resolution, reservation.hosts, code, self._recorder.attempt)
-        return reservation.disks.send_files(plans, self._paths.restored, self._recorder.record, self._stop_request)
+        return reservation.disks.send_files(plans, self._paths.restored, self._recorder, self._stop_request)
 
     def _run_hosts(self, plans: Sequence[HostPlan], checkpoints: Checkpointing, time_left_s: float) -> Outcome:
         interruption = partial(self._store.runs.interruption, self._job.id)
@@ -164,10 +160,10 @@ class Hosting:
             return _failed(outcome, error, f"publish the checkpoints (they are still in {self._paths.hosts})")
         return outcome
 
-    def _bring_back(self, disks: Disks, outcome: Outcome) -> Outcome:
+    def _fetch_results(self, disks: Disks, outcome: Outcome) -> Outcome:
         try:
             outputs = CONTRACTS[self._job.kind].outputs(self._definition)
-            disks.fetch_results(outputs, self._recorder.record, with_checkpoints=self.holds_only_copy)
+            disks.fetch_results(outputs, self._recorder, with_checkpoints=self.holds_only_copy)
         except HostLostError as error:
             if outcome.phase is Phase.COMPLETED:
                 return _failed(outcome, error)

@@ -8,12 +8,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.core.contract import Kind
 from trainshed.core.errors import JobNotFoundError
+from trainshed.core.sagemaker import Kind
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import RunRecord
 from trainshed.store.runs import NewRun
-from trainshed.supervisor.managed.kinds import manager_of
+from trainshed.supervisor.runs.kinds import manager_of
 from trainshed.system import processes
 from trainshed.system.files import remove_tree
 from trainshed.system.locks import locked, try_lock
