@@ -119,7 +119,7 @@ def _encoding(file: BinaryIO, content_type: str, note: Callable[[str], None]) ->
         except LookupError:
             raise InputError(f'--content-type names the charset "{declared[1]}", which is unknown.') from None
         return "utf-8-sig" if codecs.lookup(declared[1]).name == "utf-8" else declared[1]
-    encoding = json.detect_encoding(file.read(_LONGEST_BYTE_ORDER_MARK))
+    encoding: str = json.detect_encoding(file.read(_LONGEST_BYTE_ORDER_MARK))
     file.seek(0)
     try:
         for _ in codecs.iterdecode(iter(lambda: file.read(_PIECE_BYTES), b""), encoding):
