@@ -52,7 +52,8 @@ def __getattr__(name: str) -> Any:
     # Supervisors and agents import this package too, and should not pay for the client.
     if name in __all__:
         for source in _SOURCES:
-            if found := getattr(import_module(f"{__name__}.{source}"), name, None):
+            found = getattr(import_module(f"{__name__}.{source}"), name, None)
+            if found:
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

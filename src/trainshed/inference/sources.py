@@ -23,6 +23,8 @@ _NEEDED_COLUMNS = ("spec", "resolution", "facts")  # of a job, to serve its mode
 
 
 class Source(NamedTuple):
+    """A model's folder, with what is known of how it was trained."""
+
     folder: Path
     job: JobRecord | None  # that trained it, if this home knows one
     job_code: Path | None = None  # that job's snapshot
@@ -30,7 +32,7 @@ class Source(NamedTuple):
 
     @property
     def versions(self) -> Versions | None:
-        """Those that trained it. The job's own are its latest attempt's, which may not have made the model."""
+        """The versions that trained it. The job's own are its latest attempt's, which may not have made the model."""
         if self.record:
             return self.record.versions
         return self.job.facts.versions if self.job else None
@@ -50,31 +52,43 @@ class PackedModel(NamedTuple):
 
 
 def fetch(target: str, scratch: Path, limit_bytes: int, reporter: Reporter) -> Source:
-    """A job's name wins over a file or folder of that name, which `./NAME` still reaches."""
-    with open_store(paths.home()) as store:
-        job = store.jobs.find(target)
-    if problem := locations.fault(target):
+    """The model that `target` names, unpacked into `scratch` unless it is a folder already."""
+    problem = locations.fault(target)
+    if problem:
         raise InputError(f"The model's place {problem}.")
     if locations.is_s3(target):
-        from trainshed.storage.transfers.downloads import fetch_one
+        from trainshed.storage.transfers.downloads import fetch_one  # a local model does not pay for S3's client
 
         reporter.say(f"Downloading {target}")
-        fetch_one(target, archive := scratch / "model.tar.gz")
+        archive = scratch / "model.tar.gz"
+        fetch_one(target, archive)
         job = trainer_of(target, reporter)
-    elif job or not ("/" in target or target.endswith((".gz", ".tgz", ".tar")) or os.path.exists(target)):
-        archive = _archive_of(job := api.get_job(target).record)
-    elif (archive := Path(absolute("", target))).is_dir():
-        return Source(archive, None)
-    elif not archive.exists():
-        raise missing("The model", str(archive))
+    elif _is_a_jobs_name(target):
+        job = api.get_job(target).record
+        archive = _archive_of(job)
     else:
+        archive = Path(absolute("", target))
+        if archive.is_dir():
+            return Source(archive, None)
+        if not archive.exists():
+            raise missing("The model", str(archive))
         job = trainer_of(str(archive), reporter)
     job_code = JobPaths.of(paths.home(), job.name, job.kind).code if job else None
     title = target if locations.is_s3(target) else str(archive)
     return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
 
 
+def _is_a_jobs_name(target: str) -> bool:
+    """A job's name wins over a file or folder of that name, which `./NAME` still reaches."""
+    with open_store(paths.home()) as store:
+        if store.jobs.find(target):
+            return True
+    looks_like_path = "/" in target or target.endswith((".gz", ".tgz", ".tar"))
+    return not (looks_like_path or os.path.exists(target))
+
+
 def trainer_of(archive: str, reporter: Reporter) -> JobRecord | None:
+    """The job of this home whose model is at this path or URI, if there is one and it can be read."""
     with open_store(paths.home()) as store:
         job = store.jobs.find(Path(archive).parent.parent.name)
     if job and set(job.damaged) & set(_NEEDED_COLUMNS):
@@ -85,6 +99,7 @@ def trainer_of(archive: str, reporter: Reporter) -> JobRecord | None:
 
 
 def _archive_of(job: JobRecord) -> Path:
+    """The job's model.tar.gz. Raises `InputError` if it has none to serve."""
     job.require(*_NEEDED_COLUMNS)
     if not job.phase.status.ended:
         raise InputError(f"{job.name} is still running, and has no model yet. See `trainshed wait`.")
