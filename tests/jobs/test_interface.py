@@ -273,7 +273,7 @@ def test_the_json_of_show_and_list_has_sagemakers_shape_and_our_documented_field
     assert (shown["TrainingJobStatus"], shown["SecondaryStatus"]) == ("Completed", "Completed")
     assert shown["CreationTime"] <= shown["TrainingStartTime"] <= shown["TrainingEndTime"]
     assert shown["TrainingEndTime"] <= shown["LastModifiedTime"]
-    assert shown["TrainingTimeInSeconds"] >= 0
+    assert shown["TrainingTimeInSeconds"] >= 1
     assert shown["HyperParameters"]["epochs"] == "2"
     assert shown["Environment"] == {"LEVEL": "2"}
     assert shown["AlgorithmSpecification"]["MetricDefinitions"] == [{"Name": "loss", "Regex": LOSS}]

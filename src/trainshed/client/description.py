@@ -61,7 +61,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
         and {"S3Uri": spec.checkpoints, "LocalPath": f"{sagemaker.OPT_ML}/checkpoints"},
         "TrainingStartTime": started and _time(started),
         "LastModifiedTime": _time(transitions[-1].at) if transitions else None,
-        "TrainingTimeInSeconds": started and round((ended or time.time()) - started),
+        "TrainingTimeInSeconds": started and max(1, round((ended or time.time()) - started)),  # the SDK divides by it
         "SecondaryStatusTransitions": list(map(_transition, transitions, [*transitions[1:], None])),
         "Trainshed": _our_fields(record, paths) | {"Damage": store.jobs.damage(record)},
     }

@@ -68,8 +68,7 @@ def _corrections(ours: Document, answer: Document, job: JobRecord) -> Document:
         "ProfilingStatus": "Enabled" if job.spec.profile else "Disabled",
     }
     if "TrainingTimeInSeconds" in ours:
-        seconds = max(1, ours["TrainingTimeInSeconds"])  # the SDK divides by it
-        corrections |= {"TrainingTimeInSeconds": seconds, "BillableTimeInSeconds": seconds}
+        corrections["BillableTimeInSeconds"] = ours["TrainingTimeInSeconds"]
     return corrections
 
 
