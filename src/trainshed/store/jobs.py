@@ -55,7 +55,7 @@ class Jobs:
 
     def search(self, text: str, phases: Collection[Phase], before: int | None, limit: int) -> list[JobRecord]:
         """The newest jobs in these phases whose names hold the text, below an id."""
-        recovered = [str(record.id) for record in self._select(_HAS_DAMAGED_PHASE) if record.phase in phases]
+        recovered = [str(record.id) for record in self._with_damaged_phase() if record.phase in phases]
         is_in_phase = f"phase IN ({', '.join('?' * len(phases))}) OR id IN ({', '.join(recovered)})"
         part_of_name = text.lower().encode(errors="replace").decode()
         condition = f"id < ? AND instr(lower(name), ?) AND ({is_in_phase})"
@@ -63,7 +63,7 @@ class Jobs:
 
     def counts(self) -> dict[Phase, int]:
         """How many jobs are in each phase."""
-        counts = Counter(record.phase for record in self._select(_HAS_DAMAGED_PHASE))
+        counts = Counter(record.phase for record in self._with_damaged_phase())
         query = f"SELECT phase, count(*) {self._rows} AND NOT {_HAS_DAMAGED_PHASE} GROUP BY phase"
         for phase, count in self._db.execute(query):
             counts[Phase(phase)] += count
@@ -78,6 +78,9 @@ class Jobs:
         if job.phase.status.ended and self._metrics.has_damage(job.id):
             parts.append("whole series of metrics")
         return damage_text(job.name, parts)
+
+    def _with_damaged_phase(self) -> list[JobRecord]:
+        return self._select(f"id IN (SELECT id FROM jobs WHERE {_HAS_DAMAGED_PHASE})")  # this way, by the index
 
     def _select(self, condition: str, values: Sequence[object] = (), limit: int = _NO_LIMIT) -> list[JobRecord]:
         """The newest jobs that meet a condition."""

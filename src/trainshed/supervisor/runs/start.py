@@ -1,5 +1,6 @@
 """Starting a run: its folder is staged, it is recorded, and its process is launched."""
 
+import gc
 import os
 import time
 from collections.abc import Iterator
@@ -97,7 +98,10 @@ def main(args: list[str]) -> None:
 
 
 def _manage(home: Path, kind: Kind, name: str) -> None:
+    gc.disable()  # imports make many objects and no garbage
     manager = import_module(manager_of(kind).module)
+    gc.freeze()
+    gc.enable()
     with open_store(home) as store:
         run = store.runs.find(kind, name)
         assert run  # its lock keeps `rm` away
