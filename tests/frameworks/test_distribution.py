@@ -86,7 +86,6 @@ def test_multi_worker_mirrored_joins_real_workers(mpi_shed):
 @pytest.mark.parametrize("ending", ["", "MPI.Finalize()"])
 def test_plain_mpi4py_works_and_leaves_no_shared_memory(mpi_shed, ending):
     mpi_shed.write("code/requirements.txt", "horovod[pytorch]==0.28.1")
-    before = set(os.listdir("/dev/shm"))
     script = f"""
     from mpi4py import MPI
     world = MPI.COMM_WORLD
@@ -94,12 +93,15 @@ def test_plain_mpi4py_works_and_leaves_no_shared_memory(mpi_shed, ending):
     assert [world.rank, local.rank] == [int(env[f"OMPI_COMM_WORLD_{{name}}"]) for name in ("RANK", "LOCAL_RANK")]
     assert json.loads(env["SM_FRAMEWORK_PARAMS"])["sagemaker_mpi_enabled"]
     report(world.gather(local.size))
+    print(*{{word for word in open("/proc/self/maps").read().split() if word.startswith("/dev/shm/mpich")}})
     {ending}
     """
     result = mpi_shed.run(script, *MPI, "--hosts", "2", "--processes-per-host", "2", env={"PMIX_NAMESPACE": "slurm"})
     assert by_rank(result) == {0: [2] * 4, 1: None, 2: None, 3: None}
     assert "horovod is not installed" in result.stderr
-    assert not [name for name in set(os.listdir("/dev/shm")) - before if name.startswith("mpich")]
+    own_files = set(re.findall(r"/dev/shm/mpich\S+", result.stdout))  # other tests' jobs have theirs there too
+    assert own_files
+    assert not [path for path in own_files if os.path.exists(path)]
 
 
 @pytest.mark.index
