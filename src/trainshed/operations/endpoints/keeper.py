@@ -52,8 +52,7 @@ class Keeper:
         self._is_closed = False
         self._has_news = threading.Event()
         with open_store(home) as store:
-            stored = {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
-            for name in stored | set(model_copies.endpoints()):
+            for name in _stored_names(store) | set(model_copies.endpoints()):
                 with self._complaining(f"look after the endpoint {name}"):
                     _recover(name, store)
             self.catch_up(store)
@@ -66,7 +65,7 @@ class Keeper:
                 return
             names = set(self._runners)
             with self._complaining("list the endpoints"):
-                names |= {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
+                names |= _stored_names(store)
             for name in names:
                 with self._complaining(f"look after the endpoint {name}"):
                     self._catch_up_with(name, store)
@@ -140,11 +139,16 @@ class Keeper:
                     print(text, file=sys.stderr, flush=True)
 
 
+def _stored_names(store: Store) -> set[str]:
+    return {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
+
+
 def _recover(name: str, store: Store) -> None:
     """Clear away the copies that the server before left unfinished, and mark an endpoint that must start again."""
+    wanted = _deployments(documents.load(store, Kind.ENDPOINT, name))
+    model_copies.remove_others(name, wanted, with_partial=True)  # may be slow, so jobs can write meanwhile
     with store.transaction():
         document = documents.load(store, Kind.ENDPOINT, name)
-        model_copies.remove_others(name, _deployments(document), with_partial=True)
         has_failed = document.get("EndpointStatus") == "Failed"
         if not document or (has_failed and not document.get("HasServed")):
             return

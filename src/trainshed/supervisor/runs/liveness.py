@@ -27,8 +27,10 @@ _PLACES_SHOWN = 3
 
 def settled(record: Record, store: Store, home: Path) -> Record:
     """The record as it is now, which is Failed if nobody is left to end the run."""
+    if record.phase.status.ended or not record.knows_its_folder:
+        return record
     paths = RunPaths.of(home, record.name, record.kind)
-    if record.phase.status.ended or not record.knows_its_folder or is_locked(paths.lock):
+    if is_locked(paths.lock):
         return record
     try:
         paths.reserve.unlink(missing_ok=True)
