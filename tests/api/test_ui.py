@@ -5,16 +5,10 @@ import json
 from contextlib import closing
 from urllib.parse import urlsplit
 
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from selenium.common.exceptions import StaleElementReferenceException
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 
-from trainshed.core.events import Output
-from trainshed.store import log, log_pages
-
-from support.browser import firefox, serving_ui
+from support.browser import serving_ui
+from support.pages import curves, press, shows
 from support.shed import until
 
 HOSTILE = '</script><img src=x onerror="document.title=1"><b>&amp;%{x}'
@@ -22,39 +16,6 @@ LEARNING = """
 for step in range(int(sys.argv[2])):
     print(f"step {step} loss={'nan' if step == 3 else 99 if step == 1234 else 1 / (step + 1)}")
 """
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    with firefox(tmp_path_factory.mktemp("firefox")) as running:
-        yield running
-
-
-@pytest.fixture
-def site(shed, browser):
-    with serving_ui(shed) as (address, token):
-        browser.get(f"{address}/?token={token}")
-        yield address
-        browser.get("about:blank")
-
-
-def shows(browser, text, selector="main"):
-    def is_shown():
-        try:
-            return any(text in element.text for element in browser.find_elements("css selector", selector))
-        except StaleElementReferenceException:
-            return False
-
-    until(is_shown, f"{selector} shows {text}", 20)
-
-
-def press(browser, keys):
-    ActionChains(browser).send_keys(keys).perform()
-
-
-def curves(browser):
-    script = "return [...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])"
-    return until(lambda: browser.execute_script(script), "a chart is drawn", 30)
 
 
 def ask(address, path, method="GET", **headers):
@@ -138,18 +99,3 @@ def test_users_text_stays_text_in_every_page_and_in_the_report(shed, browser, si
     until(lambda: [0, 1, 2] in [curve["y"] for curve in curves(browser)], "the report has drawn the metric")
     shows(browser, "Memory", "figcaption")
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-
-
-@given(st.lists(st.text('aAÉé"\\ ', max_size=400), max_size=30), st.text('aé"\\ ', max_size=2), st.booleans())
-def test_paging_through_a_log_gives_each_matching_line_once(tmp_path_factory, texts, query, forwards):
-    path = tmp_path_factory.mktemp("log") / "log.jsonl"
-    log.append(path, [Output(0, "algo-1", 0, f"{text}\n") for text in texts])
-    with path.open("a") as file:
-        file.write('{"type": "Output", "at": 0, "ho')
-    seen, edge = [], {"after": 0} if forwards else {}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(log_pages, "_BLOCK_BYTES", 256)
-        while (page := log_pages.page(path, query=query, count=4, **edge)).start < page.end:
-            seen = [*seen, *page.lines] if forwards else [*page.lines, *seen]
-            edge = {"after": page.end} if forwards else {"before": page.start}
-    assert [line.text for line in seen] == [text for text in texts if query in text.lower()]

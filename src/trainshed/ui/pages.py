@@ -1,15 +1,12 @@
 """The routes of `trainshed ui`. Each reads the store afresh, on a thread of its own."""
 
-import json
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
+from starlette.responses import FileResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
@@ -18,18 +15,16 @@ from trainshed.client import api
 from trainshed.client.redacted import redacted_record
 from trainshed.core.errors import InputError, JobNotFoundError, TrainshedError, explain
 from trainshed.core.status import Phase, Status
-from trainshed.store import log_pages
-from trainshed.store.database import Store, open_store
+from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
 from trainshed.supervisor.runs.liveness import settled
 from trainshed.system import paths
-from trainshed.ui import charts, comparison
+from trainshed.ui import chart_routes, comparison, log_routes
 from trainshed.ui.guard import Guard
-from trainshed.ui.renderer import STATIC, chart_library, render
+from trainshed.ui.renderer import STATIC, chart_library
+from trainshed.ui.routing import chosen_names, html_response, number_parameter, opened_jobs
 
 _PAGE_LENGTH = 50
-_MAX_COMPARED = 8
-_MAX_DIGITS = 18  # so that a number fits into 64 bits
 _CACHED_FOR_A_DAY = {"Cache-Control": "max-age=86400"}
 
 
@@ -39,13 +34,11 @@ def make_app(token: str, *, has_invitation: bool = False) -> ASGIApp:
         Route("/", _jobs),
         Route("/compare", _compare),
         Route("/jobs/{name}", _overview),
-        Route("/jobs/{name}/log", _log),
         Route("/jobs/{name}/profile", _profile),
         Route("/jobs/{name}/stop", _stop, methods=["POST"]),
         Route("/jobs/{name}/artifacts/{kind}.tar.gz", _artifact),
-        Route("/data/metrics", _metric_charts),
-        Route("/data/{name}/resources", _resource_charts),
-        Route("/data/{name}/log", _log_lines),
+        *log_routes.ROUTES,
+        *chart_routes.ROUTES,
         Route("/static/plotly.js", lambda _: FileResponse(chart_library(), headers=_CACHED_FOR_A_DAY)),
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
@@ -53,43 +46,17 @@ def make_app(token: str, *, has_invitation: bool = False) -> ASGIApp:
     return Guard(Starlette(routes=routes, exception_handlers=handlers), token, has_invitation=has_invitation)
 
 
-def _page(template: str, status: int = 200, /, **values: Any) -> Response:
-    return HTMLResponse(render(template, **values), status)
-
-
-def _data(value: object) -> Response:
-    return Response(json.dumps(value), media_type="application/json")
-
-
 def _error(_: Request, error: Exception) -> Response:
     """The page for one of Trainshed's errors, or for an address that has no route."""
     if not isinstance(error, TrainshedError | OSError):
-        return _page("error.html", 404, message="There is no such page.")
+        return html_response("error.html", 404, message="There is no such page.")
     if isinstance(error, JobNotFoundError):
         status = 404
     elif isinstance(error, InputError):
         status = 400
     else:
         status = 500
-    return _page("error.html", status, message=explain(error))
-
-
-def _number(request: Request, name: str) -> int | None:
-    """A parameter of the address that is a whole number, or None if it is not given."""
-    text = request.query_params.get(name)
-    if not text:
-        return None
-    if not (text.isascii() and text.isdigit() and len(text) <= _MAX_DIGITS):
-        raise InputError(f"{name} must be a whole number.")
-    return int(text)
-
-
-@contextmanager
-def _opened(*names: str) -> Iterator[tuple[Store, list[JobRecord]]]:
-    """The store, and these jobs' records in it."""
-    home = paths.home()
-    with open_store(home) as store:
-        yield store, [settled(store.jobs.get(name), store, home) for name in names]
+    return html_response("error.html", status, message=explain(error))
 
 
 def _jobs(request: Request) -> Response:
@@ -105,22 +72,24 @@ def _jobs(request: Request) -> Response:
         for phase, count in store.jobs.counts().items():
             counts[phase.status] += count
         phases = [phase for phase in Phase if status in ("", phase.status)]
-        found = store.jobs.search(query, phases, _number(request, "before"), _PAGE_LENGTH + 1)
+        found = store.jobs.search(query, phases, number_parameter(request, "before"), _PAGE_LENGTH + 1)
         rows = [(redacted_record(record), store.metrics.latest(record)) for record in found[:_PAGE_LENGTH]]
     has_older = len(found) > _PAGE_LENGTH
     older = found[_PAGE_LENGTH - 1].id if has_older else None
     shown = {known: counts[known] for known in Status if counts[known]}
-    return _page("jobs.html", rows=rows, counts=shown, query=query, status=status, older=older)
+    return html_response("jobs.html", rows=rows, counts=shown, query=query, status=status, older=older)
 
 
 def _overview(request: Request) -> Response:
-    with _opened(request.path_params["name"]) as (store, (job,)):
+    with opened_jobs(request.path_params["name"]) as (store, (job,)):
         metrics = store.metrics.latest(job)
         doing = store.runs.latest_message(job.id)
         damage = store.jobs.damage(job)
     sizes = {kind: path.stat().st_size for kind, path in _archives(job).items()}
     report = api.get_job(job.name).report()
-    return _page("overview.html", job=job, metrics=metrics, doing=doing, sizes=sizes, damage=damage, report=report)
+    return html_response(
+        "overview.html", job=job, metrics=metrics, doing=doing, sizes=sizes, damage=damage, report=report
+    )
 
 
 def _archives(job: JobRecord) -> dict[str, Path]:
@@ -129,13 +98,9 @@ def _archives(job: JobRecord) -> dict[str, Path]:
     return {kind: Path(each.path) for kind, each in archives.items() if each and Path(each.path).is_file()}
 
 
-def _log(request: Request) -> Response:
-    return _page("log.html", job=api.get_job(request.path_params["name"]).record)
-
-
 def _profile(request: Request) -> Response:
     job = api.get_job(request.path_params["name"])
-    return _page("profile.html", job=job.record, report=job.report())
+    return html_response("profile.html", job=job.record, report=job.report())
 
 
 def _stop(request: Request) -> Response:
@@ -154,32 +119,6 @@ def _artifact(request: Request) -> Response:
     return FileResponse(path, media_type="application/gzip", filename=f"{job.name}-{kind}.tar.gz")
 
 
-def _chosen(request: Request) -> list[str]:
-    """The names of the jobs that are to be compared, each once."""
-    names = list(dict.fromkeys(request.query_params.getlist("job")))
-    if not 0 < len(names) <= _MAX_COMPARED:
-        raise InputError(f"Choose from 1 to {_MAX_COMPARED} jobs.")
-    return names
-
-
 def _compare(request: Request) -> Response:
-    with _opened(*_chosen(request)) as (store, jobs):
-        return _page("compare.html", jobs=jobs, tables=comparison.tables(store, jobs))
-
-
-def _metric_charts(request: Request) -> Response:
-    with _opened(*_chosen(request)) as (store, jobs):
-        return _data(charts.metric_charts(store, jobs))
-
-
-def _resource_charts(request: Request) -> Response:
-    job = api.get_job(request.path_params["name"])
-    return _data(charts.resource_charts(job.report().profile, job.record))
-
-
-def _log_lines(request: Request) -> Response:
-    before = _number(request, "before")
-    after = _number(request, "after")
-    job = api.get_job(request.path_params["name"])
-    page = log_pages.page(job.paths.log, before=before, after=after, query=request.query_params.get("q", ""))
-    return _data(page._asdict())
+    with opened_jobs(*chosen_names(request)) as (store, jobs):
+        return html_response("compare.html", jobs=jobs, tables=comparison.tables(store, jobs))
