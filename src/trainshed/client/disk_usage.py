@@ -27,6 +27,7 @@ class DiskItem(NamedTuple):
     size: int
     used_at: float | None  # None while it is in use, and for what is never reclaimed
     remove: Callable[[], bool]  # False if it has come into use since
+    name: str = ""  # what a user knows it by
 
 
 def disk_items() -> Iterator[DiskItem]:
