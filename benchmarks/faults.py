@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import os
 import random
 import re
@@ -18,6 +19,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from trainshed.storage.checkpoints.places.s3_index import INDEX_KEY
 from trainshed.system import linux
 
 from harness import RANKS, cut_off_network, hardware
@@ -78,10 +80,25 @@ def in_folder(folder: Path) -> dict[str, bytes] | None:
 
 
 def in_bucket(bucket: Any) -> dict[str, bytes] | None:
-    listed = bucket.client.list_objects_v2(Bucket=bucket.name).get("Contents", ())
+    listed = {entry["Key"] for entry in bucket.client.list_objects_v2(Bucket=bucket.name).get("Contents", ())}
     with suppress(bucket.client.exceptions.NoSuchKey):
-        return {entry["Key"]: bucket.get(entry["Key"]) for entry in listed if _is_checkpoint(entry["Key"])}
+        published = listed - _still_arriving(bucket, listed)
+        return {key: bucket.get(key) for key in published if _is_checkpoint(key)}
     return None
+
+
+def _still_arriving(bucket: Any, listed: set[str]) -> set[str]:
+    """The keys of checkpoints of which only a part has been uploaded.
+
+    S3 changes one object at a time. If an outage comes between two hosts' files of one step, no job would restore the
+    first, and the mirror rightly deletes it. A step that has arrived whole must stay.
+    """
+    pending = json.loads(bucket.get(INDEX_KEY))["pending"] if INDEX_KEY in listed else None
+    uploads = set(pending["uploads"].values()) if pending else set()
+    missing_steps = {key.partition("-step-")[2] for key in uploads - listed}
+    if not missing_steps:
+        return set()
+    return {key for key in uploads if "-step-" not in key or key.partition("-step-")[2] in missing_steps}
 
 
 def _is_checkpoint(name: str) -> bool:

@@ -37,13 +37,13 @@ def write(folder, files):
 
 
 class Rig:
-    """One attempt's hosts, filled from the place in `root`. With `is_watched` false, there is no inotify."""
+    """One attempt's hosts, filled from `location` or the place in `root`. Without `is_watched`, there is no inotify."""
 
-    def __init__(self, root, hosts=1, *, is_watched=True):
+    def __init__(self, root, hosts=1, *, is_watched=True, location=None):
         self.store = root / "store"
         attempt = root / f"attempt-{len(list(root.glob('attempt-*')))}"
         self.aside = attempt / "aside"
-        self.place = open_place(str(self.store), JobPaths(attempt), SILENT)
+        self.place = open_place(location or str(self.store), JobPaths(attempt), SILENT)
         self.place.claim()
         names = [f"algo-{number + 1}" for number in range(hosts)]
         self.hosts = [attempt / name for name in names]

@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+import time
 from contextlib import closing, suppress
 
 import pytest
@@ -13,7 +14,8 @@ from trainshed.storage.transfers.s3 import S3
 from trainshed.storage.transfers.s3_client import S3Error
 from trainshed.system.paths import JobPaths
 
-from support.mirrors import held, write
+from support.mirrors import Rig, held, write
+from support.shed import until
 
 BEFORE = {"step-1/a": "1", "step-1/b": "1", "model": "1", "optimizer": "1", "kind": "file", "stays": "1"}
 CHANGED = {"step-2/a": "2", "step-2/b": "2", "model": "2", "optimizer": "2", "kind/inner": "folder"}
@@ -94,7 +96,9 @@ def test_a_commit_is_all_or_nothing(kind, top, tmp_path, monkeypatch, survives):
                 break
         allowed = [BEFORE, WITH_NEW_CHECKPOINT, AFTER]
         if survives:
-            allowed = [AFTER if place.recover() else BEFORE]
+            recovery = place.recover()
+            allowed = [AFTER if recovery.has_committed else BEFORE | {name: CHANGED[name] for name in recovery.kept}]
+            assert allowed[0] in (BEFORE, WITH_NEW_CHECKPOINT, AFTER)
             assert not place.lost_names()
             place.close()
         elif kind == "folder":
@@ -105,6 +109,46 @@ def test_a_commit_is_all_or_nothing(kind, top, tmp_path, monkeypatch, survives):
         outcomes.append(restored == AFTER)
     assert outcomes == sorted(outcomes)
     assert set(outcomes) == {False, True}
+
+
+@pytest.mark.parametrize("kind", ["s3"])
+def test_a_checkpoint_that_arrived_before_an_outage_stays_until_a_later_one_replaces_it(
+    top, tmp_path, bucket, monkeypatch
+):
+    def published():
+        listed = bucket.client.list_objects_v2(Bucket=bucket.name)["Contents"]
+        return {entry["Key"] for entry in listed if not entry["Key"].startswith(".trainshed")}
+
+    def save(step):
+        write(rig.folder, {f"step-{step}.pt": str(step)})
+        (rig.folder / f"step-{step - 1}.pt").unlink(missing_ok=True)
+        time.sleep(0.02)  # files are uploaded in the order of their times, which go in steps
+        write(rig.folder, {"notes.md": str(step)})
+
+    def after_a_pass(refused=None):
+        """Run a pass in which uploads whose names hold this text fail, and return what is published."""
+
+        def write_unless_refused(s3, uri, content):
+            if refused and refused in uri:
+                raise S3Error("cut off")
+            return write_object(s3, uri, content)
+
+        with monkeypatch.context() as patch, suppress(S3Error):
+            patch.setattr(S3, "write", write_unless_refused)
+            rig.mirror.run_pass()
+        return published()
+
+    write_object = S3.write
+    with closing(Rig(tmp_path, location=top)) as rig:
+        save(1)
+        until(lambda: after_a_pass() == {"step-1.pt", "notes.md"}, "the first checkpoint is published")
+        save(2)
+        time.sleep(1.5)  # so that both files are ready for the same commit
+        until(lambda: "step-2.pt" in after_a_pass(refused="incoming"), "a part of the commit has arrived")
+        for refused in ("/", "step-2", "step-2"):  # at first the recovery itself is cut off
+            assert "step-2.pt" in after_a_pass(refused)
+        save(3)
+        until(lambda: after_a_pass() == {"step-3.pt", "notes.md"}, "only the last checkpoint is left")
 
 
 def test_a_place_that_the_release_wrote_restores(kind, top, tmp_path, request):

@@ -190,10 +190,14 @@ class Mirror:
         self._enter(change)
 
     def _settle_failed_commit(self) -> None:
-        """If the last commit raised, have the place finish or undo it, and record it if it counts."""
-        if self._unconfirmed and self._place.recover():
-            self._enter(self._unconfirmed)
-        self._unconfirmed = None
+        """If the last commit raised, have the place finish or undo it, and record as much of it as counts."""
+        change = self._unconfirmed
+        if not change:
+            return
+        recovery = self._place.recover()
+        if not recovery.has_committed:
+            change = Change({item: name for item, name in change.stored.items() if name in recovery.kept}, set(), ())
+        self._enter(change)
 
     def _enter(self, change: Change) -> None:
         """Record a commit that counts."""

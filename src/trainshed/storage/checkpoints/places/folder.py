@@ -16,6 +16,7 @@ from msgspec import Struct
 from trainshed.core import wire
 from trainshed.storage.checkpoints.places import layout, trees
 from trainshed.storage.checkpoints.places.folder_lock import FolderLock
+from trainshed.storage.checkpoints.places.place import Recovery
 from trainshed.storage.transfers.parallel import ahead
 from trainshed.system.files import atomic_file, remove_tree, sync
 from trainshed.system.paths import JobPaths
@@ -94,10 +95,10 @@ class FolderPlace:
         sync(self._work)
         self._play_journal()
 
-    def recover(self) -> bool:
+    def recover(self) -> Recovery:
         self.claim()
         self._play_journal()
-        return self._has_committed
+        return Recovery(self._has_committed)
 
     def fetch(self, name: str, target: Path) -> None:
         trees.copy_leaf(self._folder / name, target)

@@ -6,7 +6,7 @@ Every job imports this module, so each kind of place is imported only when one i
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from trainshed.core.errors import InputError
 from trainshed.core.locations import is_s3
@@ -24,6 +24,13 @@ class PlaceTakenError(InputError):
             f"checkpoints: {location} is in use by the job {writer}, and two jobs would overwrite each other's"
             " checkpoints. Wait for that job, stop it, or name another place."
         )
+
+
+class Recovery(NamedTuple):
+    """What has become of a commit that raised."""
+
+    has_committed: bool
+    kept: Collection[str] = ()  # if it has not: the files of its whole checkpoints, which are published all the same
 
 
 class Place(Protocol):
@@ -51,8 +58,8 @@ class Place(Protocol):
     def commit(self, staged: Mapping[str, Path], removed: Collection[str]) -> None:
         """Publish files from the stage, in this order, and remove others, all or nothing."""
 
-    def recover(self) -> bool:
-        """Finish or undo a commit that has raised. Returns True if the commit has taken effect."""
+    def recover(self) -> Recovery:
+        """Finish or undo a commit that has raised."""
 
     def fetch(self, name: str, target: Path) -> None:
         """Copy one published file."""

@@ -2,7 +2,8 @@
 
 S3 changes one object at a time. So a commit first records itself in the index, and then uploads: new names to their
 own keys, and replacements to a waiting area. It counts once the last upload is there. Only then are objects replaced
-and deleted. Whoever finds a commit unfinished completes it if it counts, and otherwise deletes its uploads.
+and deleted. Whoever finds a commit unfinished completes it if it counts, and otherwise deletes its uploads,
+but for numbered checkpoints that have arrived whole.
 """
 
 import os
@@ -19,6 +20,7 @@ from trainshed.core import wire
 from trainshed.core.reporter import Reporter
 from trainshed.storage.checkpoints.names import Checkpoint, checkpoint_of
 from trainshed.storage.checkpoints.places import layout, s3_restore
+from trainshed.storage.checkpoints.places.place import Recovery
 from trainshed.storage.checkpoints.places.s3_index import FORMAT, INCOMING, INDEX_KEY, Commit, Index, Leaf, key_of
 from trainshed.storage.checkpoints.places.s3_lease import Lease
 from trainshed.storage.transfers.blobs import PART_BYTES, StorageError
@@ -51,7 +53,7 @@ class S3Place:
         index = self._read_index()
         self._leaves, self._pending = index.leaves, index.pending
         if self._pending:
-            self._settle(self._pending, keep_whole_checkpoints=True)
+            self._settle(self._pending)
 
     def restore(self, folder: Path) -> list[str]:
         self._leaves = s3_restore.list_leaves(self._connect(), self._prefix, self._leaves, self._key, self._reporter)
@@ -90,11 +92,11 @@ class S3Place:
         self._has_committed = True
         self._complete(commit)
 
-    def recover(self) -> bool:
-        if self._pending:
-            self._lease.take()
-            self._settle(self._pending, keep_whole_checkpoints=False)
-        return self._has_committed
+    def recover(self) -> Recovery:
+        if not self._pending:
+            return Recovery(self._has_committed)
+        self._lease.take()
+        return self._settle(self._pending)
 
     def fetch(self, name: str, target: Path) -> None:
         leaves = {target.name: self._leaves[name]}
@@ -112,23 +114,29 @@ class S3Place:
         self.pause()
         remove_tree(self.stage)
 
-    def _settle(self, commit: Commit, *, keep_whole_checkpoints: bool) -> None:
-        """Complete a commit that was cut off if all its uploads are there, and undo it otherwise."""
+    def _settle(self, commit: Commit) -> Recovery:
+        """Complete a commit that was cut off if all its uploads are there, and undo it otherwise. Safe to repeat."""
         found = self._connect().find_all([self._prefix + key for key in commit.uploads.values()])
         absent = {name for name, key in commit.uploads.items() if self._prefix + key not in found}
         if self._has_committed or not absent:
             self._has_committed = True
             self._complete(commit, [name for name in commit.uploads if name not in absent])
-            return
+            return Recovery(has_committed=True)
         # A numbered checkpoint that has arrived whole may have been seen, and is not taken back.
-        incomplete = {_checkpoint(name) for name in commit.leaves if name in absent or self._has_object(name)}
+        incomplete = {_checkpoint(name) for name in commit.leaves if name in absent or self._replaces(commit, name)}
         kept = {
             name: leaf
             for name, leaf in commit.leaves.items()
-            if keep_whole_checkpoints and _checkpoint(name).is_step and _checkpoint(name) not in incomplete
+            if _checkpoint(name).is_step and _checkpoint(name) not in incomplete
         }
         self._delete(key for name, key in commit.uploads.items() if name not in kept)
         self._complete(Commit(kept, {name: key for name, key in commit.uploads.items() if name in kept}, []))
+        return Recovery(has_committed=False, kept=set(kept))
+
+    def _replaces(self, commit: Commit, name: str) -> bool:
+        """Whether the commit puts something in the place of a file that was published before it."""
+        upload = commit.uploads.get(name)
+        return upload.startswith(INCOMING) if upload else self._has_object(name)
 
     def _complete(self, commit: Commit, uploaded: Collection[str] | None = None) -> None:
         """Carry out the replacements and deletions of a commit that counts, and update the index. Safe to repeat."""
