@@ -11,6 +11,7 @@ from trainshed.core.sagemaker import Kind
 from trainshed.core.status import Phase, Status, StopRequest
 from trainshed.store import rows
 from trainshed.store.connection import as_json, transaction
+from trainshed.store.names import Names
 from trainshed.store.records import Facts, RunRecord, Transition
 from trainshed.store.tags import Tags
 
@@ -35,6 +36,7 @@ class Runs:
     def __init__(self, connection: sqlite3.Connection, tags: Tags) -> None:
         self._db = connection
         self._tags = tags
+        self.names = Names(connection)
 
     def add(self, new: NewRun) -> int:
         """Record a run, and the tags of its request. The caller has seen in this transaction that the name is free."""

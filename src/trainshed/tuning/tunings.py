@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from trainshed.client import submission
 from trainshed.client.disk_usage import DiskItem, remove_run
+from trainshed.client.job import Job
 from trainshed.client.names import default_name
 from trainshed.core.errors import InputError, TrainshedError
 from trainshed.core.reporter import Reporter
@@ -94,6 +95,37 @@ class Tuning:
                 trials = self._completed_from_jobs(trials, store)
         failures = record.facts.failures
         return State(record.phase.status, trials, failures[0].message if failures else None, record.ended_at)
+
+    @property
+    def status(self) -> Status:
+        return self.state.status
+
+    @property
+    def best(self) -> Job | None:
+        """The job of the trial with the best objective so far. None if there is none, or it has been removed."""
+        trial = self.state.best(self.plan.search)
+        return next((job for job in self.jobs() if trial and job.name == trial.name), None)
+
+    def require_best(self) -> Job:
+        """As `best`, but raises `InputError` with the reason if there is none."""
+        job = self.best
+        if job:
+            return job
+        state = self.state
+        trial = state.best(self.plan.search)
+        advice = f"`trainshed show {self.name}` lists its trials."
+        if trial:
+            raise InputError(f"{trial.name}, the best trial of {self.name}, has been removed. {advice}")
+        when = "" if state.status.ended else " yet"
+        objective = self.plan.search.objective
+        raise InputError(
+            f'{self.name} has no best trial{when}: none has ended with a number for "{objective}". {advice}'
+        )
+
+    def jobs(self) -> list[Job]:
+        """The jobs of the trials, in order. Those that have been removed are left out."""
+        with open_store(self._home) as store:
+            return [Job(name, self._home) for name in store.runs.children(self.id)]
 
     def stop(self) -> None:
         """Ask the tuner to stop all trials, and return at once."""

@@ -1,0 +1,124 @@
+"""Finding the job or tuning that a user means by a name, by `last`, or by a part of a name."""
+
+from pathlib import Path
+
+from trainshed.client.job import Job
+from trainshed.core.errors import InputError, JobNotFoundError, did_you_mean
+from trainshed.core.reporter import SILENT, Reporter
+from trainshed.core.sagemaker import Kind
+from trainshed.core.text import one_line
+from trainshed.store.database import Store, open_store
+from trainshed.store.names import Match
+from trainshed.store.records import RunRecord
+from trainshed.system import paths
+from trainshed.tuning.tunings import Tuning
+
+LAST = "last"
+KIND_WORDS = {Kind.TRAINING: "job", Kind.TUNING: "tuning"}  # before a name and a colon, they say which is meant
+
+_CANDIDATES_SHOWN = 8
+_NAMES_TO_SUGGEST_FROM = 1000
+
+
+def find(name: str, *, prefix: bool = True, reporter: Reporter = SILENT) -> Job | Tuning:
+    """The job or tuning that a name stands for, as on the command line.
+
+    That is the one with this very name; else, for `last`, the newest that is no trial; else the only one whose name
+    starts so, or else ends so after a dash. `prefix=False` takes no such parts of names. Of a job and a tuning with
+    one name, the job is meant: `tuning:NAME` and `job:NAME` look at one kind alone. `reporter` is told what a short
+    form stood for.
+
+    Raises `JobNotFoundError` if nothing fits, and `InputError` if several do.
+    """
+    home = paths.home()
+    kinds, text = split_kind(name)
+    with open_store(home) as store:
+        exact = [run for run in (store.runs.find(kind, text) for kind in kinds) if run]
+        if len(exact) > 1:
+            reporter.say(f"This is the job {exact[0].name}. For the tuning of that name, write tuning:{exact[1].name}")
+        if exact:
+            return _handle(exact[0], home)
+        match = _last(kinds, store) if text == LAST else _only_match(text, kinds, store, prefix)
+        run = store.runs.with_id(match.id)
+    if run is None:
+        raise JobNotFoundError(f"{match.name} has been removed.")
+    reporter.say(f'"{name}" is the {KIND_WORDS[run.kind]} {run.name}')
+    return _handle(run, home)
+
+
+def find_job(name: str, *, reporter: Reporter = SILENT) -> Job:
+    """As `find`, but a tuning stands for its best trial. Raises `InputError` if it has none."""
+    found = find(name, reporter=reporter)
+    if isinstance(found, Job):
+        return found
+    job = found.require_best()
+    so_far = "" if found.status.ended else " so far"
+    reporter.say(f"The best trial of {found.name}{so_far} is {job.name}")
+    return job
+
+
+def split_kind(name: str) -> tuple[list[Kind], str]:
+    """The kinds of run that a name may stand for, and the name without its `job:` or `tuning:`."""
+    for kind, word in KIND_WORDS.items():
+        if name.startswith(f"{word}:"):
+            return [kind], name.removeprefix(f"{word}:")
+    return list(KIND_WORDS), name
+
+
+def _handle(run: RunRecord, home: Path) -> Job | Tuning:
+    return Tuning(run, home) if run.kind is Kind.TUNING else Job(run.name, home)
+
+
+def _last(kinds: list[Kind], store: Store) -> Match:
+    match = store.runs.names.newest_without_parent(kinds)
+    if match is None:
+        raise JobNotFoundError(f'"{LAST}" stands for the newest {_nouns(kinds)}, and there is none yet.')
+    return match
+
+
+def _only_match(part: str, kinds: list[Kind], store: Store, takes_parts: bool) -> Match:
+    """The one run whose name starts or ends with this text."""
+    matches = _matches(part, kinds, store)
+    if not matches:
+        raise _not_found(part, kinds, store)
+    if not takes_parts:
+        raise JobNotFoundError(
+            f'No {_nouns(kinds)} is named "{part}", and a part of a name will not do here.'
+            f" It fits {_candidates(matches)}."
+        )
+    if len(matches) > 1:
+        raise InputError(f'"{part}" fits {len(matches):,} names: {_candidates(matches)}. Give more of the name.')
+    return matches[0]
+
+
+def _matches(part: str, kinds: list[Kind], store: Store) -> list[Match]:
+    if not part:  # as from a shell's variable that was never set
+        return []
+    matches = store.runs.names.starting_with(part, kinds)
+    if not matches:
+        return store.runs.names.ending_with(f"-{part}", kinds)
+    # The name of each trial starts with its tuning's, which could otherwise never be shortened.
+    tunings = {match.id for match in matches if match.kind is Kind.TUNING}
+    return [match for match in matches if match.parent not in tunings]
+
+
+def _not_found(name: str, kinds: list[Kind], store: Store) -> JobNotFoundError:
+    recent = store.runs.names.starting_with("", kinds)[:_NAMES_TO_SUGGEST_FROM]
+    advice = did_you_mean(name, [match.name for match in recent]) or " `trainshed list` shows the jobs."
+    noun = KIND_WORDS[kinds[0]]
+    return JobNotFoundError(f'No {noun} is named "{one_line(name)}".{advice}')
+
+
+def _candidates(matches: list[Match]) -> str:
+    """The newest of the matches, each as it would have to be typed."""
+    jobs = {match.name.lower() for match in matches if match.kind is Kind.TRAINING}
+    names = []
+    for match in matches[:_CANDIDATES_SHOWN]:
+        is_hidden_by_job = match.kind is Kind.TUNING and match.name.lower() in jobs
+        names.append(f"tuning:{match.name}" if is_hidden_by_job else match.name)
+    older = len(matches) - len(names)
+    return ", ".join(names) + (f" and {older:,} older" if older else "")
+
+
+def _nouns(kinds: list[Kind]) -> str:
+    return " or ".join(KIND_WORDS[kind] for kind in kinds)
