@@ -10,10 +10,14 @@ import msgspec
 
 from trainshed.contracts import training
 from trainshed.core import sagemaker
+from trainshed.core.snapshot_notes import SnapshotNotes
 from trainshed.core.spec import Channel
+from trainshed.core.text import some_of
 from trainshed.store.database import Store
 from trainshed.store.records import Facts, JobRecord, PastAttempt, Transition
 from trainshed.system.paths import JobPaths
+
+_RULES_SHOWN = 10
 
 
 def summarise(record: JobRecord) -> dict[str, str]:
@@ -83,6 +87,7 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "PythonVersion": facts.versions and facts.versions.python,
         "Packages": facts.versions and {name: package.version for name, package in facts.versions.packages.items()},
         "Git": facts.git and {"Commit": facts.git.commit, "Dirty": facts.git.dirty},
+        "Snapshot": facts.snapshot and _snapshot(facts.snapshot),
         "GpusPerHost": record.resolution.gpus_per_host,
         "SupervisorPid": None if record.phase.status.ended else facts.supervisor_pid,
         "Failures": facts.failures,
@@ -97,8 +102,12 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
 
 
 def version_rows(facts: Facts) -> list[tuple[str, str]]:
-    """The commit and the versions, as labelled rows for people."""
+    """The notes on the snapshot, the commit and the versions, as labelled rows for people."""
     rows = []
+    if facts.snapshot and facts.snapshot.left_out:
+        rows.append(("Left out", some_of(list(map(str, facts.snapshot.left_out)), _RULES_SHOWN, "\n")))
+    if facts.snapshot and facts.snapshot.large:
+        rows.append(("Large in code", "\n".join(map(str, facts.snapshot.large))))
     if facts.git:
         rows.append(("Commit", facts.git.commit + (" (dirty: with uncommitted changes)" if facts.git.dirty else "")))
     if facts.versions:
@@ -106,6 +115,13 @@ def version_rows(facts: Facts) -> list[tuple[str, str]]:
         rows.append(("Python", facts.versions.python))
         rows.append(("Packages", textwrap.fill(pins, 100, break_long_words=False, break_on_hyphens=False)))
     return rows
+
+
+def _snapshot(notes: SnapshotNotes) -> dict[str, Any]:
+    return {
+        "LeftOut": [{"Rule": each.rule, "Names": each.names, "Count": each.count} for each in notes.left_out],
+        "Large": [{"Name": part.name, "Bytes": part.size, "Files": part.files} for part in notes.large],
+    }
 
 
 def _past_attempt(attempt: PastAttempt) -> dict[str, Any]:

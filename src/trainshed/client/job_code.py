@@ -7,15 +7,17 @@ from pathlib import Path
 
 from trainshed.core import wire
 from trainshed.core.locations import is_s3
-from trainshed.core.provenance import GitState
 from trainshed.core.reporter import Reporter
+from trainshed.core.snapshot_notes import SnapshotNotes
 from trainshed.core.spec import JobSpec
+from trainshed.core.text import some_of
 from trainshed.storage import git_state
-from trainshed.storage.snapshot import MAX_BYTES, copy_packages, take_snapshot
+from trainshed.storage.snapshot import MAX_BYTES, copy_packages, preview_snapshot, take_snapshot
+from trainshed.store.records import Facts
 from trainshed.system import paths
 from trainshed.system.files import copy_file, remove_tree
 
-_GIT_FILE = "git.json"  # beside a snapshot that many jobs share
+_FACTS_FILE = "code.json"  # beside a snapshot
 
 
 @contextmanager
@@ -44,26 +46,50 @@ def loaded(spec: JobSpec, shared: Path | None = None) -> Iterator[Path | None]:
         remove_tree(scratch)
 
 
-def snapshot(spec: JobSpec, code: Path | None, target: Path) -> None:
-    """Copy the job's code to `target`. `code` is what `loaded` gave."""
+def own_folders() -> tuple[Path, Path]:
+    """Trainshed's own folders, which are no part of any job's code."""
+    return paths.home(), paths.cache()
+
+
+def snapshot(spec: JobSpec, code: Path | None, target: Path, reporter: Reporter) -> SnapshotNotes | None:
+    """Copy the job's code to `target`, and say what is left out or large. `code` is what `loaded` gave."""
     if code:
         shutil.copytree(code, target, symlinks=True, copy_function=copy_file)
-    else:
-        take_snapshot(spec, target, own_folders=(paths.home(), paths.cache()))
-
-
-def git_state_of(spec: JobSpec, shared: Path | None, reporter: Reporter) -> GitState | None:
-    """The commit of `source_dir`: now, or when the shared snapshot was taken."""
-    if shared and not spec.in_place:
-        noted = shared.with_name(_GIT_FILE)
-        return wire.decode(noted.read_bytes(), GitState) if noted.exists() else None
-    if is_s3(spec.source_dir):
         return None
-    return git_state.read(spec.source_dir, spec.entry_point, reporter)
+    notes = take_snapshot(spec, target, own_folders())
+    _tell(notes, reporter)
+    return notes or None
 
 
-def note_git_state(spec: JobSpec, shared: Path, reporter: Reporter) -> None:
-    """Keep the commit of `source_dir` beside a snapshot that has just been taken for many jobs."""
-    git = git_state_of(spec, None, reporter)
-    if git:
-        shared.with_name(_GIT_FILE).write_bytes(wire.encode(git))
+def preview(spec: JobSpec, reporter: Reporter) -> None:
+    """Say what `snapshot` would say of `source_dir`, and copy nothing."""
+    if not is_s3(spec.source_dir):
+        _tell(preview_snapshot(spec, own_folders()), reporter)
+
+
+def _tell(notes: SnapshotNotes, reporter: Reporter) -> None:
+    if notes.left_out:
+        reporter.say(f"Left out of the snapshot: {some_of(list(map(str, notes.left_out)), separator='; ')}")
+    if notes.large:
+        reporter.say(
+            f"Large in the snapshot: {', '.join(map(str, notes.large))}."
+            " Pass data as a channel, or name it in .trainshedignore"
+        )
+
+
+def facts_of(spec: JobSpec, notes: SnapshotNotes | None, reporter: Reporter) -> Facts:
+    """What is known of the code that has just been taken from `source_dir`."""
+    git = None if is_s3(spec.source_dir) else git_state.read(spec.source_dir, spec.entry_point, reporter)
+    return Facts(git=git, snapshot=notes)
+
+
+def keep_facts(facts: Facts, shared: Path) -> None:
+    """Keep the facts of a snapshot beside it, for the later jobs that start from it."""
+    if facts.git or facts.snapshot:
+        shared.with_name(_FACTS_FILE).write_bytes(wire.encode(facts))
+
+
+def kept_facts(shared: Path) -> Facts:
+    """What `keep_facts` has kept beside a snapshot."""
+    kept = shared.with_name(_FACTS_FILE)
+    return wire.decode(kept.read_bytes(), Facts) if kept.exists() else Facts()

@@ -2,12 +2,14 @@
 
 import re
 import shutil
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from trainshed.core.events import LogEntry, Notice, Output
 from trainshed.core.redaction import Redactor
+from trainshed.core.reporter import Reporter
 from trainshed.core.text import one_line, printable, without_escapes
 
 _DIM, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = 2, 32, 33, 34, 35, 36  # a terminal's codes
@@ -103,3 +105,10 @@ class LogView:
 
     def _painted(self, text: str, code: int) -> str:
         return f"\x1b[{code}m{text}\x1b[0m" if self._colour else text
+
+
+def _print_notice(notice: Notice) -> None:
+    LogView().print([notice], sys.stderr, sys.stderr)
+
+
+ON_STDERR = Reporter(_print_notice)

@@ -5,8 +5,11 @@ from pathlib import Path
 
 from trainshed.client.checkpoint_checks import check_checkpoints
 from trainshed.client.data_checks import check_channels
+from trainshed.client.log_view import ON_STDERR
+from trainshed.client.source_changes import changed_files
 from trainshed.core.errors import InputError
-from trainshed.core.reporter import SILENT
+from trainshed.core.reporter import SILENT, Reporter
+from trainshed.core.text import one_line, some_of
 from trainshed.engines.registry import engine_of
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
@@ -14,7 +17,7 @@ from trainshed.supervisor.runs import start
 from trainshed.system.paths import SERVER_VARIABLE, JobPaths
 
 
-def resume(record: JobRecord, home: Path) -> None:
+def resume(record: JobRecord, home: Path, reporter: Reporter = ON_STDERR) -> None:
     """Check that the job can run again, take its verdict back, and start a new supervisor."""
     paths = JobPaths.of(home, record.name, record.kind)
     running = InputError(f"{record.name} is still running. `trainshed interrupt` restarts a running job.")
@@ -38,6 +41,16 @@ def resume(record: JobRecord, home: Path) -> None:
         start.launch(record.kind, record.name, lock, home)
     finally:
         os.close(lock)
+    _warn_of_changes(record, paths, reporter)
+
+
+def _warn_of_changes(record: JobRecord, paths: JobPaths, reporter: Reporter) -> None:
+    changed = changed_files(record, paths)
+    if changed:
+        reporter.warn(
+            f"The source has changed since the job's snapshot: {one_line(some_of(changed))}."
+            f" The job goes on with its snapshot. To run the new code: trainshed rerun {record.name} --latest-code"
+        )
 
 
 def _check_code(record: JobRecord, paths: JobPaths) -> None:

@@ -20,7 +20,6 @@ from trainshed.engines.registry import engine_of
 from trainshed.planning.host_plans import plan_hosts
 from trainshed.store import log
 from trainshed.store.database import Store, open_store
-from trainshed.store.records import Facts
 from trainshed.store.runs import NewRun
 from trainshed.supervisor.runs import start
 from trainshed.system import paths
@@ -31,7 +30,7 @@ class Origin(NamedTuple):
     """What the SageMaker API or a tuner knows of a job that it submits."""
 
     kind: Kind = Kind.TRAINING
-    code: Path | None = None  # a snapshot that `prepare` has taken
+    code: Path | None = None  # a snapshot that `prepare` has taken, or an earlier job's
     parent: int | None = None  # the run that submits the job
     request: dict[str, Any] | None = None
     warnings: Sequence[str] = ()  # for the job's log
@@ -52,8 +51,12 @@ def submit(spec: JobSpec, reporter: Reporter, origin: Origin = _FROM_THE_USER) -
             spec, resolution = resolve(spec, code, reporter)
             check_job(origin.kind, spec, resolution, home, origin.request)
             with start.staging(home) as staged:
-                job_code.snapshot(spec, code, staged.paths.code)
-                facts = Facts(git=job_code.git_state_of(spec, origin.code, reporter))
+                notes = job_code.snapshot(spec, code, staged.paths.code, reporter)
+                if origin.code and not spec.in_place:
+                    facts = job_code.kept_facts(origin.code)
+                else:
+                    facts = job_code.facts_of(spec, notes, reporter)
+                job_code.keep_facts(facts, staged.paths.code)
                 check_environment(resolution.environment, staged.paths.code, reporter)
                 log.append(JobPaths(staged.paths.folder).log, warnings)
                 with open_store(home) as store, store.transaction():
@@ -72,8 +75,8 @@ def prepare(spec: JobSpec, target: Path, reporter: Reporter) -> JobSpec:
     with job_code.loaded(spec) as code:
         spec, resolution = resolve(spec, code, without_warnings)
         check_job(Kind.TRAINING, spec, resolution, paths.home())
-        job_code.snapshot(spec, code, target)
-    job_code.note_git_state(spec, target, reporter)
+        notes = job_code.snapshot(spec, code, target, reporter)
+    job_code.keep_facts(job_code.facts_of(spec, notes, reporter), target)
     check_environment(resolution.environment, target, without_warnings)
     return spec
 
@@ -82,6 +85,7 @@ def preview(spec: JobSpec, reporter: Reporter) -> list[HostPlan]:
     """The plans that the job would run. Records nothing and installs nothing."""
     with job_code.loaded(spec) as code:
         spec, resolution = resolve(spec, code, reporter)
+    job_code.preview(spec, reporter)
     name = spec.name or default_name(spec)
     job = JobPaths.of(paths.home(), name, Kind.TRAINING)
     engine = engine_of(spec)(spec, job)

@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from trainshed.system.files import read_text
 
@@ -14,37 +14,53 @@ if TYPE_CHECKING:
 _FILES = (".gitignore", ".trainshedignore")  # the later one wins, so `!name` there brings a file back
 
 
+class _Patterns(NamedTuple):
+    """The patterns of one folder's ignore files."""
+
+    spec: "GitIgnoreSpec"
+    files: list[Path]  # the one that each pattern is from
+
+
 class IgnoreRules:
     """Says which paths below `root` are ignored. Ignore files above it count too, up to the top of its repository."""
 
     def __init__(self, root: Path, entry_point: str) -> None:
         self._root = root
-        self._specs: dict[Path, GitIgnoreSpec | None] = {}
+        self._patterns: dict[Path, _Patterns | None] = {}
         self._top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
         # A repository that ignores the job's own folder (a build folder, a home under git) has no say in it.
-        if self._top != root and (self.ignores(".", is_folder=True) or self.ignores(entry_point)):
+        if self._top != root and (self.ignoring_file(".", is_folder=True) or self.ignoring_file(entry_point)):
             self._top = root
 
-    def ignores(self, name: str, *, is_folder: bool = False) -> bool:
-        """Whether a path, relative to the root, is ignored. The nearest ignore file that mentions it decides."""
+    def ignoring_file(self, name: str, *, is_folder: bool = False) -> str | None:
+        """The ignore file that ignores a path, or None. Both are relative to the root.
+
+        The nearest ignore file that mentions the path decides.
+        """
         path = self._root / name
         for folder in path.parents:
-            spec = self._spec(folder)
-            if spec:
+            if folder not in self._patterns:
+                self._patterns[folder] = _read_patterns(folder)
+            patterns = self._patterns[folder]
+            if patterns:
                 relative = str(path.relative_to(folder))
-                is_ignored = spec.check_file(f"{relative}/" if is_folder else relative).include
-                if is_ignored is not None:
-                    return is_ignored
+                match = patterns.spec.check_file(f"{relative}/" if is_folder else relative)
+                if match.index is not None:
+                    return os.path.relpath(patterns.files[match.index], self._root) if match.include else None
             if folder == self._top:
                 break
-        return False
+        return None
 
-    def _spec(self, folder: Path) -> "GitIgnoreSpec | None":
-        """The patterns of this folder's own ignore files, or None if it has none."""
-        if folder not in self._specs:
-            texts = [read_text(folder / name) for name in _FILES if os.path.isfile(folder / name)]
-            self._specs[folder] = _compile("\n".join(texts).splitlines()) if texts else None
-        return self._specs[folder]
+
+def _read_patterns(folder: Path) -> _Patterns | None:
+    """The patterns of this folder's own ignore files, or None if it has none."""
+    found = None
+    for file in (folder / name for name in _FILES):
+        if os.path.isfile(file):
+            spec = _compile(read_text(file).splitlines())
+            files = [file] * len(spec)
+            found = _Patterns(found.spec + spec, found.files + files) if found else _Patterns(spec, files)
+    return found
 
 
 def _compile(lines: list[str]) -> "GitIgnoreSpec":

@@ -2,43 +2,58 @@
 
 import errno
 import os
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from trainshed.core.errors import InputError, explain
+from trainshed.core.snapshot_notes import NAMES_KEPT, LargePart, SnapshotNotes
 from trainshed.core.spec import JobSpec
 from trainshed.core.text import size_text
-from trainshed.storage.ignore_rules import IgnoreRules
+from trainshed.storage.code_selection import CodeSelection, storable
 from trainshed.system import trees
-from trainshed.system.trees import Choice, Entry
+from trainshed.system.trees import Entry
 
 MAX_FILES = 200_000
 MAX_BYTES = 5_000_000_000
+LARGE_FILES = 5_000
+LARGE_BYTES = 50_000_000
 
-_PACKAGES_FOLDER = ".trainshed-packages"
-_ALWAYS_LEFT_OUT = {".git", ".hg", "__pycache__", ".ipynb_checkpoints"}
-_ARCHIVE_OF_A_JOB = r"/[^/]+/(output|attempts/\d+)/(model|output|other-output)\.tar\.gz"  # below a job's `output`
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+PACKAGES_FOLDER = ".trainshed-packages"
 
 
-def take_snapshot(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> None:
+def take_snapshot(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> SnapshotNotes:
     """Copy `source_dir` to `target`, less what is ignored and less Trainshed's `own_folders`.
 
     Channel data inside `source_dir` is not copied: a link leads to the channel instead.
     """
     target.mkdir()
     copy_packages(spec, target, own_folders)
-    if not spec.in_place:
-        _copy_code(spec, target, own_folders)
+    if spec.in_place:
+        return SnapshotNotes()
+    return _copy_code(spec, target, own_folders)
+
+
+def preview_snapshot(spec: JobSpec, own_folders: Collection[Path]) -> SnapshotNotes:
+    """What `take_snapshot` would return. Copies nothing."""
+    if spec.in_place:
+        return SnapshotNotes()
+    with _refusing_bad_files():
+        return _Listing(spec, own_folders).notes
 
 
 def copy_packages(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> None:
     """Copy each folder that the requirements name into the snapshot at `target`."""
+    for package, copy in package_copies(spec, target):
+        _copy_code(package, copy, own_folders)
+
+
+def package_copies(spec: JobSpec, snapshot: Path) -> Iterator[tuple[JobSpec, Path]]:
+    """For each folder that the requirements name: a spec whose code it is, and its place in the snapshot."""
     for line, (folder, _) in local_packages(spec).items():
-        copy = target / _PACKAGES_FOLDER / str(spec.requirements.index(line))
-        _copy_code(JobSpec("setup.py", source_dir=folder), copy, own_folders)
+        copy = snapshot / PACKAGES_FOLDER / str(spec.requirements.index(line))
+        yield JobSpec("setup.py", source_dir=folder), copy
 
 
 def local_packages(spec: JobSpec) -> dict[str, tuple[str, str]]:
@@ -51,42 +66,22 @@ def local_packages(spec: JobSpec) -> dict[str, tuple[str, str]]:
         folder = line.partition("[")[0] if line.endswith("]") else line
         extras = line.removeprefix(folder)  # such as "[gpu]"
         if os.path.isabs(folder) and os.path.isdir(folder):
-            found[line] = folder, f"./{_PACKAGES_FOLDER}/{spec.requirements.index(line)}{extras}"
+            found[line] = folder, f"./{PACKAGES_FOLDER}/{spec.requirements.index(line)}{extras}"
     return found
 
 
-def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> None:
-    """Copy `source_dir` to `target`, choosing for each entry whether it is copied, left out or left empty."""
-    root = Path(spec.source_dir).resolve()
-    rules = IgnoreRules(root, spec.entry_point)
-    needed = {"requirements.txt", spec.entry_point, *map(str, Path(spec.entry_point).parents)}
-    own = {str(folder) for folder in own_folders}
-    if spec.checkpoints:
-        own.add(os.path.realpath(spec.checkpoints))
-    output = os.path.realpath(spec.output) if spec.output else None
-    channel_names = {
-        os.path.realpath(channel.source): name
-        for name, channel in spec.channels.items()
-        if channel.data_type == "S3Prefix"
-    }
-    links: dict[str, Entry] = {}
+def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> SnapshotNotes:
+    with _refusing_bad_files():
+        listing = _Listing(spec, own_folders)
+        trees.copy(listing.entries, target)
+    return listing.notes
 
-    def choose(entry: Entry) -> Choice:
-        if entry.name in needed:
-            return Choice.TAKE
-        if entry.path in own or _is_never_code(entry) or _is_archive_of_a_job(entry, output):
-            return Choice.LEAVE
-        if entry.path in channel_names:
-            link = _link_to_channel(entry, spec, channel_names[entry.path])
-            if link is None:
-                return Choice.EMPTY
-            links[entry.name] = link
-            return Choice.LEAVE
-        return Choice.EMPTY if rules.ignores(entry.name, is_folder=entry.is_folder) else Choice.TAKE
 
+@contextmanager
+def _refusing_bad_files() -> Iterator[None]:
+    """Raise `InputError` for the errors that the user's files cause."""
     try:
-        entries = list(_within_limits(trees.walk(str(root), choose), root))
-        trees.copy([*entries, *links.values()], target)
+        yield
     except PermissionError as error:
         raise InputError(f"Cannot read {error.filename}, in the job's code. Name it in .trainshedignore.") from None
     except OSError as error:
@@ -95,48 +90,55 @@ def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> No
         raise InputError(f"Cannot take the job's code: {explain(error)}") from None
 
 
-def _is_never_code(entry: Entry) -> bool:
-    """Whether the entry is a repository's history, a cache, or a virtual or conda environment."""
-    if os.path.basename(entry.name) in _ALWAYS_LEFT_OUT:
-        return True
-    return entry.is_folder and any(os.path.exists(f"{entry.path}/{mark}") for mark in _ENVIRONMENT_MARKS)
+class _Listing:
+    """The entries of `source_dir` that a snapshot takes. Raises `InputError` if they are too many or too large."""
+
+    def __init__(self, spec: JobSpec, own_folders: Collection[Path]) -> None:
+        selection = CodeSelection(spec, own_folders)
+        self.entries: list[Entry] = []
+        self.size = 0
+        self._file_sizes: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by the entry at the top, and by name
+        for entry in trees.walk(str(selection.root), selection.choose):
+            self._add(entry)
+            if len(self.entries) > MAX_FILES or self.size > MAX_BYTES:
+                raise self._refusal(selection.root)
+        self.entries += selection.links
+        self.notes = SnapshotNotes(selection.omissions(), self._large_parts())
+
+    def _add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        if not (entry.is_folder or entry.link):
+            size = os.stat(entry.path).st_size
+            self._file_sizes[_top_of(entry)][entry.name] = size
+            self.size += size
+
+    def _refusal(self, root: Path) -> InputError:
+        """The error for a folder that is over a limit, which names the entry at its top that is most to blame."""
+        if len(self.entries) > MAX_FILES:
+            amounts = Counter(map(_top_of, self.entries))
+        else:
+            amounts = Counter({top: sum(sizes.values()) for top, sizes in self._file_sizes.items()})
+        largest, _ = amounts.most_common(1)[0]
+        return InputError(
+            f"The code folder {root} holds more than {MAX_FILES:,} files or {size_text(MAX_BYTES)},"
+            f' above all in "{largest}". Name that in a .trainshedignore file, pass it as a channel,'
+            " or move the script to a folder of its own."
+        )
+
+    def _large_parts(self) -> list[LargePart]:
+        """The largest entries at the top of the folder. One that is large for one file's sake gives that file."""
+        parts = []
+        for top, sizes in self._file_sizes.items():
+            size = sum(sizes.values())
+            if size < LARGE_BYTES and len(sizes) < LARGE_FILES:
+                continue
+            name, largest = max(sizes.items(), key=lambda file: file[1])
+            if largest >= LARGE_BYTES and size - largest < LARGE_BYTES and len(sizes) < LARGE_FILES:
+                parts.append(LargePart(storable(name), largest, 1))
+            else:
+                parts.append(LargePart(storable(f"{top}/"), size, len(sizes)))
+        return sorted(parts, key=lambda part: -part.size)[:NAMES_KEPT]
 
 
-def _is_archive_of_a_job(entry: Entry, output: str | None) -> bool:
-    """Whether the entry is an archive that an earlier job has put into the folder `output`."""
-    return output is not None and re.fullmatch(re.escape(output) + _ARCHIVE_OF_A_JOB, entry.path) is not None
-
-
-def _link_to_channel(entry: Entry, spec: JobSpec, name: str) -> Entry | None:
-    """The link that stands in for a channel's data in the snapshot. None for a pipe, which has no folder."""
-    channel = spec.channels[name]
-    if channel.mode == "Pipe":
-        return None
-    up_to_opt_ml = "../" * (entry.name.count("/") + 1)
-    link = f"{up_to_opt_ml}input/data/{name}"
-    if not os.path.isdir(entry.path):
-        link += f"/{os.path.basename(channel.source)}"
-    return Entry(entry.name, entry.path, link=link)
-
-
-def _within_limits(entries: Iterator[Entry], root: Path) -> Iterator[Entry]:
-    """Pass the entries on, and raise `InputError` once they are too many or too large."""
-    # Both by the entry at the top of the folder, so that the error can name the largest.
-    sizes: Counter[str] = Counter()
-    counts: Counter[str] = Counter()
-    total = 0
-    for count, entry in enumerate(entries, 1):
-        size = 0 if entry.is_folder or entry.link else os.stat(entry.path).st_size
-        top = entry.name.partition("/")[0]
-        sizes[top] += size
-        counts[top] += 1
-        total += size
-        if count > MAX_FILES or total > MAX_BYTES:
-            exceeded = counts if count > MAX_FILES else sizes
-            largest, _ = exceeded.most_common(1)[0]
-            raise InputError(
-                f"The code folder {root} holds more than {MAX_FILES:,} files or {size_text(MAX_BYTES)},"
-                f' above all in "{largest}". Name that in a .trainshedignore file, pass it as a channel,'
-                " or move the script to a folder of its own."
-            )
-        yield entry
+def _top_of(entry: Entry) -> str:
+    return entry.name.partition("/")[0]

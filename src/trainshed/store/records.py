@@ -9,6 +9,7 @@ from trainshed.core.failure import Failure
 from trainshed.core.plan import Resolution
 from trainshed.core.provenance import GitState, Versions
 from trainshed.core.sagemaker import Kind
+from trainshed.core.snapshot_notes import SnapshotNotes
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Phase
 
@@ -52,6 +53,7 @@ class Facts(Struct, omit_defaults=True):
     environment: str | None = None
     version_lines: str = ""  # `versions` as one text, since a list of jobs must not decode every package of each
     git: GitState | None = None  # of `source_dir`, when the snapshot was taken
+    snapshot: SnapshotNotes | None = None  # if there is anything to say of it
     started_at: float | None = None  # when the script first started
     attempt_started_at: float | None = None
     past_attempts: list[PastAttempt] = []
