@@ -71,6 +71,18 @@ class Runs:
             if "kind" not in run.damaged:  # or they may be another run's
                 self._tags.clear(run.kind, run.name)
 
+    def set_trace(self, run: int, record: object) -> None:
+        """Note what is to be remembered of a run after its removal."""
+        self._db.execute("INSERT OR REPLACE INTO traces VALUES (?, ?)", (run, as_json(record)))
+
+    def traces(self, kind: type[T]) -> dict[int, T]:
+        """What `set_trace` has noted, by the ids that the runs had. Damaged traces are left out."""
+        found = {run: rows.decoded(text, kind) for run, text in self._db.execute("SELECT job, record FROM traces")}
+        return {run: trace for run, trace in found.items() if trace is not None}
+
+    def forget_trace(self, run: int) -> None:
+        self._db.execute("DELETE FROM traces WHERE job = ?", (run,))
+
     def find(self, kind: Kind, name: str) -> RunRecord | None:
         """The run of this kind and name, in any case of its letters."""
         row = self.find_row(kind, name, rows.RUN_COLUMNS)

@@ -72,6 +72,10 @@ _FORMAT_3 = """
         record TEXT NOT NULL,
         PRIMARY KEY (job, number)
     );
+    CREATE TABLE traces ( -- of removed runs that may have left objects in the embedded S3
+        job INTEGER PRIMARY KEY, -- the id that the run had
+        record TEXT NOT NULL
+    );
     CREATE TABLE resources (
         kind TEXT NOT NULL,
         name TEXT NOT NULL, -- in lower case

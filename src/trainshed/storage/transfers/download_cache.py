@@ -9,6 +9,7 @@ import math
 import os
 import time
 from contextlib import AbstractContextManager, suppress
+from urllib.parse import quote
 
 from trainshed.core.errors import InputError
 from trainshed.storage.transfers.blobs import Blob
@@ -19,6 +20,7 @@ from trainshed.system.locks import locked
 LIMIT_VARIABLE = "TRAINSHED_DOWNLOAD_CACHE_GB"
 _DEFAULT_LIMIT_GB = 50
 _GB = 1e9
+_URI_IN_NAME = 210  # characters; with the digest, they fit the 255 bytes of a file's name
 
 
 def limit_bytes() -> int:
@@ -91,7 +93,9 @@ class DownloadCache:
     def _entry(self, blob: Blob) -> str:
         """The path at which this version of an object is cached."""
         identity = f"{self._endpoint}\n{blob.location}\n{blob.etag}".encode()
-        return f"{self._objects}/{hashlib.blake2b(identity, digest_size=20).hexdigest()}"
+        digest = hashlib.blake2b(identity, digest_size=20).hexdigest()
+        uri = quote(blob.location, safe="", errors="replace")[:_URI_IN_NAME]  # `gc` shows it
+        return f"{self._objects}/{digest}-{uri}"
 
     def _link_or_copy(self, source: str, target: str) -> None:
         """Make `target` a hard link to `source` if that is allowed and possible, and otherwise a copy."""

@@ -20,6 +20,8 @@ def remove(seen: RunRecord, home: Path, *, force: bool = False) -> None:
     The run's lock keeps `resume` out meanwhile. Both take it inside a transaction, and the lock's file goes in the
     same one as the row, so that neither can lock a new file in the place of a removed one.
     """
+    from trainshed.store import removed_runs  # a plain run loads this module, and removes nothing
+
     if not (seen.phase.status.ended or force):
         raise InputError(f"{seen.name} is still running. Stop it first, or force its removal.")
     if not seen.knows_its_folder:
@@ -41,6 +43,7 @@ def remove(seen: RunRecord, home: Path, *, force: bool = False) -> None:
                 else:
                     paths.lock.replace(moved_lock)
                     remove_tree(paths.folder)
+                removed_runs.remember(seen, store)
                 store.runs.remove(seen)
         finally:
             os.close(lock)
