@@ -5,7 +5,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from trainshed.client.environment_names import environment_name
 from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.errors import InputError
 from trainshed.core.provenance import Versions
@@ -31,7 +33,7 @@ class DiskItem(NamedTuple):
 
 
 def disk_items() -> Iterator[DiskItem]:
-    """The environments, packages, downloads and jobs, and the embedded S3."""
+    """The environments, packages, downloads and jobs."""
     home = paths.home()
     with open_store(home) as store:
         records = [settled(job, store, home) for kind in CONTRACTS for job in store.jobs_of(kind).newest_first()]
@@ -39,10 +41,7 @@ def disk_items() -> Iterator[DiskItem]:
     yield from _downloads()
     for record in records:
         size = size_of(RunPaths.of(home, record.name, record.kind).folder)
-        yield DiskItem("Jobs", size, record.ended_at, partial(remove_run, record))
-    objects = paths.embedded_s3()
-    if objects.exists():
-        yield DiskItem("Embedded S3", size_of(objects), None, lambda: False)
+        yield DiskItem("Jobs", size, record.ended_at, partial(remove_run, record), record.name)
 
 
 def _environments(records: list[JobRecord]) -> Iterator[DiskItem]:
@@ -54,12 +53,14 @@ def _environments(records: list[JobRecord]) -> Iterator[DiskItem]:
         is_in_use = str(prefix) in of_running_jobs or usage.is_in_use(prefix)
         used_at = None if is_in_use else usage.last_used(prefix)
         size = size_of(prefix) + size_of(usage.copies_of(prefix))
-        yield DiskItem("Environments", size, used_at, partial(_remove_environment, prefix, records))
+        remove = partial(_remove_environment, prefix, records)
+        yield DiskItem("Environments", size, used_at, remove, environment_name(prefix))
     wheels = paths.packages()
     if wheels.exists():
         is_building = any(usage.is_in_use(prefix) and not (prefix / paths.READY_MARK).exists() for prefix in prefixes)
         built_at = max(path.stat().st_mtime for path in (wheels, *prefixes))
-        yield DiskItem("Packages", size_of(wheels), None if is_building else built_at, partial(_clean, wheels))
+        used_at = None if is_building else built_at
+        yield DiskItem("Packages", size_of(wheels), used_at, partial(_clean, wheels), "uv's cache of packages")
 
 
 def _remove_environment(prefix: Path, records: list[JobRecord]) -> bool:
@@ -93,7 +94,13 @@ def _downloads() -> Iterator[DiskItem]:
         with suppress(OSError):
             status = path.stat()
             used_at = None if status.st_nlink > 1 else status.st_atime
-            yield DiskItem("Downloads", status.st_blocks * 512, used_at, partial(_unlink, path))
+            yield DiskItem("Downloads", status.st_blocks * 512, used_at, partial(_unlink, path), _download_name(path))
+
+
+def _download_name(path: Path) -> str:
+    """The URI, or the start of a long one, that follows the digest in the name of a cached file."""
+    uri = unquote(path.name.partition("-")[2])
+    return uri or f"an object whose URI is not recorded ({path.name})"
 
 
 def _unlink(path: Path) -> bool:

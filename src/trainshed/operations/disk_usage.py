@@ -19,7 +19,8 @@ def disk_items() -> Iterator[DiskItem]:
         endpoints = {endpoint.name for endpoint in store.resources.of_kind(Kind.ENDPOINT)}
     for copy in copies:
         used_at = None if copy.parent.name in endpoints else 0
-        yield DiskItem("Model copies", size_of(copy), used_at, partial(_remove, copy))
+        name = f"the model of the endpoint {copy.parent.name}"
+        yield DiskItem("Model copies", size_of(copy), used_at, partial(_remove, copy), name)
 
 
 def _remove(copy: Path) -> bool:

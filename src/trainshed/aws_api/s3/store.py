@@ -42,6 +42,7 @@ _MIGRATIONS = (
 )
 _UPLOADS_KEPT_S = 7 * 24 * 3600
 _SMALLEST_PART = 5 << 20
+_WRITERS_PATIENCE_S = 60  # `gc` writes too
 
 
 class Part(NamedTuple):
@@ -90,16 +91,23 @@ class OpenObject:
             end -= size
 
 
+def open_index(folder: Path) -> sqlite3.Connection:
+    """Connect to a folder's index, which is made or migrated if need be."""
+    path = folder / "index.db"
+    index = sqlite3.connect(path, timeout=_WRITERS_PATIENCE_S, isolation_level=None, check_same_thread=False)
+    migrate(index, path, _MIGRATIONS)
+    index.execute("PRAGMA synchronous = FULL")
+    return index
+
+
 class ObjectStore:
-    """The buckets, objects and unfinished uploads in one folder. Any thread may call it."""
+    """The buckets, objects and unfinished uploads in one folder. Only the server has one, for all its threads."""
 
     def __init__(self, folder: Path) -> None:
         self.files = folder / "files"
         folder.mkdir(mode=0o700, exist_ok=True)
         self.files.mkdir(exist_ok=True)
-        self._db = sqlite3.connect(folder / "index.db", isolation_level=None, check_same_thread=False)
-        migrate(self._db, folder / "index.db", _MIGRATIONS)
-        self._db.execute("PRAGMA synchronous = FULL")
+        self._db = open_index(folder)
         self._lock = threading.RLock()
         self._readers = Counter[str]()  # of each file, how many open objects have it
         self._unwanted: set[str] = set()  # files that only readers still keep
@@ -136,10 +144,10 @@ class ObjectStore:
     def open(self, bucket: str, key: bytes) -> OpenObject:
         with self._lock:
             entry = self._entry(bucket, key)
-            if not entry:
+            parts = list(self.parts(entry.content).values()) if entry else []
+            if not (entry and parts):  # `gc` may have taken the object between the two queries
                 self.check_bucket(bucket)
                 raise ApiError("NoSuchKey", "The specified key does not exist.", 404)
-            parts = list(self.parts(entry.content).values())
             files = [part.file for part in parts]
             self._readers.update(files)
         opened = OpenObject(entry, [(self.files / part.file, part.size) for part in parts])
