@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from trainshed.core.failure import Failure
     from trainshed.core.spec import Channel, JobSpec
     from trainshed.core.status import Status
+    from trainshed.tuning.groups import compare, tensorboard
 
 __all__ = [
     "Channel",
@@ -28,6 +29,7 @@ __all__ = [
     "JobSpec",
     "Status",
     "TrainshedError",
+    "compare",
     "connect",
     "dry_run",
     "get_job",
@@ -35,6 +37,7 @@ __all__ = [
     "load_spec",
     "run",
     "submit",
+    "tensorboard",
 ]
 
 _SOURCES = (
@@ -44,6 +47,7 @@ _SOURCES = (
     "core.status",
     "client.job",
     "client.api",
+    "tuning.groups",
     "aws_api.control",
 )
 

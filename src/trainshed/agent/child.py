@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainshed.agent.link import Link
 from trainshed.agent.output import OutputStream
@@ -14,12 +15,25 @@ from trainshed.core.events import Output
 from trainshed.core.failure import Crash
 from trainshed.core.plan import HostPlan, Process
 
+if TYPE_CHECKING:
+    from socket import socket
+
+    from trainshed.agent.terminal import Terminal
+
 
 class Child:
     """A rank or a server that has been started, with its output and its note of a crash."""
 
-    def __init__(self, process: Process, plan: HostPlan, prepared: Prepared, link: Link, pmi: int | None) -> None:
-        """Start the process. `pmi` is the socket that a rank of MPI inherits."""
+    def __init__(
+        self,
+        process: Process,
+        plan: HostPlan,
+        prepared: Prepared,
+        link: Link,
+        pmi: int | None,
+        console: "socket | None",
+    ) -> None:
+        """Start the process. `pmi` is the socket that a rank of MPI inherits. With a `console`, it gets a terminal."""
         self.process = process
         self.is_reported = False  # whether its failure has been dealt with
         # A shell passes no signal on to the program that it waits for, so its whole group is addressed.
@@ -32,8 +46,15 @@ class Child:
 
         variables = prepared.variables | process.env | self._own_variables(plan, pmi)
         reader, writer = os.pipe()
+        self._terminal: Terminal | None = None
+        if console:
+            from trainshed.agent import terminal  # few jobs are interactive
+
+            self._terminal = terminal.Terminal(console, plan.host.name, process.rank or 0, output=writer)
+            writer = self._terminal.device
         try:
-            self.handle = prepared.runtime.start(process.argv, variables, writer, keep=[pmi] if pmi else [])
+            keep = [pmi] if pmi else []
+            self.handle = prepared.runtime.start(process.argv, variables, writer, keep, is_terminal=bool(console))
         except OSError as error:
             advice = ". Check the program on its #! line" if isinstance(error, FileNotFoundError) else ""
             raise TrainshedError(f"Cannot start {process.argv[0]}: {explain(error)}{advice}") from None
@@ -44,6 +65,12 @@ class Child:
     @property
     def is_running(self) -> bool:
         return self.handle.returncode is None
+
+    def drain_output(self) -> None:
+        """Pass on all that the process has printed, now that it has ended."""
+        if self._terminal:
+            self._terminal.finish(self.output.drain)
+        self.output.drain()
 
     def crash(self) -> Crash | None:
         """The uncaught exception of this Python, or of the last one that this shell started."""

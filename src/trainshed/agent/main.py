@@ -1,6 +1,8 @@
 """The agent's life: receive the plan, prepare the host inside its sandbox, run the processes, and clear up."""
 
+import os
 import time
+from typing import TYPE_CHECKING
 
 from trainshed.agent.link import Link
 from trainshed.agent.linked_inputs import copy_linked_inputs
@@ -15,6 +17,10 @@ from trainshed.sandbox import keeper, temporary
 from trainshed.sandbox.api import Sandbox
 from trainshed.sandbox.registry import sandbox_of
 from trainshed.system import linux, processes
+from trainshed.system.paths import CONSOLE_VARIABLE
+
+if TYPE_CHECKING:
+    from socket import socket
 
 
 def main(_: list[str]) -> None:
@@ -43,12 +49,13 @@ def _run_host(plan: HostPlan, sandbox: Sandbox, link: Link) -> None:
     has_started = False
     try:
         with link.exit_on_any_command():
+            consoles = _connect_to_console(plan)
             sandbox.enter(plan.host.name)
             prepared = prepare(plan, sandbox, link)
         link.send(Ready(prepared.runtime.cached_folder, prepared.listings, prepared.packages))
         has_started = link.receive() == Start()
         if has_started:
-            cut_short = Workload(plan, prepared, link).run()
+            cut_short = Workload(plan, prepared, link, consoles).run()
             _check_channels(prepared, link, cut_short=cut_short)
     except Exception as error:
         link.send(Failed(from_error(error, time.time(), host=plan.host.name)))
@@ -56,6 +63,16 @@ def _run_host(plan: HostPlan, sandbox: Sandbox, link: Link) -> None:
     if has_started:
         copy_linked_inputs(plan)
     link.send(Finished(cut_short))
+
+
+def _connect_to_console(plan: HostPlan) -> "dict[int, socket]":
+    """Each rank's connection to the user's console, if the job is interactive."""
+    address = os.environ.pop(CONSOLE_VARIABLE, None)  # a job that the script submits must not inherit it
+    if not address:
+        return {}
+    from trainshed.agent.terminal import connect_to_console  # few jobs are
+
+    return connect_to_console(address, plan)
 
 
 def _check_channels(prepared: Prepared, link: Link, *, cut_short: bool) -> None:

@@ -5,8 +5,10 @@ import os
 import selectors
 import signal
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainshed.agent.child import Child
 from trainshed.agent.link import LIFELINE, Link
@@ -20,6 +22,9 @@ from trainshed.profiler.sampler import Sampler
 from trainshed.storage.checkpoints import notes
 from trainshed.system.machine import oom_kill_count
 
+if TYPE_CHECKING:
+    from socket import socket
+
 _LINGER_S = 1.5  # how long a rank may live on after an uncaught exception before that is reported
 _STOP_POLL_S = 0.02
 _SHELL_SIGNALS = 128  # a shell adds this to the number of the signal that ended its child
@@ -28,8 +33,9 @@ _SHELL_SIGNALS = 128  # a shell adds this to the number of the signal that ended
 class Workload:
     """The processes of one host: ranks, which the job waits for, and servers, which end with it."""
 
-    def __init__(self, plan: HostPlan, prepared: Prepared, link: Link) -> None:
-        """Start them all."""
+    def __init__(self, plan: HostPlan, prepared: Prepared, link: Link, consoles: "Mapping[int, socket]") -> None:
+        """Start them all. The ranks that have a connection in `consoles` get a terminal."""
+        self._consoles = consoles
         self._plan = plan
         self._runtime = prepared.runtime
         self._link = link
@@ -69,20 +75,21 @@ class Workload:
             self._notes.add(notes.DIED)
         self._notes.end(self._plan.host.checkpoints_folder)
         for child in self._children:
-            child.output.drain()
+            child.drain_output()
         if self._sampler:
             self._sampler.finish()
         return self._is_cut_short
 
     def _start(self, process: Process, prepared: Prepared) -> Child:
+        console = None if process.rank is None else self._consoles.get(process.rank)
         if process.uses_mpi and process.rank is not None:
             connection, its_end = self._pmi.connect(process.rank)
             self._selector.register(connection.descriptor, selectors.EVENT_READ, connection)
             with its_end:
-                child = Child(process, self._plan, prepared, self._link, its_end.fileno())
+                child = Child(process, self._plan, prepared, self._link, its_end.fileno(), console)
             self._connections[child] = connection
         else:
-            child = Child(process, self._plan, prepared, self._link, None)
+            child = Child(process, self._plan, prepared, self._link, None, console)
         self._selector.register(child.output.descriptor, selectors.EVENT_READ, child.output)
         return child
 
@@ -155,7 +162,7 @@ class Workload:
         """Pass on a process's last output, and report how it has ended."""
         code = child.handle.returncode or 0
         self._note_end(code)
-        child.output.drain()
+        child.drain_output()
         connection = self._connections.get(child)
         if connection:
             connection.pump()

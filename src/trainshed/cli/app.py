@@ -19,6 +19,7 @@ from trainshed.system import processes
 # Each command's module and function, in the order of `trainshed --help`.
 _COMMANDS = {
     "run": "run:run",
+    "rerun": "rerun:rerun",
     "list": "jobs:list_",
     "show": "jobs:show",
     "logs": "jobs:logs",
@@ -27,6 +28,11 @@ _COMMANDS = {
     "interrupt": "jobs:interrupt",
     "resume": "jobs:resume",
     "rm": "jobs:rm",
+    "get": "results:get",
+    "compare": "compare:compare",
+    "metric": "results:metric",
+    "shell": "results:shell",
+    "tensorboard": "results:tensorboard",
     "tune": "tune:tune",
     "report": "report:report",
     "ui": "report:ui",

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import dropwhile
 from typing import Any
@@ -12,20 +13,33 @@ import click
 
 from trainshed.cli import terminal
 from trainshed.cli.spec_flags import as_settings, spec_flags
-from trainshed.client import api
+from trainshed.client import api, submission
 from trainshed.client.job import Job
 from trainshed.client.redacted import redacted_plan
+from trainshed.client.submission import Origin
+from trainshed.core.events import LogEntry
 from trainshed.core.plan import HostPlan, Process
+from trainshed.core.spec import JobSpec
 from trainshed.core.status import Status
+from trainshed.system import paths
+
+interactive_flag = click.option(
+    "--interactive", "-i", is_flag=True, help="Give the script this terminal, so that breakpoint() works."
+)
+detach_flag = click.option("--detach", "-d", is_flag=True, help="Print the job's name and return once it is recorded.")
+dry_run_flag = click.option(
+    "--dry-run", is_flag=True, help="Print each host's commands and variables, and run nothing."
+)
 
 
 @click.command(short_help="Run a script or a job file, and stream its log.")
 @click.argument("target", type=click.Path())
 @click.argument("args", nargs=-1, metavar="[-- ARGS]")
 @spec_flags
-@click.option("--detach", "-d", is_flag=True, help="Print the job's name and return once it is recorded.")
-@click.option("--dry-run", is_flag=True, help="Print each host's commands and variables, and run nothing.")
-def run(target: str, args: tuple[str, ...], detach: bool, dry_run: bool, **flags: Any) -> None:
+@interactive_flag
+@detach_flag
+@dry_run_flag
+def run(target: str, args: tuple[str, ...], interactive: bool, detach: bool, dry_run: bool, **flags: Any) -> None:
     """Run TARGET: a script, a job file (.toml or .json), or a folder that holds job.toml.
 
     Flags override the job file, and ARGS go to the script after the hyperparameters. Ctrl-C stops the job and
@@ -35,21 +49,44 @@ def run(target: str, args: tuple[str, ...], detach: bool, dry_run: bool, **flags
     Exit codes: 0 Completed, 1 Failed, 2 input refused, 130 Stopped.
     Example: trainshed run train.py --channel train=data --hp epochs=2 --framework pytorch
     """
+    spec = api.load_spec(target, **settings_of(flags, args))
+    start(spec, Origin(), interactive=interactive, detach=detach, dry_run=dry_run)
+
+
+def settings_of(flags: dict[str, Any], args: tuple[str, ...]) -> dict[str, Any]:
+    """The flags and the script's arguments, as values of a job file."""
     if args and "--" not in sys.argv:
         raise click.UsageError(f'Got an extra argument "{args[0]}". Arguments for the script go after "--".')
-    settings = as_settings({**flags, "args": args})
+    return as_settings({**flags, "args": args})
+
+
+def start(spec: JobSpec, origin: Origin, *, interactive: bool, detach: bool, dry_run: bool) -> None:
+    """Submit a job, and do with it what the flags say."""
+
+    def submit() -> Job:
+        return Job(submission.submit(spec, terminal.reporter, origin), paths.home())
+
+    if interactive and detach:
+        raise click.UsageError("--interactive and --detach exclude each other.")
     if dry_run:
-        for plan in api.dry_run(target, **settings):
+        for text in origin.warnings:
+            terminal.reporter.warn(text)
+        for plan in submission.preview(spec, terminal.reporter):
             _print_plan(redacted_plan(plan))
-        return
-    job = api.submit(target, **settings)
-    if detach:
-        click.echo(job.name)
+    elif detach:
+        click.echo(submit().name)
+    elif interactive:
+        from trainshed.client.console import console_for  # a plain job does not pay for it
+
+        with console_for(spec, terminal.log_view()) as console:
+            with console.offered():
+                job = submit()
+            attend(job, print_log=console.attend)
     else:
-        attend(job)
+        attend(submit())
 
 
-def attend(job: Job, attempt: int = 1) -> None:
+def attend(job: Job, attempt: int = 1, print_log: Callable[[Iterable[LogEntry]], None] | None = None) -> None:
     """Stream a job's log from the start of an attempt, and exit with its verdict."""
     entries = job.log_entries(follow=True)
     if attempt > 1:
@@ -57,7 +94,10 @@ def attend(job: Job, attempt: int = 1) -> None:
     _stop_on_interrupt(job)
     terminal.reporter.say(f"Started {job.name}")
     try:
-        terminal.log_view().print(entries, sys.stdout, sys.stderr)
+        if print_log:
+            print_log(entries)
+        else:
+            terminal.log_view().print(entries, sys.stdout, sys.stderr)
         sys.exit(terminal.print_verdict(job))
     except BrokenPipeError:  # `head` has had enough, or Ctrl-C has ended `tee`; the exit code is still the job's
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

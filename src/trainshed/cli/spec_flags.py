@@ -78,7 +78,7 @@ def as_settings(flags: dict[str, Any]) -> dict[str, Any]:
     settings = {key: value for key, value in flags.items() if value is not None and value != ()}
     for key, flag in _PAIR_FLAGS.items():
         if key in settings:
-            settings[key] = dict(_pair(flag, text) for text in settings[key])
+            settings[key] = dict(split_pair(flag, text) for text in settings[key])
     if "hyperparameters" in settings:
         texts = settings["hyperparameters"]
         settings["hyperparameters"] = {name: spellings.parse(text) for name, text in texts.items()}
@@ -92,7 +92,7 @@ def _channels(sources: dict[str, str], channel_sets: Sequence[str]) -> dict[str,
     """The job file's table of channels, from the values of --channel and --channel-set."""
     channels = {name: {"source": source} for name, source in sources.items()}
     for text in channel_sets:
-        dotted, value = _pair("--channel-set", text)
+        dotted, value = split_pair("--channel-set", text)
         name, _, key = dotted.rpartition(".")
         if not name:
             raise InputError(f'--channel-set takes NAME.KEY=VALUE, such as train.mode=Pipe, not "{text}".')
@@ -100,7 +100,7 @@ def _channels(sources: dict[str, str], channel_sets: Sequence[str]) -> dict[str,
     return channels
 
 
-def _pair(flag: str, text: str) -> tuple[str, str]:
+def split_pair(flag: str, text: str) -> tuple[str, str]:
     """Split a flag's NAME=VALUE."""
     name, separator, value = text.partition("=")
     if not (name.strip() and separator):

@@ -4,14 +4,15 @@ What `trainshed run` does not need is imported where it is used.
 """
 
 import math
+import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from trainshed.client.log_view import LogView
+from trainshed.client.log_view import ON_STDERR, LogView
 from trainshed.contracts import training
 from trainshed.core.errors import InputError, JobFailedError
 from trainshed.core.events import LogEntry, Output
@@ -182,6 +183,40 @@ class Job:
 
         resume(self.record, self._home)
         return self
+
+    def rerun(self, *, latest_code: bool = False, **settings: Any) -> "Job":
+        """Submit a new job with this one's snapshot and settings, under these keys of a job file, and return at once.
+
+        With `latest_code`, it takes the source folder as it is now.
+        """
+        from trainshed.client import submission
+        from trainshed.client.rerun import plan_rerun
+
+        spec, origin = plan_rerun(self.record, self._home, settings, ON_STDERR, latest_code=latest_code)
+        return Job(submission.submit(spec, ON_STDERR, origin), self._home)
+
+    def get(self, folder: str | os.PathLike[str] | None = None) -> Path:
+        """Unpack the results into `model`, `output` and `tensorboard` in a folder, and return that folder.
+
+        By default it has the job's name. Nothing is overwritten.
+        """
+        from trainshed.client.results import get_results
+
+        target = Path(self.name if folder is None else folder).expanduser()
+        get_results(self.record, self.paths, target, ON_STDERR)
+        return target
+
+    def shell(self, *command: str) -> int:
+        """Open a shell in a copy of the job's tree, or run this command there, and return its exit code."""
+        from trainshed.client.shell import open_shell
+
+        return open_shell(self.record, self._home, command, LogView(), ON_STDERR)
+
+    def add_metrics(self, patterns: Mapping[str, str]) -> None:
+        """Collect metrics, given by name and pattern, from the log of a job that has ended."""
+        from trainshed.client.late_metrics import add_metrics
+
+        add_metrics(self.record, self._home, patterns, ON_STDERR)
 
     def remove(self, *, force: bool = False) -> None:
         """Delete the job and its folder; archives and checkpoints kept elsewhere stay. `force` stops it first.

@@ -78,12 +78,19 @@ class Runtime(Protocol):
         """The runtime for a process that has just entered a sandbox, outside of which it was prepared."""
 
     def start(
-        self, argv: Sequence[str], variables: Mapping[str, str], output: int, keep: Sequence[int]
+        self,
+        argv: Sequence[str],
+        variables: Mapping[str, str],
+        output: int,
+        keep: Sequence[int],
+        *,
+        is_terminal: bool = False,
     ) -> RunningProcess:
         """Start a process in the caller's working folder, which does not outlive the caller. Raises OSError.
 
         `python` in `argv` means the runtime's interpreter. The process writes both its streams to the descriptor
-        `output`, and inherits those in `keep`.
+        `output`, and inherits those in `keep`. With `is_terminal`, `output` is also its input and its controlling
+        terminal.
         """
 
     def reap(self, started: Sequence[RunningProcess]) -> Iterator[RunningProcess]:

@@ -18,7 +18,7 @@ from trainshed.runtimes import isolation, pip_settings, usage
 from trainshed.runtimes.api import RunningProcess, Workspace
 from trainshed.runtimes.recipe import Recipe, settle, versions_in
 from trainshed.runtimes.virtual_env import GUARDED_VARIABLE, RUNTIME_VARIABLE
-from trainshed.system import linux, paths
+from trainshed.system import linux, paths, processes
 
 # Each would take the interpreter, or what it installs, out of the environment.
 _NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
@@ -120,19 +120,31 @@ class PythonRuntime(Struct, frozen=True, tag=True):
         return replace(self, guarded_folders=isolation.cover(self.guarded_folders, scratch))
 
     def start(
-        self, argv: Sequence[str], variables: Mapping[str, str], output: int, keep: Sequence[int]
+        self,
+        argv: Sequence[str],
+        variables: Mapping[str, str],
+        output: int,
+        keep: Sequence[int],
+        *,
+        is_terminal: bool = False,
     ) -> RunningProcess:
+        def in_child() -> None:
+            if not self.has_namespaces:
+                linux.die_with_parent()
+            if is_terminal:
+                processes.take_terminal(output)
+
         program, *arguments = argv
         return subprocess.Popen(
             [*self._command_for(program), *arguments],
             env=variables,
             pass_fds=keep,
-            stdin=subprocess.DEVNULL,
+            stdin=output if is_terminal else subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             start_new_session=True,
-            # In a PID namespace the kernel sees to that, and a start with no such function is quicker.
-            preexec_fn=None if self.has_namespaces else linux.die_with_parent,  # noqa: PLW1509
+            # In a PID namespace the kernel ends the process with us, and a start with no such function is quicker.
+            preexec_fn=in_child if is_terminal or not self.has_namespaces else None,  # noqa: PLW1509
         )
 
     def reap(self, started: Sequence[RunningProcess]) -> Iterator[RunningProcess]:

@@ -25,6 +25,10 @@ class Metrics:
         with transaction(self._db):
             self._db.executemany("INSERT INTO metrics VALUES (?, ?, ?, ?, ?, ?, ?)", ((job, *p) for p in points))
 
+    def remove(self, job: int, names: Iterable[str]) -> None:
+        """Delete every value of these metrics."""
+        self._db.executemany("DELETE FROM metrics WHERE job = ? AND name = ?", ((job, name) for name in names))
+
     def series(self, job: int, name: str) -> list[MetricPoint]:
         """Every value of one metric, in the order printed."""
         return self._points(job, name, "ASC")

@@ -129,6 +129,9 @@ class Runs:
             return {}
         return request if isinstance(request, dict) else {}
 
+    def set_spec(self, run: int, spec: object) -> None:
+        self._db.execute("UPDATE jobs SET spec = ? WHERE id = ?", (as_json(spec), run))
+
     def set_facts(self, run: int, facts: Facts) -> None:
         self._db.execute("UPDATE jobs SET facts = ? WHERE id = ?", (as_json(facts), run))
 

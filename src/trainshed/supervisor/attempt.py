@@ -35,6 +35,7 @@ from trainshed.core.text import duration_text, some_of
 from trainshed.engines.api import Gang
 from trainshed.supervisor.recorder import Recorder
 from trainshed.supervisor.rendezvous import Rendezvous
+from trainshed.system.paths import CONSOLE_VARIABLE
 
 POLL_S = 0.1  # how often the store is asked whether the user wants a stop
 _GRACE_AFTER_FAILURE_S = 3  # the peers of a dead rank are usually stuck, waiting for it
@@ -80,6 +81,7 @@ class Attempt:
             if process.uses_mpi and process.rank is not None
         }
         self._rendezvous = Rendezvous(host_of_rank, os.environ | spec.environment, recorder)
+        self._is_interactive = CONSOLE_VARIABLE in os.environ
         self._hosts = len(plans)
         self._first_host = plans[0].host.name
         self._ready: dict[str, list[str]] = {}  # with their `Versions.lines`, if each has chosen its environment
@@ -127,13 +129,20 @@ class Attempt:
             case Departed():
                 self._rendezvous.note(event)
                 self._gang.send(event)
-            case Failed(failure) if self._with_ranks or not failure.role:  # a server's end no longer matters
-                self._fail(failure)
+            case Failed(failure):
+                self._on_failure(failure)
             case Finished(cut_short):
                 self._accounted_for.add(host)
                 self._cut_short |= cut_short
             case None if host not in self._accounted_for:
                 self._on_lost(host)
+
+    def _on_failure(self, failure: Failure) -> None:
+        if self._is_interactive and _is_users_quit(failure):
+            self._cut_short = True
+            self._stop(Phase.STOPPED, min(self._spec.stop_grace, _GRACE_AFTER_FAILURE_S))
+        elif self._with_ranks or not failure.role:  # a server's end no longer matters
+            self._fail(failure)
 
     def _on_ranks_ended(self, host: str) -> None:
         """Dismiss the servers once this was the last host with ranks."""
@@ -231,3 +240,9 @@ class Attempt:
             return Outcome(self._verdict, [], ran_s)
         failures = cause_first(self._failures)
         return Outcome(Phase.FAILED if failures or self._cut_short else Phase.COMPLETED, failures, ran_s)
+
+
+def _is_users_quit(failure: Failure) -> bool:
+    """Whether a rank that has a terminal was ended by Ctrl-C, or by quitting the debugger."""
+    names_quit = "KeyboardInterrupt" in failure.message or "BdbQuit" in failure.message
+    return failure.kind is FailureKind.SCRIPT and (names_quit or failure.signal == "SIGINT")

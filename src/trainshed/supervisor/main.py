@@ -4,6 +4,7 @@ import math
 import os
 import resource
 import signal
+import sqlite3
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -19,7 +20,7 @@ from trainshed.core.failure import Failure, FailureKind, cause_first, from_error
 from trainshed.core.plan import Host
 from trainshed.core.sagemaker import host_names
 from trainshed.core.status import Phase, StopRequest
-from trainshed.core.text import duration_text
+from trainshed.core.text import duration_text, some_of
 from trainshed.engines.api import Engine
 from trainshed.engines.registry import engine_of
 from trainshed.sandbox import namespaces, plain_paths
@@ -91,6 +92,8 @@ class Supervisor:
             outcome = Outcome(Phase.FAILED, [from_error(error, time.time())])
         finally:
             self._engine.release()
+        if self._job.spec.metrics and outcome.ran_s and not outcome.failures:
+            self._warn_of_unmatched_metrics()
         self._recorder.advance(Phase.UPLOADING, "Writing the archives")
         trouble = self._collect() or self._clear_hosts_and_publish()
         self._paths.reserve.unlink(missing_ok=True)
@@ -121,6 +124,17 @@ class Supervisor:
                 return Outcome(Phase.FAILED, [*outcome.failures, trouble])
             self._close_attempt(outcome)
             self._begin_attempt(restart.budget)
+
+    def _warn_of_unmatched_metrics(self) -> None:
+        matched = set()
+        with suppress(sqlite3.Error):  # the verdict says what is wrong with the store
+            matched = {point.name for point in self._store.metrics.latest(self._job)}
+        unmatched = [f'"{name}"' for name in self._job.spec.metrics if name not in matched]
+        if unmatched:
+            self._recorder.warn(
+                f"No line of the log gave a value for {some_of(unmatched)}."
+                f" To try another pattern on the log: trainshed metric {self._job.name} 'NAME=REGEX'"
+            )
 
     def _close_attempt(self, outcome: Outcome) -> None:
         """Put the attempt among the past ones. If the store refuses that, it stays the latest."""

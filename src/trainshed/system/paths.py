@@ -15,9 +15,11 @@ _IN_JOB = Path(__file__).parent.parent / "in_job"
 DROP_INS = _IN_JOB / "drop_ins"
 JOB_RUNTIME = _IN_JOB / "runtime"
 SDK_SITE = _IN_JOB / "sdk_site"
+BOARD_SCRIPT = _IN_JOB / "board" / "board.py"
 BANDWIDTH_SCRIPT = _IN_JOB / "bandwidth" / "bandwidth.py"
 
 READY_MARK = "ready"  # in a cached environment, written last
+CONSOLE_VARIABLE = "TRAINSHED_CONSOLE"  # the socket at which an interactive job's agents find the user's terminal
 SERVER_VARIABLE = "TRAINSHED_SERVER"  # its address, wherever AWS's settings have been pointed at it
 
 

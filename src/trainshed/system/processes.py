@@ -73,6 +73,16 @@ def reset_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
+def take_terminal(device: int) -> None:
+    """Make a terminal the controlling one of this process, which leads a new session, so that Ctrl-C reaches it."""
+    import fcntl
+    import termios  # only interactive jobs pay for it
+
+    fcntl.ioctl(device, termios.TIOCSCTTY, 0)
+    # The end of a shell script would otherwise hang up on the program that it has started, which may be saving.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+
 def _exit_after(action: Callable[[], object]) -> NoReturn:
     status = 1
     try:
