@@ -5,12 +5,15 @@
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
 from trainshed.version import __version__ as __version__
 
+TYPE_CHECKING = False  # importing `typing` takes long enough for a Ctrl-C to come before the command can catch it
 if TYPE_CHECKING:
+    from typing import Any
+
     from trainshed.aws_api.control import connect
+    from trainshed.aws_api.reclaim.api import gc
     from trainshed.client.api import dry_run, get_job, list_jobs, load_spec, run, submit
     from trainshed.client.job import Job
     from trainshed.core.errors import InputError, JobFailedError, JobNotFoundError, TrainshedError
@@ -32,6 +35,7 @@ __all__ = [
     "compare",
     "connect",
     "dry_run",
+    "gc",
     "get_job",
     "list_jobs",
     "load_spec",
@@ -40,25 +44,24 @@ __all__ = [
     "tensorboard",
 ]
 
-_SOURCES = (
-    "core.errors",
-    "core.failure",
-    "core.spec",
-    "core.status",
-    "client.job",
-    "client.api",
-    "tuning.groups",
-    "aws_api.control",
-)
+_NAMES_BY_MODULE = {
+    "aws_api.control": "connect",
+    "aws_api.reclaim.api": "gc",
+    "client.api": "dry_run get_job list_jobs load_spec run submit",
+    "client.job": "Job",
+    "core.errors": "InputError JobFailedError JobNotFoundError TrainshedError",
+    "core.failure": "Failure",
+    "core.spec": "Channel JobSpec",
+    "core.status": "Status",
+    "tuning.groups": "compare tensorboard",
+}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     # Supervisors and agents import this package too, and should not pay for the client.
-    if name in __all__:
-        for source in _SOURCES:
-            found = getattr(import_module(f"{__name__}.{source}"), name, None)
-            if found:
-                return found
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names.split():
+            return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

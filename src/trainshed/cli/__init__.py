@@ -5,12 +5,25 @@ import, such as a server, boto3 or Optuna, is imported inside the command that n
 """
 
 import gc
+import sys
 
-from trainshed.cli.command_line import hide_values
+_INTERRUPTED = 130  # the exit code after Ctrl-C
 
 
 def main() -> None:
-    """The entry point of the `trainshed` program."""
+    """The entry point of the `trainshed` program. Wherever Ctrl-C strikes, it prints no traceback."""
+    sys.unraisablehook = _report_unless_interrupt
+    try:
+        _run()
+    except BaseException as error:
+        if isinstance(error, SystemExit) or not _comes_from_interrupt(error):
+            raise
+        sys.exit(_INTERRUPTED)
+
+
+def _run() -> None:
+    from trainshed.cli.command_line import hide_values
+
     hide_values()  # first, since `ps` shows them until then
     gc.disable()  # imports make many objects and no garbage; collecting during them costs a tenth of start-up
     import trainshed.client.api  # noqa: F401  (most of what any command imports)
@@ -19,3 +32,16 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     run_app()
+
+
+def _comes_from_interrupt(error: BaseException | None) -> bool:
+    """Whether an error is a Ctrl-C, or was raised in its place, as by a library whose import it has cut short."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _report_unless_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python cannot raise a Ctrl-C that comes during a finalizer, and would print it."""
+    if not _comes_from_interrupt(unraisable.exc_value):
+        sys.__unraisablehook__(unraisable)

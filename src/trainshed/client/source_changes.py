@@ -22,9 +22,13 @@ def changed_files(record: JobRecord, paths: JobPaths) -> list[str]:
     removed or new is named as a whole, with a slash at its end.
     Code from S3 is not compared, and neither is a source folder that is gone.
     """
-    spec = record.spec
-    changed = [] if spec.in_place else _differences(spec, paths.code)
-    for package, copy in package_copies(spec, paths.code):
+    return changed_source_files(record.spec, paths.code)
+
+
+def changed_source_files(spec: JobSpec, snapshot: Path) -> list[str]:
+    """As `changed_files`, for any snapshot that was taken for this spec, such as a tuning's."""
+    changed = [] if spec.in_place else _differences(spec, snapshot)
+    for package, copy in package_copies(spec, snapshot):
         changed += [os.path.join(package.source_dir, name) for name in _differences(package, copy)]
     return list(map(storable, changed))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from trainshed.client.redacted import redacted_record
 from trainshed.contracts import training
 from trainshed.core.text import duration_text, one_line, some_of
-from trainshed.store.records import Facts, JobRecord
+from trainshed.store.records import Facts, JobRecord, RunRecord
 
 Rows = list[tuple[str, str]]
 
@@ -23,8 +23,8 @@ KEPT_TITLES = {  # of what an attempt's folder can hold, by its name there
 }
 
 
-def duration(record: JobRecord) -> str:
-    """How long the job has taken, or has run so far."""
+def duration(record: RunRecord) -> str:
+    """How long a job or a tuning has taken, or has run so far."""
     if "created_at" in record.damaged or "ended_at" in record.damaged:
         return "an unknown time"
     return duration_text((record.ended_at or time.time()) - record.created_at)
