@@ -37,6 +37,7 @@ def firefox(home):
     options = webdriver.FirefoxOptions()
     options.binary_location = program
     options.add_argument("-headless")
+    options.enable_bidi = True  # for `viewport`
     for name, value in _OFFLINE.items():
         options.set_preference(name, value)
     variables = os.environ | {"HOME": str(home)}
@@ -49,9 +50,21 @@ def firefox(home):
 
 
 @contextmanager
-def serving_ui(shed):
+def viewport(browser, width, height):
+    """Give pages exactly this size in the block. Firefox makes no window narrower than 500 px."""
+    tab = browser.current_window_handle
+    browser.browsing_context.set_viewport(context=tab, viewport={"width": width, "height": height})
+    try:
+        assert browser.execute_script("return innerWidth") == width
+        yield
+    finally:
+        browser.browsing_context.set_viewport(context=tab, viewport=None)
+
+
+@contextmanager
+def serving_ui(shed, port=0):
     """Run `trainshed ui`, and yield its address and its token."""
-    with shed.popen("ui", "--port", "0", stderr=subprocess.STDOUT) as server:
+    with shed.popen("ui", "--port", str(port), stderr=subprocess.STDOUT) as server:
         try:
             yield server.stdout.readline().strip().split("/?token=")
         finally:

@@ -2,13 +2,13 @@
 
 import math
 import sqlite3
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from trainshed.core.errors import JobNotFoundError, did_you_mean
 from trainshed.core.sagemaker import Kind
 from trainshed.core.status import Phase
 from trainshed.store import rows
+from trainshed.store.job_search import JobSearch
 from trainshed.store.metrics import Metrics
 from trainshed.store.records import JobRecord, damage_text
 from trainshed.store.runs import Runs
@@ -16,7 +16,6 @@ from trainshed.store.runs import Runs
 _PAGE_LENGTH = 200
 _NAMES_TO_SUGGEST_FROM = 1000
 _NO_LIMIT = -1  # to SQLite
-_HAS_DAMAGED_PHASE = f"phase NOT IN ({', '.join(repr(phase.value) for phase in Phase)})"
 
 
 class Jobs:
@@ -28,6 +27,7 @@ class Jobs:
         self._metrics = metrics
         self._kind = kind
         self._rows = f"FROM jobs WHERE {rows.is_of_kind(kind)}"
+        self.search = JobSearch(connection, runs)
 
     def find(self, name: str) -> JobRecord | None:
         """The job of this name, in any case of its letters."""
@@ -51,23 +51,9 @@ class Jobs:
 
     def unended(self) -> list[JobRecord]:
         """The jobs that have no verdict yet."""
-        return self.search("", [phase for phase in Phase if not phase.status.ended], None, _NO_LIMIT)
-
-    def search(self, text: str, phases: Collection[Phase], before: int | None, limit: int) -> list[JobRecord]:
-        """The newest jobs in these phases whose names hold the text, below an id."""
-        recovered = [str(record.id) for record in self._with_damaged_phase() if record.phase in phases]
-        is_in_phase = f"phase IN ({', '.join('?' * len(phases))}) OR id IN ({', '.join(recovered)})"
-        part_of_name = text.lower().encode(errors="replace").decode()
-        condition = f"id < ? AND instr(lower(name), ?) AND ({is_in_phase})"
-        return self._select(condition, [before or math.inf, part_of_name, *phases], limit)
-
-    def counts(self) -> dict[Phase, int]:
-        """How many jobs are in each phase."""
-        counts = Counter(record.phase for record in self._with_damaged_phase())
-        query = f"SELECT phase, count(*) {self._rows} AND NOT {_HAS_DAMAGED_PHASE} GROUP BY phase"
-        for phase, count in self._db.execute(query):
-            counts[Phase(phase)] += count
-        return counts
+        phases = [phase for phase in Phase if not phase.status.ended]
+        candidates = f"SELECT id FROM jobs WHERE {rows.is_in_phases(phases)} UNION {rows.IDS_WITH_DAMAGED_PHASE}"
+        return [record for record in self._select(f"id IN ({candidates})") if record.phase in phases]
 
     def damage(self, job: JobRecord) -> str | None:
         """As `JobRecord.damage`, with the job's rows in the other tables, which their readers leave out."""
@@ -78,9 +64,6 @@ class Jobs:
         if job.phase.status.ended and self._metrics.has_damage(job.id):
             parts.append("whole series of metrics")
         return damage_text(job.name, parts)
-
-    def _with_damaged_phase(self) -> list[JobRecord]:
-        return self._select(f"id IN (SELECT id FROM jobs WHERE {_HAS_DAMAGED_PHASE})")  # this way, by the index
 
     def _select(self, condition: str, values: Sequence[object] = (), limit: int = _NO_LIMIT) -> list[JobRecord]:
         """The newest jobs that meet a condition."""

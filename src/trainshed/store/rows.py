@@ -1,7 +1,7 @@
 """Reading the store's rows, any value of which may have been damaged."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import asdict
@@ -33,6 +33,15 @@ def is_of_kind(kind: Kind) -> str:
         return f"kind = '{kind}'"
     others = ", ".join(f"'{other}'" for other in Kind if other is not kind)
     return f"kind NOT IN ({others})"
+
+
+def is_in_phases(phases: Iterable[Phase]) -> str:
+    """A condition in SQL on a row of `jobs`, which no row with a damaged phase meets."""
+    return f"phase IN ({', '.join(repr(phase.value) for phase in phases)})"
+
+
+# A query of its own, so that it reads only the index of phases.
+IDS_WITH_DAMAGED_PHASE = f"SELECT id FROM jobs WHERE NOT {is_in_phases(Phase)}"
 
 
 def read_run(row: Sequence[Any], recover_phase: Callable[[int], Phase]) -> RunRecord:

@@ -64,7 +64,7 @@ _FORMAT_3 = """
     DROP TABLE jobs;
     ALTER TABLE new_jobs RENAME TO jobs;
     CREATE INDEX jobs_by_name ON jobs (name);
-    CREATE INDEX jobs_by_phase ON jobs (phase, kind); -- so that counting reads no specs
+    CREATE INDEX jobs_by_phase ON jobs (phase, kind, name); -- so that counting reads no specs
     CREATE INDEX jobs_of_parent ON jobs (parent) WHERE parent IS NOT NULL;
     CREATE TABLE steps ( -- what a run has noted of each job that it submitted, which outlasts that job
         job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,

@@ -1,6 +1,5 @@
 """The routes of `trainshed ui`. Each reads the store afresh, on a thread of its own."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -11,32 +10,30 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from trainshed.client import api
-from trainshed.client.redacted import redacted_record
+from trainshed.client import api, comparison
 from trainshed.core.errors import InputError, JobNotFoundError, TrainshedError, explain
-from trainshed.core.status import Phase, Status
-from trainshed.store.database import open_store
+from trainshed.core.status import Status
 from trainshed.store.records import JobRecord
-from trainshed.supervisor.runs.liveness import settled
 from trainshed.system import paths
-from trainshed.ui import chart_routes, comparison, log_routes
+from trainshed.ui import chart_routes, log_routes, tuning_routes
 from trainshed.ui.guard import Guard
+from trainshed.ui.job_list import job_list
 from trainshed.ui.renderer import STATIC, chart_library
-from trainshed.ui.routing import chosen_names, html_response, number_parameter, opened_jobs
+from trainshed.ui.routing import chosen_names, html_response, opened_jobs
 
-_PAGE_LENGTH = 50
 _CACHED_FOR_A_DAY = {"Cache-Control": "max-age=86400"}
 
 
 def make_app(token: str, *, has_invitation: bool = False) -> ASGIApp:
     """The page as an ASGI application, behind its `Guard`."""
     routes = [
-        Route("/", _jobs),
+        Route("/", job_list),
         Route("/compare", _compare),
         Route("/jobs/{name}", _overview),
         Route("/jobs/{name}/profile", _profile),
         Route("/jobs/{name}/stop", _stop, methods=["POST"]),
         Route("/jobs/{name}/artifacts/{kind}.tar.gz", _artifact),
+        *tuning_routes.ROUTES,
         *log_routes.ROUTES,
         *chart_routes.ROUTES,
         Route("/static/plotly.js", lambda _: FileResponse(chart_library(), headers=_CACHED_FOR_A_DAY)),
@@ -57,27 +54,6 @@ def _error(_: Request, error: Exception) -> Response:
     else:
         status = 500
     return html_response("error.html", status, message=explain(error))
-
-
-def _jobs(request: Request) -> Response:
-    """One page of the list of jobs, narrowed by a search and a status."""
-    query = request.query_params.get("q", "").strip()
-    status = request.query_params.get("status", "")
-    home = paths.home()
-    with open_store(home) as store:
-        # A job whose supervisor has died is given its verdict first, so that it is counted and listed rightly.
-        for record in store.jobs.unended():
-            settled(record, store, home)
-        counts = Counter[Status]()
-        for phase, count in store.jobs.counts().items():
-            counts[phase.status] += count
-        phases = [phase for phase in Phase if status in ("", phase.status)]
-        found = store.jobs.search(query, phases, number_parameter(request, "before"), _PAGE_LENGTH + 1)
-        rows = [(redacted_record(record), store.metrics.latest(record)) for record in found[:_PAGE_LENGTH]]
-    has_older = len(found) > _PAGE_LENGTH
-    older = found[_PAGE_LENGTH - 1].id if has_older else None
-    shown = {known: counts[known] for known in Status if counts[known]}
-    return html_response("jobs.html", rows=rows, counts=shown, query=query, status=status, older=older)
 
 
 def _overview(request: Request) -> Response:
@@ -120,5 +96,9 @@ def _artifact(request: Request) -> Response:
 
 
 def _compare(request: Request) -> Response:
-    with opened_jobs(*chosen_names(request)) as (store, jobs):
-        return html_response("compare.html", jobs=jobs, tables=comparison.tables(store, jobs))
+    """Jobs side by side. One whose settings are damaged is named and left out, unless all are."""
+    with opened_jobs(*chosen_names(request)) as (store, chosen):
+        damages = [job.damage for job in chosen if "spec" in job.damaged]
+        jobs = [job for job in chosen if "spec" not in job.damaged] or chosen
+        compared = comparison.compare(jobs, store, paths.home())
+    return html_response("compare.html", jobs=jobs, compared=compared, damages=damages)

@@ -1,6 +1,7 @@
 """The templates, in which all text is escaped, and the files that pages need."""
 
 import json
+import re
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,8 @@ from trainshed.core.errors import TrainshedError
 from trainshed.core.text import brief_duration, counted, duration_text, size_text
 
 STATIC = Path(__file__).with_name("static")
+
+_NUMBER_LIKE = re.compile(r"[-+]?\.?[0-9][\w.+-]{0,30}")
 
 # The heading of each kind of finding, and the label of each part of a step.
 _TITLES = {
@@ -38,11 +41,26 @@ _PARTS = {
 }
 
 
-def _setting(value: Any) -> str:
+def setting_text(value: Any) -> str:
     """A hyperparameter or a setting as the user wrote it."""
     if isinstance(value, float):
         return spellings.as_json(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def number_text(value: float) -> str:
+    """A measured number, to five digits."""
+    return f"{value:.5g}"
+
+
+def value_text(value: Any) -> str:
+    """A value that a tuning has drawn, with a fraction cut to five digits."""
+    return number_text(value) if isinstance(value, float) else setting_text(value)
+
+
+def _is_number_like(value: Any) -> bool:
+    """Whether a value is a number, or a text that looks like one, such as a version."""
+    return _NUMBER_LIKE.fullmatch(str(value)) is not None
 
 
 _templates = jinja2.Environment(
@@ -53,15 +71,18 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(TITLES=_TITLES, PARTS=_PARTS, KEPT_TITLES=KEPT_TITLES, counted=counted)
+_templates.tests.update(number_like=_is_number_like)
 _templates.filters.update(
     brief=brief_duration,
     seconds=duration_text,
     size=size_text,
     lasted=duration,
     moment=lambda at: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at)),
-    number=lambda value: f"{value:.5g}",
+    number=number_text,
+    thousands=lambda count: f"{count:,}",
     percent=lambda share: f"{share:.0%}",
-    setting=_setting,
+    setting=setting_text,
+    value=value_text,
 )
 
 

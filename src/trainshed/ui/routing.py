@@ -15,12 +15,18 @@ from trainshed.supervisor.runs.liveness import settled
 from trainshed.system import paths
 from trainshed.ui.renderer import render
 
+PAGE_LENGTH = 50  # rows of a table
+
 _MAX_COMPARED = 8
 _MAX_DIGITS = 18  # so that a number fits into 64 bits
 
 
 def html_response(template: str, status: int = 200, /, **values: Any) -> Response:
-    return HTMLResponse(render(template, **values), status)
+    """A page. One about a job also gets `tuning`, of which that job is a trial, or None."""
+    if "job" in values:
+        with open_store(paths.home()) as store:
+            values["tuning"] = store.jobs.search.tuning_of(values["job"].id)
+    return HTMLResponse(render(template, PAGE_LENGTH=PAGE_LENGTH, MAX_COMPARED=_MAX_COMPARED, **values), status)
 
 
 def json_response(value: object) -> Response:
