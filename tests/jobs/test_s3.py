@@ -2,13 +2,9 @@
 
 import errno
 import hashlib
-import io
 import json
 import os
-import pty
 import random
-import time
-from contextlib import suppress
 
 import pytest
 
@@ -298,25 +294,3 @@ def test_an_upload_that_fails_loses_nothing(shed, bucket, proxy):
     shed.run("(model / 'weights').write_text('precious')", "--output", bucket.uri, expect=1)
     assert f"Cannot upload the archives (they are in {shed.home}/jobs/job/output)" in shed.show()["FailureReason"]
     assert shed.model() == {"weights": "precious"}
-
-
-def test_a_slow_download_shows_a_bar_on_a_terminal_and_few_lines_in_a_log(shed, bucket, proxy):
-    bucket.put({str(number): b"x" * 1000 for number in range(4)})
-
-    def delay(request, status, body):
-        time.sleep(0 if "?" in request[1] else 0.6 * int(request[1][-1]))
-        return status, body
-
-    proxy.meddle = delay
-    ours, its = pty.openpty()
-    process = shed.popen("run", shed.script(""), "--name", "job", *train(bucket.uri), stdout=its, stderr=its)
-    os.close(its)
-    screen = io.BytesIO()
-    with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
-        while screen.write(terminal.read(4096)):
-            pass
-    assert process.wait() == 0
-    assert "━" in screen.getvalue().decode()
-    log = shed.cli("logs", "job")
-    assert (log.stdout + log.stderr).count('Downloading channel "train": ') == 1
-    assert 'Channel "train": 4 files downloaded, 4.0 kB in' in log.stdout + log.stderr

@@ -3,7 +3,7 @@
 Most channels are a whole local folder, so all that only the others need is imported late.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from trainshed.core.errors import explain
 from trainshed.core.plan import HostPlan
 from trainshed.core.reporter import Reporter
 from trainshed.core.text import some_of
+from trainshed.storage.transfers.meter import Meter
 from trainshed.system import linux, trees
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Delivery:
         elif self._plan.host.sandbox.has_namespaces:
             self._mount(lambda mounter: mounter.show(self._channel.source, self._place), [self._channel.source])
         else:
-            trees.copy(local.entries(self._channel.source, self._plan.host.siblings_folder), self._target)
+            self._copy(local.entries(self._channel.source, self._plan.host.siblings_folder))
         if self._channel.mode == "FastFile" and self._plan.host.sandbox.has_namespaces:
             with suppress(OSError):  # before Linux 5.12 it stays writable, which does the data no harm
                 linux.make_read_only(str(self._target))
@@ -70,7 +71,8 @@ class Delivery:
         if listing:
             items = wire.decode(Path(listing).read_bytes(), list[Item])
         else:
-            items = catalog.items(self._reporter)
+            with Meter(f"Listing {self._title}", 0, self._reporter):
+                items = catalog.items(self._reporter)
             if self._channel.sharded and len(self._plan.addresses) > 1:
                 self.fingerprint = fingerprint(items)
                 warn_of_idle_hosts(self._name, items, list(self._plan.addresses), self._reporter)
@@ -115,6 +117,10 @@ class Delivery:
         if self._plan.host.sandbox.has_namespaces:
             self._mount(lambda mounter: mounter.show_files(entries, self._place), [entry.path for entry in entries])
         else:
+            self._copy(entries)
+
+    def _copy(self, entries: Iterable[trees.Entry]) -> None:
+        with Meter(f"Copying {self._title}", 0, self._reporter):
             trees.copy(entries, self._target)
 
     def _serve_on_demand(self, catalog: "Catalog", files: Mapping[str, "Blob"]) -> bool:

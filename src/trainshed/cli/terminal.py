@@ -6,14 +6,13 @@ import time
 from collections.abc import Iterable
 
 import click
-from msgspec.structs import replace
 
 from trainshed.client.job import Job
-from trainshed.client.log_view import LogView
+from trainshed.client.log_view import LogView, stderr_reporter
+from trainshed.client.progress_line import PROGRESS_LINE
 from trainshed.client.redacted import redacted_record
 from trainshed.client.summary import duration, result_rows
 from trainshed.core.events import Notice
-from trainshed.core.reporter import Reporter
 from trainshed.core.status import Status
 from trainshed.core.text import printable
 
@@ -37,15 +36,12 @@ def log_view(*, tags: bool = True, timestamps: bool = False) -> LogView:
 
 
 def notice(text: str) -> str:
-    """A line of Trainshed's own, as it is printed."""
+    """A line of Trainshed's own, for a signal handler to write at once. Any line of progress is wiped for it."""
+    PROGRESS_LINE.wipe()
     return log_view().notice(Notice(time.time(), text))
 
 
-def _print_notice(notice: Notice) -> None:
-    click.echo(log_view().notice(replace(notice, text=notice.text.rstrip())), nl=False, err=True)
-
-
-reporter = Reporter(_print_notice)  # prints Trainshed's own lines to stderr
+reporter = stderr_reporter(log_view)
 
 
 def print_rows(rows: Iterable[tuple[str, str]], width: int = 8) -> None:

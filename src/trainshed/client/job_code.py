@@ -21,7 +21,7 @@ _FACTS_FILE = "code.json"  # beside a snapshot
 
 
 @contextmanager
-def loaded(spec: JobSpec, shared: Path | None = None) -> Iterator[Path | None]:
+def loaded(spec: JobSpec, reporter: Reporter, shared: Path | None = None) -> Iterator[Path | None]:
     """A folder with all that the job's snapshot will hold. None if that is still to be chosen from `source_dir`."""
     if shared or not is_s3(spec.source_dir):
         yield None if spec.in_place else shared
@@ -30,6 +30,7 @@ def loaded(spec: JobSpec, shared: Path | None = None) -> Iterator[Path | None]:
     import tempfile
 
     from trainshed.storage.transfers.downloads import fetch_one
+    from trainshed.storage.transfers.meter import Meter
     from trainshed.storage.unpacker import unpack
     from trainshed.system.trees import check_depth
 
@@ -37,8 +38,9 @@ def loaded(spec: JobSpec, shared: Path | None = None) -> Iterator[Path | None]:
     archive = scratch / "code.tar.gz"
     code = scratch / "code"
     try:
-        fetch_one(spec.source_dir, archive)
-        unpack(archive, code, MAX_BYTES, title=spec.source_dir)
+        fetch_one(spec.source_dir, archive, reporter)
+        with Meter("Unpacking the code", 0, reporter):
+            unpack(archive, code, MAX_BYTES, title=spec.source_dir)
         check_depth(code, title=spec.source_dir)
         copy_packages(spec, code, ())
         yield code
@@ -56,7 +58,7 @@ def snapshot(spec: JobSpec, code: Path | None, target: Path, reporter: Reporter)
     if code:
         shutil.copytree(code, target, symlinks=True, copy_function=copy_file)
         return None
-    notes = take_snapshot(spec, target, own_folders())
+    notes = take_snapshot(spec, target, own_folders(), reporter)
     _tell(notes, reporter)
     return notes or None
 

@@ -1,65 +1,63 @@
 """A job's log as text for people."""
 
 import re
-import shutil
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
+from msgspec.structs import replace
+
+from trainshed.client.progress_line import PROGRESS_LINE, can_show_progress
 from trainshed.core.events import LogEntry, Notice, Output
 from trainshed.core.redaction import Redactor
 from trainshed.core.reporter import Reporter
-from trainshed.core.text import one_line, printable, without_escapes
+from trainshed.core.text import printable, without_escapes
 
 _DIM, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = 2, 32, 33, 34, 35, 36  # a terminal's codes
 _COLOURS = (_CYAN, _GREEN, _MAGENTA, _BLUE, _YELLOW)  # of the ranks' tags, in turn
-_BAR_WIDTH = 16
-_PROGRESS_LINE_EVERY_S = 10
-_WIPE = "\r\x1b[K"
 
 
 class LogView:
-    """Tags each line with its host and rank. A line that another source cuts into goes on under a new tag.
-
-    With `colour`, which means a terminal, a transfer is one bar that is drawn again; without, a line now and then.
-    """
+    """Tags each line with its host and rank. A line that another source cuts into goes on under a new tag."""
 
     def __init__(self, *, tags: bool = True, timestamps: bool = False, colour: bool = False) -> None:
         self._tags = tags
         self._timestamps = timestamps
         self._colour = colour
         self._open_line: tuple[str, object] | None = None  # whose line has not been ended
-        self._shows_bar = False
-        self._progress_at = 0.0
 
     def pieces(self, entries: Iterable[LogEntry], *, is_last: bool = True) -> Iterator[tuple[str, bool]]:
         """Pieces of text, each with whether it is Trainshed's own. Unless `is_last`, the last line is left open."""
         for entry in entries:
-            source = (entry.host, entry.role or entry.rank) if isinstance(entry, Output) else None
-            if self._open_line not in (None, source):
-                self._open_line = None
-                yield "\n", False
-            if self._shows_bar:
-                self._shows_bar = False
-                yield _WIPE, True
             if isinstance(entry, Output):
+                if self._open_line != (entry.host, entry.role or entry.rank):
+                    yield from self._end_line()
                 yield self._output(entry), False
             elif entry.progress is None:
+                yield from self._end_line()
                 yield self.notice(entry), True
-            else:
-                yield self._progress(entry, entry.progress), True
-        if self._shows_bar and is_last:
-            yield "\n", True
-        if self._open_line and is_last:
-            yield "\n", False
+        if is_last:
+            yield from self._end_line()
 
     def print(self, entries: Iterable[LogEntry], out: TextIO, err: TextIO, *, is_last: bool = True) -> None:
-        """Write the script's output to `out`, and Trainshed's own lines to `err`."""
-        for text, is_ours in self.pieces(entries, is_last=is_last):
-            stream = err if is_ours else out
-            stream.write(text)
-            stream.flush()
+        """Write the script's output to `out`, and Trainshed's own lines to `err`.
+
+        Progress is shown only if both are a terminal. Unless `is_last`, its line stays until more is printed.
+        """
+        shows_progress = can_show_progress(out, err)
+        try:
+            for entry in entries:
+                if isinstance(entry, Output) or entry.progress is None:
+                    _write(self.pieces([entry], is_last=False), out, err)
+                elif shows_progress:
+                    _write(self._end_line(), out, err)
+                    PROGRESS_LINE.show(entry, err)
+        finally:
+            if is_last:
+                PROGRESS_LINE.wipe()
+        if is_last:
+            _write(self._end_line(), out, err)
 
     def notice(self, notice: Notice) -> str:
         """One of Trainshed's own lines, without secrets or a terminal's codes."""
@@ -68,18 +66,10 @@ class LogView:
         text = text.encode(errors="backslashreplace").decode()  # it may name a file that is not UTF-8
         return f"{self._time(notice.at)}{label} {text}\n"
 
-    def _progress(self, notice: Notice, done: float) -> str:
-        """A transfer's bar on a terminal; elsewhere a line, or nothing if the last one is recent."""
-        if self._colour:
-            self._shows_bar = True
-            filled = round(done * _BAR_WIDTH)
-            bar = self._painted("━" * filled, _CYAN) + self._painted("─" * (_BAR_WIDTH - filled), _DIM)
-            room = max(0, shutil.get_terminal_size().columns - _BAR_WIDTH - 2)
-            return f"{bar} {one_line(notice.text)[:room]}"
-        if notice.at - self._progress_at < _PROGRESS_LINE_EVERY_S:
-            return ""
-        self._progress_at = notice.at
-        return self.notice(notice)
+    def _end_line(self) -> Iterator[tuple[str, bool]]:
+        if self._open_line:
+            self._open_line = None
+            yield "\n", False
 
     def _output(self, output: Output) -> str:
         """A piece of a process's output, with a tag before each line that it begins."""
@@ -107,8 +97,22 @@ class LogView:
         return f"\x1b[{code}m{text}\x1b[0m" if self._colour else text
 
 
-def _print_notice(notice: Notice) -> None:
-    LogView().print([notice], sys.stderr, sys.stderr)
+def _write(pieces: Iterable[tuple[str, bool]], out: TextIO, err: TextIO) -> None:
+    for text, is_ours in pieces:
+        stream = err if is_ours else out
+        with PROGRESS_LINE.lock:
+            PROGRESS_LINE.wipe()
+            stream.write(text)
+            stream.flush()
 
 
-ON_STDERR = Reporter(_print_notice)
+def stderr_reporter(new_view: Callable[[], LogView] = LogView) -> Reporter:
+    """A reporter that prints to stderr."""
+
+    def report(notice: Notice) -> None:
+        new_view().print([replace(notice, text=notice.text.rstrip())], sys.stdout, sys.stderr, is_last=False)
+
+    return Reporter(report)
+
+
+ON_STDERR = stderr_reporter()

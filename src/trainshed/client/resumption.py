@@ -11,6 +11,7 @@ from trainshed.core.errors import InputError
 from trainshed.core.reporter import SILENT, Reporter
 from trainshed.core.text import one_line, some_of
 from trainshed.engines.registry import engine_of
+from trainshed.store import progress
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
 from trainshed.supervisor.runs import start
@@ -36,6 +37,7 @@ def resume(record: JobRecord, home: Path, reporter: Reporter = ON_STDERR) -> Non
     try:
         _check_code(record, paths)  # a removal may have been cut off meanwhile
         start.write_reserve(paths)
+        progress.remove(paths.folder)  # of a supervisor that was killed
         with open_store(home) as store:
             store.runs.reopen(store.jobs.get(record.name))
         start.launch(record.kind, record.name, lock, home)

@@ -47,7 +47,7 @@ def submit(spec: JobSpec, reporter: Reporter, origin: Origin = _FROM_THE_USER) -
     for text in origin.warnings:
         reporter.warn(text)
     try:
-        with job_code.loaded(spec, origin.code) as code:
+        with job_code.loaded(spec, reporter, origin.code) as code:
             spec, resolution = resolve(spec, code, reporter)
             check_job(origin.kind, spec, resolution, home, origin.request)
             with start.staging(home) as staged:
@@ -72,7 +72,7 @@ def submit(spec: JobSpec, reporter: Reporter, origin: Origin = _FROM_THE_USER) -
 def prepare(spec: JobSpec, target: Path, reporter: Reporter) -> JobSpec:
     """Check a job and take its snapshot, for many jobs like it. Returns the spec that they are to start from."""
     without_warnings = _holding_warnings(reporter, [])  # each of those jobs will log them
-    with job_code.loaded(spec) as code:
+    with job_code.loaded(spec, reporter) as code:
         spec, resolution = resolve(spec, code, without_warnings)
         check_job(Kind.TRAINING, spec, resolution, paths.home())
         notes = job_code.snapshot(spec, code, target, reporter)
@@ -83,7 +83,7 @@ def prepare(spec: JobSpec, target: Path, reporter: Reporter) -> JobSpec:
 
 def preview(spec: JobSpec, reporter: Reporter) -> list[HostPlan]:
     """The plans that the job would run. Records nothing and installs nothing."""
-    with job_code.loaded(spec) as code:
+    with job_code.loaded(spec, reporter) as code:
         spec, resolution = resolve(spec, code, reporter)
     job_code.preview(spec, reporter)
     name = spec.name or default_name(spec)

@@ -10,6 +10,10 @@ from trainshed.core.failure import Failure
 from trainshed.core.samples import Sample
 from trainshed.core.status import Phase
 
+# Two values of `Notice.progress`.
+UNMEASURED = 0.0  # nothing is done yet, or the size is unknown
+FINISHED = 1.0
+
 
 class Start(Struct, frozen=True, tag=True):
     """Start the processes."""
@@ -64,14 +68,15 @@ class Output(Struct, frozen=True, tag=True, omit_defaults=True):
     role: str | None = None  # a server's
 
 
-class Notice(Struct, frozen=True, tag=True):
-    """One line from Trainshed itself."""
+class Notice(Struct, frozen=True, tag=True, omit_defaults=True):
+    """One line from Trainshed itself. One with `progress` is only shown for a moment, and is not kept in the log."""
 
     at: float
     text: str
     warning: bool = False
-    progress: float | None = None  # from 0 to 1, if it tells how far a transfer has come
+    progress: float | None = None  # from 0 to 1, if it tells how far an activity, such as a download, has come
     attempt: int | None = None  # the number of the attempt that begins with this line
+    activity: str | None = None  # the id that the notices of one activity's progress share
 
 
 class Progress(Struct, frozen=True, tag=True):

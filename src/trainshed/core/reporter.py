@@ -14,8 +14,13 @@ class Reporter:
 
     @classmethod
     def of_texts(cls, show: Callable[[str], None]) -> "Reporter":
-        """A reporter for a function that takes plain text, and so shows warnings like anything else."""
-        return cls(lambda notice: show(notice.text))
+        """A reporter for a function that takes plain text. It gets warnings like anything else, and no progress."""
+
+        def report(notice: Notice) -> None:
+            if notice.progress is None:
+                show(notice.text)
+
+        return cls(report)
 
     def say(self, text: str) -> None:
         self.report(Notice(time.time(), text))

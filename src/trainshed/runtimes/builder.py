@@ -17,15 +17,16 @@ from trainshed.runtimes.installer import Installer
 from trainshed.runtimes.recipe import Recipe
 from trainshed.runtimes.requirements import canonical
 from trainshed.runtimes.virtual_env import VirtualEnv
+from trainshed.storage.transfers.meter import Meter
 from trainshed.system.files import remove_tree
 from trainshed.system.locks import locked
 
 _SHOWN_LINES = 8  # of a failed import's traceback
 
 
-def check(recipe: Recipe) -> None:
+def check(recipe: Recipe, reporter: Reporter = SILENT) -> None:
     """Raise an `InputError` unless the requirements resolve. Installs nothing, and leaves nothing."""
-    with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
+    with Meter("Resolving the requirements", 0, reporter), tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
         environment = VirtualEnv(Path(scratch, "env"), recipe.interpreter)
         environment.create()
         with _inherited_as_installed(recipe, environment) as present:
@@ -37,23 +38,29 @@ def build(recipe: Recipe, reporter: Reporter) -> None:
     if not recipe.installs:
         reporter = SILENT  # an empty environment is made too quickly to speak of
     prefix = recipe.environment.prefix
-    waiting = "Waiting for the same environment, which another job or host is building"
-    with locked(prefix.with_name(f"{prefix.name}.lock"), lambda: reporter.say(waiting)) as lock:
+    meter = Meter("Building the environment", 0, reporter)
+
+    def on_wait() -> None:
+        reporter.say("Waiting for the same environment, which another job or host is building")
+        meter.step = "in another job or host"
+
+    with meter, locked(prefix.with_name(f"{prefix.name}.lock"), on_wait) as lock:
         if recipe.ready_mark.exists():
             return
         remove_tree(prefix)
         try:
-            _fill(recipe, reporter, lock)
+            _fill(recipe, reporter, meter, lock)
         except BaseException:
             remove_tree(prefix)
             raise
         recipe.ready_mark.touch()
 
 
-def _fill(recipe: Recipe, reporter: Reporter, lock: int) -> None:
+def _fill(recipe: Recipe, reporter: Reporter, meter: Meter, lock: int) -> None:
     """Make the environment, and install all that belongs in it. The programs that do so hold `lock` too."""
     began = time.monotonic()
     reporter.say(f"Building the environment, once: {recipe.title}")
+    meter.step = "installing packages"
     environment = recipe.environment
     environment.create(recipe.inherited_folders)
     installer = Installer(recipe, environment, [lock])
@@ -73,9 +80,11 @@ def _fill(recipe: Recipe, reporter: Reporter, lock: int) -> None:
     installer.remove_files()
     environment.add_pip_commands()
     reporter.say("  Compiling bytecode")
+    meter.step = "compiling bytecode"
     bytecode.provide(environment, [lock])
     if recipe.framework:
         reporter.say(f"Checking that {recipe.framework.preset.module} imports")
+        meter.step = f"importing {recipe.framework.preset.module}"
         _check_import(environment, recipe.framework.preset.module)
     reporter.say(f"The environment is ready after {duration_text(time.monotonic() - began)}")
 

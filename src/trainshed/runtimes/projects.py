@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from trainshed.core.errors import TrainshedError
 from trainshed.core.reporter import Reporter
+from trainshed.storage.transfers.meter import Meter
 
 _SHOWN_LINES = 15  # of pip's output, in the error
 
@@ -20,17 +21,18 @@ def install(
     """Run the environment's own pip in the folder `code`. What it prints goes to `on_output`."""
     arguments = ["install", "--quiet", "--no-build-isolation", "--disable-pip-version-check", *projects]
     reporter.say(f"Installing the job's own code: pip install {' '.join(projects)}")
-    result = subprocess.run(
-        [python, "-m", "pip", *arguments],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        cwd=code,
-        # With the code on the import path, pip would take what it has just built there for installed.
-        env={**variables, "PYTHONPATH": "", "PYTHONSAFEPATH": "1"},
-        errors="backslashreplace",
-        check=False,
-    )
+    with Meter("Installing the job's own code", 0, reporter):
+        result = subprocess.run(
+            [python, "-m", "pip", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=code,
+            # With the code on the import path, pip would take what it has just built there for installed.
+            env={**variables, "PYTHONPATH": "", "PYTHONSAFEPATH": "1"},
+            errors="backslashreplace",
+            check=False,
+        )
     if result.stdout:
         on_output(result.stdout)
     if result.returncode:

@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +18,7 @@ from trainshed.runtimes import isolation, pip_settings, usage
 from trainshed.runtimes.api import RunningProcess, Workspace
 from trainshed.runtimes.recipe import Recipe, settle, versions_in
 from trainshed.runtimes.virtual_env import GUARDED_VARIABLE, RUNTIME_VARIABLE
+from trainshed.storage.transfers.meter import Meter
 from trainshed.system import linux, paths, processes
 
 # Each would take the interpreter, or what it installs, out of the environment.
@@ -50,7 +51,9 @@ class PythonRuntime(Struct, frozen=True, tag=True):
             from trainshed.runtimes import builder  # a warm job has nothing to build
 
             builder.build(recipe, reporter)
-        own = isolation.isolate(recipe.environment, recipe.inherited_folders, workspace)
+        # Overlays take no time, but the first working copy of a framework does.
+        with nullcontext() if workspace.sandbox.has_namespaces else Meter("Copying the environment", 0, reporter):
+            own = isolation.isolate(recipe.environment, recipe.inherited_folders, workspace)
         return cls(
             request=request,
             base_python=recipe.interpreter.base_executable,

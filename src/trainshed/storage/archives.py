@@ -8,13 +8,17 @@ from typing import BinaryIO
 
 from isal import igzip_threaded
 
+from trainshed.core.reporter import SILENT, Reporter
 from trainshed.storage.members import Member
+from trainshed.storage.transfers.meter import Meter
 from trainshed.system.files import atomic_file
 
 _BLOCK_BYTES = 1 << 20
 
 
-def write_archive(members: Sequence[Member], path: Path, *, threads: int, comment: str | None = None) -> None:
+def write_archive(
+    members: Sequence[Member], path: Path, *, threads: int, comment: str | None = None, reporter: Reporter = SILENT
+) -> None:
     """Write an ordinary one-stream .tar.gz, compressed by `threads` threads. It appears whole or not at all.
 
     The comment goes into a global PAX header, as `git archive` does with its commit.
@@ -22,9 +26,11 @@ def write_archive(members: Sequence[Member], path: Path, *, threads: int, commen
     pax = {}
     if comment and members:  # tarfile cannot read a header that no entry follows
         pax["comment"] = comment
-    if sum(member.status.st_size for member in members) <= _BLOCK_BYTES:
+    size = sum(member.status.st_size for member in members if member.is_file)
+    if size <= _BLOCK_BYTES:
         threads = 0  # one block cannot be divided among threads
     with (
+        Meter(f"Writing {path.name}", size, reporter) as meter,
         atomic_file(path) as file,
         igzip_threaded.open(file, "wb", threads=threads, block_size=_BLOCK_BYTES) as stream,  # type: ignore[no-untyped-call]
         tarfile.TarFile(fileobj=_Unseekable(stream), mode="w", pax_headers=pax, copybufsize=_BLOCK_BYTES) as archive,  # type: ignore[arg-type]
@@ -32,7 +38,7 @@ def write_archive(members: Sequence[Member], path: Path, *, threads: int, commen
         for member in members:
             if member.is_file:
                 with open(member.path, "rb") as content:
-                    archive.addfile(_header(member), content)
+                    archive.addfile(_header(member), _Metered(content, meter))
             else:
                 archive.addfile(_header(member))
 
@@ -49,6 +55,19 @@ def _header(member: Member) -> tarfile.TarInfo:
     else:
         header.size = member.status.st_size
     return header
+
+
+class _Metered:
+    """A file that counts what is read from it."""
+
+    def __init__(self, file: BinaryIO, meter: Meter) -> None:
+        self._file = file
+        self._meter = meter
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self._meter.add(len(data))
+        return data
 
 
 class _Unseekable:

@@ -4,14 +4,16 @@ import errno
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from trainshed.core.errors import InputError, explain
+from trainshed.core.reporter import SILENT, Reporter
 from trainshed.core.snapshot_notes import NAMES_KEPT, LargePart, SnapshotNotes
 from trainshed.core.spec import JobSpec
 from trainshed.core.text import size_text
 from trainshed.storage.code_selection import CodeSelection, storable
+from trainshed.storage.transfers.meter import Meter
 from trainshed.system import trees
 from trainshed.system.trees import Entry
 
@@ -23,7 +25,9 @@ LARGE_BYTES = 50_000_000
 PACKAGES_FOLDER = ".trainshed-packages"
 
 
-def take_snapshot(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> SnapshotNotes:
+def take_snapshot(
+    spec: JobSpec, target: Path, own_folders: Collection[Path], reporter: Reporter = SILENT
+) -> SnapshotNotes:
     """Copy `source_dir` to `target`, less what is ignored and less Trainshed's `own_folders`.
 
     Channel data inside `source_dir` is not copied: a link leads to the channel instead.
@@ -32,7 +36,7 @@ def take_snapshot(spec: JobSpec, target: Path, own_folders: Collection[Path]) ->
     copy_packages(spec, target, own_folders)
     if spec.in_place:
         return SnapshotNotes()
-    return _copy_code(spec, target, own_folders)
+    return _copy_code(spec, target, own_folders, reporter)
 
 
 def preview_snapshot(spec: JobSpec, own_folders: Collection[Path]) -> SnapshotNotes:
@@ -46,7 +50,7 @@ def preview_snapshot(spec: JobSpec, own_folders: Collection[Path]) -> SnapshotNo
 def copy_packages(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> None:
     """Copy each folder that the requirements name into the snapshot at `target`."""
     for package, copy in package_copies(spec, target):
-        _copy_code(package, copy, own_folders)
+        _copy_code(package, copy, own_folders, SILENT)
 
 
 def package_copies(spec: JobSpec, snapshot: Path) -> Iterator[tuple[JobSpec, Path]]:
@@ -70,10 +74,12 @@ def local_packages(spec: JobSpec) -> dict[str, tuple[str, str]]:
     return found
 
 
-def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path]) -> SnapshotNotes:
+def _copy_code(spec: JobSpec, target: Path, own_folders: Collection[Path], reporter: Reporter) -> SnapshotNotes:
     with _refusing_bad_files():
         listing = _Listing(spec, own_folders)
-        trees.copy(listing.entries, target)
+        # A small job is spared the meter's thread.
+        with Meter("Copying the code", 0, reporter) if listing.notes.large else nullcontext():
+            trees.copy(listing.entries, target)
     return listing.notes
 
 

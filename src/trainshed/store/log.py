@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trainshed.core import wire
 from trainshed.core.events import LogEntry, Notice
+from trainshed.store.progress import ProgressReader
 
 _READ_SIZE = 1 << 18
 
@@ -31,7 +32,11 @@ def append_lines(path: Path, lines: bytes) -> int:
 
 
 def read(path: Path, is_live: Callable[[], bool] = lambda: False) -> Iterator[LogEntry]:
-    """The entries so far, and then new ones for as long as `is_live`. A warning stands for each damaged line."""
+    """The entries so far, and then new ones for as long as `is_live`. A warning stands for each damaged line.
+
+    While `is_live`, notices of the job's present progress come between them.
+    """
+    progress = ProgressReader(path.parent)
     decoder: wire.Decoder[LogEntry] = wire.Decoder(LogEntry)
     pauses = poll_pauses()
     at = 0.0
@@ -44,6 +49,9 @@ def read(path: Path, is_live: Callable[[], bool] = lambda: False) -> Iterator[Lo
                     yield entry or damage_notice(path, at)
             if not was_live:
                 return
+            news = progress.news()
+            if news:
+                yield news
             time.sleep(next(pauses))
 
 

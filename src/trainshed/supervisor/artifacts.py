@@ -45,7 +45,9 @@ class Artifacts:
         """Write an attempt's archive. One that it replaces is first copied to the folder of its own attempt."""
         self._copy_to_attempt(output)
         comment = self.record_comment() if output.role is Role.PRODUCT and members else None
-        write_archive(members, self.path(output), threads=machine.usable_cpus(), comment=comment)
+        write_archive(
+            members, self.path(output), threads=machine.usable_cpus(), comment=comment, reporter=self._recorder
+        )
         files = [member for member in members if not member.is_folder]
         self.archives[output.archive] = Archive(attempt, len(files), str(self.path(output)))
 
@@ -113,7 +115,7 @@ class Artifacts:
         partial = path.with_suffix(".partial")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            fetch_one(uri, partial)
+            fetch_one(uri, partial, self._recorder)
             partial.replace(path)
         except TrainshedError as error:
             self._recorder.warn(f"No copy of {uri} is kept with its attempt: {explain(error)}")

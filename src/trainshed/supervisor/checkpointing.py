@@ -18,6 +18,7 @@ from trainshed.core.text import some_of
 from trainshed.storage.checkpoints.places import layout
 from trainshed.storage.checkpoints.places.place import Place, is_among_code, open_place
 from trainshed.storage.checkpoints.sources import Source
+from trainshed.storage.transfers.meter import Meter
 from trainshed.system.paths import JobPaths
 
 if TYPE_CHECKING:
@@ -60,7 +61,8 @@ class Checkpointing:
         if is_among_code(self._spec):
             Path(self.location, layout.OWN_FOLDER).mkdir(exist_ok=True)  # tells later jobs that it is no code
         if self._is_expected:
-            self._restored = self._place.restore(folder)
+            with Meter("Restoring the checkpoints", 0, self._reporter):
+                self._restored = self._place.restore(folder)
             self._place.pause()  # the agents are about to be forked
 
     def note_restored(self) -> None:
@@ -87,7 +89,8 @@ class Checkpointing:
         from trainshed.storage.checkpoints.rules.items import Moment
 
         mirror = self._begin()
-        with suppress(HostLostError):  # nothing more can be had, and the loss is reported with the attempt
+        # After a loss nothing more can be had, and the loss is reported with the attempt.
+        with suppress(HostLostError), Meter("Publishing the checkpoints", 0, self._reporter):
             _insist(lambda: mirror.run_pass(Moment.COMPLETED if completed else Moment.ENDED))
         self._report(mirror, mirror.set_aside_the_rest())
 

@@ -16,6 +16,7 @@ from trainshed.core.status import Phase
 from trainshed.profiler import series
 from trainshed.store import log
 from trainshed.store.database import Store
+from trainshed.store.progress import ProgressWriter
 from trainshed.store.records import JobRecord, MetricPoint
 from trainshed.supervisor.metrics import MetricScanner
 from trainshed.system.paths import JobPaths
@@ -36,6 +37,7 @@ class Recorder(Reporter):
         self._job = job.id
         self._paths = paths
         self._scanner = MetricScanner(job.spec.metrics, self)
+        self._progress = ProgressWriter(paths.folder)
         self._said: set[tuple[int, str]] = set()  # by attempt, since each repeats its warnings
 
     @property
@@ -44,8 +46,11 @@ class Recorder(Reporter):
         return self.facts.attempt
 
     def record(self, entry: LogEntry) -> None:
-        """Add an entry to the log, and store the metrics in it."""
-        if isinstance(entry, Notice) and entry.progress is None:
+        """Add an entry to the log, and store the metrics in it. Progress is kept apart, and only while it lasts."""
+        if isinstance(entry, Notice):
+            if entry.progress is not None:
+                self._progress.update(entry)
+                return
             if (self.attempt, entry.text) in self._said:  # every host says the same things
                 return
             self._said.add((self.attempt, entry.text))
@@ -60,6 +65,7 @@ class Recorder(Reporter):
 
     def advance(self, phase: Phase, message: str) -> None:
         """Move the job to another phase, and store its facts with that."""
+        self._progress.clear()
         with self._guarded("store the job's status"), self._store.transaction():
             self._store.runs.advance(self._job, phase, message)
             self._store.runs.set_facts(self._job, self.facts)

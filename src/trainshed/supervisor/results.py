@@ -101,7 +101,8 @@ class Results:
         )
         if holds_files(members):
             path = self._paths.attempt(attempt) / self.artifacts.path(output).name
-            write_archive(members, path, threads=machine.usable_cpus(), comment=self.artifacts.record_comment())
+            comment = self.artifacts.record_comment()
+            write_archive(members, path, threads=machine.usable_cpus(), comment=comment, reporter=self._recorder)
             self._note_archive(attempt, output)
 
     def _objection_to_replacing(self, earlier: int, attempt: int, members: list[Member]) -> str | None:

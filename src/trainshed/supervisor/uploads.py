@@ -15,9 +15,9 @@ def upload(archive: Path, folder: str, reporter: Reporter) -> str:
     uri = f"{folder}/{archive.name}"
     with closing(S3()) as s3:
         for failures in count(1):
-            meter = Meter(f"Uploading {archive.name}", archive.stat().st_size, reporter)
             try:
-                s3.upload(archive, uri, meter.add)
+                with Meter(f"Uploading {archive.name}", archive.stat().st_size, reporter) as meter:
+                    s3.upload(archive, uri, meter.add)
                 break
             except S3Error as error:
                 s3.back_off(error, failures)

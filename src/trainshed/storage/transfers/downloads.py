@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from trainshed.core.errors import InputError, TrainshedError
-from trainshed.core.reporter import Reporter
+from trainshed.core.reporter import SILENT, Reporter
 from trainshed.core.text import counted, size_text
 from trainshed.storage.transfers.blobs import Blob, Part, StorageError
 from trainshed.storage.transfers.download_cache import DownloadCache
@@ -36,10 +36,10 @@ def download(s3: S3, files: Mapping[str, Blob], folder: Path, title: str, report
                 f"it needs {size_text(total)}, and the disk of TRAINSHED_HOME has {size_text(free)} free."
                 " The modes FastFile and Pipe need no room"
             )
-        meter = Meter(f"Downloading {title}", total, reporter)
-        fetch_all(s3, missing, meter.add)
-        if total:
-            cache.keep(missing)
+        with Meter(f"Downloading {title}", total, reporter) as meter:
+            fetch_all(s3, missing, meter.add)
+            if total:
+                cache.keep(missing)
     cached = len(files) - len(missing)
     phrases = []
     if missing:
@@ -49,14 +49,15 @@ def download(s3: S3, files: Mapping[str, Blob], folder: Path, title: str, report
     return "; ".join(phrases)
 
 
-def fetch_one(uri: str, path: Path) -> None:
+def fetch_one(uri: str, path: Path, reporter: Reporter = SILENT) -> None:
     """Download one object that the user has named. Raises `InputError` if it cannot be read."""
     try:
         with closing(S3()) as s3:
             blob = s3.find(uri)
             if blob is None:
                 raise InputError("there is no such object")
-            fetch_all(s3, {str(path): blob}, lambda _: None)
+            with Meter(f"Downloading {uri.rpartition('/')[2]}", blob.size, reporter) as meter:
+                fetch_all(s3, {str(path): blob}, meter.add)
     except TrainshedError as error:
         raise InputError(f"Cannot read {uri}: {str(error).rstrip('.')}.") from None
 
