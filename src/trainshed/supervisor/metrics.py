@@ -37,7 +37,7 @@ class MetricScanner:
         self._unfinished[source] = _shortened(rest)
         if self._metrics is None:
             self._metrics = list(self._usable_metrics())
-        text = without_escapes(text)
+        text = without_escapes(text).replace("\b", "")  # Keras ends each state of its bar with backspaces
         return [
             MetricPoint(metric.name, value, output.at, *source)
             for metric in self._metrics

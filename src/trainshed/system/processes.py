@@ -88,6 +88,8 @@ def _exit_after(action: Callable[[], object]) -> NoReturn:
     try:
         action()
         status = 0
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT  # the parent has had it too, and speaks for both
     except BaseException:
         import traceback  # a warm job does not otherwise load it
 
