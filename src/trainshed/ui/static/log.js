@@ -1,98 +1,209 @@
-// A window on a log of any length. It holds a few pages, and fetches more at either edge.
-(() => {
-  const MOST_PAGES = 6;
-  const EDGE_PX = 400;
-  const [view, query, found] = ["log", "query", "found"].map((id) => document.getElementById(id));
-  let pages = []; // each has start, end, size and element
-  let generation = 0; // an answer for an earlier search or jump is dropped
-  let isFetching = false;
+// A window on a log of any length. It holds a few thousand rows, and fetches more at either edge.
+//
+// The page's address says what is shown: `q` is the search, `host` or `rank` the filter, and `line` the marked line.
+import { rankOf, rows } from "./log_rows.js";
 
-  const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
-  const gapBelow = () => view.scrollHeight - view.scrollTop - view.clientHeight;
+const KEPT_ROWS = 2500;
+const EDGE_PX = 400;
+const BOTTOM_PX = 8;
+const TYPING_PAUSE_MS = 150;
 
-  function marked(text) {
-    const start = query.value ? text.toLowerCase().indexOf(query.value.toLowerCase()) : -1;
-    const end = start + query.value.length;
-    return start < 0 ? [text] : [text.slice(0, start), element("mark", { textContent: text.slice(start, end) }), text.slice(end)];
+const [view, query, source, found] = ["log", "query", "source", "found"].map((id) => document.getElementById(id));
+let shown = null; // the bytes of the log that the rows cover: start, end and size. Null until a page has come
+let requests = new AbortController(); // those of the present search, filter and place
+let isFetching = false;
+let mayHaveGrown = false;
+let hasFailed = false;
+let typing;
+
+const parameter = (name) => new URLSearchParams(location.search).get(name) ?? "";
+const offsetOf = (row) => Number(row.dataset.offset);
+const gapBelow = () => view.scrollHeight - view.scrollTop - view.clientHeight;
+
+async function fetchPage(where) {
+  const parameters = new URLSearchParams({ q: parameter("q"), host: parameter("host"), rank: parameter("rank"), ...where });
+  const { signal } = requests;
+  const response = await fetch(`${view.dataset.source}?${parameters}`, { signal });
+  if (!response.ok) throw new Error(response.statusText);
+  const page = await response.json();
+  signal.throwIfAborted();
+  for (const [, , , lineSource] of page.lines) offerRank(rankOf(lineSource));
+  return page;
+}
+
+// Adds a rank to the filter's choices. A cluster settles how many a job has only after it was submitted.
+function offerRank(rank) {
+  const group = document.getElementById("ranks");
+  if (rank === null || group.querySelector(`[value="rank=${rank}"]`)) return;
+  const next = [...group.children].find((option) => Number(option.value.split("=")[1]) > rank);
+  group.insertBefore(new Option(`rank ${rank}`, `rank=${rank}`), next ?? null);
+  source.hidden = false;
+}
+
+function status() {
+  if (hasFailed) return "The log cannot be loaded";
+  if (!shown) return "";
+  const count = view.childElementCount;
+  const isWhole = shown.start === 0 && shown.end === shown.size;
+  if (!parameter("q")) return isWhole && !count ? "No lines" : "";
+  const matches = `${count.toLocaleString()}${isWhole ? "" : "+"} matching ${count === 1 && isWhole ? "line" : "lines"}`;
+  const percent = Math.floor((100 * (shown.end - shown.start)) / shown.size);
+  return isWhole ? matches : `${matches}, ${percent}% searched`;
+}
+
+// Runs one piece of work that fetches, and then fetches on for as long as an edge is in sight.
+async function whileFetching(work) {
+  const { signal } = requests;
+  isFetching = true;
+  try {
+    await work();
+    hasFailed = false;
+  } catch {
+    if (signal.aborted) return;
+    hasFailed = true; // live.js says why, and its next refresh tries again
   }
+  isFetching = false;
+  found.textContent = status();
+  if (!hasFailed) fillEdges();
+}
 
-  function row([offset, at, source, text, isWarning]) {
-    const line = element("div", { className: source ? "line" : `line ${isWarning ? "warning" : "notice"}` });
-    const when = new Date(at * 1000);
-    const time = element(query.value ? "button" : "time", { textContent: when.toTimeString().slice(0, 8), title: when.toLocaleString() });
-    const body = element("span");
-    if (query.value) Object.assign(time, { title: "Show it in its place", onclick: () => showInPlace(offset) });
-    body.append(...marked(text));
-    line.append(time, element("small", { textContent: source || "trainshed" }), body);
-    return line;
-  }
+function fillEdges() {
+  if (isFetching || !shown) return;
+  if (view.scrollTop < EDGE_PX && shown.start > 0) whileFetching(extendUp);
+  else if (gapBelow() < EDGE_PX && (mayHaveGrown || shown.end < shown.size)) whileFetching(extendDown);
+}
 
-  async function fetchPage(where) {
-    const asked = generation;
-    const response = await fetch(`${view.dataset.source}?${new URLSearchParams({ q: query.value, ...where })}`);
-    const page = await response.json();
-    if (asked !== generation) return null;
-    page.element = element("div");
-    page.element.append(...page.lines.map(row));
-    return page;
-  }
+// Changes the rows, and keeps those in sight where they are.
+function keepingPlace(change) {
+  const anchor = [...view.children].find((row) => row.offsetTop >= view.scrollTop && !row.matches(".open"));
+  const distance = anchor && anchor.offsetTop - view.scrollTop;
+  change();
+  view.scrollTop = anchor ? anchor.offsetTop - distance : view.scrollHeight;
+}
 
-  function count() {
-    const lines = view.querySelectorAll(".line").length;
-    const isAll = pages[0].start === 0 && pages.at(-1).end === pages.at(-1).size;
-    found.textContent = query.value ? `${lines.toLocaleString()}${isAll ? "" : "+"} matching ${lines === 1 ? "line" : "lines"}` : "";
-  }
+function removeRows(isRemoved) {
+  for (const row of [...view.children].filter(isRemoved)) row.remove();
+}
 
-  async function jump(where) {
-    generation++;
-    const page = await fetchPage(where);
-    if (!page) return;
-    pages = [page];
-    view.replaceChildren(page.element);
-    view.scrollTop = "after" in where ? 0 : view.scrollHeight;
-    count();
-  }
-
-  async function extend(upwards) {
-    if (isFetching || !pages.length) return;
-    isFetching = true;
-    const page = await fetchPage(upwards ? { before: pages[0].start } : { after: pages.at(-1).end }).finally(() => (isFetching = false));
-    if (!page || page.start === page.end) return;
-    const wasFollowing = !upwards && gapBelow() < 8 && pages.at(-1).end === pages.at(-1).size;
-    const anchor = pages.at(upwards ? 0 : -1).element;
-    const top = anchor.getBoundingClientRect().top;
-    pages = upwards ? [page, ...pages] : [...pages, page];
-    view[upwards ? "prepend" : "append"](page.element);
-    while (pages.length > 2 && view.querySelectorAll(".line").length > MOST_PAGES * 500) {
-      (upwards ? pages.pop() : pages.shift()).element.remove();
+async function extendUp() {
+  const page = await fetchPage({ before: shown.start });
+  keepingPlace(() => {
+    const firstSpare = [...view.children].slice(KEPT_ROWS).find((row) => row.dataset.offset !== row.previousSibling.dataset.offset);
+    if (firstSpare) {
+      shown.end = offsetOf(firstSpare);
+      removeRows((row) => offsetOf(row) >= shown.end);
     }
-    view.scrollTop = wasFollowing ? view.scrollHeight : view.scrollTop + anchor.getBoundingClientRect().top - top;
-    count();
-    if (wasFollowing && page.end < page.size) jump({}); // the job prints faster than anyone reads
-  }
-
-  async function showInPlace(offset) {
-    query.value = "";
-    await jump({ after: offset });
-    const line = view.querySelector(".line");
-    line?.classList.add("sought");
-    await extend(true);
-    line?.scrollIntoView({ block: "center" });
-  }
-
-  view.addEventListener("scroll", () => {
-    if (view.scrollTop < EDGE_PX && pages[0]?.start > 0) extend(true);
-    else if (gapBelow() < EDGE_PX && pages.at(-1)?.end < pages.at(-1)?.size) extend(false);
+    view.prepend(rows(page.lines, parameter("q")));
   });
-  let typing;
-  query.addEventListener("input", () => {
-    generation++;
-    pages = [];
-    clearTimeout(typing);
-    typing = setTimeout(jump, 150, {});
+  shown.start = page.start;
+}
+
+async function extendDown() {
+  mayHaveGrown = false;
+  const page = await fetchPage({ after: shown.end });
+  const isFollowing = gapBelow() < BOTTOM_PX && shown.end === shown.size;
+  const hasFallenBehind = isFollowing && page.end < page.size && !parameter("q");
+  if (hasFallenBehind) return showPage({}); // the job prints faster than anyone reads
+  keepingPlace(() => {
+    if (view.childElementCount > KEPT_ROWS) {
+      shown.start = offsetOf(view.children[view.childElementCount - KEPT_ROWS]);
+      removeRows((row) => offsetOf(row) < shown.start);
+    }
+    removeRows((row) => row.matches(".open") && page.outdated.includes(offsetOf(row)));
+    view.append(rows(page.lines, parameter("q")));
+    sortOpenRows();
   });
-  document.getElementById("start").addEventListener("click", () => jump({ after: 0 }));
-  document.getElementById("end").addEventListener("click", () => jump({}));
-  document.addEventListener("tick", () => gapBelow() < EDGE_PX && extend(false));
-  jump({});
-})();
+  Object.assign(shown, { end: page.end, size: page.size });
+  if (isFollowing) view.scrollTop = view.scrollHeight;
+}
+
+// Orders the open rows at the end by their sources, so that the ranks' progress bars do not swap places.
+function sortOpenRows() {
+  const open = [];
+  for (let row = view.lastElementChild; row?.matches(".open"); row = row.previousElementSibling) open.push(row);
+  open.sort((one, other) => one.dataset.source.localeCompare(other.dataset.source, "en", { numeric: true }));
+  if (open.length > 1) view.append(...open);
+}
+
+async function showPage(where) {
+  const { lines, start, end, size } = await fetchPage(where);
+  shown = { start, end, size };
+  view.replaceChildren(rows(lines, parameter("q")));
+  sortOpenRows();
+  view.scrollTop = "after" in where ? 0 : view.scrollHeight;
+}
+
+async function showLine(place) {
+  const [offset] = place.split("-");
+  await showPage({ after: offset });
+  // A line that was still open has moved on since. The first row is then what came next.
+  const row = view.querySelector(`[data-place="${place}"]`);
+  row?.classList.add("sought");
+  const centre = row ?? view.firstElementChild;
+  await extendUp();
+  if (centre) view.scrollTop = centre.offsetTop - Math.max(0, view.clientHeight - centre.offsetHeight) / 2;
+}
+
+// Drops whatever is being fetched, and shows what the address asks for: its line, or else the log from `where`.
+function load(where = {}) {
+  clearTimeout(typing);
+  requests.abort();
+  requests = new AbortController();
+  shown = null;
+  const place = parameter("line");
+  whileFetching(() => (/^\d+-\d+$/.test(place) ? showLine(place) : showPage(where)));
+}
+
+// The address for what the controls now say.
+function address(line = "") {
+  const parameters = new URLSearchParams(source.value);
+  if (query.value) parameters.set("q", query.value);
+  if (line) parameters.set("line", line);
+  return parameters.size ? `?${parameters}` : location.pathname;
+}
+
+function applyControls(where) {
+  history.replaceState(null, "", address());
+  load(where);
+}
+
+function applyAddress() {
+  query.value = parameter("q");
+  source.value = "";
+  if (parameter("host")) source.value = `host=${parameter("host")}`;
+  if (parameter("rank")) {
+    offerRank(Number(parameter("rank")));
+    source.value = `rank=${Number(parameter("rank"))}`;
+  }
+  load();
+}
+
+view.addEventListener("click", ({ target }) => {
+  const row = target.closest(".match");
+  const isSelectingText = !getSelection().isCollapsed && !target.matches("button");
+  if (!row || isSelectingText) return;
+  query.value = "";
+  history.pushState(null, "", address(row.dataset.place)); // so that Back returns to the matches
+  view.focus({ preventScroll: true });
+  load();
+});
+query.addEventListener("input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(applyControls, TYPING_PAUSE_MS, {});
+});
+source.addEventListener("change", () => applyControls({}));
+document.getElementById("start").addEventListener("click", () => applyControls({ after: 0 }));
+document.getElementById("end").addEventListener("click", () => applyControls({}));
+view.addEventListener("scroll", fillEdges);
+window.addEventListener("popstate", applyAddress);
+document.addEventListener("tick", () => {
+  mayHaveGrown = true;
+  fillEdges();
+});
+document.addEventListener("refresh", () => {
+  if (!hasFailed || isFetching) return;
+  mayHaveGrown = true;
+  if (shown) fillEdges();
+  else load();
+});
+applyAddress();
