@@ -2,7 +2,10 @@
 
 import math
 import sqlite3
-from collections.abc import Iterable
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from trainshed.store.connection import transaction
 from trainshed.store.records import JobRecord, MetricPoint
@@ -13,6 +16,13 @@ _IS_SOUND = (
     " AND typeof(host) = 'text' AND typeof(rank) = 'integer' AND typeof(attempt) = 'integer'"
 )
 _SERIES = f"FROM metrics WHERE job = ? AND name = ? AND {_IS_SOUND}"
+
+
+class RankValues(NamedTuple):
+    """One metric's values, apart for each rank."""
+
+    values: Mapping[tuple[int, int], Sequence[float]]  # by attempt and rank, in the order printed
+    latest_rank: int | None  # which printed the final value
 
 
 class Metrics:
@@ -37,27 +47,14 @@ class Metrics:
         """The latest value of each of the job's metrics that has one."""
         return [point for name in job.spec.metrics for point in self._points(job.id, name, "DESC LIMIT 1")]
 
-    def outline(self, job: int, name: str, most: int) -> list[tuple[int, MetricPoint]]:
-        """About `most` numbered points, for a chart.
-
-        A longer series is cut into stretches, and each gives its lowest and its highest value, so no spike is lost.
-        """
-        (count,) = self._db.execute(f"SELECT count(*) {_SERIES}", (job, name)).fetchone()
-        if count <= most:
-            return list(enumerate(self.series(job, name), 1))
-        length = math.ceil(2 * count / most)
-        stretch = f"SELECT rowid AS id, value {_SERIES} AND rowid > ? ORDER BY rowid LIMIT ?"
-        query = f"SELECT min(value), max(value), max(id) FROM ({stretch})"
-        outline = []
-        last_row = 0
-        for first in range(1, count + 1, length):
-            *extremes, last_row = self._db.execute(query, (job, name, last_row, length)).fetchone()
-            origin = self._db.execute("SELECT at, host, attempt FROM metrics WHERE rowid = ?", (last_row,)).fetchone()
-            if origin is None:  # the job is being removed
-                break
-            at, host, attempt = origin
-            outline += [(first, MetricPoint(name, _number(value), at, host, 0, attempt)) for value in extremes]
-        return outline
+    def by_rank(self, job: int, name: str) -> RankValues:
+        """Every value of one metric, by attempt and rank. It is one reading, so it agrees with itself in a live job."""
+        values: dict[tuple[int, int], array[float]] = defaultdict(lambda: array("d"))
+        rank = None
+        query = f"SELECT attempt, rank, value {_SERIES} ORDER BY rowid"
+        for attempt, rank, value in self._db.execute(query, (job, name)):
+            values[attempt, rank].append(math.nan if value is None else value)
+        return RankValues(dict(values), latest_rank=rank)
 
     def has_damage(self, job: int) -> bool:
         """Whether any of the job's values cannot be read."""

@@ -4,17 +4,22 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 from trainshed.core.samples import GpuUsage, Sample, Usage
 from trainshed.profiler import series
 from trainshed.profiler.profile import Profile
 from trainshed.store.database import Store
+from trainshed.store.metrics import RankValues
 from trainshed.store.records import JobRecord
+from trainshed.ui import metric_points
+from trainshed.ui.renderer import number_text
 
-_MAX_METRIC_POINTS = 2000
+_METRIC_X_TITLE = "value number"
+_MAX_METRIC_POINTS = 2000  # of one rank
+_MAX_COLOURED_RANKS = 8  # of more, all are faint but the one with the final value
+_MAX_FAINT_POINTS = 16_000  # of all faint ranks together
 _MAX_SAMPLES = 400  # of one host
-_MAX_RANKS = 8
 _MAX_HOSTS = 8
 _MAX_RESOURCE_CURVES = 16
 _SHORTEST_INTERVAL_S = 0.5  # a rate over less would be mostly noise
@@ -29,6 +34,15 @@ class Curve(TypedDict):
     name: str
     x: list[float]
     y: list[float | None]
+    is_final: NotRequired[bool]  # it ends in a job's final value
+    is_faint: NotRequired[bool]  # it is one of too many to tell apart by colour
+
+
+class Border(TypedDict):
+    """An upright line in a chart, at which something begins."""
+
+    label: str
+    x: float
 
 
 class Chart(TypedDict):
@@ -38,6 +52,8 @@ class Chart(TypedDict):
     x_title: str
     unit: str | None  # None if its axis need not start at 0
     curves: list[Curve]
+    note: NotRequired[str]  # stands beside the title
+    borders: NotRequired[list[Border]]
 
 
 class _Resource(NamedTuple):
@@ -50,38 +66,54 @@ class _Resource(NamedTuple):
     is_of_machine: bool = False  # which simulated hosts share
 
 
-def metric_curves(store: Store, job: JobRecord, name: str) -> list[Curve]:
-    """A metric's curves: one for each rank that has printed it."""
-    by_rank = defaultdict(list)
-    for number, point in store.metrics.outline(job.id, name, _MAX_METRIC_POINTS):
-        by_rank[point.rank].append((number, point.value))
-    if len(by_rank) == 1:
-        (points,) = by_rank.values()
-        return [_curve(name, points)]
-    curves = []
-    for rank in sorted(by_rank)[:_MAX_RANKS]:
-        values = [value for _, value in by_rank[rank]]
-        curves.append(_curve(f"rank {rank}", enumerate(values, 1)))
-    return curves
-
-
 def metric_charts(store: Store, jobs: Sequence[JobRecord]) -> list[Chart]:
-    """A chart for each metric that has more than one value. Of several jobs, each is one curve."""
+    """A chart for each metric that has more than one value: of one job's ranks, or of several jobs."""
     charts = []
     for name in dict.fromkeys(name for job in jobs for name in job.spec.metrics):
         if len(jobs) == 1:
-            curves = metric_curves(store, jobs[0], name)
+            chart = _chart_of_ranks(name, jobs[0], store.metrics.by_rank(jobs[0].id, name))
         else:
-            curves = [_curve_of_job(store, job, name) for job in jobs]
-        if any(len(curve["x"]) > 1 for curve in curves):
-            charts.append(Chart(title=name, x_title="value number", unit=None, curves=curves))
+            curves = [_curve_of_job(job, store.metrics.by_rank(job.id, name)) for job in jobs]
+            chart = Chart(title=name, x_title=_METRIC_X_TITLE, unit=None, curves=curves)
+        if any(len(curve["x"]) > 1 for curve in chart["curves"]):
+            charts.append(chart)
     return charts
 
 
-def _curve_of_job(store: Store, job: JobRecord, metric: str) -> Curve:
-    """The curve of a job's lowest rank, under the job's name."""
-    curves = metric_curves(store, job, metric)
-    return curves[0] | {"name": job.name} if curves else _curve(job.name, [])
+def _chart_of_ranks(name: str, job: JobRecord, metric: RankValues) -> Chart:
+    """A curve for each rank that has printed a metric, and a note of whose the final value is."""
+    chart = Chart(title=name, x_title=_METRIC_X_TITLE, unit=None, curves=[])
+    ranks = sorted({rank for _, rank in metric.values})
+    for rank in ranks:
+        is_final = rank == metric.latest_rank
+        is_faint = len(ranks) > _MAX_COLOURED_RANKS and not is_final
+        most = _MAX_FAINT_POINTS // len(ranks) if is_faint else _MAX_METRIC_POINTS
+        points = metric_points.rank_points(metric, rank, most)
+        chart["curves"].append(_curve(f"rank {rank}", points) | {"is_final": is_final, "is_faint": is_faint})
+        if is_final:
+            _, value = points[-1]
+            origin = f", from rank {rank}" if _has_several_ranks(job, metric) else ""
+            chart["note"] = f"{'final' if job.phase.status.ended else 'latest'} {number_text(value)}{origin}"
+    later_starts = list(metric_points.attempt_starts(metric).items())[1:]
+    chart["borders"] = [
+        Border(label=f"attempt {attempt}", x=metric_points.border_before(start)) for attempt, start in later_starts
+    ]
+    return chart
+
+
+def _curve_of_job(job: JobRecord, metric: RankValues) -> Curve:
+    """The curve that ends in a job's final value, under the job's name and that rank's."""
+    rank = metric.latest_rank
+    if rank is None:
+        return _curve(job.name, [])
+    name = f"{job.name}, rank {rank}" if _has_several_ranks(job, metric) else job.name
+    return _curve(name, metric_points.rank_points(metric, rank, _MAX_METRIC_POINTS)) | {"is_final": True}
+
+
+def _has_several_ranks(job: JobRecord, metric: RankValues) -> bool:
+    """Whether it needs saying which rank a value is from."""
+    is_planned = job.spec.hosts * (job.spec.processes_per_host or 1) > 1
+    return is_planned or any(rank > 0 for _, rank in metric.values)
 
 
 def resource_charts(profile: Profile, job: JobRecord) -> list[Chart]:
