@@ -61,10 +61,15 @@ class Selection:
         start = block.start
         for stored in block.data.split(b"\n")[:-1]:
             end = start + len(stored) + 1
-            if self._stored_source in stored and (b"\\n" in stored or not stored.endswith(b'"}')):
+            if self._stored_source in stored and not _is_part_of_line(stored):
                 spans.add((start, end))
             start = end
         return sorted(spans)
+
+
+def _is_part_of_line(stored: bytes) -> bool:
+    """Whether an entry is surely a process's, is not torn, and holds no line feed."""
+    return b"\\n" not in stored and stored.startswith(b'{"type":"Output"') and stored.endswith(b'"}')
 
 
 def _cut_pattern(characters: list[bytes]) -> re.Pattern[bytes]:
