@@ -213,3 +213,27 @@ def test_bad_names_of_ranges_and_metrics_are_refused_before_any_trial(server):
         server.shed.write("code/job.toml", f"{JOB}{line}\n")
         assert complaint in server.shed.refused("tune", "code")
     assert not list(server.shed.home.glob("tunings/*"))
+
+
+def test_a_tuning_job_is_resumed_where_its_s3_is_in_reach(server):
+    shed, sagemaker, name = server.shed, server.sagemaker, {"HyperParameterTuningJobName": "search"}
+    script = f"""
+        while not os.path.exists("{shed.work}/go"): time.sleep(0.01)
+        print("loss=" + env["SM_HP_DEPTH"])
+    """
+    request = tuning_request(server, script, ["depth"])
+    request["HyperParameterTuningJobConfig"]["ResourceLimits"] = {"MaxParallelTrainingJobs": 1}
+    sagemaker.create_hyper_parameter_tuning_job(**name, **request)
+    until(lambda: '"Training"' in shed.cli("list", "--json").stdout, "a trial runs")
+    sagemaker.stop_hyper_parameter_tuning_job(**name)
+    shed.cli("wait", "search", expect=130)
+    assert "trainshed exec -- trainshed resume" in shed.refused("resume", "search")
+    shed.write("go")
+    shed.cli("exec", "--", "trainshed", "resume", "search")
+    tuning = sagemaker.describe_hyper_parameter_tuning_job(**name)
+    assert (tuning["HyperParameterTuningJobStatus"], tuning["TrainingJobStatusCounters"]["Completed"]) == (
+        "Completed",
+        2,
+    )
+    assert tuning["BestTrainingJob"]["TunedHyperParameters"] == {"depth": "1"}
+    assert sagemaker.describe_training_job(TrainingJobName="search-002")["HyperParameters"]["depth"] == "2"

@@ -127,7 +127,8 @@ def answers(server):
         "trials": sagemaker.list_training_jobs_for_hyper_parameter_tuning_job(**tuning)["TrainingJobSummaries"],
         "answer": answer["Body"].read(),
         "object": server.get("s3://bucket/out/search/output/model.tar.gz"),
-        "list": json.loads(shed.cli("list", "--json").stdout),
+        # The release listed no metrics.
+        "list": [job | {"FinalMetricDataList": None} for job in json.loads(shed.cli("list", "--json").stdout)],
         "attempts": shed.show("twice")["Trainshed"]["PastAttempts"],
         "metrics": shed.cli("show", "twice", "--metrics").stdout,
         "log": shed.cli("logs", "twice").stdout,
@@ -199,4 +200,28 @@ def test_a_home_is_not_upgraded_under_the_releases_jobs_tunings_or_server(shed, 
     until(lambda: "using it: the server." in shed.cli("run", "code", expect=1).stderr, "only the server is left")
     assert query(shed, "PRAGMA user_version") == [(2,)]
     shed.cli("server", "--stop")
-    assert shed.cli("list").stdout.count("Completed") == 2
+    assert shed.cli("list", "--trials").stdout.count("Completed") == 3  # the tuning and its two trials
+
+
+@pytest.mark.long
+def test_a_tuning_that_the_release_has_stopped_is_resumed(shed, release):
+    with release():
+        shed.script(f"""
+            step = Path(env["SAGEMAKER_BASE_DIR"], "checkpoints/step")
+            print("found", step.exists())
+            step.write_text("1")
+            print("up")
+            while env["SM_HP_DEPTH"] != "1" and not os.path.exists('{shed.work}/go'): time.sleep(0.01)
+            print('loss=' + env['SM_HP_DEPTH'])
+        """)
+        job_file = shed.write("code/job.toml", SEARCH.replace("[1, 2]", "[1, 2, 3]"))
+        with shed.popen("tune", job_file, "--name", "search") as tune:
+            until(lambda: "search-002" in shed.cli("list").stdout, "the second trial is submitted")
+            shed.wait_for_log("] up", "search-002")
+            tune.send_signal(signal.SIGINT)
+            assert tune.wait() == 130
+    shed.write("go")
+    assert "search-003, with loss 3" in shed.cli("resume", "search").stdout
+    assert [shed.show(f"search-00{number}")["Trainshed"]["Attempt"] for number in (1, 2, 3)] == [1, 2, 1]
+    assert "found True" in shed.cli("logs", "search-002").stdout
+    assert shed.cli("rm", "search").stdout == "Removed search and its 3 trials\n"

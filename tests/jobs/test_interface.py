@@ -32,7 +32,7 @@ JOB_FLAGS = """
 MODEL_FLAGS = "--entry-point --env --framework --max-unpacked --python --with --workers"
 COMMANDS = {
     "run": f"{JOB_FLAGS} --detach -d --dry-run",
-    "list": "--all -a --json --status",
+    "list": "--all -a --descending --json --name --sort --status --trials --tunings",
     "show": "--json --metrics",
     "logs": "--attempt --follow -f --host --rank --raw --timestamps -t",
     "wait": "--timeout",
@@ -297,6 +297,7 @@ def test_the_json_of_show_and_list_has_sagemakers_shape_and_our_documented_field
     assert "the first attempt fails" in first_attempt["FailureReason"]
 
     [listed] = json.loads(shed.cli("list", "--json").stdout)
+    assert listed.pop("FinalMetricDataList") == shown["FinalMetricDataList"]
     assert misfits(listed, "TrainingJobSummary") == []
     assert listed.items() <= shown.items()
     assert listed.keys() >= {"TrainingJobName", "TrainingJobArn", "TrainingJobStatus", "CreationTime"}

@@ -7,7 +7,7 @@ from trainshed.core.reporter import Reporter
 from trainshed.core.sagemaker import Kind
 from trainshed.store.database import open_store
 from trainshed.store.runs import NewRun
-from trainshed.tuning.lookup import find
+from trainshed.tuning.lookup import completions, find, short_endings
 from trainshed.tuning.tunings import Tuning
 
 MORNING = "train-2026-01-31-09-30-00-123"
@@ -81,3 +81,22 @@ def test_a_job_and_a_tuning_of_one_name_are_told_apart(add):
     assert meant("tuning:twin") == meant("tuning:tw") == meant("last") == "tuning:twin"
     with pytest.raises(InputError, match="tuning:twin, twin"):
         find("tw")
+
+
+def test_the_ending_that_list_offers_stands_for_its_name(add, tmp_path):
+    names = [MORNING, NOON, "00-123-wide", "old-last", "a-b", "a--b", "plain", "Deep-Net"]
+    for name in names:
+        add(name)
+    with open_store(tmp_path) as store:
+        endings = short_endings(names, store)
+    assert endings == {MORNING: "30-00-123", NOON: "07-123", "00-123-wide": "wide", "Deep-Net": "Net"}
+    assert {meant(ending): ending for ending in endings.values()} == endings
+
+
+def test_the_shell_is_offered_last_and_tunings_and_then_their_trials(add):
+    add("large")
+    add("search-001", parent=add("search", Kind.TUNING))
+    assert completions("") == ["last", "search", "large"]
+    assert completions("la") == ["last", "large"]
+    assert completions("search-") == ["search-001"]
+    assert completions("tuning:s") == ["tuning:search"]

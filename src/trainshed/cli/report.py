@@ -7,10 +7,10 @@ import click
 
 from trainshed.cli import terminal
 from trainshed.cli.jobs import job_argument
-from trainshed.client import api
 from trainshed.client.reports import Report
 from trainshed.core.errors import InputError, explain
 from trainshed.core.text import duration_text
+from trainshed.tuning.lookup import find_job
 
 
 @click.command(short_help="Say why a job is slow, and write a report.")
@@ -18,8 +18,11 @@ from trainshed.core.text import duration_text
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON, and write no file.")
 @click.option("--output", "-o", type=click.Path(), help="The HTML file. Default: report.html in the job's folder.")
 def report(job: str, as_json: bool, output: str | None) -> None:
-    """Print what holds a job back, ranked by the time lost, and write one HTML file with all that was measured."""
-    handle = api.get_job(job)
+    """Print what holds a job back, ranked by the time lost, and write one HTML file with all that was measured.
+
+    A tuning stands for its best trial.
+    """
+    handle = find_job(job, reporter=terminal.reporter)
     found = handle.report()
     if as_json:
         click.echo(json.dumps(found.as_dict(), indent=2))

@@ -10,7 +10,6 @@ from trainshed.client import spec_loader, submission
 from trainshed.client.job import Job
 from trainshed.client.log_view import LogView
 from trainshed.client.spec_loader import Target
-from trainshed.core.errors import InputError
 from trainshed.core.events import Notice
 from trainshed.core.plan import HostPlan
 from trainshed.core.reporter import Reporter
@@ -69,23 +68,46 @@ def get_job(name: str) -> Job:
         return Job(store.jobs.get(name).name, home)
 
 
-def list_jobs(*, status: Status | str | None = None, limit: int | None = None) -> list[Job]:
-    """The jobs, newest first."""
+def list_jobs(
+    *,
+    status: Status | str | None = None,
+    name: str = "",
+    sort: str | None = None,
+    descending: bool = False,
+    limit: int | None = None,
+) -> list[Job]:
+    """The jobs, trials among them, newest first. `name` is a text that their names must hold.
+
+    `sort` names a metric, by whose final value they are then ordered: the lowest first, unless `descending`.
+    """
     home = paths.home()
-    return [Job(record.name, home) for record in list_records(status=status, limit=limit)]
+    records = list_records(status=status, name=name, sort=sort, descending=descending, limit=limit)
+    return [Job(record.name, home) for record in records]
 
 
 def list_records(
-    *, status: Status | str | None = None, limit: int | None = None, before: int | None = None
+    *,
+    status: Status | str | None = None,
+    name: str = "",
+    sort: str | None = None,
+    descending: bool = False,
+    limit: int | None = None,
+    before: int | None = None,
 ) -> Iterator[JobRecord]:
-    """The jobs' records, newest first; with `before`, only those below that id."""
+    """The records of the jobs that `list_jobs` gives; with `before`, only those below that id."""
+    from trainshed.client.listing import Selection, by_metric, check_order  # a run does not pay for it
+
     home = paths.home()
-    wanted = {known.lower(): known for known in Status}.get(str(status).lower())
-    if status is not None and wanted is None:
-        raise InputError(f"status must be one of {', '.join(Status)}, not {status!r}.")
+    selection = Selection.of(status, name)
+    check_order(sort, descending)
     with open_store(home) as store:
+
+        def final_metrics(record: JobRecord) -> dict[str, float]:
+            return {point.name: point.value for point in store.metrics.latest(record)}
+
         records = (settled(record, store, home) for record in store.jobs.newest_first(before))
-        yield from islice((record for record in records if wanted in (None, record.phase.status)), limit)
+        selected = filter(selection.takes, records)
+        yield from islice(selected if sort is None else by_metric(selected, final_metrics, sort, descending), limit)
 
 
 def _say(text: str) -> None:

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.client import api
 from trainshed.client.spec_loader import absolute, missing
 from trainshed.contracts import training
 from trainshed.core import locations
 from trainshed.core.errors import InputError
 from trainshed.core.provenance import Versions
 from trainshed.core.reporter import Reporter
+from trainshed.core.sagemaker import Kind
 from trainshed.runtimes import archive_record
 from trainshed.runtimes.archive_record import ArchiveRecord
 from trainshed.storage.unpacker import unpack
@@ -18,6 +18,7 @@ from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
 from trainshed.system import paths
 from trainshed.system.paths import JobPaths
+from trainshed.tuning import lookup
 
 _NEEDED_COLUMNS = ("spec", "resolution", "facts")  # of a job, to serve its model as it was trained
 
@@ -63,8 +64,8 @@ def fetch(target: str, scratch: Path, limit_bytes: int, reporter: Reporter) -> S
         archive = scratch / "model.tar.gz"
         fetch_one(target, archive)
         job = trainer_of(target, reporter)
-    elif _is_a_jobs_name(target):
-        job = api.get_job(target).record
+    elif _is_a_name(target, reporter):
+        job = lookup.find_job(target, reporter=reporter).record
         archive = _archive_of(job)
     else:
         archive = Path(absolute("", target))
@@ -78,13 +79,23 @@ def fetch(target: str, scratch: Path, limit_bytes: int, reporter: Reporter) -> S
     return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
 
 
-def _is_a_jobs_name(target: str) -> bool:
-    """A job's name wins over a file or folder of that name, which `./NAME` still reaches."""
+def _is_a_name(target: str, reporter: Reporter) -> bool:
+    """Whether the target stands for a job or a tuning, rather than for a path.
+
+    A job's very name wins over a file or folder of that name, which `./NAME` still reaches. A path that exists wins
+    over all else: a tuning's name, `last`, and a part of a name.
+    """
     with open_store(paths.home()) as store:
         if store.jobs.find(target):
             return True
-    looks_like_path = "/" in target or target.endswith((".gz", ".tgz", ".tar"))
-    return not (looks_like_path or os.path.exists(target))
+        tuning = store.runs.find(Kind.TUNING, target)
+    if not os.path.exists(target):
+        return not ("/" in target or target.endswith((".gz", ".tgz", ".tar")))
+    if tuning:
+        reporter.warn(f"This is the path ./{target}. For the tuning of that name, write tuning:{tuning.name}")
+    elif target == lookup.LAST:
+        reporter.warn(f"This is the path ./{target}. For the newest job, write job:{lookup.LAST}")
+    return False
 
 
 def trainer_of(archive: str, reporter: Reporter) -> JobRecord | None:

@@ -1,29 +1,24 @@
 """SageMaker's operations on tuning jobs."""
 
-import json
-from collections import Counter
-
 from trainshed.core.reporter import SILENT
 from trainshed.core.sagemaker import Kind, arn
 from trainshed.core.spec import JobSpec
-from trainshed.core.status import Status
 from trainshed.operations import list_pages, translation, tuning_translation
 from trainshed.operations.context import Context
 from trainshed.operations.refusals import ApiError, Document, allow_only, invalid
 from trainshed.operations.runs import check_is_new, request_of
 from trainshed.operations.tuning_translation import CONFIG
-from trainshed.tuning import tunings
-from trainshed.tuning.search import Search, parse_search
-from trainshed.tuning.trials import Trial
-from trainshed.tuning.tunings import DamagedTuningError, Tuning
-
-_NAME = "HyperParameterTuningJobName"
-_OBJECTIVE = "FinalHyperParameterTuningJobObjectiveMetric"
+from trainshed.tuning import description, tunings
+from trainshed.tuning.description import NAME, OBJECTIVE
+from trainshed.tuning.search import parse_search
+from trainshed.tuning.start import start as start_tuning
+from trainshed.tuning.state import DamagedTuningError, Plan
+from trainshed.tuning.tunings import Tuning
 
 
 def create_hyper_parameter_tuning_job(context: Context, request: Document) -> Document:
-    allow_only(request, [_NAME, CONFIG, "TrainingJobDefinition", "Tags"])
-    name = request[_NAME]
+    allow_only(request, [NAME, CONFIG, "TrainingJobDefinition", "Tags"])
+    name = request[NAME]
     check_is_new(context, Kind.TUNING, name, "Tuning job")
     if "TrainingJobDefinition" not in request:
         raise invalid("TrainingJobDefinition is required.")
@@ -33,15 +28,15 @@ def create_hyper_parameter_tuning_job(context: Context, request: Document) -> Do
     own_arn = arn(Kind.TUNING, name)
 
     def start(spec: JobSpec, warnings: list[str]) -> None:
-        plan = tunings.Plan(spec, parse_search(table, spec), trial_request | {"TuningJobArn": own_arn}, warnings)
-        tunings.start(plan, SILENT, request)
+        plan = Plan(spec, parse_search(table, spec), trial_request | {"TuningJobArn": own_arn}, warnings)
+        start_tuning(plan, SILENT, context.home, request)
 
     translation.with_spec(trial_request, start)
     return {"HyperParameterTuningJobArn": own_arn}
 
 
 def describe_hyper_parameter_tuning_job(context: Context, request: Document) -> Document:
-    tuning = tuning_named(context, request[_NAME])
+    tuning = tuning_named(context, request[NAME])
     summary = _summary(tuning)
     # One that `trainshed tune` has started has no request to give its configuration.
     config = {key: summary[key] for key in ("Strategy", "ResourceLimits") if key in summary}
@@ -54,16 +49,16 @@ def list_hyper_parameter_tuning_jobs(context: Context, request: Document) -> Doc
 
 
 def list_training_jobs_for_hyper_parameter_tuning_job(context: Context, request: Document) -> Document:
-    tuning = tuning_named(context, request.pop(_NAME))
+    tuning = tuning_named(context, request.pop(NAME))
     search = tuning.plan.search
-    summaries = [_trial_summary(trial, tuning.name, search) for trial in tuning.state.trials]
+    summaries = [description.summarise_trial(trial, tuning.name, search) for trial in tuning.state.trials]
     if request.get("SortBy") == "FinalObjectiveMetricValue":
-        summaries = [summary for summary in summaries if summary[_OBJECTIVE]]
+        summaries = [summary for summary in summaries if summary[OBJECTIVE]]
     return list_pages.page(request, summaries, "TrainingJob", "TrainingJobSummaries")
 
 
 def stop_hyper_parameter_tuning_job(context: Context, request: Document) -> Document:
-    tuning = tuning_named(context, request[_NAME])
+    tuning = tuning_named(context, request[NAME])
     status = tuning.state.status
     if status.ended:
         raise invalid(f"The request was rejected because the tuning job is in status {status}.")
@@ -80,67 +75,7 @@ def tuning_named(context: Context, name: str) -> Tuning:
 
 
 def _summary(tuning: Tuning) -> Document:
-    """The fields of a tuning that both List and Describe give."""
     try:
-        plan = tuning.plan
+        return description.summarise(tuning.name, tuning.created_at, tuning.plan.search, tuning.state)
     except DamagedTuningError as error:
-        return _damaged_summary(tuning, str(error))
-    state = tuning.state
-    search = plan.search
-    best = state.best(search)
-    statuses = Counter(trial.status if trial.status.ended else Status.IN_PROGRESS for trial in state.trials)
-    objectives = Counter(map(_objective_status, state.trials))
-    limits = {"MaxNumberOfTrainingJobs": search.count, "MaxParallelTrainingJobs": search.parallel}
-    return {
-        "Strategy": search.strategy.title(),
-        "ResourceLimits": limits,
-        _NAME: tuning.name,
-        "HyperParameterTuningJobArn": arn(Kind.TUNING, tuning.name),
-        "HyperParameterTuningJobStatus": state.status,
-        "CreationTime": tuning.created_at,
-        "LastModifiedTime": state.ended_at or max([tuning.created_at, *(trial.created_at for trial in state.trials)]),
-        "HyperParameterTuningEndTime": state.ended_at,
-        "FailureReason": state.failure,
-        "TrainingJobStatusCounters": {
-            **{status.value: statuses[status] for status in Status},
-            "RetryableError": 0,
-            "NonRetryableError": statuses[Status.FAILED],
-        },
-        "ObjectiveStatusCounters": {status: objectives[status] for status in ("Succeeded", "Pending", "Failed")},
-        "BestTrainingJob": best and _trial_summary(best, tuning.name, search),
-    }
-
-
-def _damaged_summary(tuning: Tuning, reason: str) -> Document:
-    return {
-        _NAME: tuning.name,
-        "HyperParameterTuningJobArn": arn(Kind.TUNING, tuning.name),
-        "HyperParameterTuningJobStatus": Status.FAILED,
-        "CreationTime": tuning.created_at,
-        "FailureReason": reason,
-        "TrainingJobStatusCounters": {},
-        "ObjectiveStatusCounters": {},
-    }
-
-
-def _objective_status(trial: Trial) -> str:
-    if not trial.status.ended:
-        return "Pending"
-    return "Failed" if trial.objective is None else "Succeeded"
-
-
-def _trial_summary(trial: Trial, tuning: str, search: Search) -> Document:
-    objective = {"Type": search.goal.title(), "MetricName": search.objective, "Value": trial.objective}
-    return {
-        "TrainingJobName": trial.name,
-        "TrainingJobArn": arn(Kind.TRAINING, trial.name),
-        "TuningJobName": tuning,
-        "CreationTime": trial.created_at,
-        "TrainingStartTime": trial.started_at,
-        "TrainingEndTime": trial.ended_at,
-        "TrainingJobStatus": trial.status,
-        "TunedHyperParameters": {name: v if isinstance(v, str) else json.dumps(v) for name, v in trial.values.items()},
-        "FailureReason": trial.failure,
-        "ObjectiveStatus": _objective_status(trial),
-        _OBJECTIVE: None if trial.objective is None else objective,
-    }
+        return description.summarise_damaged(tuning.name, tuning.created_at, str(error))

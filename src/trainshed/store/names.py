@@ -27,6 +27,9 @@ class Names:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
 
+    def every(self, kinds: Collection[Kind]) -> list[Match]:
+        return self._select("TRUE", kinds, "")
+
     def starting_with(self, start: str, kinds: Collection[Kind]) -> list[Match]:
         return self._like(f"{_literal(start)}%", kinds) if _can_be_in_a_name(start) else []
 

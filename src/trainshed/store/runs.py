@@ -12,7 +12,7 @@ from trainshed.core.status import Phase, Status, StopRequest
 from trainshed.store import rows
 from trainshed.store.connection import as_json, transaction
 from trainshed.store.names import Names
-from trainshed.store.records import Facts, RunRecord, Transition
+from trainshed.store.records import Facts, JobRecord, RunRecord, Transition
 from trainshed.store.tags import Tags
 
 T = TypeVar("T")
@@ -110,9 +110,28 @@ class Runs:
     def of_kind(self, kind: Kind) -> list[RunRecord]:
         return self._select(rows.is_of_kind(kind))
 
+    def job_with_id(self, run: int) -> JobRecord | None:
+        """As `with_id`, for a job, with its spec."""
+        row = self._db.execute(f"SELECT {rows.JOB_COLUMNS} FROM jobs WHERE id = ?", (run,)).fetchone()
+        return rows.read_job(row, self.recover_phase) if row else None
+
     def children(self, run: int) -> list[str]:
         """The names of the runs that this one has submitted, oldest first."""
         return [str(name) for (name,) in self._db.execute("SELECT name FROM jobs WHERE parent = ? ORDER BY id", (run,))]
+
+    def child_records(self, run: int) -> list[RunRecord]:
+        """As `children`, with their records."""
+        return self._select("parent = ?", run)
+
+    def ends_of_children(self, run: int) -> dict[str, object]:
+        """When each of `children` has ended, if it has, by its name. This decodes nothing, and so suits polling."""
+        found = self._db.execute("SELECT name, ended_at FROM jobs WHERE parent = ?", (run,))
+        return {str(name): ended_at for name, ended_at in found}
+
+    def parent_of(self, run: int) -> int | None:
+        """The run that has submitted this one, unless that has been removed."""
+        parent = self._column(run, "parent")
+        return parent if isinstance(parent, int) else None
 
     def spec(self, run: int, kind: type[T]) -> T | None:
         """What the run was asked to do. None if that is damaged."""

@@ -1,5 +1,9 @@
 """Finding the job or tuning that a user means by a name, by `last`, or by a part of a name."""
 
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from trainshed.client.job import Job
@@ -17,6 +21,7 @@ LAST = "last"
 KIND_WORDS = {Kind.TRAINING: "job", Kind.TUNING: "tuning"}  # before a name and a colon, they say which is meant
 
 _CANDIDATES_SHOWN = 8
+_COMPLETED_FROM_NEWEST = 500
 _NAMES_TO_SUGGEST_FROM = 1000
 
 
@@ -35,7 +40,7 @@ def find(name: str, *, prefix: bool = True, reporter: Reporter = SILENT) -> Job 
     with open_store(home) as store:
         exact = [run for run in (store.runs.find(kind, text) for kind in kinds) if run]
         if len(exact) > 1:
-            reporter.say(f"This is the job {exact[0].name}. For the tuning of that name, write tuning:{exact[1].name}")
+            reporter.warn(f"This is the job {exact[0].name}. For the tuning of that name, write tuning:{exact[1].name}")
         if exact:
             return _handle(exact[0], home)
         match = _last(kinds, store) if text == LAST else _only_match(text, kinds, store, prefix)
@@ -55,6 +60,55 @@ def find_job(name: str, *, reporter: Reporter = SILENT) -> Job:
     so_far = "" if found.status.ended else " so far"
     reporter.say(f"The best trial of {found.name}{so_far} is {job.name}")
     return job
+
+
+def find_tuning(name: str) -> Tuning:
+    """As `find`, among the tunings alone."""
+    found = find(f"tuning:{name.removeprefix('tuning:')}")
+    assert isinstance(found, Tuning)
+    return found
+
+
+def tuning_of(job: Job) -> Tuning | None:
+    """The tuning that a job is a trial of."""
+    home = paths.home()
+    with open_store(home) as store:
+        parent = store.runs.parent_of(store.jobs.get(job.name).id)
+        run = store.runs.with_id(parent) if parent else None
+    return Tuning(run, home) if run and run.kind is Kind.TUNING else None
+
+
+def name_to_type(run: RunRecord | Match, store: Store) -> str:
+    """A run's name, with `tuning:` before it if a job has that name too."""
+    is_hidden_by_job = run.kind is Kind.TUNING and store.runs.find(Kind.TRAINING, run.name)
+    return f"tuning:{run.name}" if is_hidden_by_job else run.name
+
+
+def completions(start: str) -> list[str]:
+    """What a shell offers after the start of a name. Trials are offered once their tuning's name has been typed."""
+    kinds, text = split_kind(start)
+    typed_kind = start.removesuffix(text)
+    with open_store(paths.home()) as store:
+        matches = _without_trials(store.runs.names.starting_with(text, kinds))
+    names = [LAST, *(match.name for match in matches[:_COMPLETED_FROM_NEWEST])]
+    return [typed_kind + name for name in dict.fromkeys(names) if name.startswith(text)]
+
+
+def short_endings(names: Collection[str], store: Store) -> dict[str, str]:
+    """The shortest ending that stands for each of these names, for those that have one."""
+    every_name = sorted(match.name.lower() for match in store.runs.names.every(KIND_WORDS))
+    wanted = {ending.lower() for name in names for ending in _endings(name)}
+    # An ending that is not wanted is the end of no longer one that is.
+    counts = Counter(ending for name in every_name for ending in takewhile(wanted.__contains__, _endings(name)))
+
+    def stands_for_one(ending: str) -> bool:
+        folded = ending.lower()
+        place = bisect_left(every_name, folded)
+        starts_a_name = place < len(every_name) and every_name[place].startswith(folded)
+        return counts[folded] == 1 and folded != LAST and not starts_a_name and not ending.startswith("-")
+
+    shortest = {name: next(filter(stands_for_one, _endings(name)), "") for name in names}
+    return {name: ending for name, ending in shortest.items() if ending}
 
 
 def split_kind(name: str) -> tuple[list[Kind], str]:
@@ -84,10 +138,10 @@ def _only_match(part: str, kinds: list[Kind], store: Store, takes_parts: bool) -
     if not takes_parts:
         raise JobNotFoundError(
             f'No {_nouns(kinds)} is named "{part}", and a part of a name will not do here.'
-            f" It fits {_candidates(matches)}."
+            f" It fits {_candidates(matches, store)}."
         )
     if len(matches) > 1:
-        raise InputError(f'"{part}" fits {len(matches):,} names: {_candidates(matches)}. Give more of the name.')
+        raise InputError(f'"{part}" fits {len(matches):,} names: {_candidates(matches, store)}. Give more of the name.')
     return matches[0]
 
 
@@ -97,25 +151,33 @@ def _matches(part: str, kinds: list[Kind], store: Store) -> list[Match]:
     matches = store.runs.names.starting_with(part, kinds)
     if not matches:
         return store.runs.names.ending_with(f"-{part}", kinds)
-    # The name of each trial starts with its tuning's, which could otherwise never be shortened.
+    return _without_trials(matches)
+
+
+def _without_trials(matches: list[Match]) -> list[Match]:
+    """Leave out the trials whose tuning has matched. Their names start with its name, which could else not be short."""
     tunings = {match.id for match in matches if match.kind is Kind.TUNING}
     return [match for match in matches if match.parent not in tunings]
 
 
+def _endings(name: str) -> Iterator[str]:
+    """What follows each dash in a name, the shortest first."""
+    dash = name.rfind("-")
+    while dash > 0:
+        yield name[dash + 1 :]
+        dash = name.rfind("-", 0, dash)
+
+
 def _not_found(name: str, kinds: list[Kind], store: Store) -> JobNotFoundError:
-    recent = store.runs.names.starting_with("", kinds)[:_NAMES_TO_SUGGEST_FROM]
+    recent = store.runs.names.every(kinds)[:_NAMES_TO_SUGGEST_FROM]
     advice = did_you_mean(name, [match.name for match in recent]) or " `trainshed list` shows the jobs."
     noun = KIND_WORDS[kinds[0]]
     return JobNotFoundError(f'No {noun} is named "{one_line(name)}".{advice}')
 
 
-def _candidates(matches: list[Match]) -> str:
+def _candidates(matches: list[Match], store: Store) -> str:
     """The newest of the matches, each as it would have to be typed."""
-    jobs = {match.name.lower() for match in matches if match.kind is Kind.TRAINING}
-    names = []
-    for match in matches[:_CANDIDATES_SHOWN]:
-        is_hidden_by_job = match.kind is Kind.TUNING and match.name.lower() in jobs
-        names.append(f"tuning:{match.name}" if is_hidden_by_job else match.name)
+    names = [name_to_type(match, store) for match in matches[:_CANDIDATES_SHOWN]]
     older = len(matches) - len(names)
     return ", ".join(names) + (f" and {older:,} older" if older else "")
 

@@ -1,58 +1,114 @@
 """Choosing the next trial's hyperparameters."""
 
-import itertools
+import random
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
 
-from trainshed.tuning.search import Range, Search
+from trainshed.tuning.search import Range, Search, as_text
 
 _LOG_FROM_RATIO = 100
+_SEED_BITS = 32
 
 
 class Sampler:
-    """Draws hyperparameters by the search's strategy: from a grid, at random, or by Optuna's TPE."""
+    """Draws hyperparameters by the search's strategy: from a grid, at random, or by Optuna's TPE.
 
-    def __init__(self, search: Search) -> None:
+    `earlier` holds the values of the trials that a resumed tuning already has, by their numbers.
+    """
+
+    def __init__(self, search: Search, earlier: Mapping[int, Mapping[str, Any]] | None = None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
+        earlier = earlier or {}
         self._search = search
-        self._open: dict[int, optuna.Trial] = {}
-        seed = None if search.seed is None else search.seed % 2**32
+        self._open: dict[int, int] = {}  # Optuna's numbers of the trials that have not ended, by ours
+        self._distributions = {name: _distribution(each) for name, each in search.ranges.items()}
+        seed = _seed(search, len(earlier))
         sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
         if search.strategy == "bayesian":
             at_random = min(10, max(3, search.count // 4))
             sampler = optuna.samplers.TPESampler(n_startup_trials=at_random, seed=seed, constant_liar=True)
         self._study = optuna.create_study(sampler=sampler)
-        self._grid = itertools.product(*map(self._axis, search.ranges.values())) if search.strategy == "grid" else None
+        if search.strategy == "bayesian":  # the others do not learn
+            for number, values in earlier.items():
+                self._recall(number, values)
 
     def ask(self, number: int) -> dict[str, Any]:
-        """The hyperparameters of the trial with this number."""
-        if self._grid:
-            return dict(zip(self._search.ranges, next(self._grid), strict=True))
-        trial = self._open[number] = self._study.ask()
-        return {name: _suggest(trial, name, each) for name, each in self._search.ranges.items()}
+        """The hyperparameters of the trial with this number, which starts from 0."""
+        if self._search.strategy == "grid":
+            return self._grid_point(number)
+        trial = self._study.ask(self._distributions)
+        self._open[number] = trial.number
+        drawn = trial.params
+        return {name: _from_optuna(drawn[name], each) for name, each in self._search.ranges.items()}
 
     def tell(self, number: int, objective: float | None) -> None:
         """Learn from a trial that has ended. None means that it gave no objective."""
         trial = self._open.pop(number, None)
-        if trial:
-            if objective is None:
-                self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
-            else:
-                self._study.tell(trial, self._search.loss(objective))
+        if trial is None:
+            return
+        if objective is None:
+            self._study.tell(trial, state=TrialState.FAIL)
+        else:
+            self._study.tell(trial, self._search.loss(objective))
 
-    def _axis(self, each: Range | list[Any]) -> Any:
-        """The values of one range in a grid."""
-        return each if isinstance(each, list) else range(int(each.min), int(each.max) + 1)[: self._search.count]
+    def _recall(self, number: int, values: Mapping[str, Any]) -> None:
+        """Take in a trial that an earlier tuner drew, as one that has not ended."""
+        try:
+            drawn = {name: _to_optuna(values[name], each) for name, each in self._search.ranges.items()}
+            trial = optuna.create_trial(state=TrialState.RUNNING, params=drawn, distributions=self._distributions)
+        except (KeyError, TypeError, ValueError):  # its job's settings are damaged, so nothing can be learnt from it
+            return
+        self._study.add_trial(trial)
+        self._open[number] = len(self._open)  # Optuna numbers them in order, and none has ended yet
+
+    def _grid_point(self, number: int) -> dict[str, Any]:
+        """The combination with this number. The last range changes fastest."""
+        point = {}
+        for name, each in reversed(self._search.ranges.items()):
+            axis: Sequence[Any] = each if isinstance(each, list) else range(int(each.min), int(each.max) + 1)
+            number, place = divmod(number, len(axis))
+            point[name] = axis[place]
+        return dict(reversed(point.items()))
 
 
-def _suggest(trial: optuna.Trial, name: str, each: Range | list[Any]) -> Any:
-    """Let Optuna choose one value from a range or a list."""
+def _seed(search: Search, trials: int) -> int | None:
+    """The seed of a tuner that starts after so many trials. With the first one's, it would draw their values again."""
+    if search.seed is None:
+        return None
+    if not trials:
+        return int(search.seed % 2**_SEED_BITS)
+    return random.Random(f"{search.seed} after {trials}").getrandbits(_SEED_BITS)
+
+
+def _distribution(each: Range | list[Any]) -> BaseDistribution:
+    """What Optuna draws from, for a range or a list."""
     if isinstance(each, list):  # by their places, since Optuna takes no lists or tables as choices
-        return each[trial.suggest_categorical(name, range(len(each)))]
+        return CategoricalDistribution(range(len(each)))
     if each.scale == "reverse_log":
-        return min(each.max, max(each.min, 1 - trial.suggest_float(name, 1 - each.max, 1 - each.min, log=True)))
+        return FloatDistribution(1 - each.max, 1 - each.min, log=True)
     is_log = each.scale == "log" or (each.scale == "auto" and 0 < each.min <= each.max / _LOG_FROM_RATIO)
     if each.is_whole:
-        return trial.suggest_int(name, int(each.min), int(each.max), log=is_log)
-    return trial.suggest_float(name, each.min, each.max, log=is_log)
+        return IntDistribution(int(each.min), int(each.max), log=is_log)
+    return FloatDistribution(each.min, each.max, log=is_log)
+
+
+def _from_optuna(drawn: Any, each: Range | list[Any]) -> Any:
+    """The hyperparameter's value, given what Optuna drew from `_distribution`."""
+    if isinstance(each, list):
+        return each[drawn]
+    if each.scale == "reverse_log":
+        return min(each.max, max(each.min, 1 - drawn))  # rounding may have taken it just outside
+    return drawn
+
+
+def _to_optuna(value: Any, each: Range | list[Any]) -> float:
+    """The reverse of `_from_optuna`. A tuning from the SageMaker API has noted its values as text."""
+    if isinstance(each, list):
+        return [as_text(choice) for choice in each].index(as_text(value))
+    if each.scale == "reverse_log":
+        return 1 - float(value)
+    return int(value) if each.is_whole else float(value)

@@ -1,5 +1,6 @@
 """What to search for: the [tuning] table of a job file."""
 
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -56,6 +57,11 @@ class Search(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     def loss(self, objective: float) -> float:
         """An objective in the form in which lower is better."""
         return objective if self.goal == "minimize" else -objective
+
+
+def as_text(value: Any) -> str:
+    """A hyperparameter's value as the SageMaker API carries it."""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def parse_search(table: object, spec: JobSpec) -> Search:

@@ -1,5 +1,6 @@
 """The process of a tuning: it submits the trials, and learns from each one's end."""
 
+import itertools
 import json
 import math
 import sqlite3
@@ -12,7 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trainshed.client import submission
+from trainshed.client import resumption, submission
 from trainshed.core.errors import explain
 from trainshed.core.failure import Failure, FailureKind
 from trainshed.core.reporter import SILENT
@@ -20,10 +21,11 @@ from trainshed.core.sagemaker import parse_hyperparameter
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Phase, Status, StopRequest
 from trainshed.store.database import Store
-from trainshed.store.records import Facts, RunRecord
+from trainshed.store.records import JobRecord, RunRecord
 from trainshed.system import linux, processes
 from trainshed.tuning.sampling import Sampler
-from trainshed.tuning.trials import Trial, best_of, refreshed, trial_name
+from trainshed.tuning.search import as_text
+from trainshed.tuning.trials import Trial, best_of, job_of, refreshed, trial_name, unfinished, was_cut_short
 from trainshed.tuning.tunings import Tuning
 
 _POLL_S = 0.1
@@ -36,20 +38,27 @@ def manage(store: Store, run: RunRecord, home: Path) -> None:
     """Carry out a tuning whose lock this process holds."""
     linux.set_process_name("trainshed-tuner")
     processes.forbid_forking()  # each supervisor would carry Optuna and NumPy, and share the open store
-    Tuner(Tuning(run, home), store, home).run()
+    Tuner(run, store, home).run()
 
 
 class Tuner:
-    """Keeps the allowed number of trials running until the search is done, hopeless or stopped."""
+    """Keeps the allowed number of trials running until the search is done, hopeless or stopped.
 
-    def __init__(self, tuning: Tuning, store: Store, home: Path) -> None:
-        self._tuning = tuning
+    It starts from the tuning's notes, so a resumed tuning goes on where it was. Trials are numbered from 0 here.
+    """
+
+    def __init__(self, run: RunRecord, store: Store, home: Path) -> None:
+        self._tuning = Tuning(run, home)
+        self._facts = run.facts
         self._store = store
         self._home = home
-        self._plan = tuning.plan
+        self._plan = self._tuning.plan
         self._search = self._plan.search
-        self._sampler = Sampler(self._search)
-        self._trials: list[Trial] = []
+        self._deadline = time.time() + (self._search.max_run or math.inf)
+        noted = store.runs.steps(run.id, Trial)
+        self._trials = {trial.index: trial for trial in noted}
+        self._to_resume = {trial.index for trial in unfinished(noted, run.id, store, home)}
+        self._sampler = Sampler(self._search, {trial.index: trial.values for trial in noted})
         self._curves: list[list[float]] = []  # the losses of each completed trial
         self._compared_at = 0.0
         self._failure: str | None = None
@@ -57,13 +66,15 @@ class Tuner:
     def run(self) -> None:
         """Search, and record the verdict."""
         try:
+            for trial in self._finished():
+                self._learn_from(trial)
             self._run_trials()
         except Exception as error:
             self._give_up(error)
         self._tuning.paths.reserve.unlink(missing_ok=True)
         phase, cause = self._verdict()
         failures = [Failure(FailureKind.SETUP, cause, time.time())] if cause else []
-        self._store.runs.end(self._tuning.id, phase, Facts(failures=failures))
+        self._store.runs.end(self._tuning.id, phase, replace(self._facts, failures=failures))
 
     def _give_up(self, error: Exception) -> None:
         """Stop the running trials after an error of the tuner's own, which may be that the disk is full."""
@@ -71,46 +82,78 @@ class Tuner:
         self._failure = f"The tuner cannot go on: {explain(error)}"
         for number in self._running():
             with suppress(sqlite3.Error):
-                self._stop_trial(number)
+                self._stop_trial(number, StopRequest.GRACEFUL)
         with suppress(OSError):
             traceback.print_exception(error)
 
     def _run_trials(self) -> None:
-        deadline = self._tuning.created_at + (self._search.max_run or math.inf)
         while True:
             for number in self._running():
                 self._look_at(number)
             running = self._running()
-            must_stop = self._is_asked_to_stop() or time.time() > deadline
-            if not must_stop and self._wants_more() and len(running) < self._search.parallel:
-                self._submit()
+            stop = self._stop_request()
+            has_room = not stop and len(running) < self._search.parallel
+            if has_room and self._start_another():
                 continue
             if not running:
                 return
-            for number in running if must_stop else self._laggards(running):
-                self._stop_trial(number)
+            if stop:
+                for number in running:
+                    self._stop_trial(number, stop)
+            else:
+                self._stop_laggards(running)
             time.sleep(_POLL_S)
 
     def _running(self) -> list[int]:
-        """The numbers, from 0, of the trials that had not ended when they were last looked at."""
-        return [number for number, trial in enumerate(self._trials) if not trial.status.ended]
+        """The numbers of the trials that had not ended when they were last looked at."""
+        return [number for number, trial in self._trials.items() if not trial.status.ended]
 
-    def _wants_more(self) -> bool:
-        ended = [trial for trial in self._trials if trial.status.ended]
-        is_hopeless = len(ended) >= _GIVES_UP_AFTER and all(trial.objective is None for trial in ended)
-        return len(self._trials) < self._search.count and not (is_hopeless or self._failure)
+    def _finished(self) -> list[Trial]:
+        """The trials that have ended for good."""
+        return [trial for trial in self._trials.values() if trial.status.ended and trial.index not in self._to_resume]
 
-    def _is_asked_to_stop(self) -> bool:
-        return self._store.runs.stop_request(self._tuning.id) is not StopRequest.NONE
+    def _stop_request(self) -> StopRequest:
+        """How firmly the trials are to be stopped: as the user has asked, or because the time is up."""
+        asked = self._store.runs.stop_request(self._tuning.id)
+        return max(asked, StopRequest.GRACEFUL) if time.time() > self._deadline else asked
+
+    def _start_another(self) -> bool:
+        """Resume an unfinished trial, or else submit a new one. False if the search wants none now."""
+        finished = self._finished()
+        is_hopeless = len(finished) >= _GIVES_UP_AFTER and all(trial.objective is None for trial in finished)
+        if is_hopeless or self._failure:
+            return False
+        waiting = [number for number in self._to_resume if self._trials[number].status.ended]
+        if waiting:
+            self._resume(min(waiting))
+            return True
+        if len(self._trials) < self._search.count:
+            self._submit()
+            return True
+        return False
+
+    def _resume(self, number: int) -> None:
+        """Give a trial another attempt. A refusal has the same effect as in `_submit`."""
+        self._to_resume.remove(number)
+        trial = self._trials[number]
+        job = self._job(number)
+        try:
+            if job and job.ended_at == trial.ended_at:  # or the user has removed or resumed it meanwhile
+                resumption.resume(job, self._home, SILENT)
+        except Exception as error:
+            self._failure = f"Cannot resume {trial.name}: {explain(error)}"
+            return
+        self._note(replace(trial, status=Status.IN_PROGRESS, objective=None, failure=None, ended_at=None))
 
     def _submit(self) -> None:
         """Submit the next trial. If that is refused, the tuning submits no more, and fails once the others end."""
         plan = self._plan
-        number = len(self._trials)
+        # A number among the earlier ones is free only if its note was damaged, and its job is gone too.
+        number = next(number for number in itertools.count() if number not in self._trials)
         name = trial_name(self._tuning.name, number + 1)
         values = self._sampler.ask(number)
         if plan.spec.encoded_hyperparameters:
-            values = {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
+            values = {key: as_text(value) for key, value in values.items()}
         origin = submission.Origin(
             code=self._tuning.paths.code, parent=self._tuning.id, request=plan.trial_request, warnings=plan.warnings
         )
@@ -119,48 +162,64 @@ class Tuner:
         except Exception as error:
             self._failure = f"Cannot submit {name}: {explain(error)}"
             return
-        self._trials.append(Trial(name, values, time.time()))
-        self._store.runs.set_step(self._tuning.id, number, self._trials[number])
+        self._note(Trial(name, values, time.time()))
 
     def _look_at(self, number: int) -> None:
-        """Note what has changed in a running trial. If it has ended, the sampler learns from it."""
-        trial = refreshed(self._trials[number], self._search.objective, self._store, self._home)
-        if trial == self._trials[number]:
-            return
-        self._trials[number] = trial
-        self._store.runs.set_step(self._tuning.id, number, trial)
+        """Note what has changed in a running trial. If it has finished, the sampler learns from it."""
+        job = self._job(number)
+        trial = refreshed(self._trials[number], job, self._search.objective, self._store)
+        if trial.status.ended and not (job and was_cut_short(trial, job)):
+            self._to_resume.discard(number)  # it was still stopping when the tuning was resumed, and finished after all
+        is_finished = trial.status.ended and number not in self._to_resume
+        if is_finished and trial.status is Status.STOPPED and not self._stop_request():
+            trial = replace(trial, stopped_alone=True)
+        if trial != self._trials[number]:
+            self._note(trial)
+        if is_finished:
+            self._learn_from(trial)
+
+    def _note(self, trial: Trial) -> None:
+        self._trials[trial.index] = trial
+        self._store.runs.set_step(self._tuning.id, trial.index, trial)
+
+    def _learn_from(self, trial: Trial) -> None:
+        self._sampler.tell(trial.index, trial.objective)
         if trial.status is Status.COMPLETED and self._search.early_stopping:
-            self._curves.append(self._curve(number))
-        if trial.status.ended:
-            self._sampler.tell(number, trial.objective)
+            self._curves.append(self._curve(trial.index))
 
-    def _laggards(self, running: list[int]) -> list[int]:
-        """The running trials that early stopping gives up, if it is time to compare them."""
+    def _stop_laggards(self, running: list[int]) -> None:
+        """Stop the trials that early stopping gives up, if it is time to compare them."""
         if len(self._curves) < _PEERS_TO_COMPARE or time.time() < self._compared_at + _COMPARES_EVERY_S:
-            return []
+            return
         self._compared_at = time.time()
-        return [number for number in running if lags(self._curve(number), self._curves)]
+        for number in running:
+            if lags(self._curve(number), self._curves):
+                self._note(replace(self._trials[number], stopped_alone=True))
+                self._stop_trial(number, StopRequest.GRACEFUL)
 
-    def _stop_trial(self, number: int) -> None:
-        job = self._store.jobs.find(self._trials[number].name)
+    def _stop_trial(self, number: int, request: StopRequest) -> None:
+        job = self._job(number)
         if job:
-            self._store.runs.request_stop(job.id, StopRequest.GRACEFUL)
+            self._store.runs.request_stop(job.id, request)
 
     def _curve(self, number: int) -> list[float]:
         """The losses that a trial has printed so far."""
-        job = self._store.jobs.find(self._trials[number].name)
+        job = self._job(number)
         points = self._store.metrics.series(job.id, self._search.objective) if job else []
         return [self._search.loss(point.value) for point in points if math.isfinite(point.value)]
 
+    def _job(self, number: int) -> JobRecord | None:
+        return job_of(self._trials[number].name, self._tuning.id, self._store, self._home)
+
     def _verdict(self) -> tuple[Phase, str | None]:
         """How the tuning ends, and why if it fails."""
-        if self._is_asked_to_stop():
+        if self._store.runs.stop_request(self._tuning.id):
             return Phase.STOPPED, None
         if self._failure:
             return Phase.FAILED, self._failure
-        if best_of(self._trials, self._search):
+        if best_of(self._trials.values(), self._search):
             return Phase.COMPLETED, None
-        causes = (f"{trial.name} failed: {trial.failure}" for trial in self._trials if trial.failure)
+        causes = (f"{trial.name} failed: {trial.failure}" for trial in self._trials.values() if trial.failure)
         advice = next(causes, "Check the pattern of that metric")
         return Phase.FAILED, f'No trial gave a number for "{self._search.objective}". {advice}'
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from trainshed.core.errors import InputError, JobNotFoundError
@@ -9,12 +10,13 @@ from trainshed.core.status import StopRequest
 from trainshed.store import log
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import RunRecord
+from trainshed.supervisor.runs.liveness import settled
 from trainshed.system.files import remove_tree
 from trainshed.system.locks import try_lock
 from trainshed.system.paths import RunPaths
 
 
-def remove(seen: RunRecord, home: Path, *, force: bool = False) -> None:
+def remove(seen: RunRecord, home: Path, *, force: bool = False, with_children: bool = False) -> None:
     """Delete a run and its folder. Raises `InputError` if it has been resumed since `seen` was read.
 
     The run's lock keeps `resume` out meanwhile. Both take it inside a transaction, and the lock's file goes in the
@@ -35,6 +37,8 @@ def remove(seen: RunRecord, home: Path, *, force: bool = False) -> None:
         lock = _end_and_lock(seen, store, paths)
         try:
             is_elsewhere = paths.folder.is_symlink()  # the user has moved it, and only the link is ours
+            if with_children:
+                _remove_children(seen, store, home, force)
             if not is_elsewhere:
                 _clear(paths)  # before the row, so that a removal that is cut off can be repeated
             with store.transaction():
@@ -48,6 +52,27 @@ def remove(seen: RunRecord, home: Path, *, force: bool = False) -> None:
         finally:
             os.close(lock)
             moved_lock.unlink(missing_ok=True)
+
+
+def running_children(run: RunRecord, store: Store, home: Path) -> list[RunRecord]:
+    """The runs that this one has submitted, and that have not ended. They may have outlived it."""
+    children = (settled(child, store, home) for child in store.runs.child_records(run.id))
+    return [child for child in children if not child.phase.status.ended]
+
+
+def _remove_children(parent: RunRecord, store: Store, home: Path, force: bool) -> None:
+    """Remove the runs that a locked run has submitted. They go first, so that a cut-off removal can be repeated."""
+    running = running_children(parent, store, home)
+    if running and not force:
+        raise InputError(f"{running[0].name} is still running. Stop {parent.name} first, or force its removal.")
+    for child in running:  # all at once, rather than each in its turn
+        store.runs.request_stop(child.id, StopRequest.NOW)
+    paths = RunPaths.of(home, parent.name, parent.kind)
+    if not paths.folder.is_symlink():
+        remove_tree(paths.code)  # so that it cannot be resumed with only some of them
+    for child in store.runs.child_records(parent.id):
+        with suppress(JobNotFoundError):  # another `rm` was quicker
+            remove(child, home, force=force)
 
 
 def _end_and_lock(seen: RunRecord, store: Store, paths: RunPaths) -> int:

@@ -1,0 +1,75 @@
+"""What `trainshed show` prints of a job."""
+
+import csv
+import sys
+from collections.abc import Iterator, Sequence
+
+import click
+
+from trainshed.cli import terminal
+from trainshed.client.description import version_rows
+from trainshed.client.job import Job
+from trainshed.client.redacted import redacted_description, redacted_record
+from trainshed.client.summary import Rows, duration, result_rows
+from trainshed.core.spec import JobSpec
+from trainshed.core.text import one_line, spreadsheet_text
+from trainshed.tuning import lookup
+
+LABEL_WIDTH = 15
+
+_METRIC_FIELDS = ["metric", "value", "time", "host", "rank", "attempt"]
+
+
+def print_metrics(job: Job) -> None:
+    """Print every value of a job's metrics as CSV."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(_METRIC_FIELDS)
+    writer.writerows(_metric_rows(job))
+
+
+def print_metrics_of_trials(jobs: Sequence[Job]) -> None:
+    """As `print_metrics`, with the name of the trial in a further column."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*_METRIC_FIELDS, "trial"])
+    for job in jobs:
+        writer.writerows([*row, job.name] for row in _metric_rows(job))
+
+
+def _metric_rows(job: Job) -> Iterator[Sequence[object]]:
+    for name, points in job.metrics().items():
+        cell = spreadsheet_text(one_line(name))
+        yield from (point._replace(name=cell) for point in points)
+
+
+def print_overview(job: Job) -> None:
+    description = redacted_description(job.describe())
+    record = redacted_record(job.record)
+    status = record.phase.status
+    transitions = description["SecondaryStatusTransitions"]
+    doing = f": {transitions[-1]['StatusMessage']}" if transitions and not status.ended else ""
+    tuning = lookup.tuning_of(job)
+    rows = [
+        ("Created", terminal.local_time(record.created_at)),
+        ("Duration", duration(record)),
+        ("Trial of", tuning.name if tuning else ""),
+        *([] if "spec" in record.damaged else setting_rows(record.spec)),
+        *result_rows(record, job.final_metrics),
+        ("Checkpoints", description["Trainshed"]["Checkpoints"] or ""),
+        ("Folder", description["Trainshed"]["Folder"]),
+        *version_rows(record.facts),
+    ]
+    click.secho(record.name, bold=True)
+    phase = click.style(record.phase, fg=terminal.STATUS_COLOURS[status])
+    terminal.print_styled_row("Status", phase + one_line(doing), width=LABEL_WIDTH)
+    terminal.print_rows([(label, text) for label, text in rows if text], width=LABEL_WIDTH)
+
+
+def setting_rows(spec: JobSpec) -> Rows:
+    """The main settings of a spec whose secrets have been hidden."""
+    return [
+        ("Script", one_line(f"{spec.entry_point} in {spec.source_dir}")),
+        ("Framework", spec.framework or ""),
+        ("Hosts", str(spec.hosts)),
+        ("Channels", "\n".join(one_line(f"{name}: {channel.source}") for name, channel in spec.channels.items())),
+        ("Hyperparameters", "\n".join(f"{one_line(name)} = {value!r}" for name, value in spec.hyperparameters.items())),
+    ]

@@ -1,0 +1,52 @@
+"""What `trainshed rm` does: it checks all names before it removes anything."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import click
+
+from trainshed.client.job import Job
+from trainshed.core.errors import InputError
+from trainshed.core.sagemaker import Kind
+from trainshed.core.text import counted, some_of
+from trainshed.store.database import open_store
+from trainshed.store.records import RunRecord
+from trainshed.supervisor.runs.removal import remove, running_children
+from trainshed.system import paths
+from trainshed.tuning import lookup
+from trainshed.tuning.state import DamagedTuningError
+from trainshed.tuning.tunings import Tuning
+
+
+def remove_all(handles: Iterable[Job | Tuning], *, force: bool) -> None:
+    """Remove jobs, and tunings with their trials. Unless forced, refuse all if any of them runs."""
+    home = paths.home()
+    records = {record.id: record for record in (handle.record for handle in handles)}
+    with open_store(home) as store:
+        runs = [run for run in records.values() if store.runs.parent_of(run.id) not in records]
+        running = [run.name for run in runs if not run.phase.status.ended]
+        running += [child.name for run in runs for child in running_children(run, store, home)]
+    if running and not force:
+        raise InputError(f"Still running: {some_of(running)}. Nothing was removed; stop first, or add --force.")
+    for run in runs:
+        is_tuning = run.kind is Kind.TUNING
+        remark = _trials_remark(Tuning(run, home)) if is_tuning else _tuning_remark(Job(run.name, home), run)
+        remove(run, home, force=force, with_children=is_tuning)
+        click.echo(f"Removed {run.name}{remark}")
+
+
+def _trials_remark(tuning: Tuning) -> str:
+    trials = len(tuning.jobs())
+    return f" and its {counted(trials, 'trial')}" if trials else ""
+
+
+def _tuning_remark(job: Job, run: RunRecord) -> str:
+    """What the removal of a job means for its tuning, if it is a trial."""
+    tuning = lookup.tuning_of(job)
+    if tuning is None:
+        return ""
+    with suppress(DamagedTuningError):
+        best = tuning.state.best(tuning.plan.search)
+        if best and best.name == run.name:
+            return f". It was the best trial of {tuning.name}, which keeps its result but has lost its model"
+    return f". It still counts as a trial of {tuning.name}"
