@@ -11,7 +11,7 @@ from trainshed.core.samples import Sample
 from trainshed.core.status import Phase
 
 # Two values of `Notice.progress`.
-UNMEASURED = 0.0  # nothing is done yet, or the size is unknown
+UNMEASURED = 0.0  # the activity's size is unknown
 FINISHED = 1.0
 
 

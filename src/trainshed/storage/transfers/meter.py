@@ -11,7 +11,7 @@ from trainshed.core.text import duration_text, size_text
 
 SHOWN_AFTER_S = 2.0
 _PAUSE_S = 0.2
-_ALMOST_FINISHED = 0.999
+_JUST_BEGUN, _ALMOST_FINISHED = 0.001, 0.999  # since 0 and 1 have meanings of their own
 
 
 class Meter:
@@ -71,8 +71,7 @@ class Meter:
                 return
             self._next_at = time.monotonic() + _PAUSE_S
             self._has_reported = True
-            share = min(self._done / self._total, _ALMOST_FINISHED) if self._total else UNMEASURED
-            self._send(self._state(), share)
+            self._send(self._state(), self._share())
 
     def _finish(self) -> None:
         with self._lock:
@@ -82,6 +81,11 @@ class Meter:
 
     def _send(self, state: str, progress: float) -> None:
         self._reporter.report(Notice(time.time(), f"{self._activity}: {state}", progress=progress, activity=self._id))
+
+    def _share(self) -> float:
+        if not self._total:
+            return UNMEASURED
+        return min(max(self._done / self._total, _JUST_BEGUN), _ALMOST_FINISHED)
 
     def _state(self) -> str:
         """How far the activity has come, as a phrase."""
