@@ -50,6 +50,8 @@ def test_an_endpoint_is_made_updated_brought_back_and_deleted(server):
     assert caught.value.response["OriginalStatusCode"] == 500
     events = server.client("logs").filter_log_events(logGroupName="/aws/sagemaker/Endpoints/Point")["events"]
     assert "loading" in [event["message"] for event in events]
+    failure = "got 500: ValueError: invalid literal for int() with base 10: '****' (serve.py, line 7, in transform_fn)"
+    assert any(event["message"].endswith(failure) for event in events), events
 
     for config, serving, answer in (("broken", "first", "hello world 1"), ("second", "second", "bye world 1")):
         sagemaker.update_endpoint(EndpointName="Point", EndpointConfigName=config)

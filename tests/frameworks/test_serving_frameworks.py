@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support.endpoints import CSV, LINES, NPY, serving
+from support.endpoints import CSV, JSON, LINES, NPY, serving
+from support.shed import long
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
 
@@ -20,7 +21,7 @@ rows, x = np.array({ROWS}, "float32"), np.random.default_rng(0).normal(size=(99,
 SAVING = {
     "sklearn": """
 import joblib, pandas, sklearn.linear_model
-fitted = sklearn.linear_model.Ridge().fit(pandas.DataFrame(x, columns=list("abc")), x.sum(1))
+fitted = sklearn.linear_model.Ridge().fit(pandas.DataFrame(x, columns=list("abc")), x @ [1, 2, 3])
 joblib.dump(fitted, model / "ridge.joblib")
 report(fitted.predict(pandas.DataFrame(rows, columns=list("abc"))).tolist())
 """,
@@ -29,6 +30,12 @@ import xgboost
 booster = xgboost.train({}, xgboost.DMatrix(x, x.sum(1)), 5)
 booster.save_model(model / "xgboost-model")
 report(booster.predict(xgboost.DMatrix(rows)).tolist())
+""",
+    "xgboost with names": """
+import pandas, xgboost
+booster = xgboost.train({}, xgboost.DMatrix(pandas.DataFrame(x, columns=list("abc")), x @ [1, 2, 3]), 5)
+booster.save_model(model / "model.ubj")
+report(booster.predict(xgboost.DMatrix(rows, feature_names=list("abc"))).tolist())
 """,
     "pytorch": """
 import torch
@@ -46,6 +53,32 @@ save(str(model), module)
 report(module.predict(mx.io.NDArrayIter(rows, batch_size=9)).asnumpy().tolist())
 """,
 }
+# A frame as a test set is: shuffled, and with labels of one digit and of two.
+PANDAS = """
+import numpy as np, pandas
+frame = pandas.DataFrame(np.random.default_rng(1).normal(size=(12, 3)).round(3), columns=list("abc"))
+frame = frame.sample(frac=1, random_state=0)
+def forms(frame):
+    return {
+        "columns.json": frame.to_json(),
+        "sorted.json": json.dumps(json.loads(frame.reset_index(drop=True).to_json()), sort_keys=True),
+        "split.json": frame.to_json(orient="split"),
+        "no-index.json": frame.to_json(orient="split", index=False),
+        "records.json": frame.to_json(orient="records"),
+        "lists.json": json.dumps(frame.to_dict("list")),
+        "instances.json": json.dumps({"instances": frame.to_dict("records")}),
+        "records.jsonl": frame.to_json(orient="records", lines=True),
+    }
+renamed = frame.assign(id=range(12)).rename(columns={"a": " A"})[["c", "id", " A", "b"]]
+report({
+    "rows": frame.values.tolist(),
+    "in_order": forms(frame),
+    "unnamed": forms(pandas.DataFrame(frame.values, frame.index)),
+    "by_name": forms(renamed),
+    "by_index": frame.to_json(orient="index"),
+})
+"""
+_frames = {}
 SPY = """
 import time, joblib
 from sklearn.linear_model import Ridge
@@ -70,13 +103,39 @@ save("centring/1", lambda x: x - tf.reduce_mean(x), x=tf.TensorSpec([None, 2]))
 def describe(text, times):
     return {"same_bytes": text, "length": tf.strings.length(text) * times}
 save("texts/1", describe, text=tf.TensorSpec([None], tf.string), times=tf.TensorSpec([None], tf.int32))
+import keras
+def export(folder, inputs, joined):
+    weights = keras.initializers.Constant([[1.0], [2.0], [3.0]])
+    keras.Model(inputs, keras.layers.Dense(1, kernel_initializer=weights)(joined)).export(str(model / folder))
+table = keras.Input((3,))
+export("table/1", table, table)
+named = {name: keras.Input((1,), name=name) for name in "abc"}
+export("named/1", named, keras.layers.Concatenate()(list(named.values())))
 """
 
 
-@pytest.mark.parametrize("framework", SAVING)
-def test_a_model_is_served_with_no_handlers(shed, framework):
+def frames(shed):
+    """What real pandas makes of one frame."""
+    if not _frames:
+        _frames.update(shed.report(PANDAS, "--framework", "sklearn", name="frames"))
+    return _frames
+
+
+def check_forms(endpoint, forms, expected, *, is_always_wrapped=False, **headers):
+    """Check that each form of a frame gets the answers for its rows, in their order."""
+    for name, text in forms.items():
+        answer = endpoint.invoke(text, LINES if name.endswith(".jsonl") else JSON, **headers).value
+        is_wrapped = is_always_wrapped or name == "instances.json"
+        np.testing.assert_allclose(answer["predictions"] if is_wrapped else answer, expected, 1e-5, 1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("kind", ["sklearn", "xgboost", long("xgboost with names"), "pytorch", "mxnet"])
+def test_a_model_is_served_with_no_handlers(shed, kind):
     shed.use_index()
-    own = np.array(shed.report(DATA + SAVING[framework], "--framework", framework))
+    framework = kind.split()[0]
+    has_names = kind in ("sklearn", "xgboost with names")
+    frame = frames(shed)
+    own = np.array(shed.report(DATA + SAVING[kind], "--framework", framework))
     with tarfile.open(shed.show()["ModelArtifacts"]["S3ModelArtifacts"]) as archive:
         archive.extractall(shed.work / "unpacked", filter="data")
     with serving(shed, "unpacked") as endpoint:
@@ -94,6 +153,23 @@ def test_a_model_is_served_with_no_handlers(shed, framework):
         endpoint.invoke([[1, 2]]).says(400, "2")
         wrong = ([["a", "b", "c"]], [[1], [2, 3]], {"a": 1}, None, 5, "[[]]")
         assert [endpoint.invoke(body).status for body in wrong] == [400] * len(wrong)
+
+        expected = endpoint.invoke(frame["rows"]).value
+        assert endpoint.invoke({"instances": frame["rows"]}).value == {"predictions": expected}
+        assert endpoint.invoke({"instances": [{"features": row} for row in frame["rows"]]}).value == {
+            "predictions": expected
+        }
+        check_forms(endpoint, frame["in_order"], expected)
+        check_forms(endpoint, frame["by_name" if has_names else "unnamed"], expected)
+        endpoint.invoke(frame["by_index"]).says(400, 'orient="index"')
+    if has_names:
+        for name, text in frame["by_name"].items():
+            shed.write(f"frames/{name}", text)
+        said = shed.cli("predict", "unpacked", "--input", "frames", "--output", "answers", "--rows", "5").stderr
+        for name in frame["by_name"]:
+            lines = (shed.work / f"answers/{name}.out").read_text().splitlines()
+            np.testing.assert_allclose(list(map(json.loads, lines)), expected, 1e-5, err_msg=name)
+            assert said.count(f" {name}: the model does not use id\n") == 1
 
 
 @pytest.mark.parametrize(
@@ -149,6 +225,13 @@ def test_saved_models_answer_as_tensorflow_serving_does(shed):
         assert [(entry["version"], entry["state"]) for entry in status] == [("10", "AVAILABLE"), ("2", "AVAILABLE")]
         metadata = endpoint.ask("GET", "/v1/models/texts/metadata").value["metadata"]["signature_def"]["signature_def"]
         assert metadata["serving_default"]["inputs"]["text"]["dtype"] == "DT_STRING"
+
+        frame = frames(shed)
+        expected = np.array(frame["rows"]) @ [[1], [2], [3]]
+        for name, forms in [("table", "in_order"), ("table", "unnamed"), ("named", "in_order"), ("named", "by_name")]:
+            chosen = {"X_Amzn_SageMaker_Custom_Attributes": f"tfs-model-name={name}"}
+            check_forms(endpoint, frame[forms], expected, is_always_wrapped=True, **chosen)
+        endpoint.invoke({"a": [1], "b": [2]}, **chosen).says(400, "The rows have no c")
 
         endpoint.invoke([[1, 2, 3]]).says(400, '"x" must have the shape [-1, 2], not [1, 3]')
         endpoint.invoke({"instances": [[1, 2]], "signature_name": "other"}).says(400, "It has serving_default")

@@ -1,25 +1,26 @@
 """The endpoint's routes, as plain ASGI: a framework's routing would take longer than a small model."""
 
 import re
-import secrets
 import time
 from typing import Any, NamedTuple
 
 import prometheus_client as prometheus
 
+from trainshed.inference.failure_log import FailureLog
 from trainshed.inference.pool import Pool
 from trainshed.inference.worker import JSON, Answer, Request
 from trainshed.system import paths
-from trainshed.system.http.access import IS_OWN_USER
+from trainshed.system.http.access import IS_OWN_USER, is_bearer_of, is_loopback_origin
 from trainshed.system.http.bodies import Bodies, BodyRefusedError, ClientLeftError, while_client_waits
+from trainshed.system.http.connections import IS_REFUSED
 
 SAGEMAKERS_BODY_BYTES = 6 * 1024 * 1024
 
-_CLIENT_LEFT = 499  # only counted, never sent; nginx's number for it
+_FIRST_ERROR = 400
+_CLIENT_LEFT = 499  # only counted and logged, never sent; nginx's number for it
 _ATTRIBUTES = b"x-amzn-sagemaker-custom-attributes"
 _PASSED_ON = (b"content-type", b"accept", _ATTRIBUTES)  # the headers that a worker gets
 _SAGEMAKERS_PATH = re.compile(r"/endpoints/[^/]+/invocations")  # as AWS's clients call an endpoint
-_LOOPBACK_ORIGIN = re.compile(rb"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _TIME_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -35,10 +36,10 @@ class Rules(NamedTuple):
 class App:
     """The ASGI application of one model."""
 
-    def __init__(self, pool: Pool, rules: Rules) -> None:
+    def __init__(self, pool: Pool, rules: Rules, failures: FailureLog) -> None:
         self._pool = pool
         self._rules = rules
-        self._bearer = rules.token and f"Bearer {rules.token}".encode()
+        self._failures = failures
         self._bodies = Bodies(paths.cache())
         self._metrics = _Metrics(pool)
 
@@ -50,12 +51,15 @@ class App:
             path = "/invocations"
         is_for_model = path == "/invocations" or path.startswith("/v1/models/")
         refusal = None if path == "/ping" else self._refusal(scope, headers)
+        body = b""
         if refusal:
             answer = refusal
         elif is_for_model:
-            answer = await self._ask_model(scope["method"], path, headers, receive)
+            answer, body = await self._ask_model(scope["method"], path, headers, receive)
         else:
             answer = self._own_answer(path)
+        if answer.status >= _FIRST_ERROR and IS_REFUSED not in scope:
+            self._failures.note_request(scope["method"], scope["path"], body, answer)
         sent = [(b"content-type", answer.content_type.encode()), (b"content-length", b"%d" % len(answer.body))]
         if answer.status == 503:
             sent.append((b"retry-after", b"1"))
@@ -68,12 +72,12 @@ class App:
 
     def _refusal(self, scope: Any, headers: dict[bytes, bytes]) -> Answer | None:
         """The answer to a client that may not ask. None for one that may."""
-        if self._bearer:
-            if not secrets.compare_digest(headers.get(b"authorization", b""), self._bearer):
+        if self._rules.token:
+            if not is_bearer_of(headers.get(b"authorization", b"").decode("latin-1"), self._rules.token):
                 return Answer.error(401, "Send the server's token as: Authorization: Bearer TOKEN")
         elif not scope[IS_OWN_USER]():
             return Answer.error(403, "Other users of this machine need a token. See TRAINSHED_SERVE_TOKEN.")
-        elif b"origin" in headers and not _LOOPBACK_ORIGIN.fullmatch(headers[b"origin"]):
+        elif b"origin" in headers and not is_loopback_origin(headers[b"origin"].decode("latin-1")):
             return Answer.error(403, "Pages of other sites need a token. See TRAINSHED_SERVE_TOKEN.")
         return None
 
@@ -85,23 +89,26 @@ class App:
             return Answer(200, prometheus.CONTENT_TYPE_LATEST, prometheus.generate_latest(self._metrics.registry))
         return Answer.error(404, "The paths are /invocations, /ping, /metrics, and /v1/models/NAME for a SavedModel.")
 
-    async def _ask_model(self, method: str, path: str, headers: dict[bytes, bytes], receive: Any) -> Answer:
-        """Read the body, and wait for a worker's answer for as long as the client does."""
+    async def _ask_model(
+        self, method: str, path: str, headers: dict[bytes, bytes], receive: Any
+    ) -> tuple[Answer, bytes]:
+        """Read the body, and wait for a worker's answer for as long as the client does. Returns both."""
+        body = b""
         if path == "/invocations" and method != "POST":
-            return Answer.error(405, "Use POST here.")
+            return Answer.error(405, "Use POST here."), body
         try:
             self._check_queue()  # so that no body is read in vain
             body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)), self._rules.max_body)
             self._check_queue()
             content_type, accept, attributes = (headers.get(name, b"").decode("latin-1") for name in _PASSED_ON)
             answer = self._pool.ask(Request(method, path, content_type, accept, attributes, body))
-            return await while_client_waits(answer, receive)
+            return await while_client_waits(answer, receive), body
         except BodyRefusedError as refusal:
             advice = " Send fewer rows, or raise --max-body." if refusal.status == 413 else ""
-            return Answer.error(refusal.status, f"{refusal}{advice}")
+            return Answer.error(refusal.status, f"{refusal}{advice}"), body
         except ClientLeftError:
             self._pool.drop_cancelled()
-            return Answer.error(_CLIENT_LEFT, "The client has left.")
+            return Answer.error(_CLIENT_LEFT, "The client has left without waiting for the answer."), body
 
     def _check_queue(self) -> None:
         if len(self._pool.queue) >= self._rules.max_queue:

@@ -140,11 +140,13 @@ class _Writer:
         self._meter = meter
         self._reporter = reporter
         self._position = 0  # in the input, after the last piece that has been answered
-        self._has_marked_formulas = False
+        self._notes: set[str] = set()
 
     def note(self, text: str) -> None:
-        """Tell the user something about this file."""
-        self._reporter.say(f"{self._task.source.name}: {text}")
+        """Tell the user something about this file, once."""
+        if text not in self._notes:
+            self._notes.add(text)
+            self._reporter.say(f"{self._task.source.name}: {text}")
 
     async def write(self, piece: Piece, coming: asyncio.Future[Answer]) -> None:
         """Wait for the answer to a piece, check it, and write it."""
@@ -155,6 +157,8 @@ class _Writer:
             raise InputError(piece.explained(answer.cause))
         if self._position and answer.content_type == NPY:
             raise InputError("The answers to several pieces cannot be joined as NPY. Accept CSV or JSON Lines.")
+        for note in answer.notes:
+            self.note(note)
         text = answers.checked(piece, answer)
         if text is not None and self._is_csv(answer):
             text = self._without_formulas(text)
@@ -170,7 +174,6 @@ class _Writer:
 
     def _without_formulas(self, text: str) -> str:
         safe = answers.without_formulas(text)
-        if safe != text and not self._has_marked_formulas:
-            self._has_marked_formulas = True
+        if safe != text:
             self.note("answers that a spreadsheet would run as formulas start with an apostrophe; JSON Lines has none")
         return safe

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from trainshed.core.reporter import Reporter
 from trainshed.inference.app import App, Rules
 from trainshed.inference.deployment import Deployment
+from trainshed.inference.failure_log import FailureLog
 from trainshed.inference.pool import Limits, Pool
 from trainshed.system.http.server import SEND_TIMEOUT_S, HttpServer
 
@@ -22,15 +23,20 @@ async def serve(
     reporter: Reporter,
 ) -> None:
     """Load the model and serve it. At SIGTERM or Ctrl-C it answers what it has been asked, and returns."""
-    pool = Pool(deployment, limits, reporter)
+    failures = FailureLog(reporter, {**deployment.variables, "token": rules.token})
+    pool = Pool(deployment, limits, Reporter.of_texts(failures.note_worker))
     send_timeout_s = min(SEND_TIMEOUT_S, max(_MIN_SEND_TIMEOUT_S, limits.timeout_s))
     server = HttpServer(
-        App(pool, rules),
+        App(pool, rules, failures),
         on_ready=on_ready,
         drain_s=round(2 * limits.timeout_s) + 1,
         send_timeout_s=send_timeout_s,
         max_connections=rules.max_queue + _SPARE_CONNECTIONS,
+        on_refusal=failures.note_refusal,
     )
     async with pool.running():
         pool.broken.add_done_callback(lambda _: server.stop())
-        await server.serve([listener])
+        try:
+            await server.serve([listener])
+        finally:
+            failures.end_period()

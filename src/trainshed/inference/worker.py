@@ -41,6 +41,7 @@ class Answer(NamedTuple):
     status: int
     content_type: str
     body: bytes
+    notes: Sequence[str] = ()  # on how the worker has read the request
 
     @classmethod
     def error(cls, status: int, text: str) -> Self:
@@ -49,11 +50,17 @@ class Answer(NamedTuple):
 
     @property
     def cause(self) -> str:
-        """What an answer with an error status says has gone wrong."""
+        """What an answer with an error status says has gone wrong, and where in the user's code."""
+        text, place = self.text_and_place()
+        return f"{text} ({place})" if place else text
+
+    def text_and_place(self) -> tuple[str, str]:
+        """The two parts of `cause`."""
         try:
-            return str(json.loads(self.body)["error"])
-        except (ValueError, KeyError, TypeError):  # a handler has answered in its own way
-            return self.body[:_LONGEST_CAUSE].decode(errors="replace")
+            fields = json.loads(self.body)
+            return str(fields["error"]), str(fields.get("place", ""))
+        except (ValueError, KeyError, TypeError, RecursionError):  # a handler has answered in its own way
+            return self.body[:_LONGEST_CAUSE].decode(errors="replace"), ""
 
 
 class Worker(asyncio.Protocol):
@@ -96,13 +103,13 @@ class Worker(asyncio.Protocol):
         received = self._received
         received += data
         while (newline := received.find(b"\n")) >= 0:
-            status, content_type, length = json.loads(received[:newline])
+            status, content_type, notes, length = json.loads(received[:newline])
             end = newline + 1 + length
             if len(received) < end:
                 break
             body = bytes(received[newline + 1 : end])
             del received[:end]
-            self.on_answer(Answer(status, content_type, body))
+            self.on_answer(Answer(status, content_type, body, notes))
 
     def kill(self) -> None:
         """Have the launcher end the worker, with all that it has started."""

@@ -4,12 +4,17 @@ uvicorn itself waits for ever for a request that has begun or an answer that is 
 """
 
 import json
+from collections.abc import Callable
 from http import HTTPStatus
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from trainshed.system.http import peers
 from trainshed.system.http.access import IS_OWN_USER
+
+# A key of a request's scope, set once the connection has refused it. The application sees only that the client is gone.
+IS_REFUSED = "trainshed.is_refused"
 
 KEEP_ALIVE_S = 75  # longer than a load balancer's, so that it is the one to close
 
@@ -26,6 +31,10 @@ class Connection(HttpToolsProtocol):
     _silent_s = 0  # for how long the client has made no progress worth the name
     _received_bytes = 0  # in that time
     _is_own_user: bool | None = None  # None until an application has asked
+
+    def __init__(self, *, on_refusal: Callable[[int, str], None], **uvicorns: Any) -> None:
+        super().__init__(**uvicorns)
+        self._on_refusal = on_refusal
 
     def data_received(self, data: bytes) -> None:
         self._received_bytes += len(data)
@@ -115,4 +124,7 @@ class Connection(HttpToolsProtocol):
                 body,
             ]
             self.transport.write("\r\n".join(lines).encode())
+            self._on_refusal(status, reason)
+            if self._is_in_request:
+                self.scope[IS_REFUSED] = True  # type: ignore[literal-required]
         self.transport.close()

@@ -1,9 +1,11 @@
 """The HTTP server of the endpoint, the API and the page: uvicorn, with Trainshed's settings and limits."""
 
 import asyncio
+import logging
 import signal
 import socket
 from collections.abc import Callable
+from functools import partial
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -17,13 +19,19 @@ SEND_TIMEOUT_S = 20  # for a client that has stalled in the middle of a request;
 _READ_TIMEOUT_S = 3600
 _MAX_UNREAD_BYTES = 32 << 20
 
+_UVICORNS_REFUSALS = {  # by what it logs, which is its only sign of them
+    "Invalid HTTP request received.": (400, "The request is not HTTP/1.1. If it is HTTPS, use http://."),
+    "Exceeded concurrency limit.": (503, "Too many connections are open."),
+}
+
 
 class HttpServer(uvicorn.Server):
     """Serves an ASGI application until SIGTERM, Ctrl-C or `stop`, and drops the clients that have stalled.
 
     Start it on the main thread, with `run([listener])` or `await serve([listener])`. It calls `on_ready` once a
     signal would end it in good order. At its end it takes no new connection, and has `drain_s` to answer what it
-    has been asked. Beyond `max_connections`, a request gets 503.
+    has been asked. Beyond `max_connections`, a request gets 503. `on_refusal` is told the status and the reason for
+    each request that is refused before the application could answer it.
     """
 
     def __init__(
@@ -34,10 +42,11 @@ class HttpServer(uvicorn.Server):
         drain_s: int,
         send_timeout_s: float = SEND_TIMEOUT_S,
         max_connections: int | None = None,
+        on_refusal: Callable[[int, str], None] | None = None,
     ) -> None:
         config = uvicorn.Config(
             app,
-            http=Connection,
+            http=partial(Connection, on_refusal=on_refusal or (lambda *_: None)),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             interface="asgi3",
@@ -50,6 +59,8 @@ class HttpServer(uvicorn.Server):
             limit_concurrency=max_connections,
         )
         super().__init__(config)
+        if on_refusal:
+            logging.getLogger("uvicorn.error").addFilter(partial(_pass_on_refusal, on_refusal))
         self._on_ready = on_ready
         self._send_timeout_s = send_timeout_s
 
@@ -82,3 +93,11 @@ class HttpServer(uvicorn.Server):
             read_timeout_s = self._send_timeout_s if is_memory_short else _READ_TIMEOUT_S
             for connection in connections:
                 connection.count_second(self._send_timeout_s, read_timeout_s)
+
+
+def _pass_on_refusal(on_refusal: Callable[[int, str], None], record: logging.LogRecord) -> bool:
+    """Hand a refusal that uvicorn is about to log to `on_refusal` instead. Returns whether to log the record."""
+    refusal = _UVICORNS_REFUSALS.get(str(record.msg))
+    if refusal:
+        on_refusal(*refusal)
+    return not refusal

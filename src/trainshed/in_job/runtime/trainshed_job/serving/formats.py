@@ -7,6 +7,7 @@ import io
 import json
 import math
 import re
+from collections import Counter
 from typing import Any
 
 from trainshed_job.serving import texts
@@ -72,7 +73,18 @@ def parse_json(text: str, place: str = "The body", **options: Any) -> Any:
     try:
         return json.loads(text, **options)
     except (ValueError, RecursionError) as error:
-        raise RefusalError(f"{place} is not JSON: {error}.") from None
+        has_lines = str(error).startswith("Extra data") and "\n" in text.strip()
+        advice = f" With a value on each line, its content type is {JSON_LINES}." if has_lines else ""
+        raise RefusalError(f"{place} is not JSON: {error}.{advice}") from None
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An object of JSON, unless it has a key twice, of which one would be lost. It is a hook for `json.loads`."""
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise RefusalError(f'An object in the body has the key "{key}" more than once.')
+    return value
 
 
 def json_lines(text: str, **options: Any) -> list[Any]:
@@ -143,9 +155,9 @@ def decode(body: bytes, content_type: str) -> Any:
     if kind == CSV:
         value: Any = csv_rows(text)
     elif kind == JSON_LINES:
-        value = json_lines(text)
+        value = json_lines(text, object_pairs_hook=unique_keys)
     else:
-        value = parse_json(text)
+        value = parse_json(text, object_pairs_hook=unique_keys)
     if value in ([], {}):
         raise RefusalError("The body holds no rows.")
     return value

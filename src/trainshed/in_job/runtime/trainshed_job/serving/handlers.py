@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, Callable, Iterator
 
 from trainshed_job.serving import defaults, formats, rowwise
+from trainshed_job.serving.bodies import Body
 from trainshed_job.serving.defaults.base import as_rows, column_names
 from trainshed_job.serving.messages import JSON, Answer, RefusalError, Request, error_answer
 
@@ -76,23 +77,24 @@ class Handlers:
 
     def answer(self, group: list[Request]) -> Iterator[Answer]:
         """One answer for each request, in order. Requests are predicted as one batch where the model allows that."""
-        predictions = self._predict_batch(group) if self.batches and len(group) > 1 else {}
+        bodies = [Body(each.body, each.content_type, has_own_predict=bool(self._predict)) for each in group]
+        predictions = self._predict_batch(bodies) if self.batches and len(group) > 1 else {}
         for index, request in enumerate(group):
             try:
-                yield self._answer(request, predictions.get(index))
+                yield self._answer(request, bodies[index], predictions.get(index))
             except (Exception, SystemExit) as error:
                 yield error_answer(error)
 
-    def _predict_batch(self, group: list[Request]) -> dict[int, Any]:
+    def _predict_batch(self, bodies: list[Body]) -> dict[int, Any]:
         """The predictions of the requests that can run as one batch, by their indexes in the group."""
         model = self._model
         inputs = {}
-        for index, request in enumerate(group):
+        for index, body in enumerate(bodies):
             with suppress(Exception):  # it is met again when the request goes alone
-                inputs[index] = as_rows(self._read(request), getattr(model, "n_features_in_", None))
+                inputs[index] = as_rows(self._defaults.read(body, model), getattr(model, "n_features_in_", None))
         return rowwise.predict_batches(inputs, lambda rows: self._defaults.predict(rows, model))
 
-    def _answer(self, request: Request, prediction: Any) -> Answer:
+    def _answer(self, request: Request, body: Body, prediction: Any) -> Answer:
         """Take one request through the handlers. `prediction` is None unless a batch has given it."""
         if request.path != "/invocations":
             raise RefusalError("TensorFlow Serving's calls are for SavedModels. Use POST /invocations.", 404)
@@ -107,16 +109,16 @@ class Handlers:
         kind = None if self._output else formats.answer_type(accept)  # it may refuse, so it comes before the work
         if prediction is None:
             predict = self._predict or self._defaults.predict_or_refuse
-            prediction = predict(self._read(request), model)
+            data = self._input(*_for_handler(request)) if self._input else self._defaults.read(body, model)
+            prediction = predict(data, model)
         if self._output:
-            return as_answer(self._output(prediction, accept), accept)
-        return formats.encode(prediction, kind or JSON)
-
-    def _read(self, request: Request) -> Any:
-        """The model's input, from the user's `input_fn` or the default one."""
-        if self._input:
-            return self._input(*_for_handler(request))
-        return self._defaults.read(request.body, request.content_type, self._model)
+            answer = as_answer(self._output(prediction, accept), accept)
+        else:
+            is_wrapped = isinstance(prediction, dict) and "predictions" in prediction
+            if body.has_instances and kind == JSON and not is_wrapped:
+                prediction = {"predictions": prediction}  # as TensorFlow Serving and SageMaker's algorithms answer
+            answer = formats.encode(prediction, kind or JSON)
+        return answer._replace(notes=body.notes) if body.notes else answer
 
     def _user_handler(self, name: str, count: int) -> Callable[..., Any] | None:
         """The user's handler of this name, to be called with `count` arguments, or None.

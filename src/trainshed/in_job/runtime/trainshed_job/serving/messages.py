@@ -1,15 +1,16 @@
 """The requests and answers that pass between the server and a worker, on one socket.
 
 A group of requests is a line of JSON that lists their fields and the lengths of their bodies, and then the bodies.
-An answer is a line of JSON with its status, its type and the length of its body, and then the body.
+An answer is a line of JSON with its status, its type, its notes and the length of its body, and then the body.
 """
 
 from __future__ import annotations
 
 import json
-import sys
 import traceback
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Sequence
+
+from trainshed_job.serving.users_code import users_line
 
 JSON = "application/json"
 
@@ -31,6 +32,7 @@ class Answer(NamedTuple):
     body: bytes
     content_type: str = JSON
     status: int = 200
+    notes: Sequence[str] = ()  # on how the request was read, for `trainshed predict` to show
 
 
 class RefusalError(Exception):
@@ -42,13 +44,18 @@ class RefusalError(Exception):
 
 
 def error_answer(error: BaseException) -> Answer:
-    """The answer for an error, which must be the one that is being handled. An unexpected one is also logged."""
+    """The answer for an error, which must be the one that is being handled. The server logs it."""
     if isinstance(error, RefusalError):
-        return Answer(json.dumps({"error": str(error)}).encode(), JSON, error.status)
-    details = traceback.format_exc()
-    print(details, end="", file=sys.stderr)
-    body = {"error": f"{type(error).__name__}: {error}", "traceback": details}
-    return Answer(json.dumps(body).encode(), JSON, 500)
+        body = {"error": str(error)}
+        status = error.status
+    else:
+        body = {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
+        status = 500
+    # A refusal may stand for an exception of the user's own model.
+    place = users_line(error) or (error.__context__ and users_line(error.__context__))
+    if place:
+        body["place"] = place
+    return Answer(json.dumps(body).encode(), JSON, status)
 
 
 def read_group(stream: BinaryIO) -> list[Request]:
@@ -61,4 +68,5 @@ def read_group(stream: BinaryIO) -> list[Request]:
 
 def encoded(answer: Answer) -> bytes:
     """An answer as the bytes to send to the server."""
-    return json.dumps([answer.status, answer.content_type, len(answer.body)]).encode() + b"\n" + answer.body
+    head = [answer.status, answer.content_type, answer.notes, len(answer.body)]
+    return json.dumps(head).encode() + b"\n" + answer.body

@@ -121,7 +121,7 @@ class SavedModels:
 
 def parse(body: bytes, content_type: str) -> Any:
     """A predict request's JSON, with its `{"b64": ...}` values as bytes."""
-    return formats.parse_json(formats.text_of(body, content_type), object_hook=signatures.from_base64)
+    return formats.parse_json(formats.text_of(body, content_type), object_pairs_hook=signatures.from_base64)
 
 
 def prediction_answer(call: Call, outputs: signatures.Tensors | None = None) -> Answer:

@@ -149,8 +149,9 @@ def as_columns(outputs: Tensors) -> Any:
     return next(iter(columns.values())) if len(columns) == 1 else columns
 
 
-def from_base64(value: dict[str, Any]) -> Any:
-    """The bytes that `{"b64": ...}` stands for, and any other object as it is. It is a hook for `json.loads`."""
+def from_base64(pairs: list[tuple[str, Any]]) -> Any:
+    """The bytes that `{"b64": ...}` stands for, and any other object as a dict. It is a hook for `json.loads`."""
+    value = formats.unique_keys(pairs)
     if value.keys() != {"b64"}:
         return value
     try:

@@ -11,6 +11,8 @@ from types import ModuleType
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 from trainshed_job.serving import formats, saved_models, signatures
+from trainshed_job.serving.bodies import Body
+from trainshed_job.serving.default_calls import default_call
 from trainshed_job.serving.handlers import as_answer
 from trainshed_job.serving.messages import JSON, Answer, RefusalError, Request, error_answer
 from trainshed_job.serving.saved_models import SavedModels, Version
@@ -84,14 +86,18 @@ class TensorFlowServing:
         if self.has_own_output:
             return self._through_handlers(request, version, attributes.get("tfs-model-version"))
         kind = formats.answer_type(request.accept)
-        call = _call(request, version)
+        body = Body(request.body, request.content_type or JSON)
+        call = default_call(body, version)
 
         def finish(outputs: Tensors | None) -> Answer:
             outputs = call.signature.run(call.tensors) if outputs is None else outputs
             if kind == JSON:
-                return saved_models.prediction_answer(call, outputs)
-            is_whole = kind == formats.NPY and len(outputs) == 1
-            return formats.encode(next(iter(outputs.values())) if is_whole else signatures.as_rows(outputs), kind)
+                answer = saved_models.prediction_answer(call, outputs)
+            elif kind == formats.NPY and len(outputs) == 1:
+                answer = formats.encode(next(iter(outputs.values())), kind)
+            else:
+                answer = formats.encode(signatures.as_rows(outputs), kind)
+            return answer._replace(notes=body.notes)
 
         return _PendingCall(call, finish)
 
@@ -138,29 +144,6 @@ def _guarded(action: Callable[..., Any], *args: Any) -> Any:
         return action(*args)
     except (Exception, SystemExit) as error:
         return error_answer(error)
-
-
-def _call(request: Request, version: Version) -> Call:
-    """The call for a request to /invocations with no handlers: TensorFlow Serving's JSON, or plain rows."""
-    kind = formats.media_type(request.content_type or JSON)
-    if kind == JSON:
-        value = saved_models.parse(request.body, request.content_type)
-        if isinstance(value, dict) and value.keys() & {"instances", "inputs", "examples"}:
-            return version.call(value)
-        is_list = isinstance(value, list) and value and isinstance(value[0], list)
-        return version.call({"instances": value if is_list else [value]})
-    if kind == formats.JSON_LINES:
-        text = formats.text_of(request.body, request.content_type)
-        rows = formats.json_lines(text, object_hook=signatures.from_base64)
-    else:
-        rows = formats.decode(request.body, request.content_type)
-    specs = list(version.signature().inputs.values())
-    if kind == formats.CSV and specs:
-        if specs[0].dtype.name != "string":
-            rows = formats.numbers(rows)
-        if specs[0].shape.rank == 1 and len(rows[0]) == 1:  # the input takes one value for each row
-            rows = [value for (value,) in rows]
-    return version.call({"instances": rows})
 
 
 def _as_response(answer: Answer) -> Any:

@@ -10,11 +10,12 @@ import json
 import os
 import socket
 import sys
+import traceback
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from trainshed_job.serving.messages import Answer, encoded, error_answer, read_group
+from trainshed_job.serving.messages import Answer, RefusalError, encoded, error_answer, read_group
 
 
 def _import(path: str) -> ModuleType:
@@ -53,6 +54,8 @@ def _serve() -> None:
     try:
         model = _load(settings)
     except (Exception, SystemExit) as error:
+        if not isinstance(error, RefusalError):
+            traceback.print_exc()
         link.sendall(encoded(error_answer(error)))
         return
     traits = {"batches": model.batches, "has_own_output": model.has_own_output}

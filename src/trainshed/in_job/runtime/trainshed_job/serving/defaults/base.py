@@ -10,7 +10,8 @@ import re
 from contextlib import suppress
 from typing import Any, Sequence
 
-from trainshed_job.serving import formats, texts
+from trainshed_job.serving import formats, json_tables, texts
+from trainshed_job.serving.bodies import Body
 from trainshed_job.serving.messages import RefusalError
 
 _MOST_FILES_NAMED = 8
@@ -29,13 +30,10 @@ def only_file(folder: str, usual: Sequence[str], suffixes: Sequence[str]) -> str
     return f"{folder}/{found[0]}"
 
 
-def numeric(body: bytes, content_type: str, dtype: Any) -> Any:
-    """A body as an array of numbers of this type. NPY keeps the type that it has."""
-    value = formats.decode(body, content_type)
-    kind = formats.media_type(content_type)
-    if kind == formats.NPY:
-        return value
-    return formats.as_array(formats.numbers(value) if kind == formats.CSV else value, dtype)
+def numeric(body: Body, dtype: Any, names: Sequence[str] = ()) -> Any:
+    """A body as an array of numbers of this type, for a model with these columns. NPY keeps the type that it has."""
+    rows = body.plain_rows(names)
+    return rows if body.kind == formats.NPY else formats.as_array(rows, dtype)
 
 
 def column_names(model: Any) -> list[str]:
@@ -80,12 +78,14 @@ class Defaults:
 
         return joblib.load(path)
 
-    def read(self, body: bytes, content_type: str, model: Any) -> Any:
-        """The default `input_fn`: an array where the body allows one, and otherwise plain lists or dicts."""
-        value = formats.decode(body, content_type)
-        kind = formats.media_type(content_type)
-        if kind == formats.CSV:
-            value = _with_numbers(value, content_type)
+    def read(self, body: Body, model: Any) -> Any:
+        """The default `input_fn`: an array or a DataFrame where the body allows one, and otherwise lists or dicts."""
+        if body.kind == formats.CSV:
+            value = _with_numbers(body.value(), body.content_type)
+        elif body.has_objects:
+            value = _from_objects(body, model)
+        else:
+            value = body.value()
         if not isinstance(value, list) or not _has_numpy():
             return value
         if isinstance(value[0], dict) or any(map(_holds_text, value)):
@@ -110,7 +110,7 @@ class Defaults:
             import pandas
 
             rows = [data] if isinstance(data, dict) else data
-            if isinstance(rows[0], dict):
+            if isinstance(rows[0], dict):  # from the user's `input_fn`
                 absent = [name for name in names if name not in rows[0]]
                 if absent:
                     raise RefusalError(f"The rows have no {', '.join(absent)}.")
@@ -118,6 +118,51 @@ class Defaults:
         elif names is None and _has_numpy() and texts.are_uneven(data):
             data = texts.as_objects(data)  # scikit-learn would pad a list's texts
         return getattr(model, "predict", model)(data)
+
+
+def _from_objects(body: Body, model: Any) -> Any:
+    """A body of JSON objects, with any named columns arranged as the model takes them.
+
+    A model that gives no sign of taking a table may take objects, as a `DictVectorizer` does, and gets those.
+    """
+    names = column_names(model)
+    value = body.value(names)
+    takes_texts = _takes_texts(model)
+    if not (names or takes_texts or _has_width(model) or json_tables.is_split(value)):
+        return value
+    table = body.table(names)
+    if table is None:
+        return value
+    rows = body.rows(table, names)
+    if takes_texts:
+        if len(table.names) > 1:
+            raise RefusalError(f"The model takes one column of texts, and the rows have {len(table.names)} columns.")
+        return [text for row in rows for text in row]
+    if names and hasattr(model, "feature_names_in_"):
+        import pandas
+
+        return pandas.DataFrame(rows, columns=names)  # in which each column has a type of its own
+    return rows
+
+
+def _takes_texts(model: Any) -> bool:
+    """Whether the model is a pipeline that starts with one of scikit-learn's vectorizers of texts."""
+    steps = getattr(model, "steps", None)
+    if not (isinstance(steps, list) and type(model).__name__ == "Pipeline"):
+        return False
+    first = type(steps[0][1])
+    return first.__module__ == "sklearn.feature_extraction.text" and first.__name__.endswith("Vectorizer")
+
+
+def _has_width(model: Any) -> bool:
+    """Whether the model knows how long its rows are, as those of scikit-learn, Keras and LightGBM do."""
+    with suppress(Exception):  # some raise errors of their own
+        return (
+            hasattr(model, "n_features_in_")
+            or hasattr(model, "num_feature")
+            or isinstance(getattr(model, "input_shape", None), tuple)
+        )
+    return False
 
 
 def _with_numbers(rows: list[list[str]], content_type: str) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import mxnet
 
+from trainshed_job.serving.bodies import Body
 from trainshed_job.serving.defaults.base import Defaults, numeric, only_file
 from trainshed_job.serving.messages import RefusalError
 
@@ -28,9 +29,9 @@ class MXNet(Defaults):
         module.set_params(weights, states)
         return module
 
-    def read(self, body: bytes, content_type: str, model: Any) -> Any:
+    def read(self, body: Body, model: Any) -> Any:
         """An iterator over the body's rows for a Module, and an NDArray for any other model. Rows may come flat."""
-        array = numeric(body, content_type, "float32")
+        array = numeric(body, "float32")
         if not isinstance(model, mxnet.mod.BaseModule):
             return mxnet.nd.array(array)
         batch, *row = model.data_shapes[0].shape

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from trainshed_job.serving import formats
+from trainshed_job.serving import formats, json_tables
+from trainshed_job.serving.bodies import Body
 from trainshed_job.serving.defaults.base import Defaults, only_file
 from trainshed_job.serving.messages import RefusalError
+
+
+class _Arguments(NamedTuple):
+    """The names by which a model takes its inputs."""
+
+    required: list[str]
+    optional: list[str]
+    takes_any: bool = False
+
+
+_ANY_ARGUMENTS = _Arguments([], [], takes_any=True)
 
 
 class PyTorch(Defaults):
@@ -34,25 +47,18 @@ class PyTorch(Defaults):
         except RuntimeError:
             raise RefusalError(f"{os.path.basename(path)} is not TorchScript, so it needs a model_fn.") from None
 
-    def read(self, body: bytes, content_type: str, model: Any) -> Any:
-        """The body as a tensor. A JSON object gives one tensor for each argument, of the type that its numbers have."""
-        value = formats.decode(body, content_type)
-        kind = formats.media_type(content_type)
-        if kind == formats.JSON_LINES and all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value):
-            value = {name: [row[name] for row in value] for name in value[0]}
-        if len(self._inputs) > 1 and not (isinstance(value, dict) and value.keys() == self._inputs.keys()):
+    def read(self, body: Body, model: Any) -> Any:
+        """The body as a tensor, or as a tensor for each argument that it names, of the type that its numbers have."""
+        columns = _named_columns(body, self._arguments(model, body)) if body.has_objects else None
+        if columns is not None:
+            return {name: self._tensor(columns[name], self._inputs.get(name)) for name in self._inputs or columns}
+        if len(self._inputs) > 1:
             raise RefusalError(f"The model has several inputs. Send a JSON object of {', '.join(self._inputs)}.")
-        if isinstance(value, dict):
-            return {
-                name: self._tensor(value[name], self._inputs.get(name))
-                for name in self._inputs or value
-                if name in value
-            }
         if self._inputs:
             (dtype,) = self._inputs.values()
         else:
-            dtype = None if kind == formats.NPY else torch.float32
-        return self._tensor(formats.numbers(value) if kind == formats.CSV else value, dtype, is_typed=True)
+            dtype = None if body.kind == formats.NPY else torch.float32
+        return self._tensor(body.plain_rows(), dtype, is_typed=True)
 
     def predict(self, data: Any, model: Any) -> Any:
         if not self._inputs and getattr(model, "training", False):
@@ -64,6 +70,12 @@ class PyTorch(Defaults):
                 return model(*data.values()) if self._inputs else model(**data)
             return model(data)
 
+    def _arguments(self, model: Any, body: Body) -> _Arguments:
+        """The arguments that a body may name."""
+        if self._inputs:
+            return _Arguments(list(self._inputs), [])
+        return _ANY_ARGUMENTS if body.has_own_predict else _arguments_of(getattr(model, "forward", model))
+
     def _tensor(self, value: Any, dtype: Any, *, is_typed: bool = False) -> Any:
         """Numbers as a tensor of this type, or else of their own: for floats float32, unless `is_typed`."""
         array = formats.as_array(value)
@@ -74,3 +86,42 @@ class PyTorch(Defaults):
         if dtype is None and not is_typed and array.dtype.kind == "f":
             dtype = torch.float32
         return torch.as_tensor(array, dtype=dtype, device=self._device)
+
+
+def _arguments_of(forward: Any) -> _Arguments:
+    """The arguments of a function, or of a method of TorchScript."""
+    if hasattr(forward, "schema"):
+        is_optional = {argument.name: argument.has_default_value() for argument in forward.schema.arguments[1:]}
+    else:
+        try:
+            parameters = inspect.signature(forward).parameters.values()
+        except (TypeError, ValueError):  # it is not written in Python
+            return _ANY_ARGUMENTS
+        if any(each.kind is each.VAR_KEYWORD for each in parameters):
+            return _ANY_ARGUMENTS
+        is_optional = {each.name: each.default is not each.empty for each in parameters}
+    required = [name for name in is_optional if not is_optional[name]]
+    return _Arguments(required, [name for name in is_optional if is_optional[name]])
+
+
+def _named_columns(body: Body, arguments: _Arguments) -> dict[str, Any] | None:
+    """The value for each argument that the body names. None if it holds the rows of a lone input instead."""
+    known = [*arguments.required, *arguments.optional]
+    value = body.value(known)
+    is_split = json_tables.is_split(value) and not value.keys() <= set(known)
+
+    def fits(names: Any) -> bool:
+        if arguments.takes_any:
+            return not is_split
+        return set(arguments.required) <= set(names) <= set(known)
+
+    if isinstance(value, dict) and fits(value) and not any(isinstance(item, dict) for item in value.values()):
+        return value  # its values need not be columns, nor of one length
+    table = json_tables.table_of(value, known)
+    if table is None:
+        return None
+    if fits(table.names):
+        return body.columns(table, table.names)
+    if len(arguments.required) > 1:
+        return body.columns(table, arguments.required + [name for name in arguments.optional if name in table.names])
+    return None

@@ -10,7 +10,8 @@ from typing import Any
 import xgboost
 
 from trainshed_job.serving import formats
-from trainshed_job.serving.defaults.base import Defaults, as_rows, numeric, only_file
+from trainshed_job.serving.bodies import Body
+from trainshed_job.serving.defaults.base import Defaults, as_rows, column_names, numeric, only_file
 from trainshed_job.serving.messages import RefusalError
 
 _PICKLE_START = b"\x80"
@@ -27,16 +28,16 @@ class XGBoost(Defaults):
             return importlib.import_module("joblib").load(path)
         return xgboost.Booster(model_file=bytearray(Path(path).read_bytes()))
 
-    def read(self, body: bytes, content_type: str, model: Any) -> Any:
+    def read(self, body: Body, model: Any) -> Any:
         if not isinstance(model, xgboost.Booster):
-            return super().read(body, content_type, model)
+            return super().read(body, model)
         try:
-            if formats.media_type(content_type) in ("text/libsvm", "text/x-libsvm"):
+            if body.kind in ("text/libsvm", "text/x-libsvm"):
                 load = importlib.import_module("sklearn.datasets").load_svmlight_file
-                table = io.BytesIO(formats.text_of(body, content_type).encode())
+                table = io.BytesIO(formats.text_of(body.content, body.content_type).encode())
                 rows, _labels = load(table, n_features=model.num_features(), zero_based=True)
             else:
-                rows = as_rows(numeric(body, content_type, "float32"), model.num_features())
+                rows = as_rows(numeric(body, "float32", column_names(model)), model.num_features())
             return xgboost.DMatrix(rows, feature_names=model.feature_names)
         except self.faults as error:
             raise RefusalError(f"The body is no table for XGBoost: {str(error).splitlines()[0]}") from None
