@@ -1,6 +1,10 @@
-"""The web page in Firefox, on a store of ordinary size and on one with 10,000 jobs, a million lines and points."""
+"""The web page in Firefox, on a store of ordinary size and on one with 10,000 jobs, a million lines and points.
+
+Half of the jobs are the trials of one tuning.
+"""
 
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -8,17 +12,42 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.core.events import Output
-from trainshed.core.status import Phase
+from trainshed.core.sagemaker import Kind
+from trainshed.core.status import Phase, Status
 from trainshed.store import log
-from trainshed.store.database import open_store
-from trainshed.store.records import Facts, MetricPoint
+from trainshed.store.database import Store, open_store
+from trainshed.store.records import Facts, JobRecord, MetricPoint
 from trainshed.store.runs import NewRun
+from trainshed.tuning.search import Range, Search
+from trainshed.tuning.trials import Trial, trial_name
+from trainshed.tuning.tunings import Plan
 
 from harness import cut_off_network, hardware, scratch_home
 from support.browser import firefox, serving_ui
 from support.shed import Shed, until
 
 SIZES = {"ordinary": (50, 1000), "large": (10_000, 1_000_000)}  # jobs; lines and points
+
+
+def add_twin(store: Store, job: JobRecord, name: str, parent: int | None = None) -> None:
+    """Record a completed job with the settings of another."""
+    twin = store.runs.add(NewRun(job.kind, name, job.spec, job.resolution, parent=parent))
+    store.runs.end(twin, Phase.COMPLETED, Facts())
+
+
+def add_tuning(store: Store, job: JobRecord, trials: int) -> None:
+    """Record a completed tuning, named search, whose trials are twins of a job."""
+    search = Search("loss", "minimize", {"rate": Range(1e-5, 1.0), "layers": Range(1, 8)}, trials=trials)
+    tuning = store.runs.add(NewRun(Kind.TUNING, "search", Plan(job.spec, search)))
+    draw = random.Random(0)
+    for number in range(trials):
+        name = trial_name("search", number + 1)
+        add_twin(store, job, name, tuning)
+        values = {"rate": 10 ** draw.uniform(-5, 0), "layers": draw.randint(1, 8)}
+        loss = abs(math.log10(values["rate"]) + 2) + draw.random()
+        now = time.time()
+        store.runs.set_step(tuning, number, Trial(name, values, now, Status.COMPLETED, loss, ended_at=now))
+    store.runs.end(tuning, Phase.COMPLETED, Facts())
 
 
 def filled(root: Path, jobs: int, count: int) -> Shed:
@@ -29,9 +58,9 @@ def filled(root: Path, jobs: int, count: int) -> Shed:
     with open_store(shed.home) as store, store.transaction():
         job = store.jobs.get("job")
         store.metrics.add(job.id, (MetricPoint("loss", math.sin(n / 1e4), n, "algo-1", 0) for n in range(count)))
-        for number in range(jobs - 1):
-            twin = store.runs.add(NewRun(job.kind, f"run-{number}", job.spec, job.resolution))
-            store.runs.end(twin, Phase.COMPLETED, Facts())
+        for number in range(jobs // 2 - 1):
+            add_twin(store, job, f"run-{number}")
+        add_tuning(store, job, jobs // 2)
     lines = (Output(time.time(), "algo-1", 0, f"step {n} loss={n / 7}\n") for n in range(count))
     log.append(shed.home / "jobs/job/log.jsonl", lines)
     return shed
@@ -50,6 +79,7 @@ def actions(browser: Any, address: str) -> dict[str, Callable[[], None]]:
     return {
         "the list of jobs": visit("/", "a.job"),
         "finding the oldest job by name": visit("/?q=job", "a.job"),
+        "a tuning with its plots drawn": visit("/tunings/search", "figure:nth-child(3) .point"),
         "a job with its metric drawn": visit("/jobs/job", ".js-line"),
         "the end of its log": visit("/jobs/job/log", ".line"),
         "searching all of the log": visit("/jobs/job/log", "mark", "needle"),

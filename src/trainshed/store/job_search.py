@@ -55,10 +55,6 @@ class JobSearch:
         found = self._select(f"id IN (SELECT id FROM jobs WHERE {rows.is_in_phases(_UNENDED)})")
         return found + [run for run in self._with_damaged_phase() if run.phase in _UNENDED]
 
-    def has_unended_trials(self, tuning: int) -> bool:
-        query = f"SELECT 1 FROM jobs WHERE {rows.is_in_phases(_UNENDED)} AND +parent = ? LIMIT 1"
-        return self._db.execute(query, (tuning,)).fetchone() is not None
-
     def counts(self, text: str) -> dict[Phase, int]:
         """How many jobs and tunings whose names hold the text are in each phase."""
         wanted = Filter(text, list(Phase))

@@ -92,13 +92,15 @@ def _tuning_row(tuning: RunRecord, wanted: Filter, unfolded: list[str], store: S
     is_unfolded = tuning.name in unfolded or not can_fold
     trials = store.jobs.search.trials(tuning.id, wanted, _TRIALS_LISTED + 1) if is_unfolded else []
     rows = [_job_row(job, store) for job in trials[:_TRIALS_LISTED]]
-    return TuningRow(tuning, _summary(tuning, store, home), can_fold, is_unfolded, rows, len(trials) > len(rows))
+    return TuningRow(tuning, _summary(tuning, home), can_fold, is_unfolded, rows, len(trials) > len(rows))
 
 
-def _summary(tuning: RunRecord, store: Store, home: Path) -> Summary:
-    """A summary takes reading every trial, so that of a tuning in which nothing runs is kept."""
-    has_ended = tuning.phase.status.ended and not store.jobs.search.has_unended_trials(tuning.id)
-    if has_ended and not tuning.damaged:
+def _summary(tuning: RunRecord, home: Path) -> Summary:
+    """A summary takes reading every trial, so it is kept once it cannot change.
+
+    That of a failed tuning can: the trials outlive a tuner that is killed.
+    """
+    if tuning.phase in (Phase.COMPLETED, Phase.STOPPED) and not tuning.damaged:
         return _kept_summary(home, tuning.id, tuning.ended_at)
     return _read_summary(tuning, home)
 

@@ -12,9 +12,12 @@ const NEW_TOKEN = "The server was restarted with a new token. Open the address t
 
 const notice = document.getElementById("trouble");
 const liveParts = () => [...document.querySelectorAll("[data-live]")];
-const hasEnded = () => document.querySelector("[data-ended]") !== null;
+const endMark = () => document.querySelector("[data-ended]")?.dataset.ended;
+const hasEnded = () => endMark() !== undefined;
 const runOf = (page) => page.querySelector("[data-run]")?.dataset.run;
 let latestTurn = 0;
+let timer;
+let endShown = endMark();
 
 // The page as the server has it now, or else a sentence on what is wrong.
 async function fetchPage() {
@@ -57,12 +60,10 @@ async function refresh() {
   return true;
 }
 
-let endShown = document.querySelector("[data-ended]")?.dataset.ended;
-
 // Whether the run goes on, or has ended anew since the last tick.
 function hasNews() {
   const earlierEnd = endShown;
-  endShown = document.querySelector("[data-ended]")?.dataset.ended;
+  endShown = endMark();
   return !hasEnded() || endShown !== earlierEnd;
 }
 
@@ -76,7 +77,8 @@ async function stayLive() {
 function scheduleRefresh(workMs) {
   const period = hasEnded() ? ENDED_PERIOD_MS : RUNNING_PERIOD_MS;
   const pause = Math.min(PAUSE_PER_WORK * workMs, PATIENCE_MS);
-  setTimeout(stayLive, Math.max(period, pause));
+  clearTimeout(timer);
+  timer = setTimeout(stayLive, Math.max(period, pause));
 }
 
 // Shows another address of this same view, without loading it anew.
@@ -96,4 +98,7 @@ document.getElementById("filter")?.addEventListener("input", ({ currentTarget })
   goInPlace(`/?${new URLSearchParams(new FormData(currentTarget))}`);
 });
 
-if (liveParts().length) scheduleRefresh(0);
+if (liveParts().length) {
+  document.addEventListener("visibilitychange", stayLive); // a hidden tab is not updated, so it catches up at once
+  scheduleRefresh(0);
+}

@@ -8,6 +8,7 @@ const LOG_TICKS = 4;
 const container = document.querySelector("[data-plots]");
 let drawn = ""; // the data and theme on the screen
 let drawing = Promise.resolve();
+let isQueued = false;
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 // Plotly reads markup in texts, and %{...} in what it shows on hovering.
@@ -103,17 +104,22 @@ async function drawPlot(plot, index) {
 }
 
 async function draw() {
+  isQueued = false;
   const response = await fetch(container.dataset.plots);
   if (!response.ok) return;
   const text = await response.text();
   const wanted = document.documentElement.dataset.theme + text;
   if (wanted === drawn) return;
-  for (const [index, plot] of JSON.parse(text).entries()) await drawPlot(plot, index);
+  const plots = JSON.parse(text);
+  if (!plots.length) container.replaceChildren();
+  for (const [index, plot] of plots.entries()) await drawPlot(plot, index);
   drawn = wanted;
 }
 
 // One drawing at a time. If the server gives no answer, live.js says why, and the next tick tries again.
 function redraw() {
+  if (isQueued) return;
+  isQueued = true;
   drawing = drawing.then(draw).catch(console.error);
 }
 
