@@ -174,7 +174,9 @@ def test_a_trial_stopped_by_hand_stays_so_and_stop_now_reaches_those_that_outliv
 
 
 def test_python_tunes_resumes_a_failed_search_and_finishes_a_removal_that_was_cut_off(here, capsys, monkeypatch):
-    script = here.script(f"assert os.path.exists('{here.work}/data'), 'no data'; print('loss=' + env['SM_HP_DEPTH'])")
+    script = here.script(
+        f"assert os.path.exists('{here.work}/data'), 'no data'; print('loss=' + env['SM_HP_DEPTH'])\nprint('late=7')"
+    )
     search = {"objective": "loss", "goal": "maximize", "strategy": "grid", "parallel": 2, "ranges": {"depth": [1, 2]}}
     keys = {"name": "search", "metrics": {"loss": "loss=(.*)"}}
     with pytest.raises(InputError, match='Did you mean "goal"'):
@@ -194,6 +196,8 @@ def test_python_tunes_resumes_a_failed_search_and_finishes_a_removal_that_was_cu
     (here.work / "data").unlink()
     assert tuning.best.resume().wait() == "Failed"
     assert tuning.best.name == "search-001"  # a trial that is resumed by itself counts with its new result
+    tuning.best.add_metrics({"loss": "late=(.*)"})
+    assert tuning.trials[0].objective == 7
 
     def fail_at_the_second_trial(paths, clear=removal._clear):
         if paths.folder.name == "search-002":

@@ -3,7 +3,9 @@
 import json
 import math
 import re
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
@@ -101,3 +103,29 @@ def test_the_table_fits_the_terminal_and_says_what_it_leaves_out(monkeypatch):
     assert re.search(r"^base .* 0.875$", narrow.stdout, re.MULTILINE)
     assert re.search(r"^sagemaker\S*…\S*09-30-00-123 ", narrow.stdout, re.MULTILINE)
     assert "No room for loss, red" in narrow.stderr
+
+
+def test_a_tuning_whose_plan_is_damaged_is_listed_shown_and_removed(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "jobs.db")) as store, store:
+        store.execute("UPDATE jobs SET spec = '{' WHERE name = 'search'")
+    assert "└ a tuning that is damaged" in listed().stdout
+    (summary,) = json.loads(listed("--tunings", "--json").stdout)
+    assert "search is damaged" in summary["FailureReason"]
+    for command, code in (("show", 0), ("logs", 1), ("resume", 1)):
+        result = CliRunner().invoke(app, [command, "search"], catch_exceptions=False)
+        assert (result.exit_code, "search is damaged" in result.stderr) == (code, True)
+    assert CliRunner().invoke(app, ["rm", "search"]).stdout == "Removed search and its 3 trials\n"
+    assert names() == [LONG_NAME, "diverged", "base"]
+
+
+def test_only_the_newest_are_listed_however_many_trials_lie_between(tmp_path):
+    with open_store(tmp_path) as store, store.transaction():
+        tuning = store.runs.find(Kind.TUNING, "search")
+        for number in range(4, 500):
+            add_job(store, f"search-{number:03}", {}, parent=tuning.id)
+        for number in range(47):
+            add_job(store, f"job-{number}", {})
+    assert names()[-2:] == ["diverged", "search"]
+    assert "--all lists them" in listed().stderr
+    assert names("--all")[-2:] == ["search", "base"]
+    assert len(json.loads(listed("--json").stdout)) == 549

@@ -50,7 +50,7 @@ def test_a_part_that_fits_several_names_or_none_is_refused(add):
             find(name)
     add(NOON)
     for name in ("train", "123"):
-        with pytest.raises(InputError, match=f"fits 2 names: {NOON}, {MORNING}"):
+        with pytest.raises(InputError, match=f"fits 2 names. Give more of one:\n  {NOON}\n  {MORNING}"):
             find(name)
 
 
@@ -58,7 +58,7 @@ def test_without_prefixes_only_a_whole_name_or_last_will_do(add):
     add(MORNING)
     assert meant(MORNING, prefix=False) == meant("last", prefix=False) == MORNING
     for name in ("train", "123"):
-        with pytest.raises(JobNotFoundError, match=f"will not do here. It fits {MORNING}"):
+        with pytest.raises(JobNotFoundError, match=f"will not do here. It fits:\n  {MORNING}"):
             find(name, prefix=False)
 
 
@@ -79,7 +79,7 @@ def test_a_job_and_a_tuning_of_one_name_are_told_apart(add):
     assert meant("twin", reporter=Reporter.of_texts(said.append)) == meant("job:twin") == "twin"
     assert "write tuning:twin" in said[0]
     assert meant("tuning:twin") == meant("tuning:tw") == meant("last") == "tuning:twin"
-    with pytest.raises(InputError, match="tuning:twin, twin"):
+    with pytest.raises(InputError, match="tuning:twin\n  twin"):
         find("tw")
 
 

@@ -53,7 +53,7 @@ def print_list(options: Options) -> None:
 def _summaries(options: Options, home: Path) -> list[dict[str, Any]]:
     with open_store(home) as store:
         listing = Listing(Selection.of(options.status, options.name), store, home)
-        return [_summary(entry, store, home) for entry in _warned_of(_in_order(listing, options))]
+        return [_summary(entry, home) for entry in _warned_of(_in_order(listing, options))]
 
 
 def _print_for_people(options: Options, home: Path) -> None:
@@ -106,19 +106,18 @@ def _warned_of(entries: Iterable[Entry]) -> list[Entry]:
     return listed
 
 
-def _summary(entry: Entry, store: Store, home: Path) -> dict[str, Any]:
+def _summary(entry: Entry, home: Path) -> dict[str, Any]:
     """The entry of a job in ListTrainingJobs, with its metrics as DescribeTrainingJob has them; or that of a tuning."""
     run = entry.run
     if not isinstance(run, JobRecord):
         return description.as_plain_json(_tuning_summary(Tuning(run, home)))
-    points = store.metrics.latest(run) if entry.metrics else []
     metrics = [
         {
             "MetricName": point.name,
             "Value": point.value if math.isfinite(point.value) else None,
             "Timestamp": description.time_text(point.at),
         }
-        for point in points
+        for point in entry.points
     ]
     return summarise(run) | ({"FinalMetricDataList": metrics} if metrics else {})
 

@@ -123,10 +123,14 @@ class Runs:
         """As `children`, with their records."""
         return self._select("parent = ?", run)
 
-    def ends_of_children(self, run: int) -> dict[str, object]:
-        """When each of `children` has ended, if it has, by its name. This decodes nothing, and so suits polling."""
-        found = self._db.execute("SELECT name, ended_at FROM jobs WHERE parent = ?", (run,))
-        return {str(name): ended_at for name, ended_at in found}
+    def ends_of_children(self, run: int, metric: str) -> dict[str, tuple[object, object]]:
+        """When each of `children` has ended, and its last value of a metric, by its name.
+
+        This decodes nothing, and so tells quickly which of them are worth reading again.
+        """
+        last_value = "SELECT value FROM metrics WHERE job = jobs.id AND metrics.name = ? ORDER BY rowid DESC LIMIT 1"
+        found = self._db.execute(f"SELECT name, ended_at, ({last_value}) FROM jobs WHERE parent = ?", (metric, run))
+        return {str(name): (ended_at, value) for name, ended_at, value in found}
 
     def parent_of(self, run: int) -> int | None:
         """The run that has submitted this one, unless that has been removed."""

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from trainshed.client.job import Job
@@ -138,10 +138,10 @@ def _only_match(part: str, kinds: list[Kind], store: Store, takes_parts: bool) -
     if not takes_parts:
         raise JobNotFoundError(
             f'No {_nouns(kinds)} is named "{part}", and a part of a name will not do here.'
-            f" It fits {_candidates(matches, store)}."
+            f" It fits:{_candidates(matches, store)}"
         )
     if len(matches) > 1:
-        raise InputError(f'"{part}" fits {len(matches):,} names: {_candidates(matches, store)}. Give more of the name.')
+        raise InputError(f'"{part}" fits {len(matches):,} names. Give more of one:{_candidates(matches, store)}')
     return matches[0]
 
 
@@ -169,17 +169,19 @@ def _endings(name: str) -> Iterator[str]:
 
 
 def _not_found(name: str, kinds: list[Kind], store: Store) -> JobNotFoundError:
-    recent = store.runs.names.every(kinds)[:_NAMES_TO_SUGGEST_FROM]
+    recent = islice(store.runs.names.every(kinds), _NAMES_TO_SUGGEST_FROM)
     advice = did_you_mean(name, [match.name for match in recent]) or " `trainshed list` shows the jobs."
     noun = KIND_WORDS[kinds[0]]
     return JobNotFoundError(f'No {noun} is named "{one_line(name)}".{advice}')
 
 
 def _candidates(matches: list[Match], store: Store) -> str:
-    """The newest of the matches, each as it would have to be typed."""
+    """The newest of the matches, each on a line of its own and as it would have to be typed."""
     names = [name_to_type(match, store) for match in matches[:_CANDIDATES_SHOWN]]
     older = len(matches) - len(names)
-    return ", ".join(names) + (f" and {older:,} older" if older else "")
+    if older:
+        names.append(f"and {older:,} older")
+    return "".join(f"\n  {name}" for name in names)
 
 
 def _nouns(kinds: list[Kind]) -> str:

@@ -64,17 +64,21 @@ def read_state(run: RunRecord, search: Search | None, store: Store, home: Path) 
 def _completed_from_jobs(noted: list[Trial], run: RunRecord, search: Search, store: Store, home: Path) -> list[Trial]:
     """The noted trials as they are now, and those that were submitted and never noted."""
     trials = {trial.name: trial for trial in noted}
-    ends = store.runs.ends_of_children(run.id)
+    ends = store.runs.ends_of_children(run.id, search.objective)
     for name in ends.keys() - trials.keys():
         job = job_of(name, run.id, store, home)
         if job and "name" not in job.damaged and name.removeprefix(f"{run.name}-").isdecimal():
             values = {key: job.spec.hyperparameters.get(key) for key in search.ranges}
             trials[name] = Trial(name, values, job.created_at)
     for name, trial in trials.items():
-        was_resumed_alone = ends.get(name, trial.ended_at) != trial.ended_at
-        if was_resumed_alone or not trial.status.ended:
+        if not trial.status.ended or (name in ends and _is_outdated(trial, *ends[name])):
             trials[name] = refreshed(trial, job_of(name, run.id, store, home), search.objective, store)
     return sorted(trials.values(), key=lambda trial: trial.index)
+
+
+def _is_outdated(trial: Trial, ended_at: object, last_value: object) -> bool:
+    """Whether a trial's job has been resumed by itself since it was noted, or been given another pattern."""
+    return ended_at != trial.ended_at or (trial.failure is None and last_value != trial.objective)
 
 
 def _keep(trials: list[Trial], run: RunRecord, store: Store) -> None:
