@@ -1,8 +1,10 @@
 """Slow work shows one line of progress on a terminal, and leaves no trace anywhere."""
 
+import io
 import os
 import shutil
 import signal
+import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,6 +72,35 @@ def test_a_download_and_an_upload_show_on_a_terminal_and_nowhere_else(any_shed, 
     folder = shed.home / "jobs/job"
     assert not has_progress((folder / "log.jsonl").read_text())
     assert not list(folder.glob("progress*"))
+
+
+def test_the_code_from_s3_shows_before_the_job_and_a_narrow_terminal_keeps_the_figures(shed, bucket, hold):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        tar.add(shed.script(""), "train.py")
+    name = "a-source-archive-with-a-long-name.tar.gz"
+    bucket.put({name: archive.getvalue()})
+    download = hold("GET", name)
+    shed.write("job.toml", f'entry_point = "train.py"\nsource_dir = "{bucket.uri}/{name}"')
+    with on_screen(shed, "run", "job.toml", "--name", "job", columns=60) as screen:
+        assert len(screen.wait_for_last_line(rf"{BAR} Downloading a-.*…: 0 B of \d+ B, [\d.]+ s")) < 60
+        download.set()
+        assert screen.final_text().startswith("trainshed: Started job\nCompleted")
+
+
+def test_checkpoints_and_a_model_to_serve_count_their_bytes(shed, bucket, hold):
+    bucket.put({"saved/weights.bin": bytes(2000), "model.tar.gz": b"no archive"})
+    checkpoint, model = hold("GET", "weights.bin"), hold("GET", "model.tar.gz")
+    with (
+        on_screen(shed, "run", shed.script(""), "--checkpoints", f"{bucket.uri}/saved") as training,
+        on_screen(shed, "serve", f"{bucket.uri}/model.tar.gz", "--port", "0") as serving,
+    ):
+        training.wait_for_last_line(f"{BAR} Downloading the checkpoints: 0 B of 2.0 kB, .*")
+        serving.wait_for_last_line(f"{BAR} Downloading model.tar.gz: 0 B of 10 B, .*")
+        checkpoint.set()
+        model.set()
+        assert not has_progress(training.final_text())
+        assert not has_progress(serving.final_text(expect=2))
 
 
 def test_a_build_shows_its_step_and_ctrl_c_leaves_no_bar_behind(shed):

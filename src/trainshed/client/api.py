@@ -1,18 +1,14 @@
 """The functions of the Python API. Each takes a target and settings, as `trainshed run` takes a target and flags."""
 
-import sys
-import time
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from trainshed.client import spec_loader, submission
 from trainshed.client.job import Job
-from trainshed.client.log_view import LogView
+from trainshed.client.log_view import ON_STDERR
 from trainshed.client.spec_loader import Target
-from trainshed.core.events import Notice
 from trainshed.core.plan import HostPlan
-from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Status
 from trainshed.store.database import open_store
@@ -31,7 +27,7 @@ def load_spec(target: Target | None = None, /, **settings: Any) -> JobSpec:
 
 def submit(target: Target | None = None, /, **settings: Any) -> Job:
     """Record a job, start it in the background and return at once. It outlives this process."""
-    return Job(submission.submit(spec_loader.load(target, settings), _ON_STDERR), paths.home())
+    return Job(submission.submit(spec_loader.load(target, settings), ON_STDERR), paths.home())
 
 
 def run(target: Target | None = None, /, **settings: Any) -> Job:
@@ -45,20 +41,20 @@ def run(target: Target | None = None, /, **settings: Any) -> Job:
     except KeyboardInterrupt:
         try:
             job.stop()
-            _say(f"Stopping {job.name}. Interrupt again to end it at once")
+            ON_STDERR.say(f"Stopping {job.name}. Interrupt again to end it at once")
             job.wait()
         except KeyboardInterrupt:
             job.stop(now=True)
             job.wait()
         raise
     failure = job.failure
-    _say(f"{job.name}: {job.record.phase}" + (f": {failure.reason}" if failure else ""))
+    ON_STDERR.say(f"{job.name}: {job.record.phase}" + (f": {failure.reason}" if failure else ""))
     return job
 
 
 def dry_run(target: Target | None = None, /, **settings: Any) -> list[HostPlan]:
     """What each host would run, with its variables. Records nothing and installs nothing."""
-    return submission.preview(spec_loader.load(target, settings), _ON_STDERR)
+    return submission.preview(spec_loader.load(target, settings), ON_STDERR)
 
 
 def get_job(name: str) -> Job:
@@ -108,10 +104,3 @@ def list_records(
         records = (settled(record, store, home) for record in store.jobs.newest_first(before))
         selected = filter(selection.takes, records)
         yield from islice(selected if sort is None else by_metric(selected, final_metrics, sort, descending), limit)
-
-
-def _say(text: str) -> None:
-    print(LogView().notice(Notice(time.time(), text)), end="", file=sys.stderr, flush=True)
-
-
-_ON_STDERR = Reporter.of_texts(_say)

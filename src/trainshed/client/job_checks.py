@@ -57,7 +57,7 @@ def check_environment(request: EnvironmentRequest, code: Path, reporter: Reporte
         from trainshed.runtimes import builder  # a warm job does not pay for it
 
         reporter.say("Resolving the job's requirements")
-        builder.check(recipe)
+        builder.check(recipe, reporter)
 
 
 def _check_plannable(job: JobDefinition, resolution: Resolution, home: Path) -> None:

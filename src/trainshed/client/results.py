@@ -11,6 +11,7 @@ from trainshed.contracts import training
 from trainshed.core.errors import InputError, TrainshedError, explain
 from trainshed.core.reporter import Reporter
 from trainshed.core.text import some_of
+from trainshed.storage.transfers.meter import Meter
 from trainshed.store.records import Archive, JobRecord
 from trainshed.system.files import copy_file, remove_tree
 from trainshed.system.paths import JobPaths
@@ -36,7 +37,7 @@ def get_results(record: JobRecord, paths: JobPaths, folder: Path, reporter: Repo
     scratch = Path(tempfile.mkdtemp(prefix=".trainshed-", dir=folder))
     try:
         for part, archive in archives.items():
-            unpack_own(archive, scratch / part)
+            unpack_own(archive, scratch / part, reporter)
         for source in logs:
             shutil.copytree(source, scratch / TENSORBOARD, symlinks=True, copy_function=copy_file, dirs_exist_ok=True)
         for part in parts:
@@ -62,28 +63,28 @@ def tensorboard_folders(record: JobRecord, paths: JobPaths) -> list[Path]:
     return [folder for folder in folders if folder.is_dir()]
 
 
-def unpack_own(archive: Archive, target: Path) -> None:
+def unpack_own(archive: Archive, target: Path, reporter: Reporter) -> None:
     """Unpack one of a job's archives, which is fetched from S3 if the local copy is gone.
 
     Unlike a stranger's archive, it may hold links that lead outside. They are made, and nothing is written through one.
     """
     target.mkdir(parents=True, exist_ok=True)
     if os.path.exists(archive.path):
-        _extract(Path(archive.path), target)
+        _extract(Path(archive.path), target, reporter)
         return
     if not archive.uri:
         raise InputError(f"{archive.path} is gone.")
     from trainshed.storage.transfers.downloads import fetch_one  # boto3 is slow to import
 
     with tempfile.TemporaryDirectory(prefix=".trainshed-", dir=target.parent) as scratch:
-        copy = Path(scratch, "archive.tar.gz")
-        fetch_one(archive.uri, copy)
-        _extract(copy, target)
+        copy = Path(scratch, os.path.basename(archive.path))
+        fetch_one(archive.uri, copy, reporter)
+        _extract(copy, target, reporter)
 
 
-def _extract(path: Path, target: Path) -> None:
+def _extract(path: Path, target: Path, reporter: Reporter) -> None:
     try:
-        with tarfile.open(path, "r:gz") as archive:
+        with Meter(f"Unpacking {path.name}", 0, reporter), tarfile.open(path, "r:gz") as archive:
             archive.extractall(target, filter=_as_the_users_own)
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise TrainshedError(f"Cannot unpack {path}: {explain(error)}") from None

@@ -126,7 +126,7 @@ def _fill_tree(
     folders = {results.MODEL: training.MODEL.path, results.OUTPUT: training.OUTPUT_DATA.path}
     for part, archive in results.result_archives(record).items():
         try:
-            results.unpack_own(archive, Path(plan.host.tree, folders[part]))
+            results.unpack_own(archive, Path(plan.host.tree, folders[part]), reporter)
         except TrainshedError as error:
             reporter.warn(f"The shell lacks the job's {part}: {error}")
 

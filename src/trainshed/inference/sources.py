@@ -13,6 +13,7 @@ from trainshed.core.reporter import Reporter
 from trainshed.core.sagemaker import Kind
 from trainshed.runtimes import archive_record
 from trainshed.runtimes.archive_record import ArchiveRecord
+from trainshed.storage.transfers.meter import Meter
 from trainshed.storage.unpacker import unpack
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
@@ -62,7 +63,7 @@ def fetch(target: str, scratch: Path, limit_bytes: int, reporter: Reporter) -> S
 
         reporter.say(f"Downloading {target}")
         archive = scratch / "model.tar.gz"
-        fetch_one(target, archive)
+        fetch_one(target, archive, reporter)
         job = trainer_of(target, reporter)
     elif _is_a_name(target, reporter):
         job = lookup.find_job(target, reporter=reporter).record
@@ -76,7 +77,8 @@ def fetch(target: str, scratch: Path, limit_bytes: int, reporter: Reporter) -> S
         job = trainer_of(str(archive), reporter)
     job_code = JobPaths.of(paths.home(), job.name, job.kind).code if job else None
     title = target if locations.is_s3(target) else str(archive)
-    return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
+    with Meter("Unpacking the model", 0, reporter):
+        return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
 
 
 def _is_a_name(target: str, reporter: Reporter) -> bool:

@@ -57,7 +57,7 @@ class S3Place:
 
     def restore(self, folder: Path) -> list[str]:
         self._leaves = s3_restore.list_leaves(self._connect(), self._prefix, self._leaves, self._key, self._reporter)
-        s3_restore.download(self._connect(), self._leaves, self._uri, folder)
+        s3_restore.download(self._connect(), self._leaves, self._uri, folder, self._reporter)
         return list(self._leaves)
 
     def pause(self) -> None:
@@ -100,7 +100,7 @@ class S3Place:
 
     def fetch(self, name: str, target: Path) -> None:
         leaves = {target.name: self._leaves[name]}
-        s3_restore.download(self._connect(), leaves, lambda _: self._uri(name), target.parent)
+        s3_restore.download(self._connect(), leaves, lambda _: self._uri(name), target.parent, self._reporter)
 
     def lost_names(self) -> set[str]:
         sizes = {blob.location: blob.size for blob in self._connect().listing(self._prefix)}

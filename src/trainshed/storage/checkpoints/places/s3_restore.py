@@ -14,6 +14,7 @@ from trainshed.storage.checkpoints.places import layout, trees
 from trainshed.storage.checkpoints.places.s3_index import Leaf, is_path
 from trainshed.storage.transfers.blobs import Blob, Part
 from trainshed.storage.transfers.downloads import fetch_parts
+from trainshed.storage.transfers.meter import Meter
 from trainshed.storage.transfers.s3 import S3
 
 _PLAIN_FILE = stat.S_IFREG | 0o644
@@ -56,7 +57,9 @@ def _unindexed_leaf(blob: Blob, written_at: str) -> Leaf:
     return leaf
 
 
-def download(s3: S3, leaves: Mapping[str, Leaf], uri_of: Callable[[str], str], folder: Path) -> None:
+def download(
+    s3: S3, leaves: Mapping[str, Leaf], uri_of: Callable[[str], str], folder: Path, reporter: Reporter
+) -> None:
     """Make these leaves in a folder. Links come last, so that nothing is written through one."""
     files = {name: leaf for name, leaf in leaves.items() if leaf.is_file}
     parts = []
@@ -67,7 +70,8 @@ def download(s3: S3, leaves: Mapping[str, Leaf], uri_of: Callable[[str], str], f
         blob = Blob(uri_of(name), leaf.size, leaf.etag)
         ranges = [(0, leaf.size)] if leaf.data is None else leaf.data
         parts += [(str(folder / name), Part(blob, start, end)) for start, end in ranges]
-    fetch_parts(s3, parts, lambda _: None)
+    with Meter("Downloading the checkpoints", sum(part.end - part.start for _, part in parts), reporter) as meter:
+        fetch_parts(s3, parts, meter.add)
     for name, leaf in files.items():
         os.chmod(folder / name, (leaf.mode & 0o777) | stat.S_IRUSR | stat.S_IWUSR)
         if leaf.modified_ns:
