@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trainshed.core.failure import Failure
     from trainshed.core.spec import Channel, JobSpec
     from trainshed.core.status import Status
+    from trainshed.tuning.api import Trial, Tuning, find, get_tuning, list_tunings, submit_tuning, tune
     from trainshed.tuning.groups import compare, tensorboard
 
 __all__ = [
@@ -32,16 +33,23 @@ __all__ = [
     "JobSpec",
     "Status",
     "TrainshedError",
+    "Trial",
+    "Tuning",
     "compare",
     "connect",
     "dry_run",
+    "find",
     "gc",
     "get_job",
+    "get_tuning",
     "list_jobs",
+    "list_tunings",
     "load_spec",
     "run",
     "submit",
+    "submit_tuning",
     "tensorboard",
+    "tune",
 ]
 
 _NAMES_BY_MODULE = {
@@ -53,6 +61,7 @@ _NAMES_BY_MODULE = {
     "core.failure": "Failure",
     "core.spec": "Channel JobSpec",
     "core.status": "Status",
+    "tuning.api": "Trial Tuning find get_tuning list_tunings submit_tuning tune",
     "tuning.groups": "compare tensorboard",
 }
 

@@ -66,6 +66,10 @@ def test_a_first_job(shed):
     follow(shed, "first-job.md")
 
 
+def test_a_working_day(shed):
+    follow(shed, "working-day.md")
+
+
 @pytest.mark.long
 def test_moving_a_notebook(shed):
     if not shed.private:

@@ -1,6 +1,7 @@
 """`run --interactive` and `shell`, on a real pseudo-terminal."""
 
 import subprocess
+import sys
 import termios
 
 import pytest
@@ -80,6 +81,15 @@ def test_piped_input_reaches_the_script_whole(shed):
     process = shed.popen("run", script, "--interactive", stdin=subprocess.PIPE)
     assert "read 3000\n" in process.communicate(lines)[0]
     assert process.returncode == 0
+
+
+def test_python_lends_its_terminal_too(shed):
+    shed.script("print(input(str(6 * 7)).upper())")
+    call = "import trainshed; trainshed.run('code/train.py', interactive=True).check()"
+    with Keyboard(shed, "-c", call, program=sys.executable) as user:
+        user.answer("42", "typed")
+        user.expect("TYPED")
+        assert user.finish() == 0
 
 
 def test_what_cannot_have_the_terminal_is_refused(shed):

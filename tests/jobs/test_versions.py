@@ -172,3 +172,13 @@ def test_the_source_is_dirty_whenever_the_commit_does_not_hold_it(tmp_path):
     assert state("ignored/deep").dirty
     (tmp_path / "code/new.py").write_text("")
     assert state("code").dirty
+
+
+def test_a_rerun_has_the_jobs_versions_until_it_asks_for_others(shed):
+    wheels = with_wheels(shed)
+    assert "trained with 2.0" in train(shed, "--python", PYTHON, "--with", "alpha<3")
+    make_wheel(wheels, "alpha", "2.5")
+    make_wheel(wheels, "alpha", "3.0")
+    shed.cli("gc", "--older-than", "0", "--delete")
+    assert "trained with 2.0" in shed.cli("rerun", "job", "--latest-code", "--hp", "rate=1").stdout
+    assert "trained with 3.0" in shed.cli("rerun", "job", "--with", "Alpha==3.0").stdout

@@ -29,6 +29,10 @@ def scan(patterns, text):
     return [point.value for point in points], warnings
 
 
+def test_each_state_of_a_bar_that_ends_in_backspaces_gives_a_value():
+    assert scan({"loss": r"loss: (\S+)"}, "1/2 - loss: 17.5\b\b\b\r2/2 - loss: 16\b\b") == ([17.5, 16], [])
+
+
 def test_max_run_ends_a_job_whose_pattern_never_would(shed):
     result = shed.run(FLOOD, *FLAGS, "--max-run", "0.5", expect=130)
     assert result.stderr.count('Metric "slow" may lack values') == 1

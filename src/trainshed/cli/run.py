@@ -69,9 +69,7 @@ def start(spec: JobSpec, origin: Origin, *, interactive: bool, detach: bool, dry
     if interactive and detach:
         raise click.UsageError("--interactive and --detach exclude each other.")
     if dry_run:
-        for text in origin.warnings:
-            terminal.reporter.warn(text)
-        for plan in submission.preview(spec, terminal.reporter):
+        for plan in submission.preview(spec, terminal.reporter, origin):
             _print_plan(redacted_plan(plan))
     elif detach:
         click.echo(submit().name)

@@ -1,12 +1,12 @@
 """The functions of the Python API. Each takes a target and settings, as `trainshed run` takes a target and flags."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 from trainshed.client import spec_loader, submission
 from trainshed.client.job import Job
-from trainshed.client.log_view import ON_STDERR
+from trainshed.client.log_view import ON_STDERR, LogView
 from trainshed.client.spec_loader import Target
 from trainshed.core.plan import HostPlan
 from trainshed.core.spec import JobSpec
@@ -30,14 +30,28 @@ def submit(target: Target | None = None, /, **settings: Any) -> Job:
     return Job(submission.submit(spec_loader.load(target, settings), ON_STDERR), paths.home())
 
 
-def run(target: Target | None = None, /, **settings: Any) -> Job:
+def run(target: Target | None = None, /, *, interactive: bool = False, **settings: Any) -> Job:
     """Submit a job and print its log until it ends, however it ends; `Job.check` raises if it failed.
 
     An interrupt stops the job, a second one stops it at once, and either is raised when it has ended.
+    With `interactive`, the script has this process's terminal.
     """
-    job = submit(target, **settings)
+    if not interactive:
+        job = submit(target, **settings)
+        return _attend(job, job.follow)
+    from trainshed.client.console import console_for  # a plain job does not pay for it
+
+    spec = load_spec(target, **settings)
+    with console_for(spec, LogView()) as console:
+        with console.offered():
+            job = submit(spec)
+        return _attend(job, lambda: console.attend(job.log_entries(follow=True)))
+
+
+def _attend(job: Job, follow: Callable[[], object]) -> Job:
+    """Follow a job to its end, stop it on an interrupt, and say how it has ended."""
     try:
-        job.follow()
+        follow()
     except KeyboardInterrupt:
         try:
             job.stop()

@@ -1,5 +1,6 @@
 """What must hold before a job is recorded. Each check raises `InputError`, and changes nothing."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from trainshed.runtimes.recipe import Recipe
 from trainshed.runtimes.requirements import Requirements
 from trainshed.sandbox import plain_paths
 from trainshed.store.database import Store, open_store
-from trainshed.system.paths import JobPaths
+from trainshed.store.records import JobRecord
+from trainshed.system.paths import SERVER_VARIABLE, JobPaths
 
 
 def check_job(
@@ -58,6 +60,17 @@ def check_environment(request: EnvironmentRequest, code: Path, reporter: Reporte
 
         reporter.say("Resolving the job's requirements")
         builder.check(recipe, reporter)
+
+
+def check_has_its_s3(record: JobRecord, home: Path, command: str) -> None:
+    """Refuse to use a job of the SageMaker API where its URIs would lead to AWS itself."""
+    with open_store(home) as store:
+        came_through_api = store.runs.request(record.id) is not None
+    if came_through_api and not os.environ.get(SERVER_VARIABLE):
+        raise InputError(
+            f"{record.name} came through the SageMaker API, and needs its S3."
+            f" Run: trainshed exec -- trainshed {command} {record.name}"
+        )
 
 
 def _check_plannable(job: JobDefinition, resolution: Resolution, home: Path) -> None:

@@ -1,7 +1,7 @@
 """A new job from an earlier one's snapshot and settings."""
 
 import json
-import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from trainshed.client import spec_loader
+from trainshed.client.job_checks import check_has_its_s3
 from trainshed.client.names import default_name
 from trainshed.client.source_changes import changed_files
 from trainshed.client.submission import Origin
@@ -19,12 +20,23 @@ from trainshed.core.errors import InputError
 from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.core.text import some_of
+from trainshed.runtimes.recipe import starts_from_users_packages
 from trainshed.storage.snapshot import local_packages
-from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
 from trainshed.system import job_files
-from trainshed.system.paths import SERVER_VARIABLE, JobPaths
+from trainshed.system.paths import JobPaths
 
+_CHOOSING_THE_ENVIRONMENT = (
+    "framework",
+    "python",
+    "requirements",
+    "compat",
+    "drop_ins",
+    "distribution",
+    "gpus",
+    "engine",
+)
+_NAMES_PACKAGES = r"(requirements|constraints).*\.txt$|(^|/)(setup\.py|setup\.cfg|pyproject\.toml)$"
 _NAMING_THE_JOB = ("sagemaker_job_name", "model_dir")  # hyperparameters in which the SDK puts the job's name
 
 
@@ -56,7 +68,8 @@ def plan_rerun(
     changed = changed_files(earlier, paths)
     if latest_code:
         _tell_of_latest_code(earlier, changed, reporter)
-        return Rerun(spec, Origin())
+        may_need_other_packages = any(re.search(_NAMES_PACKAGES, name) for name in changed)
+        return Rerun(spec, Origin(version_lines="" if may_need_other_packages else _versions_to_keep(earlier, spec)))
     _check_snapshot_will_do(earlier, spec, paths)
     warnings = []
     if changed:
@@ -64,18 +77,18 @@ def plan_rerun(
             f"This job runs the snapshot of {earlier.name}, and the source has changed since: {some_of(changed)}."
             " To run the source as it is now, add --latest-code"
         )
-    return Rerun(spec, Origin(code=paths.code, warnings=warnings))
+    return Rerun(spec, Origin(code=paths.code, warnings=warnings, version_lines=_versions_to_keep(earlier, spec)))
 
 
-def check_has_its_s3(record: JobRecord, home: Path, command: str) -> None:
-    """Refuse to use a job of the SageMaker API where its URIs would lead to AWS itself."""
-    with open_store(home) as store:
-        came_through_api = store.runs.request(record.id) is not None
-    if came_through_api and not os.environ.get(SERVER_VARIABLE):
-        raise InputError(
-            f"{record.name} came through the SageMaker API, and needs its S3."
-            f" Run: trainshed exec -- trainshed {command} {record.name}"
-        )
+def _versions_to_keep(earlier: JobRecord, spec: JobSpec) -> str:
+    """The earlier job's versions if the new one asks for the same environment, so that only the user's change differs.
+
+    A job that starts from the user's own packages takes those as they are now: upgrading one may be the change.
+    """
+    is_same = all(getattr(spec, key) == getattr(earlier.spec, key) for key in _CHOOSING_THE_ENVIRONMENT)
+    return (
+        earlier.facts.version_lines if is_same and not starts_from_users_packages(spec.python, spec.framework) else ""
+    )
 
 
 def _new_spec(earlier: JobRecord, settings: dict[str, Any]) -> JobSpec:

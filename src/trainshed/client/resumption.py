@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trainshed.client.checkpoint_checks import check_checkpoints
 from trainshed.client.data_checks import check_channels
+from trainshed.client.job_checks import check_has_its_s3
 from trainshed.client.log_view import ON_STDERR
 from trainshed.client.source_changes import changed_files
 from trainshed.core.errors import InputError
@@ -15,7 +16,7 @@ from trainshed.store import progress
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
 from trainshed.supervisor.runs import start
-from trainshed.system.paths import SERVER_VARIABLE, JobPaths
+from trainshed.system.paths import JobPaths
 
 
 def resume(record: JobRecord, home: Path, reporter: Reporter = ON_STDERR) -> None:
@@ -26,7 +27,7 @@ def resume(record: JobRecord, home: Path, reporter: Reporter = ON_STDERR) -> Non
         raise running
     record.require("kind", "name", "spec", "resolution", "facts")
     _check_code(record, paths)
-    _check_has_its_s3(record, home)
+    check_has_its_s3(record, home, "resume")
     check_channels(record.spec, SILENT)
     check_checkpoints(record.spec, home, record.name)
     engine_of(record.spec).check(record.spec, SILENT)
@@ -58,13 +59,3 @@ def _warn_of_changes(record: JobRecord, paths: JobPaths, reporter: Reporter) -> 
 def _check_code(record: JobRecord, paths: JobPaths) -> None:
     if not paths.code.is_dir():
         raise InputError(f"{record.name} cannot be resumed: its code, {paths.code}, is gone.")
-
-
-def _check_has_its_s3(record: JobRecord, home: Path) -> None:
-    with open_store(home) as store:
-        came_through_api = store.runs.request(record.id) is not None
-    if came_through_api and not os.environ.get(SERVER_VARIABLE):
-        raise InputError(
-            f"{record.name} came through the SageMaker API, and needs its S3."
-            f" Run: trainshed exec -- trainshed resume {record.name}"
-        )

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from trainshed.client import results
 from trainshed.client.console import Console
 from trainshed.client.data_checks import check_channels
+from trainshed.client.job_checks import check_has_its_s3
 from trainshed.client.log_view import LogView
 from trainshed.client.redacted import redacted_plan
-from trainshed.client.rerun import check_has_its_s3
 from trainshed.contracts import training
 from trainshed.contracts.api import JobDefinition
 from trainshed.core.errors import InputError, TrainshedError

@@ -15,6 +15,7 @@ from trainshed.core.plan import HostPlan
 from trainshed.core.reporter import Reporter
 from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import JobSpec
+from trainshed.core.status import StopRequest
 from trainshed.engines.api import Needs
 from trainshed.engines.registry import engine_of
 from trainshed.planning.host_plans import plan_hosts
@@ -27,13 +28,14 @@ from trainshed.system.paths import JobPaths
 
 
 class Origin(NamedTuple):
-    """What the SageMaker API or a tuner knows of a job that it submits."""
+    """What the SageMaker API, a tuner or `rerun` knows of a job that it submits."""
 
     kind: Kind = Kind.TRAINING
     code: Path | None = None  # a snapshot that `prepare` has taken, or an earlier job's
     parent: int | None = None  # the run that submits the job
     request: dict[str, Any] | None = None
     warnings: Sequence[str] = ()  # for the job's log
+    version_lines: str = ""  # an earlier job's versions, to which this one is bound
 
 
 _FROM_THE_USER = Origin()
@@ -57,13 +59,14 @@ def submit(spec: JobSpec, reporter: Reporter, origin: Origin = _FROM_THE_USER) -
                 else:
                     facts = job_code.facts_of(spec, notes, reporter)
                 job_code.keep_facts(facts, staged.paths.code)
+                facts.version_lines = origin.version_lines
                 check_environment(resolution.environment, staged.paths.code, reporter)
                 log.append(JobPaths(staged.paths.folder).log, warnings)
                 with open_store(home) as store, store.transaction():
                     name = _free_name(origin.kind, spec, store, home)
                     job = NewRun(origin.kind, name, spec, resolution, facts, origin.parent, origin.request)
                     start.record(job, staged, store, home)
-                start.launch(origin.kind, name, staged.lock, home)
+                _launch(origin.kind, name, staged.lock, home)
     except OSError as error:
         raise TrainshedError(f"Cannot submit the job: {explain(error)}") from None
     return name
@@ -81,11 +84,14 @@ def prepare(spec: JobSpec, target: Path, reporter: Reporter) -> JobSpec:
     return spec
 
 
-def preview(spec: JobSpec, reporter: Reporter) -> list[HostPlan]:
+def preview(spec: JobSpec, reporter: Reporter, origin: Origin = _FROM_THE_USER) -> list[HostPlan]:
     """The plans that the job would run. Records nothing and installs nothing."""
-    with job_code.loaded(spec, reporter) as code:
+    for text in origin.warnings:
+        reporter.warn(text)
+    with job_code.loaded(spec, reporter, origin.code) as code:
         spec, resolution = resolve(spec, code, reporter)
-    job_code.preview(spec, reporter)
+    if not origin.code:
+        job_code.preview(spec, reporter)
     name = spec.name or default_name(spec)
     job = JobPaths.of(paths.home(), name, Kind.TRAINING)
     engine = engine_of(spec)(spec, job)
@@ -93,6 +99,16 @@ def preview(spec: JobSpec, reporter: Reporter) -> list[HostPlan]:
     for warning in warnings:
         reporter.warn(warning)
     return plan_hosts(JobDefinition(Kind.TRAINING, name, spec, None), resolution, hosts, str(job.code))
+
+
+def _launch(kind: Kind, name: str, lock: int, home: Path) -> None:
+    """Start the job's supervisor. A Ctrl-C meanwhile stops the job, whose name its submitter will never learn."""
+    try:
+        start.launch(kind, name, lock, home)
+    except KeyboardInterrupt:
+        with open_store(home) as store:
+            store.runs.request_stop(store.jobs_of(kind).get(name).id, StopRequest.NOW)
+        raise
 
 
 def _holding_warnings(reporter: Reporter, held: list[Notice]) -> Reporter:
