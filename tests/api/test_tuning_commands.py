@@ -216,6 +216,25 @@ def test_python_tunes_resumes_a_failed_search_and_finishes_a_removal_that_was_cu
     assert trainshed.list_jobs() == []
 
 
+@pytest.mark.long
+def test_a_trial_that_early_stopping_gave_up_is_not_resumed(here):
+    script = here.script(f"""
+        number = int(env["SM_HP_NUMBER"])
+        print("loss=9" if number == 4 else "loss=1")
+        while number > 3 and not os.path.exists("{here.work}/go"): time.sleep(0.01)
+        print("loss=1")
+    """)
+    search = {"objective": "loss", "goal": "minimize", "strategy": "grid", "early_stopping": True}
+    search["ranges"] = {"number": {"min": 1, "max": 5}}
+    tuning = submit_tuning(script, tuning=search, metrics={"loss": "loss=(.*)"})
+    until(lambda: "[005/algo-1:0] loss=1" in tuning.logs(), "the fourth is given up, and the fifth runs")
+    tuning.stop()
+    assert tuning.wait() == "Stopped"
+    here.write("go")
+    tuning.resume().check()
+    assert (statuses(tuning)[3:], attempts(tuning)[3:]) == (["Stopped", "Completed"], [1, 2])
+
+
 @pytest.mark.parametrize("stored", [lambda value: value, as_text], ids=["from a job file", "from the API"])
 def test_a_resumed_search_learns_from_the_earlier_trials_and_draws_none_of_them_again(stored):
     ranges = {
