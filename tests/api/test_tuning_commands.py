@@ -11,9 +11,8 @@ import psutil
 import pytest
 
 import trainshed
-from trainshed.core.errors import InputError, JobFailedError, JobNotFoundError
+from trainshed import InputError, JobFailedError, JobNotFoundError, get_tuning, list_tunings, submit_tuning, tune
 from trainshed.supervisor.runs import removal
-from trainshed.tuning.api import get_tuning, list_tunings, submit_tuning, tune
 from trainshed.tuning.sampling import Sampler
 from trainshed.tuning.search import Range, Search, as_text
 

@@ -2,13 +2,12 @@
 
 import pytest
 
-from trainshed.core.errors import InputError, JobNotFoundError
+from trainshed import InputError, JobNotFoundError, Tuning, find
 from trainshed.core.reporter import Reporter
 from trainshed.core.sagemaker import Kind
 from trainshed.store.database import open_store
 from trainshed.store.runs import NewRun
-from trainshed.tuning.lookup import completions, find, short_endings
-from trainshed.tuning.tunings import Tuning
+from trainshed.tuning.lookup import completions, short_endings
 
 MORNING = "train-2026-01-31-09-30-00-123"
 NOON = "train-2026-01-31-12-00-07-123"
