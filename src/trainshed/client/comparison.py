@@ -77,8 +77,11 @@ class _TuningPlan(Struct):
     search: _Search
 
 
-def compare(jobs: Sequence[JobRecord], store: Store, home: Path) -> Comparison:
-    """Compare these jobs. Raises `InputError` if the settings of one are damaged."""
+def compare(jobs: Sequence[JobRecord], store: Store, home: Path, *, with_code: bool = True) -> Comparison:
+    """Compare these jobs. Raises `InputError` if the settings of one are damaged.
+
+    Without `with_code`, their snapshots are not read, and `code` is empty.
+    """
     for job in jobs:
         job.require("spec")
     shown = [redacted_record(job) for job in jobs]
@@ -97,6 +100,7 @@ def compare(jobs: Sequence[JobRecord], store: Store, home: Path) -> Comparison:
         code=[
             diff_code(jobs[0], snapshots[0], job, snapshot, redactor)
             for job, snapshot in zip(jobs[1:], snapshots[1:], strict=True)
+            if with_code
         ],
     )
 
