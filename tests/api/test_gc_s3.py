@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import trainshed
-from trainshed.aws_api.reclaim.api import gc
+from trainshed import gc
 from trainshed.core.sagemaker import Kind
 from trainshed.core.sdk_places import default_places
 from trainshed.core.spec import Channel, JobSpec

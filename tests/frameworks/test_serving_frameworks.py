@@ -265,3 +265,63 @@ def test_saved_models_answer_as_tensorflow_serving_does(shed):
     for handlers in (pair, whole):
         with serving(shed, "job", "--entry-point", shed.write("inference.py", handlers)) as endpoint:
             assert endpoint.invoke("1 2", "text/x-words", Accept="text/plain") == (200, "text/plain", b"[[10.0, 20.0]]")
+
+
+KERAS = """
+import keras
+def model_fn(folder):
+    if os.environ["INPUTS"] == "one":
+        weights = keras.initializers.Constant([[1.0], [2.0], [3.0]])
+        return keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, kernel_initializer=weights)])
+    c, a, b = inputs = [keras.Input((1,), name=name) for name in "cab"]
+    return keras.Model(inputs, a + 2 * b + 3 * c)
+"""
+TORCH = """
+import torch
+class Net(torch.nn.Module):
+    def forward(self, c, a, b, scale: float = 1.0):
+        return (scale * (a + 2 * b + 3 * c))[:, None]
+def model_fn(folder):
+    return torch.jit.script(Net())
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("framework", "inputs"), [("tensorflow", "one"), ("tensorflow", "several"), ("pytorch", "several")]
+)
+def test_frames_reach_the_inputs_of_a_model_from_a_model_fn(shed, framework, inputs):
+    shed.use_index()
+    frame = frames(shed)
+    shed.write("model/code/inference.py", "import os" + (KERAS if framework == "tensorflow" else TORCH))
+    with serving(shed, "model", "--framework", framework, "--env", f"INPUTS={inputs}") as endpoint:
+        expected = np.array(frame["rows"]) @ [[1], [2], [3]]
+        check_forms(endpoint, frame["in_order" if inputs == "one" else "by_name"], expected)
+        endpoint.invoke({"a": [1], "b": [2]}).says(400, "rows of 3 values" if inputs == "one" else "have no c")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["mixed", "texts", "dicts"])
+def test_a_pipeline_gets_a_frames_texts_and_gaps_as_it_did_in_training(shed, kind):
+    shed.use_index()
+    script = f"""
+import joblib, numpy, pandas
+from sklearn import compose, feature_extraction, impute, linear_model, pipeline, preprocessing
+frame = pandas.DataFrame(dict(age=[30, numpy.nan, 50, 41], city=["Oslo", "Malmö", numpy.nan, "Oslo"]), [9, 10, 2, 0])
+cities = pipeline.make_pipeline(impute.SimpleImputer(strategy="most_frequent"), preprocessing.OneHotEncoder())
+first = compose.make_column_transformer((impute.SimpleImputer(), ["age"]), (cities, ["city"]))
+given = frame
+if "{kind}" == "texts":
+    frame = frame[["city"]].dropna()
+    first, given = feature_extraction.text.TfidfVectorizer(), frame["city"]
+if "{kind}" == "dicts":
+    frame = frame.dropna()
+    first, given = feature_extraction.DictVectorizer(), frame.to_dict("records")
+fitted = pipeline.make_pipeline(first, linear_model.Ridge()).fit(given, frame.index)
+joblib.dump(fitted, model / "model.joblib")
+orients = ["split", "records"] + ["columns"] * ("{kind}" != "dicts")
+report([fitted.predict(given).tolist(), {{orient: frame.to_json(orient=orient) for orient in orients}}])
+"""
+    expected, forms = shed.report(script, "--framework", "sklearn")
+    with serving(shed, "job") as endpoint:
+        check_forms(endpoint, forms, expected)

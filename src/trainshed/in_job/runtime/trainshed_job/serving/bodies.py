@@ -64,7 +64,7 @@ class Body:
         is_one_vector = len(table.names) == 1 and table.names[0] not in model_names
         if is_one_vector:  # as in the row {"features": [1, 2, 3]}, which SageMaker's own algorithms take
             cells = [cell for (cell,) in table.in_order()]
-            if isinstance(cells[0], list):
+            if all(isinstance(cell, list) for cell in cells):
                 return cells
         if not model_names:
             if len(table.names) > 1:

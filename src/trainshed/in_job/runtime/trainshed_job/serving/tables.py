@@ -73,10 +73,8 @@ class Table(NamedTuple):
             if not found:
                 absent.append(name)
         if absent:
-            raise RefusalError(
-                f"The rows have no {listed(absent)}, which the model needs. They have {listed(self.names)}."
-                " Rename the columns, or send the rows as lists in the model's order."
-            )
+            held = listed(self.names)
+            raise RefusalError(f"The rows have no {listed(absent)}, which the model needs. They have {held}.")
         return indexes
 
     def _cells(self, indexes: Sequence[int]) -> list[list[Any]]:

@@ -10,8 +10,9 @@ import re
 from contextlib import suppress
 from typing import Any, Sequence
 
-from trainshed_job.serving import formats, json_tables, texts
+from trainshed_job.serving import formats, texts
 from trainshed_job.serving.bodies import Body
+from trainshed_job.serving.defaults.objects import arranged
 from trainshed_job.serving.messages import RefusalError
 
 _MOST_FILES_NAMED = 8
@@ -83,7 +84,7 @@ class Defaults:
         if body.kind == formats.CSV:
             value = _with_numbers(body.value(), body.content_type)
         elif body.has_objects:
-            value = _from_objects(body, model)
+            value = arranged(body, model, column_names(model))
         else:
             value = body.value()
         if not isinstance(value, list) or not _has_numpy():
@@ -118,51 +119,6 @@ class Defaults:
         elif names is None and _has_numpy() and texts.are_uneven(data):
             data = texts.as_objects(data)  # scikit-learn would pad a list's texts
         return getattr(model, "predict", model)(data)
-
-
-def _from_objects(body: Body, model: Any) -> Any:
-    """A body of JSON objects, with any named columns arranged as the model takes them.
-
-    A model that gives no sign of taking a table may take objects, as a `DictVectorizer` does, and gets those.
-    """
-    names = column_names(model)
-    value = body.value(names)
-    takes_texts = _takes_texts(model)
-    if not (names or takes_texts or _has_width(model) or json_tables.is_split(value)):
-        return value
-    table = body.table(names)
-    if table is None:
-        return value
-    rows = body.rows(table, names)
-    if takes_texts:
-        if len(table.names) > 1:
-            raise RefusalError(f"The model takes one column of texts, and the rows have {len(table.names)} columns.")
-        return [text for row in rows for text in row]
-    if names and hasattr(model, "feature_names_in_"):
-        import pandas
-
-        return pandas.DataFrame(rows, columns=names)  # in which each column has a type of its own
-    return rows
-
-
-def _takes_texts(model: Any) -> bool:
-    """Whether the model is a pipeline that starts with one of scikit-learn's vectorizers of texts."""
-    steps = getattr(model, "steps", None)
-    if not (isinstance(steps, list) and type(model).__name__ == "Pipeline"):
-        return False
-    first = type(steps[0][1])
-    return first.__module__ == "sklearn.feature_extraction.text" and first.__name__.endswith("Vectorizer")
-
-
-def _has_width(model: Any) -> bool:
-    """Whether the model knows how long its rows are, as those of scikit-learn, Keras and LightGBM do."""
-    with suppress(Exception):  # some raise errors of their own
-        return (
-            hasattr(model, "n_features_in_")
-            or hasattr(model, "num_feature")
-            or isinstance(getattr(model, "input_shape", None), tuple)
-        )
-    return False
 
 
 def _with_numbers(rows: list[list[str]], content_type: str) -> list[Any]:
