@@ -118,14 +118,15 @@ def test_a_reader_who_follows_each_write_ends_with_the_same_lines(written, entri
     [
         (["\b\b\r\x1b[1m1/2\x1b[0m ━", "\b\b\b\b\b\r\x1b[1m2/2\x1b[0m ━━", "\n"], ["2/2 ━━"]),
         (["1%\r", "2%\r", "\n"], ["2%"]),
+        (["50%", "\r\x1b", "[0m"], ["50%"]),
         (["done:  0%", "\b\b\b50%", "\b\b\b99%\n"], ["done: 99%"]),
-        (["\router 0\n", "\rinner 1\x1b[A", "\n", "\rinner 2\x1b[A\n"], ["outer 0", "inner 2"]),
+        (["\router 0\n", "\rinner 1\x1b[A", "\r\n", "\rinner 2\x1b[A\n"], ["outer 0", "inner 2"]),
         (
             ["\rinner 1\x1b[A\x1b[A", "\n\n", "\rinner 2\x1b[A\x1b[A\n\n\rinner 3\x1b[A\x1b[A", "\router 1\n"],
             ["outer 1"],
         ),
     ],
-    ids=["Keras", "a return at the end", "backspaces", "tqdm within tqdm", "tqdm two rows down"],
+    ids=["Keras", "a return at the end", "a cut colour code", "backspaces", "tqdm within tqdm", "tqdm two rows down"],
 )
 def test_a_progress_bar_is_one_line(written, writes, expected):
     path = written(*writes)

@@ -15,6 +15,7 @@ from trainshed.store.log_file import LogFile, Write
 
 MAX_LINE_LENGTH = 64_000_000  # characters; of a longer line, only the end is read
 _CURSOR_UP = "\x1b[A"
+_CUT_COLOUR_CODE = re.compile(r"\x1b\[?[0-9;?]*+\Z")
 
 
 class Line(NamedTuple):
@@ -41,22 +42,8 @@ def lines_of_write(log: LogFile, write: Write) -> list[Line]:
     output = write.output
     if "\n" not in output.text and log.next_write(write):
         return []
-    *finished, rest = (_start_of_line(log, write) + output.text).split("\n")
-    texts: dict[int, str] = {}
-    inner_bar = ""
-    rows_to_skip = 0
-    for number, text in enumerate(finished):
-        # tqdm goes down to an inner bar with line feeds, and back up after each refresh. So those add no lines.
-        rows_up = _rows_up(text)
-        if rows_up:
-            inner_bar = text
-            rows_to_skip = rows_up - 1
-        elif rows_to_skip and not text:
-            rows_to_skip -= 1
-        else:
-            texts[number] = text
-            inner_bar = ""
-            rows_to_skip = 0
+    *finished, rest = (_start_of_line(log, write) + output.text).replace("\r\n", "\n").split("\n")
+    texts, inner_bar = _without_inner_bars(finished)
     process = output.role or output.rank
     source = output.host if process is None else f"{output.host}:{process}"
     lines = [Line(write.start, number, output.at, source, _shown(text)) for number, text in texts.items()]
@@ -98,6 +85,28 @@ def _start_of_line(log: LogFile, write: Write) -> str:
     return "".join(reversed(pieces))
 
 
+def _without_inner_bars(texts: list[str]) -> tuple[dict[int, str], str]:
+    """The lines that stay, by their numbers, and the state of an inner progress bar if that comes last.
+
+    tqdm goes down to an inner bar with line feeds, and back up after each refresh. So those add no lines.
+    """
+    kept = {}
+    inner_bar = ""
+    rows_to_skip = 0
+    for number, text in enumerate(texts):
+        rows_up = _rows_up(text)
+        if rows_up:
+            inner_bar = text
+            rows_to_skip = rows_up - 1
+        elif rows_to_skip and not text:
+            rows_to_skip -= 1
+        else:
+            kept[number] = text
+            inner_bar = ""
+            rows_to_skip = 0
+    return kept, inner_bar
+
+
 def _rows_up(text: str) -> int:
     """By how many rows the codes at the end of a text move the cursor up."""
     rows = 0
@@ -107,8 +116,8 @@ def _rows_up(text: str) -> int:
 
 
 def _plain(text: str) -> str:
-    """A text without colour codes, and without the moves of the cursor at its end."""
-    return without_escapes(text).rstrip("\r\b")
+    """A text without colour codes, even one that its end cuts short, and without the cursor's moves at its end."""
+    return _CUT_COLOUR_CODE.sub("", without_escapes(text)).rstrip("\r\b")
 
 
 def _shown(text: str) -> str:

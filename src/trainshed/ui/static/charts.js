@@ -7,6 +7,7 @@
   const MOST_COUNTED = 8; // up to so many values, each has a tick
   const BORDER_LABEL_PX = 18;
   const MARKER_PX = 5;
+  const HOVER_NAME_LENGTH = 26;
   const END_RADIUS_PX = 4;
   let library;
 
@@ -32,6 +33,12 @@
     return `series-${(index % COLOURS) + 1}`;
   }
 
+  // A curve's name, without its middle if it would not fit into the chart.
+  function hoverName({ name }) {
+    const half = HOVER_NAME_LENGTH / 2;
+    return name.length > HOVER_NAME_LENGTH ? `${name.slice(0, half)}…${name.slice(-half)}` : name;
+  }
+
   // The name under which the legend lists a curve.
   const legendName = (curve) => (curve.is_faint ? "the other ranks" : curve.name);
 
@@ -55,19 +62,21 @@
       line: { color: colour(colourName(chart, curve)), width: curve.is_faint ? 1 : width },
       opacity: curve.is_faint ? 0.5 : 1,
       marker: { size, opacity: 1, line: { width: 0 } },
-      hovertemplate: "%{y:.5~g}",
+      hovertemplate: `${asText(hoverName(curve))}: %{y:.5~g}<extra></extra>`,
     };
   }
 
   // A ring around the point that is a job's final value.
   function endMark(chart, curve) {
-    const [x0, x1, y0, y1] = [-END_RADIUS_PX, END_RADIUS_PX, -END_RADIUS_PX, END_RADIUS_PX];
-    const place = { xanchor: curve.x.at(-1), yanchor: curve.y.at(-1), xsizemode: "pixel", ysizemode: "pixel", x0, x1, y0, y1 };
-    return { type: "circle", ...place, fillcolor: colour("card"), line: { color: colour(colourName(chart, curve)), width: 2 } };
+    const across = { xanchor: curve.x.at(-1), xsizemode: "pixel", x0: -END_RADIUS_PX, x1: END_RADIUS_PX };
+    const upright = { yanchor: curve.y.at(-1), ysizemode: "pixel", y0: -END_RADIUS_PX, y1: END_RADIUS_PX };
+    const line = { color: colour(colourName(chart, curve)), width: 2 };
+    return { type: "circle", ...across, ...upright, line, fillcolor: colour("card") };
   }
 
   function borderLine({ x }) {
-    return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: colour("dim"), width: 1, dash: "dot" } };
+    const line = { color: colour("dim"), width: 1, dash: "dot" };
+    return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line };
   }
 
   function borderLabel({ x, label }) {
@@ -78,15 +87,16 @@
     const axis = { gridcolor: colour("line"), zerolinecolor: colour("line"), automargin: true };
     const isCounted = chart.unit === null && chart.curves.every((curve) => !(curve.x.at(-1) > MOST_COUNTED));
     const borders = chart.borders ?? [];
-    const finals = chart.curves.filter((curve) => curve.is_final && curve.y.at(-1) !== null && !hiddenNames.has(curve.name));
+    const visible = chart.curves.filter((curve) => !hiddenNames.has(curve.name));
+    const finals = visible.filter((curve) => curve.is_final && curve.y.at(-1) !== null);
     return {
       height: PLOT_HEIGHT_PX,
       margin: { l: 8, r: 8, t: borders.length ? BORDER_LABEL_PX : 8, b: 8 },
       paper_bgcolor: "transparent",
       plot_bgcolor: "transparent",
       font: { color: colour("dim"), family: "system-ui, sans-serif", size: 11 },
-      hovermode: chart.curves.some((curve) => curve.is_faint) ? "closest" : "x unified",
-      hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: { color: colour("text") }, namelength: -1 },
+      hovermode: faintCurves(chart).length ? "closest" : "x unified",
+      hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: { color: colour("text") } },
       showlegend: false, // Plotly's own takes its room from the plot, and cuts long names off
       xaxis: { ...axis, showgrid: false, title: { text: chart.x_title, standoff: 6 }, dtick: isCounted ? 1 : undefined },
       yaxis: { ...axis, ticklabelstandoff: 4, rangemode: chart.unit === null ? "normal" : "tozero" },

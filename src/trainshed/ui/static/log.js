@@ -21,7 +21,8 @@ const offsetOf = (row) => Number(row.dataset.offset);
 const gapBelow = () => view.scrollHeight - view.scrollTop - view.clientHeight;
 
 async function fetchPage(where) {
-  const parameters = new URLSearchParams({ q: parameter("q"), host: parameter("host"), rank: parameter("rank"), ...where });
+  const selection = { q: parameter("q"), host: parameter("host"), rank: parameter("rank") };
+  const parameters = new URLSearchParams({ ...selection, ...where });
   const { signal } = requests;
   const response = await fetch(`${view.dataset.source}?${parameters}`, { signal });
   if (!response.ok) throw new Error(response.statusText);
@@ -45,10 +46,11 @@ function status() {
   if (!shown) return "";
   const count = view.childElementCount;
   const isWhole = shown.start === 0 && shown.end === shown.size;
-  if (!parameter("q")) return isWhole && !count ? "No lines" : "";
-  const matches = `${count.toLocaleString()}${isWhole ? "" : "+"} matching ${count === 1 && isWhole ? "line" : "lines"}`;
+  if (!parameter("q") && count) return "";
+  if (!parameter("q")) return isWhole ? "No lines" : "Looking for lines…";
+  const matches = `${count.toLocaleString()} matching ${count === 1 ? "line" : "lines"}`;
   const percent = Math.floor((100 * (shown.end - shown.start)) / shown.size);
-  return isWhole ? matches : `${matches}, ${percent}% searched`;
+  return isWhole ? matches : `${matches} in ${percent || "under 1"}% of the log`;
 }
 
 // Runs one piece of work that fetches, and then fetches on for as long as an edge is in sight.
@@ -88,7 +90,8 @@ function removeRows(isRemoved) {
 async function extendUp() {
   const page = await fetchPage({ before: shown.start });
   keepingPlace(() => {
-    const firstSpare = [...view.children].slice(KEPT_ROWS).find((row) => row.dataset.offset !== row.previousSibling.dataset.offset);
+    const startsEntry = (row) => offsetOf(row) !== offsetOf(row.previousSibling);
+    const firstSpare = [...view.children].slice(KEPT_ROWS).find(startsEntry);
     if (firstSpare) {
       shown.end = offsetOf(firstSpare);
       removeRows((row) => offsetOf(row) >= shown.end);
@@ -177,6 +180,14 @@ function applyAddress() {
   }
   load();
 }
+
+// The log's end stays in sight when something above the view takes some of its room.
+let viewHeight = view.clientHeight;
+new ResizeObserver(() => {
+  const lostPx = viewHeight - view.clientHeight;
+  viewHeight = view.clientHeight;
+  if (gapBelow() < lostPx + BOTTOM_PX) view.scrollTop = view.scrollHeight;
+}).observe(view);
 
 view.addEventListener("click", ({ target }) => {
   const row = target.closest(".match");
