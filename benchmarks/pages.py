@@ -19,8 +19,8 @@ from trainshed.store.database import Store, open_store
 from trainshed.store.records import Facts, JobRecord, MetricPoint
 from trainshed.store.runs import NewRun
 from trainshed.tuning.search import Range, Search
+from trainshed.tuning.state import Plan
 from trainshed.tuning.trials import Trial, trial_name
-from trainshed.tuning.tunings import Plan
 
 from harness import cut_off_network, hardware, scratch_home
 from support.browser import firefox, serving_ui
@@ -29,10 +29,11 @@ from support.shed import Shed, until
 SIZES = {"ordinary": (50, 1000), "large": (10_000, 1_000_000)}  # jobs; lines and points
 
 
-def add_twin(store: Store, job: JobRecord, name: str, parent: int | None = None) -> None:
+def add_twin(store: Store, job: JobRecord, name: str, parent: int | None = None) -> JobRecord:
     """Record a completed job with the settings of another."""
     twin = store.runs.add(NewRun(job.kind, name, job.spec, job.resolution, parent=parent))
     store.runs.end(twin, Phase.COMPLETED, Facts())
+    return store.jobs.get(name)
 
 
 def add_tuning(store: Store, job: JobRecord, trials: int) -> None:
@@ -42,11 +43,12 @@ def add_tuning(store: Store, job: JobRecord, trials: int) -> None:
     draw = random.Random(0)
     for number in range(trials):
         name = trial_name("search", number + 1)
-        add_twin(store, job, name, tuning)
+        twin = add_twin(store, job, name, tuning)
         values = {"rate": 10 ** draw.uniform(-5, 0), "layers": draw.randint(1, 8)}
         loss = abs(math.log10(values["rate"]) + 2) + draw.random()
-        now = time.time()
-        store.runs.set_step(tuning, number, Trial(name, values, now, Status.COMPLETED, loss, ended_at=now))
+        store.metrics.add(twin.id, [MetricPoint("loss", loss, twin.created_at, "algo-1", 0)])
+        trial = Trial(name, values, twin.created_at, Status.COMPLETED, loss, ended_at=twin.ended_at)
+        store.runs.set_step(tuning, number, trial)
     store.runs.end(tuning, Phase.COMPLETED, Facts())
 
 

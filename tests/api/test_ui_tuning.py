@@ -13,14 +13,14 @@ from trainshed.store.database import open_store
 from trainshed.store.records import Facts
 from trainshed.store.runs import NewRun
 from trainshed.tuning.search import Range, Search
+from trainshed.tuning.state import Plan
 from trainshed.tuning.trials import Trial, trial_name
-from trainshed.tuning.tunings import Plan
 
 from support.browser import viewport
 from support.pages import click, curves, cut_off, lists, press, shows, texts
 from support.shed import until
 
-# The objective is the first of four metrics. Of the six trials the second fails, and the last two wait.
+# The objective is the first of four metrics. Of the six trials the second fails, and the last two wait for a file.
 SCRIPT = """
 hps = json.loads(env["SM_HPS"])
 depth, kind = hps["depth"], hps["kind"]
@@ -30,6 +30,8 @@ score = 5 if (depth, kind) == (3, "<b>odd") else 10 * depth + len(kind)
 print(f"score={score} a=1 b=2 c=3")
 while depth == 3 and not (Path(env["GATES"]) / kind).exists():
     time.sleep(0.05)
+if score == 5:
+    print("score=99")
 """
 JOB = r"""
 entry_point = "train.py"
@@ -92,9 +94,19 @@ def test_a_tuning_is_listed_followed_sorted_compared_and_stopped(shed, browser, 
     browser.get(f"{site}/jobs/search-005/log")
     click(browser, ".parent a")
     shows(browser, "Best trial: search-005")
-    shed.cli("rm", "search-005")
-    browser.refresh()
-    shows(browser, "Best trial: search-005 removed")
+    check_a_resumed_trial(shed, browser, site)
+
+
+def check_a_resumed_trial(shed, browser, site):
+    """The list keeps what it knows of an ended tuning, but only for as long as that is true."""
+    browser.get(site)
+    assert texts(browser, ".result") == ["best score 33"]
+    shed.write("<b>odd")
+    shed.cli("resume", "search-006")
+    lists(browser, ".result", ["best score 99"])
+    shed.cli("rm", "search-006")
+    browser.get(f"{site}/tunings/search")
+    shows(browser, "Best trial: search-006 removed")
 
 
 def check_the_list(browser, site):

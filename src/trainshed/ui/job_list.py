@@ -16,6 +16,7 @@ from trainshed.store.job_search import Filter
 from trainshed.store.records import JobRecord, MetricPoint, RunRecord
 from trainshed.supervisor.runs.liveness import settled
 from trainshed.system import paths
+from trainshed.tuning.state import Plan
 from trainshed.ui.routing import PAGE_LENGTH, html_response, number_parameter
 from trainshed.ui.tuning_view import TuningView
 
@@ -92,30 +93,29 @@ def _tuning_row(tuning: RunRecord, wanted: Filter, unfolded: list[str], store: S
     is_unfolded = tuning.name in unfolded or not can_fold
     trials = store.jobs.search.trials(tuning.id, wanted, _TRIALS_LISTED + 1) if is_unfolded else []
     rows = [_job_row(job, store) for job in trials[:_TRIALS_LISTED]]
-    return TuningRow(tuning, _summary(tuning, home), can_fold, is_unfolded, rows, len(trials) > len(rows))
+    return TuningRow(tuning, _summary(tuning, store, home), can_fold, is_unfolded, rows, len(trials) > len(rows))
 
 
-def _summary(tuning: RunRecord, home: Path) -> Summary:
-    """A summary takes reading every trial, so it is kept once it cannot change.
-
-    That of a failed tuning can: the trials outlive a tuner that is killed.
-    """
-    if tuning.phase in (Phase.COMPLETED, Phase.STOPPED) and not tuning.damaged:
-        return _kept_summary(home, tuning.id, tuning.ended_at)
-    return _read_summary(tuning, home)
+def _summary(tuning: RunRecord, store: Store, home: Path) -> Summary:
+    """A summary takes reading every trial, so that of an ended tuning is kept."""
+    plan = store.runs.spec(tuning.id, Plan)
+    if plan is None or tuning.damaged or not tuning.phase.status.ended:
+        return _read_summary(tuning, store, home)
+    results = store.runs.ends_of_children(tuning.id, plan.search.objective)
+    return _kept_summary(home, tuning.id, hash((tuning.ended_at, *results.values())))
 
 
 @lru_cache(_SUMMARIES_KEPT)
-def _kept_summary(home: Path, tuning: int, _ended_at: float | None) -> Summary:
-    """The time of its end tells a tuning from itself before it was resumed."""
+def _kept_summary(home: Path, tuning: int, _version: int) -> Summary:
+    """`_version` only keys the cache. It changes when the tuning is resumed, or a trial gets another result."""
     with open_store(home) as store:
         record = store.runs.with_id(tuning)
-    return _read_summary(record, home) if record else Summary()
+        return _read_summary(record, store, home) if record else Summary()
 
 
-def _read_summary(tuning: RunRecord, home: Path) -> Summary:
+def _read_summary(tuning: RunRecord, store: Store, home: Path) -> Summary:
     try:
-        view = TuningView(tuning, home)
+        view = TuningView(tuning, store, home)
     except TrainshedError as error:  # it is damaged, or has just been removed; the other rows are still shown
         return Summary(trouble=str(error))
     summary = Summary(len(view.trials), view.search.objective, trouble=tuning.damage or view.failure)

@@ -97,8 +97,9 @@ def _artifact(request: Request) -> Response:
 
 def _compare(request: Request) -> Response:
     """Jobs side by side. One whose settings are damaged is named and left out, unless all are."""
+    is_refresh = "X-Refresh" in request.headers  # from live.js, which leaves the diff of the code as it is
     with opened_jobs(*chosen_names(request)) as (store, chosen):
         damages = [job.damage for job in chosen if "spec" in job.damaged]
         jobs = [job for job in chosen if "spec" not in job.damaged] or chosen
-        compared = comparison.compare(jobs, store, paths.home())
+        compared = comparison.compare(jobs, store, paths.home(), with_code=not is_refresh)
     return html_response("compare.html", jobs=jobs, compared=compared, damages=damages)

@@ -8,7 +8,7 @@ from trainshed.tuning.trials import Trial
 from trainshed.ui.renderer import number_text, setting_text, value_text
 from trainshed.ui.tuning_view import TuningView, is_number
 
-# A browser needs about a second for every 10,000 points.
+# Each point is an element of the page, and many more of them make it slow.
 _POINTS_IN_ALL_PLOTS = 4000
 _FEWEST_POINTS_IN_A_PLOT = 100
 _SHARE_OF_BEST_POINTS = 0.2
@@ -54,7 +54,7 @@ def plots(view: TuningView) -> list[Plot]:
     if not scored:
         return []
     most = max(_POINTS_IN_ALL_PLOTS // (len(view.search.ranges) + 1), _FEWEST_POINTS_IN_A_PLOT)
-    drawn = _thinned(scored, most, view)
+    drawn = [view.shown(trial) for trial in _thinned(scored, most, view)]
     note = f"{len(drawn):,} of {len(scored):,} trials" if len(drawn) < len(scored) else ""
     objectives = [trial.objective or 0 for trial in scored]
     y_axis = _number_axis(view.search.objective, min(objectives), max(objectives), "auto")
@@ -121,7 +121,7 @@ def _against_range(name: str, each: Range, trials: list[Trial], view: TuningView
         axis["tick_step"] = 1
     points = []
     for trial in trials:
-        value = view.shown_value(name, view.value(trial, name))
+        value = trial.values[name]
         if is_number(value):
             points.append(_point(trial, value, f"{name} = {value_text(value)}\n", view))
     return axis, points
@@ -129,18 +129,18 @@ def _against_range(name: str, each: Range, trials: list[Trial], view: TuningView
 
 def _against_list(name: str, values: list[Any], trials: list[Trial], view: TuningView) -> tuple[Axis, list[Point]]:
     """The values that were tried, side by side in the order of their list."""
-    listed = {setting_text(view.decoded(value)): place for place, value in enumerate(values)}
-    tried = {setting_text(view.value(trial, name)): view.value(trial, name) for trial in trials}
-    in_order = sorted(tried, key=lambda text: listed.get(text, len(listed)))
-    places = {text: place for place, text in enumerate(in_order)}
-    labels = [setting_text(view.shown_value(name, tried[text])) for text in in_order]
+    listed = {setting_text(view.as_written({name: value})[name]): place for place, value in enumerate(values)}
+    tried = dict.fromkeys(setting_text(trial.values[name]) for trial in trials)
+    labels = sorted(tried, key=lambda label: listed.get(label, len(listed)))
+    places = {label: place for place, label in enumerate(labels)}
     points = []
     for trial in trials:
-        place = places[setting_text(view.value(trial, name))]
-        points.append(_point(trial, place, f"{name} = {labels[place]}\n", view))
+        label = setting_text(trial.values[name])
+        points.append(_point(trial, places[label], f"{name} = {label}\n", view))
     return Axis(title=name, labels=labels), points
 
 
 def _point(trial: Trial, x: float, setting: str, view: TuningView) -> Point:
     label = f"{setting}{view.search.objective} = {number_text(trial.objective or 0)}"
-    return Point(trial=trial.name, x=x, y=trial.objective, label=label, is_best=trial is view.best)
+    is_best = view.best is not None and trial.name == view.best.name
+    return Point(trial=trial.name, x=x, y=trial.objective, label=label, is_best=is_best)

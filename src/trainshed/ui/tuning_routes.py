@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from trainshed.core.status import Status
 from trainshed.store.database import open_store
 from trainshed.system import paths
 from trainshed.tuning.tunings import Tuning
@@ -31,7 +32,7 @@ def _tuning(request: Request) -> Response:
     home = paths.home()
     now = time.time()
     with open_store(home) as store:
-        view = TuningView(find_tuning(request.path_params["name"], store, home), home)
+        view = TuningView(find_tuning(request.path_params["name"], store, home), store, home)
         order = _chosen_order(request, view)
         trials = view.sorted_trials(order.column, is_descending=order.is_descending, now=now)
         skipped = number_parameter(request, "skip") or 0
@@ -72,15 +73,16 @@ def _order_after_click(column: str, present: Order, view: TuningView) -> Order:
 def _plots(request: Request) -> Response:
     home = paths.home()
     with open_store(home) as store:
-        record = find_tuning(request.path_params["name"], store, home)
-    return json_response(tuning_plots.plots(TuningView(record, home)))
+        view = TuningView(find_tuning(request.path_params["name"], store, home), store, home)
+    return json_response(tuning_plots.plots(view))
 
 
 def _stop(request: Request) -> Response:
+    """Ask a tuning and its trials to stop. Asked again, they end at once."""
     home = paths.home()
     with open_store(home) as store:
         record = find_tuning(request.path_params["name"], store, home)
-    Tuning(record, home).stop()
+    Tuning(record, home).stop(now=record.phase.status is Status.STOPPING)
     return RedirectResponse(f"/tunings/{record.name}", 303)
 
 

@@ -8,20 +8,17 @@ from msgspec.structs import replace
 
 from trainshed.core import spellings
 from trainshed.core.errors import InputError, JobNotFoundError
-from trainshed.core.redaction import Redactor
 from trainshed.core.sagemaker import Kind
 from trainshed.core.status import Status
-from trainshed.core.text import some_of
 from trainshed.store.database import Store
 from trainshed.store.records import MetricPoint, RunRecord
 from trainshed.supervisor.runs.liveness import settled
-from trainshed.tuning.trials import Trial, best_of
+from trainshed.tuning.state import read_state
+from trainshed.tuning.summary import Secrets, cause_text, range_text
+from trainshed.tuning.trials import Trial, job_of
 from trainshed.tuning.tunings import Tuning
-from trainshed.ui.renderer import setting_text
 
 VALUE_COLUMN = "hp."  # before the name of a hyperparameter, which may be that of another column
-
-_VALUES_LISTED = 20
 
 
 class TrialRow(NamedTuple):
@@ -43,22 +40,20 @@ def find_tuning(name: str, store: Store, home: Path) -> RunRecord:
 class TuningView:
     """A tuning as of one moment. Raises `DamagedTuningError`."""
 
-    def __init__(self, record: RunRecord, home: Path) -> None:
-        tuning = Tuning(record, home)
+    def __init__(self, record: RunRecord, store: Store, home: Path) -> None:
+        self._secrets = Secrets(Tuning(record, home).plan)
+        self._plan = self._secrets.plan
+        self._home = home
         self.record = record
-        self.search = tuning.plan.search
-        self._spec = tuning.plan.spec
-        self.trials = tuning.state.trials  # these hold secrets: show them through `shown`
-        self.best = best_of(self.trials, self.search)
-        self._redactor = Redactor()
-        ranges = {name: each for name, each in self.search.ranges.items() if isinstance(each, list)}
-        self._redactor.value([self._spec.hyperparameters, self._spec.environment, self._spec.args, ranges])
+        self.search = self._plan.search
+        self._state = read_state(record, self.search, store, home)
+        self.trials = self._state.trials  # these hold secrets: show them through `shown`
+        self.best = self._state.best(self.search)
 
     @property
     def failure(self) -> str | None:
         """Why the tuning has failed, if it has."""
-        failures = self.record.facts.failures
-        return self._redactor.message(failures[0].message) if failures else None
+        return self._secrets.state(replace(self._state, trials=[])).failure
 
     @property
     def counts(self) -> dict[Status, int]:
@@ -69,44 +64,34 @@ class TuningView:
     @property
     def fixed_hyperparameters(self) -> dict[str, Any]:
         """The hyperparameters that all trials share."""
-        written = spellings.restored(self._spec.hyperparameters, self._spec.spellings)
-        fixed = {name: self.decoded(value) for name, value in written.items() if name not in self.search.ranges}
-        return dict(self._redactor.value(fixed))
+        fixed = self.as_written(self._plan.spec.hyperparameters)
+        return {name: value for name, value in fixed.items() if name not in self.search.ranges}
 
     @property
     def ranges(self) -> dict[str, str]:
         """Each range that is searched, in words."""
-        texts = {}
-        for name, each in self.search.ranges.items():
-            if isinstance(each, list):
-                values = [setting_text(self.shown_value(name, self.decoded(value))) for value in each]
-                texts[name] = some_of(values, _VALUES_LISTED)
-            else:
-                scale = "" if each.scale == "auto" else f" ({each.scale})"
-                texts[name] = f"{each.min} to {each.max}{scale}"
-        return texts
+        return {name: range_text(name, self._plan) for name in self.search.ranges}
 
     @property
     def columns(self) -> list[str]:
         """The columns by which the trials can be sorted."""
         return ["trial", "status", "objective", *(VALUE_COLUMN + name for name in self.search.ranges), "duration"]
 
-    def value(self, trial: Trial, name: str) -> Any:
-        """The trial's value of one hyperparameter, as its script got it."""
-        return self.decoded(trial.values.get(name))
-
-    def shown_value(self, name: str, value: Any) -> Any:
-        """A hyperparameter's value without secrets."""
-        return self._redactor.value({name: value})[name]
+    def as_written(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Hyperparameters as the user wrote them. The SageMaker API gives each as a text, which may hold JSON."""
+        spec = self._plan.spec
+        if not spec.encoded_hyperparameters:
+            return spellings.restored(values, spec.spellings)
+        return {name: spellings.parse(each) if isinstance(each, str) else each for name, each in values.items()}
 
     def shown(self, trial: Trial) -> Trial:
-        """A copy of a trial without secrets. Its failure is cut to the first line, which has the cause."""
-        values = {name: self.shown_value(name, self.value(trial, name)) for name in self.search.ranges}
-        failure = trial.failure and self._redactor.message(trial.failure).partition("\n")[0]
-        return replace(trial, values=values, failure=failure)
+        """A copy of a trial without secrets, with a value for each range. Of its failure, only the cause is left."""
+        safe = self._secrets.trial(trial)
+        values = self.as_written({name: safe.values.get(name) for name in self.search.ranges})
+        return replace(safe, values=values, failure=safe.failure and cause_text(safe, self.search))
 
     def row(self, trial: Trial, store: Store) -> TrialRow:
-        job = store.jobs.find(trial.name)
+        job = job_of(trial.name, self.record.id, store, self._home)
         latest = None
         if job and trial.objective is None:
             latest = next((point for point in store.metrics.latest(job) if point.name == self.search.objective), None)
@@ -124,22 +109,18 @@ class TuningView:
     def _sort_key(self, trial: Trial, column: str, now: float) -> tuple[Any, ...]:
         """What a trial is sorted by in a column. Empty if it has no value there."""
         if column == "trial":
-            return (len(trial.name), trial.name)  # -1000 comes after -999
+            return (trial.index,)
         if column == "status":
             return (trial.status,)
         if column == "duration":
             return ((trial.ended_at or now) - trial.created_at,)
         if column == "objective":
             return () if trial.objective is None else (trial.objective,)
-        value = self.value(trial, column.removeprefix(VALUE_COLUMN))
+        name = column.removeprefix(VALUE_COLUMN)
+        value = self.as_written({name: trial.values.get(name)})[name]
         if is_number(value):
             return ("number", value)
         return ("text", spellings.as_json(value))
-
-    def decoded(self, value: Any) -> Any:
-        """A hyperparameter's value. The SageMaker API gives each as a text, which may hold JSON."""
-        is_encoded = self._spec.encoded_hyperparameters and isinstance(value, str)
-        return spellings.parse(value) if is_encoded else value
 
 
 def is_number(value: Any) -> bool:

@@ -23,7 +23,7 @@ let endShown = endMark();
 async function fetchPage() {
   let response, text;
   try {
-    response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    response = await fetch(location.href, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(PATIENCE_MS) });
     text = await response.text();
   } catch {
     return { trouble: NO_ANSWER };

@@ -6,7 +6,8 @@ const MOST_TICKS = 12;
 const LOG_TICKS = 4;
 
 const container = document.querySelector("[data-plots]");
-let drawn = ""; // the data and theme on the screen
+let data = "[]"; // the plots as the server last gave them
+let drawn = ""; // the theme and the data on the screen
 let drawing = Promise.resolve();
 let isQueued = false;
 
@@ -92,27 +93,29 @@ function openTrial({ points }) {
   location.href = `/jobs/${encodeURIComponent(points[0].customdata)}`;
 }
 
-async function drawPlot(plot, index) {
-  const isNew = index >= container.children.length;
-  if (isNew) container.append(document.getElementById("plot").content.firstElementChild.cloneNode(true));
-  const figure = container.children[index];
-  figure.querySelector("span").textContent = plot.title;
-  figure.querySelector("small").textContent = plot.note;
+function addFigure() {
+  container.append(document.getElementById("plot").content.firstElementChild.cloneNode(true));
+}
+
+async function drawPlot(plot, figure) {
+  figure.querySelector("figcaption span").textContent = plot.title;
+  figure.querySelector("figcaption small").textContent = plot.note;
   const canvas = figure.lastElementChild;
+  const isNew = !canvas.data;
   await Plotly.react(canvas, traces(plot), layout(plot), { displayModeBar: false, responsive: true });
   if (isNew) canvas.on("plotly_click", openTrial);
 }
 
 async function draw() {
   isQueued = false;
-  const response = await fetch(container.dataset.plots);
-  if (!response.ok) return;
-  const text = await response.text();
-  const wanted = document.documentElement.dataset.theme + text;
+  const response = await fetch(container.dataset.plots).catch(() => null);
+  if (response?.ok) data = await response.text();
+  const wanted = document.documentElement.dataset.theme + data;
   if (wanted === drawn) return;
-  const plots = JSON.parse(text);
+  const plots = JSON.parse(data);
   if (!plots.length) container.replaceChildren();
-  for (const [index, plot] of plots.entries()) await drawPlot(plot, index);
+  while (container.children.length < plots.length) addFigure(); // all at first, since they share the width
+  for (const [index, plot] of plots.entries()) await drawPlot(plot, container.children[index]);
   drawn = wanted;
 }
 
