@@ -1,9 +1,24 @@
 """Looking at the page in a browser, as a user does."""
 
-from selenium.common.exceptions import StaleElementReferenceException
+from selenium.common.exceptions import JavascriptException, StaleElementReferenceException
 from selenium.webdriver import ActionChains
 
 from support.shed import until
+
+
+def wait_until_loaded(browser):
+    """Wait until the page's scripts have run. Selenium does not, after a script has led to another page."""
+    until(lambda: _evaluated(browser, "return document.readyState") == "complete", "the page is loaded")
+
+
+def _evaluated(browser, script, *arguments):
+    """What a script returns, or None if the browser has left the page meanwhile."""
+    try:
+        return browser.execute_script(script, *arguments)
+    except JavascriptException as error:
+        if "unloaded" not in error.msg:
+            raise
+        return None
 
 
 def shows(browser, text, selector="main"):
@@ -17,18 +32,23 @@ def shows(browser, text, selector="main"):
 
 
 def press(browser, keys):
+    wait_until_loaded(browser)
     ActionChains(browser).send_keys(keys).perform()
 
 
 def curves(browser):
     script = "return [...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])"
-    return until(lambda: browser.execute_script(script), "a chart is drawn", 30)
+    return until(lambda: _evaluated(browser, script), "a chart is drawn", 30)
 
 
 def texts(browser, selector):
     """The text of each element that a selector finds, as of one moment, with its white space made single spaces."""
-    script = "return [...document.querySelectorAll(arguments[0])].map(element => element.innerText)"
-    return [" ".join(text.split()) for text in browser.execute_script(script, selector)]
+    script = """
+        const found = [...document.querySelectorAll(arguments[0])].map(element => element.innerText);
+        return document.readyState === "complete" && {found};
+    """
+    answer = until(lambda: _evaluated(browser, script, selector), "the page is loaded")
+    return [" ".join(text.split()) for text in answer["found"]]
 
 
 def lists(browser, selector, expected):
@@ -37,6 +57,7 @@ def lists(browser, selector, expected):
 
 
 def click(browser, selector):
+    wait_until_loaded(browser)
     browser.find_element("css selector", selector).click()
 
 

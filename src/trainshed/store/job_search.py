@@ -57,13 +57,13 @@ class JobSearch:
 
     def counts(self, text: str) -> dict[Phase, int]:
         """How many jobs and tunings whose names hold the text are in each phase."""
-        wanted = Filter(text, list(Phase))
-        counts = Counter(run.phase for run in self._with_damaged_phase() if wanted.admits(run))
         query = f"SELECT phase, count(*) FROM jobs WHERE {_IS_LISTED} AND {_holds_text(text)} GROUP BY phase"
-        for phase_text, count in self._db.execute(query, {"text": _searched(text)}):
-            phase = rows.read_phase(phase_text)
-            if phase:
-                counts[phase] += count
+        found = self._db.execute(query, {"text": _searched(text)})
+        by_phase = {rows.read_phase(phase): count for phase, count in found}
+        counts = Counter({phase: count for phase, count in by_phase.items() if phase})
+        if None in by_phase:
+            wanted = Filter(text, list(Phase))
+            counts.update(run.phase for run in self._with_damaged_phase() if wanted.admits(run))
         return counts
 
     def tuning_of(self, job: int) -> RunRecord | None:

@@ -6,7 +6,7 @@ const MOST_TICKS = 12;
 const LOG_TICKS = 4;
 
 const container = document.querySelector("[data-plots]");
-let data = "[]"; // the plots as the server last gave them
+let data = ""; // the plots as the server last gave them
 let drawn = ""; // the theme and the data on the screen
 let drawing = Promise.resolve();
 let isQueued = false;
@@ -111,7 +111,7 @@ async function draw() {
   const response = await fetch(container.dataset.plots).catch(() => null);
   if (response?.ok) data = await response.text();
   const wanted = document.documentElement.dataset.theme + data;
-  if (wanted === drawn) return;
+  if (!data || wanted === drawn) return;
   const plots = JSON.parse(data);
   if (!plots.length) container.replaceChildren();
   while (container.children.length < plots.length) addFigure(); // all at first, since they share the width
