@@ -2,22 +2,18 @@
 
 import re
 import signal
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from trainshed.core.failure import DISK_FULL, DISK_FULL_HINT, Crash, Failure, FailureKind
 from trainshed.core.sagemaker import OPT_ML
-from trainshed.core.text import as_shown
 from trainshed.diagnosis.compat_hints import compat_hint
+from trainshed.diagnosis.exceptions import child_traceback, gist, last_words, source_of, visible_lines
+from trainshed.diagnosis.tracebacks import last_exception
 
 _LAST_LINES = 14
-_MAX_LINE_LENGTH = 400
 _SHELLS_SIGNAL_BASE = 128  # a shell reports its child's signal as an exit code of this plus the number
-
-# What TensorFlow says of its own workings before it comes to the cause.
-_TENSORFLOW_PREAMBLE = (
-    r"\{\{function_node \S+\}\} |Error in user-defined function passed to .*? iterator: Iterator::\S+ "
-)
 
 # What the drivers of SDK 3 leave in output/failure says only that the script has failed.
 _MODEL_TRAINERS_NOTE = r"/sm_drivers/common/utils\.py|^\s*Training Execution failed\. For more"
@@ -119,6 +115,7 @@ class Ending(Struct, frozen=True):
     shares_network: bool = True  # with the rest of the machine
     compat: str | None = None
     role: str | None = None
+    code_folders: Sequence[str] = ()  # that hold the user's own files, the working folder first
 
 
 def diagnose(ending: Ending) -> Failure:
@@ -127,14 +124,17 @@ def diagnose(ending: Ending) -> Failure:
     killer = None
     if ending.returncode is not None and ending.returncode < 0:
         killer = _signal_name(-ending.returncode)
-    lines = _visible_lines(crash.traceback if crash else ending.tail)
+    of_child = child_traceback(crash, ending.tail) if crash else ""
+    traceback = of_child or (crash.traceback if crash else None)
+    lines = visible_lines(traceback or ending.tail)
     last_lines = "\n".join(lines[-_LAST_LINES:])
 
     if crash:
-        message = _gist(crash.exception)
-        hint = _output_hint(f"{ending.failure_file}\n{crash.exception}", ending)
+        exception = last_exception(of_child) or crash.exception
+        message = f"{gist(exception)} (in a child process)" if of_child else gist(exception)
+        hint = _output_hint(f"{ending.failure_file}\n{exception}", ending)
     else:
-        message = lines[-1].strip() if lines and not killer else ""
+        message = "" if killer else last_words(ending.tail)
         hint = _signal_hint(ending) or _output_hint(f"{ending.failure_file}\n{last_lines}", ending)
     own_words = "" if re.search(_MODEL_TRAINERS_NOTE, ending.failure_file) else ending.failure_file.strip()
 
@@ -149,30 +149,8 @@ def diagnose(ending: Ending) -> Failure:
         signal=killer,
         last_lines=last_lines,
         hint=hint,
+        source=source_of(traceback, ending.tail, own_words, ending.code_folders),
     )
-
-
-def _gist(exception: str) -> str:
-    """An exception in one line: its first, and one more where that only announces the rest, as TensorFlow's do."""
-    lines = _visible_lines(re.sub(_TENSORFLOW_PREAMBLE, "", exception))
-    first, *rest = (line.strip() for line in lines)
-    details = [line for line in rest if not line.startswith("[[")]  # TensorFlow names its graph's nodes so
-    if not (first.endswith(":") and details):
-        return first
-    # After a bare "ValueError:" the message begins. After an announcement, the cause comes last.
-    is_only_the_type = " " not in first
-    return f"{first} {details[0] if is_only_the_type else details[-1]}"
-
-
-def _visible_lines(output: str) -> list[str]:
-    """The lines that a terminal would show, cut short, without control characters and without the blank ones."""
-    lines = []
-    for printed in output.split("\n"):
-        shown = as_shown(printed.rstrip()).rstrip()
-        line = re.sub(r"[\x00-\x08\x0b-\x1f]", "", shown[:_MAX_LINE_LENGTH])
-        if line.strip():
-            lines.append(line)
-    return lines
 
 
 def _signal_name(number: int) -> str:
