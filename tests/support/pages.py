@@ -28,7 +28,7 @@ def shows(browser, text, selector="main"):
         except StaleElementReferenceException:
             return False
 
-    until(is_shown, f"{selector} shows {text}", 20)
+    until(is_shown, f"{selector} shows {text}")
 
 
 def press(browser, keys):
@@ -38,7 +38,7 @@ def press(browser, keys):
 
 def curves(browser):
     script = "return [...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])"
-    return until(lambda: _evaluated(browser, script), "a chart is drawn", 30)
+    return until(lambda: _evaluated(browser, script), "a chart is drawn")
 
 
 def texts(browser, selector):
