@@ -12,7 +12,8 @@ _HEADER = "Traceback (most recent call last):"
 _FRAME = r'File "(?P<path>[^"\n]+)", line (?P<line>\d{1,9})(?:,? in (?P<function>\S+))?'
 _CHAIN_LINK = r"The above exception was the direct cause of the|During handling of the above exception, another"
 _FURTHER_MEMBERS = r"\+-{4,} 2 -{4,}"  # of an exception group
-_NATIVE_CRASH = r"(?s).*(?:Current thread \S+|Stack)[^\n]*\(most recent call first\):\n(.*?)(?:\n\n|\Z)"  # faulthandler
+# The last stack of a crashed thread that faulthandler has printed.
+_NATIVE_CRASH = r"(?s).*\n(?:Current thread|Stack) [^\n]*\(most recent call first\):\n(.*?)(?:\n\n|\Z)"
 _RANK_PREFIX = r"(?m)^\[rank\d+\]: ?"  # PyTorch's
 # Lines that Hydra and torchrun add after a script's traceback.
 _AFTERWORD = r"Set the environment variable HYDRA_FULL_ERROR|\[rank\d+\]:?\[?[WE]\d{3,4} |\[?[WE]\d{3,4} [\d:.]+ "

@@ -38,7 +38,7 @@ class UserCode:
 
     def _name_of(self, path: str) -> str | None:
         """A file's path from the folder of code that it belongs to, or None if it is not the user's."""
-        if not self._folders or "\0" in path:
+        if not self._folders or not path.isprintable():  # any message may hold what looks like a frame
             return None
         real = self._real_path(path)
         if not os.path.isfile(real):  # such as <string>, or a Cython source
