@@ -1,5 +1,7 @@
 """Choosing and comparing jobs in the web page, and every view on a narrow screen."""
 
+import re
+
 import pytest
 
 from trainshed.store.database import open_store
@@ -79,4 +81,5 @@ def check_narrow_views(browser, site):
             assert browser.execute_script("return document.documentElement.scrollWidth") <= 390, path
         assert set(browser.execute_script(LINES_OF_NUMBERS)) == {1}
         browser.get(site)
-        assert texts(browser, ".bad") == [CAUSE]
+        (cause,) = texts(browser, ".bad")
+        assert re.fullmatch(rf"train\.py:\d+: {CAUSE}", cause)

@@ -3,13 +3,19 @@
 import subprocess
 import sys
 import textwrap
+from html import unescape
+from urllib.request import Request, urlopen
 
 import pytest
 
+import trainshed
 from trainshed.core import wire
 from trainshed.core.failure import Crash, Failure, FailureKind, SourceLine
 from trainshed.diagnosis.endings import Ending, diagnose
 from trainshed.system.paths import JOB_RUNTIME
+
+from support.browser import serving_ui
+from support.shed import repeated_in
 
 MARK = "# here"
 HELPER = """\
@@ -169,3 +175,32 @@ def test_the_line_survives_a_long_message_and_leads_in_a_list():
     failure = Failure(FailureKind.SCRIPT, "x" * 1000 + "\nmore", 0, "algo-1", source=SourceLine("train.py", 7))
     assert "x (at train.py:7)\nmore" in failure.reason
     assert failure.brief.startswith("train.py:7: xxx")
+
+
+@repeated_in("full", "paths", "ray")
+def test_the_line_is_named_wherever_the_cause_is(any_shed):
+    any_shed.write("code/lib/settings.py", HELPER)
+    verdict = any_shed.run(CALLS_HELPER, expect=1).stdout
+    at = "lib/settings.py:4, in read_settings: return json.loads(text)  # here"
+    for text in (verdict, any_shed.cli("show", "job").stdout, any_shed.show()["FailureReason"]):
+        assert "(char 1) (at lib/settings.py:4)\n" in text
+        assert " ".join(f"At {at}".split()) in " ".join(text.split())
+
+
+def page_at(url, token):
+    with urlopen(Request(url, headers={"Authorization": f"Bearer {token}"})) as response:
+        return unescape(response.read().decode())
+
+
+def test_a_shell_that_starts_a_module_elsewhere_and_a_secret_in_the_line(here):
+    here.write("code/tools/fit.py", "pass\nraise ValueError('refused', len('hunter2-hunter2'))")
+    here.write("code/train.sh", "#!/bin/sh\ncd tools && python -m fit")
+    job = trainshed.run("code/train.sh", name="job", environment={"API_TOKEN": "hunter2-hunter2"})
+    assert (job.failure.source.file, job.failure.source.line) == ("tools/fit.py", 2)
+    shown = here.cli("show", "job").stdout
+    assert "tools/fit.py:2: raise ValueError('refused', len('****'))" in shown
+    with serving_ui(here) as (address, token):
+        listed, overview = page_at(f"{address}/", token), page_at(f"{address}/jobs/job", token)
+    assert "tools/fit.py:2: ValueError: ('refused', 15)" in listed
+    assert "tools/fit.py:2: raise ValueError('refused', len('****'))" in overview
+    assert "hunter2" not in shown + listed + overview + here.cli("show", "job", "--json").stdout

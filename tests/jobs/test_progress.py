@@ -103,6 +103,21 @@ def test_checkpoints_and_a_model_to_serve_count_their_bytes(shed, bucket, hold):
         assert not has_progress(serving.final_text(expect=2))
 
 
+def test_a_tuning_shows_the_progress_of_its_trial(shed, bucket, hold):
+    bucket.put({"data/rows": bytes(2000)})
+    download = hold("GET", "rows")
+    shed.script("print('loss=1')")
+    job_file = """
+        entry_point = "train.py"
+        metrics = { loss = 'loss=(.+)' }
+        tuning = { objective = "loss", goal = "minimize", trials = 1, ranges = { rate = { min = 0.1, max = 1.0 } } }
+    """
+    with on_screen(shed, "tune", shed.write("code/job.toml", job_file), *train(f"{bucket.uri}/data")) as screen:
+        screen.wait_for_last_line(f'{BAR} 001: Downloading channel "train": 0 B of 2.0 kB, .*')
+        download.set()
+        assert not has_progress(screen.final_text())
+
+
 def test_a_build_shows_its_step_and_ctrl_c_leaves_no_bar_behind(shed):
     shed.write("slow-1.0/pyproject.toml", PROJECT_WITH_ITS_OWN_BACKEND)
     shed.write("slow-1.0/backend.py", "import signal; signal.pause()")

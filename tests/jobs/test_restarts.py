@@ -32,10 +32,8 @@ def past(shed):
 def test_a_failed_script_starts_again_and_each_attempt_keeps_its_record(any_shed):
     script = COUNTING + "assert count == 3, f'only {count}'"
     result = any_shed.run(script, "--max-restarts", "2", "--metric", r"count=count=(\d+)")
-    assert (
-        "Attempt 2 failed: algo-1 rank 0 exited with code 1: AssertionError: only 2. The next begins in 1"
-        in result.stderr
-    )
+    cause = "algo-1 rank 0 exited with code 1: AssertionError: only 2 (at train.py:13)"
+    assert f"Attempt 2 failed: {cause}. The next begins in 1" in result.stderr
     assert any_shed.model() == {"from-3": "3"}
     job = any_shed.show()
     assert [re.search(r"only \d", a["FailureReason"])[0] for a in job["Trainshed"]["PastAttempts"]] == [

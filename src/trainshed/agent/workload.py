@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from socket import socket
 
 _LINGER_S = 1.5  # how long a rank may live on after an uncaught exception before that is reported
+_MODEL_TRAINERS_CODE = "input/data/code"  # the channel in which the SDK's ModelTrainer sends the source folder
 _STOP_POLL_S = 0.02
 _SHELL_SIGNALS = 128  # a shell adds this to the number of the signal that ended its child
 
@@ -221,6 +222,7 @@ class Workload:
                 shares_network=host.network is None,
                 compat=self._plan.environment.compat,
                 role=child.process.role,
+                code_folders=[self._plan.working_folder, f"{host.root}/{_MODEL_TRAINERS_CODE}"],
             )
         )
         if self._stopped_at is None or failure.at < self._stopped_at:  # how it takes our SIGTERM is no failure

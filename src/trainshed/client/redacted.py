@@ -29,6 +29,7 @@ def redacted_record(record: JobRecord) -> JobRecord:
                 message=redactor.message(failure.message),
                 last_lines=redactor.message(failure.last_lines),
                 hint=failure.hint and redactor.message(failure.hint),
+                source=failure.source and replace(failure.source, text=redactor.message(failure.source.text)),
             )
             for failure in failures
         ]

@@ -37,7 +37,8 @@ def result_rows(record: JobRecord, metrics: Mapping[str, float]) -> Rows:
     if facts.failures:
         cause, *aftermath = facts.failures
         details = "" if cause.last_lines == cause.message else cause.last_lines
-        rows += [("Cause", cause.headline), ("", details), ("Hint", cause.hint or "")]
+        source = cause.source.with_text if cause.source else ""
+        rows += [("Cause", cause.headline), ("", details), ("At", source), ("Hint", cause.hint or "")]
         rows.append(("Then", some_of([failure.headline for failure in aftermath], 3, "\n")))
     rows.append(("Before", _past_text(facts)))
     width = max(map(len, metrics), default=0)

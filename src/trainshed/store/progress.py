@@ -52,18 +52,23 @@ class ProgressReader:
     """Watches the file for one who follows the job."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / _FILE
+        self._folder = folder
         self._latest: Notice | None = None
 
     def news(self) -> Notice | None:
         """The notice in the file, if it has changed since the last call. Once the file has gone, a finishing one."""
         before = self._latest
-        self._latest = None
-        with suppress(OSError, ValueError):
-            self._latest = wire.decode(self._path.read_bytes(), Notice)
+        self._latest = read(self._folder)
         if before and not self._latest:
             return replace(before, progress=FINISHED)
         return self._latest if self._latest != before else None
+
+
+def read(folder: Path) -> Notice | None:
+    """The notice in the file of the job in this folder, if there is one."""
+    with suppress(OSError, ValueError):
+        return wire.decode((folder / _FILE).read_bytes(), Notice)
+    return None
 
 
 def remove(folder: Path) -> None:

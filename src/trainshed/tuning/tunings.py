@@ -12,6 +12,7 @@ from typing import Any, Self
 from trainshed.client.disk_usage import DiskItem, remove_run
 from trainshed.client.job import Job
 from trainshed.client.log_view import ON_STDERR, LogView
+from trainshed.client.progress_line import PROGRESS_LINE
 from trainshed.core.errors import InputError, JobFailedError, JobNotFoundError
 from trainshed.core.events import LogEntry
 from trainshed.core.sagemaker import Kind
@@ -28,6 +29,7 @@ from trainshed.system.paths import RunPaths
 from trainshed.tuning import description, start, summary
 from trainshed.tuning.state import DamagedTuningError, Plan, State, read_state
 from trainshed.tuning.trial_logs import TrialLogs
+from trainshed.tuning.trial_progress import with_progress
 from trainshed.tuning.trials import Trial, job_of
 
 __all__ = ["DamagedTuningError", "Plan", "State", "Tuning", "disk_items", "every", "find"]
@@ -149,7 +151,8 @@ class Tuning:
 
     def follow(self, *, since: float = 0) -> Self:
         """Print each trial as it ends, until the tuning has ended. Those that ended before `since` are left out."""
-        for line in summary.trial_lines(self.plan, self.states(), since):
+        for line in summary.trial_lines(self.plan, with_progress(self.states(), self._home), since):
+            PROGRESS_LINE.wipe()
             sys.stdout.write(f"{line}\n")
             sys.stdout.flush()
         return self
