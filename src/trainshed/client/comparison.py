@@ -12,7 +12,6 @@ from trainshed.client.code_diff import CodeDiff, diff_code
 from trainshed.client.redacted import redacted_record
 from trainshed.core import spellings
 from trainshed.core.redaction import Redactor
-from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import Channel, JobSpec
 from trainshed.store.database import Store
 from trainshed.store.records import JobRecord
@@ -127,12 +126,10 @@ def _metric_rows(jobs: Sequence[JobRecord], store: Store) -> list[Row]:
 def _goals(jobs: Sequence[JobRecord], store: Store) -> dict[str, Goal]:
     """The goal of each metric that is the objective of these jobs' tunings, unless two of those disagree."""
     found: dict[str, set[Goal]] = {}
-    for job in jobs:
-        tuning = store.runs.find(Kind.TUNING, job.name.rpartition("-")[0])
-        if tuning and job.name in store.runs.children(tuning.id):
-            plan = store.runs.spec(tuning.id, _TuningPlan)
-            if plan:
-                found.setdefault(plan.search.objective, set()).add(plan.search.goal)
+    for parent in {store.runs.parent_of(job.id) for job in jobs}:
+        plan = None if parent is None else store.runs.spec(parent, _TuningPlan)
+        if plan:
+            found.setdefault(plan.search.objective, set()).add(plan.search.goal)
     return {objective: goals.pop() for objective, goals in found.items() if len(goals) == 1}
 
 
