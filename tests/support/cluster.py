@@ -52,6 +52,7 @@ class Cluster:
             folder.mkdir()
         self.settings = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": str(root)}
         self._machines = {}
+        self._flags = {}  # with which each machine was last started
         self._cut = set()
         command = ["unshare", "--map-root-user", *MACHINES, "network", *ADDRESSES]
         self._network = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
@@ -97,6 +98,7 @@ class Cluster:
     def start(self, number, *flags, wait=True):
         """Start a machine and Ray on it. `flags` are for a node's `ray start`."""
         folder = self.folder(number)
+        self._flags[number] = flags
         remove_tree(folder / "ray")
         (folder / "ray").mkdir(parents=True)
         (folder / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray looks for a cloud's metadata
@@ -206,8 +208,17 @@ class Cluster:
         }
 
     def _wait_for(self, number):
+        """Wait until Ray runs on a machine. On a busy one Ray may run out of patience, and is then started again."""
         log = self.folder(number) / "ray.log"
+
+        def has_started():
+            said = log.read_text()
+            if "timed out during startup" in said and number != HEAD:
+                self.kill(number)
+                self.start(number, *self._flags[number], wait=False)
+            return "Ray runtime started" in said
+
         try:
-            until(lambda: "Ray runtime started" in log.read_text(), f"Ray has started on machine {number}", 120)
+            until(has_started, f"Ray has started on machine {number}", 150)
         except AssertionError as error:
             raise AssertionError(f"{error}\n{log.read_text()}") from None
