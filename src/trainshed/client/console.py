@@ -253,7 +253,8 @@ class Console:
         _set_attributes(raw)
         if threading.current_thread() is threading.main_thread():
             self._handle_while_raw(signal.SIGWINCH, lambda *_: self._resize())
-            self._handle_while_raw(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # restores the terminal
+            for ending in (signal.SIGTERM, signal.SIGHUP):  # so that the terminal is restored, and the socket removed
+                self._handle_while_raw(ending, lambda number, _: sys.exit(128 + number))
 
     def _handle_while_raw(self, number: int, handler: Any) -> None:
         self._raw_mode.callback(signal.signal, number, signal.signal(number, handler))
