@@ -67,6 +67,7 @@ def test_the_first_failure_leads_even_if_its_process_is_the_last_to_exit(shed):
         ("(output.parent / 'failure').write_text('bad shard 7'); sys.exit(2)", [], "code 2: bad shard 7"),
         ("import cv2", [], "--with opencv-python-headless"),
         ("import torch", [], "--framework pytorch"),
+        ("breakpoint()\npass", [], "Add --interactive"),
         ("bytearray(1 << 60)", [], "ran out of memory"),
         ("env['SM_CHANNEL_TRAIN']", [], "Add --channel train=PATH"),
         ("import argparse; argparse.ArgumentParser().parse_args()", ["--hp", "lr=1"], "does not accept --lr 1"),

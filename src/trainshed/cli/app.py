@@ -82,7 +82,11 @@ class _Group(click.Group):
 @click.group(
     cls=_Group,
     commands=_LazyCommands(_COMMANDS),
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 110,
+        "color": False if os.environ.get("NO_COLOR") else None,  # None leaves it to whether there is a terminal
+    },
 )
 @click.version_option(__version__, prog_name="trainshed")
 def app() -> None:

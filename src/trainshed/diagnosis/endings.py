@@ -43,6 +43,10 @@ _USE_LESS_MEMORY = "Try a smaller batch, fewer data-loading workers or fewer hos
 _HINTS = (
     (DISK_FULL, DISK_FULL_HINT),
     (
+        r"bdb\.BdbQuit|EOFError: EOF when reading a line",
+        "The script waited for the keyboard, which a job does not have. Add --interactive to give it the terminal.",
+    ),
+    (
         r"CUDA out of memory|CUDA_ERROR_OUT_OF_MEMORY|OOM when allocating.*GPU",
         "The GPU ran out of memory. Try a smaller batch or a smaller model.",
     ),
