@@ -1,6 +1,7 @@
 """One of a host's processes."""
 
 import os
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -56,7 +57,7 @@ class Child:
             keep = [pmi] if pmi else []
             self.handle = prepared.runtime.start(process.argv, variables, writer, keep, is_terminal=bool(console))
         except OSError as error:
-            advice = ". Check the program on its #! line" if isinstance(error, FileNotFoundError) else ""
+            advice = _why_not_found(process.argv[0], variables) if isinstance(error, FileNotFoundError) else ""
             raise TrainshedError(f"Cannot start {process.argv[0]}: {explain(error)}{advice}") from None
         finally:
             os.close(writer)
@@ -102,3 +103,16 @@ class Child:
         if pmi:
             variables["PMI_FD"] = str(pmi)
         return variables
+
+
+def _why_not_found(program: str, variables: dict[str, str]) -> str:
+    """Advice for a program that the system says is missing. It says so too if only the interpreter is."""
+    is_path = "/" in program
+    is_there = os.path.exists(program) if is_path else shutil.which(program, path=variables.get("PATH"))
+    if is_there:
+        return ". Check the program on its #! line"
+    if is_path:
+        return ""
+    if os.path.isfile(program):
+        return f". A bare name is looked for on PATH. For the file in the job's code, write ./{program}"
+    return ". It is not on the job's PATH"

@@ -77,8 +77,14 @@ def _lay_out_tree(plan: HostPlan) -> None:
     for name, text in (plan.tree.config_files | plan.files).items():
         (tree / name).write_text(text)
     shutil.copytree(plan.code, tree / "code", symlinks=True, copy_function=copy_file)
-    if plan.entry_kind is EntryKind.PROGRAM:
-        _make_runnable(tree / "code" / plan.entry_point)
+    program = tree / "code" / plan.entry_point
+    if plan.entry_kind is EntryKind.PROGRAM or (plan.entry_kind is EntryKind.COMMAND and _is_in(program, tree)):
+        _make_runnable(program)
+
+
+def _is_in(program: Path, tree: Path) -> bool:
+    """Whether a command is a file of the host's own, rather than one of the machine's."""
+    return program.is_file() and program.resolve().is_relative_to(tree.resolve())
 
 
 def _make_runnable(program: Path) -> None:

@@ -109,12 +109,15 @@ def _service_variables(name: str, host: Host) -> dict[str, str]:
 
 def sent_hyperparameters(spec: JobSpec, added: Mapping[str, Any], *, job_name: str, code_dir: str) -> dict[str, str]:
     """What CreateTrainingJob would carry. Texts that a client has encoded already are kept to the letter."""
-    if not spec.encoded_hyperparameters:
-        values = {**spellings.restored(spec.hyperparameters, spec.spellings), **added}
-        return encode_hyperparameters(values, job_name=job_name, entry_point=spec.entry_point, code_dir=code_dir)
-    if spec.toolkit and "sagemaker_program" not in spec.hyperparameters:
-        return spec.hyperparameters | {"sagemaker_program": json.dumps(spec.entry_point)}
-    return spec.hyperparameters
+    if spec.encoded_hyperparameters:
+        if spec.toolkit and "sagemaker_program" not in spec.hyperparameters:
+            return spec.hyperparameters | {"sagemaker_program": json.dumps(spec.entry_point)}
+        return spec.hyperparameters
+    given = spellings.restored(spec.hyperparameters, spec.spellings)
+    if not spec.toolkit:  # nothing would take the quotes off a text again
+        return {name: value if isinstance(value, str) else spellings.as_json(value) for name, value in given.items()}
+    values = {**given, **added}
+    return encode_hyperparameters(values, job_name=job_name, entry_point=spec.entry_point, code_dir=code_dir)
 
 
 def encode_hyperparameters(

@@ -33,6 +33,7 @@ _REFUSED = {
     "sagemaker_pytorch_xla_multi_worker_enabled": "PyTorch XLA",
     "sagemaker_training_compiler_enabled": "SageMaker's Training Compiler",
 }
+_OF_TORCHRUN_AND_MPI = {"process_count_per_node", "smp", "mpi_additional_options"}  # the keys of distributed.json
 
 
 class Launch(NamedTuple):
@@ -53,7 +54,8 @@ def of(request: Document, job: dict[str, Any]) -> Launch:
         return _command([*algorithm["ContainerEntrypoint"], *algorithm.get("ContainerArguments", [])], job)
     if "ContainerArguments" in algorithm:
         raise unsupported("ContainerArguments without ContainerEntrypoint")
-    return _script(given, job)
+    launch = _script(given, job)
+    return _with_trainers_settings(launch, job) if "sm_drivers" in job["channels"] else launch
 
 
 def _script(given: dict[str, Any], job: dict[str, Any]) -> Launch:
@@ -75,6 +77,33 @@ def _script(given: dict[str, Any], job: dict[str, Any]) -> Launch:
     options = given.get(_MPI_OPTIONS[distribution]) if distribution in _MPI_OPTIONS else None
     variables, warnings = _mpi_options(str(options or "").split())
     return Launch(keys | {"environment": variables}, warnings)
+
+
+def _with_trainers_settings(script: Launch, job: dict[str, Any]) -> Launch:
+    """The launch of a ModelTrainer's script in a tuning, with the trainer's distribution and requirements.
+
+    A tuning can have no ContainerEntrypoint, so SDK 3 names the script as SDK 2 does. It still sends the drivers'
+    files, which alone hold those settings.
+    """
+    with closing(S3()) as s3:
+        source = _json(s3, job, "sourcecode.json")
+        distributed = _json(s3, job, "distributed.json")
+    keys = dict(script.keys)
+    warnings = list(script.warnings)
+    if source.get("requirements") not in (None, "", "requirements.txt"):  # the toolkit installs that one anyway
+        keys["requirements"] = [f"-r {source['requirements']}"]
+    if source.get("command"):
+        warnings.append(f"A trial runs the trainer's entry_script, {keys['entry_point']}, and not its command")
+    if not distributed:
+        return Launch(keys, warnings)
+    if distributed.get("smp"):
+        raise unsupported("SageMaker's model parallelism (Torchrun's smp)")
+    if distributed.keys() - _OF_TORCHRUN_AND_MPI:
+        raise unsupported("In a tuning, a distributed driver of your own", "Torchrun and MPI are.")
+    keys["distribution"] = "mpi" if "mpi_additional_options" in distributed else "torch_distributed"
+    keys["processes_per_host"] = distributed.get("process_count_per_node") or None
+    keys["environment"], of_options = _mpi_options(" ".join(distributed.get("mpi_additional_options") or []).split())
+    return Launch(keys, warnings + of_options)
 
 
 def _ranks_per_host(given: dict[str, Any], hosts: int) -> Any:
