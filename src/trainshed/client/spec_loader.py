@@ -29,8 +29,11 @@ def load(target: Target | None, settings: Mapping[str, Any]) -> JobSpec:
     if os.path.isdir(path) or path.lower().endswith(job_files.SUFFIXES):
         values = file_values(path)
         values.pop("tuning", None)
-    else:
-        values = _from_script(path, os.fspath(target), overrides.get("source_dir"))
+        return parse_spec(merge(values, overrides))
+    values = _from_script(path, os.fspath(target), overrides.get("source_dir"))
+    is_command = overrides.get("toolkit") is False or overrides.get("in_place")
+    if is_command and not path.endswith(".py"):
+        values["entry_point"] = _as_command(values["entry_point"], (values | overrides)["source_dir"])
     return parse_spec(merge(values, overrides))
 
 
@@ -61,6 +64,14 @@ def missing(what: str, path: str) -> InputError:
     except OSError:
         advice = ""
     return InputError(f"{what} does not exist: {path}.{advice}")
+
+
+def _as_command(entry_point: str, source_dir: object) -> str:
+    """A file of the code as `./NAME`, since a command's bare name is looked for on PATH."""
+    program = Path(str(source_dir), entry_point)
+    if program.is_file() and program.is_relative_to(str(source_dir)):
+        return f"./{program.relative_to(str(source_dir))}"
+    return entry_point
 
 
 def _job_file_in(folder: str) -> str:
