@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator
 
 from trainshed_job.serving import defaults, formats, rowwise
 from trainshed_job.serving.bodies import Body
-from trainshed_job.serving.defaults.base import as_rows, column_names
+from trainshed_job.serving.defaults.base import as_rows, row_width
 from trainshed_job.serving.messages import JSON, Answer, RefusalError, Request, error_answer
 
 _STAGES = ("input_fn", "predict_fn", "output_fn")
@@ -55,25 +55,24 @@ class Handlers:
         prepare = self._user_handler("pre_model_fn", 1)
         if prepare:
             prepare(folder)
-        load = self._user_handler("model_fn", 1) or self._defaults.load
-        self._model = load(folder)
+        load = self._user_handler("model_fn", 1)
+        self._model = load(self._defaults.model_folder(folder)) if load else self._defaults.load(folder)
         if framework is None:
             self._defaults = defaults.for_model(self._model)
         warm_up = self._user_handler("model_warmup_fn", 2)
         if warm_up:
             warm_up(folder, self._model)
 
-        self._default_accept = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT", JSON)
+        self._default_accept = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT", self._defaults.default_accept)
         has_own_stage = self.has_own_output or self._input or self._predict
         self.batches = not has_own_stage and rowwise.is_rowwise(self._model)
 
     def describe_input(self) -> dict[str, Any]:
         """What `trainshed predict` may rely on as it reads a table: the columns, and whether there is a handler."""
-        names = column_names(self._model)
-        width = len(names) or getattr(self._model, "n_features_in_", None)
+        names = self._defaults.columns(self._model)
         # The default `input_fn` gives a `predict_fn` bare rows, of which it may make the model's columns itself.
         has_handler = bool(self._transform or self._input or self._predict)
-        return {"columns": names, "width": width if isinstance(width, int) else None, "has_handler": has_handler}
+        return {"columns": names, "width": len(names) or row_width(self._model), "has_handler": has_handler}
 
     def answer(self, group: list[Request]) -> Iterator[Answer]:
         """One answer for each request, in order. Requests are predicted as one batch where the model allows that."""
@@ -83,7 +82,7 @@ class Handlers:
             try:
                 yield self._answer(request, bodies[index], predictions.get(index))
             except (Exception, SystemExit) as error:
-                yield error_answer(error)
+                yield error_answer(error, self._defaults.error_status)
 
     def _predict_batch(self, bodies: list[Body]) -> dict[int, Any]:
         """The predictions of the requests that can run as one batch, by their indexes in the group."""
@@ -91,7 +90,7 @@ class Handlers:
         inputs = {}
         for index, body in enumerate(bodies):
             with suppress(Exception):  # it is met again when the request goes alone
-                inputs[index] = as_rows(self._defaults.read(body, model), getattr(model, "n_features_in_", None))
+                inputs[index] = as_rows(self._defaults.read(body, model), row_width(model))
         return rowwise.predict_batches(inputs, lambda rows: self._defaults.predict(rows, model))
 
     def _answer(self, request: Request, body: Body, prediction: Any) -> Answer:
@@ -106,7 +105,7 @@ class Handlers:
         context.custom_attributes = request.attributes
         if self._transform:
             return as_answer(self._transform(model, *_for_handler(request), accept), accept)
-        kind = None if self._output else formats.answer_type(accept)  # it may refuse, so it comes before the work
+        kind = accept if self._output else self._defaults.answer_type(accept)  # it may refuse, so before the work
         if prediction is None:
             predict = self._predict or self._defaults.predict_or_refuse
             data = self._input(*_for_handler(request)) if self._input else self._defaults.read(body, model)
@@ -114,10 +113,7 @@ class Handlers:
         if self._output:
             answer = as_answer(self._output(prediction, accept), accept)
         else:
-            is_wrapped = isinstance(prediction, dict) and "predictions" in prediction
-            if body.has_instances and kind == JSON and not is_wrapped:
-                prediction = {"predictions": prediction}  # as TensorFlow Serving and SageMaker's algorithms answer
-            answer = formats.encode(prediction, kind or JSON)
+            answer = self._defaults.write(prediction, kind, body)
         return answer._replace(notes=body.notes) if body.notes else answer
 
     def _user_handler(self, name: str, count: int) -> Callable[..., Any] | None:

@@ -7,12 +7,15 @@ An answer is a line of JSON with its status, its type, its notes and the length 
 from __future__ import annotations
 
 import json
+import sys
 import traceback
 from typing import BinaryIO, NamedTuple, Sequence
 
 from trainshed_job.serving.users_code import users_line
 
 JSON = "application/json"
+
+_ERROR_STATUSES = range(400, 600)
 
 
 class Request(NamedTuple):
@@ -43,19 +46,32 @@ class RefusalError(Exception):
         self.status = status
 
 
-def error_answer(error: BaseException) -> Answer:
-    """The answer for an error, which must be the one that is being handled. The server logs it."""
+def error_answer(error: BaseException, status: int = 500) -> Answer:
+    """The answer for an error, which must be the one that is being handled. The server logs it.
+
+    `status` is for an error that has none of its own.
+    """
     if isinstance(error, RefusalError):
         body = {"error": str(error)}
         status = error.status
+    elif _is_toolkit_error(error):
+        body = {"error": str(vars(error)["message"])}
+        status = int(vars(error)["status_code"])
     else:
         body = {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
-        status = 500
     # A refusal may stand for an exception of the user's own model.
     place = users_line(error) or (error.__context__ and users_line(error.__context__))
     if place:
         body["place"] = place
     return Answer(json.dumps(body).encode(), JSON, status)
+
+
+def _is_toolkit_error(error: BaseException) -> bool:
+    """Whether it is one of `sagemaker_inference`'s errors, with a message and an error's status for the client."""
+    errors = sys.modules.get("sagemaker_inference.errors")
+    if not isinstance(error, getattr(errors, "BaseInferenceToolkitError", ())):
+        return False
+    return "message" in vars(error) and vars(error).get("status_code") in _ERROR_STATUSES
 
 
 def read_group(stream: BinaryIO) -> list[Request]:

@@ -61,7 +61,7 @@ def _serve() -> None:
     traits = {"batches": model.batches, "has_own_output": model.has_own_output}
     link.sendall(encoded(Answer(json.dumps(traits).encode())))
     with link.makefile("rb") as stream:
-        while group := read_group(stream):
+        for group in iter(lambda: read_group(stream), []):
             if group[0].method == "describe input":  # `trainshed predict` asks this before it sends any row
                 link.sendall(encoded(Answer(json.dumps(model.describe_input()).encode())))
                 continue

@@ -5,30 +5,19 @@ from __future__ import annotations
 import functools
 import importlib.util
 import math
-import os
 import re
 from contextlib import suppress
 from typing import Any, Sequence
 
 from trainshed_job.serving import formats, texts
 from trainshed_job.serving.bodies import Body
+from trainshed_job.serving.defaults import pickles
+from trainshed_job.serving.defaults.model_files import only_file as only_file
 from trainshed_job.serving.defaults.objects import arranged
-from trainshed_job.serving.messages import RefusalError
+from trainshed_job.serving.messages import JSON, Answer, RefusalError
 
-_MOST_FILES_NAMED = 8
-
-
-def only_file(folder: str, usual: Sequence[str], suffixes: Sequence[str]) -> str:
-    """The path of the model's file: the first with a usual name, or else the only one with one of these suffixes."""
-    names = sorted(name for name in os.listdir(folder) if os.path.isfile(f"{folder}/{name}"))
-    for name in usual:
-        if name in names:
-            return f"{folder}/{name}"
-    found = [name for name in names if name.endswith(tuple(suffixes))]
-    if len(found) != 1:
-        held = ", ".join(sorted(os.listdir(folder))[:_MOST_FILES_NAMED]) or "nothing"
-        raise RefusalError(f"There is no model_fn, and no {usual[0]} or other lone model file. The model holds {held}.")
-    return f"{folder}/{found[0]}"
+# Arrays of scikit-learn's estimators whose last axis has an entry for each column.
+_ARRAYS_BY_COLUMN = ("support_vectors_", "mean_", "scale_", "statistics_", "cluster_centers_", "coef_", "theta_")
 
 
 def numeric(body: Body, dtype: Any, names: Sequence[str] = ()) -> Any:
@@ -47,6 +36,20 @@ def column_names(model: Any) -> list[str]:
             is_made_up = any(names == [f"{start}{n}" for n in range(len(names))] for start in ("", "f", "Column_"))
             return [] if is_made_up else names
     return []
+
+
+def row_width(model: Any) -> int | None:
+    """The number of columns that a model was fitted on, if it tells."""
+    width = getattr(model, "n_features_in_", None)
+    if width is None and type(model).__module__.startswith("sklearn."):  # before 0.24, each tells it in its own way
+        if hasattr(model, "steps"):
+            return row_width(model.steps[0][1])
+        width = getattr(model, "n_features_", None) if hasattr(model, "predict") else None
+        for attribute in _ARRAYS_BY_COLUMN:
+            shape = getattr(getattr(model, attribute, None), "shape", ())
+            if width is None and shape:
+                width = shape[-1]
+    return width if isinstance(width, int) else None
 
 
 def as_rows(array: Any, columns: int | None) -> Any:
@@ -71,13 +74,20 @@ class Defaults:
     """The default handlers for scikit-learn, and for any model that has a `predict` method or can be called."""
 
     faults: tuple[type[Exception], ...] = (ValueError, TypeError)  # what a model raises for wrong input
+    default_accept = JSON  # for a request that accepts any type
+    error_status = 500  # for an exception of a handler
+
+    def model_folder(self, folder: str) -> str:
+        """The folder that the user's own `model_fn` is given."""
+        return folder
 
     def load(self, folder: str) -> Any:
         """The default `model_fn`."""
-        path = only_file(folder, ["model.joblib", "model.pkl"], [".joblib", ".pkl", ".pickle"])
-        import joblib
+        return pickles.load_model(folder)
 
-        return joblib.load(path)
+    def columns(self, model: Any) -> list[str]:
+        """The names of the columns that `trainshed predict` is to take from a table. Empty for all of them."""
+        return column_names(model)
 
     def read(self, body: Body, model: Any) -> Any:
         """The default `input_fn`: an array or a DataFrame where the body allows one, and otherwise lists or dicts."""
@@ -106,7 +116,7 @@ class Defaults:
     def predict(self, data: Any, model: Any) -> Any:
         """The default `predict_fn`. A model that was fitted on named columns is given a DataFrame."""
         names = getattr(model, "feature_names_in_", None)
-        data = as_rows(data, getattr(model, "n_features_in_", None))
+        data = as_rows(data, row_width(model))
         if names is not None and not hasattr(data, "columns"):
             import pandas
 
@@ -119,6 +129,17 @@ class Defaults:
         elif names is None and _has_numpy() and texts.are_uneven(data):
             data = texts.as_objects(data)  # scikit-learn would pad a list's texts
         return getattr(model, "predict", model)(data)
+
+    def answer_type(self, accept: str) -> str:
+        """The type that `write` will answer in, for an Accept header. Refuses the request if there is none."""
+        return formats.answer_type(accept)
+
+    def write(self, prediction: Any, kind: str, body: Body) -> Answer:
+        """The default `output_fn`, for the prediction that was made of `body`."""
+        is_wrapped = isinstance(prediction, dict) and "predictions" in prediction
+        if body.has_instances and kind == JSON and not is_wrapped:
+            prediction = {"predictions": prediction}  # as TensorFlow Serving and SageMaker's algorithms answer
+        return formats.encode(prediction, kind)
 
 
 def _with_numbers(rows: list[list[str]], content_type: str) -> list[Any]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import inspect
 import os
+import zipfile
 from typing import Any, NamedTuple
 
 import torch
 
 from trainshed_job.serving import formats, json_tables
 from trainshed_job.serving.bodies import Body
-from trainshed_job.serving.defaults.base import Defaults, only_file
+from trainshed_job.serving.defaults.base import Defaults
+from trainshed_job.serving.defaults.model_files import only_file
 from trainshed_job.serving.messages import RefusalError
 
 
@@ -35,7 +37,7 @@ class PyTorch(Defaults):
         self._inputs: dict[str, Any] = {}  # the type of each input by its name, for an exported program
 
     def load(self, folder: str) -> Any:
-        path = only_file(folder, ["model.pt", "model.pt2"], [".pt", ".pth", ".pt2"])
+        path = only_file(folder, ["model.pt", "model.pt2"], [".pt", ".pth", ".pt2"], _is_program)
         if path.endswith(".pt2"):  # it runs where it was exported
             program = torch.export.load(path)
             values = {node.name: node.meta["val"] for node in program.graph.nodes if node.op == "placeholder"}
@@ -86,6 +88,14 @@ class PyTorch(Defaults):
         if dtype is None and not is_typed and array.dtype.kind == "f":
             dtype = torch.float32
         return torch.as_tensor(array, dtype=dtype, device=self._device)
+
+
+def _is_program(path: str) -> bool:
+    """Whether a file holds a model with its code, and not only what `torch.save` writes, such as weights."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return path.endswith(".pt2") or any(name.endswith("/constants.pkl") for name in archive.namelist())
 
 
 def _arguments_of(forward: Any) -> _Arguments:
