@@ -155,7 +155,9 @@ def test_sdk_2_distributes_tensorflow_pytorch_and_mxnet(shed):
     said = sdk.launch(shed, sdk.environment(shed.cache, "sdk2"), body, SDK2)
     assert [said.count(words) for words in ("sum=21 hello --model_dir /opt/ml/model", "total=3;")] == [2, 2]
     assert said.count("workers=2;") == 2 * has_mxnet
-    assert "2.3.1 is older than Trainshed supports, so the environment has tensorflow==2.14, with compat" in said
+    assert (
+        "2.3.1 is older than the drop-ins for MPI support, so the environment has tensorflow==2.14, with compat" in said
+    )
     assert "only -x takes effect, and not: -verbose" in said
 
 

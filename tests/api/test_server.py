@@ -268,9 +268,9 @@ def test_exec_and_connect_keep_boto3_from_aws_and_from_the_users_keys(server):
         ("sagemaker-scikit-learn:1.2-1-cpu-py3", [], {"framework": "sklearn==1.2.1"}, None),
         ("sagemaker-xgboost:1.7-1", [], {"framework": "xgboost==1.7"}, None),
         ("tensorflow-inference:2.16-gpu", [], {"framework": "tensorflow==2.16"}, None),
-        ("tensorflow-training:2.3.1-gpu-py37", [], {"framework": "tensorflow==2.14", "compat": "keras2"}, "is older"),
-        ("sagemaker-tensorflow-scriptmode:1.12-cpu", [], {"framework": "tensorflow==2.14", "compat": "tf1"}, "tf1"),
-        ("pytorch-training:2.0.1-cpu-py310", ["2.0.1", "2.0"], {"framework": "pytorch==2.2"}, "cannot be installed"),
+        ("tensorflow-training:2.3.1-gpu-py37", [], {"framework": "tensorflow==2.3.1"}, None),
+        ("sagemaker-tensorflow-scriptmode:1.12-cpu", [], {"framework": "tensorflow==1.13"}, "is older"),
+        ("pytorch-training:2.0.1-cpu-py310", ["2.0.1", "2.0"], {"framework": "pytorch==2.1"}, "cannot be installed"),
     ],
 )
 def test_an_image_becomes_the_nearest_environment(image, missing, keys, words, monkeypatch):

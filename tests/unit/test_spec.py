@@ -140,7 +140,7 @@ def test_a_broken_job_file_is_explained(tmp_path, name, text, message):
         (["train.py", "--channel", "data"], "Write: --channel train=data"),
         (["train.py", "--source-dir", "data"], "lies outside the code folder"),
         (["train.py", "--python", "3.99"], "Python 3.99 is not installed"),
-        (["train.py", "--python", "2.7"], "jobs need 3.8 or newer"),
+        (["train.py", "--python", "2.7"], "jobs need 3.7 or newer"),
         (["train.py", "--python", "./data/a"], "There is no Python at"),
         (["train.py", "--with", "no-such-package"], "no-such-package"),
         (["train.py", "--with", "./absent.whl"], "absent.whl"),

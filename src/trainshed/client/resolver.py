@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,12 +20,14 @@ from trainshed.runtimes.recipe import settle
 from trainshed.storage.snapshot import local_packages
 from trainshed.system.files import is_within
 
+STAND_IN = "The image's "  # begins the warning that a job has another version of a framework than its image
 REPLACED_BY_DROP_INS = [
     "horovod",
     "sagemaker-containers",
     "sagemaker-mxnet-training",
     "sagemaker-tensorflow",
     "sagemaker-training",
+    "sagemaker-xgboost-container",
     "smdistributed-dataparallel",
 ]
 _MPI = ["mpi4py>=4", "mpich", "cloudpickle"]  # Horovod sends objects with the last
@@ -34,6 +37,14 @@ def resolve(spec: JobSpec, code: Path | None, reporter: Reporter) -> tuple[JobSp
     """The spec with a plain, relative entry point, and its resolution. `code` stands for `source_dir`, if given."""
     here, resolution = _resolve_here(replace(spec, source_dir=str(code or spec.source_dir)), reporter)
     return replace(here, source_dir=spec.source_dir), resolution
+
+
+def with_stand_in(resolution: Resolution, warnings: Sequence[str]) -> Resolution:
+    """The resolution, with any of the warnings that says why the job lacks its image's version of the framework."""
+    for warning in warnings:
+        if warning.startswith(STAND_IN):
+            return replace(resolution, environment=replace(resolution.environment, stand_in=warning))
+    return resolution
 
 
 def _resolve_here(spec: JobSpec, reporter: Reporter) -> tuple[JobSpec, Resolution]:

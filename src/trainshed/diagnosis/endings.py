@@ -22,6 +22,7 @@ _FRAMEWORK_OF_MODULE = {
     "tensorflow": "tensorflow",
     "keras": "tensorflow",
     "torch": "pytorch",
+    "transformers": "huggingface",
     "sklearn": "sklearn",
     "xgboost": "xgboost",
     "mxnet": "mxnet",
@@ -118,6 +119,7 @@ class Ending(Struct, frozen=True):
     private: bool = True  # it ran in the full mode, with an /opt/ml of its own
     shares_network: bool = True  # with the rest of the machine
     compat: str | None = None
+    stand_in: str | None = None  # why the framework is not the version that the job's image names
     role: str | None = None
     code_folders: Sequence[str] = ()  # that hold the user's own files, the working folder first
 
@@ -140,6 +142,8 @@ def diagnose(ending: Ending) -> Failure:
     else:
         message = "" if killer else last_words(ending.tail)
         hint = _signal_hint(ending) or _output_hint(f"{ending.failure_file}\n{last_lines}", ending)
+    if ending.stand_in:
+        hint = f"{hint or ''} {ending.stand_in}.".lstrip()
     own_words = "" if re.search(_MODEL_TRAINERS_NOTE, ending.failure_file) else ending.failure_file.strip()
 
     return Failure(

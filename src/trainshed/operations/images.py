@@ -6,15 +6,18 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from trainshed.client.resolver import STAND_IN
 from trainshed.client.spec_loader import absolute
 from trainshed.core.errors import UnavailableError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.reporter import SILENT
 from trainshed.core.spec_parser import anchor_paths
-from trainshed.operations import settings
+from trainshed.operations import aws_images, settings
+from trainshed.operations.aws_images import Content
 from trainshed.operations.refusals import invalid
-from trainshed.runtimes import builder
-from trainshed.runtimes.presets import PRESETS
+from trainshed.runtimes import builder, oldest
+from trainshed.runtimes.eras import Release
+from trainshed.runtimes.presets import PRESETS, Framework
 from trainshed.runtimes.recipe import Recipe, settle
 from trainshed.system import machine, paths
 
@@ -22,17 +25,6 @@ T = TypeVar("T")
 Keys = dict[str, Any]
 
 _KEYS = ("framework", "compat", "python", "requirements")
-_REPOSITORIES = {
-    r"sagemaker-scikit-learn": "sklearn",
-    r"sagemaker-xgboost": "xgboost",
-    r"tensorflow-(training|inference)|sagemaker-tensorflow(-scriptmode|-serving)?": "tensorflow",
-    r"pytorch-(training|inference)|sagemaker-pytorch": "pytorch",
-    r"mxnet-(training|inference)|sagemaker-mxnet(-serving)?": "mxnet",
-}
-# After the dash comes the image's own edition, and not the library's.
-_SKLEARN = {"0.23-1": "0.23.2", "1.0-1": "1.0.2", "1.2-1": "1.2.1", "1.4-2": "1.4.2"}
-_OLDEST = {"tensorflow": (2, 14), "pytorch": (1, 8), "mxnet": (1, 9), "sklearn": (0, 23), "xgboost": (1, 2)}
-_OLDEST_TORCH_FOR_MPI = (2, 1)
 _FIRST_WITH_KERAS_3 = (2, 16)  # of TensorFlow
 
 
@@ -41,33 +33,87 @@ def with_environment(image: str, attempt: Callable[[Keys, list[str]], T], *, use
     mapped = _mapping(image)
     if mapped is not None:
         return attempt(mapped, [])
-    name, version = _framework(image)
-    release = tuple(map(int, version.split(".")))
-    oldest = _OLDEST_TORCH_FOR_MPI if name == "pytorch" and uses_mpi else _OLDEST[name]
-    reason = "is older than Trainshed supports" if release < oldest else "cannot be installed here"
+    content = aws_images.content(image)
+    if content is None:
+        raise _unknown(image)
+    release = oldest.release_of(content.version)
+    least, reason = _oldest_usable(image, content.name, uses_mpi)
+    if release >= least:
+        reason = "cannot be installed here"
     complaints = []
-    for framework in _nearest(name, release, oldest):
-        keys: Keys = {"framework": framework}
-        warnings = []
-        if framework != f"{name}=={version}":
-            warning = f"The image's {name} {version} {reason}, so the environment has {framework}"
-            if name == "tensorflow" and release < _FIRST_WITH_KERAS_3:
-                keys["compat"] = "tf1" if release < (2,) else "keras2"
-                warning += f', with compat = "{keys["compat"]}"'
-            warnings = [warning]
+    for version in _nearest(content, least):
+        keys, warnings = _keys(content, version, reason)
+        if _is_kept_off_gpus(image) and release < oldest.on_these_gpus(content.name) and not warnings:
+            keys["gpus"] = 0
         try:
             return attempt(keys, warnings)
         except UnavailableError as error:
-            if _can_be_had(framework):  # then the user's own requirements are at fault
+            if _can_be_had(keys["framework"]):  # then the user's own requirements are at fault
                 raise
             complaints.append(error)
     raise complaints[0]
 
 
+def _oldest_usable(image: str, name: str, uses_mpi: bool) -> tuple[Release, str]:
+    """The oldest release that the job can have, and what is wrong with an older one."""
+    limits = [(oldest.at_all(name), "is older than Trainshed supports")]
+    if uses_mpi:
+        limits.append((oldest.with_mpi(name), "is older than the drop-ins for MPI support"))
+    if machine.visible_gpus() and not _is_kept_off_gpus(image):
+        limits.append((oldest.on_these_gpus(name), "cannot use this machine's GPUs"))
+    return max(limits)
+
+
+def _is_kept_off_gpus(image: str) -> bool:
+    """Whether this machine has GPUs, and the image is one for training without them."""
+    is_for_serving = re.search("inference|serving", aws_images.repository(image))
+    return "cpu" in aws_images.tag(image).split("-") and not is_for_serving and bool(machine.visible_gpus())
+
+
+def _keys(content: Content, version: str, reason: str) -> tuple[Keys, list[str]]:
+    """The keys for one version of the image's framework, and a warning if that is not the image's own."""
+    framework = f"{content.name}=={version}" if version else content.name
+    keys: Keys = {"framework": framework}
+    is_own = version == content.version
+    requirements = _requirements(content, is_own)
+    if requirements:
+        keys["requirements"] = requirements
+    if is_own:
+        return keys, []
+    warning = f"{STAND_IN}{content.name} {content.version} {reason}, so the environment has {framework}"
+    compat = _compat(content, version)
+    if compat:
+        keys["compat"] = compat
+        warning += f', with compat = "{compat}"'
+    return keys, [warning]
+
+
+def _requirements(content: Content, is_own_version: bool) -> list[str]:
+    """What a Hugging Face image holds beside its preset."""
+    if "transformers" in content.others:
+        transformers = f"=={content.others['transformers']}"
+        datasets = Framework(f"huggingface{transformers}").era.versions.get("datasets")
+        return [f"transformers{transformers}", f"datasets=={datasets}" if datasets else "datasets"]
+    if "torch" in content.others and is_own_version:
+        in_preset = Framework(f"huggingface=={content.version}").era.versions.get("torch")
+        if in_preset != content.others["torch"]:
+            return [f"torch=={content.others['torch']}"]
+    return []
+
+
+def _compat(content: Content, version: str) -> str | None:
+    """The `compat` by which another version of TensorFlow runs the scripts that were written for the image's."""
+    release = oldest.release_of(content.version)
+    is_still_tensorflow_1 = version.startswith("1.")
+    if content.name != "tensorflow" or release >= _FIRST_WITH_KERAS_3 or is_still_tensorflow_1:
+        return None
+    return "tf1" if release < (2,) else "keras2"
+
+
 def _mapping(image: str) -> Keys | None:
     """The keys that settings.toml gives for an image, by its full name, its repository or a pattern."""
     table = settings.read().images
-    names = (image, _repository(image))
+    names = (image, aws_images.repository(image))
     for pattern in (*names, *table):
         if pattern in table and any(fnmatch.fnmatchcase(name, pattern) for name in names):
             for key in table[pattern].keys() - set(_KEYS):
@@ -76,31 +122,32 @@ def _mapping(image: str) -> Keys | None:
     return None
 
 
-def _repository(image: str) -> str:
-    """An image's name without its registry and its tag."""
-    return re.split("[:@]", image.rpartition("/")[2])[0]
-
-
-def _framework(image: str) -> tuple[str, str]:
-    """The preset and the version that one of AWS's images holds. Refuses any other image."""
-    tag = re.match(r"[^:@]*:(([0-9]+\.[0-9]+(?:\.[0-9]+)?)(?:-[0-9]+(?![\w.]))?)", image.rpartition("/")[2])
-    for pattern, name in _REPOSITORIES.items():
-        if tag and re.fullmatch(pattern, _repository(image)):
-            return name, _SKLEARN.get(tag[1], tag[2]) if name == "sklearn" else tag[2]
-    raise invalid(
+def _unknown(image: str) -> Exception:
+    """The refusal of an image whose content is unknown, or cannot be installed anywhere."""
+    algorithm = aws_images.closed_algorithm(image)
+    if algorithm:
+        return invalid(
+            f"The image {image} holds {algorithm}, one of AWS's own algorithms. AWS has not published its code, so it"
+            " runs only on SageMaker. Of the built-in algorithms Trainshed runs XGBoost; for any other, bring a script."
+        )
+    return invalid(
         f"Trainshed runs no containers, and does not know what the image {image} holds. Say so under [images] in"
         f" {settings.path()}, with a line such as:\n"
-        f'{json.dumps(_repository(image))} = {{ framework = "pytorch", requirements = ["transformers"] }}'
+        f'{json.dumps(aws_images.repository(image))} = {{ framework = "pytorch", requirements = ["transformers"] }}'
     )
 
 
-def _nearest(name: str, release: tuple[int, ...], oldest: tuple[int, ...]) -> Iterator[str]:
-    """Frameworks to try, in order: the version itself, its minor version, each newer Python's first, and the newest."""
-    least = max(release, oldest)
-    later = [(*since, 0)[:2] for since in PRESETS[name].pythons if since > least]
-    for version in dict.fromkeys([least, least[:2], *later]):
-        yield f"{name}=={'.'.join(map(str, version))}"
-    yield name
+def _nearest(content: Content, least: Release) -> Iterator[str]:
+    """Versions to try, in order: the image's own, its minor version, each later era's first, and "" for the newest."""
+    release = oldest.release_of(content.version)
+    if release >= least:
+        yield content.version
+    first = max(release, least)
+    later = [(*since, 0)[:2] for since in PRESETS[content.name].eras if since > first]
+    for minor in dict.fromkeys([first[:2], *later]):
+        if minor != release:
+            yield ".".join(map(str, minor))
+    yield ""
 
 
 def _can_be_had(framework: str) -> bool:

@@ -12,7 +12,7 @@ from trainshed.core.errors import TrainshedError, UnavailableError
 from trainshed.core.reporter import Reporter
 from trainshed.runtimes import exact_builds, git_credentials, pip_settings, uv
 from trainshed.runtimes.interpreters import version_text
-from trainshed.runtimes.presets import Build, may_use_torchs_index
+from trainshed.runtimes.presets import BUILT_FOR_TORCH, Build, may_use_torchs_index
 from trainshed.runtimes.recipe import Recipe
 from trainshed.runtimes.requirements import canonical, name_of
 from trainshed.runtimes.virtual_env import VirtualEnv
@@ -22,6 +22,7 @@ _ADDED = " + "  # begins the line by which uv lists a package that it installs
 _OUR_FILE = r" in `?\S*/requirements\.txt`?( at position \d+)?"  # in uv's errors; the user has never seen it
 # PyTorch's own index is only the first of several places to look, so it gets little patience.
 _IMPATIENT = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "5"}
+_SLOW_TO_COMPILE = ("grpcio", "h5py", "matplotlib", "numpy", "pandas", "pillow", "pyarrow", "scikit-learn", "scipy")
 
 
 class Installer:
@@ -57,6 +58,8 @@ class Installer:
         """Install a build of the framework together with the requirements."""
         if chosen.notice:
             reporter.say(chosen.notice)
+        if self._recipe.date:
+            self._install_as_of_its_time(chosen, reporter)
         self._install_requirements(self._arguments(chosen), reporter)
 
     def install_exact(self, reporter: Reporter) -> None:
@@ -102,6 +105,21 @@ class Installer:
         """Remove the files that were written for uv, since an address in them may hold a token."""
         for kind in ("requirements", "constraints"):
             (self._environment.prefix / f"{kind}.txt").unlink(missing_ok=True)
+
+    def _install_as_of_its_time(self, build: Build, reporter: Reporter) -> None:
+        """Install an old framework with the packages of its time. The requirements then go on top, as on an image."""
+        framework = self._recipe.framework
+        assert framework
+        lines = self._recipe.requirements.lines
+        # A version of the job's own for a companion, such as torch, would be installed twice if it were left for later.
+        own = [line for line in lines if name_of(line) in framework.era.versions]
+        options = [line for line in lines if line.startswith("-")]
+        wanted = [*options, *build.requirements, *framework.basics, *own]
+        arguments = [*build.uv_args, *as_of(self._recipe), *self._as_files(wanted, build.constraints)]
+        try:
+            self._uv(arguments, on_line=partial(_report_progress, reporter))
+        except uv.UvError as error:  # the index may give no dates, or the machine's kind had no wheels then
+            reporter.warn(f"The packages of {self._recipe.date} cannot be had, so newer ones are taken: {error.cause}")
 
     def _install_pins(self, pins: list[str], options: list[str], reporter: Reporter) -> None:
         """Install just these versions. A CPU build of PyTorch may be found only in its own index."""
@@ -153,6 +171,20 @@ class Installer:
         command += [*settings.uv_install_args(), *arguments]
         variables = settings.uv_defaults() | (env or {})
         return uv.run(command, env=variables, on_line=on_line, keep=self._keep, requirements=requirements.lines)
+
+
+def as_of(recipe: Recipe) -> list[str]:
+    """uv's arguments for the packages as they were on the recipe's date, if it has one."""
+    if not recipe.framework or not recipe.date:
+        return []
+    # The framework's last patch may be later, and PyTorch's own index gives no dates.
+    name = recipe.framework.preset.distribution
+    undated = {name, f"{name}-cpu", "torch", *BUILT_FOR_TORCH}
+    return [
+        f"--exclude-newer={recipe.date}T00:00:00Z",
+        *(f"--exclude-newer-package={each}=false" for each in sorted(undated)),
+        f"--only-binary={','.join(_SLOW_TO_COMPILE)}",
+    ]
 
 
 def _report_progress(reporter: Reporter, line: str) -> None:

@@ -20,7 +20,7 @@ from trainshed.system.files import atomic_file
 
 Version = tuple[int, ...]
 
-OLDEST = (3, 8)
+OLDEST = (3, 7)
 
 _PROBE_PATIENCE_S = 60
 # The program by which an interpreter describes itself as an `Interpreter`.

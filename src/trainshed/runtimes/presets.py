@@ -14,10 +14,12 @@ from contextlib import suppress
 from msgspec import Struct
 
 from trainshed.core.spec import split_framework
-from trainshed.runtimes import pip_settings
-from trainshed.runtimes.interpreters import OLDEST, Version
+from trainshed.runtimes import eras, pip_settings
+from trainshed.runtimes.eras import Era
+from trainshed.runtimes.interpreters import Version
 
 TORCH_BACKEND_SWITCH = "TRAINSHED_TORCH_BACKEND"
+BUILT_FOR_TORCH = ("torchvision", "torchaudio")  # their ordinary builds do not import beside a CPU build of torch
 
 _FULL_RELEASE = 3  # numbers
 _LISTING_PATIENCE_S = 15
@@ -28,57 +30,48 @@ class Preset(Struct, frozen=True):
 
     module: str
     distribution: str
-    pythons: dict[Version, tuple[int, int]]  # from this release on, it has wheels for Python 3.x to 3.y
+    eras: dict[Version, Era]
     companions: list[str] = []  # what every release gets: SageMaker's image has it, and scripts take it for granted
     pins: dict[Version, list[str]] = {}  # what the releases below this one need but do not declare
     uses_gpus: bool = True
+    has_torch: bool = False
+    fallback_python: int = 0  # its wheels also suit any Python up to 3.x, although those of its time do not
 
 
 PRESETS = {
     "tensorflow": Preset(
         module="tensorflow",
         distribution="tensorflow",
-        pythons={
-            (2,): (8, 8),
-            (2, 5): (8, 9),
-            (2, 8): (8, 10),
-            (2, 12): (8, 11),
-            (2, 14): (9, 11),
-            (2, 16): (9, 12),
-            (2, 20): (9, 13),
-            (2, 21): (10, 13),
+        eras=eras.TENSORFLOW,
+        pins={
+            (2,): ["gast<0.3"],
+            (2, 4): ["h5py<3"],
+            (2, 10): ["protobuf<3.21"],
+            (2, 12): ["numpy<1.24"],
+            (2, 18): ["numpy<2"],
         },
-        pins={(2, 10): ["protobuf<3.21"], (2, 12): ["numpy<1.24"], (2, 18): ["numpy<2"]},
     ),
     "pytorch": Preset(
         module="torch",
         distribution="torch",
-        pythons={
-            (1,): (8, 8),
-            (1, 8): (8, 9),
-            (1, 11): (8, 10),
-            (2,): (8, 11),
-            (2, 2): (8, 12),
-            (2, 5): (9, 12),
-            (2, 6): (9, 13),
-            (2, 9): (10, 14),
-        },
+        eras=eras.PYTORCH,
         companions=["numpy"],
         pins={(2, 3): ["numpy<2"]},
+        has_torch=True,
+    ),
+    # transformers looks for its optional packages when it is imported, so they cannot be added later.
+    "huggingface": Preset(
+        module="transformers",
+        distribution="transformers",
+        eras=eras.HUGGINGFACE,
+        companions=["datasets", "accelerate", "sentencepiece", "protobuf", "pillow"],
+        pins={(4, 39): ["numpy<2"]},
+        has_torch=True,
     ),
     "sklearn": Preset(
         module="sklearn",
         distribution="scikit-learn",
-        pythons={
-            (0,): (8, 8),
-            (0, 24): (8, 9),
-            (1, 1): (8, 10),
-            (1, 2): (8, 11),
-            (1, 4): (9, 12),
-            (1, 6): (9, 13),
-            (1, 7): (10, 13),
-            (1, 8): (11, 14),
-        },
+        eras=eras.SKLEARN,
         companions=["pandas"],
         pins={(1, 1): ["numpy<1.24"], (1, 5): ["numpy<2"]},
         uses_gpus=False,
@@ -86,17 +79,19 @@ PRESETS = {
     "xgboost": Preset(
         module="xgboost",
         distribution="xgboost",
-        pythons={(0,): (8, 11), (2,): (8, 13), (3,): (10, 14)},
+        eras=eras.XGBOOST,
         companions=["pandas", "scikit-learn"],
         pins={(1, 6): ["pandas<2"], (2, 1): ["numpy<2"], (2, 1, 4): ["scikit-learn<1.6"]},
+        fallback_python=11,
     ),
     # MXNet is retired. It fails to import beside NumPy 1.24, and its GPU builds need a system-wide CUDA 11.
     "mxnet": Preset(
         module="mxnet",
         distribution="mxnet",
-        pythons={(1,): (8, 11)},
+        eras=eras.MXNET,
         companions=["numpy<1.24"],
         uses_gpus=False,
+        fallback_python=11,
     ),
 }
 
@@ -124,14 +119,13 @@ class Framework:
             self._release = tuple(map(int, numbers[0].split(".")))
             if version == numbers[0] and len(self._release) < _FULL_RELEASE:
                 self._specifier += ".*"
+        begun = [era for since, era in self.preset.eras.items() if not self._is_older_than(since)]
+        self.era = begun[-1] if begun else next(iter(self.preset.eras.values()))
 
     @property
     def pythons(self) -> tuple[Version, Version]:
-        """The oldest and newest Python for which it has wheels."""
-        spans = [span for since, span in self.preset.pythons.items() if not self._is_older_than(since)]
-        if not spans:
-            return OLDEST, OLDEST
-        oldest, newest = spans[-1]
+        """The oldest and newest Python for which it and its companions have wheels."""
+        oldest, newest = self.era.pythons
         return (3, oldest), (3, newest)
 
     @property
@@ -148,6 +142,10 @@ class Framework:
                 basics += pins
         return basics
 
+    def companion_pins(self, left_to_the_job: Collection[str]) -> list[str]:
+        """The versions of the companions that go with this release, but for those that the job has or names."""
+        return [f"{name}=={version}" for name, version in self.era.versions.items() if name not in left_to_the_job]
+
     def builds(self, *, gpu: bool, present: Collection[str], requested: Collection[str]) -> Iterator[Build]:
         """The ways to get it, the best first.
 
@@ -155,32 +153,42 @@ class Framework:
         """
         name = self.preset.distribution
         ordinary = name + self._specifier
-        if name in present or sys.platform != "linux":
+        if self.preset.has_torch:
+            wanted = [ordinary] if name == "torch" else [ordinary, "torch"]
+            wanted += self.companion_pins({*present, *requested})
+            if gpu or "torch" in present or sys.platform != "linux":
+                yield Build(wanted)
+            else:
+                yield from _cpu_torch(wanted, requested)
+                yield Build(wanted, notice="No CPU build of PyTorch was found; taking the ordinary, larger one")
+        elif name in present or sys.platform != "linux":
             yield Build([ordinary])
         elif gpu and f"{name}-cpu" not in present:
             yield Build([f"tensorflow[and-cuda]{self._specifier}" if name == "tensorflow" else ordinary])
-        elif name == "torch":
-            yield from self._cpu_torch(requested)
-            yield Build([ordinary], notice="No CPU build of PyTorch was found; taking the ordinary, larger one")
         else:
-            if name == "xgboost" or (name == "tensorflow" and platform.machine() == "x86_64"):
+            if self._has_cpu_build():
                 yield Build([f"{name}-cpu{self._specifier}"], rival=name, constraints=[ordinary])
             yield Build([ordinary])
+
+    def _has_cpu_build(self) -> bool:
+        """Whether the index has a smaller distribution of it, whose name ends in -cpu."""
+        if self.name == "tensorflow":
+            return platform.machine() == "x86_64" and not self._is_older_than((2, 1))
+        return self.name == "xgboost"
 
     def _is_older_than(self, release: Version) -> bool:
         """Whether even the newest release that the job's version stands for is below this one."""
         return self._release < release[: len(self._release)]
 
-    def _cpu_torch(self, requested: Collection[str]) -> Iterator[Build]:
-        """PyTorch's builds for the CPU: from its own index, and then from pip's find-links, newest first."""
-        torch = f"torch{self._specifier}"
-        if may_use_torchs_index():
-            yield Build([torch], ["--torch-backend=cpu"])
-        listing = "\n".join(map(_listing, pip_settings.read().find_links))
-        # The ordinary torchvision and torchaudio do not import beside a CPU build of torch.
-        family = ["torch", *(name for name in ("torchvision", "torchaudio") if name in requested)]
-        for versions in zip(*(_cpu_versions(name, listing) for name in family), strict=False):
-            yield Build([torch, *(f"{name}=={version}+cpu" for name, version in zip(family, versions, strict=True))])
+
+def _cpu_torch(wanted: list[str], requested: Collection[str]) -> Iterator[Build]:
+    """`wanted` with PyTorch's builds for the CPU: from its own index, and then from pip's find-links, newest first."""
+    if may_use_torchs_index():
+        yield Build(wanted, ["--torch-backend=cpu"])
+    listing = "\n".join(map(_listing, pip_settings.read().find_links))
+    family = ["torch", *(name for name in BUILT_FOR_TORCH if name in requested)]
+    for versions in zip(*(_cpu_versions(name, listing) for name in family), strict=False):
+        yield Build([*wanted, *(f"{name}=={version}+cpu" for name, version in zip(family, versions, strict=True))])
 
 
 def may_use_torchs_index() -> bool:

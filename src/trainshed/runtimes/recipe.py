@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trainshed.core.errors import InputError
+from trainshed.core.errors import InputError, UnavailableError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Package, Versions
 from trainshed.core.reporter import Reporter
@@ -34,11 +34,22 @@ def _choose_python(python: str | None, framework: str | None, reporter: Reporter
 
         return interpreters.find(wanted, matches, reporter), False
     if framework and not python:
-        oldest, newest = Framework(framework).pythons
-        return interpreters.find(newest, lambda version: oldest <= version[:2] <= newest, reporter), False
+        return _python_for(Framework(framework), reporter), False
     interpreter = interpreters.named(python) if python else interpreters.default()
     _require_supported(interpreter.version, f"{interpreter.executable} is")
     return interpreter, True
+
+
+def _python_for(framework: Framework, reporter: Reporter) -> Interpreter:
+    """A Python of the framework's time, or else a newer one that its wheels suit."""
+    oldest, newest = framework.pythons
+    try:
+        return interpreters.find(newest, lambda version: oldest <= version[:2] <= newest, reporter)
+    except UnavailableError:
+        fallback = (3, framework.preset.fallback_python)
+        for interpreter in interpreters.installed(lambda version: oldest <= version[:2] <= fallback):
+            return interpreter
+        raise
 
 
 def _choose_recorded_python(
@@ -160,6 +171,13 @@ class Recipe:
         self.ready_mark = self.environment.prefix / paths.READY_MARK
 
     @property
+    def date(self) -> str | None:
+        """The day as of which the framework's companions are taken. A later Python has no wheels of that day."""
+        if not self.framework or self.request.inherit:
+            return None
+        return self.framework.era.date if self.interpreter.version[:2] <= self.framework.pythons[1] else None
+
+    @property
     def title(self) -> str:
         """What the environment holds, in a few words."""
         names = sorted(self.requirements.names - {""})
@@ -208,12 +226,21 @@ class Recipe:
                 self.interpreter.version,
                 self.inherited_folders,
                 self._inherited_distributions() if self.installs else self.inherits_pip,
-                self.framework and [self.request.framework, self.framework.basics, self.request.gpu],
+                self._framework_key(),
                 self.requirements.key,
                 "keras2" if self.adds_keras2 else None,
                 self.installs and _pips_constraints(),
             ]
         )
+
+    def _framework_key(self) -> list[object] | None:
+        """What the framework adds to the key."""
+        if not self.framework:
+            return None
+        key: list[object] = [self.request.framework, self.framework.basics, self.request.gpu]
+        if self.date:
+            key += [self.date, self.framework.era.versions]
+        return key
 
     def _inherited_distributions(self) -> list[str]:
         """The names and versions of the inherited packages, on which it depends what is installed on top."""

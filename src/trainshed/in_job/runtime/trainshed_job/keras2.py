@@ -9,6 +9,10 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from trainshed_job import after_import
+
+_TF_KERAS = ("keras.api._v2.keras", "tf_keras.api._v2.keras")  # what `tf.keras` is, in TensorFlow 2.14 and later
+
 
 class _Alias:
     """An import hook that finds `keras.x` as the very module `tf_keras.x`, so that there is one of each class."""
@@ -36,7 +40,16 @@ class _Alias:
         sys.modules[module.__name__] = module.__spec__.loader_state
 
 
+def _add_version(module: ModuleType, _: float) -> None:
+    """Give `tf.keras` the `__version__` that it had up to TensorFlow 2.13."""
+    package = sys.modules[module.__name__.partition(".")[0]]
+    if not hasattr(module, "__version__"):
+        version = getattr(package, "__version__", None) or sys.modules["tensorflow"].__version__
+        vars(module)["__version__"] = version
+
+
 def install() -> None:
     """Make TensorFlow and `import keras` choose `tf_keras`, if that is installed."""
     os.environ["TF_USE_LEGACY_KERAS"] = "1" if importlib.util.find_spec("tf_keras") else "0"
     sys.meta_path.insert(0, _Alias())
+    after_import.watch(_TF_KERAS, _add_version)

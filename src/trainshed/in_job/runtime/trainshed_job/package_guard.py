@@ -49,7 +49,8 @@ def install(folders: str) -> None:
             if path.startswith(shared) and not is_harmless:
                 raise PermissionError(errno.EACCES, _REFUSAL, path)
 
-    sys.addaudithook(check)
+    if hasattr(sys, "addaudithook"):  # Python 3.7 has none, and so no guard
+        sys.addaudithook(check)
 
 
 def _resolved(path: str, follows_link: bool) -> str:

@@ -22,13 +22,13 @@ class _Waits:
         self._waiting = 0
         self._since = 0.0
 
-    def around(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def around(self, _original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self._lock:
             self._waiting += 1
             if self._waiting == 1:
                 self._since = time.perf_counter()
         try:
-            return original(*args, **kwargs)
+            return _original(*args, **kwargs)
         finally:
             with self._lock:
                 self._waiting -= 1

@@ -35,22 +35,22 @@ _is_marking = False  # one way to fetch calls another, and only the outermost is
 def attach(tf: ModuleType) -> None:
     """Wrap the iterators and the ways to save, and the Keras that TensorFlow holds."""
 
-    def fetch(original: Callable[..., Any], iterator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def fetch(_original: Callable[..., Any], _iterator: Any, *args: Any, **kwargs: Any) -> Any:
         """Time an eager fetch. In the graph of a step of `fit`, put a call into Python before and after it."""
         global _is_marking  # noqa: PLW0603
         if tf.executing_eagerly():
-            is_plain = not (args or kwargs or original.__name__ == "get_value")
-            return _fetch_eagerly(original, iterator) if is_plain else original(iterator, *args, **kwargs)
+            is_plain = not (args or kwargs or _original.__name__ == "get_value")
+            return _fetch_eagerly(_original, _iterator) if is_plain else _original(_iterator, *args, **kwargs)
         if _is_marking or not keras.step.is_under_way:
-            return original(iterator, *args, **kwargs)
+            return _original(_iterator, *args, **kwargs)
         _is_marking = True
         try:
-            asking = None if original.__name__ == "get_value" else _asking(tf)
+            asking = None if _original.__name__ == "get_value" else _asking(tf)
             with tf.control_dependencies(asking or []):
-                batch = original(iterator, *args, **kwargs)
+                batch = _original(_iterator, *args, **kwargs)
         finally:
             _is_marking = False
-        if original.__name__ == "get_next_as_optional":  # its `get_value` will be marked
+        if _original.__name__ == "get_next_as_optional":  # its `get_value` will be marked
             return batch
         marked = _marked(tf, batch)
         return batch if marked is None else marked

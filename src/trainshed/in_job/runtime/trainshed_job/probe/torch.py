@@ -27,10 +27,10 @@ def attach(torch: ModuleType) -> None:
     def outside_compiler(around: Callable[..., Any]) -> Callable[..., Any]:
         """The wrapper, passed by while `torch.compile` traces, so that the probe stays out of its graph."""
 
-        def unless_compiling(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def unless_compiling(_original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
-                return original(*args, **kwargs)
-            return around(original, *args, **kwargs)
+                return _original(*args, **kwargs)
+            return around(_original, *args, **kwargs)
 
         return unless_compiling
 

@@ -1,6 +1,7 @@
 """The wrappers that the probe puts around a framework's functions.
 
-Each is a function `around(original, *args, **kwargs)`, which calls the original and returns its result.
+Each is a function `around(original, *args, **kwargs)`, which calls the original and returns its result. Its own
+parameters begin with an underscore, so that they take none of the original's keywords; Python 3.7 has no `/`.
 """
 
 from __future__ import annotations
@@ -43,9 +44,9 @@ def before(action: Callable[..., object]) -> Callable[..., Any]:
     """A wrapper that first calls `action` with the call's first argument."""
     action = guarded(action)
 
-    def around(original: Callable[..., Any], first: Any, /, *args: Any, **kwargs: Any) -> Any:
-        action(first)
-        return original(first, *args, **kwargs)
+    def around(_original: Callable[..., Any], _first: Any, *args: Any, **kwargs: Any) -> Any:
+        action(_first)
+        return _original(_first, *args, **kwargs)
 
     return around
 
@@ -63,15 +64,15 @@ def holds_up_steps() -> bool:
 def timed(kind: str, cpu: Callable[[], float] = lambda: 0.0) -> Callable[..., Any]:
     """A wrapper that adds a call's time to the ledger as this kind, with the CPU time that the clock `cpu` shows."""
 
-    def around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def around(_original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         global _is_timing  # noqa: PLW0603
         if not holds_up_steps():
-            return original(*args, **kwargs)
+            return _original(*args, **kwargs)
         _is_timing = True
         began = time.perf_counter()
         cpu_before = cpu()
         try:
-            return original(*args, **kwargs)
+            return _original(*args, **kwargs)
         finally:
             _is_timing = False
             ledger.add(kind, time.perf_counter() - began, cpu() - cpu_before)
