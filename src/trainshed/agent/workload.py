@@ -221,6 +221,7 @@ class Workload:
                 private=host.sandbox.has_opt_ml,
                 shares_network=host.network is None,
                 compat=self._plan.environment.compat,
+                stand_in=self._plan.environment.stand_in,
                 role=child.process.role,
                 code_folders=[self._plan.working_folder, f"{host.root}/{_MODEL_TRAINERS_CODE}"],
             )

@@ -53,6 +53,7 @@ def print_overview(job: Job) -> None:
         ("Duration", duration(record)),
         ("Trial of", tuning.name if tuning else ""),
         *([] if "spec" in record.damaged else setting_rows(record.spec)),
+        ("Note", "" if "resolution" in record.damaged else record.resolution.environment.stand_in or ""),
         *result_rows(record, job.final_metrics),
         ("Checkpoints", description["Trainshed"]["Checkpoints"] or ""),
         ("Folder", description["Trainshed"]["Folder"]),

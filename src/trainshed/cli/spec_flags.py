@@ -31,7 +31,11 @@ _FLAGS: list[Callable[[Any], Any]] = [
     ),
     _table_flag("--metric", "metrics", metavar="NAME=REGEX", help="A number to collect from the log."),
     _table_flag("--env", "environment", metavar="NAME=VALUE", help="A variable for the script."),
-    _flag("--framework", metavar="NAME[==VERSION]", help="tensorflow, pytorch, sklearn, xgboost or mxnet."),
+    _flag(
+        "--framework",
+        metavar="NAME[==VERSION]",
+        help="tensorflow, pytorch, huggingface, sklearn, xgboost or mxnet.",
+    ),
     _table_flag("--with", "requirements", metavar="REQUIREMENT", help="A package to install."),
     _flag("--python", metavar="VERSION|PATH", help="A version, or an interpreter whose packages the job starts from."),
     _flag("--name", metavar="NAME", help="Default: the script's name and the time."),

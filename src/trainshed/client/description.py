@@ -88,6 +88,7 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "Packages": facts.versions and {name: package.version for name, package in facts.versions.packages.items()},
         "Git": facts.git and {"Commit": facts.git.commit, "Dirty": facts.git.dirty},
         "Snapshot": facts.snapshot and _snapshot(facts.snapshot),
+        "FrameworkNote": record.resolution.environment.stand_in,
         "GpusPerHost": record.resolution.gpus_per_host,
         "SupervisorPid": None if record.phase.status.ended else facts.supervisor_pid,
         "Failures": facts.failures,

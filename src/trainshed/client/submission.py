@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from trainshed.client import job_code
 from trainshed.client.job_checks import check_environment, check_job, check_name_is_free
 from trainshed.client.names import default_name
-from trainshed.client.resolver import resolve
+from trainshed.client.resolver import resolve, with_stand_in
 from trainshed.contracts.api import JobDefinition
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Notice
@@ -51,6 +51,7 @@ def submit(spec: JobSpec, reporter: Reporter, origin: Origin = _FROM_THE_USER) -
     try:
         with job_code.loaded(spec, reporter, origin.code) as code:
             spec, resolution = resolve(spec, code, reporter)
+            resolution = with_stand_in(resolution, origin.warnings)
             check_job(origin.kind, spec, resolution, home, origin.request)
             with start.staging(home) as staged:
                 notes = job_code.snapshot(spec, code, staged.paths.code, reporter)

@@ -29,6 +29,8 @@ class EnvironmentRequest(Struct, frozen=True):
     requirements: list[str] = []  # lines of a requirements file whose paths start at the job's code
     provided: list[str] = []  # distributions that drop-ins stand in for, and that are not installed
     is_open: bool = False  # each host chooses among its own interpreters
+    imports: list[str] = []  # the modules that the code needs among those of AWS's image for the framework
+    stand_in: str | None = None  # why the framework is not the version that the job's image names
 
 
 class Resolution(Struct, frozen=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from trainshed.core.locations import is_s3
 
-FRAMEWORKS = ("tensorflow", "pytorch", "sklearn", "xgboost", "mxnet")
+FRAMEWORKS = ("tensorflow", "pytorch", "huggingface", "sklearn", "xgboost", "mxnet")
 
 Distribution = Literal[
     "mpi",

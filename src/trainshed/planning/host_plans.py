@@ -86,7 +86,8 @@ def _framework_variables(spec: JobSpec, first: Host) -> dict[str, str]:
     variables: dict[str, str] = {"TRAINSHED_COMPAT": spec.compat or ""}
     if spec.profile_steps:
         variables["TRAINSHED_TRACE_STEPS"] = " ".join(map(str, spec.profile_steps))
-    if spec.framework_name in ("pytorch", None):  # as SageMaker's image does; a job that names none may be PyTorch
+    # As SageMaker's images do. A job that names no framework may be PyTorch.
+    if spec.framework_name in ("pytorch", "huggingface", None):
         variables |= {"MASTER_ADDR": first.reachable_as, "MASTER_PORT": str(first.free_ports[0])}
     return variables
 
