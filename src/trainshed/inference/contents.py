@@ -1,16 +1,38 @@
 """What a model's folder holds, told without loading it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _DEEPEST = 4  # folders below the model's, in which a SavedModel is looked for
-_ENDINGS = {  # of the files that each framework saves. The first framework with such a file is taken
-    "mxnet": ("-symbol.json",),
-    "pytorch": (".pt", ".pth", ".pt2"),
-    "xgboost": ("xgboost-model", ".ubj", ".bst", ".xgb"),
-    "sklearn": (".joblib", ".pkl"),
-    "tensorflow": (".keras", ".h5"),
-}
+_START_BYTES = 1 << 20  # of a file, in which its framework's mark is looked for
+
+
+class _Sign(NamedTuple):
+    """A kind of file that a framework saves."""
+
+    framework: str
+    patterns: tuple[str, ...]
+    mark: bytes = b""  # what the file must hold, where others have such names too
+
+
+# The first sign that fits decides. Pickles come late, since they also hold other models' tokenizers and labels.
+_SIGNS = (
+    _Sign("mxnet", ("*-symbol.json",)),
+    _Sign("pytorch", ("model.pt", "model.pt2")),
+    _Sign("huggingface", ("config.json",), b'"transformers_version"'),
+    _Sign("huggingface", ("config.json",), b'"architectures"'),
+    _Sign("huggingface", ("adapter_config.json",), b'"peft_type"'),
+    _Sign("pytorch", ("*.pt", "*.pth", "*.pt2")),
+    _Sign("xgboost", ("*xgboost-model", "*.ubj", "*.bst", "*.xgb")),
+    _Sign("sklearn", ("model.joblib", "model.pkl")),
+    _Sign("xgboost", ("*.json",), b'{"learner":'),
+    _Sign("tensorflow", ("*.keras",)),
+    _Sign("tensorflow", ("*.h5", "*.hdf5"), b"keras_version"),
+    _Sign("sklearn", ("*.joblib", "*.pkl", "*.pickle")),
+    _Sign("tensorflow", ("*.h5", "*.hdf5", "*/*.keras", "*/*.h5")),
+)
 
 
 def saved_models(folder: Path) -> dict[str, dict[str, str]]:
@@ -30,14 +52,25 @@ def saved_models(folder: Path) -> dict[str, dict[str, str]]:
 
 
 def framework_of(folder: Path) -> str | None:
-    """The framework that the names of the model's files point to, if any."""
+    """The framework that the model's files point to, if any."""
     if saved_models(folder):
         return "tensorflow"
-    names = os.listdir(folder)
-    for framework, endings in _ENDINGS.items():
-        if any(name.endswith(endings) for name in names):
-            return framework
+    for sign in _SIGNS:
+        files = (path for pattern in sign.patterns for path in folder.glob(pattern))
+        if any(_holds(path, sign.mark) for path in files):
+            return sign.framework
     return None
+
+
+def _holds(path: Path, mark: bytes) -> bool:
+    """Whether the start of a file holds these bytes."""
+    if not mark:
+        return True
+    with suppress(OSError):  # whoever loads the file says why it cannot be read
+        if path.is_file():
+            with path.open("rb") as file:
+                return mark in file.read(_START_BYTES)
+    return False
 
 
 def _name_and_version(parts: tuple[str, ...]) -> tuple[str, int]:

@@ -31,6 +31,8 @@ from trainshed.system import machine, paths
 from trainshed.system.files import copy_file, remove_tree
 from trainshed.system.scratch import claim
 
+MAX_UNPACKED_GB = 64
+
 _ABANDONED_AFTER_S = 60
 
 
@@ -43,7 +45,7 @@ class Choices(Struct, frozen=True):
     requirements: Sequence[str] = ()
     environment: dict[str, str] = {}
     workers: int = 1
-    max_unpacked_gb: float = 64
+    max_unpacked_gb: float = MAX_UNPACKED_GB
     compat: str | None = None
 
 
@@ -108,7 +110,6 @@ def _prepare(source: Source, choices: Choices, scratch: Path, reporter: Reporter
         runtime.install_projects(runtime.variables(variables, import_path), str(copy), reporter, reporter.say)
 
     (scratch / "ml/model").mkdir(parents=True)
-    framework = split_framework(request.framework)[0] if request.framework else contents.framework_of(source.folder)
     return Deployment(
         sandbox=sandbox,
         runtime=runtime,
@@ -117,9 +118,28 @@ def _prepare(source: Source, choices: Choices, scratch: Path, reporter: Reporter
         folder=str(source.folder),
         tree=str(scratch / "ml"),
         handlers=str(handlers) if handlers else None,
-        framework=framework,
+        framework=_framework_of_defaults(request, source, choices, handlers),
         saved_models=saved_models,
     )
+
+
+def _framework_of_defaults(
+    request: EnvironmentRequest, source: Source, choices: Choices, handlers: Path | None
+) -> str | None:
+    """The framework whose default handlers serve the model."""
+    if not request.framework:
+        return _framework_of_model(source, choices)
+    name = split_framework(request.framework)[0]
+    if name == "pytorch" and not handlers and _framework_of_model(source, choices) == "huggingface":
+        return "huggingface"  # a PyTorch job that had transformers among its requirements
+    return name
+
+
+def _framework_of_model(source: Source, choices: Choices) -> str | None:
+    """The framework that the model itself points to, if any."""
+    if sources.HUB_MODEL_VARIABLE in {*source.variables, *choices.environment}:
+        return "huggingface"
+    return contents.framework_of(source.folder)
 
 
 def _copy_of_code(code: Path, scratch: Path) -> Path:
@@ -178,7 +198,7 @@ def _request(
     framework = asked.framework
     has_own_packages = asked.python and "/" in asked.python
     if not framework and not has_own_packages:
-        framework = contents.framework_of(source.folder)
+        framework = _framework_of_model(source, choices)
     return EnvironmentRequest(
         python=asked.python or "",
         inherit=False,
@@ -246,6 +266,9 @@ def _variables(source: Source, choices: Choices, runtime: Runtime) -> dict[str, 
     variables.pop("PYTHONPATH", None)
     if source.job:
         variables |= source.job.spec.environment
+    # In the shell or the job, this names the model that training started from. It must not replace the result.
+    variables.pop(sources.HUB_MODEL_VARIABLE, None)
+    variables |= source.variables
     variables |= choices.environment
     variables["PYTHONDONTWRITEBYTECODE"] = "1"  # the handlers may lie in the user's own folder
     variables["SM_NUM_GPUS"] = str(len(machine.visible_gpus()))

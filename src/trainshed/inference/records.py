@@ -31,6 +31,9 @@ TYPES = {  # by the ending of a file's name
     ".jpg": "image/jpeg",
     ".jpeg": "image/jpeg",
     ".png": "image/png",
+    ".wav": "audio/wave",
+    ".flac": "audio/x-flac",
+    ".mp3": "audio/mpeg",
 }
 
 _SYNONYMS = {
@@ -161,6 +164,8 @@ def _records(
         numbered = islice(enumerate(lines, 1), choices.skip_lines, None)
         return ((number, line.rstrip("\r\n")) for number, line in numbered if line.strip()), kind
     table = Table(str(path), lines, choices, model, note)
+    if model.expects_header:
+        return table.records(), f"{CSV}; header=absent"
     if model.has_handler or not table.text_columns:
         return table.records(), CSV
     # Otherwise a row's answer could depend on which rows share its request.

@@ -1,6 +1,9 @@
-"""From what the user named, a job or an archive or a folder, to a model's folder on this machine."""
+"""From what the user named, such as a job or an archive, to a model's folder on this machine."""
 
 import os
+import re
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +21,14 @@ from trainshed.storage.unpacker import unpack
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
 from trainshed.system import paths
+from trainshed.system.files import copy_file
 from trainshed.system.paths import JobPaths
 from trainshed.tuning import lookup
 
+HUB_MODEL_VARIABLE = "HF_MODEL_ID"
+
+_HUB_SCHEME = "hf://"
+_HUB_MODEL = r"(?P<id>[\w.-]+(?:/[\w.-]+)?)(?:@(?P<revision>[\w./-]+))?"
 _NEEDED_COLUMNS = ("spec", "resolution", "facts")  # of a job, to serve its model as it was trained
 
 
@@ -31,6 +39,7 @@ class Source(NamedTuple):
     job: JobRecord | None  # that trained it, if this home knows one
     job_code: Path | None = None  # that job's snapshot
     record: ArchiveRecord | None = None  # that its archive carries
+    variables: Mapping[str, str] = {}  # that name a model of the Hugging Face Hub
 
     @property
     def versions(self) -> Versions | None:
@@ -41,23 +50,34 @@ class Source(NamedTuple):
 
 
 class PackedModel(NamedTuple):
-    """An archive on this machine, with what is known of the job that trained it."""
+    """A model's files on this machine, which must stay as they are, with what is known of the job that trained it."""
 
-    archive: Path
+    archive: Path  # or a folder, if the model is not compressed
     title: str  # for errors
     job: JobRecord | None
     job_code: Path | None
 
     def unpack(self, scratch: Path, limit_bytes: int) -> Source:
+        if self.archive.is_dir():
+            shutil.copytree(self.archive, scratch / "model", copy_function=copy_file)
+            return Source(scratch / "model", self.job, self.job_code)
         comment = unpack(self.archive, scratch / "model", limit_bytes, title=self.title)
         return Source(scratch / "model", self.job, self.job_code, archive_record.from_comment(comment, self.title))
 
 
 def fetch(target: str, scratch: Path, limit_bytes: int, reporter: Reporter) -> Source:
     """The model that `target` names, unpacked into `scratch` unless it is a folder already."""
+    if target.startswith(_HUB_SCHEME):
+        return _from_hub(target, scratch)
     problem = locations.fault(target)
     if problem:
         raise InputError(f"The model's place {problem}.")
+    if locations.is_s3(target) and target.endswith("/"):
+        from trainshed.inference.prefixes import fetch_prefix  # a local model does not pay for S3's client
+
+        fetch_prefix(target, scratch / "model", limit_bytes, reporter)
+        job = trainer_of(target, reporter)
+        return Source(scratch / "model", job, _code_of(job))
     if locations.is_s3(target):
         from trainshed.storage.transfers.downloads import fetch_one  # a local model does not pay for S3's client
 
@@ -75,10 +95,26 @@ def fetch(target: str, scratch: Path, limit_bytes: int, reporter: Reporter) -> S
         if not archive.exists():
             raise missing("The model", str(archive))
         job = trainer_of(str(archive), reporter)
-    job_code = JobPaths.of(paths.home(), job.name, job.kind).code if job else None
     title = target if locations.is_s3(target) else str(archive)
     with Meter("Unpacking the model", 0, reporter):
-        return PackedModel(archive, title, job, job_code).unpack(scratch, limit_bytes)
+        return PackedModel(archive, title, job, _code_of(job)).unpack(scratch, limit_bytes)
+
+
+def _from_hub(target: str, scratch: Path) -> Source:
+    """A model of the Hugging Face Hub. Its folder is empty, since the worker downloads it."""
+    named = re.fullmatch(_HUB_MODEL, target.removeprefix(_HUB_SCHEME))
+    if not named:
+        raise InputError(f"A model of the Hugging Face Hub is written {_HUB_SCHEME}OWNER/NAME, and perhaps @REVISION.")
+    variables = {HUB_MODEL_VARIABLE: named["id"]}
+    if named["revision"]:
+        variables["HF_MODEL_REVISION"] = named["revision"]
+    (scratch / "model").mkdir()
+    return Source(scratch / "model", None, variables=variables)
+
+
+def _code_of(job: JobRecord | None) -> Path | None:
+    """The folder of a job's snapshot."""
+    return JobPaths.of(paths.home(), job.name, job.kind).code if job else None
 
 
 def _is_a_name(target: str, reporter: Reporter) -> bool:
@@ -108,7 +144,8 @@ def trainer_of(archive: str, reporter: Reporter) -> JobRecord | None:
         reporter.say(f"{job.damage} So this model is served without that job's environment and code")
         return None
     model = job.facts.archives.get(training.MODEL.archive) if job else None
-    return job if model and archive in (model.path, model.uri) else None
+    places = [place.rstrip("/") for place in (model.path, model.uri) if place] if model else []
+    return job if archive.rstrip("/") in places else None
 
 
 def _archive_of(job: JobRecord) -> Path:

@@ -6,10 +6,10 @@ They only change the store. `endpoints.keeper` runs the endpoints that it finds 
 import os
 import time
 
-from trainshed.core.locations import is_s3
 from trainshed.core.sagemaker import Kind, arn
 from trainshed.operations import documents, images, list_pages, protection
 from trainshed.operations.context import Context
+from trainshed.operations.endpoints import model_data
 from trainshed.operations.endpoints.runner import log_of
 from trainshed.operations.refusals import ApiError, Document, allow_only, invalid, unsupported
 
@@ -108,7 +108,7 @@ def delete_endpoint(context: Context, request: Document) -> Document:
 
 
 def _container(model: Document) -> Document:
-    """A model's one container, with its archive as ModelDataUrl. Refuses one that cannot be served."""
+    """A model's one container. Refuses one that cannot be served."""
     containers = list(model.get("Containers", []))
     if model.get("PrimaryContainer"):
         containers.append(model["PrimaryContainer"])
@@ -118,15 +118,10 @@ def _container(model: Document) -> Document:
     allow_only(container, _CONTAINER, "PrimaryContainer.")
     if container.get("Mode") == "MultiModel":
         raise unsupported("PrimaryContainer.Mode MultiModel")
-    source = container.get("ModelDataSource", {}).get("S3DataSource")
-    if source and (source["S3DataType"], source["CompressionType"]) != ("S3Object", "Gzip"):
-        raise unsupported("A ModelDataSource other than one model.tar.gz")
-    if source and "ETag" in source:
-        raise unsupported("ModelDataSource.S3DataSource.ETag", "The archive would not be checked against it.")
-    archive = source["S3Uri"] if source else container.get("ModelDataUrl", "")
-    if not (is_s3(archive) and "Image" in container):
-        raise unsupported("A model without an Image, or without an s3:// ModelDataUrl,")
-    return dict(container, ModelDataUrl=archive)
+    if "Image" not in container:
+        raise unsupported("A model without an Image")
+    model_data.check(container)
+    return dict(container)
 
 
 def _deployment(context: Context, config_name: str) -> Document:

@@ -20,3 +20,4 @@ class ModelInput(NamedTuple):
     columns: Sequence[str] = ()  # the names that it was fitted on
     width: int | None = None
     has_handler: bool = False  # the user's own code reads the rows, and may want others than the model does
+    expects_header: bool = False  # the default handlers must be told that the rows come without one

@@ -10,6 +10,7 @@ from trainshed.core import wire
 from trainshed.core.errors import TrainshedError
 from trainshed.core.reporter import Reporter
 from trainshed.inference import sources
+from trainshed.operations.endpoints.model_data import Form, ModelData
 from trainshed.store.records import JobRecord
 from trainshed.system import paths
 from trainshed.system.files import copy_file, remove_tree, sync
@@ -23,6 +24,7 @@ class ModelCopy:
         self.folder = folder
         self.code_archive = folder / "code.tar.gz"  # of the handlers, if they are not in the model's archive
         self._model_archive = folder / "model.tar.gz"
+        self._model_files = folder / "model"  # in the archive's place, for a model that has none
         self._job = folder / "job.json"  # the record of the job that trained the model, if this home had one
         self._job_code = folder / "job-code"
 
@@ -30,30 +32,34 @@ class ModelCopy:
     def of(cls, endpoint: str, copy_id: str) -> "ModelCopy":
         return cls(paths.model_copies() / endpoint / copy_id)
 
-    def make(self, model_uri: str, code_uri: str | None, reporter: Reporter) -> None:
+    def make(self, model: ModelData, code_uri: str | None, reporter: Reporter) -> None:
         """Download the model and its code, and copy what this home knows of the job that trained it."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.", dir=self.folder.parent))
         try:
-            ModelCopy(partial)._fill(model_uri, code_uri, reporter)
+            ModelCopy(partial)._fill(model, code_uri, reporter)
             partial.rename(self.folder)
             sync(self.folder.parent)
         finally:
             remove_tree(partial)
 
     def packed_model(self, title: str) -> sources.PackedModel:
+        files = self._model_files if self._model_files.exists() else self._model_archive
         if not self._job.exists():
-            return sources.PackedModel(self._model_archive, title, None, None)
+            return sources.PackedModel(files, title, None, None)
         try:
             job = wire.decode(self._job.read_bytes(), JobRecord)
         except ValueError as error:
             raise TrainshedError(f"{self._job} is damaged: {error}.") from None
-        return sources.PackedModel(self._model_archive, title, job, self._job_code)
+        return sources.PackedModel(files, title, job, self._job_code)
 
-    def _fill(self, model_uri: str, code_uri: str | None, reporter: Reporter) -> None:
-        from trainshed.storage.transfers.downloads import fetch_one  # the server itself never downloads
+    def _fill(self, model: ModelData, code_uri: str | None, reporter: Reporter) -> None:
+        # The server itself never downloads.
+        from trainshed.inference.deployment import MAX_UNPACKED_GB
+        from trainshed.inference.prefixes import fetch_object, fetch_prefix
+        from trainshed.storage.transfers.downloads import fetch_one
 
-        job = sources.trainer_of(model_uri, reporter)
+        job = sources.trainer_of(model.uri, reporter) if model.uri else None
         if job:
             self._job.write_bytes(wire.encode(job))
             code = JobPaths.of(paths.home(), job.name, job.kind).code
@@ -61,8 +67,15 @@ class ModelCopy:
                 shutil.copytree(code, self._job_code, symlinks=True, copy_function=copy_file)
         if code_uri:
             fetch_one(code_uri, self.code_archive)
-        reporter.say(f"Downloading {model_uri}")
-        fetch_one(model_uri, self._model_archive)
+        if model.form is Form.ARCHIVE:
+            reporter.say(f"Downloading {model.uri}")
+            fetch_one(model.uri, self._model_archive)
+        elif model.form is Form.PREFIX:
+            fetch_prefix(model.uri, self._model_files, int(MAX_UNPACKED_GB * 1e9), reporter)
+        elif model.form is Form.FILE:
+            fetch_object(model.uri, self._model_files, reporter)
+        else:
+            self._model_files.mkdir()
         for path in [*self.folder.rglob("*"), self.folder]:
             sync(path)
 

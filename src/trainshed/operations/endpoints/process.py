@@ -20,6 +20,7 @@ from trainshed.inference.deployment import Choices, Deployment, deploy, scratch_
 from trainshed.inference.pool import Limits
 from trainshed.operations import images
 from trainshed.operations.endpoints.model_copies import ModelCopy
+from trainshed.operations.endpoints.model_data import ModelData
 from trainshed.operations.refusals import ApiError, Document, invalid
 from trainshed.storage.snapshot import MAX_BYTES
 from trainshed.storage.unpacker import unpack
@@ -79,17 +80,17 @@ def _number(variables: dict[str, str], name: str, default: int) -> int:
 def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack) -> Deployment:
     """Unpack the endpoint's copy of its model, making that first if need be, and prepare its environment."""
     variables = container.get("Environment", {})
-    archive = container["ModelDataUrl"]
+    data = ModelData.of(container)
     program = variables.get("SAGEMAKER_PROGRAM") or None
     code = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
     code_uri = code if program and is_s3(code) else None  # otherwise the program lies in the model's archive
     if not copy.folder.exists():
-        copy.make(archive, code_uri, _REPORTER)
+        copy.make(data, code_uri, _REPORTER)
     if program and code_uri:
         unpacked = stack.enter_context(scratch_folder()) / "code"
         unpack(copy.code_archive, unpacked, MAX_BYTES, title=f"The endpoint's copy of {code_uri}")
         program = os.path.join(unpacked, program)
-    model = copy.packed_model(title=f"The endpoint's copy of {archive}")
+    model = copy.packed_model(title=f"The endpoint's copy of {data.uri}")
     trainer = model.job
 
     def attempt(keys: images.Keys, warnings: list[str]) -> Deployment:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 from trainshed_job.serving import formats, json_tables
 from trainshed_job.serving.messages import RefusalError
 from trainshed_job.serving.tables import Table, listed
 
 INSTANCES = "instances"
+
+
+class SeparateInputs(NamedTuple):
+    """What a default `input_fn` makes of a body whose inputs each go to `predict_fn` alone."""
+
+    inputs: list[Any]
 
 
 class Body:
@@ -22,6 +28,11 @@ class Body:
         self.has_instances = False  # whether its rows turned out to come as {"instances": ...}
         self.notes: list[str] = []  # on how it was read, which `trainshed predict` shows
         self._decoded: Any = None
+
+    @property
+    def lacks_header(self) -> bool:
+        """Whether it is CSV whose content type says that it has no header, as RFC 4180 lets it."""
+        return self.kind == formats.CSV and "header=absent" in self.content_type
 
     @property
     def has_objects(self) -> bool:

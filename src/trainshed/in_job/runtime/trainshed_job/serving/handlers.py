@@ -10,11 +10,12 @@ from types import ModuleType
 from typing import Any, Callable, Iterator
 
 from trainshed_job.serving import defaults, formats, rowwise
-from trainshed_job.serving.bodies import Body
+from trainshed_job.serving.bodies import Body, SeparateInputs
 from trainshed_job.serving.defaults.base import as_rows, row_width
 from trainshed_job.serving.messages import JSON, Answer, RefusalError, Request, error_answer
 
 _STAGES = ("input_fn", "predict_fn", "output_fn")
+HANDLER_NAMES = ("model_fn", "transform_fn", *_STAGES)
 
 
 class Context:
@@ -72,7 +73,12 @@ class Handlers:
         names = self._defaults.columns(self._model)
         # The default `input_fn` gives a `predict_fn` bare rows, of which it may make the model's columns itself.
         has_handler = bool(self._transform or self._input or self._predict)
-        return {"columns": names, "width": len(names) or row_width(self._model), "has_handler": has_handler}
+        return {
+            "columns": names,
+            "width": len(names) or row_width(self._model),
+            "has_handler": has_handler,
+            "expects_header": self._defaults.expects_header and not (self._transform or self._input),
+        }
 
     def answer(self, group: list[Request]) -> Iterator[Answer]:
         """One answer for each request, in order. Requests are predicted as one batch where the model allows that."""
@@ -109,7 +115,10 @@ class Handlers:
         if prediction is None:
             predict = self._predict or self._defaults.predict_or_refuse
             data = self._input(*_for_handler(request)) if self._input else self._defaults.read(body, model)
-            prediction = predict(data, model)
+            if isinstance(data, SeparateInputs):
+                prediction = [predict(each, model) for each in data.inputs]
+            else:
+                prediction = predict(data, model)
         if self._output:
             answer = as_answer(self._output(prediction, accept), accept)
         else:

@@ -13,6 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from trainshed_job.serving import formats, signatures
 from trainshed_job.serving.messages import Answer, RefusalError
+from trainshed_job.serving.sessions import SessionModel
 from trainshed_job.serving.signatures import Call, Signature
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -26,7 +27,7 @@ class Version:
         self.name = name
         self.number = number
         self._folder = folder
-        self._loaded: Any = None
+        self._loaded: Any = None  # it has `signatures`, and owns their variables
         self._definitions: Mapping[str, Any] = {}
         self._signatures: dict[str, Signature] = {}
 
@@ -37,7 +38,8 @@ class Version:
         content = Path(self._folder, "saved_model.pb").read_bytes()
         graphs = saved_model_pb2.SavedModel.FromString(content).meta_graphs
         graph = next((graph for graph in graphs if list(graph.meta_info_def.tags) == ["serve"]), graphs[0])
-        self._loaded = tf.saved_model.load(self._folder, list(graph.meta_info_def.tags))
+        load = tf.saved_model.load if tf.executing_eagerly() else SessionModel
+        self._loaded = load(self._folder, list(graph.meta_info_def.tags))
         self._definitions = graph.signature_def
         if not self._loaded.signatures:
             raise RefusalError("The SavedModel has no signature. Export it with one, or write a model_fn.")

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from trainshed_job.serving import formats
 from trainshed_job.serving.messages import RefusalError
+from trainshed_job.serving.sessions import SessionFunction
 
 Tensors = Mapping[str, Any]  # NumPy arrays, by the names of the inputs or outputs
 
@@ -23,7 +24,7 @@ class Signature:
         self._function = function
         self.inputs = {name: _spec(info) for name, info in sorted(definition.inputs.items())}
         specs = [*self.inputs.values(), *map(_spec, definition.outputs.values())]
-        self.can_batch = bool(self.inputs) and all(spec.shape.rank and spec.shape[0] is None for spec in specs)
+        self.can_batch = bool(self.inputs) and all(_has_variable_rows(spec.shape) for spec in specs)
         # Counted apart for batches of equal requests, since those would hide an effect such as subtracting the mean.
         self.checks_left = {True: _CHECKED_BATCHES, False: _CHECKED_BATCHES}
 
@@ -49,6 +50,8 @@ class Signature:
     def run(self, tensors: Tensors) -> Tensors:
         """The outputs for these inputs. Refuses the request if the model finds fault with them."""
         try:
+            if isinstance(self._function, SessionFunction):
+                return self._function.run(tensors)
             arguments = {name: tf.constant(tensors[name], spec.dtype) for name, spec in self.inputs.items()}
             outputs = self._function(**arguments)
         except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
@@ -165,6 +168,11 @@ def _spec(info: Any) -> Any:
     return tf.TensorSpec(tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype))
 
 
+def _has_variable_rows(shape: Any) -> bool:
+    """Whether a tensor of this shape has a first dimension, of any size."""
+    return bool(shape.rank) and shape.as_list()[0] is None
+
+
 def _tensor(name: str, value: Any, spec: Any) -> Any:
     """An input's value as an array. Refuses the request unless it fits the input's type and shape."""
     if spec.dtype == tf.string:
@@ -181,7 +189,7 @@ def _tensor(name: str, value: Any, spec: Any) -> Any:
         if not spec.dtype.is_floating and (array != given).any():
             raise RefusalError(f'"{name}" must hold only whole numbers that fit {spec.dtype.name}.')
     if not spec.shape.is_compatible_with(array.shape):
-        wanted = [-1 if size is None else size for size in spec.shape]
+        wanted = [-1 if size is None else size for size in spec.shape.as_list()]
         raise RefusalError(f'"{name}" must have the shape {wanted}, not {list(array.shape)}.')
     return array
 

@@ -15,6 +15,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from trainshed_job.serving import keras_files
+from trainshed_job.serving.handlers import HANDLER_NAMES, Handlers
 from trainshed_job.serving.messages import Answer, RefusalError, encoded, error_answer, read_group
 
 
@@ -41,8 +43,12 @@ def _load(settings: dict[str, Any]) -> Any:
         from trainshed_job.serving.tensorflow_serving import TensorFlowServing
 
         return TensorFlowServing(folder, settings["saved_models"], module)
-    from trainshed_job.serving.handlers import Handlers
+    has_python_handlers = any(hasattr(module, name) for name in HANDLER_NAMES)
+    if settings["framework"] == "tensorflow" and not has_python_handlers and keras_files.folder_with_one(folder):
+        from trainshed_job.serving.tensorflow_serving import TensorFlowServing
 
+        with keras_files.as_saved_model(folder) as exported:
+            return TensorFlowServing(exported, {"model": {"1": "."}}, module)
     return Handlers(folder, settings["framework"], module)
 
 

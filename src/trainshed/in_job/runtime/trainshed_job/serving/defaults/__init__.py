@@ -7,7 +7,13 @@ from typing import Any
 
 from trainshed_job.serving.defaults.base import Defaults
 
-_CLASSES = {"xgboost": "XGBoost", "pytorch": "PyTorch", "mxnet": "MXNet"}
+_CLASSES = {
+    "huggingface": "HuggingFace",
+    "mxnet": "MXNet",
+    "pytorch": "PyTorch",
+    "tensorflow": "TensorFlow",
+    "xgboost": "XGBoost",
+}
 
 
 def for_framework(framework: str | None) -> Defaults:
@@ -21,4 +27,4 @@ def for_framework(framework: str | None) -> Defaults:
 def for_model(model: Any) -> Defaults:
     """The defaults of the framework that a loaded model's class comes from, for when no framework was named."""
     packages = {kind.__module__.partition(".")[0].replace("torch", "pytorch") for kind in type(model).__mro__}
-    return for_framework(next(iter(packages & _CLASSES.keys()), None))
+    return for_framework(next(iter(packages & {"mxnet", "pytorch", "xgboost"}), None))

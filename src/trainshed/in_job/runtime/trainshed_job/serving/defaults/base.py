@@ -76,6 +76,7 @@ class Defaults:
     faults: tuple[type[Exception], ...] = (ValueError, TypeError)  # what a model raises for wrong input
     default_accept = JSON  # for a request that accepts any type
     error_status = 500  # for an exception of a handler
+    expects_header = False  # in CSV, unless the content type says otherwise
 
     def model_folder(self, folder: str) -> str:
         """The folder that the user's own `model_fn` is given."""

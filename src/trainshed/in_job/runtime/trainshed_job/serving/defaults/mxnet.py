@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 import mxnet
+import numpy
 
 from trainshed_job.serving.bodies import Body
 from trainshed_job.serving.defaults.base import Defaults, numeric, only_file
@@ -35,7 +35,7 @@ class MXNet(Defaults):
         if not isinstance(model, mxnet.mod.BaseModule):
             return mxnet.nd.array(array)
         batch, *row = model.data_shapes[0].shape
-        if array.size == 0 or (list(array.shape[1:]) != row and array.shape[-1:] != (math.prod(row),)):
+        if array.size == 0 or (list(array.shape[1:]) != row and array.shape[-1:] != (numpy.prod(row),)):
             raise RefusalError(f"The model takes rows of shape {row}, and the body has the shape {list(array.shape)}.")
         return mxnet.io.NDArrayIter({model.data_names[0]: array.reshape(-1, *row)}, batch_size=batch)
 
