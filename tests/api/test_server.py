@@ -138,14 +138,14 @@ def test_what_cannot_be_done_is_refused_by_name_and_leaves_nothing(server):
     escaping = json.dumps(server.put("bad.tar.gz", archive({"../train.py": ""})))
     deep = json.dumps(server.put("deep.tar.gz", archive({"train.py": "", "d/" * 1500 + "file": ""})))
     groups = [{"InstanceType": "ml.m5.large", "InstanceCount": 1, "InstanceGroupName": name} for name in "ab"]
+    group = "arn:aws:sagemaker:us-east-1:000000000000:model-package-group/models"
     cases = {
         "'TrainingJobName' failed to satisfy constraint: Member must satisfy regular": {"TrainingJobName": "../x"},
         "length less than or equal to 2500": {"HyperParameters": {"long": "x" * 2501}},
         "enum value set": {"AlgorithmSpecification": algorithm | {"TrainingInputMode": "Tape"}},
-        "TensorBoardOutputConfig is not supported": {"TensorBoardOutputConfig": {"S3OutputPath": "s3://bucket/t"}},
-        "CompressionType NONE is not": {"OutputDataConfig": {"S3OutputPath": "s3://b", "CompressionType": "NONE"}},
+        "ModelPackageConfig is not supported": {"ModelPackageConfig": {"ModelPackageGroupArn": group}},
         "InstanceGroups is not": {"ResourceConfig": {"InstanceGroups": groups}},
-        "LocalPath other than": {"CheckpointConfig": {"S3Uri": "s3://bucket/c", "LocalPath": "/state"}},
+        "LocalPath cannot be /usr": {"CheckpointConfig": {"S3Uri": "s3://bucket/c", "LocalPath": "/usr/"}},
         "model parallelism": {"HyperParameters": reserved | {"mp_parameters": '{"partitions": 2}'}},
         "An image's own algorithm": {"HyperParameters": {}},
         '"mine" = { framework': {"AlgorithmSpecification": algorithm | {"TrainingImage": "registry.example/mine:3"}},

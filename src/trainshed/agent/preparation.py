@@ -55,6 +55,10 @@ def prepare(plan: HostPlan, sandbox: Sandbox, link: Link) -> Prepared:
     variables = process_variables(plan, runtime)
     variables |= sandbox.show_tree(host.tree, {}, plan.addresses)
     variables |= give_own_tmp(plan, sandbox, runtime, variables)
+    if plan.tree.mounts:
+        from trainshed.agent.local_paths import make_mounts  # few jobs name such paths
+
+        make_mounts(plan, runtime)
     watches = [_watch(name, each.live_sources, plan) for name, each in deliveries.items() if each.live_sources]
     os.chdir(plan.working_folder)
 
@@ -80,6 +84,10 @@ def _lay_out_tree(plan: HostPlan) -> None:
     program = tree / "code" / plan.entry_point
     if plan.entry_kind is EntryKind.PROGRAM or (plan.entry_kind is EntryKind.COMMAND and _is_in(program, tree)):
         _make_runnable(program)
+    if plan.tree.links:
+        from trainshed.agent.local_paths import make_links  # few jobs name such paths
+
+        make_links(plan)
 
 
 def _is_in(program: Path, tree: Path) -> bool:

@@ -1,5 +1,6 @@
 """The variables of a job's processes: the plan's, on top of those that the job was submitted with."""
 
+from trainshed.core.local_paths import CHECKPOINTS
 from trainshed.core.plan import HostPlan
 from trainshed.runtimes.api import Runtime
 from trainshed.sandbox.keeper import MARK
@@ -19,9 +20,10 @@ def process_variables(plan: HostPlan, runtime: Runtime) -> dict[str, str]:
     if plan.drop_ins:
         import_path.append(str(paths.DROP_INS))
     variables = runtime.variables(plan.env_defaults | inherited | plan.env, import_path)
+    mounted_at = {place: path for path, place in plan.tree.mounts.items()}
     return variables | {
         "PWD": plan.working_folder,
         "TRAINSHED_SAVE_NOTES": host.save_notes,
-        "TRAINSHED_CHECKPOINTS": f"{host.root}/checkpoints",
+        "TRAINSHED_CHECKPOINTS": mounted_at.get(CHECKPOINTS, f"{host.root}/{CHECKPOINTS}"),
         MARK: host.folder,
     }

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from trainshed.contracts import training
+from trainshed.contracts import training, training_paths
 from trainshed.core.locations import is_s3
 from trainshed.core.outputs import WORKING_FOLDER, Role
 from trainshed.store.records import JobRecord
@@ -29,6 +29,7 @@ class EventFiles:
     def __init__(self, paths: JobPaths, target: Path) -> None:
         self._paths = paths
         self._target = target
+        self._source: str | None = None  # the folder that the usual one is a link to
         self._read_archives: set[tuple[str, int]] = set()
         target.mkdir(parents=True)
 
@@ -38,6 +39,7 @@ class EventFiles:
 
     def update(self, record: JobRecord) -> None:
         """Bring the copies up to date. A file that moves meanwhile is found by a later pass."""
+        self._source = training_paths.tensorboard_source(record.spec)
         for place, folder in self._folders(record):
             for name, path in _files(folder, place):
                 with suppress(FileNotFoundError):
@@ -54,10 +56,13 @@ class EventFiles:
         """The folders that may hold the job's files now, each with its place in /opt/ml."""
         for tree in self._paths.hosts.glob("*/ml"):
             for place in (training.OTHER_OUTPUT.path, training.MODEL.path, "checkpoints", WORKING_FOLDER.path):
-                yield place, tree / place
+                if not (tree / place).is_symlink():  # or it is the checkpoints' folder
+                    yield place, tree / place
+            yield _USUAL_FOLDER, tree / _USUAL_FOLDER
         for number in range(1, record.facts.attempt + 1):
             attempt = self._paths.attempt(number)
             yield training.OTHER_OUTPUT.path, attempt / training.OTHER_OUTPUT.path
+            yield _USUAL_FOLDER, attempt / _USUAL_FOLDER
             yield WORKING_FOLDER.path, attempt / Role.WORKING_FOLDER
         checkpoints = record.spec.checkpoints or str(self._paths.checkpoints)
         if not is_s3(checkpoints):
@@ -67,16 +72,20 @@ class EventFiles:
         """Whether the file is for TensorBoard. Those that came with the code are of other runs."""
         if name.startswith(f"{WORKING_FOLDER.path}/") and (self._paths.code / name.partition("/")[2]).exists():
             return False
-        return _MARK_OF_EVENTS in os.path.basename(name) or name.startswith(f"{_USUAL_FOLDER}/")
+        if name.startswith(f"{_USUAL_FOLDER}/"):
+            return True
+        is_also_in_usual_folder = self._source and name.startswith(f"{self._source}/")
+        return _MARK_OF_EVENTS in os.path.basename(name) and not is_also_in_usual_folder
 
     def _read_archive(self, path: str, place: str) -> None:
         with tarfile.open(path, "r:gz") as archive:
             for member in archive:
                 parts = PurePosixPath(member.name).parts
                 is_event_file = member.isfile() and _MARK_OF_EVENTS in parts[-1] and not {"/", ".."} & set(parts)
-                content = archive.extractfile(member) if is_event_file else None
+                name = "/".join([place, *parts])
+                content = archive.extractfile(member) if is_event_file and self._is_wanted(name) else None
                 if content:
-                    self._add_tail("/".join([place, *parts]), content)
+                    self._add_tail(name, content)
 
     def _copy_of(self, name: str) -> Path:
         return self._target / name.removeprefix(f"{_USUAL_FOLDER}/")

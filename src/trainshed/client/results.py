@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trainshed.contracts import training
 from trainshed.core.errors import InputError, TrainshedError, explain
+from trainshed.core.outputs import is_unpacked
 from trainshed.core.reporter import Reporter
 from trainshed.core.text import some_of
 from trainshed.storage.transfers.meter import Meter
@@ -75,7 +76,11 @@ def unpack_own(archive: Archive, target: Path, reporter: Reporter) -> None:
     if not archive.uri:
         raise InputError(f"{archive.path} is gone.")
     from trainshed.storage.transfers.downloads import fetch_one  # boto3 is slow to import
+    from trainshed.storage.transfers.folders import fetch_folder
 
+    if is_unpacked(archive.uri):
+        fetch_folder(archive.uri, target, reporter)
+        return
     with tempfile.TemporaryDirectory(prefix=".trainshed-", dir=target.parent) as scratch:
         copy = Path(scratch, os.path.basename(archive.path))
         fetch_one(archive.uri, copy, reporter)

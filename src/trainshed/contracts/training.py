@@ -11,8 +11,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from trainshed.contracts import training_paths
 from trainshed.contracts.api import HostLayout, JobDefinition
-from trainshed.core import spellings
+from trainshed.core import local_paths, spellings
 from trainshed.core.outputs import OutputFolder, Role
 from trainshed.core.plan import Host, Tree
 from trainshed.core.sagemaker import REGION, Kind, arn, parse_hyperparameter
@@ -65,7 +66,12 @@ class Config(Struct, frozen=True):
 
 def outputs(job: JobDefinition) -> list[OutputFolder]:
     """The folders in which a training script leaves its results."""
-    return [MODEL, OUTPUT_DATA, OTHER_OUTPUT]
+    link = training_paths.checkpoints_link(job.spec)
+    among_output = link and local_paths.below(link, OTHER_OUTPUT.path)
+    if not among_output:
+        return [MODEL, OUTPUT_DATA, OTHER_OUTPUT]
+    without = (*OTHER_OUTPUT.without, among_output)  # the checkpoints have a place of their own
+    return [MODEL, OUTPUT_DATA, msgspec.structs.replace(OTHER_OUTPUT, without=without)]
 
 
 def layout(job: JobDefinition, host: Host, hosts: Sequence[Host], reserved: Mapping[str, object]) -> HostLayout:
@@ -78,14 +84,17 @@ def layout(job: JobDefinition, host: Host, hosts: Sequence[Host], reserved: Mapp
         input_data_config(spec.channels),
         resource_config(host.name, host_names, interface=host.interface, instance_type=spec.instance_type),
     )
+    names_logs = spec.tensorboard_path or spec.tensorboard_output
     tree = Tree(
-        folders=_FOLDERS,
+        folders=[*_FOLDERS, training_paths.tensorboard_folder(spec)] if names_logs else _FOLDERS,
         config_files={
             f"input/config/{file}.json": json.dumps(content) for file, content in msgspec.structs.asdict(config).items()
         },
         inputs={channel: f"input/data/{channel}" for channel in spec.channels},
         outputs=outputs(job),
         settings=[str(parse_hyperparameter(text)) for text in config.hyperparameters.values()],
+        links=training_paths.links(spec),
+        mounts=training_paths.mounts(spec),
     )
     services_own = _service_variables(name, host)
     if not spec.toolkit:

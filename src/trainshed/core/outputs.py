@@ -33,3 +33,8 @@ class OutputFolder(Struct, frozen=True):
 # Jobs of every kind have these two, besides those that their contract names.
 WORKING_FOLDER = OutputFolder("code", Role.WORKING_FOLDER)
 TMP_FOLDER = OutputFolder("tmp", Role.TMP)  # lies beside the tree
+
+
+def is_unpacked(uri: str) -> bool:
+    """Whether the URI of an uploaded archive names a folder of its plain files, as with `compress_output = false`."""
+    return not uri.endswith(".tar.gz")

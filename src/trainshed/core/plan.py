@@ -102,6 +102,11 @@ class Host(Struct, frozen=True):
         return f"{self.folder}/started"
 
     @property
+    def mounts_file(self) -> str:
+        """The file that keeps the `mounts` of its tree, if any, since links are followed after the host has ended."""
+        return f"{self.folder}/mounts.json"
+
+    @property
     def siblings_folder(self) -> str:
         """The folder that holds all of the job's hosts on this machine."""
         return self.folder.rpartition("/")[0]
@@ -141,6 +146,8 @@ class Tree(Struct, frozen=True):
     inputs: dict[str, str]  # each channel's path, by its name
     outputs: list[OutputFolder]
     settings: list[str]  # the user's texts in the config files, which may name paths that must stay visible
+    links: dict[str, str] = {}  # the folders that these paths lead to
+    mounts: dict[str, str] = {}  # folders that the script also sees elsewhere, by that absolute path
 
 
 class HostPlan(Struct, frozen=True):

@@ -37,7 +37,8 @@ def default_places(name: str, request: dict[str, Any]) -> list[Place]:
     is_default_output = re.fullmatch(_DEFAULT_BUCKET, output) or (staged and staged[1] == output)
     if is_default_output and job is request:  # a tuning's results are its trials'
         folder = f"{output}/{name}"
-        results = [f"{folder}/output/{archive}.tar.gz" for archive in ("model", "output", "other-output")]
+        ending = "/" if job["OutputDataConfig"].get("CompressionType") == "NONE" else ".tar.gz"
+        results = [f"{folder}/output/{archive}{ending}" for archive in ("model", "output", "other-output")]
         results.append(f"{folder}/attempts/")
         if hyperparameters.get("model_dir") == f"{folder}/model":  # from the TensorFlow estimator
             results.append(f"{folder}/model/")

@@ -76,6 +76,10 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     toolkit: bool = True
     encoded_hyperparameters: bool = False
     spellings: dict[str, list[str]] = {}  # of hyperparameters' values, as JSON; see `spellings.restored`
+    checkpoints_path: str | None = None
+    tensorboard_path: str | None = None
+    tensorboard_output: str | None = None
+    compress_output: bool = True
 
     @property
     def framework_name(self) -> str | None:

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterator
 
-from trainshed.core import metric_patterns
+from trainshed.core import local_paths, metric_patterns
 from trainshed.core.errors import InputError, did_you_mean
-from trainshed.core.locations import fault, is_uri
+from trainshed.core.locations import fault, is_s3, is_uri
 from trainshed.core.spec import FRAMEWORKS, JobSpec, split_framework
 
 MAX_HOSTS = 250  # simulated hosts share one /24 of loopback addresses
@@ -17,12 +17,13 @@ MAX_PATH_BYTES = 4096
 MAX_METRICS = 200  # SageMaker takes 40
 MAX_METRIC_NAME_LENGTH = 255  # as on SageMaker
 
+_PATH_KEYS = "entry_point source_dir python output checkpoints checkpoints_path tensorboard_path tensorboard_output"
 _CONTROL_OR_NOT_UTF8 = r"[\x00-\x1f\x7f\ud800-\udfff]"
 
 
 def check(spec: JobSpec) -> None:
     """Raise an `InputError` for the first rule that the spec breaks."""
-    for rule in (_names, _numbers, _framework, _servers, _profile, _texts, _locations, _channels, _metrics):
+    for rule in (_names, _numbers, _framework, _servers, _profile, _texts, _locations, _results, _channels, _metrics):
         for problem in rule(spec):
             raise InputError(problem)
 
@@ -114,7 +115,7 @@ def _profile(spec: JobSpec) -> Iterator[str]:
 
 
 def _texts(spec: JobSpec) -> Iterator[str]:
-    paths = {key: getattr(spec, key) for key in ("entry_point", "source_dir", "python", "output", "checkpoints")}
+    paths = {key: getattr(spec, key) for key in _PATH_KEYS.split()}
     paths |= {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
     yield from (f"{key} is empty." for key, value in paths.items() if value == "")
     for key, path in paths.items():
@@ -152,6 +153,20 @@ def _locations(spec: JobSpec) -> Iterator[str]:
             yield f'channels.{name}.attribute_names must say what to send of each line, as ["source-ref", "label"].'
         if channel.attribute_names and not is_augmented:
             yield f'channels.{name}.attribute_names needs data_type = "AugmentedManifestFile".'
+
+
+def _results(spec: JobSpec) -> Iterator[str]:
+    for key in ("checkpoints_path", "tensorboard_path"):
+        path = getattr(spec, key)
+        problem = path and local_paths.fault(path, is_checkpoints=key == "checkpoints_path")
+        if problem:
+            yield f"{key} {problem}."
+    if spec.tensorboard_output:
+        problem = fault(spec.tensorboard_output) if is_s3(spec.tensorboard_output) else "must be an s3:// URI"
+        if problem:
+            yield f"tensorboard_output {problem}."
+    if not (spec.compress_output or is_s3(spec.output or "")):
+        yield "compress_output = false is for an output in S3. On this machine, `trainshed get` unpacks the results."
 
 
 def _channels(spec: JobSpec) -> Iterator[str]:

@@ -37,7 +37,8 @@ def describe_training_job(context: Context, request: Document) -> Document:
     job = job_named(context, Kind.TRAINING, request["TrainingJobName"])
     ours = description.describe(job, context.store, JobPaths.of(context.home, job.name, job.kind))
     planned = remote_artifacts(ours["OutputDataConfig"]["S3OutputPath"], job.name)
-    answer = {"ModelArtifacts": {"S3ModelArtifacts": f"{planned}/model.tar.gz"}}
+    model = "model.tar.gz" if job.spec.compress_output else "model"
+    answer = {"ModelArtifacts": {"S3ModelArtifacts": f"{planned}/{model}"}}
     answer |= ours | request_of(context, job.id, job.name)
     return answer | _corrections(ours, answer, job)
 

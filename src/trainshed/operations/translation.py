@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from trainshed.core import local_paths
 from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import merge, parse_spec
 from trainshed.operations import images, launch_settings, protection
 from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
+from trainshed.sandbox import namespaces
 from trainshed.system import paths
 
 T = TypeVar("T")
@@ -16,6 +18,7 @@ T = TypeVar("T")
 _CARRIED_OUT = """
     TrainingJobName HyperParameters AlgorithmSpecification InputDataConfig OutputDataConfig ResourceConfig
     StoppingCondition EnableNetworkIsolation CheckpointConfig ProfilerConfig Environment Tags VpcConfig
+    TensorBoardOutputConfig
 """
 # Nothing interrupts a job here but `trainshed interrupt`, and a lost host is tried again in any case. What the hosts
 # send each other never leaves this machine, so there is no traffic to encrypt.
@@ -34,7 +37,6 @@ _RESOURCES = """
 """
 _CHANNEL = "ChannelName DataSource ContentType CompressionType RecordWrapperType InputMode ShuffleConfig"
 _DEFAULT_MAX_RUN_S = 24 * 3600
-_CHECKPOINTS = f"{OPT_ML}/checkpoints"
 
 
 def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T:
@@ -62,11 +64,8 @@ def _values(request: Document) -> dict[str, Any]:
     """The keys of a job file that follow from the request's own fields, without its image and its launch settings."""
     algorithm = request["AlgorithmSpecification"]
     output = request["OutputDataConfig"]
-    if output.get("CompressionType") == "NONE":
-        raise unsupported("OutputDataConfig.CompressionType NONE")
     checkpoints = request.get("CheckpointConfig", {})
-    if checkpoints.get("LocalPath", _CHECKPOINTS).rstrip("/") != _CHECKPOINTS:
-        raise unsupported(f"A CheckpointConfig.LocalPath other than {_CHECKPOINTS}")
+    tensorboard = request.get("TensorBoardOutputConfig", {})
     limits = request.get("StoppingCondition", {})
     max_run = limits.get("MaxRuntimeInSeconds", _DEFAULT_MAX_RUN_S)
     if limits.get("MaxWaitTimeInSeconds", max_run) < max_run:
@@ -83,12 +82,31 @@ def _values(request: Document) -> dict[str, Any]:
         "metrics": _metrics(algorithm.get("MetricDefinitions", [])),
         "channels": channels,
         "output": output["S3OutputPath"],
+        "compress_output": output.get("CompressionType") != "NONE",
         "checkpoints": checkpoints.get("S3Uri"),
+        "checkpoints_path": _local_path(checkpoints, "CheckpointConfig"),
+        "tensorboard_output": tensorboard.get("S3OutputPath"),
+        "tensorboard_path": _local_path(tensorboard, "TensorBoardOutputConfig"),
         "max_run": max_run,
         "network": "private" if request.get("EnableNetworkIsolation") else "shared",
         **_hosts(request.get("ResourceConfig", {})),
         **_profile(request.get("ProfilerConfig", {})),
     }
+
+
+def _local_path(config: Document, field: str) -> str | None:
+    """The LocalPath of a config, if it names one that the script can be given."""
+    path: str | None = config.get("LocalPath")
+    if not path:
+        return None
+    problem = local_paths.fault(path, is_checkpoints=field == "CheckpointConfig")
+    if problem:
+        raise invalid(f"{field}.LocalPath {problem}.")
+    is_outside = local_paths.below(local_paths.normal(path), OPT_ML) is None
+    obstacle = namespaces.obstacle() if is_outside else None
+    if obstacle:
+        raise invalid(f"A {field}.LocalPath outside {OPT_ML} needs namespaces ({obstacle}). See `trainshed doctor`.")
+    return path
 
 
 def _metrics(definitions: list[Document]) -> dict[str, str]:

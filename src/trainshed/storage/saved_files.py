@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from trainshed.core import wire
 from trainshed.core.errors import explain
 from trainshed.core.outputs import OutputFolder, Role
 from trainshed.core.plan import Host
@@ -51,6 +52,7 @@ class _Walk:
         self._output = output
         self._tree = os.path.realpath(host.tree)
         self._tmp = temporary.view_of(host)
+        self._mounts = _mounts_of(host)
         self._root = _Root(self._root_path(), "")
         self._started_ns = _start_time_ns(host)
         self._folder_names = {self._root.path: ""}  # of those taken, by path, so that no loop of links is followed
@@ -135,8 +137,9 @@ class _Walk:
         target = self._resolve(link.path)
         if target is None:
             return self._foreign(link)
+        is_not_listed = any(is_within(target, f"{self._root.path}/{name}") for name in self._output.without)
         for folder in (self._root, root):
-            if is_within(target, folder.path):
+            if is_within(target, folder.path) and not (is_not_listed and folder == self._root):
                 return _as_link(link, os.path.join(folder.name, os.path.relpath(target, folder.path)))
         if self._output.role not in (Role.WORKING_FOLDER, Role.TMP):
             with suppress(OSError):
@@ -208,6 +211,9 @@ class _Walk:
 
     def _on_disk(self, path: str) -> str:
         """Where a path that the script used lies on the machine."""
+        for seen_at, place in sorted(self._mounts.items(), reverse=True):  # the innermost first
+            if is_within(path, seen_at):
+                return f"{self._tree}/{place}{path.removeprefix(seen_at)}"
         if self._host.sandbox.has_opt_ml and is_within(path, OPT_ML):
             return self._tree + path.removeprefix(OPT_ML)
         return self._tmp.on_disk(path, self._host) if self._tmp else path
@@ -216,6 +222,12 @@ class _Walk:
 def _as_link(member: Member, target_name: str) -> Member:
     """The member as a relative link to another of the same listing."""
     return member._replace(link=os.path.relpath(f"/{target_name}", f"/{os.path.dirname(member.name)}"))
+
+
+def _mounts_of(host: Host) -> dict[str, str]:
+    """The folders of the host's tree that its script also saw elsewhere, by that path."""
+    file = Path(host.mounts_file)
+    return wire.decode(file.read_bytes(), dict[str, str]) if file.exists() else {}
 
 
 def _start_time_ns(host: Host) -> int | None:

@@ -76,13 +76,18 @@ class Artifacts:
         """Upload the archives that are not in S3 yet, if the job's output is there."""
         if not self._s3:
             return
-        from trainshed.supervisor.uploads import upload
+        from trainshed.supervisor.uploads import upload, upload_unpacked
 
+        folder = remote_artifacts(self._s3, self._name)
         for name, archive in list(self.archives.items()):
-            if not archive.uri:
-                path = self._folder / f"{name}.tar.gz"
-                uri = upload(path, remote_artifacts(self._s3, self._name), self._recorder)
-                self.archives[name] = replace(archive, uri=uri)
+            if archive.uri:
+                continue
+            path = self._folder / f"{name}.tar.gz"
+            if self._job.spec.compress_output:
+                uri = upload(path, folder, self._recorder)
+            else:
+                uri = upload_unpacked(path, folder, self._recorder, replaces=archive.attempt > 1)
+            self.archives[name] = replace(archive, uri=uri)
 
     def _copy_to_attempt(self, output: OutputFolder) -> bool:
         """Copy the present archive to `attempts/N`, in the job's folder and in the output place, which `rm` spares.
@@ -110,17 +115,12 @@ class Artifacts:
 
     def _fetch_back(self, uri: str, path: Path) -> None:
         """Download an archive whose copy here the user has deleted."""
-        from trainshed.storage.transfers.downloads import fetch_one
+        from trainshed.supervisor.uploads import fetch_back
 
-        partial = path.with_suffix(".partial")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            fetch_one(uri, partial, self._recorder)
-            partial.replace(path)
+            fetch_back(uri, path, self._recorder)
         except TrainshedError as error:
             self._recorder.warn(f"No copy of {uri} is kept with its attempt: {explain(error)}")
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def _copy_unless_there(source: Path, target: Path) -> None:

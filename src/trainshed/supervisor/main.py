@@ -216,7 +216,7 @@ class Supervisor:
         self._results.withdraw_output()
 
     def _clear_hosts_and_publish(self) -> Failure | None:
-        """Remove the hosts' folders, unless they hold the only copy of something, and upload the archives."""
+        """Remove the hosts' folders, unless they hold the only copy of something, and upload the results."""
         if self._runner.hosts and not self._runner.holds_only_copy:
             with suppress(OSError):
                 remove_tree(self._paths.hosts)
@@ -224,6 +224,11 @@ class Supervisor:
             self._results.artifacts.publish()
         except Exception as error:
             return from_error(error, time.time(), doing=f"upload the archives (they are in {self._paths.output})")
+        try:
+            if self._runner.tensorboard:
+                self._runner.tensorboard.finish(self._recorder.attempt)
+        except Exception as error:
+            return from_error(error, time.time(), doing="upload the logs for TensorBoard (`trainshed get` has them)")
         return None
 
     def _stop_request(self) -> StopRequest:
