@@ -1,0 +1,67 @@
+"""The algorithm's checkpoints: files named xgboost-checkpoint.N, each the model after round N, counted from 0."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+
+import xgboost
+
+from trainshed_job.builtin_xgboost import model_files
+from trainshed_job.builtin_xgboost.errors import cause_of, warn
+
+_NAME = "xgboost-checkpoint"
+_MOST_KEPT = 5
+# Each checkpoint holds all trees so far, so one for every quick round would cost more than the training.
+_PAUSE_S = 5.0
+_LEAST_WORK_PER_SAVE = 20  # times as long as the last save took
+
+
+class Checkpoints:
+    """The checkpoints in one folder."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._due_at = 0.0
+        self._saved_rounds = 0
+
+    def latest(self) -> tuple[int, bytes]:
+        """How many rounds the latest checkpoint that loads has, and its content. With none, 0 and no bytes."""
+        for number in reversed(self._numbers()):
+            with open(self._path(number), "rb") as file:
+                content = file.read()
+            try:
+                xgboost.Booster(model_file=bytearray(content or b"empty"))
+            except (xgboost.core.XGBoostError, UnicodeDecodeError) as error:  # its message may quote the file
+                warn(f"{self._path(number)} cannot be loaded, and is passed over: {cause_of(error)}")
+            else:
+                self._saved_rounds = number + 1
+                return number + 1, content
+        return 0, b""
+
+    def save_if_due(self, booster: xgboost.Booster, rounds: int) -> None:
+        """Save the model that has so many rounds, unless the last checkpoint is recent."""
+        if time.monotonic() >= self._due_at:
+            self.save(booster, rounds)
+
+    def save(self, booster: xgboost.Booster, rounds: int) -> None:
+        """Save the model that has so many rounds, and remove the oldest checkpoints."""
+        if rounds == self._saved_rounds:
+            return
+        began = time.monotonic()
+        model_files.save(booster, self._path(rounds - 1), as_pickle=False)
+        self._saved_rounds = rounds
+        up_to_this = [number for number in self._numbers() if number < rounds]
+        for number in up_to_this[:-_MOST_KEPT]:
+            os.remove(self._path(number))
+        now = time.monotonic()
+        self._due_at = now + max(_PAUSE_S, _LEAST_WORK_PER_SAVE * (now - began))
+
+    def _numbers(self) -> list[int]:
+        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
+        matches = (re.fullmatch(rf"{_NAME}\.(0|[1-9][0-9]*)", name) for name in names)
+        return sorted(int(match[1]) for match in matches if match)
+
+    def _path(self, number: int) -> str:
+        return f"{self._folder}/{_NAME}.{number}"
