@@ -214,7 +214,7 @@ def test_a_cpu_build_is_never_installed_beside_the_ordinary_one(shed):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has CUDA builds")
 def test_a_version_chooses_its_pythons_and_pins():
     old = Framework("tensorflow==2.11")
-    assert (old.pythons, old.basics) == (((3, 8), (3, 10)), ["numpy<1.24", "numpy<2"])
+    assert (old.pythons, old.basics) == (((3, 7), (3, 10)), ["numpy<1.24", "numpy<2"])
     assert next(old.builds(gpu=True, present=[], requested=[])).requirements == ["tensorflow[and-cuda]==2.11.*"]
     assert Framework("tensorflow").basics == []
 

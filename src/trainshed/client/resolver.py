@@ -15,6 +15,7 @@ from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.engines.registry import engine_of
 from trainshed.planning import strategies
+from trainshed.runtimes.image_packages import imported_by
 from trainshed.runtimes.presets import Framework
 from trainshed.runtimes.recipe import settle
 from trainshed.storage.snapshot import local_packages
@@ -64,6 +65,7 @@ def _resolve_here(spec: JobSpec, reporter: Reporter) -> tuple[JobSpec, Resolutio
         requirements=_requirements(spec, kind, reporter),
         provided=REPLACED_BY_DROP_INS if spec.drop_ins else [],
         is_open=True,
+        imports=_imports(spec),
     )
     if engine.hosts_are_here:
         environment = settle(environment, reporter)
@@ -104,6 +106,13 @@ def _entry_kind(spec: JobSpec) -> EntryKind:
     if Path(spec.source_dir, "setup.py").is_file():
         return EntryKind.PACKAGE
     return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.PROGRAM
+
+
+def _imports(spec: JobSpec) -> list[str]:
+    """The modules that the script imports, among those of AWS's image for its framework."""
+    if not spec.framework_name or not spec.entry_point.endswith(".py"):
+        return []
+    return imported_by(os.path.join(spec.source_dir, spec.entry_point), spec.source_dir, spec.framework_name)
 
 
 def _gpus(spec: JobSpec, reporter: Reporter) -> int | None:

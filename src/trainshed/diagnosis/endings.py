@@ -27,7 +27,12 @@ _FRAMEWORK_OF_MODULE = {
     "xgboost": "xgboost",
     "mxnet": "mxnet",
 }
+_NAMED_AS_THEIR_PACKAGES = """
+    accelerate boto3 datasets evaluate h5py joblib lightgbm matplotlib numpy pandas psutil pyarrow requests sagemaker
+    scipy seaborn tensorboard torchaudio torchvision tqdm
+"""
 _PACKAGE_OF_MODULE = {
+    **{name: name for name in _NAMED_AS_THEIR_PACKAGES.split()},
     "PIL": "pillow",
     "bs4": "beautifulsoup4",
     "cv2": "opencv-python-headless",
@@ -216,8 +221,9 @@ def _missing_module_hint(module: str) -> str:
         return f"This version of {package} has no {module}. Pin the version that the script was written for."
     if module in _FRAMEWORK_OF_MODULE:
         return f"The job's environment lacks {module}. Add --framework {_FRAMEWORK_OF_MODULE[module]}."
+    # A module's name is no proof of its package's: a stranger may have published anything under it.
+    cure = f"add --with {_PACKAGE_OF_MODULE[module]}" if module in _PACKAGE_OF_MODULE else "name it with --with"
     return (
-        f"The job's environment lacks {module}. If it is a package, add --with"
-        f" {_PACKAGE_OF_MODULE.get(module, module)} or list it in requirements.txt; if it is your own code,"
-        " check source_dir and the ignore files."
+        f"The job's environment lacks {module}. If it is a package, {cure} or list it in requirements.txt;"
+        " if it is your own code, check source_dir and the ignore files."
     )

@@ -29,7 +29,7 @@ def check(recipe: Recipe, reporter: Reporter = SILENT) -> None:
     with Meter("Resolving the requirements", 0, reporter), tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
         environment = VirtualEnv(Path(scratch, "env"), recipe.interpreter)
         environment.create()
-        with _inherited_as_installed(recipe, environment) as present:
+        with shown_as_installed(recipe.inherited_folders, environment) as present:
             Installer(recipe, environment).choose_build(present)
 
 
@@ -65,7 +65,7 @@ def _fill(recipe: Recipe, reporter: Reporter, meter: Meter, lock: int) -> None:
     environment.create(recipe.inherited_folders)
     installer = Installer(recipe, environment, [lock])
     if recipe.installs:
-        with _inherited_as_installed(recipe, environment) as present:
+        with shown_as_installed(recipe.inherited_folders, environment) as present:
             if recipe.exact:
                 installer.install_exact(reporter)
             else:
@@ -90,18 +90,22 @@ def _fill(recipe: Recipe, reporter: Reporter, meter: Meter, lock: int) -> None:
 
 
 @contextmanager
-def _inherited_as_installed(recipe: Recipe, environment: VirtualEnv) -> Iterator[set[str]]:
-    """Show uv the inherited distributions, so that it keeps those that satisfy a requirement, as pip would.
+def shown_as_installed(
+    folders: list[str], environment: VirtualEnv, *, with_ordinary_names: bool = False
+) -> Iterator[set[str]]:
+    """Show uv the distributions in other folders, so that it keeps those that satisfy a requirement, as pip would.
 
     uv looks only at the environment's own folder. Each gets a record there that owns no files. Yields their names.
+    `with_ordinary_names` also shows tensorflow-cpu as tensorflow, and the like.
     """
     records: dict[str, Path] = {}
-    for distribution in metadata.distributions(path=recipe.inherited_folders):
+    for distribution in metadata.distributions(path=folders):
         name = canonical(distribution.metadata.get_all("Name", [""])[0])
         version = distribution.metadata.get_all("Version", [""])[0]
-        if name and version and name not in records:
-            records[name] = environment.site / f"{name.replace('-', '_')}-{version}.dist-info"
-            _write_empty_record(records[name], name, version, distribution)
+        for shown in (name, name.removesuffix("-cpu") if with_ordinary_names else name):
+            if shown and version and shown not in records:
+                records[shown] = environment.site / f"{shown.replace('-', '_')}-{version}.dist-info"
+                _write_empty_record(records[shown], shown, version, distribution)
     yield set(records)
     for record in records.values():
         files = record / "RECORD"

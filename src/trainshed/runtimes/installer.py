@@ -11,6 +11,7 @@ from packaging.version import Version
 from trainshed.core.errors import TrainshedError, UnavailableError
 from trainshed.core.reporter import Reporter
 from trainshed.runtimes import exact_builds, git_credentials, pip_settings, uv
+from trainshed.runtimes.image_packages import modules_of, requirement_for
 from trainshed.runtimes.interpreters import version_text
 from trainshed.runtimes.presets import BUILT_FOR_TORCH, Build, may_use_torchs_index
 from trainshed.runtimes.recipe import Recipe
@@ -21,8 +22,22 @@ _PROGRESS_WORDS = ("Downloading", "Building", "Prepared", "Installed")
 _ADDED = " + "  # begins the line by which uv lists a package that it installs
 _OUR_FILE = r" in `?\S*/requirements\.txt`?( at position \d+)?"  # in uv's errors; the user has never seen it
 # PyTorch's own index is only the first of several places to look, so it gets little patience.
-_IMPATIENT = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "5"}
-_SLOW_TO_COMPILE = ("grpcio", "h5py", "matplotlib", "numpy", "pandas", "pillow", "pyarrow", "scikit-learn", "scipy")
+IMPATIENT = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "5"}
+_SLOW_TO_COMPILE = (
+    "llvmlite",
+    "numba",
+    "opencv-python-headless",
+    "tokenizers",
+    "grpcio",
+    "h5py",
+    "matplotlib",
+    "numpy",
+    "pandas",
+    "pillow",
+    "pyarrow",
+    "scikit-learn",
+    "scipy",
+)
 
 
 class Installer:
@@ -41,7 +56,7 @@ class Installer:
             requested = recipe.requirements.names
             builds = recipe.framework.builds(gpu=recipe.request.gpu, present=present, requested=requested)
         for candidate in builds:
-            patience = _IMPATIENT if candidate.uv_args else None
+            patience = IMPATIENT if candidate.uv_args else None
             try:
                 lines = self._uv(["--dry-run", *self._arguments(candidate)], env=patience)
             except uv.UvError as error:
@@ -108,18 +123,23 @@ class Installer:
 
     def _install_as_of_its_time(self, build: Build, reporter: Reporter) -> None:
         """Install an old framework with the packages of its time. The requirements then go on top, as on an image."""
-        framework = self._recipe.framework
+        framework, date = self._recipe.framework, self._recipe.date
         assert framework
-        lines = self._recipe.requirements.lines
-        # A version of the job's own for a companion, such as torch, would be installed twice if it were left for later.
-        own = [line for line in lines if name_of(line) in framework.era.versions]
-        options = [line for line in lines if line.startswith("-")]
-        wanted = [*options, *build.requirements, *framework.basics, *own]
-        arguments = [*build.uv_args, *as_of(self._recipe), *self._as_files(wanted, build.constraints)]
+        assert date
+        # Requirements that the image would meet, and the job's own version of a companion such as torch, come now too.
+        in_image = set(map(requirement_for, modules_of(framework.name)))
+        early = [
+            line
+            for line in self._recipe.requirements.lines
+            if line.startswith("-") or line.lower() in in_image or name_of(line) in framework.era.versions
+        ]
+        name = framework.preset.distribution  # its last patch may be later than the date
+        files = self._as_files([*build.requirements, *framework.basics, *early], build.constraints)
+        arguments = [*build.uv_args, *as_of(date, [name, f"{name}-cpu"]), *files]
         try:
             self._uv(arguments, on_line=partial(_report_progress, reporter))
         except uv.UvError as error:  # the index may give no dates, or the machine's kind had no wheels then
-            reporter.warn(f"The packages of {self._recipe.date} cannot be had, so newer ones are taken: {error.cause}")
+            reporter.warn(f"The packages of {date} cannot be had, so newer ones are taken: {error.cause}")
 
     def _install_pins(self, pins: list[str], options: list[str], reporter: Reporter) -> None:
         """Install just these versions. A CPU build of PyTorch may be found only in its own index."""
@@ -173,16 +193,12 @@ class Installer:
         return uv.run(command, env=variables, on_line=on_line, keep=self._keep, requirements=requirements.lines)
 
 
-def as_of(recipe: Recipe) -> list[str]:
-    """uv's arguments for the packages as they were on the recipe's date, if it has one."""
-    if not recipe.framework or not recipe.date:
-        return []
-    # The framework's last patch may be later, and PyTorch's own index gives no dates.
-    name = recipe.framework.preset.distribution
-    undated = {name, f"{name}-cpu", "torch", *BUILT_FOR_TORCH}
+def as_of(date: str, but_for: Iterable[str]) -> list[str]:
+    """uv's arguments for the packages as they were on a day, but for the named ones."""
+    undated = {*but_for, "torch", *BUILT_FOR_TORCH}  # PyTorch's own index gives no dates
     return [
-        f"--exclude-newer={recipe.date}T00:00:00Z",
-        *(f"--exclude-newer-package={each}=false" for each in sorted(undated)),
+        f"--exclude-newer={date}T00:00:00Z",
+        *(f"--exclude-newer-package={name}=false" for name in sorted(undated)),
         f"--only-binary={','.join(_SLOW_TO_COMPILE)}",
     ]
 

@@ -21,6 +21,7 @@ from trainshed.runtimes.interpreters import Version
 TORCH_BACKEND_SWITCH = "TRAINSHED_TORCH_BACKEND"
 BUILT_FOR_TORCH = ("torchvision", "torchaudio")  # their ordinary builds do not import beside a CPU build of torch
 
+_STANDALONE_KERAS = {(1, 15): "keras<2.3", (2, 2): "keras<2.4", (2, 6): "keras<2.5"}  # below these TensorFlows
 _FULL_RELEASE = 3  # numbers
 _LISTING_PATIENCE_S = 15
 
@@ -132,6 +133,14 @@ class Framework:
     def has_keras2(self) -> bool:
         """Whether it brings Keras 2 with it."""
         return self.name == "tensorflow" and self._is_older_than((2, 16))
+
+    @property
+    def standalone_keras(self) -> str:
+        """The requirement for the package `keras`, which TensorFlow brings with it only from 2.6 on."""
+        for release, requirement in _STANDALONE_KERAS.items():
+            if self._is_older_than(release):
+                return requirement
+        return "keras"
 
     @property
     def basics(self) -> list[str]:

@@ -1,7 +1,9 @@
 """The runtime that is a virtual environment on one of the machine's Pythons."""
 
+import json
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -10,20 +12,24 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from trainshed.core import wire
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Versions
 from trainshed.core.reporter import Reporter
 from trainshed.core.sagemaker import OPT_ML
-from trainshed.runtimes import isolation, pip_settings, usage
+from trainshed.core.spec import split_framework
+from trainshed.runtimes import additions, image_packages, isolation, pip_settings, usage
 from trainshed.runtimes.api import RunningProcess, Workspace
-from trainshed.runtimes.recipe import Recipe, settle, versions_in
+from trainshed.runtimes.recipe import Recipe, base_of, settle, versions_in
 from trainshed.runtimes.virtual_env import GUARDED_VARIABLE, RUNTIME_VARIABLE
 from trainshed.storage.transfers.meter import Meter
 from trainshed.system import linux, paths, processes
 
 # Each would take the interpreter, or what it installs, out of the environment.
 _NOT_INHERITED = ("PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "UV_PYTHON", "UV_SYSTEM_PYTHON")
+_OF_AN_OUTER_JOB = ("TRAINSHED_ADDITIONS", "TRAINSHED_IMAGE_MODULES", "TRAINSHED_SUPPLIER")
+_TO_RUN_TRAINSHED = ("HOME", "PYTHONPATH", "PYTHONUSERBASE", "TRAINSHED_CACHE", "XDG_CACHE_HOME")
 _PATH_FILES = (".pth", ".egg-link", "_finder.py")  # by which packages are installed in editable form
 _LONGEST_FIRST_LINE = 1024
 
@@ -36,6 +42,8 @@ class PythonRuntime(Struct, frozen=True, tag=True):
     cached_folder: str
     prefix: str  # of the environment that the processes use: the cached one behind an overlay, or a layer on it
     inherited_folders: list[str]  # those of the user's own packages
+    base: additions.Base | None  # what packages of AWS's image are added to, if the job has a framework
+    added_folders: list[str]  # those of its additions
     guarded_folders: list[str]  # those that no overlay protects, and to which Python must refuse to write
     projects: list[str]  # the user's own packages, as arguments for pip
     mpi_library: str | None
@@ -52,15 +60,19 @@ class PythonRuntime(Struct, frozen=True, tag=True):
             from trainshed.runtimes import builder  # a warm job has nothing to build
 
             builder.build(recipe, reporter)
+        base = base_of(recipe.environment.prefix, request, recipe.interpreter)
+        added = additions.for_request(base, request, reporter) if base else []
         # Overlays take no time, but the first working copy of a framework does.
         with nullcontext() if workspace.sandbox.has_namespaces else Meter("Copying the environment", 0, reporter):
-            own = isolation.isolate(recipe.environment, recipe.inherited_folders, workspace)
+            own = isolation.isolate(recipe.environment, [*recipe.inherited_folders, *added], workspace)
         return cls(
             request=request,
             base_python=recipe.interpreter.base_executable,
             cached_folder=str(recipe.environment.prefix),
             prefix=str(own.environment.prefix),
             inherited_folders=recipe.inherited_folders,
+            base=base,
+            added_folders=added,
             guarded_folders=own.guarded_folders,
             projects=recipe.requirements.projects,
             mpi_library=_mpi_library(recipe),
@@ -73,7 +85,7 @@ class PythonRuntime(Struct, frozen=True, tag=True):
 
     def inherited_variables(self) -> dict[str, str]:
         """This process's own. PYTHONPATH is among them only if the job starts from the user's packages."""
-        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED + _OF_AN_OUTER_JOB}
         import_path = inherited.pop("PYTHONPATH", "")
         if import_path and self.request.inherit:
             # Relative entries start at the submitter's folder, which the processes will leave.
@@ -95,6 +107,7 @@ class PythonRuntime(Struct, frozen=True, tag=True):
         }
         if self.prefix != self.cached_folder:  # only a layer has a guard
             variables[GUARDED_VARIABLE] = os.pathsep.join(self.guarded_folders)
+        variables |= self._addition_variables()
         if self.request.framework and self.request.framework.startswith("huggingface"):
             variables["HF_HOME"] = _huggingface_home(variables)
         if self.mpi_library:
@@ -171,6 +184,18 @@ class PythonRuntime(Struct, frozen=True, tag=True):
     @property
     def _python(self) -> str:
         return f"{self.prefix}/bin/python"
+
+    def _addition_variables(self) -> dict[str, str]:
+        """The variables by which an interpreter finds its additions, and asks for another. See `in_job`'s `supply`."""
+        if not self.base:
+            return {}
+        command = [sys.executable, "-P", "-m", "trainshed.runtimes.addition_builder", wire.encode(self.base).decode()]
+        needed = {name: os.environ[name] for name in _TO_RUN_TRAINSHED if name in os.environ}
+        return {
+            "TRAINSHED_ADDITIONS": _search_path(self.added_folders),
+            "TRAINSHED_IMAGE_MODULES": " ".join(image_packages.modules_of(split_framework(self.base.framework)[0])),
+            "TRAINSHED_SUPPLIER": json.dumps([command, needed]),
+        }
 
     def _command_for(self, program: str) -> list[str]:
         """What to run for the first word of a process's argv."""

@@ -1,21 +1,21 @@
 """Which Python an environment has, what it will hold, and so where in the cache it belongs."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from trainshed.core.errors import InputError, UnavailableError
+from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Package, Versions
 from trainshed.core.reporter import Reporter
 from trainshed.core.spec import is_python_version
 from trainshed.core.text import some_of
-from trainshed.runtimes import interpreters, pip_settings, versions
-from trainshed.runtimes.interpreters import OLDEST, Interpreter, Version, version_text
+from trainshed.runtimes import additions, interpreters, pip_settings, versions
+from trainshed.runtimes.interpreters import Interpreter, version_text
 from trainshed.runtimes.keys import digest
-from trainshed.runtimes.presets import Framework
+from trainshed.runtimes.presets import BUILT_FOR_TORCH, Framework
+from trainshed.runtimes.python_choice import choose_python
 from trainshed.runtimes.requirements import Requirements, constraints_key
 from trainshed.runtimes.virtual_env import VirtualEnv
 from trainshed.system import paths
@@ -23,45 +23,16 @@ from trainshed.system import paths
 _LAYOUT = 1  # raise it when environments of an older Trainshed must not be used again
 
 
-def _choose_python(python: str | None, framework: str | None, reporter: Reporter) -> tuple[Interpreter, bool]:
-    """The job's interpreter, and whether the job starts from its packages."""
-    if python and is_python_version(python):
-        wanted = tuple(int(part) for part in python.split(".") if part)
-        _require_supported(wanted if len(wanted) > 1 else (*wanted, OLDEST[1]), "The job asks for")
-
-        def matches(version: Version) -> bool:
-            return version >= OLDEST and all(its == asked for its, asked in zip(version, wanted, strict=False))
-
-        return interpreters.find(wanted, matches, reporter), False
-    if framework and not python:
-        return _python_for(Framework(framework), reporter), False
-    interpreter = interpreters.named(python) if python else interpreters.default()
-    _require_supported(interpreter.version, f"{interpreter.executable} is")
-    return interpreter, True
-
-
-def _python_for(framework: Framework, reporter: Reporter) -> Interpreter:
-    """A Python of the framework's time, or else a newer one that its wheels suit."""
-    oldest, newest = framework.pythons
-    try:
-        return interpreters.find(newest, lambda version: oldest <= version[:2] <= newest, reporter)
-    except UnavailableError:
-        fallback = (3, framework.preset.fallback_python)
-        for interpreter in interpreters.installed(lambda version: oldest <= version[:2] <= fallback):
-            return interpreter
-        raise
-
-
 def _choose_recorded_python(
     request: EnvironmentRequest, exact: Versions, reporter: Reporter
 ) -> tuple[Interpreter, bool]:
-    """As `_choose_python`, for a job that has run before.
+    """As `choose_python`, for a job that has run before.
 
     It starts from an interpreter's packages only if that has the recorded minor version.
     """
     inherit = starts_from_users_packages(request.python, request.framework)
     if inherit:
-        interpreter, _ = _choose_python(request.python, request.framework, reporter)
+        interpreter, _ = choose_python(request.python, request.framework, reporter)
         inherit = interpreter.version[:2] == exact.python_version[:2]
     if not inherit:
         interpreter = interpreters.find_recorded(exact.python_version, reporter)
@@ -83,7 +54,7 @@ def settle(request: EnvironmentRequest, reporter: Reporter) -> EnvironmentReques
     if exact:
         interpreter, inherit = _choose_recorded_python(request, exact, reporter)
     else:
-        interpreter, inherit = _choose_python(request.python, request.framework, reporter)
+        interpreter, inherit = choose_python(request.python, request.framework, reporter)
     # A job that takes no packages from a virtual environment must not depend on it.
     python = interpreter.executable if inherit else interpreter.base_executable
     return replace(request, python=python, inherit=inherit, is_open=False)
@@ -103,12 +74,34 @@ def as_recorded(
 
 
 def versions_in(prefix: Path, request: EnvironmentRequest) -> Versions:
-    """What the environment that was built for a settled request holds, with the packages that it inherits."""
+    """What the environment that was built for a settled request holds, with its additions and what it inherits."""
     interpreter = _interpreter_of(request)
-    folders = [str(prefix / interpreter.site_layout)]
-    if request.inherit:
-        folders += interpreter.site_folders
+    folders = _site_folders(prefix, request, interpreter)
+    base = base_of(prefix, request, interpreter)
+    if base:
+        folders += additions.for_request(base, request, None)
     return Versions(version_text(interpreter.version), versions.installed(folders))
+
+
+def base_of(prefix: Path, request: EnvironmentRequest, interpreter: Interpreter) -> additions.Base | None:
+    """The environment at `prefix`, as one that takes additions. None for a job with no framework, and so no image."""
+    if not request.framework:
+        return None
+    folders = _site_folders(prefix, request, interpreter)
+    return additions.Base(str(prefix), interpreter, request.framework, _date(request, interpreter), folders)
+
+
+def _site_folders(prefix: Path, request: EnvironmentRequest, interpreter: Interpreter) -> list[str]:
+    """The folders of an environment's own packages, and of those that it inherits."""
+    return [str(prefix / interpreter.site_layout), *(interpreter.site_folders if request.inherit else [])]
+
+
+def _date(request: EnvironmentRequest, interpreter: Interpreter) -> str | None:
+    """The day as of which the framework's companions are taken. A later Python has no wheels of that day."""
+    if not request.framework or request.inherit:
+        return None
+    framework = Framework(request.framework)
+    return framework.era.date if interpreter.version[:2] <= framework.pythons[1] else None
 
 
 def _reopened_if_gone(request: EnvironmentRequest, asked: str | None, reporter: Reporter) -> EnvironmentRequest:
@@ -137,11 +130,6 @@ def _interpreter_of(request: EnvironmentRequest) -> Interpreter:
     return interpreters.replacement_for(request.python)
 
 
-def _require_supported(version: Version, subject: str) -> None:
-    if version < OLDEST:
-        raise InputError(f"{subject} Python {version_text(version)}; jobs need {version_text(OLDEST)} or newer.")
-
-
 def _pips_constraints() -> list[object]:
     """The content of the constraints files that pip's settings name."""
     return [constraints_key(Path(place)) for place in pip_settings.read().constraints]
@@ -157,25 +145,20 @@ class Recipe:
         self.request = request
         self.interpreter = _interpreter_of(request)
         self.framework = Framework(request.framework) if request.framework else None
+        self.date = _date(request, self.interpreter)
+        exact = versions.exact_of(request)
+        self.exact = versions.binding(exact.packages) if exact else {}  # the packages that it must hold
         self.requirements = Requirements(request.requirements, code, request.provided)
+        self.requirements.add(self._built_for_torch())
         self.inherited_folders = self.interpreter.site_folders if request.inherit else []
         self.inherits_pip = any(os.path.isdir(f"{folder}/pip") for folder in self.inherited_folders)
         self.adds_keras2 = bool(request.compat) and not (self.framework and self.framework.has_keras2)
         self.installs = bool(self.framework or self.requirements.lines or request.compat)
-        exact = versions.exact_of(request)
-        self.exact = versions.binding(exact.packages) if exact else {}  # the packages that it must hold
         self.environment = self._cached_as(self._key())
-        if self.exact and not self._fits(self.environment):
+        if self.exact and not self._fits(self.environment) and not self._lacks_only_additions():
             self.installs = True
             self.environment = self._exact_environment()
         self.ready_mark = self.environment.prefix / paths.READY_MARK
-
-    @property
-    def date(self) -> str | None:
-        """The day as of which the framework's companions are taken. A later Python has no wheels of that day."""
-        if not self.framework or self.request.inherit:
-            return None
-        return self.framework.era.date if self.interpreter.version[:2] <= self.framework.pythons[1] else None
 
     @property
     def title(self) -> str:
@@ -191,6 +174,23 @@ class Recipe:
     def _fits(self, environment: VirtualEnv) -> bool:
         """Whether an environment is built, and holds all the exact packages."""
         return (environment.prefix / paths.READY_MARK).exists() and not self.unmet(environment)
+
+    def _lacks_only_additions(self) -> bool:
+        """Whether the ordinary environment is built, and an addition can bring the exact packages that it lacks."""
+        if not self.framework or not (self.environment.prefix / paths.READY_MARK).exists():
+            return False
+        present = versions.installed([self.environment.site, *self.inherited_folders])
+        unmet = versions.unmet(self.exact, present)
+        return not any(name in present or package.origin for name, package in unmet.items())
+
+    def _built_for_torch(self) -> list[str]:
+        """The imported packages that decide which build of PyTorch a job without a GPU can have."""
+        if self.request.gpu or self.request.inherit:
+            return []
+        names = [name for name in BUILT_FOR_TORCH if name in self.request.imports]
+        return [
+            name for name in names if name not in self.requirements.names and (name in self.exact or not self.exact)
+        ]
 
     def _exact_environment(self) -> VirtualEnv:
         """The environment for the exact packages. The ordinary one may have been filled with newer versions."""
@@ -225,7 +225,7 @@ class Recipe:
                 self.interpreter.base_executable,
                 self.interpreter.version,
                 self.inherited_folders,
-                self._inherited_distributions() if self.installs else self.inherits_pip,
+                versions.records(self.inherited_folders) if self.installs else self.inherits_pip,
                 self._framework_key(),
                 self.requirements.key,
                 "keras2" if self.adds_keras2 else None,
@@ -241,11 +241,3 @@ class Recipe:
         if self.date:
             key += [self.date, self.framework.era.versions]
         return key
-
-    def _inherited_distributions(self) -> list[str]:
-        """The names and versions of the inherited packages, on which it depends what is installed on top."""
-        names = []
-        for folder in self.inherited_folders:
-            with suppress(OSError):
-                names += sorted(name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info")))
-        return names

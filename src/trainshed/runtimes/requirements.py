@@ -84,6 +84,11 @@ class Requirements:
         """The distributions that the lines name, and "" if any is an option."""
         return set(map(name_of, self.lines))
 
+    def add(self, requirements: Iterable[str]) -> None:
+        """Add plain requirements after the job's own."""
+        for line in requirements:
+            self._keep(line)
+
     def _add_all(self, lines: Iterable[str], folder: Path) -> None:
         """Add the lines of one file, whose options' paths start at `folder`."""
         for line in _logical_lines(lines):

@@ -24,6 +24,11 @@ def copies_of(prefix: Path) -> Path:
     return prefix.parent.with_name("working-copies") / prefix.name
 
 
+def additions_of(prefix: Path) -> Path:
+    """The folder of the environment's additions. It lies with the working copies, to be counted and removed as they."""
+    return copies_of(prefix) / "additions"
+
+
 def last_used(prefix: Path) -> float:
     """When the environment was last held, or else built."""
     return max(path.stat().st_mtime for path in (prefix, _mark(prefix)) if path.exists())

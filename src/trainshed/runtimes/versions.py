@@ -41,6 +41,15 @@ def installed(folders: Iterable[str | Path]) -> dict[str, Package]:
     return dict(sorted(found.items()))
 
 
+def records(folders: Iterable[str]) -> list[str]:
+    """The names of the packages' records in these folders, which change with any version."""
+    names = []
+    for folder in folders:
+        with suppress(OSError):
+            names += sorted(name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info")))
+    return names
+
+
 def _name_and_version(record: str) -> tuple[str, str]:
     """What a .dist-info or .egg-info folder stands for. Its name usually tells."""
     stem, _, kind = os.path.basename(record).rpartition(".")

@@ -15,6 +15,11 @@ if os.environ.get("TRAINSHED_SAVE_NOTES"):
 
     save_notes.install(os.environ["TRAINSHED_SAVE_NOTES"], os.environ["TRAINSHED_CHECKPOINTS"])
 
+if os.environ.get("TRAINSHED_IMAGE_MODULES"):
+    from trainshed_job import additions
+
+    additions.install(os.environ["TRAINSHED_IMAGE_MODULES"])
+
 if os.environ.get("TRAINSHED_PROBE"):
     from trainshed_job import probe
 

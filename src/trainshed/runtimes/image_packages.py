@@ -1,0 +1,125 @@
+"""The packages that AWS's image for each framework holds, and which of them a script's code names.
+
+These are the only names that Trainshed installs without being asked. They follow the Dockerfiles of
+aws/deep-learning-containers, and the requirements of AWS's scikit-learn and XGBoost containers.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+# The modules whose requirement is not their own name.
+_REQUIREMENTS = {
+    "Cython": "cython",
+    "IPython": "ipython",
+    "PIL": "pillow",
+    "boto3": "boto3>=1.28.57",  # the first that reads AWS_ENDPOINT_URL
+    "botocore": "botocore>=1.31.57",
+    "cv2": "opencv-python-headless",
+    "dask": "dask[dataframe]",
+    "dateutil": "python-dateutil",
+    "pkg_resources": "setuptools<81",
+    "sagemaker": "sagemaker>=2,<3",
+    "setuptools": "setuptools<81",
+    "sklearn": "scikit-learn",
+    "smexperiments": "sagemaker-experiments<1",
+    "tensorflow_datasets": "tensorflow-datasets",
+    "tensorflow_text": "tensorflow-text",
+    "yaml": "pyyaml",
+}
+_EVERYWHERE = """
+    boto3 botocore cryptography dateutil jinja2 joblib numpy packaging pandas pkg_resources psutil pyarrow pytz
+    requests retrying scipy setuptools six sklearn urllib3 werkzeug yaml
+"""
+_DEEP_LEARNING = f"""{_EVERYWHERE}
+    PIL bokeh click cloudpickle cv2 dill fsspec h5py imageio matplotlib numba plotly s3fs sagemaker seaborn shap smdebug
+    smexperiments tqdm
+"""
+_PYTORCH = f"{_DEEP_LEARNING} Cython IPython accelerate fastai spacy torchaudio torchdata torchtext torchvision"
+_MODULES = {
+    "sklearn": f"{_EVERYWHERE} flask",
+    "xgboost": f"{_EVERYWHERE} PIL dask flask matplotlib numba",
+    "mxnet": _DEEP_LEARNING,
+    "tensorflow": f"{_DEEP_LEARNING} keras tensorflow_datasets tensorflow_text",
+    "pytorch": _PYTORCH,
+    "huggingface": f"{_PYTORCH} bitsandbytes diffusers evaluate librosa peft soundfile tensorboard trl",
+}
+# Words in a script that stand for packages which a library looks for only once, or without saying that it needs them.
+_IMPLIED = {
+    b"_parquet": ["pyarrow"],
+    b"_feather": ["pyarrow"],
+    b"ImageDataGenerator": ["PIL", "scipy"],
+    b"load_img": ["PIL"],
+    b"evaluate.load": ["scipy", "sklearn"],
+    b"load_metric": ["scipy", "sklearn"],
+    b"tensorboard": ["tensorboard"],
+}
+_IMPORT = rb"(?m)^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|[\w., \t]+)"
+_DOCSTRING = rb'(?s)""".*?"""'
+_MOST_FILES = 200
+_MOST_BYTES = 1 << 20  # of each file
+
+
+def modules_of(framework: str) -> list[str]:
+    """The top-level modules in AWS's image for a preset."""
+    return _MODULES[framework].split()
+
+
+def requirement_for(module: str) -> str:
+    """The requirement that brings one of the images' modules."""
+    return _REQUIREMENTS.get(module, module)
+
+
+def imported_by(script: str, code: str, framework: str) -> list[str]:
+    """The image's modules that a script imports, itself or through the modules beside it and in the folder `code`.
+
+    The files are only searched, since every job's start waits for this. What is missed is supplied when it is imported.
+    """
+    roots = list(dict.fromkeys([os.path.dirname(script), code]))
+    listed = set(modules_of(framework))
+    found = set()
+    files = [script]
+    for file in files:  # which grows meanwhile
+        source = _source(file)
+        found |= {module for word, modules in _IMPLIED.items() if word in source for module in modules}
+        for name in _imported_names(source):
+            own = list(_own_files(name, [os.path.dirname(file)] if name.startswith(".") else roots))
+            if not own:
+                found.add(name.partition(".")[0])
+            files += [path for path in own if path not in files and len(files) < _MOST_FILES]
+    return sorted(found & listed)
+
+
+def _source(file: str) -> bytes:
+    """A file's text without its docstrings. Empty if it cannot be read, which Python itself will say."""
+    if not os.path.isfile(file):
+        return b""
+    try:
+        with open(file, "rb") as stream:
+            source = stream.read(_MOST_BYTES)
+    except OSError:
+        return b""
+    return re.sub(_DOCSTRING, b"", source.removeprefix(b"\xef\xbb\xbf"))
+
+
+def _imported_names(source: bytes) -> Iterator[str]:
+    """The dotted names in the import statements. `from a import b` gives a.b, since b may be a module."""
+    for package, names in re.findall(_IMPORT, source):
+        prefix = package if not package or package.endswith(b".") else package + b"."
+        for words in map(bytes.split, names.strip(b"()").split(b",")):
+            if words:
+                yield (prefix + words[0]).decode(errors="replace")
+    for package in re.findall(rb"(?m)^[ \t]*from[ \t]+([\w.]+)[ \t]+import[ \t]*[*\\]", source):
+        yield package.decode()
+
+
+def _own_files(name: str, roots: list[str]) -> Iterator[str]:
+    """The files in these folders that an import of this name runs."""
+    levels_up = max(0, len(name) - len(name.lstrip(".")) - 1)
+    for root in roots:
+        path = os.path.normpath(root + "/.." * levels_up)
+        for part in name.lstrip(".").split("."):
+            path += f"/{part}"
+            yield from filter(os.path.isfile, (f"{path}.py", f"{path}/__init__.py"))
+            if not os.path.isdir(path):
+                break
