@@ -9,9 +9,9 @@ from contextlib import closing
 import pytest
 from botocore.exceptions import ClientError
 
+from trainshed.tuning.early_stopping import lags
 from trainshed.tuning.sampling import Sampler
 from trainshed.tuning.search import Range, Search
-from trainshed.tuning.tuner import lags
 
 from support.shed import until
 
@@ -126,7 +126,7 @@ def test_a_tuning_job_outlives_the_server(server):
     }
     sagemaker, name = server.sagemaker, {"HyperParameterTuningJobName": "search"}
     request = name | {"TrainingJobDefinition": definition, "HyperParameterTuningJobConfig": config}
-    with pytest.raises(ClientError, match="Hyperband is not supported"):
+    with pytest.raises(ClientError, match="Hyperband needs max_resource"):
         sagemaker.create_hyper_parameter_tuning_job(
             **request | {"HyperParameterTuningJobConfig": config | {"Strategy": "Hyperband"}}
         )

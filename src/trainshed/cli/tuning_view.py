@@ -18,6 +18,7 @@ from trainshed.core import spellings
 from trainshed.core.status import Status
 from trainshed.core.text import counted, one_line, some_of
 from trainshed.tuning import description
+from trainshed.tuning.completion import completion
 from trainshed.tuning.state import DamagedTuningError, Plan, State
 from trainshed.tuning.summary import Secrets, cause_text, progress_text, range_text, value_text, values_text
 from trainshed.tuning.trials import Trial
@@ -57,7 +58,7 @@ def shown_description(tuning: Tuning) -> dict[str, Any]:
     """What `Tuning.describe` gives, without secrets."""
     plan = tuning.plan
     secrets = Secrets(plan)
-    shown = replace(plan, search=secrets.plan.search)
+    shown = replace(plan, search=secrets.plan.search, parents=secrets.plan.parents)
     return redacted_description(description.describe(tuning.record, shown, secrets.state(tuning.state), tuning.paths))
 
 
@@ -95,6 +96,8 @@ def _plan_rows(plan: Plan) -> Rows:
     manner = [search.strategy, f"{search.parallel:,} at a time"]
     if search.early_stopping:
         manner.append("with early stopping")
+    if search.max_resource:
+        manner.append(f"with resources from {search.min_resource or 1:,} to {search.max_resource:,}")
     given = spellings.restored(plan.spec.hyperparameters, plan.spec.spellings)
     fixed = {name: value for name, value in given.items() if name not in search.ranges}
     ranges = [f"{one_line(name)}: {range_text(name, plan)}" for name in search.ranges]
@@ -103,6 +106,7 @@ def _plan_rows(plan: Plan) -> Rows:
         ("Objective", f"{search.goal} {one_line(search.objective)}"),
         ("Strategy", ", ".join(manner)),
         ("Ranges", "\n".join(ranges)),
+        ("Warm start", "\n".join(f"{parent.name}: {counted(len(parent.trials), 'result')}" for parent in plan.parents)),
     ]
 
 
@@ -112,6 +116,12 @@ def _result_rows(plan: Plan, state: State) -> Rows:
     if best:
         rows.append(("Best", f"{best.name}, with {one_line(plan.search.objective)} {best.objective:.6g}"))
         rows.append(("Values", values_text(best, plan)))
+    overall = plan.overall_best(state)
+    if overall and overall is not best:
+        rows.append(("Overall", f"{overall.name}, with {one_line(plan.search.objective)} {overall.objective:.6g}"))
+    reason = completion(state.trials, plan.search).reason
+    if reason and state.status is Status.COMPLETED:
+        rows.append(("Complete", f"since {reason}"))
     return rows
 
 

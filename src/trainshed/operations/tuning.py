@@ -1,5 +1,7 @@
 """SageMaker's operations on tuning jobs."""
 
+from contextlib import suppress
+
 from trainshed.core.reporter import SILENT
 from trainshed.core.sagemaker import Kind, arn
 from trainshed.core.spec import JobSpec
@@ -17,12 +19,12 @@ from trainshed.tuning.tunings import Tuning
 
 
 def create_hyper_parameter_tuning_job(context: Context, request: Document) -> Document:
-    allow_only(request, [NAME, CONFIG, "TrainingJobDefinition", "Tags"])
+    allow_only(request, [NAME, CONFIG, "TrainingJobDefinition", "WarmStartConfig", "Tags"])
     name = request[NAME]
     check_is_new(context, Kind.TUNING, name, "Tuning job")
     if "TrainingJobDefinition" not in request:
         raise invalid("TrainingJobDefinition is required.")
-    table = tuning_translation.search_table(request[CONFIG])
+    table = tuning_translation.search_table(request[CONFIG]) | tuning_translation.warm_start_keys(request)
     tuning_translation.complete(request["TrainingJobDefinition"], table["objective"])
     trial_request = tuning_translation.trial_request(request)
     own_arn = arn(Kind.TUNING, name)
@@ -40,6 +42,8 @@ def describe_hyper_parameter_tuning_job(context: Context, request: Document) -> 
     summary = _summary(tuning)
     # One that `trainshed tune` has started has no request to give its configuration.
     config = {key: summary[key] for key in ("Strategy", "ResourceLimits") if key in summary}
+    with suppress(DamagedTuningError):  # which the summary tells of
+        summary |= description.details(tuning.plan, tuning.state)
     return {CONFIG: config} | request_of(context, tuning.id, tuning.name) | summary
 
 

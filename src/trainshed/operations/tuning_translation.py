@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from typing import Any
 
-from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
+from trainshed.operations.refusals import Document, allow_only, invalid
 
 CONFIG = "HyperParameterTuningJobConfig"
 
-_SETTINGS = (
-    "Strategy HyperParameterTuningJobObjective ResourceLimits ParameterRanges TrainingJobEarlyStoppingType RandomSeed"
-)
+_SETTINGS = """
+    Strategy StrategyConfig HyperParameterTuningJobObjective ResourceLimits ParameterRanges TrainingJobEarlyStoppingType
+    TuningJobCompletionCriteria RandomSeed
+"""
 _SCALES = {"Auto": "auto", "Linear": "linear", "Logarithmic": "log", "ReverseLogarithmic": "reverse_log"}
 
 
@@ -45,12 +46,12 @@ def _define_xgboosts_metric(algorithm: Document, objective: str) -> None:
 def search_table(config: Document) -> dict[str, Any]:
     """The [tuning] table of a job file that says what a HyperParameterTuningJobConfig does."""
     allow_only(config, _SETTINGS.split(), f"{CONFIG}.")
-    if config["Strategy"] not in ("Bayesian", "Random", "Grid"):
-        raise unsupported(f"The Strategy {config['Strategy']}", "Bayesian, Random and Grid are.")
     objective = config.get("HyperParameterTuningJobObjective")
     if not objective:
         raise invalid(f"{CONFIG}.HyperParameterTuningJobObjective is required.")
     limits = config["ResourceLimits"]
+    hyperband = config.get("StrategyConfig", {}).get("HyperbandStrategyConfig", {})
+    criteria = config.get("TuningJobCompletionCriteria", {})
     return {
         "objective": objective["MetricName"],
         "goal": objective["Type"],
@@ -61,7 +62,23 @@ def search_table(config: Document) -> dict[str, Any]:
         "max_run": limits.get("MaxRuntimeInSeconds"),
         "seed": config.get("RandomSeed"),
         "early_stopping": config.get("TrainingJobEarlyStoppingType") == "Auto",
+        "min_resource": hyperband.get("MinResource"),
+        "max_resource": hyperband.get("MaxResource"),
+        "target": criteria.get("TargetObjectiveMetricValue"),
+        "patience": criteria.get("BestObjectiveNotImproving", {}).get("MaxNumberOfTrainingJobsNotImproving"),
+        "until_converged": criteria.get("ConvergenceDetected", {}).get("CompleteOnConvergence") == "Enabled",
     }
+
+
+def warm_start_keys(request: Document) -> dict[str, Any]:
+    """The keys of a [tuning] table that say what a request's WarmStartConfig does."""
+    config = request.get("WarmStartConfig")
+    if not config:
+        return {}
+    names = [parent.get("HyperParameterTuningJobName") for parent in config["ParentHyperParameterTuningJobs"]]
+    if not all(names):
+        raise invalid("Each of WarmStartConfig.ParentHyperParameterTuningJobs needs a HyperParameterTuningJobName.")
+    return {"warm_start": names, "transfer_learning": config["WarmStartType"] == "TransferLearning"}
 
 
 def _ranges(given: Document) -> dict[str, Any]:

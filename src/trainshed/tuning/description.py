@@ -11,6 +11,7 @@ from trainshed.core.sagemaker import Kind, arn
 from trainshed.core.status import Status
 from trainshed.store.records import RunRecord
 from trainshed.system.paths import RunPaths
+from trainshed.tuning.completion import completion
 from trainshed.tuning.search import Search, as_text
 from trainshed.tuning.state import Plan, State
 from trainshed.tuning.trials import Trial
@@ -18,13 +19,21 @@ from trainshed.tuning.trials import Trial
 NAME = "HyperParameterTuningJobName"
 OBJECTIVE = "FinalHyperParameterTuningJobObjectiveMetric"
 
-_TIMES = ("CreationTime", "LastModifiedTime", "HyperParameterTuningEndTime", "TrainingStartTime", "TrainingEndTime")
+_TIMES = (
+    "CreationTime",
+    "LastModifiedTime",
+    "HyperParameterTuningEndTime",
+    "TrainingStartTime",
+    "TrainingEndTime",
+    "ConvergenceDetectedTime",
+)
+_PARTS = ("BestTrainingJob", "OverallBestTrainingJob", "TuningJobCompletionDetails")
 
 
 def describe(run: RunRecord, plan: Plan, state: State, paths: RunPaths) -> dict[str, Any]:
     """What DescribeHyperParameterTuningJob gives, as plain JSON values, with our own fields under `Trainshed`."""
     search = plan.search
-    described = as_plain_json(summarise(run.name, run.created_at, search, state))
+    described = as_plain_json(summarise(run.name, run.created_at, search, state) | details(plan, state))
     config = {key: described.pop(key) for key in ("Strategy", "ResourceLimits")}
     config["HyperParameterTuningJobObjective"] = {"Type": search.goal.title(), "MetricName": search.objective}
     ours = {
@@ -63,6 +72,21 @@ def summarise(name: str, created_at: float, search: Search, state: State) -> dic
     }
 
 
+def details(plan: Plan, state: State) -> dict[str, Any]:
+    """The fields that only Describe gives: those of a warm start, and of completion criteria."""
+    found: dict[str, Any] = {}
+    best = plan.overall_best(state)
+    if best:
+        found["OverallBestTrainingJob"] = summarise_trial(best, best.tuning, plan.search)
+    if plan.search.has_criteria:
+        standing = completion(state.trials, plan.search)
+        found["TuningJobCompletionDetails"] = {
+            "NumberOfTrainingJobsObjectiveNotImproving": standing.not_improving,
+            "ConvergenceDetectedTime": standing.converged_at,
+        }
+    return found
+
+
 def summarise_damaged(name: str, created_at: float, reason: str) -> dict[str, Any]:
     """As `summarise`, for a tuning whose plan cannot be read."""
     return {
@@ -99,8 +123,8 @@ def as_plain_json(summary: dict[str, Any]) -> dict[str, Any]:
     plain = {key: value for key, value in summary.items() if value is not None}
     for key in plain.keys() & _TIMES:
         plain[key] = time_text(plain[key])
-    if "BestTrainingJob" in plain:
-        plain["BestTrainingJob"] = as_plain_json(plain["BestTrainingJob"])
+    for key in plain.keys() & _PARTS:
+        plain[key] = as_plain_json(plain[key])
     return plain
 
 

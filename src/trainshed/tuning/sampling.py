@@ -1,5 +1,6 @@
 """Choosing the next trial's hyperparameters."""
 
+import bisect
 import random
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from trainshed.tuning.search import Range, Search, as_text
+from trainshed.tuning.state import Parent
+from trainshed.tuning.warm_start import lessons
 
 _LOG_FROM_RATIO = 100
 _SEED_BITS = 32
@@ -17,29 +20,38 @@ _SEED_BITS = 32
 class Sampler:
     """Draws hyperparameters by the search's strategy: from a grid, at random, or by Optuna's TPE.
 
-    `earlier` holds the values of the trials that a resumed tuning already has, by their numbers.
+    `earlier` holds the values of the trials that a resumed tuning already has, by their numbers. `parents` are those
+    of a warm start.
     """
 
-    def __init__(self, search: Search, earlier: Mapping[int, Mapping[str, Any]] | None = None) -> None:
+    def __init__(
+        self, search: Search, earlier: Mapping[int, Mapping[str, Any]] | None = None, parents: Sequence[Parent] = ()
+    ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         earlier = earlier or {}
         self._search = search
         self._open: dict[int, int] = {}  # Optuna's numbers of the trials that have not ended, by ours
         self._distributions = {name: _distribution(each) for name, each in search.ranges.items()}
-        seed = _seed(search, len(earlier))
-        sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
-        if search.strategy == "bayesian":
-            at_random = min(10, max(3, search.count // 4))
-            sampler = optuna.samplers.TPESampler(n_startup_trials=at_random, seed=seed, constant_liar=True)
-        self._study = optuna.create_study(sampler=sampler)
-        if search.strategy == "bayesian":  # the others do not learn
-            for number, values in earlier.items():
-                self._recall(number, values)
+        self._first_trials = min(10, max(3, search.count // 4))  # which TPE draws at random, unless it has parents
+        self._guide: optuna.Study | None = None  # draws the first trials from what the parents did on other data
+        seed = _seed(search, len(earlier) + sum(len(parent.trials) for parent in parents))
+        if search.strategy not in ("bayesian", "hyperband"):  # the others do not learn
+            self._study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+            return
+        self._study = _learning_study(self._first_trials, seed)
+        for number, values in earlier.items():
+            self._recall(number, values)
+        if search.transfer_learning:
+            self._guide = _learning_study(1, seed)
+        for parent in parents:
+            self._inherit(parent)
 
     def ask(self, number: int) -> dict[str, Any]:
         """The hyperparameters of the trial with this number, which starts from 0."""
         if self._search.strategy == "grid":
             return self._grid_point(number)
+        if self._guide and number < self._first_trials:
+            self._study.enqueue_trial(self._guide.ask(self._distributions).params)
         trial = self._study.ask(self._distributions)
         self._open[number] = trial.number
         drawn = trial.params
@@ -54,6 +66,16 @@ class Sampler:
             self._study.tell(trial, state=TrialState.FAIL)
         else:
             self._study.tell(trial, self._search.loss(objective))
+
+    def _inherit(self, parent: Parent) -> None:
+        """Learn from a parent's trials. On other data only their order means anything, so the guide gets that."""
+        taught = list(lessons(parent, self._search))
+        losses = sorted(loss for _, loss in taught)
+        for values, loss in taught:
+            drawn = {name: _to_optuna(values[name], each) for name, each in self._search.ranges.items()}
+            value = bisect.bisect_left(losses, loss) / len(losses) if self._guide else loss
+            trial = optuna.create_trial(value=value, params=drawn, distributions=self._distributions)
+            (self._guide or self._study).add_trial(trial)
 
     def _recall(self, number: int, values: Mapping[str, Any]) -> None:
         """Take in a trial that an earlier tuner drew, as one that has not ended."""
@@ -73,6 +95,12 @@ class Sampler:
             number, place = divmod(number, len(axis))
             point[name] = axis[place]
         return dict(reversed(point.items()))
+
+
+def _learning_study(at_random: int, seed: int | None) -> optuna.Study:
+    """A study that draws by TPE, once it knows so many trials."""
+    sampler = optuna.samplers.TPESampler(n_startup_trials=at_random, seed=seed, constant_liar=True)
+    return optuna.create_study(sampler=sampler)
 
 
 def _seed(search: Search, trials: int) -> int | None:

@@ -18,6 +18,7 @@ _MOST_RANGES = 100  # SageMaker takes 30
 _MOST_VALUES = 10_000
 _LONGEST_NAME = 256  # as on SageMaker
 _LARGEST_WHOLE = 2**53  # Optuna draws whole numbers as floats
+_NAMES_OF_EPOCHS = ("epochs", "numepochs", "n-epochs", "n_epochs", "num_epochs")
 _NOT_IN_NAMES = re.compile(r"[=\x00-\x1f\x7f\ud800-\udfff]")
 
 
@@ -39,12 +40,19 @@ class Search(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     objective: str
     goal: Literal["minimize", "maximize"]
     ranges: dict[str, Range | list[Any]]
-    strategy: Literal["bayesian", "random", "grid"] = "bayesian"
+    strategy: Literal["bayesian", "random", "grid", "hyperband"] = "bayesian"
     trials: int | None = None
     parallel: int = 1
     seed: int | None = None
     early_stopping: bool = False
     max_run: float | None = None
+    min_resource: int | None = None
+    max_resource: int | None = None
+    target: float | None = None
+    patience: int | None = None
+    until_converged: bool = False
+    warm_start: list[str] = []
+    transfer_learning: bool = False
 
     @property
     def count(self) -> int:
@@ -53,6 +61,11 @@ class Search(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
             return self.trials or 10
         sizes = (len(each) if isinstance(each, list) else int(each.max - each.min + 1) for each in self.ranges.values())
         return min(math.prod(sizes), self.trials or MOST_TRIALS + 1)
+
+    @property
+    def has_criteria(self) -> bool:
+        """Whether the search may complete before it has run all its trials."""
+        return self.target is not None or self.patience is not None or self.until_converged
 
     def loss(self, objective: float) -> float:
         """An objective in the form in which lower is better."""
@@ -75,10 +88,23 @@ def parse_search(table: object, spec: JobSpec) -> Search:
     if isinstance(ranges, dict):
         _check_names(ranges)
         values["ranges"] = {name: _converted(f"tuning.ranges.{name}", ranges[name], Range | list) for name in ranges}
+    if isinstance(values.get("warm_start"), str):
+        values["warm_start"] = [values["warm_start"]]
     search: Search = _converted("tuning", values, Search)
+    if search.strategy == "hyperband" and search.max_resource is None:
+        search = msgspec.structs.replace(search, max_resource=_epochs(search, spec))
     for problem in _problems(search, spec):
         raise InputError(problem)
     return search
+
+
+def _epochs(search: Search, spec: JobSpec) -> int | None:
+    """The number of epochs that a fixed hyperparameter gives, if one of SageMaker's names for that does."""
+    for name in _NAMES_OF_EPOCHS:
+        text = as_text(spec.hyperparameters.get(name)).strip('"')
+        if name not in search.ranges and re.fullmatch("[0-9]{1,9}", text):
+            return int(text)
+    return None
 
 
 def _check_names(ranges: dict[Any, Any]) -> None:
@@ -126,6 +152,36 @@ def _problems(search: Search, spec: JobSpec) -> Iterator[str]:
         yield f"A search has from 1 to {MOST_TRIALS:,} trials, and at least 1 of them runs in parallel."
     if search.max_run is not None and not search.max_run > 0:
         yield "tuning.max_run must be a positive number of seconds."
+    yield from _criteria_and_parents_problems(search)
+    yield from _hyperbands_problems(search)
+
+
+def _criteria_and_parents_problems(search: Search) -> Iterator[str]:
+    if search.target is not None and not math.isfinite(search.target):
+        yield f"tuning.target must be a finite number, not {search.target}."
+    if search.patience is not None and search.patience < 1:
+        yield f"tuning.patience must be 1 or more trials, not {search.patience}."
+    if search.transfer_learning and not search.warm_start:
+        yield "tuning.transfer_learning needs the earlier tunings to learn from, in tuning.warm_start."
+    if search.warm_start and search.strategy == "grid":
+        yield "A grid cannot have a warm start: it tries every combination, whatever is known of them."
+
+
+def _hyperbands_problems(search: Search) -> Iterator[str]:
+    if search.strategy != "hyperband":
+        if search.min_resource is not None or search.max_resource is not None:
+            yield "min_resource and max_resource (HyperbandStrategyConfig) are only for the strategy hyperband."
+        return
+    if search.early_stopping:
+        yield "Hyperband stops trials by its own rule, so early stopping must be off."
+    least = 1 if search.min_resource is None else search.min_resource
+    if search.max_resource is None:
+        yield (
+            "Hyperband needs max_resource (MaxResource), the most epochs of a trial,"
+            f" or a fixed hyperparameter with one of these names: {', '.join(_NAMES_OF_EPOCHS)}."
+        )
+    elif not 1 <= least <= search.max_resource:
+        yield f"min_resource must be from 1 to max_resource, which is {search.max_resource}, not {least}."
 
 
 def _fault(each: Range | list[Any], strategy: str) -> str | None:

@@ -22,6 +22,8 @@ from trainshed.store.records import RunRecord
 from trainshed.store.runs import NewRun
 from trainshed.supervisor.runs import start as runs
 from trainshed.system.paths import SERVER_VARIABLE, RunPaths
+from trainshed.tuning import warm_start
+from trainshed.tuning.completion import completion
 from trainshed.tuning.search import MOST_TRIALS
 from trainshed.tuning.state import Plan, read_state
 from trainshed.tuning.trials import Trial, trial_name, unfinished
@@ -36,6 +38,12 @@ def start(plan: Plan, reporter: Reporter, home: Path, request: dict[str, Any] | 
         raise InputError(f"A tuning's name has up to {_LONGEST_NAME} characters, since its trials add their numbers.")
     with open_store(home) as store:
         _check_name_is_free(name, store, home)
+        plan = replace(plan, parents=warm_start.read_parents(plan, store, home))
+    for parent in plan.parents:
+        if not any(warm_start.lessons(parent, plan.search)):
+            warning = f"No trial of {parent.name} has a result within this search's ranges, so it teaches nothing"
+            reporter.warn(warning)
+            plan = replace(plan, warnings=[*plan.warnings, warning])
     with runs.staging(home) as staged:
         spec = submission.prepare(replace(plan.spec, name=trial_name(name, 1)), staged.paths.code, reporter)
         with open_store(home) as store, store.transaction():
@@ -110,7 +118,10 @@ def _check_has_its_s3(run: RunRecord, plan: Plan) -> None:
 
 
 def _check_has_work(run: RunRecord, plan: Plan, trials: list[Trial], store: Store, home: Path) -> None:
-    """Refuse a tuning that has completed all its trials. Any other is at least due a new verdict."""
+    """Refuse a tuning that has run all its trials, or met a criterion. Any other is at least due a new verdict."""
+    reason = completion(trials, plan.search).reason
+    if reason and run.phase.status is Status.COMPLETED:
+        raise InputError(f"{run.name} is complete, since {reason}. A new tuning can go on from it, with warm_start.")
     has_all_trials = run.phase.status is Status.COMPLETED and len(trials) >= plan.search.count
     if has_all_trials and not unfinished(trials, run.id, store, home):
         raise InputError(f"{run.name} has finished all its trials, so there is nothing to resume.")

@@ -22,6 +22,14 @@ class DamagedTuningError(TrainshedError):
     """The store cannot read a tuning's plan."""
 
 
+class Parent(Struct, frozen=True):
+    """The results of an earlier tuning, as they were at a warm start from it. They outlast that tuning."""
+
+    name: str
+    trials: list[Trial]  # those with an objective
+    fixed: dict[str, Any]  # its values of the hyperparameters that only the new tuning searches
+
+
 class Plan(Struct, frozen=True):
     """What a tuning was asked to do."""
 
@@ -29,6 +37,17 @@ class Plan(Struct, frozen=True):
     search: Search
     trial_request: dict[str, Any] | None = None  # if it came through the SageMaker API
     warnings: list[str] = []  # for each trial's log
+    parents: list[Parent] = []
+
+    def overall_best(self, state: "State") -> Trial | None:
+        """The best of the tuning's trials and its parents'.
+
+        None unless the tuning has parents whose results can be compared with its own.
+        """
+        if not self.parents or self.search.transfer_learning:
+            return None
+        inherited = [trial for parent in self.parents for trial in parent.trials]
+        return best_of([*inherited, *state.trials], self.search)
 
 
 class State(Struct, frozen=True):

@@ -30,7 +30,11 @@ class Secrets:
         self._redactor.value([spec.environment, spec.args, spec.requirements, spec.address])
         ranges = {name: self._range(name, each) for name, each in plan.search.ranges.items()}
         spec = replace(spec, hyperparameters=self._redactor.value(spec.hyperparameters))
-        self.plan = replace(plan, spec=spec, search=replace(plan.search, ranges=ranges))
+        parents = [
+            replace(parent, trials=list(map(self.trial, parent.trials)), fixed=self._redactor.value(parent.fixed))
+            for parent in plan.parents
+        ]
+        self.plan = replace(plan, spec=spec, search=replace(plan.search, ranges=ranges), parents=parents)
 
     def trial(self, trial: Trial) -> Trial:
         values = self._redactor.value(trial.values)

@@ -40,6 +40,11 @@ class Trial(Struct, frozen=True):
         return self.name.rpartition("-")[2]
 
     @property
+    def tuning(self) -> str:
+        """The name of its tuning."""
+        return self.name.rpartition("-")[0]
+
+    @property
     def index(self) -> int:
         """Its place among the tuning's trials, from 0."""
         return int(self.label) - 1

@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 import sqlite3
-import statistics
 import time
 import traceback
 from contextlib import suppress
@@ -23,15 +22,15 @@ from trainshed.core.status import Phase, Status, StopRequest
 from trainshed.store.database import Store
 from trainshed.store.records import JobRecord, RunRecord
 from trainshed.system import linux, processes
+from trainshed.tuning.completion import completion
+from trainshed.tuning.early_stopping import EarlyStopper
 from trainshed.tuning.sampling import Sampler
 from trainshed.tuning.search import as_text
 from trainshed.tuning.trials import Trial, best_of, job_of, refreshed, trial_name, unfinished, was_cut_short
 from trainshed.tuning.tunings import Tuning
 
 _POLL_S = 0.1
-_COMPARES_EVERY_S = 2
 _GIVES_UP_AFTER = 5  # trials, if none of them has given the objective
-_PEERS_TO_COMPARE = 3
 
 
 def manage(store: Store, run: RunRecord, home: Path) -> None:
@@ -58,9 +57,9 @@ class Tuner:
         noted = store.runs.steps(run.id, Trial)
         self._trials = {trial.index: trial for trial in noted}
         self._to_resume = {trial.index for trial in unfinished(noted, run.id, store, home)}
-        self._sampler = Sampler(self._search, {trial.index: trial.values for trial in noted})
-        self._curves: list[list[float]] = []  # the losses of each completed trial
-        self._compared_at = 0.0
+        self._sampler = Sampler(self._search, {trial.index: trial.values for trial in noted}, self._plan.parents)
+        self._stopper = EarlyStopper(self._search, store)
+        self._is_complete = False  # by one of the search's criteria
         self._failure: str | None = None
 
     def run(self) -> None:
@@ -68,6 +67,7 @@ class Tuner:
         try:
             for trial in self._finished():
                 self._learn_from(trial)
+            self._check_criteria()
             self._run_trials()
         except Exception as error:
             self._give_up(error)
@@ -100,8 +100,10 @@ class Tuner:
             if stop:
                 for number in running:
                     self._stop_trial(number, stop)
-            else:
-                self._stop_laggards(running)
+            elif self._is_complete:
+                self._stop_alone(running)
+            elif self._stopper.is_due():
+                self._stop_alone(self._stopper.laggards({number: self._job(number) for number in running}))
             time.sleep(_POLL_S)
 
     def _running(self) -> list[int]:
@@ -121,7 +123,7 @@ class Tuner:
         """Resume an unfinished trial, or else submit a new one. False if the search wants none now."""
         finished = self._finished()
         is_hopeless = len(finished) >= _GIVES_UP_AFTER and all(trial.objective is None for trial in finished)
-        if is_hopeless or self._failure:
+        if is_hopeless or self._failure or self._is_complete:
             return False
         waiting = [number for number in self._to_resume if self._trials[number].status.ended]
         if waiting:
@@ -177,6 +179,7 @@ class Tuner:
             self._note(trial)
         if is_finished:
             self._learn_from(trial)
+            self._check_criteria()
 
     def _note(self, trial: Trial) -> None:
         self._trials[trial.index] = trial
@@ -184,29 +187,24 @@ class Tuner:
 
     def _learn_from(self, trial: Trial) -> None:
         self._sampler.tell(trial.index, trial.objective)
-        if trial.status is Status.COMPLETED and self._search.early_stopping:
-            self._curves.append(self._curve(trial.index))
+        if self._stopper.is_on:
+            self._stopper.learn_from(trial, self._job(trial.index))
 
-    def _stop_laggards(self, running: list[int]) -> None:
-        """Stop the trials that early stopping gives up, if it is time to compare them."""
-        if len(self._curves) < _PEERS_TO_COMPARE or time.time() < self._compared_at + _COMPARES_EVERY_S:
-            return
-        self._compared_at = time.time()
-        for number in running:
-            if lags(self._curve(number), self._curves):
+    def _check_criteria(self) -> None:
+        if self._search.has_criteria and completion(self._finished(), self._search).reason:
+            self._is_complete = True
+
+    def _stop_alone(self, numbers: list[int]) -> None:
+        """Stop trials for good: a resumed tuning does not go on with them."""
+        for number in numbers:
+            if not self._trials[number].stopped_alone:
                 self._note(replace(self._trials[number], stopped_alone=True))
-                self._stop_trial(number, StopRequest.GRACEFUL)
+            self._stop_trial(number, StopRequest.GRACEFUL)
 
     def _stop_trial(self, number: int, request: StopRequest) -> None:
         job = self._job(number)
         if job:
             self._store.runs.request_stop(job.id, request)
-
-    def _curve(self, number: int) -> list[float]:
-        """The losses that a trial has printed so far."""
-        job = self._job(number)
-        points = self._store.metrics.series(job.id, self._search.objective) if job else []
-        return [self._search.loss(point.value) for point in points if math.isfinite(point.value)]
 
     def _job(self, number: int) -> JobRecord | None:
         return job_of(self._trials[number].name, self._tuning.id, self._store, self._home)
@@ -222,12 +220,6 @@ class Tuner:
         causes = (f"{trial.name} failed: {trial.failure}" for trial in self._trials.values() if trial.failure)
         advice = next(causes, "Check the pattern of that metric")
         return Phase.FAILED, f'No trial gave a number for "{self._search.objective}". {advice}'
-
-
-def lags(curve: list[float], completed: list[list[float]]) -> bool:
-    """SageMaker's median rule: whether the latest loss is above the median of the others' means up to that point."""
-    means = [statistics.fmean(other[: len(curve)]) for other in completed if len(other) > len(curve) > 0]
-    return len(means) >= _PEERS_TO_COMPARE and curve[-1] > statistics.median(means)
 
 
 def _trial_spec(spec: JobSpec, name: str, values: dict[str, Any]) -> JobSpec:
