@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -56,13 +57,14 @@ def _resolve_here(spec: JobSpec, reporter: Reporter) -> tuple[JobSpec, Resolutio
     engine = engine_of(spec)
     engine.check(spec, reporter)
     gpus = _gpus(spec, reporter)
+    spec, declared = _with_declared_needs(spec, reporter)
     environment = EnvironmentRequest(
         spec.python or "",
         inherit=False,
         framework=spec.framework,
         gpu=bool(gpus),
         compat=spec.compat,
-        requirements=_requirements(spec, kind, reporter),
+        requirements=[*declared, *_requirements(spec, kind, reporter)],
         provided=REPLACED_BY_DROP_INS if spec.drop_ins else [],
         is_open=True,
         imports=_imports(spec),
@@ -106,6 +108,33 @@ def _entry_kind(spec: JobSpec) -> EntryKind:
     if Path(spec.source_dir, "setup.py").is_file():
         return EntryKind.PACKAGE
     return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.PROGRAM
+
+
+def _with_declared_needs(spec: JobSpec, reporter: Reporter) -> tuple[JobSpec, list[str]]:
+    """The spec with a Python that its script's inline metadata or else its uv.lock allows, and that file's packages."""
+    code = Path(spec.source_dir)
+    has_metadata = _may_have_metadata(code / spec.entry_point)
+    has_lock = spec.toolkit and not spec.in_place and (code / "uv.lock").exists()
+    if not has_metadata and not has_lock:
+        return spec, []
+    from trainshed.runtimes import declared_needs  # it loads `packaging`, which other jobs do without
+
+    needs = declared_needs.of_script(code / spec.entry_point, reporter) if has_metadata else None
+    if not needs and has_lock:
+        if (code / "requirements.txt").is_file():
+            reporter.warn("As on SageMaker, requirements.txt is installed. To have uv.lock instead, remove that file")
+        else:
+            needs = declared_needs.of_project(code)
+    if not needs:
+        return spec, []
+    return replace(spec, python=spec.python or declared_needs.python_for(needs, spec.framework, reporter)), needs.lines
+
+
+def _may_have_metadata(script: Path) -> bool:
+    """Whether a script holds the line that begins inline metadata."""
+    with suppress(OSError):
+        return script.suffix == ".py" and script.is_file() and b"# /// script" in script.read_bytes()
+    return False
 
 
 def _imports(spec: JobSpec) -> list[str]:

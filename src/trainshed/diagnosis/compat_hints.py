@@ -2,6 +2,8 @@
 
 import re
 
+_FIRST_WITH_KERAS_3 = (2, 16)  # of TensorFlow
+
 # What Keras 3 says to a script that was written for Keras 2.
 _NEEDS_KERAS_2 = "|".join(
     [
@@ -39,17 +41,19 @@ _NEEDS_TENSORFLOW_1 = "|".join(
 )
 
 
-def compat_hint(text: str, compat: str | None) -> str | None:
+def compat_hint(text: str, compat: str | None, framework: str | None = None) -> str | None:
     """The cure for an error that old code gets, or None. `compat` is what the job has asked for already."""
+    named = re.match(r"tensorflow==(\d+)(?:\.(\d+))?", framework or "")
+    if named and named[1] == "1":
+        return None
+    has_keras_3 = not (named and named[2] and (int(named[1]), int(named[2])) < _FIRST_WITH_KERAS_3)
     if _lacks("contrib", text):
-        return (
-            "tf.contrib is in no TensorFlow 2, even with compat. Parts of it live on in tf-slim and tensorflow-addons."
-        )
+        return "tf.contrib is in no TensorFlow 2, even with compat. Use --framework tensorflow==1.15."
     if _lacks("estimator", text):
         return "Estimators left TensorFlow in 2.16. Use --framework tensorflow==2.15."
     if compat != "tf1" and re.search(_NEEDS_TENSORFLOW_1, text):
         return "The script was written for TensorFlow 1. Add --compat tf1."
-    if not compat and re.search(_NEEDS_KERAS_2, text):
+    if has_keras_3 and not compat and re.search(_NEEDS_KERAS_2, text):
         return "The script was written for Keras 2, and this TensorFlow has Keras 3. Add --compat keras2."
     return None
 

@@ -123,6 +123,7 @@ class Ending(Struct, frozen=True):
     oom_killed: bool = False  # the kernel's out-of-memory killer struck while it ran
     private: bool = True  # it ran in the full mode, with an /opt/ml of its own
     shares_network: bool = True  # with the rest of the machine
+    framework: str | None = None
     compat: str | None = None
     stand_in: str | None = None  # why the framework is not the version that the job's image names
     role: str | None = None
@@ -188,7 +189,7 @@ def _signal_hint(ending: Ending) -> str | None:
 
 def _output_hint(text: str, ending: Ending) -> str | None:
     """The hint for the first known error that a script's last words show, or else None."""
-    hint = compat_hint(text, ending.compat)
+    hint = compat_hint(text, ending.compat, ending.framework)
     if hint:
         return hint
     if ending.shares_network and re.search(r"(?i)address already in use|EADDRINUSE", text):

@@ -25,6 +25,8 @@ T = TypeVar("T")
 Keys = dict[str, Any]
 
 _KEYS = ("framework", "compat", "python", "requirements")
+# A Hugging Face image for TensorFlow is later than its TensorFlow, so it cannot have the packages of that one's time.
+_BESIDE_DATASETS_1 = ["dill<0.3.5", "fsspec<2022.5", "huggingface-hub<0.6", "packaging<22", "pyarrow<8"]
 _FIRST_WITH_KERAS_3 = (2, 16)  # of TensorFlow
 
 
@@ -93,7 +95,10 @@ def _requirements(content: Content, is_own_version: bool) -> list[str]:
     if "transformers" in content.others:
         transformers = f"=={content.others['transformers']}"
         datasets = Framework(f"huggingface{transformers}").era.versions.get("datasets")
-        return [f"transformers{transformers}", f"datasets=={datasets}" if datasets else "datasets"]
+        if not datasets:
+            return [f"transformers{transformers}", "datasets"]
+        limits = _BESIDE_DATASETS_1 if datasets.startswith("1.") else []
+        return [f"transformers{transformers}", f"datasets=={datasets}", *limits]
     if "torch" in content.others and is_own_version:
         in_preset = Framework(f"huggingface=={content.version}").era.versions.get("torch")
         if in_preset != content.others["torch"]:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
-from trainshed.runtimes.requirements import with_variables
+from trainshed.runtimes.requirement_files import with_variables
 
 _ADDRESS = re.compile(r"git\+(?P<scheme>https?://)(?P<credentials>[^/\s]+)@(?P<host>[^/\s]+)(?P<path>[^@#?\s]*)")
 # git runs this in a shell, whose `printf` is built in and so has no command line.

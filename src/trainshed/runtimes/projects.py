@@ -1,10 +1,14 @@
-"""Installing the user's own packages. Their build tools and dependencies are in the cached environment."""
+"""Installing what cannot be cached: the user's own packages, and requirements that lie in a job's channels."""
 
 import subprocess
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from trainshed.core.errors import TrainshedError
 from trainshed.core.reporter import Reporter
+from trainshed.core.sagemaker import OPT_ML
+from trainshed.runtimes.requirements import CHANNELS
 from trainshed.storage.transfers.meter import Meter
 
 _SHOWN_LINES = 15  # of pip's output, in the error
@@ -19,8 +23,36 @@ def install(
     on_output: Callable[[str], None],
 ) -> None:
     """Run the environment's own pip in the folder `code`. What it prints goes to `on_output`."""
-    arguments = ["install", "--quiet", "--no-build-isolation", "--disable-pip-version-check", *projects]
-    reporter.say(f"Installing the job's own code: pip install {' '.join(projects)}")
+    inputs = Path(code).with_name("input")  # without namespaces, /opt/ml is somewhere else
+    if not any(CHANNELS in line for line in projects):
+        reporter.say(f"Installing the job's own code: pip install {' '.join(projects)}")
+        # Their build tools and dependencies are in the cached environment.
+        _pip(["--no-build-isolation", *projects], " ".join(projects), python, variables, code, reporter, on_output)
+    elif inputs.is_dir():
+        reporter.say("Installing the requirements that need the job's channels")
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".txt") as file:
+            for line in projects:
+                in_channels = line.replace(CHANNELS, f"{inputs}/data/")
+                print(in_channels.replace(f"{OPT_ML}/code", code), file=file, flush=True)
+            _pip(["-r", file.name], "of the requirements in channels", python, variables, code, reporter, on_output)
+    else:
+        reporter.warn("A model has no channels, so the requirements that need them are left out. Give them with --with")
+        own = [line for line in projects if line.startswith(".")]
+        if own:
+            install(own, python, variables, code, reporter, on_output)
+
+
+def _pip(
+    wanted: list[str],
+    title: str,
+    python: str,
+    variables: Mapping[str, str],
+    code: str,
+    reporter: Reporter,
+    on_output: Callable[[str], None],
+) -> None:
+    """Run `pip install` with these arguments, for which `title` stands in an error."""
+    arguments = ["install", "--quiet", "--disable-pip-version-check", *wanted]
     with Meter("Installing the job's own code", 0, reporter):
         result = subprocess.run(
             [python, "-m", "pip", *arguments],
@@ -37,4 +69,4 @@ def install(
         on_output(result.stdout)
     if result.returncode:
         last_lines = "\n".join(result.stdout.strip().splitlines()[-_SHOWN_LINES:])
-        raise TrainshedError(f"pip install {' '.join(projects)} failed:\n{last_lines}")
+        raise TrainshedError(f"pip install {title} failed:\n{last_lines}")

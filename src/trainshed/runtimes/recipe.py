@@ -16,7 +16,8 @@ from trainshed.runtimes.interpreters import Interpreter, version_text
 from trainshed.runtimes.keys import digest
 from trainshed.runtimes.presets import BUILT_FOR_TORCH, Framework
 from trainshed.runtimes.python_choice import choose_python
-from trainshed.runtimes.requirements import Requirements, constraints_key
+from trainshed.runtimes.requirement_files import constraints_key
+from trainshed.runtimes.requirements import Requirements
 from trainshed.runtimes.virtual_env import VirtualEnv
 from trainshed.system import paths
 

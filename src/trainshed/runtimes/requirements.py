@@ -6,25 +6,34 @@ every warm job would pay for its import. The requirements proper go to uv as the
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
-from trainshed.core.errors import InputError, explain
-from trainshed.core.nesting import MAX_DEPTH
+from trainshed.core.errors import InputError
 from trainshed.core.provenance import EXACT
+from trainshed.core.sagemaker import OPT_ML
 from trainshed.runtimes.keys import content_digest
-from trainshed.system.files import read_text, require_regular_file
+from trainshed.runtimes.requirement_files import (
+    OPTION,
+    check_depth,
+    constraints_key,
+    logical_lines,
+    read,
+    with_variables,
+)
 from trainshed.system.job_files import parse_toml
 
-# An option that names a file, a folder or an address.
-_OPTION = r"(?P<name>-[rcfe]|--requirement|--constraint|--find-links|--editable)[\s=]*(?P<value>.+)"
+CHANNELS = f"{OPT_ML}/input/data/"
+
 # An option that is one of pip's settings.
 _SETTING = r"(?P<name>-i|--index-url|--trusted-host|--pre$|--no-binary|--only-binary)[\s=]*(?P<value>\S*)"
 # A requirement that may be a path: "NAME @ " and "file://" if any, the path, its extras, and its marker.
 _LOCAL = r"(?:[\w.\[\],-]+\s*@\s*)?(?:file:(?://)?)?(?P<path>[^\[;]+?)(?P<extras>\[[^]]*\])?(?P<marker>\s*;.*)?"
 # pip passes over these where they follow a requirement.
 _TRAILING = r"\s+(?:-[fi]|--(?:extra-)?index-url|--find-links|--(?:no|only)-binary|--trusted-host)[\s=]+\S+|\s+--pre\b"
+# A path as a job or a served model sees it, in the code's folder or in the model's.
+_IN_JOB = rf"(?:file:(?://)?)?{OPT_ML}/(?P<place>code|model)(?:/+(?P<rest>.*))?"
 _QUOTES = "\"'"
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 _PROJECT_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
@@ -41,25 +50,6 @@ def name_of(requirement: str) -> str:
     return canonical(found[0]) if found else ""
 
 
-def with_variables(text: str) -> str:
-    """The text with each ${NAME} replaced by that variable's value, as pip and uv do."""
-    return re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), text)
-
-
-def constraints_key(path: Path, outer: tuple[Path, ...] = ()) -> list[object]:
-    """The content of a constraints file and of those that it includes. `outer` are those that include it."""
-    if not os.path.isfile(path) or path.resolve() in outer:
-        return []
-    _check_depth(path, len(outer))
-    lines = list(_logical_lines(_read(path).splitlines()))
-    key: list[object] = [lines]
-    for line in lines:
-        option = re.fullmatch(_OPTION, line)
-        if option:
-            key.append(constraints_key(path.parent / option["value"], (*outer, path.resolve())))
-    return key
-
-
 class Requirements:
     """The lines of a job's requirements, with the files that they include.
 
@@ -69,7 +59,7 @@ class Requirements:
     def __init__(self, lines: Iterable[str], code: Path, provided: Iterable[str] = ()) -> None:
         self.lines: list[str] = []  # for uv
         self.key: list[str] = []  # changes when what the lines install may
-        self.projects: list[str] = []  # the user's own packages: installed in each job, since they change
+        self.projects: list[str] = []  # the user's own packages, and lines with channels: installed in each job
         self.project_files: list[Path] = []  # where those list their dependencies, which are cached
         self.skipped: list[str] = []  # the `provided` distributions that were asked for
         self.settings: list[tuple[str, str]] = []  # pip's, which uv would read otherwise, or not at all
@@ -91,17 +81,22 @@ class Requirements:
 
     def _add_all(self, lines: Iterable[str], folder: Path) -> None:
         """Add the lines of one file, whose options' paths start at `folder`."""
-        for line in _logical_lines(lines):
-            option = re.fullmatch(_OPTION, line)
+        logical = list(logical_lines(lines))
+        # Where a file finds its packages in a channel, its other lines depend on that.
+        finds_in_channel = self._depth and any(line.startswith("-") and CHANNELS in line for line in logical)
+        for line in logical:
+            option = re.fullmatch(OPTION, line)
             setting = re.fullmatch(_SETTING, line)
-            if option:
+            if CHANNELS in line or (finds_in_channel and name_of(line) not in self._provided):
+                self.projects.append(line)
+            elif option:
                 self._add_option(option["name"].lstrip("-")[0], option["value"].strip(_QUOTES), folder)
             elif setting:
                 self._add_setting(setting["name"], setting["value"])
             elif line.startswith("-"):
                 self._keep(line)
             else:
-                self._add_requirement(re.sub(_TRAILING, "", line))
+                self._add_requirement(re.sub(_TRAILING, "", line), folder)
 
     def _add_setting(self, option: str, value: str) -> None:
         name = "index-url" if option == "-i" else option.removeprefix("--")
@@ -111,7 +106,9 @@ class Requirements:
     def _add_option(self, letter: str, value: str, folder: Path) -> None:
         """Add -e, -f, -c or -r. Their long forms begin with the same letters."""
         if letter == "e":
-            self._add_requirement(value if "://" in value else _as_pip_path(value))
+            self._add_requirement(value if "://" in value else _as_pip_path(value), folder)
+        elif re.fullmatch(_IN_JOB, value):
+            self._add_option(letter, self._from_code(value, folder), self._code)
         elif "://" in value or "${" in value:
             self._keep(f"-{letter} {value}")
         elif letter == "f":
@@ -132,20 +129,35 @@ class Requirements:
         if path in self._included:
             return
         self._included.add(path)
-        _check_depth(path, self._depth)
+        check_depth(path, self._depth)
         self._depth += 1
-        self._add_all(_read(path).splitlines(), path.parent)
+        if path.name == "uv.lock":
+            from trainshed.runtimes import uv_locks  # few jobs have one
+
+            lines = uv_locks.requirement_lines(path.parent)
+        else:
+            lines = read(path).splitlines()
+        self._add_all(lines, path.parent)
         self._depth -= 1
 
-    def _add_requirement(self, line: str) -> None:
+    def _add_requirement(self, line: str, folder: Path) -> None:
         local = re.fullmatch(_LOCAL, re.sub(r"#(egg|subdirectory)=[\w.-]+", "", line))
         if local and _is_path(local["path"]):
             name = unquote(local["path"]) if "file:" in line else local["path"]
-            self._add_local(name, local["extras"] or "", local["marker"] or "")
+            self._add_local(self._from_code(name, folder), local["extras"] or "", local["marker"] or "")
         elif name_of(line) in self._provided:
             self.skipped.append(name_of(line))
         else:
             self._keep(line)
+
+    def _from_code(self, path: str, folder: Path) -> str:
+        """A path in /opt/ml as one from the code's folder. A model's requirements lie in its `folder` named code."""
+        in_job = re.fullmatch(_IN_JOB, path)
+        if not in_job:
+            return path
+        if in_job["place"] == "code":
+            return f"./{in_job['rest'] or ''}"
+        return _as_pip_path(os.path.relpath(folder.parent / (in_job["rest"] or ""), self._code.resolve()))
 
     def _add_local(self, name: str, extras: str, marker: str) -> None:
         """Add a requirement that is a file or a folder in the job's code."""
@@ -162,7 +174,7 @@ class Requirements:
         """Add one of the user's own packages, which pip will be given as `argument`, and the tools that build it."""
         settings = folder / "pyproject.toml"
         try:
-            tables = parse_toml(_read(settings)) if settings.is_file() else {}
+            tables = parse_toml(read(settings)) if settings.is_file() else {}
         except ValueError as error:
             raise InputError(f"The pyproject.toml in {argument} is not valid TOML: {error}.") from None
         if not tables and not (folder / "setup.py").is_file():
@@ -179,35 +191,6 @@ class Requirements:
             raise InputError(f"The requirement {line!r} is not valid UTF-8.")
         self.lines.append(line)
         self.key.append(key or line)
-
-
-def _read(path: Path) -> str:
-    try:
-        require_regular_file(path)
-        text = read_text(path)
-    except OSError as error:
-        raise InputError(f"Cannot read the requirements: {explain(error)}") from None
-    if "\0" in text:
-        raise InputError(f"Cannot read the requirements: {path.name} is not text.")
-    return text
-
-
-def _check_depth(path: Path, depth: int) -> None:
-    if depth >= MAX_DEPTH:
-        raise InputError(f"The requirements include each other more than {MAX_DEPTH} files deep, at {path.name}.")
-
-
-def _logical_lines(lines: Iterable[str]) -> Iterator[str]:
-    """The lines without comments and blank ones, joined where they end in a backslash, and with their variables."""
-    text = "\n".join(lines).replace("\u00a0", " ").replace("\ufeff", "")
-    text = re.sub(r"(^|\s)#.*", r"\1", text)
-    text = re.sub(r"\\[ \t]*\n", " ", text)
-    text = re.sub(r"[^\S\n]{100,}", " ", text)  # our patterns take quadratic time on a run of blanks
-    for line in map(str.strip, text.splitlines()):
-        if "://" in line:
-            yield line  # a variable in a URL is likely a password, which uv fills in and we must not write down
-        elif line:
-            yield with_variables(line)
 
 
 def _is_path(text: str) -> bool:

@@ -1,0 +1,91 @@
+"""The version of a framework that an image names, with the Python and the packages of its time."""
+
+import pytest
+
+from trainshed.client.resolver import with_stand_in
+from trainshed.core.plan import EntryKind, EnvironmentRequest, Resolution
+from trainshed.diagnosis.endings import Ending, diagnose
+from trainshed.operations import images
+from trainshed.runtimes import interpreters, oldest
+from trainshed.system import machine
+
+AT_AWS = "1.dkr.ecr.us-east-1.amazonaws.com/"
+HUGGINGFACE = "huggingface-pytorch-inference:2.6.0-transformers4.49.0-cpu-py312-ubuntu22.04"
+
+needs_python_3_7 = pytest.mark.skipif(
+    not any(interpreters.installed(lambda version: version[:2] == (3, 7))), reason="needs Python 3.7"
+)
+
+
+def environment_of(image, **options):
+    return images.with_environment(AT_AWS + image, lambda keys, warnings: (keys, warnings), **options)
+
+
+@pytest.mark.parametrize(
+    ("image", "keys"),
+    [
+        ("sagemaker-scikit-learn:0.20.0-cpu-py3", {"framework": "sklearn==0.20.0"}),
+        ("sagemaker-xgboost:0.90-2-cpu-py3", {"framework": "xgboost==0.90"}),
+        ("tensorflow-training:1.15.2-gpu-py37", {"framework": "tensorflow==1.15.2"}),
+        ("pytorch-training:1.4.0-cpu-py3", {"framework": "pytorch==1.4.0"}),
+        ("huggingface-pytorch-training:2.1.0-transformers4.36.0-gpu-py310-cu121", {"framework": "huggingface==4.36.0"}),
+        (HUGGINGFACE, {"framework": "huggingface==4.49.0", "requirements": ["torch==2.6.0"]}),
+    ],
+)
+def test_an_image_gets_the_version_that_it_names(image, keys, monkeypatch):
+    monkeypatch.setattr(machine, "visible_gpus", list)
+    assert environment_of(image) == (keys, [])
+
+
+def test_a_gpu_replaces_only_a_version_that_cannot_use_it_and_is_meant_to(monkeypatch):
+    monkeypatch.setattr(machine, "visible_gpus", lambda: [machine.Gpu("0", "GPU-0")])
+    monkeypatch.setattr(oldest, "_highest_capability", lambda: 8)
+    assert environment_of("pytorch-training:1.13.1-gpu-py39") == ({"framework": "pytorch==1.13.1"}, [])
+    assert environment_of("pytorch-training:1.4.0-cpu-py3") == ({"framework": "pytorch==1.4.0", "gpus": 0}, [])
+    keys, (warning,) = environment_of("pytorch-training:1.4.0-gpu-py3")
+    assert (keys, "1.4.0 cannot use this machine's GPUs" in warning) == ({"framework": "pytorch==1.13"}, True)
+
+
+def test_a_failure_on_another_version_than_the_images_says_so():
+    keys, warnings = environment_of("tensorflow-training:1.15.2-gpu-py37", uses_mpi=True)
+    assert keys == {"framework": "tensorflow==2.14", "compat": "tf1"}
+    resolution = with_stand_in(Resolution(EntryKind.SCRIPT, EnvironmentRequest("", False), 0), ["other", *warnings])
+    failure = diagnose(Ending("algo-1", 0, 1, 0, "ValueError: no", stand_in=resolution.environment.stand_in))
+    assert "The image's tensorflow 1.15.2 is older than the drop-ins for MPI support" in failure.reason
+
+
+def test_a_closed_algorithm_is_refused_as_such():
+    with pytest.raises(Exception, match="Linear Learner, one of AWS's own algorithms"):
+        environment_of("linear-learner:1")
+
+
+def test_keras_3_is_not_blamed_on_a_tensorflow_that_has_keras_2():
+    said = "AttributeError: module 'tensorflow.keras.layers' has no attribute 'Rescaling'"
+    hints = [diagnose(Ending("algo-1", 0, 1, 0, said, framework=f"tensorflow=={v}")).hint for v in ("2.3.1", "2.16")]
+    assert (hints[0], "--compat keras2" in hints[1]) == (None, True)
+
+
+@needs_python_3_7
+def test_what_runs_in_every_job_runs_on_python_3_7(local_shed):
+    local_shed.write("code/torch.py")  # which the probe takes for the framework
+    script = """
+    import torch, sagemaker_training.environment
+    Path(os.environ["TRAINSHED_CHECKPOINTS"], "state").write_text("saved")
+    raise ValueError(sys.version_info[:2])
+    """
+    failed = local_shed.run(script, "--python", "3.7", expect=1)
+    assert "ValueError: (3, 7) (at train.py:" in local_shed.show()["FailureReason"]
+    assert "no longer profiled" not in failed.stdout + failed.stderr
+
+
+@needs_python_3_7
+@pytest.mark.index
+@pytest.mark.long
+def test_an_old_framework_has_the_packages_of_its_time(shed):
+    shed.use_index()
+    script = """
+    import joblib, pandas, sklearn.ensemble
+    trees = sklearn.ensemble.RandomForestClassifier().fit([[0], [1]], [0, 1]).n_estimators
+    report([sys.version_info[:2], sklearn.__version__, pandas.__version__, joblib.__version__, trees])
+    """
+    assert shed.report(script, "--framework", "sklearn==0.20.0") == [[3, 7], "0.20.0", "0.25.3", "0.14.1", 10]
