@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -76,6 +76,8 @@ def refusal(error: ApiError, request: Request, service: str | None) -> Response:
     is_query = _is_query(request)
     is_s3 = service == "s3" or not (service or is_json or is_query)
     if is_s3:
+        if request.method == "HEAD":  # its answer can have no body
+            headers |= {"x-amz-error-code": error.code, "x-amz-error-message": quote(error.message, errors="replace")}
         return xml("Error", content, error.status, headers)
     if is_query and not is_json:
         return xml("ErrorResponse", {"Error": {"Type": "Sender", **content}}, error.status, headers)

@@ -19,6 +19,13 @@ class S3Settings(Struct, frozen=True, forbid_unknown_fields=True):
     bucket: str | None = None  # the SDK's default
 
 
+class PublicBuckets(Struct, frozen=True, forbid_unknown_fields=True):
+    """The public buckets that the embedded S3 may read through to."""
+
+    allow: list[str] = []  # names, which may hold `*`
+    endpoint: str | None = None  # in place of AWS
+
+
 class Waivers(Struct, frozen=True, forbid_unknown_fields=True):
     """The protections that requests may ask for in vain, so that launch code which names them runs unchanged."""
 
@@ -31,6 +38,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
     images: dict[str, dict[str, Any]] = {}
     s3: S3Settings | None = None
+    public_buckets: PublicBuckets = PublicBuckets()
     waive: Waivers = Waivers()
 
 

@@ -1,7 +1,7 @@
 """S3's two ways of listing a bucket: ListObjects, and ListObjectsV2, which has `list-type=2`."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 from urllib.parse import quote
@@ -22,17 +22,18 @@ PARAMETERS = {
     "start-after",
 }
 
+Walker = Callable[[bytes, bytes, bytes], Iterator[tuple[bytes, Entry | None]]]  # `walk`, for one bucket
+
 _MAX_PAGE_KEYS = 1000
 _BATCH_GROWTH = 4
 
 
-def list_objects(store: ObjectStore, bucket: str, query: Mapping[str, str]) -> dict[str, Any]:
+def list_objects(walker: Walker, bucket: str, query: Mapping[str, str]) -> dict[str, Any]:
     """One page of a listing, as the content of ListBucketResult."""
 
     def shown(text: bytes) -> str:
         return quote(text) if query.get("encoding-type") == "url" else text.decode()
 
-    store.check_bucket(bucket)
     prefix = query.get("prefix", "").encode()
     delimiter = query.get("delimiter", "").encode()
     marker = query.get("marker", "").encode()
@@ -40,7 +41,7 @@ def list_objects(store: ObjectStore, bucket: str, query: Mapping[str, str]) -> d
     max_keys, continued_after = _paging(query)
 
     page_length = min(max_keys, _MAX_PAGE_KEYS)
-    remaining = _walk(store, bucket, prefix, delimiter, after=continued_after or start_after or marker)
+    remaining = walker(prefix, delimiter, continued_after or start_after or marker)
     rows = list(islice(remaining, page_length))
     is_truncated = bool(rows) and next(remaining, None) is not None
     last_key = rows[-1][0] if rows else b""
@@ -88,7 +89,7 @@ def _summary(shown_key: str, entry: Entry) -> dict[str, Any]:
     }
 
 
-def _walk(
+def walk(
     store: ObjectStore, bucket: str, prefix: bytes, delimiter: bytes, after: bytes
 ) -> Iterator[tuple[bytes, Entry | None]]:
     """Keys with their entries, and common prefixes with none.

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,8 +17,9 @@ from starlette.responses import Response
 from trainshed.aws_api.markup import child_text, children, iso_time, parse_xml, xml
 from trainshed.aws_api.protocols import whole_body
 from trainshed.aws_api.s3 import listing, object_responses, request_bodies
+from trainshed.aws_api.s3.public import Buckets
 from trainshed.aws_api.s3.request_bodies import Digests
-from trainshed.aws_api.s3.store import ObjectStore, OpenObject, Part
+from trainshed.aws_api.s3.store import BUCKET_NAME, ObjectStore, OpenObject, Part
 from trainshed.aws_api.signatures import declared_hash
 from trainshed.core.sagemaker import ACCOUNT
 from trainshed.operations import protection
@@ -29,7 +31,6 @@ _REFUSED_HEADERS = r"x-amz-(.*-customer-key|object-lock-.*|write-offset-bytes|co
 # SDK 2 asks for encryption with no key whenever it uploads code, unbidden. That is taken, and never shown back.
 _ENCRYPTION_KEYS = ("x-amz-server-side-encryption-aws-kms-key-id", "x-amz-server-side-encryption-customer-key")
 _METADATA_PREFIX = "x-amz-meta-"
-_BUCKET_NAME = r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"
 
 _MAX_XML_BYTES = 4 << 20
 _MAX_METADATA_BYTES = 2048
@@ -73,6 +74,7 @@ class EmbeddedS3:
 
     def __init__(self, store: ObjectStore) -> None:
         self._store = store
+        self._readable = Buckets(store)  # writes never go through it
         self._routes = {  # by what `_route_of` gives
             "GET service": self._list_buckets,
             "PUT bucket": self._make_bucket,
@@ -113,14 +115,14 @@ class EmbeddedS3:
         return xml("ListAllMyBucketsResult", {"Owner": {"ID": ACCOUNT}, "Buckets": {"Bucket": rows}})
 
     async def _make_bucket(self, call: Call) -> Response:
-        if not re.fullmatch(_BUCKET_NAME, call.bucket) or ".." in call.bucket:
+        if not re.fullmatch(BUCKET_NAME, call.bucket) or ".." in call.bucket:
             raise ApiError("InvalidBucketName", "A bucket's name has 3 to 63 small letters, digits, dots and dashes.")
         await whole_body(call.request, _MAX_XML_BYTES)  # its region, which means nothing here
         await run_sync(self._store.make_bucket, call.bucket)
         return Response(headers={"Location": f"/{call.bucket}"})
 
     async def _head_bucket(self, call: Call) -> Response:
-        await run_sync(self._store.check_bucket, call.bucket)
+        await run_sync(self._readable.check, call.bucket)
         return Response()
 
     async def _remove_bucket(self, call: Call) -> Response:
@@ -133,21 +135,24 @@ class EmbeddedS3:
 
     async def _list_objects(self, call: Call) -> Response:
         query = call.request.query_params
-        return await run_sync(lambda: xml("ListBucketResult", listing.list_objects(self._store, call.bucket, query)))
+        walker = await run_sync(self._readable.walker, call.bucket)
+        return await run_sync(lambda: xml("ListBucketResult", listing.list_objects(walker, call.bucket, query)))
 
     async def _get(self, call: Call) -> Response:
-        opened = await run_sync(self._store.open, call.bucket, call.key)
-        return object_responses.respond(opened, call.request)
+        def respond() -> Response:
+            return object_responses.respond(self._readable.open(call.bucket, call.key), call.request)
+
+        return await run_sync(respond)
 
     async def _tags(self, call: Call) -> Response:
-        opened = await run_sync(self._store.open, call.bucket, call.key)
+        opened = await run_sync(self._readable.open, call.bucket, call.key)
         headers = json.loads(opened.entry.headers)
         pairs = parse_qsl(headers.get("x-amz-tagging", ""), keep_blank_values=True)
         return xml("Tagging", {"TagSet": {"Tag": [{"Key": key, "Value": value} for key, value in pairs]}})
 
     async def _put(self, call: Call) -> Response:
         """PutObject, or CopyObject."""
-        await self._head_bucket(call)
+        await run_sync(self._store.check_bucket, call.bucket)
         source = await self._copy_source(call)
         headers = call.kept_headers
         if source and call.request.headers.get("x-amz-metadata-directive") != "REPLACE":
@@ -174,7 +179,7 @@ class EmbeddedS3:
         return xml("InitiateMultipartUploadResult", call.names | {"UploadId": upload})
 
     async def _list_uploads(self, call: Call) -> Response:
-        await self._head_bucket(call)
+        await run_sync(self._store.check_bucket, call.bucket)
         prefix = call.request.query_params.get("prefix", "").encode()
         rows = [
             {"Key": key.decode(), "UploadId": upload, "Initiated": iso_time(at)}
@@ -220,7 +225,7 @@ class EmbeddedS3:
             return None
         path, _, _ = named.partition("?")  # a version's id may follow
         bucket, key = _bucket_and_key(path.encode("latin-1"))
-        source = await run_sync(self._store.open, bucket, key)
+        source = await run_sync(self._readable.open, bucket, key)
         object_responses.check_match(source.entry, headers.get("x-amz-copy-source-if-match"))
         return source
 
@@ -231,8 +236,11 @@ class EmbeddedS3:
             return request_bodies.received(request_bodies.blocks_of(call.request), Digests(headers), self._store.files)
         asked_range = object_responses.byte_range(headers.get("x-amz-copy-source-range"), source.entry.size)
         start, end = asked_range or (0, source.entry.size)
-        blocks = iterate_in_threadpool(source.blocks(start, end))
-        return request_bodies.received(blocks, Digests({}), self._store.files)
+
+        def blocks() -> Iterator[bytes]:
+            yield from source.blocks(start, end)  # even the call may wait for a public bucket, so it is on the thread
+
+        return request_bodies.received(iterate_in_threadpool(blocks()), Digests({}), self._store.files)
 
 
 def _route_of(call: Call) -> str:

@@ -21,6 +21,7 @@ from trainshed.aws_api.s3 import transfers
 from trainshed.operations.refusals import ApiError
 from trainshed.store.migration import migrate
 
+BUCKET_NAME = r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"
 ABOVE_ALL_KEYS = b"\xff"  # no UTF-8 has this byte, so after a prefix it sorts above every key that has the prefix
 
 # A released entry is never edited: append another.

@@ -8,19 +8,22 @@ import hashlib
 import math
 import os
 import time
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import quote
 
 from trainshed.core.errors import InputError
 from trainshed.storage.transfers.blobs import Blob
 from trainshed.system import paths
-from trainshed.system.files import copy_file
+from trainshed.system.files import atomic_file, copy_file
 from trainshed.system.locks import locked
 
 LIMIT_VARIABLE = "TRAINSHED_DOWNLOAD_CACHE_GB"
 _DEFAULT_LIMIT_GB = 50
 _GB = 1e9
-_URI_IN_NAME = 210  # characters; with the digest, they fit the 255 bytes of a file's name
+_EVICTIONS_FOR_ALL = 100  # so many turn the whole cache over
+_URI_IN_NAME = 190  # characters; with the digest and the marks of a partial file, they fit the 255 bytes of a name
 
 
 def limit_bytes() -> int:
@@ -47,6 +50,7 @@ class DownloadCache:
         self._objects = self._folder / "objects"
         self._objects.mkdir(exist_ok=True)
         self._taken_bytes = 0
+        self._room = 0  # how much `write` may add before it has to evict again
 
     def turn(self, blobs: list[Blob]) -> AbstractContextManager[int]:
         """A lock to hold while getting these objects, so that only the first host or job downloads them."""
@@ -89,6 +93,35 @@ class DownloadCache:
             for path, blob in chosen.items():
                 with suppress(FileExistsError):
                     self._link_or_copy(path, self._entry(blob))
+
+    def open(self, blob: Blob) -> BinaryIO:
+        """Open what `write` has kept. Raises `OSError` if there is none, or it lacks the size that the blob names."""
+        with ExitStack() as on_error:
+            file = on_error.enter_context(open(self._entry(blob), "rb"))
+            if blob.size and file.seek(0, os.SEEK_HOLE) != blob.size:  # as in `take`
+                raise FileNotFoundError(blob.location)
+            os.utime(file.fileno())
+            on_error.pop_all()
+        file.seek(0)
+        return file
+
+    def write(self, blob: Blob, content: bytes) -> None:
+        """Keep some bytes. Room is made for many such at once, since that takes a look at every entry."""
+        if len(content) > self._limit:
+            return
+        with suppress(OSError):
+            self._objects.mkdir(parents=True, exist_ok=True)  # a server outlives the cache's removal
+            with locked(self._folder / "lock"):
+                if len(content) > self._room:
+                    self._room = max(len(content), self._limit // _EVICTIONS_FOR_ALL)
+                    self._shrink_to(self._limit - self._room)
+                self._room -= len(content)
+                with atomic_file(Path(self._entry(blob)), durable=False) as file:
+                    file.write(content)
+
+    def forget(self, blob: Blob) -> None:
+        with suppress(OSError):
+            os.unlink(self._entry(blob))
 
     def _entry(self, blob: Blob) -> str:
         """The path at which this version of an object is cached."""

@@ -64,7 +64,7 @@ class S3:
             with self._explained(uri):
                 answer = self._client.head_object(Bucket=bucket, Key=key)
         except S3Error as error:
-            if error.status != HTTPStatus.NOT_FOUND:
+            if error.status != HTTPStatus.NOT_FOUND or error.code == "NoSuchBucket":
                 raise
             return None
         return Blob(uri, answer["ContentLength"], answer.get("ETag", ""))

@@ -1,11 +1,13 @@
 """boto3, set up by AWS's standard settings, and its errors in plain words. Importing this takes a quarter second."""
 
 import functools
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote
 
 import boto3
 import botocore
@@ -19,6 +21,7 @@ from botocore.config import Config
 from trainshed.core.locations import split_s3
 from trainshed.storage.transfers.blobs import StorageError
 from trainshed.storage.transfers.parallel import THREADS
+from trainshed.system.paths import SERVER_VARIABLE
 
 _CONNECT_TIMEOUT_S = 10
 _MAX_CONNECTIONS = 4 * THREADS
@@ -42,9 +45,12 @@ _BROKEN_CONNECTION = (
 class S3Error(StorageError):
     """A request to S3 has failed. `status` is the HTTP status, if the server answered."""
 
-    def __init__(self, message: str, status: int | None = None, *, is_transient: bool = False) -> None:
+    def __init__(
+        self, message: str, status: int | None = None, *, is_transient: bool = False, code: str | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
+        self.code = code  # S3's name for the error
         self.is_transient = is_transient  # whether trying again can help
 
 
@@ -88,20 +94,31 @@ def explained(uri: str, client: Any) -> Iterator[None]:
         cause = error.__context__ if isinstance(error, Boto3Error) and error.__context__ else error
         if isinstance(cause, exceptions.ClientError):
             status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-            text = _answer_text(cause.response.get("Error", {}), status, uri, client)
+            answer = _error_of(cause.response)
+            text = _answer_text(answer, status, uri, client)
             is_transient = status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS
-            raise S3Error(f"{uri}: {text}", status, is_transient=is_transient) from None
+            raise S3Error(f"{uri}: {text}", status, is_transient=is_transient, code=answer.get("Code")) from None
         if "Invalid header value" in str(cause):  # which it goes on to quote
             raise S3Error(f"{uri}: the credentials hold a line break. {_CREDENTIALS_ADVICE}") from None
         is_broken = isinstance(cause, _BROKEN_CONNECTION)
         raise S3Error(_without_passwords(f"{uri}: {cause}"), is_transient=is_broken) from None
 
 
+def _error_of(response: dict[str, Any]) -> dict[str, str]:
+    """The code and the message of an error. In answer to a HEAD, Trainshed's own server has them in headers."""
+    headers = response.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+    if "x-amz-error-code" in headers:
+        return {"Code": headers["x-amz-error-code"], "Message": unquote(headers.get("x-amz-error-message", ""))}
+    return dict(response.get("Error", {}))
+
+
 def _answer_text(error: dict[str, str], status: int, uri: str, client: Any) -> str:
     """What an error from the server means, in plain words."""
     code = error.get("Code", "")
     if code == "NoSuchBucket":
-        return _without_passwords(f'there is no bucket "{split_s3(uri)[0]}" at {client.meta.endpoint_url}')
+        text = _without_passwords(f'there is no bucket "{split_s3(uri)[0]}" at {client.meta.endpoint_url}')
+        is_embedded = client.meta.endpoint_url == os.environ.get(SERVER_VARIABLE)
+        return f"{text}. {error.get('Message')}" if is_embedded else text
     if code in _BAD_CREDENTIALS_CODES:
         return f"the credentials were refused ({code}). {_CREDENTIALS_ADVICE}"
     if status == HTTPStatus.FORBIDDEN and code in ("AccessDenied", "403"):
