@@ -1,9 +1,13 @@
 """The version of a framework that an image names, with the Python and the packages of its time."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import pytest
 
 from trainshed.client.resolver import with_stand_in
 from trainshed.core.plan import EntryKind, EnvironmentRequest, Resolution
+from trainshed.core.spec_parser import parse_spec
 from trainshed.diagnosis.endings import Ending, diagnose
 from trainshed.operations import images
 from trainshed.runtimes import interpreters, oldest
@@ -52,6 +56,23 @@ def test_a_failure_on_another_version_than_the_images_says_so():
     resolution = with_stand_in(Resolution(EntryKind.SCRIPT, EnvironmentRequest("", False), 0), ["other", *warnings])
     failure = diagnose(Ending("algo-1", 0, 1, 0, "ValueError: no", stand_in=resolution.environment.stand_in))
     assert "The image's tensorflow 1.15.2 is older than the drop-ins for MPI support" in failure.reason
+
+
+def test_a_script_that_imports_horovod_gets_a_tensorflow_for_the_drop_in(tmp_path):
+    (tmp_path / "always.py").write_text("import horovod.tensorflow as hvd")
+    (tmp_path / "maybe.py").write_text("if mpi:\n    import horovod.tensorflow as hvd")
+    for script, framework in (("always.py", "tensorflow==2.14"), ("maybe.py", "tensorflow==2.3.1")):
+        code = parse_spec({"entry_point": script, "source_dir": str(tmp_path)})
+        assert environment_of("tensorflow-training:2.3.1-cpu-py37", code=code)[0]["framework"] == framework
+
+
+def test_a_model_is_served_on_the_version_that_stood_in_for_its_image(monkeypatch):
+    request = {"AlgorithmSpecification": {"TrainingImage": f"{AT_AWS}tensorflow-training:2.3-cpu-py37"}}
+    store = SimpleNamespace(runs=SimpleNamespace(request=lambda _: request))
+    monkeypatch.setattr(images, "open_store", lambda _: nullcontext(store))
+    for trained in ("tensorflow==2.14", "tensorflow==2.3"):
+        trainer = SimpleNamespace(id=1, spec=parse_spec({"entry_point": "train.py", "framework": trained}))
+        assert environment_of("tensorflow-inference:2.3-cpu", trainer=trainer)[0]["framework"] == trained
 
 
 def test_a_closed_algorithm_is_refused_as_such():

@@ -4,13 +4,16 @@ import fnmatch
 import json
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
+from trainshed.client import job_code
 from trainshed.client.resolver import STAND_IN
 from trainshed.client.spec_loader import absolute
 from trainshed.core.errors import UnavailableError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.reporter import SILENT
+from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import anchor_paths
 from trainshed.operations import aws_images, settings
 from trainshed.operations.aws_images import Content
@@ -19,6 +22,8 @@ from trainshed.runtimes import builder, oldest
 from trainshed.runtimes.eras import Release
 from trainshed.runtimes.presets import PRESETS, Framework
 from trainshed.runtimes.recipe import Recipe, settle
+from trainshed.store.database import open_store
+from trainshed.store.records import JobRecord
 from trainshed.system import machine, paths
 
 T = TypeVar("T")
@@ -30,8 +35,18 @@ _BESIDE_DATASETS_1 = ["dill<0.3.5", "fsspec<2022.5", "huggingface-hub<0.6", "pac
 _FIRST_WITH_KERAS_3 = (2, 16)  # of TensorFlow
 
 
-def with_environment(image: str, attempt: Callable[[Keys, list[str]], T], *, uses_mpi: bool = False) -> T:
-    """Call `attempt` with the image's keys and any warning; if that version cannot be had, with the nearest."""
+def with_environment(
+    image: str,
+    attempt: Callable[[Keys, list[str]], T],
+    *,
+    uses_mpi: bool = False,
+    code: JobSpec | None = None,
+    trainer: JobRecord | None = None,
+) -> T:
+    """Call `attempt` with the image's keys and any warning; if that version cannot be had, with the nearest.
+
+    `code` is a spec that names a training job's script, and `trainer` the job that made a model.
+    """
     mapped = _mapping(image)
     if mapped is not None:
         return attempt(mapped, [])
@@ -39,7 +54,10 @@ def with_environment(image: str, attempt: Callable[[Keys, list[str]], T], *, use
     if content is None:
         raise _unknown(image)
     release = oldest.release_of(content.version)
-    least, reason = _oldest_usable(image, content.name, uses_mpi)
+    is_old_tensorflow = content.name == "tensorflow" and release < oldest.with_mpi(content.name)
+    if code and is_old_tensorflow and not uses_mpi:
+        uses_mpi = _imports_horovod(code)
+    least, reason = _oldest_usable(image, content.name, uses_mpi, trainer)
     if release >= least:
         reason = "cannot be installed here"
     complaints = []
@@ -56,14 +74,34 @@ def with_environment(image: str, attempt: Callable[[Keys, list[str]], T], *, use
     raise complaints[0]
 
 
-def _oldest_usable(image: str, name: str, uses_mpi: bool) -> tuple[Release, str]:
+def _oldest_usable(image: str, name: str, uses_mpi: bool, trainer: JobRecord | None) -> tuple[Release, str]:
     """The oldest release that the job can have, and what is wrong with an older one."""
     limits = [(oldest.at_all(name), "is older than Trainshed supports")]
     if uses_mpi:
         limits.append((oldest.with_mpi(name), "is older than the drop-ins for MPI support"))
     if machine.visible_gpus() and not _is_kept_off_gpus(image):
         limits.append((oldest.on_these_gpus(name), "cannot use this machine's GPUs"))
+    if trainer:
+        limits.append((_stand_in_of(trainer, name), "is older than the version that trained the model"))
     return max(limits)
+
+
+def _imports_horovod(spec: JobSpec) -> bool:
+    """Whether a script imports Horovod or smdistributed at its top level, as one may without a distribution."""
+    with job_code.loaded(spec, SILENT) as code:
+        script = Path(code or spec.source_dir, spec.entry_point)
+        return script.is_file() and bool(
+            re.search(rb"(?m)^(import|from) +(horovod|smdistributed)\b", script.read_bytes())
+        )
+
+
+def _stand_in_of(job: JobRecord, name: str) -> Release:
+    """The release of a framework that a job had in place of its image's. Empty if it had that, or no image."""
+    with open_store(paths.home()) as store:
+        request = store.runs.request(job.id) or {}
+    named = aws_images.content(request.get("AlgorithmSpecification", {}).get("TrainingImage", ""))
+    had = re.fullmatch(rf"{name}==(\d+\.\d+)", job.spec.framework or "")
+    return oldest.release_of(had[1]) if named and had and had[1] != named.version else ()
 
 
 def _is_kept_off_gpus(image: str) -> bool:
