@@ -99,7 +99,7 @@ def _block(lines: list[str], subject: str) -> str | None:
     lines = [line.rstrip() for line in lines]
     if _START not in lines:
         return None
-    comments = []
+    comments: list[str] = []
     for line in lines[lines.index(_START) + 1 :]:
         if line and not line.startswith("#"):
             break
