@@ -106,8 +106,8 @@ tf.keras.Sequential([layers.InputLayer((3,)), Own()]).save(str(model / "custom/n
     shed.write("twice.py", "def predict_fn(rows, net):\n    return 2 * net.predict(rows)\n")
     with serving(shed, "got/model/whole", "--entry-point", "twice.py") as endpoint:
         close(endpoint.invoke(ROWS).value, 2 * np.array(own))
-    assert "is no whole Keras model" in shed.cli("serve", "got/model/weights", "--port", "0", expect=2).stderr
-    said = shed.cli("serve", "got/model/custom", "--port", "0", expect=2).stderr
+    assert "is no whole Keras model" in shed.cli("serve", "got/model/weights", "--port", "0", expect=1).stderr
+    said = shed.cli("serve", "got/model/custom", "--port", "0", expect=1).stderr
     assert "'Own'" in said
     assert "write a model_fn, or export a SavedModel" in said
 
