@@ -82,7 +82,7 @@ def test_jobs_and_served_models_share_their_downloads(shed, framework):
         shed.cli(*predict, "--entry-point", "own.py")
         assert json.loads((shed.work / "out.jsonl").read_text()) == [row.expected["label"] for row in own]
         absent = shed.cli("serve", "hf://team/absent", "--framework", framework, "--port", "0", expect=1)
-        assert 'Cannot load the model "team/absent"' in absent.stderr
+        assert 'cannot read "team/absent" from the Hugging Face Hub' in absent.stderr
     assert len(hub.downloads) == len(set(hub.downloads))
     shed.cli(*predict, env={"HF_HUB_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1"})
     assert list(map(json.loads, (shed.work / "out.jsonl").read_text().splitlines())) == own

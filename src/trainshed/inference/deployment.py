@@ -11,17 +11,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trainshed.client.resolver import REPLACED_BY_DROP_INS
-from trainshed.client.spec_loader import absolute, missing
-from trainshed.core.errors import InputError
+from trainshed.client.spec_loader import absolute
 from trainshed.core.plan import EnvironmentRequest, SandboxFeatures
 from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec, split_framework
 from trainshed.core.spec_parser import anchor_paths, parse_spec
 from trainshed.inference import contents, recorded_needs, sources
+from trainshed.inference.handler_scripts import find_handlers
 from trainshed.inference.launcher import model_dir
 from trainshed.inference.sources import PackedModel, Source
 from trainshed.planning.host_plans import THREAD_VARIABLES
-from trainshed.runtimes import archive_record, versions
+from trainshed.runtimes import versions
 from trainshed.runtimes.api import Runtime, Workspace
 from trainshed.runtimes.recipe import as_recorded
 from trainshed.runtimes.registry import AnyRuntime, prepare_runtime
@@ -90,7 +90,7 @@ def _prepare(source: Source, choices: Choices, scratch: Path, reporter: Reporter
     """Find the model's handlers, and prepare the runtime and the variables that they need."""
     job_code = _copy_of_code(source.job_code, scratch) if source.job_code else None
     saved_models = contents.saved_models(source.folder)
-    handlers = _handlers(source, choices.entry_point, job_code, has_saved_model=bool(saved_models))
+    handlers = find_handlers(source, choices.entry_point, job_code, has_saved_model=bool(saved_models))
     if source.record and not source.job:
         recorded_needs.check_variables(source.record, handlers, {*os.environ, *choices.environment}, reporter)
     code = job_code or (handlers.parent if handlers else source.folder)
@@ -137,9 +137,8 @@ def _framework_of_defaults(
 
 def _framework_of_model(source: Source, choices: Choices) -> str | None:
     """The framework that the model itself points to, if any."""
-    if sources.HUB_MODEL_VARIABLE in {*source.variables, *choices.environment}:
-        return "huggingface"
-    return contents.framework_of(source.folder)
+    is_from_hub = sources.HUB_MODEL_VARIABLE in {*source.variables, *choices.environment}
+    return contents.framework_of(source.folder) or ("huggingface" if is_from_hub else None)
 
 
 def _copy_of_code(code: Path, scratch: Path) -> Path:
@@ -148,39 +147,6 @@ def _copy_of_code(code: Path, scratch: Path) -> Path:
     if code.is_dir():
         shutil.copytree(code, copy, symlinks=True, copy_function=copy_file)
     return copy
-
-
-def _handlers(source: Source, named: str | None, job_code: Path | None, *, has_saved_model: bool) -> Path | None:
-    """The script with the handlers: the one that is named, the archive's own, or the training script, if any."""
-    if named:
-        return _named_script(named, source, job_code)
-    packed = source.folder / "code/inference.py"
-    if packed.is_file():
-        return packed
-    if has_saved_model:  # an Estimator's model_fn and input_fn are no handlers
-        return None
-    if source.job:
-        spec = source.job.spec
-        folder = spec.source_dir if spec.in_place else job_code
-        script = Path(folder or "", spec.entry_point)
-        if archive_record.has_handlers(script):
-            return script
-    recorded_needs.refuse_without_handlers(source.record)  # the job is gone, or its script has changed
-    return None
-
-
-def _named_script(named: str, source: Source, job_code: Path | None) -> Path:
-    """Find --entry-point: from the working folder, in the archive's code, or in the job's."""
-    folders = ["", str(source.folder / "code")]
-    if job_code:
-        folders.append(str(job_code))
-    for folder in folders:
-        script = Path(absolute(folder, named))
-        if script.is_file():
-            if script.suffix != ".py":
-                raise InputError(f"--entry-point must be a Python file, and {script} is not.")
-            return script
-    raise missing("The script (--entry-point)", absolute("", named))
 
 
 def _request(
@@ -266,10 +232,11 @@ def _variables(source: Source, choices: Choices, runtime: Runtime) -> dict[str, 
     variables.pop("PYTHONPATH", None)
     if source.job:
         variables |= source.job.spec.environment
-    # In the shell or the job, this names the model that training started from. It must not replace the result.
-    variables.pop(sources.HUB_MODEL_VARIABLE, None)
-    variables |= source.variables
-    variables |= choices.environment
+    given = {**source.variables, **choices.environment}
+    variables |= given
+    # In the shell or the job, HF_MODEL_ID names the model that training started from, and must not replace the result.
+    variables["TRAINSHED_HUB_MODEL"] = given.get(sources.HUB_MODEL_VARIABLE, "")
+    variables["TRAINSHED_HUB_REVISION"] = given.get(sources.HUB_REVISION_VARIABLE, "")
     variables["PYTHONDONTWRITEBYTECODE"] = "1"  # the handlers may lie in the user's own folder
     variables["SM_NUM_GPUS"] = str(len(machine.visible_gpus()))
     return variables

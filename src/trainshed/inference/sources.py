@@ -26,6 +26,7 @@ from trainshed.system.paths import JobPaths
 from trainshed.tuning import lookup
 
 HUB_MODEL_VARIABLE = "HF_MODEL_ID"
+HUB_REVISION_VARIABLE = "HF_MODEL_REVISION"
 
 _HUB_SCHEME = "hf://"
 _HUB_MODEL = r"(?P<id>[\w.-]+(?:/[\w.-]+)?)(?:@(?P<revision>[\w./-]+))?"
@@ -107,7 +108,7 @@ def _from_hub(target: str, scratch: Path) -> Source:
         raise InputError(f"A model of the Hugging Face Hub is written {_HUB_SCHEME}OWNER/NAME, and perhaps @REVISION.")
     variables = {HUB_MODEL_VARIABLE: named["id"]}
     if named["revision"]:
-        variables["HF_MODEL_REVISION"] = named["revision"]
+        variables[HUB_REVISION_VARIABLE] = named["revision"]
     (scratch / "model").mkdir()
     return Source(scratch / "model", None, variables=variables)
 

@@ -11,7 +11,8 @@ from typing import Any, Callable, Iterator
 
 from trainshed_job.serving import defaults, formats, rowwise
 from trainshed_job.serving.bodies import Body, SeparateInputs
-from trainshed_job.serving.defaults.base import as_rows, row_width
+from trainshed_job.serving.defaults.base import as_rows
+from trainshed_job.serving.defaults.objects import row_width
 from trainshed_job.serving.messages import JSON, Answer, RefusalError, Request, error_answer
 
 _STAGES = ("input_fn", "predict_fn", "output_fn")

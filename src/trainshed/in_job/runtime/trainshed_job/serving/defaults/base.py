@@ -13,11 +13,8 @@ from trainshed_job.serving import formats, texts
 from trainshed_job.serving.bodies import Body
 from trainshed_job.serving.defaults import pickles
 from trainshed_job.serving.defaults.model_files import only_file as only_file
-from trainshed_job.serving.defaults.objects import arranged
+from trainshed_job.serving.defaults.objects import arranged, row_width
 from trainshed_job.serving.messages import JSON, Answer, RefusalError
-
-# Arrays of scikit-learn's estimators whose last axis has an entry for each column.
-_ARRAYS_BY_COLUMN = ("support_vectors_", "mean_", "scale_", "statistics_", "cluster_centers_", "coef_", "theta_")
 
 
 def numeric(body: Body, dtype: Any, names: Sequence[str] = ()) -> Any:
@@ -36,20 +33,6 @@ def column_names(model: Any) -> list[str]:
             is_made_up = any(names == [f"{start}{n}" for n in range(len(names))] for start in ("", "f", "Column_"))
             return [] if is_made_up else names
     return []
-
-
-def row_width(model: Any) -> int | None:
-    """The number of columns that a model was fitted on, if it tells."""
-    width = getattr(model, "n_features_in_", None)
-    if width is None and type(model).__module__.startswith("sklearn."):  # before 0.24, each tells it in its own way
-        if hasattr(model, "steps"):
-            return row_width(model.steps[0][1])
-        width = getattr(model, "n_features_", None) if hasattr(model, "predict") else None
-        for attribute in _ARRAYS_BY_COLUMN:
-            shape = getattr(getattr(model, attribute, None), "shape", ())
-            if width is None and shape:
-                width = shape[-1]
-    return width if isinstance(width, int) else None
 
 
 def as_rows(array: Any, columns: int | None) -> Any:

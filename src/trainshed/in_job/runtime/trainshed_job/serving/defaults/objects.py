@@ -10,6 +10,8 @@ from trainshed_job.serving.bodies import Body
 from trainshed_job.serving.messages import RefusalError
 
 _TEXT_VECTORIZERS = ("CountVectorizer", "HashingVectorizer", "TfidfVectorizer")
+# Arrays of scikit-learn's estimators whose last axis has an entry for each column.
+_ARRAYS_BY_COLUMN = ("ranking_", "support_vectors_", "mean_", "scale_", "statistics_", "cluster_centers_", "coef_")
 
 
 def arranged(body: Body, model: Any, names: Sequence[str]) -> Any:
@@ -43,6 +45,27 @@ def arranged(body: Body, model: Any, names: Sequence[str]) -> Any:
 
         return pandas.DataFrame(rows, columns=names)  # in which each column has a type of its own
     return rows
+
+
+def row_width(model: Any) -> int | None:
+    """The number of columns that a model was fitted on, if it tells."""
+    width = getattr(model, "n_features_in_", None)
+    if width is None and type(model).__module__.startswith("sklearn."):
+        width = _width_in_old_sklearn(model)
+    return width if isinstance(width, int) else None
+
+
+def _width_in_old_sklearn(model: Any) -> int | None:
+    """`row_width` for scikit-learn before 0.24, where each kind of estimator shows it in its own way."""
+    if hasattr(model, "steps"):
+        return row_width(model.steps[0][1])
+    if hasattr(model, "best_estimator_"):
+        return row_width(model.best_estimator_)
+    for attribute in _ARRAYS_BY_COLUMN:
+        shape = getattr(getattr(model, attribute, None), "shape", ())
+        if shape:
+            return shape[-1]
+    return getattr(model, "n_features_", None) if hasattr(model, "predict") else None
 
 
 def _first_step(model: Any) -> str | None:
@@ -84,4 +107,5 @@ def _keras_shape(model: Any) -> tuple[int | None, ...]:
 
 def _has_width(model: Any) -> bool:
     """Whether the model knows how long its rows are, as those of scikit-learn, LightGBM and Keras do."""
-    return hasattr(model, "n_features_in_") or hasattr(model, "num_feature") or bool(_keras_shape(model))
+    has_attribute = hasattr(model, "n_features_in_") or hasattr(model, "num_feature")
+    return bool(has_attribute or row_width(model) or _keras_shape(model))

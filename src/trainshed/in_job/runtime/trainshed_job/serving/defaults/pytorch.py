@@ -101,7 +101,7 @@ def _is_program(path: str) -> bool:
 def _arguments_of(forward: Any) -> _Arguments:
     """The arguments of a function, or of a method of TorchScript."""
     if hasattr(forward, "schema"):
-        is_optional = {argument.name: argument.has_default_value() for argument in forward.schema.arguments[1:]}
+        is_optional = {argument.name: _has_default(argument) for argument in forward.schema.arguments[1:]}
     else:
         try:
             parameters = inspect.signature(forward).parameters.values()
@@ -112,6 +112,13 @@ def _arguments_of(forward: Any) -> _Arguments:
         is_optional = {each.name: each.default is not each.empty for each in parameters}
     required = [name for name in is_optional if not is_optional[name]]
     return _Arguments(required, [name for name in is_optional if is_optional[name]])
+
+
+def _has_default(argument: Any) -> bool:
+    """Whether an argument of TorchScript may be left out. Early versions of PyTorch only give the default itself."""
+    if hasattr(argument, "has_default_value"):
+        return argument.has_default_value()
+    return argument.default_value is not None
 
 
 def _named_columns(body: Body, arguments: _Arguments) -> dict[str, Any] | None:

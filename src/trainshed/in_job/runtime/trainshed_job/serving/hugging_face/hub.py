@@ -39,9 +39,9 @@ class HubModel(NamedTuple):
 
 
 def named_model() -> HubModel | None:
-    """The model that HF_MODEL_ID names, if it is set."""
-    name = os.environ.get("HF_MODEL_ID")
-    return HubModel(name, os.environ.get("HF_MODEL_REVISION") or None) if name else None
+    """The model that the user has named for serving, if any. The server passes HF_MODEL_ID on under another name."""
+    name = os.environ.get("TRAINSHED_HUB_MODEL")
+    return HubModel(name, os.environ.get("TRAINSHED_HUB_REVISION") or None) if name else None
 
 
 def adopt_token() -> None:

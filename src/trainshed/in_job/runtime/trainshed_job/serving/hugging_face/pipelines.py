@@ -45,8 +45,8 @@ def load(folder: str) -> Any:
         _check_task(task)
         pipeline = transformers.pipeline(task, model=source, device=_device(), **options, **_trust())
     except OSError as error:  # how transformers and the hub's client say that a file cannot be had
-        subject = f'the model "{source}" from the Hugging Face Hub' if named else "the model"
-        raise RefusalError(f"Cannot load {subject}: {' '.join(str(error).split())}") from None
+        subject = f'"{source}" from the Hugging Face Hub' if named else "its files"
+        raise RefusalError(f"transformers cannot read {subject}: {' '.join(str(error).split())}") from None
     _check_tokenizer(pipeline)
     return pipeline
 

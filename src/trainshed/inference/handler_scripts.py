@@ -1,0 +1,42 @@
+"""Finding the script that defines a model's handlers."""
+
+from pathlib import Path
+
+from trainshed.client.spec_loader import absolute, missing
+from trainshed.core.errors import InputError
+from trainshed.inference import recorded_needs
+from trainshed.inference.sources import Source
+from trainshed.runtimes import archive_record
+
+
+def find_handlers(source: Source, named: str | None, job_code: Path | None, *, has_saved_model: bool) -> Path | None:
+    """The script with the handlers: the one that is named, the archive's own, or the training script, if any."""
+    if named:
+        return _named_script(named, source, job_code)
+    packed = source.folder / "code/inference.py"
+    if packed.is_file():
+        return packed
+    if has_saved_model:  # an Estimator's model_fn and input_fn are no handlers
+        return None
+    if source.job:
+        spec = source.job.spec
+        folder = spec.source_dir if spec.in_place else job_code
+        script = Path(folder or "", spec.entry_point)
+        if archive_record.has_handlers(script):
+            return script
+    recorded_needs.refuse_without_handlers(source.record)  # the job is gone, or its script has changed
+    return None
+
+
+def _named_script(named: str, source: Source, job_code: Path | None) -> Path:
+    """Find --entry-point: from the working folder, in the archive's code, or in the job's."""
+    folders = ["", str(source.folder / "code")]
+    if job_code:
+        folders.append(str(job_code))
+    for folder in folders:
+        script = Path(absolute(folder, named))
+        if script.is_file():
+            if script.suffix != ".py":
+                raise InputError(f"--entry-point must be a Python file, and {script} is not.")
+            return script
+    raise missing("The script (--entry-point)", absolute("", named))
