@@ -81,7 +81,8 @@ def _tell(notes: SnapshotNotes, reporter: Reporter) -> None:
 
 def facts_of(spec: JobSpec, notes: SnapshotNotes | None, reporter: Reporter) -> Facts:
     """What is known of the code that has just been taken from `source_dir`."""
-    git = None if is_s3(spec.source_dir) else git_state.read(spec.source_dir, spec.entry_point, reporter)
+    is_users_folder = not is_s3(spec.source_dir) and spec.source_dir != str(paths.BUILTIN_XGBOOST)
+    git = git_state.read(spec.source_dir, spec.entry_point, reporter) if is_users_folder else None
     return Facts(git=git, snapshot=notes)
 
 

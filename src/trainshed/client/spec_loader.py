@@ -14,12 +14,26 @@ from trainshed.system import job_files
 
 Target = JobSpec | str | os.PathLike[str]
 
+BUILTIN_XGBOOST = "builtin:xgboost"  # as a target or an entry point
+
 
 def load(target: Target | None, settings: Mapping[str, Any]) -> JobSpec:
     """The checked spec for a target, with `settings` laid over it.
 
     Their relative paths start at the working folder, and a job file's start at that file.
     """
+    if target == BUILTIN_XGBOOST:
+        target = JobSpec(BUILTIN_XGBOOST)
+    spec = _as_given(target, settings)
+    if spec.entry_point != BUILTIN_XGBOOST:
+        return spec
+    from trainshed.client import builtin_xgboost  # other jobs do not pay for it
+
+    return builtin_xgboost.expanded(spec)
+
+
+def _as_given(target: Target | None, settings: Mapping[str, Any]) -> JobSpec:
+    """As `load`, with a built-in algorithm still under its name."""
     here = partial(absolute, "")
     overrides = anchor_paths({key: value for key, value in settings.items() if value is not None}, here)
     if target is None or isinstance(target, JobSpec):

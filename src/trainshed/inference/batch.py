@@ -7,7 +7,10 @@ from collections import deque
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from msgspec.structs import replace
+
 from trainshed.client.spec_loader import absolute, missing
+from trainshed.core import xgboost_image
 from trainshed.core.errors import InputError, TrainshedError
 from trainshed.core.reporter import Reporter
 from trainshed.inference import answers, records
@@ -84,7 +87,9 @@ async def predict(
             with named_output(task.target, durable=len(tasks) == 1) as output:
                 await _predict_file(pool, task, options, model, _Writer(task, output, meter, reporter), ahead)
 
-    pool = Pool(deployment, limits._replace(batch=1), reporter)
+    # An XGBoost image's form of answer is for its endpoint's clients. A file gets a line for each row, as any model's.
+    variables = deployment.variables | {xgboost_image.TAG_VARIABLE: ""}
+    pool = Pool(replace(deployment, variables=variables), limits._replace(batch=1), reporter)
     async with pool.running():
         model = await _model_input(pool)
         meter = Meter("Predicting", sum(task.source.stat().st_size for task in tasks), reporter)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from trainshed.core.locations import is_s3
 from trainshed.core.sagemaker import OPT_ML, parse_hyperparameter
+from trainshed.operations import xgboost_requests
 from trainshed.operations.refusals import Document, invalid, unsupported
 from trainshed.sandbox import namespaces
 from trainshed.storage.transfers.blobs import StorageError, TooLargeError
@@ -54,13 +55,16 @@ def of(request: Document, job: dict[str, Any]) -> Launch:
         return _command([*algorithm["ContainerEntrypoint"], *algorithm.get("ContainerArguments", [])], job)
     if "ContainerArguments" in algorithm:
         raise unsupported("ContainerArguments without ContainerEntrypoint")
-    launch = _script(given, job)
+    launch = _script(given, job, algorithm["TrainingImage"])
     return _with_trainers_settings(launch, job) if "sm_drivers" in job["channels"] else launch
 
 
-def _script(given: dict[str, Any], job: dict[str, Any]) -> Launch:
-    """The launch of a script that SDK 2's hyperparameters name."""
+def _script(given: dict[str, Any], job: dict[str, Any], image: str) -> Launch:
+    """The launch of a script that SDK 2's hyperparameters name, or with none of the image's own algorithm."""
     program = job["environment"].get("SAGEMAKER_PROGRAM") or given.get("sagemaker_program")
+    built_in = None if program else xgboost_requests.algorithm_keys(image, job)
+    if built_in:
+        return Launch(built_in, [])
     code = str(given.get("sagemaker_submit_directory"))
     in_channel = re.match(rf"{OPT_ML}/input/data/([^/]+)", code)
     if in_channel:  # as under network isolation

@@ -8,7 +8,7 @@ from trainshed.core import local_paths
 from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import merge, parse_spec
-from trainshed.operations import images, launch_settings, protection
+from trainshed.operations import images, launch_settings, protection, xgboost_requests
 from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
 from trainshed.sandbox import namespaces
 from trainshed.system import paths
@@ -46,6 +46,7 @@ def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T
     allow_only(algorithm, _ALGORITHM.split(), "AlgorithmSpecification.")
     if "TrainingImage" not in algorithm:
         raise invalid("AlgorithmSpecification.TrainingImage is required.")
+    xgboost_requests.define_metrics(request)
     no_code = paths.server() / "no-code"  # stands until the launch settings name some
     no_code.mkdir(exist_ok=True)
     values = _values(request) | {"source_dir": str(no_code)}

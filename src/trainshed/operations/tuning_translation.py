@@ -1,9 +1,9 @@
 """From a CreateHyperParameterTuningJob request to a search, and to the request that its trials share."""
 
-import re
 from collections import Counter
 from typing import Any
 
+from trainshed.core import xgboost_image
 from trainshed.operations.refusals import Document, allow_only, invalid
 
 CONFIG = "HyperParameterTuningJobConfig"
@@ -37,10 +37,11 @@ def trial_request(request: Document) -> Document:
 
 def _define_xgboosts_metric(algorithm: Document, objective: str) -> None:
     """Add a pattern for the objective if it is one of the XGBoost image's own metrics, which need none on SageMaker."""
-    own = re.fullmatch(r"(train|validation):([\w@.-]+)", objective)
-    if own and "sagemaker-xgboost" in algorithm.get("TrainingImage", "") and not algorithm.get("MetricDefinitions"):
-        pattern = rf"\[\d+\].*\t{own[1]}-{re.escape(own[2])}:(\S+)"
-        algorithm["MetricDefinitions"] = [{"Name": objective, "Regex": pattern}]
+    is_own = objective.startswith(("train:", "validation:")) and xgboost_image.tag_of(
+        algorithm.get("TrainingImage", "")
+    )
+    if is_own and not algorithm.get("MetricDefinitions"):
+        algorithm["MetricDefinitions"] = [{"Name": objective, "Regex": xgboost_image.pattern_of(objective)}]
 
 
 def search_table(config: Document) -> dict[str, Any]:

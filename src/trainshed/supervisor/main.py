@@ -126,10 +126,14 @@ class Supervisor:
             self._begin_attempt(restart.budget)
 
     def _warn_of_unmatched_metrics(self) -> None:
+        from trainshed.core import xgboost_image  # a job with no metrics does without
+
         matched = set()
         with suppress(sqlite3.Error):  # the verdict says what is wrong with the store
             matched = {point.name for point in self._store.metrics.latest(self._job)}
-        unmatched = [f'"{name}"' for name in self._job.spec.metrics if name not in matched]
+        # The XGBoost image defines every metric that it knows, and a job prints only a few of them.
+        expected = [name for name, regex in self._job.spec.metrics.items() if regex != xgboost_image.pattern_of(name)]
+        unmatched = [f'"{name}"' for name in expected if name not in matched]
         if unmatched:
             self._recorder.warn(
                 f"No line of the log gave a value for {some_of(unmatched)}."

@@ -14,6 +14,7 @@ _RUNS_FOLDERS = {Kind.TRAINING: "jobs", Kind.TUNING: "tunings"}  # any other kin
 _IN_JOB = Path(__file__).parent.parent / "in_job"
 DROP_INS = _IN_JOB / "drop_ins"
 JOB_RUNTIME = _IN_JOB / "runtime"
+BUILTIN_XGBOOST = _IN_JOB / "builtin_xgboost"
 SDK_SITE = _IN_JOB / "sdk_site"
 BOARD_SCRIPT = _IN_JOB / "board" / "board.py"
 BANDWIDTH_SCRIPT = _IN_JOB / "bandwidth" / "bandwidth.py"

@@ -18,7 +18,7 @@ from trainshed.inference import server
 from trainshed.inference.app import Rules
 from trainshed.inference.deployment import Choices, Deployment, deploy, scratch_folder
 from trainshed.inference.pool import Limits
-from trainshed.operations import images
+from trainshed.operations import images, xgboost_requests
 from trainshed.operations.endpoints.model_copies import ModelCopy
 from trainshed.operations.endpoints.model_data import ModelData
 from trainshed.operations.refusals import ApiError, Document, invalid
@@ -79,7 +79,7 @@ def _number(variables: dict[str, str], name: str, default: int) -> int:
 
 def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack) -> Deployment:
     """Unpack the endpoint's copy of its model, making that first if need be, and prepare its environment."""
-    variables = container.get("Environment", {})
+    variables = xgboost_requests.serving_variables(container)
     data = ModelData.of(container)
     program = variables.get("SAGEMAKER_PROGRAM") or None
     code = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")

@@ -36,7 +36,7 @@ def _import(path: str) -> ModuleType:
 
 
 def _load(settings: dict[str, Any]) -> Any:
-    """The loaded model, as a `Handlers` or a `TensorFlowServing`, which have the same public members."""
+    """The loaded model, as a `Handlers`, a `TensorFlowServing` or an `AlgorithmServer`, which have the same members."""
     folder = os.environ["SM_MODEL_DIR"]
     module = _import(settings["handlers"]) if settings["handlers"] else None
     if settings["saved_models"] and not hasattr(module, "model_fn"):
@@ -49,6 +49,10 @@ def _load(settings: dict[str, Any]) -> Any:
 
         with keras_files.as_saved_model(folder) as exported:
             return TensorFlowServing(exported, {"model": {"1": "."}}, module)
+    if module is None and os.environ.get("TRAINSHED_XGBOOST_IMAGE"):
+        from trainshed_job.builtin_xgboost.server import AlgorithmServer
+
+        return AlgorithmServer(folder)
     return Handlers(folder, settings["framework"], module)
 
 
