@@ -1,5 +1,8 @@
 """The settings of a training request that say where, and in what form, its results go."""
 
+import pytest
+from botocore.exceptions import ClientError
+
 from support.shed import until
 
 SCRIPT = """
@@ -54,3 +57,14 @@ def test_logs_reach_s3_while_the_job_runs_and_the_model_arrives_uncompressed(ser
     shed.cli("exec", "--", "trainshed", "get", "job", "got")
     assert (shed.work / "got/model/1/weights").read_text() == "7"
     assert (shed.work / "got/tensorboard/train/events.out.tfevents.1").read_text() == "early and late"
+
+
+def test_places_that_cannot_take_the_results_are_refused_at_once(server):
+    server.put("out/job/output/model/weights", b"another job's")
+    cases = {
+        "already holds files": {"OutputDataConfig": {"S3OutputPath": "s3://bucket/out", "CompressionType": "NONE"}},
+        "tensorboard_output cannot be written": {"TensorBoardOutputConfig": {"S3OutputPath": "s3://absent"}},
+    }
+    for words, fields in cases.items():
+        with pytest.raises(ClientError, match=words):
+            server.sagemaker.create_training_job(**server.request(**fields))

@@ -81,7 +81,7 @@ def _cover(folder: Path, host: Host) -> None:
         linux.mount(_new_folder(host), str(folder), flags=linux.MS_BIND)
         for entry in entries:
             with suppress(PermissionError, FileNotFoundError):
-                namespaces._uncover(entry, cover / entry.name)
+                namespaces.uncover(entry, cover / entry.name)
     finally:
         os.close(descriptor)
     if is_root:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from trainshed.contracts import training
+from trainshed.contracts import training, training_paths
 from trainshed.core import sagemaker
 from trainshed.core.snapshot_notes import SnapshotNotes
 from trainshed.core.spec import Channel
@@ -62,7 +62,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
         "StoppingCondition": {"MaxRuntimeInSeconds": math.ceil(spec.max_run)} if spec.max_run else {},
         "Environment": spec.environment,
         "CheckpointConfig": spec.checkpoints
-        and {"S3Uri": spec.checkpoints, "LocalPath": f"{sagemaker.OPT_ML}/checkpoints"},
+        and {"S3Uri": spec.checkpoints, "LocalPath": training_paths.checkpoints_path(spec)},
         "TrainingStartTime": started and _time(started),
         "LastModifiedTime": _time(transitions[-1].at) if transitions else None,
         "TrainingTimeInSeconds": started and max(1, round((ended or time.time()) - started)),  # the SDK divides by it

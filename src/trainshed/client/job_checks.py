@@ -34,6 +34,10 @@ def check_job(
     check_checkpoints(spec, home, name)
     if spec.output:
         check_output(spec.output, name)
+    if spec.tensorboard_output or not spec.compress_output:
+        from trainshed.client.upload_checks import check_uploads  # few jobs have either
+
+        check_uploads(spec, name)
 
 
 def check_name_is_free(kind: Kind, name: str, spec: JobSpec, store: Store, home: Path) -> None:

@@ -98,7 +98,7 @@ def give_tmp(host: Host, settings: Iterable[str], needs: Iterable[str], *, has_p
         linux.mount(host.tmp_folder, TMP, flags=linux.MS_BIND)
         for name in view.shared:
             with suppress(FileNotFoundError):  # it was deleted just now
-                _uncover(Path(f"/proc/self/fd/{machine_tmp}", name), Path(TMP, name))
+                uncover(Path(f"/proc/self/fd/{machine_tmp}", name), Path(TMP, name))
     finally:
         os.close(machine_tmp)
     return TMP
@@ -178,12 +178,12 @@ def _make_mount_point() -> None:
         os.mkdir(OPT_ML)
         for entry in entries:
             with suppress(OSError):  # an entry that we cannot reach, the script could not reach either
-                _uncover(Path(entry), Path("/opt", entry.name))
+                uncover(Path(entry), Path("/opt", entry.name))
     finally:
         os.close(descriptor)
 
 
-def _uncover(entry: Path, target: Path) -> None:
+def uncover(entry: Path, target: Path) -> None:
     """Show an entry of a covered folder at `target`, in the folder that covers it."""
     if entry.is_symlink():
         target.symlink_to(os.readlink(entry))
