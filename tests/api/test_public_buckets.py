@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 from botocore.exceptions import ClientError
@@ -122,3 +123,19 @@ def test_a_replaced_object_is_read_anew_and_the_cache_serves_while_aws_is_out_of
     assert client.read(public.name, client.head(public.name, "data/z"), 1, 3) == b"ew"
     with pytest.raises(ApiError, match="Cannot read the public"):
         client.head(public.name, "data/deep/more")
+
+
+def test_launch_code_is_told_the_setting_and_may_use_an_unsigned_client(server, proxy, public):
+    download = f"""
+    import boto3, botocore.config
+    client = boto3.client("s3", config=botocore.config.Config(signature_version=botocore.UNSIGNED))
+    try:
+        client.download_file("{public.name}", "data/z", "z")
+    except botocore.exceptions.ClientError as error:
+        print(error)
+    """
+    command = ["exec", "--", sys.executable, server.shed.write("download.py", download)]
+    assert "under [public_buckets]" in server.shed.cli(*command).stdout
+    allow(server, proxy, public.name)
+    assert server.shed.cli(*command).stdout == ""
+    assert (server.shed.work / "z").read_text() == "last"

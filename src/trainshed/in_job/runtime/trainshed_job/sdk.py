@@ -41,12 +41,15 @@ def _redirect(module: Any) -> None:
         settings.update(zip(parameters, args))
         server = os.environ["TRAINSHED_SERVER"]
         named = settings.get("endpoint_url")
-        if not named or named.rstrip("/") == server or re.match(_AWS, named):
-            key, secret = os.environ["TRAINSHED_SERVER_KEY"].split(":")
-            settings.update(
-                endpoint_url=server, aws_access_key_id=key, aws_secret_access_key=secret, aws_session_token=None
-            )
-        return create_client(session, **settings)
+        if named and named.rstrip("/") != server and not re.match(_AWS, named):
+            return create_client(session, **settings)
+        key, secret = os.environ["TRAINSHED_SERVER_KEY"].split(":")
+        settings.update(
+            endpoint_url=server, aws_access_key_id=key, aws_secret_access_key=secret, aws_session_token=None
+        )
+        if settings.get("service_name") != "s3":
+            return create_client(session, **settings)
+        return _s3_client(functools.partial(create_client, session), session, settings)
 
     def get_any_profile(session: Any) -> Any:
         try:
@@ -56,6 +59,29 @@ def _redirect(module: Any) -> None:
 
     module.Session.create_client = create_ours
     module.Session.get_scoped_config = get_any_profile
+
+
+def _s3_client(create: Any, session: Any, settings: dict[str, Any]) -> Any:
+    """A client of our S3. It signs its requests even if it is meant for a public bucket, as the server needs that."""
+    from botocore import UNSIGNED
+    from botocore.config import Config
+
+    config = settings.get("config") or session.get_default_client_config()
+    if config and config.signature_version is UNSIGNED:
+        settings["config"] = config.merge(Config(signature_version="s3v4"))
+    client = create(**settings)
+    client.meta.events.unregister("choose-signer", unique_id="disable-signing")  # the CLI's --no-sign-request
+    client.meta.events.register("after-call.s3.HeadObject", _explain_head)
+    return client
+
+
+def _explain_head(http_response: Any, parsed: dict[str, Any], **_: Any) -> None:
+    """Give a failed HEAD, with which each download starts, the server's reason. That of a missing key stays AWS's."""
+    from urllib.parse import unquote
+
+    headers = http_response.headers
+    if headers.get("x-amz-error-code", "NoSuchKey") != "NoSuchKey" and "Error" in parsed:
+        parsed["Error"] = {"Code": headers["x-amz-error-code"], "Message": unquote(headers["x-amz-error-message"])}
 
 
 def _hurry_waiters(module: Any) -> None:
