@@ -220,6 +220,7 @@ class Workload:
                 oom_killed=oom_kill_count() > self._earlier_oom_kills,
                 private=host.sandbox.has_opt_ml,
                 shares_network=host.network is None,
+                framework=self._plan.environment.framework,
                 compat=self._plan.environment.compat,
                 stand_in=self._plan.environment.stand_in,
                 role=child.process.role,

@@ -23,6 +23,7 @@ from trainshed.inference.sources import PackedModel, Source
 from trainshed.planning.host_plans import THREAD_VARIABLES
 from trainshed.runtimes import versions
 from trainshed.runtimes.api import Runtime, Workspace
+from trainshed.runtimes.image_packages import imported_by
 from trainshed.runtimes.recipe import as_recorded
 from trainshed.runtimes.registry import AnyRuntime, prepare_runtime
 from trainshed.sandbox.registry import choose_sandbox
@@ -94,7 +95,7 @@ def _prepare(source: Source, choices: Choices, scratch: Path, reporter: Reporter
     if source.record and not source.job:
         recorded_needs.check_variables(source.record, handlers, {*os.environ, *choices.environment}, reporter)
     code = job_code or (handlers.parent if handlers else source.folder)
-    request = _request(source, choices, handlers, code, reporter)
+    request = _with_imports(_request(source, choices, handlers, code, reporter), handlers, code)
 
     sandbox = choose_sandbox().features
     workspace = Workspace(code, scratch / "environment", owner=str(scratch), sandbox=sandbox, is_inside=False)
@@ -175,6 +176,14 @@ def _request(
         provided=REPLACED_BY_DROP_INS,
         is_open=True,
     )
+
+
+def _with_imports(request: EnvironmentRequest, handlers: Path | None, code: Path) -> EnvironmentRequest:
+    """The request, with what the handlers import among the packages of AWS's image."""
+    if not handlers or not request.framework:
+        return request
+    imports = imported_by(str(handlers), str(code), split_framework(request.framework)[0])
+    return replace(request, imports=sorted({*request.imports, *imports}))
 
 
 def _as_spec(choices: Choices) -> JobSpec:
