@@ -41,9 +41,15 @@ def blocks_from(start: Callable[[], Iterator[list[bytes]]]) -> Any:
         return tf.ensure_shape(tf.numpy_function(_next_block, [ticket], tf.string), [None])
 
     @tf.autograph.experimental.do_not_convert
+    def has_records(block: Any) -> Any:
+        return tf.size(block) > 0
+
+    @tf.autograph.experimental.do_not_convert
     def stream(ticket: Any) -> Any:
         blocks = tf.data.Dataset.from_tensors(ticket).repeat().map(read)
-        return blocks.take_while(tf.autograph.experimental.do_not_convert(lambda block: tf.size(block) > 0))
+        if not hasattr(blocks, "take_while"):  # before TensorFlow 2.6
+            return blocks.apply(tf.data.experimental.take_while(has_records))
+        return blocks.take_while(has_records)
 
     return tf.data.Dataset.from_tensors(0).map(begin).flat_map(stream)
 
