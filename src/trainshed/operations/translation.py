@@ -58,7 +58,8 @@ def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T
         return action(parse_spec(merge(environment, values)), [*warnings, *launch.warnings, *waived])
 
     uses_mpi = values.get("distribution") in ("mpi", "smdistributed")
-    return images.with_environment(algorithm["TrainingImage"], attempt, uses_mpi=uses_mpi)
+    code = JobSpec(entry_point=values["entry_point"], source_dir=values["source_dir"])
+    return images.with_environment(algorithm["TrainingImage"], attempt, uses_mpi=uses_mpi, code=code)
 
 
 def _values(request: Document) -> dict[str, Any]:

@@ -110,4 +110,4 @@ def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack
         )
         return stack.enter_context(deploy(model, choices, _REPORTER))
 
-    return images.with_environment(container["Image"], attempt)
+    return images.with_environment(container["Image"], attempt, trainer=trainer)
