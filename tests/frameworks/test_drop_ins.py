@@ -25,6 +25,11 @@ def test_the_core_in_every_mode(local_shed):
     run_checks(local_shed, "core.py", "--with", "numpy", *THREE_HOSTS, only=["other_collectives"])
 
 
+def test_horovod_run(shed):
+    result = run_checks(shed, "with_run.py", "--with", "numpy", *ONE_HOST[1])
+    assert "horovod.run have no effect here: use_gloo" in result.stdout
+
+
 @pytest.mark.parametrize("layout", [ONE_HOST[2], long(THREE_HOSTS)], ids=" ".join)
 def test_pytorch(shed, layout):
     """It is launched as `smdistributed`, under which Horovod's API works as well. The other tests here take `mpi`."""
@@ -41,7 +46,7 @@ def test_tensorflow_on_two_ranks(shed, compat):
 @pytest.mark.long
 @pytest.mark.parametrize("compat", [(), KERAS_2], ids=["Keras 3", "Keras 2"])
 def test_tensorflow_on_three_ranks(shed, compat):
-    only = ["keras_parity", "tape_parity", "tensorflow_1"]
+    only = ["keras_parity", "tape_parity", "tensorflow_1", "process_set"]
     run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow", *compat, *THREE_HOSTS, only=only)
 
 

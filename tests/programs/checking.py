@@ -15,11 +15,11 @@ def close(actual, expected, tolerance=1e-5):
 
 
 @contextmanager
-def raises(*words):
-    """Assert that the block raises an error whose message holds all these words."""
+def raises(*words, kind=Exception):
+    """Assert that the block raises an error of this kind, whose message holds all these words."""
     try:
         yield
-    except Exception as error:
+    except kind as error:
         if not all(word in str(error) for word in words):
             raise
     else:

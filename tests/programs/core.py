@@ -1,11 +1,15 @@
 """Checks of `trainshed_job.collectives`, against NumPy on all ranks' data together."""
 
 import json
+import os
 import random
 import threading
 
 import numpy as np
+from mpi4py import MPI
 
+from horovod.common import basics as hvd
+from horovod.common.process_sets import group_of
 from trainshed_job.collectives.operations import Allgather, Allreduce, Alltoall, Broadcast, Reducescatter, Rows
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.world import connect
@@ -64,7 +68,7 @@ def check_adasum_adds_orthogonal_vectors_and_averages_parallel_ones():
 def check_the_other_collectives():
     ((rows, counts),) = world.run(Allgather([np.full((rank, 2), rank)]))
     assert (rows[:, 0].tolist(), counts) == ([r for r in range(size) for _ in range(r)], list(range(size)))
-    close(world.run(Broadcast([np.full((3, 4), rank).T], size - 1, size))[0], np.full((4, 3), size - 1))
+    close(world.run(Broadcast([np.full((3, 4), rank).T], size - 1, range(size)))[0], np.full((4, 3), size - 1))
     received, counts = world.run(Alltoall(np.full(sum(range(size)), rank), list(range(size)), size))
     assert (received.tolist(), counts) == ([r for r in range(size) for _ in range(rank)], [rank] * size)
     data = data_of_all_ranks((7, 2))
@@ -136,6 +140,88 @@ def check_no_spans_overlap_in_a_row_of_the_timeline():
             assert span["ts"] >= ends.get(span["tid"], 0), span
             ends[span["tid"]] = span["ts"] + span["dur"]
         assert len(ends) <= 4, "rows are used again"
+
+
+def check_process_sets_overlap_and_run_beside_the_world():
+    hvd.init()
+    if size < 3:
+        return
+    sets = [hvd.add_process_set(range(1, size)), hvd.add_process_set(range(0, size, 2))]
+    groups = [world, *(group_of(each) for each in sets if each.included())]
+    random.Random(rank).shuffle(groups)
+    data = data_of_all_ranks((300_000,))
+    requests = [(group, group.submit(Allreduce([data[rank]], Rule()), "same")) for group in groups for _ in range(3)]
+    for group, request in requests:
+        close(group.wait(request)[0], data[list(group.ranks)].mean(0))
+    if rank:
+        group = group_of(sets[0])
+        assert (sets[0].rank(), sets[0].size()) == (rank - 1, size - 1)
+        assert hvd.allgather_object(rank, process_set=sets[0]) == sets[0].ranks
+        assert hvd.broadcast_object(rank, 1, process_set=sets[0]) == 1
+        assert group.run(Broadcast([np.array(rank)], 1, group.ranks)) == [1]
+        with raises("root_rank must be among those that take part (ranks 1, 2"):
+            hvd.broadcast_object(rank, 0, process_set=sets[0])
+        with raises('allreduce "loss" of the process set (ranks 1, 2', "(2,) on rank 1; (3,) on rank"):
+            group.run(Allreduce([np.ones(min(rank + 1, 3))], Rule()), "loss")
+        unfinished = group.submit(Allreduce([np.ones(1)], Rule(Op.Sum)), "by all")
+        unmatched = group.submit(Allreduce([np.ones(1)], Rule()), f"only by {rank}")
+    else:
+        with raises("rank 0 is not in the process set (ranks 1, 2"):
+            hvd.barrier(sets[0])
+    assert all(map(hvd.remove_process_set, sets))
+    if rank:
+        assert group.wait(unfinished) == [size - 1]
+        with raises("the process set was removed"):
+            group.wait(unmatched)
+
+
+def check_process_sets_are_registered_alike_on_all_ranks():
+    if size == 1:
+        return
+    first, others = hvd.ProcessSet([0]), hvd.ProcessSet(MPI.COMM_WORLD.Split(int(rank > 0), -rank))
+    with raises("is not registered"):
+        hvd.barrier(first)
+    hvd.init(MPI.COMM_WORLD, [others])
+    assert (others.process_set_id, others.ranks) == ((2, list(range(1, size))) if rank else (1, [0]))
+    assert hvd.allgather_object(rank, process_set=others) == others.ranks
+    with raises("Entry 1 of process_sets has the same ranks as another set"):
+        hvd.init(process_sets=[first, hvd.ProcessSet([0])])
+    hvd.init(process_sets=[first])
+    with raises("There is a process set of rank 0 already"):
+        hvd.add_process_set([0])
+    with raises("the ranks disagree on the process set to add: [0] on rank 0; [1] on rank"):
+        hvd.add_process_set([min(rank, 1)])
+    for ranks in ([], [1, 1], [size]):
+        with raises(f"needs ranks from 0 to {size - 1}, each once"):
+            hvd.add_process_set(ranks)
+    assert [hvd.remove_process_set(each) for each in (first, first, hvd.global_process_set)] == [True, False, False]
+    assert hvd.add_process_set(first).process_set_id == 1
+    hvd.shutdown()
+    hvd.init(process_sets="dynamic")
+    with raises("is not registered"):
+        hvd.barrier(first)
+
+
+def check_a_process_set_names_those_who_keep_it_waiting():
+    """This is the last check, since it ends with a wait for a rank that has finished."""
+    if size < 3:
+        return
+    last = size - 1
+    if size == 4:  # one layout is enough, since it takes five seconds
+        crossed = hvd.add_process_set([2, 3])
+        if crossed.included():
+            with raises("different operations of the process set (ranks 2, 3)", "rank 3 in barrier"):
+                hvd.barrier(crossed) if rank == 3 else hvd.allgather_object(0, process_set=crossed)
+    left = hvd.add_process_set([0, last])
+    os.environ["HOROVOD_STALL_SHUTDOWN_TIME_SECONDS"] = "0.1"  # each set reads it when it is made
+    stalled = hvd.add_process_set([1, last])
+    if rank == 1:
+        with raises("rank 1 has waited", f"for rank {last} in barrier of the process set (ranks 1, {last})"):
+            hvd.barrier(stalled)
+    world.barrier()
+    if rank == 0:
+        with raises(f"rank {last} finished without taking part in barrier of the process set (ranks 0, {last})"):
+            hvd.barrier(left)
 
 
 run_checks(globals())

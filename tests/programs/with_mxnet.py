@@ -3,6 +3,8 @@
 N ranks with batch B must end with the weights of one process with batch N x B.
 """
 
+import pickle
+
 import mxnet as mx
 import numpy as np
 
@@ -73,6 +75,25 @@ def check_operations():
     assert hvd.reducescatter(mine, op=hvd.Sum).asnumpy().tolist() == [sum(ranks)]
     hvd.allreduce_(mine, average=False)
     assert mine.asnumpy().tolist() == [sum(ranks)] * size
+
+
+def check_a_process_set():
+    """Rank 0 stays outside, and trains on its own gradients."""
+    others = hvd.add_process_set(range(1, size))
+    mine, mean = mx.nd.full(size - 1, rank), size / 2 if rank else 0
+    if others.included():
+        only = {"process_set": others}
+        results = [hvd.allreduce(mine, **only), hvd.reducescatter(mine, **only), hvd.broadcast(mine, size - 1, **only)]
+        close([result[0].asscalar() for result in results], [mean, mean, size - 1])
+        close([hvd.allgather(mine[:1], **only).asnumpy(), hvd.alltoall(mine, **only).asnumpy()], [others.ranks] * 2)
+    weight = mx.nd.zeros(1)
+    optimizer = hvd.DistributedOptimizer(mx.optimizer.SGD(learning_rate=1), process_set=others)
+    pickle.loads(pickle.dumps(optimizer)).update(0, weight, mx.nd.full(1, rank + 1), None)
+    parameter = mx.gluon.Parameter("weight", shape=(1,), init=mx.init.Zero())
+    parameter.initialize()
+    parameter.grad()[:] = rank + 1
+    hvd.DistributedTrainer([parameter], "sgd", {"learning_rate": 1}, process_set=others).step(1, ignore_stale_grad=True)
+    close([weight.asscalar(), parameter.grad().asscalar()], [-mean - 1, mean + 1])
 
 
 run_checks(globals())

@@ -20,7 +20,8 @@ import smdistributed.dataparallel.tensorflow.keras as sdk
 from checking import close, raises, run_checks
 
 LOADED_BEFORE_INIT = keras.optimizers.SGD(1.0, name="SGD.horovod_op-Sum")
-hvd.init()
+OTHERS = hvd.ProcessSet(range(1, int(os.environ["OMPI_COMM_WORLD_SIZE"])))
+hvd.init(process_sets=[OTHERS])
 rank, size = hvd.rank(), hvd.size()
 IS_KERAS_3 = hasattr(keras, "ops")
 assert keras.Model is tf.keras.Model
@@ -272,8 +273,118 @@ def check_operations_and_their_gradients():
     for _ in range(rank):
         tf.function(hvd.allreduce)(1.0)
     assert hvd.join() == size - 1
-    with raises('allreduce "loss"', "(1,) on rank 0"):
-        tf.function(lambda: hvd.allreduce(tf.ones(rank + 1), name="loss"))()
+    x = tf.ones(size)
+    close(tf.function(lambda: tf.gradients(3 * hvd.alltoall(x), x)[0])(), [3] * size)
+
+
+def check_errors_have_the_types_that_scripts_catch():
+    def in_session(function):
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            session.run(function())
+
+    for run in (lambda function: function(), lambda function: tf.function(function)(), in_session):
+        with raises('allreduce "loss"', "(1,) on rank 0", kind=tf.errors.FailedPreconditionError):
+            run(lambda: hvd.allreduce(tf.ones(rank + 1), name="loss"))
+        with raises("cannot split", kind=tf.errors.InvalidArgumentError):
+            run(lambda: hvd.alltoall(tf.ones(size + 1)))
+    with raises("(1,) on rank 0", kind=hvd.HorovodInternalError):
+        hvd.allreduce(tf.ones(rank + 1))
+    with raises("the script's own", kind=tf.errors.UnknownError):
+        raise tf.errors.UnknownError(None, None, "the script's own")
+
+
+def check_sparse_tensors_are_only_summed_or_averaged():
+    rows = tf.IndexedSlices(tf.constant([[size + 1]]), tf.constant([rank]))
+    close(hvd.allreduce(rows).values, [[1 + 1 / size]] * size)
+    assert hvd.allreduce(rows, op=hvd.Sum).values.dtype == tf.int32
+    for options in ({"op": hvd.Min}, {"op": hvd.Adasum}, {"prescale_factor": 2}):
+        with raises("can only be summed or averaged", kind=NotImplementedError):
+            hvd.grouped_allreduce([tf.ones(1), rows], **options)
+
+
+def check_operations_and_their_gradients_in_a_process_set():
+    """Rank 0 stays outside, so a collective that went to all ranks would never end."""
+    count, total = size - 1, sum(range(size))
+    only = {"process_set": OTHERS}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        is_member = hvd.process_set_included_op(OTHERS.process_set_id) > 0
+        branch = tf.cond(is_member, lambda: hvd.allreduce(1, op=hvd.Sum, **only), lambda: 0)
+        some = hvd.allreduce(1, op=hvd.Sum, **only) if rank else branch
+        everyone = hvd.allreduce(some, op=hvd.Sum)
+        assert session.run([everyone, hvd.size_op(OTHERS.process_set_id)]) == [count * count, count]
+    if rank == 0:
+        with raises("rank 0 is not in the process set", kind=tf.errors.InvalidArgumentError):
+            hvd.allreduce(1.0, **only)
+        return
+    functions = {
+        lambda x: hvd.allreduce(x, op=hvd.Sum, **only): (total, count),
+        lambda x: hvd.allreduce(x, op=hvd.Min, **only): (1, count * (rank == 1)),
+        lambda x: hvd.broadcast(x, size - 1, **only): (size - 1, rank == size - 1),
+        lambda x: hvk.allgather(x, **only): (1, 1),
+        lambda x: hvd.alltoall(x, **only): (1, 1),
+        lambda x: hvk.reducescatter(x, op=hvd.Sum, **only): (total, count),
+    }
+    for function, expected in functions.items():
+        x = tf.fill([count], float(rank))
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = function(x)
+        close([result[0], tape.gradient(result, x)[0]], expected)
+
+
+def check_training_averages_only_within_a_process_set():
+    """Each rank's gradient is its number plus 1. Rank 0 stays outside, and keeps its own."""
+    mean = size / 2 + 1 if rank else 1
+    weight = tf.Variable(0.0)
+    with hvd.DistributedGradientTape(tf.GradientTape(), process_set=OTHERS) as tape:
+        loss = weight * (rank + 1)
+    close(tape.gradient(loss, weight), mean)
+    optimizer = hvk.DistributedOptimizer(keras.optimizers.SGD(1.0), process_set=OTHERS, backward_passes_per_step=2)
+    for each in (optimizer, keras.optimizers.deserialize(keras.optimizers.serialize(optimizer))):
+        variable = (keras.Variable if IS_KERAS_3 else tf.Variable)(0.0)
+        for _ in range(2):
+            each.apply_gradients([(tf.constant(rank + 1.0), variable)])
+        close(variable.numpy(), -2 * mean)
+    with raises("No process set of rank 0 is registered"):
+        keras.optimizers.SGD(name="SGD.horovod_ranks-0").apply_gradients([(tf.constant(1.0), variable)])
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        weight = tf.compat.v1.get_variable("weight", initializer=0.0)
+        optimizer = hvd.DistributedOptimizer(tf.compat.v1.train.GradientDescentOptimizer(1), process_set=OTHERS)
+        ((gradient, _),) = optimizer.compute_gradients(weight * (rank + 1))
+        session.run(weight.initializer)
+        close(session.run(gradient), mean)
+
+
+def check_a_partial_tape_keeps_local_gradients_apart():
+    own, common = (keras.layers.Dense(1, use_bias=False) for _ in range(2))
+    with tf.GradientTape() as plain:
+        loss = own(tf.fill((1, 1), rank + 1.0)) + common(tf.fill((1, 1), rank + 1.0))
+    tape = hvd.PartialDistributedGradientTape(plain, local_layers=own)
+    (local,), (averaged,) = tape.get_local_and_global_gradients(loss, [common.kernel, own.kernel])
+    assert local[0] is own.kernel
+    assert averaged[0] is common.kernel
+    close([local[1], averaged[1]], [[[(rank + 1) / size]], [[(size + 1) / 2]]])
+    with raises("local_layers must be Keras layers"):
+        hvd.PartialDistributedGradientTape(plain, local_layers=[own.kernel])
+    model = network(rank)
+    callback = hvk.callbacks.BroadcastGlobalVariablesCallback(0, local_variables=model.weights[0])
+    callback.set_model(model)
+    callback.on_train_begin()
+    assert [len({str(each) for each in hvd.allgather_object(w)}) for w in model.get_weights()[:2]] == [size, 1]
+
+
+def check_the_best_model_is_kept():
+    model = network(0)
+    callback = hvk.callbacks.BestModelCheckpoint(monitor="loss")
+    callback.set_model(model)
+    with raises("Set its filepath"):
+        callback.on_train_begin()
+    callback.filepath = f"best-{rank}.keras"
+    callback.on_train_begin()
+    for epoch, loss in enumerate([3.0, 1.0, 2.0]):
+        model.weights[-1].assign([loss])
+        callback.on_epoch_end(epoch, {"loss": loss})
+    close(keras.models.load_model(callback.filepath).get_weights()[-1], [1])
 
 
 def check_tensorflow_1_graphs():

@@ -17,6 +17,7 @@ from checking import close, raises, run_checks
 
 hvd.init()
 rank, size = hvd.rank(), hvd.size()
+OTHERS = hvd.add_process_set(range(1, size))
 torch.manual_seed(0)
 IDS, TARGETS = torch.randint(20, (4, size, 6, 3)), torch.randn(4, size, 6, 1)  # step, rank, example
 
@@ -133,9 +134,44 @@ def check_operations_and_their_gradients():
     assert strided.unique().tolist() == [sum(range(size))]
 
 
-def check_what_is_not_offered_says_so():
-    with raises("does not offer process sets"):
-        hvd.ProcessSet([0])
+def check_operations_and_their_gradients_in_a_process_set():
+    """Rank 0 stays outside, so a collective that went to all ranks would never end."""
+    count, total = size - 1, sum(range(size))
+    only = {"process_set": OTHERS}
+    if rank == 0:
+        with raises("rank 0 is not in the process set"):
+            hvd.allreduce(torch.ones(1), **only)
+        return
+    functions = {
+        lambda x: hvd.allreduce(x, op=hvd.Sum, **only): (total, count),
+        lambda x: hvd.allreduce(x, op=hvd.Min, **only): (1, count * (rank == 1)),
+        lambda x: hvd.broadcast(x, size - 1, **only): (size - 1, rank == size - 1),
+        lambda x: hvd.allgather(x, **only): (1, 1),
+        lambda x: hvd.alltoall(x, **only): (1, 1),
+        lambda x: hvd.reducescatter(x, op=hvd.Sum, **only): (total, count),
+    }
+    for function, expected in functions.items():
+        x = torch.full((count,), float(rank), requires_grad=True)
+        result = function(x)
+        result.sum().backward()
+        close([result[0].item(), x.grad[0].item()], expected)
+    mine = torch.full((count,), float(rank))
+    handles = [hvd.allreduce_async(mine, **only), hvd.reducescatter_async(mine, **only)]
+    handles += [
+        hvd.allgather_async(mine, **only),
+        hvd.alltoall_async(mine, **only),
+        hvd.broadcast_async(mine, 1, **only),
+    ]
+    close([hvd.synchronize(handle)[0] for handle in handles], [total / count, total / count, 1, 1, 1])
+    close(hvd.sparse_allreduce_async(mine.to_sparse(), None, hvd.Average, OTHERS)().to_dense()[0], total / count)
+
+
+def check_an_optimizer_averages_only_within_its_process_set():
+    torch.manual_seed(0)
+    ours = Network()
+    whole = copy.deepcopy(ours)
+    train(ours, hvd.DistributedOptimizer(sgd(ours), process_set=OTHERS), slice(rank, rank + 1))
+    same_weights(ours, train(whole, sgd(whole), slice(1, size) if rank else slice(0, 1)))
 
 
 def check_smdistributed_parity_and_collectives():

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, Iterable
 
+from horovod.common import process_sets as sets
 from horovod.common.exceptions import HorovodInternalError
-from horovod.common.unsupported import (
-    ProcessSet,
-    add_process_set,
-    global_process_set,
-    remove_process_set,
-    require_all_ranks,
-)
+from horovod.common.process_sets import ProcessSet, add_process_set, global_process_set, group_of, remove_process_set
 from trainshed_job.collectives import world
 from trainshed_job.collectives.reduction import Op
 
@@ -57,35 +52,41 @@ __all__ = [
 
 Average, Sum, Adasum, Min, Max, Product = Op
 
-_initialised: list[world.World] = []  # holds the world from `init` until `shutdown`
+current = sets.joined_world
 
 
 def init(comm: Any = None, process_sets: Any = None) -> None:
-    """Join the other ranks. Safe to repeat, also after `shutdown`."""
+    """Join the other ranks, and register these process sets. Safe to repeat, also after `shutdown`."""
     joined = world.connect()
-    ranks = comm.Get_size() if hasattr(comm, "Get_size") else len(comm or ())  # a communicator, or a list of ranks
-    if ranks not in (0, joined.size) or process_sets not in (None, [], "dynamic"):
-        add_process_set()  # raises: subsets of the ranks are not supported
-    _initialised[:] = [joined]
+    is_communicator = hasattr(comm, "Get_size")  # or else a list of ranks
+    ranks = comm.Get_size() if is_communicator else len(comm or ())
+    if ranks not in (0, joined.size):
+        raise NotImplementedError(
+            f"init() takes all {joined.size} ranks, and comm has {ranks}. Use a process set for some of them."
+        )
+    sets.start(joined, comm if is_communicator else None, _static_sets(process_sets))
+
+
+def _static_sets(given: Any) -> list[ProcessSet]:
+    """The sets that `init`'s argument lists. "dynamic" lists none, since sets can always be added later."""
+    if given is None or str(given).lower() == "dynamic":
+        return []
+    if isinstance(given, Iterable):
+        listed = list(given)
+        if all(isinstance(each, ProcessSet) for each in listed):
+            return listed
+    raise ValueError(f'process_sets must be "dynamic" or a list of hvd.ProcessSet, not {given!r}.')
 
 
 def shutdown() -> None:
-    """Close the timeline, and require another `init`. MPI stays up, since it cannot be started twice."""
-    for joined in _initialised:
-        joined.stop_timeline()
-    _initialised.clear()
+    """Close the timeline, forget the process sets, and require another `init`. MPI stays up: it cannot start twice."""
+    if is_initialized():
+        current().stop_timeline()
+    sets.stop()
 
 
 def is_initialized() -> bool:
-    return bool(_initialised)
-
-
-def current(process_set: Any = None) -> world.World:
-    """The world that `init` joined. Raises before `init`, and for any process set but the global one."""
-    require_all_ranks(process_set)
-    if not _initialised:
-        raise ValueError("Horovod has not been initialized; call hvd.init() first.")
-    return _initialised[0]
+    return sets.is_started()
 
 
 def rank() -> int:
@@ -115,15 +116,15 @@ def cross_size() -> int:
 
 
 def barrier(process_set: Any = None) -> None:
-    current(process_set).barrier()
+    group_of(process_set).barrier()
 
 
 def broadcast_object(obj: Any, root_rank: int = 0, name: str | None = None, process_set: Any = None) -> Any:
-    return current(process_set).broadcast_object(obj, root_rank, name)
+    return group_of(process_set).broadcast_object(obj, root_rank, name)
 
 
 def allgather_object(obj: Any, name: str | None = None, process_set: Any = None) -> list[Any]:
-    return current(process_set).allgather_object(obj, name)
+    return group_of(process_set).allgather_object(obj, name)
 
 
 def start_timeline(file_path: str, mark_cycles: bool = False) -> None:

@@ -7,10 +7,11 @@ from typing import Any, Sequence
 import mxnet as mx
 import numpy as np
 
-from horovod.common import basics
 from horovod.common.compression import compressions
+from horovod.common.process_sets import group_of
+from trainshed_job.collectives.group import Group
 from trainshed_job.collectives.operations import Allgather, Allreduce, Alltoall, Broadcast, Reducescatter, Rows
-from trainshed_job.collectives.reduction import Op
+from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.world import rule_of
 
 Compression = compressions(
@@ -44,6 +45,12 @@ def _copy_back(results: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
     return list(tensors)
 
 
+def allreduce_all(group: Group, tensors: Sequence[Any], rule: Rule, name: str | None) -> list[Any]:
+    """Allreduce the tensors as one operation."""
+    operation = Allreduce(list(map(_to_array, tensors)), rule, in_place=True)  # the arrays are copies
+    return list(map(_to_tensor, group.run(operation, name), tensors))
+
+
 def grouped_allreduce(
     tensors: Sequence[Any],
     average: bool | None = None,
@@ -54,10 +61,7 @@ def grouped_allreduce(
     process_set: Any = None,
     op: int | None = None,
 ) -> list[Any]:
-    arrays = list(map(_to_array, tensors))
-    rule = rule_of(average, op, prescale_factor, postscale_factor)
-    operation = Allreduce(arrays, rule, in_place=True)  # the arrays are copies
-    return list(map(_to_tensor, basics.current(process_set).run(operation, name), tensors))
+    return allreduce_all(group_of(process_set), tensors, rule_of(average, op, prescale_factor, postscale_factor), name)
 
 
 def grouped_allreduce_(tensors: Sequence[Any], *args: Any, **options: Any) -> list[Any]:
@@ -75,7 +79,7 @@ def allreduce_(tensor: Any, *args: Any, **options: Any) -> Any:
 def grouped_allgather(
     tensors: Sequence[Any], name: str | None = None, priority: int = 0, process_set: Any = None
 ) -> list[Any]:
-    gathered = basics.current(process_set).run(Allgather(list(map(_to_array, tensors))), name)
+    gathered = group_of(process_set).run(Allgather(list(map(_to_array, tensors))), name)
     return [_to_tensor(rows, tensor) for (rows, _), tensor in zip(gathered, tensors)]
 
 
@@ -84,9 +88,9 @@ def allgather(tensor: Any, *args: Any, **options: Any) -> Any:
 
 
 def broadcast(tensor: Any, root_rank: int, name: str | None = None, priority: int = 0, process_set: Any = None) -> Any:
-    world = basics.current(process_set)
-    operation = Broadcast([tensor.asnumpy()], root_rank, world.size, in_place=True)
-    (result,) = world.run(operation, name)
+    group = group_of(process_set)
+    operation = Broadcast([tensor.asnumpy()], root_rank, group.ranks, in_place=True)
+    (result,) = group.run(operation, name)
     return _to_tensor(result, tensor)
 
 
@@ -98,9 +102,9 @@ def alltoall(
     tensor: Any, splits: Any = None, name: str | None = None, priority: int = 0, process_set: Any = None
 ) -> Any:
     """The rows received; and if `splits` is given, also how many came from each rank."""
-    world = basics.current(process_set)
+    group = group_of(process_set)
     counts = splits.asnumpy() if hasattr(splits, "asnumpy") else splits
-    rows, received = world.run(Alltoall(tensor.asnumpy(), counts, world.size), name)
+    rows, received = group.run(Alltoall(tensor.asnumpy(), counts, group.size), name)
     if splits is None:
         return _to_tensor(rows, tensor)
     return _to_tensor(rows, tensor), _to_tensor(np.array(received, np.int32), tensor)
@@ -117,7 +121,7 @@ def grouped_reducescatter(
 ) -> list[Any]:
     arrays = [tensor.asnumpy() for tensor in tensors]
     operation = Reducescatter(arrays, rule_of(None, op, prescale_factor, postscale_factor))
-    return list(map(_to_tensor, basics.current(process_set).run(operation, name), tensors))
+    return list(map(_to_tensor, group_of(process_set).run(operation, name), tensors))
 
 
 def reducescatter(tensor: Any, *args: Any, **options: Any) -> Any:

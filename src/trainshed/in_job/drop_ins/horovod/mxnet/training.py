@@ -6,18 +6,21 @@ from typing import Any, Sequence
 
 import mxnet as mx
 
-from horovod.common import basics
-from horovod.mxnet.mpi_ops import Compression, broadcast_, grouped_allreduce
+from horovod.common.process_sets import ProcessSet, Ranks, group_of_ranks, ranks_unless_global
+from horovod.mxnet.mpi_ops import Compression, allreduce_all, broadcast_
+from trainshed_job.collectives.reduction import Op
+from trainshed_job.collectives.world import gradient_rule
 
 
-def _average_in_place(gradients: Sequence[Any], predivide: float, compression: Any = Compression.none) -> None:
-    """Overwrite each gradient with its average over the ranks, in one operation."""
-    if basics.size() == 1 or not gradients:
+def _average_in_place(
+    gradients: Sequence[Any], predivide: float, ranks: Ranks | None, compression: Any = Compression.none
+) -> None:
+    """Overwrite each gradient with its average over these ranks, in one operation. Any other rank keeps its own."""
+    group = group_of_ranks(ranks)
+    if group.size == 1 or not group.is_member or not gradients:
         return
     packed = [compression.compress(gradient) for gradient in gradients]
-    averages = grouped_allreduce(
-        [tensor for tensor, _ in packed], prescale_factor=1 / predivide, postscale_factor=predivide
-    )
+    averages = allreduce_all(group, [tensor for tensor, _ in packed], gradient_rule(Op.Average, predivide), None)
     for gradient, average, (_, context) in zip(gradients, averages, packed):
         compression.decompress(average, context).copyto(gradient)
 
@@ -28,9 +31,10 @@ class DistributedOptimizer(mx.optimizer.Optimizer):
     def __init__(
         self, optimizer: Any, gradient_predivide_factor: float = 1.0, num_groups: int = 0, process_set: Any = None
     ) -> None:
-        basics.current(process_set)
         # `__setattr__` would put them on the wrapped optimizer.
-        self.__dict__.update(_optimizer=optimizer, _predivide=gradient_predivide_factor)
+        self.__dict__.update(
+            _optimizer=optimizer, _predivide=gradient_predivide_factor, _ranks=ranks_unless_global(process_set)
+        )
 
     def __getattr__(self, name: str) -> Any:
         if "_optimizer" not in vars(self):  # while being unpickled
@@ -41,7 +45,7 @@ class DistributedOptimizer(mx.optimizer.Optimizer):
         setattr(self._optimizer, name, value)
 
     def __reduce__(self) -> Any:
-        return type(self), (self._optimizer, self._predivide)
+        return type(self), (self._optimizer, self._predivide, 0, self._ranks and ProcessSet(self._ranks))
 
     def create_state(self, index: Any, weight: Any) -> Any:
         return self._optimizer.create_state(index, weight)
@@ -50,11 +54,11 @@ class DistributedOptimizer(mx.optimizer.Optimizer):
         return self._optimizer.create_state_multi_precision(index, weight)
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        _average_in_place(grad if isinstance(index, (list, tuple)) else [grad], self._predivide)
+        _average_in_place(grad if isinstance(index, (list, tuple)) else [grad], self._predivide, self._ranks)
         self._optimizer.update(index, weight, grad, state)
 
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        _average_in_place(grad if isinstance(index, (list, tuple)) else [grad], self._predivide)
+        _average_in_place(grad if isinstance(index, (list, tuple)) else [grad], self._predivide, self._ranks)
         self._optimizer.update_multi_precision(index, weight, grad, state)
 
 
@@ -72,15 +76,15 @@ class DistributedTrainer(mx.gluon.Trainer):
         num_groups: int = 0,
         process_set: Any = None,
     ) -> None:
-        basics.current(process_set)
         plain = optimizer._optimizer if isinstance(optimizer, DistributedOptimizer) else optimizer
         super().__init__(params, plain, optimizer_params, kvstore=None)
         self._compression = compression
+        self._ranks = ranks_unless_global(process_set)
         self._predivide = gradient_predivide_factor
 
     def _allreduce_grads(self) -> None:
         gradients = [parameter.list_grad()[0] for parameter in self._params if parameter.grad_req != "null"]
-        _average_in_place(gradients, self._predivide, self._compression)
+        _average_in_place(gradients, self._predivide, self._ranks, self._compression)
 
 
 def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = None) -> None:

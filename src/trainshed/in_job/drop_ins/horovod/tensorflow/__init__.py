@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from horovod.common.basics import *
-from horovod.tensorflow import elastic, saving
+from horovod.tensorflow import elastic, errors, saving
 from horovod.tensorflow.compression import Compression
 from horovod.tensorflow.functions import (  # type: ignore[assignment]  # two of them also take a session
     BroadcastGlobalVariablesHook,
@@ -25,16 +25,14 @@ from horovod.tensorflow.mpi_ops import (
     grouped_reducescatter,
     init,
     join,
-    local_rank_op,
-    local_size_op,
-    rank_op,
     reducescatter,
-    size_op,
 )
 from horovod.tensorflow.optimizer import DistributedOptimizer
+from horovod.tensorflow.rank_ops import local_rank_op, local_size_op, process_set_included_op, rank_op, size_op
 from horovod.tensorflow.tape import DistributedGradientTape, PartialDistributedGradientTape
 
 saving.lock_tensorflow_saves()
+errors.retype_mismatches_from_graphs()
 
 
 def __getattr__(name: str) -> Any:

@@ -8,8 +8,9 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from horovod.common import basics
-from horovod.tensorflow import xla
+from horovod.tensorflow import errors, xla
+from trainshed_job.collectives.errors import MismatchError
+from trainshed_job.collectives.group import Group
 
 Run = Callable[[Any], Any]  # carries out an `Operation`, and returns its result
 Step = Callable[..., Sequence[Any]]  # (run, *arrays) -> arrays
@@ -18,16 +19,23 @@ _SHARED_FROM_BYTES = 64 << 10  # smaller results are copied into their tensors
 _ALIGNMENT = 64  # TensorFlow shares an array's memory only if it is aligned so
 
 
-def call(step: Step, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]], name: str | None) -> list[Any]:
+def call(
+    group: Group, step: Step, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]], name: str | None
+) -> list[Any]:
     """Run `step` on the inputs' values, and return its results as tensors.
 
-    `step` is given a `Run` and the inputs as NumPy arrays. `outputs` has the type and the static shape of each
-    result.
+    `step` is given a `Run` for the group, and the inputs as NumPy arrays. `outputs` has the type and the static
+    shape of each result.
     """
     inputs = [tf.convert_to_tensor(tensor) for tensor in inputs]
-    run = functools.partial(basics.current().run, name=name)
+    run = functools.partial(group.run, name=name)
     if tf.executing_eagerly():
-        return [_to_tensor(array) for array in step(run, *map(_to_array, inputs))]
+        try:
+            return [_to_tensor(array) for array in step(run, *map(_to_array, inputs))]
+        except MismatchError as error:
+            raise errors.FailedPreconditionError(None, None, str(error)) from None
+        except ValueError as error:
+            raise errors.InvalidArgumentError(None, None, str(error)) from error
     dtypes = [dtype for dtype, _ in outputs]
     with tf.device("CPU:0"):
         if tf.inside_function():
@@ -35,7 +43,9 @@ def call(step: Step, inputs: Sequence[Any], outputs: Sequence[tuple[Any, Any]], 
             xla.leave_out_enclosing_functions()
             results = _in_graph(functools.partial(step, run), inputs, dtypes)
         else:
-            name = name or tf.compat.v1.get_default_graph().unique_name("Horovod")
+            # Each group counts its own operations, since a rank builds none for the groups that it is not in.
+            stem = "Horovod" if group.is_world else f"HorovodSet{group.number}"
+            name = name or tf.compat.v1.get_default_graph().unique_name(stem)
             run = functools.partial(run, name=name, blocks_rank=False)
             results = _in_graph_on_own_thread(functools.partial(step, run), inputs, dtypes)
     for result, (_, shape) in zip(results, outputs):

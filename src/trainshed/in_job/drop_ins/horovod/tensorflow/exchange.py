@@ -8,20 +8,26 @@ import numpy as np
 import tensorflow as tf
 
 from horovod.tensorflow import bridge, nccl, unused
+from trainshed_job.collectives.group import Group
 from trainshed_job.collectives.operations import Allreduce, Rows
 from trainshed_job.collectives.reduction import Rule
 
 
 def allreduce_all(
-    tensors: Sequence[Any], rule: Rule, compression: Any, name: str | None, like: Sequence[Any] | None = None
+    group: Group,
+    tensors: Sequence[Any],
+    rule: Rule,
+    compression: Any,
+    name: str | None,
+    like: Sequence[Any] | None = None,
 ) -> list[Any]:
-    """Allreduce the tensors as one operation, through NCCL where that can be used.
+    """Allreduce the tensors as one operation, through NCCL where that can be used and all ranks take part.
 
     Sparse tensors stay sparse. None counts as zeros of the variable that stands at its place in `like`. Run
     eagerly, what all ranks lack stays None. A graph gives zeros, and flags the variable as unused.
     """
-    if not nccl.is_in_use(rule):
-        return _through_host(tensors, rule, compression, name, like)
+    if not (group.is_world and nccl.is_in_use(rule)):
+        return _through_host(group, tensors, rule, compression, name, like)
     chosen = nccl.suitable(tensors)
     others = [index for index in range(len(tensors)) if index not in chosen]
 
@@ -34,17 +40,18 @@ def allreduce_all(
         if others:
             other_tensors = [tensors[index] for index in others]
             other_variables = like and [like[index] for index in others]
-            results.update(zip(others, _through_host(other_tensors, rule, compression, name, other_variables)))
+            other_results = _through_host(group, other_tensors, rule, compression, name, other_variables)
+            results.update(zip(others, other_results))
         return [results[index] for index in range(len(tensors))]
 
     agreed = nccl.all_agree(tensors, chosen, rule)
     return tf.compat.v1.cond(
-        agreed, on_device, lambda: _through_host(tensors, rule, compression, name, like), strict=True
+        agreed, on_device, lambda: _through_host(group, tensors, rule, compression, name, like), strict=True
     )
 
 
 def _through_host(
-    tensors: Sequence[Any], rule: Rule, compression: Any, name: str | None, like: Sequence[Any] | None
+    group: Group, tensors: Sequence[Any], rule: Rule, compression: Any, name: str | None, like: Sequence[Any] | None
 ) -> list[Any]:
     """Allreduce the tensors as NumPy arrays, in the host's memory."""
     sent = [_Item(tensor, compression, like and like[index]) for index, tensor in enumerate(tensors)]
@@ -66,7 +73,7 @@ def _through_host(
 
     inputs = [tensor for item in sent for tensor in item.inputs]
     forms = [output for item in sent for output in item.outputs] + [(tf.bool, [])] * len(missing)
-    outputs = iter(bridge.call(step, inputs, forms, name))
+    outputs = iter(bridge.call(group, step, inputs, forms, name))
     received = [item.received(outputs, compression) for item in sent]
     for index, all_lack_it in zip(missing, outputs):
         assert like

@@ -6,7 +6,7 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 import tensorflow as tf
 
-from horovod.common import basics
+from horovod.common.process_sets import Ranks, group_of_ranks
 from horovod.tensorflow import unused
 from horovod.tensorflow.compression import Compression
 from horovod.tensorflow.exchange import allreduce_all
@@ -23,14 +23,18 @@ class Settings(NamedTuple):
     scale_local_gradients: bool = True
     passes: int = 1  # backward passes for each step
     average_passes: bool = False
+    ranks: Ranks | None = None  # of the process set, unless that is the global one
 
 
 def variables_of(layers: Any) -> list[Any]:
     """The trainable weights of one layer, of a list of layers, or of none."""
     if layers is None:
         return []
-    if not isinstance(layers, (list, tuple)):
-        layers = [layers]
+    is_several = isinstance(layers, Iterable) and not hasattr(layers, "trainable_weights")
+    layers = list(layers) if is_several else [layers]
+    for layer in layers:
+        if not hasattr(layer, "trainable_weights"):
+            raise ValueError(f"local_layers must be Keras layers, and {layer!r} is none.")
     return [variable for layer in layers for variable in layer.trainable_weights]
 
 
@@ -61,6 +65,9 @@ class Averager:
         """Leave these variables' gradients out of the average."""
         self._local.update(map(identity, variables))
 
+    def is_local(self, variable: Any) -> bool:
+        return identity(variable) in self._local
+
     def local_places(self) -> list[int] | None:
         """Where the local variables stand among those of a step. None if only a first step can tell."""
         if not self._local:
@@ -68,21 +75,25 @@ class Averager:
         return [place for place, key in enumerate(self._order) if key in self._local] or None
 
     def average(self, gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
-        """The gradients, averaged over the ranks. Those of local variables stay here, and are at most scaled."""
+        """The gradients, averaged over the ranks. Those of local variables stay here, and are at most scaled.
+
+        A rank that is not in the process set keeps all its own.
+        """
+        group = group_of_ranks(self.settings.ranks)
         results = [_dense(gradient) if self.settings.sparse_as_dense else gradient for gradient in gradients]
-        if basics.size() == 1:
+        if group.size == 1:
             return results
         shared = []
         for index, (gradient, variable) in enumerate(zip(results, variables)):
-            if identity(variable) in self._local:
+            if self.is_local(variable):
                 if gradient is not None and self.settings.scale_local_gradients:
-                    results[index] = tf.math.scalar_mul(1 / basics.size(), gradient)
+                    results[index] = tf.math.scalar_mul(1 / group.size, gradient)
             elif gradient is not None or _can_have_gradient(variable):
                 shared.append(index)
-        if shared:
+        if shared and group.is_member:
             sent = [results[index] for index in shared]
             like = [variables[index] for index in shared]
-            averages = allreduce_all(sent, self.settings.rule, self.settings.compression, None, like)
+            averages = allreduce_all(group, sent, self.settings.rule, self.settings.compression, None, like)
             for index, average in zip(shared, averages):
                 is_own = results[index] is not None
                 results[index] = unused.used(average, variables[index]) if is_own else average
@@ -138,12 +149,13 @@ class Averager:
     ) -> list[Any]:
         """The averages, once each variable is flagged that had no gradient in any pass on any rank."""
         all_uses = own_uses
-        if basics.size() > 1:
-            (all_uses,) = allreduce_all([own_uses], Rule(Op.Sum), Compression.none, None)
+        group = group_of_ranks(self.settings.ranks)
+        if group.is_member and group.size > 1:
+            (all_uses,) = allreduce_all(group, [own_uses], Rule(Op.Sum), Compression.none, None)
         results = []
         for index, (average, gradient, variable) in enumerate(zip(averages, gradients, variables)):
             if gradient is None:
-                uses = own_uses if identity(variable) in self._local else all_uses
+                uses = own_uses if self.is_local(variable) else all_uses
                 results.append(unused.flagged(average, variable, tf.equal(uses[index], 0)))
             else:
                 results.append(unused.used(average, variable))

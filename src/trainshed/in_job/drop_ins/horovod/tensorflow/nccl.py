@@ -84,7 +84,7 @@ def all_agree(tensors: Sequence[Any], chosen: Sequence[int], rule: Rule) -> Any:
         (totals,) = run(Allreduce([mine], Rule(Op.Sum)))
         return [np.array((totals == size * mine).all())]
 
-    return bridge.call(step, [], [(tf.bool, [])], None)[0]
+    return bridge.call(basics.current(), step, [], [(tf.bool, [])], None)[0]
 
 
 def allreduce(tensors: Sequence[Any], rule: Rule) -> list[Any]:

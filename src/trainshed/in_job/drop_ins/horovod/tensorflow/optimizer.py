@@ -6,7 +6,7 @@ from typing import Any, Iterable
 
 import tensorflow as tf
 
-from horovod.common.unsupported import require_all_ranks
+from horovod.common.process_sets import ranks_unless_global
 from horovod.tensorflow.compression import Compression
 from horovod.tensorflow.gradients import Averager, Settings
 from trainshed_job.collectives.reduction import Op
@@ -84,7 +84,6 @@ def DistributedOptimizer(
     scale_local_gradients: bool = True,
 ) -> Any:
     """An optimizer that averages its gradients. One of TensorFlow 1 is wrapped; one of Keras is changed in place."""
-    require_all_ranks(process_set)
     settings = Settings(
         rule=gradient_rule(op, gradient_predivide_factor),
         compression=compression,
@@ -92,6 +91,7 @@ def DistributedOptimizer(
         scale_local_gradients=scale_local_gradients,
         passes=backward_passes_per_step,
         average_passes=average_aggregated_gradients,
+        ranks=ranks_unless_global(process_set),
     )
     if not isinstance(optimizer, tf.compat.v1.train.Optimizer):
         from horovod.tensorflow.keras.optimizer import distribute  # it needs Keras, and imports this module

@@ -11,6 +11,7 @@ import torch
 from horovod.common import basics
 from horovod.torch import operations
 from horovod.torch.handles import Handle
+from trainshed_job.collectives.group import Group
 from trainshed_job.collectives.reduction import Rule
 
 _DEFAULT_BUCKET_BYTES = 16 << 20
@@ -22,6 +23,7 @@ class Settings(NamedTuple):
     rule: Rule
     compression: Any
     sparse_as_dense: bool
+    group: Group
 
 
 class Bucket:
@@ -41,14 +43,14 @@ class Bucket:
 
         A parameter with no gradient counts as zero, and keeps having none if no rank has one.
         """
-        rule, compression, sparse_as_dense = self._settings
+        rule, compression, sparse_as_dense, group = self._settings
         gradients = [parameter.grad for parameter in self.parameters]
         if sparse_as_dense:
             self._sparse.update(index for index, g in enumerate(gradients) if g is not None and g.is_sparse)
             gradients = [g.to_dense() if g is not None and g.is_sparse else g for g in gradients]
         packed = [(None, None) if gradient is None else compression.compress(gradient) for gradient in gradients]
         sent = [tensor for tensor, _ in packed]
-        self.handle = operations.allreduce(sent, rule, self._name, in_place=True, likes=self.parameters)
+        self.handle = operations.allreduce(group, sent, rule, self._name, in_place=True, likes=self.parameters)
         self.handle.operation.labels = self._labels
 
         def assign(averages: Sequence[Any]) -> None:

@@ -6,10 +6,11 @@ from typing import Any, Callable, Sequence
 
 import torch
 
-from horovod.common import basics
+from horovod.common.process_sets import group_of
 from horovod.torch import operations
 from horovod.torch.arrays import to_array, to_tensor
 from horovod.torch.compression import Compression
+from trainshed_job.collectives.group import Group
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.world import rule_of
 
@@ -39,19 +40,19 @@ def _apply(forward: Forward, tensors: Sequence[Any], compression: Any = Compress
 
 
 def _allreduce(
-    tensors: Sequence[Any], rule: Rule, name: str | None = None, compression: Any = Compression.none
+    group: Group, tensors: Sequence[Any], rule: Rule, name: str | None = None, compression: Any = Compression.none
 ) -> list[Any]:
     def forward(inputs: Sequence[Any]) -> Any:
         def backward(gradients: Sequence[Any]) -> list[Any]:
             if rule.op not in (Op.Min, Op.Max, Op.Product):
-                return _allreduce(gradients, rule)
-            selective = basics.current().selective_gradient
+                return _allreduce(group, gradients, rule)
+            selective = group.selective_gradient
             return [
                 to_tensor(selective(to_array(tensor), to_array(gradient), rule), tensor)
                 for tensor, gradient in zip(inputs, gradients)
             ]
 
-        return operations.allreduce(inputs, rule, name).wait(), backward
+        return operations.allreduce(group, inputs, rule, name).wait(), backward
 
     return _apply(forward, tensors, compression)
 
@@ -66,8 +67,8 @@ def grouped_allreduce(
     postscale_factor: float = 1.0,
     process_set: Any = None,
 ) -> list[Any]:
-    basics.current(process_set)
-    return _allreduce(tensors, rule_of(average, op, prescale_factor, postscale_factor), name, compression)
+    rule = rule_of(average, op, prescale_factor, postscale_factor)
+    return _allreduce(group_of(process_set), tensors, rule, name, compression)
 
 
 def allreduce(tensor: Any, *args: Any, **options: Any) -> Any:
@@ -76,15 +77,16 @@ def allreduce(tensor: Any, *args: Any, **options: Any) -> Any:
 
 
 def grouped_allgather(tensors: Sequence[Any], name: str | None = None, process_set: Any = None) -> list[Any]:
-    rank = basics.current(process_set).rank
+    group = group_of(process_set)
+    rank = group.rank
 
     def forward(inputs: Sequence[Any]) -> Any:
-        gathered = operations.allgather(inputs, name).wait()
+        gathered = operations.allgather(group, inputs, name).wait()
         # Where this rank's rows lie in each result, which is its part of the gradient.
         mine = [(sum(counts[:rank]), counts[rank], tensor.shape) for (_, counts), tensor in zip(gathered, inputs)]
 
         def backward(gradients: Sequence[Any]) -> list[Any]:
-            averages = _allreduce(gradients, Rule())
+            averages = _allreduce(group, gradients, Rule())
             return [g.narrow(0, start, count).view(shape) for g, (start, count, shape) in zip(averages, mine)]
 
         return [rows for rows, _ in gathered], backward
@@ -97,24 +99,25 @@ def allgather(tensor: Any, name: str | None = None, process_set: Any = None) -> 
 
 
 def broadcast(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Any:
-    is_root = basics.current(process_set).rank == root_rank
+    group = group_of(process_set)
+    is_root = group.job_rank == root_rank
 
     def backward(gradients: Sequence[Any]) -> list[Any]:
-        (average,) = _allreduce(gradients, Rule())
+        (average,) = _allreduce(group, gradients, Rule())
         return [average * is_root]  # zeros on the other ranks, whose inputs had no effect
 
-    return _apply(lambda inputs: (operations.broadcast(inputs, root_rank, name).wait(), backward), [tensor])[0]
+    return _apply(lambda inputs: (operations.broadcast(group, inputs, root_rank, name).wait(), backward), [tensor])[0]
 
 
 def alltoall(tensor: Any, splits: Any = None, name: str | None = None, process_set: Any = None) -> Any:
     """The rows received; and if `splits` is given, also how many came from each rank."""
-    basics.current(process_set)
+    group = group_of(process_set)
     counts = []
 
     def forward(inputs: Sequence[Any]) -> Any:
-        result, received = operations.alltoall(inputs[0], splits, name).wait()
+        result, received = operations.alltoall(group, inputs[0], splits, name).wait()
         counts.append(received)
-        return [result], lambda gradients: alltoall(gradients[0], received)[:1]
+        return [result], lambda gradients: alltoall(gradients[0], received, None, process_set)[:1]
 
     (result,) = _apply(forward, [tensor])
     return result if splits is None else (result, counts[0])
@@ -129,16 +132,19 @@ def grouped_reducescatter(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> list[Any]:
-    size = basics.current(process_set).size
+    group = group_of(process_set)
     rule = rule_of(None, op, prescale_factor, postscale_factor)
 
     def backward(gradients: Sequence[Any]) -> list[Any]:
         if rule.op not in (Op.Sum, Op.Average):
             raise NotImplementedError(f"reducescatter has no gradient for {rule.op.name}.")
-        factor = rule.prescale * rule.postscale * (size if rule.op == Op.Sum else 1)
-        return grouped_allgather([gradient * factor for gradient in gradients])
+        factor = rule.prescale * rule.postscale * (group.size if rule.op == Op.Sum else 1)
+        return grouped_allgather([gradient * factor for gradient in gradients], None, process_set)
 
-    return _apply(lambda inputs: (operations.reducescatter(inputs, rule, name).wait(), backward), tensors, compression)
+    def forward(inputs: Sequence[Any]) -> Any:
+        return operations.reducescatter(group, inputs, rule, name).wait(), backward
+
+    return _apply(forward, tensors, compression)
 
 
 def reducescatter(tensor: Any, *args: Any, **options: Any) -> Any:

@@ -23,7 +23,8 @@ def broadcast_parameters(params: Any, root_rank: int) -> None:
         if hasattr(tensor, "sharded_table"):  # the ranks share one table, so only what one has loaded must travel
             tensor.sharded_table.whole.apply_writes()
     named = [(name, tensor) for name, tensor in named if not hasattr(tensor, "sharded_table")]
-    handle = operations.broadcast([tensor for _, tensor in named], root_rank, "parameters", in_place=True)
+    tensors = [tensor for _, tensor in named]
+    handle = operations.broadcast(basics.current(), tensors, root_rank, "parameters", in_place=True)
     handle.operation.labels = [name for name, _ in named]
     handle.wait()
 

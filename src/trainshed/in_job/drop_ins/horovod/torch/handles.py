@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from horovod.common import basics
+from trainshed_job.collectives.group import Group
 from trainshed_job.collectives.operations import Operation
 
 
@@ -14,7 +14,8 @@ class Handle:
     It is not started when it is made, so that a call that waits at once involves no other thread.
     """
 
-    def __init__(self, operation: Operation, name: str | None, convert: Callable[[Any], Any]) -> None:
+    def __init__(self, group: Group, operation: Operation, name: str | None, convert: Callable[[Any], Any]) -> None:
+        self._group = group
         self.operation = operation
         self._name = name
         self._convert = convert
@@ -22,7 +23,7 @@ class Handle:
 
     def start(self, *, unique: bool = True) -> Handle:
         """Run the collective in the background. With `unique`, refuse a name that is still in use."""
-        self._request = basics.current().submit(self.operation, self._name, unique=unique)
+        self._request = self._group.submit(self.operation, self._name, unique=unique)
         return self
 
     def then(self, convert: Callable[[Any], Any]) -> Handle:
@@ -37,8 +38,8 @@ class Handle:
 
     def wait(self) -> Any:
         """The converted result. A collective that was never started runs now, on this thread."""
-        world = basics.current()
-        return self._convert(world.wait(self._request) if self._request else world.run(self.operation, self._name))
+        group = self._group
+        return self._convert(group.wait(self._request) if self._request else group.run(self.operation, self._name))
 
 
 def poll(handle: Handle) -> bool:

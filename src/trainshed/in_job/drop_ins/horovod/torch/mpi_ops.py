@@ -8,6 +8,7 @@ from typing import Any, Callable, Sequence
 import torch
 
 from horovod.common import basics
+from horovod.common.process_sets import group_of
 from horovod.torch import operations
 from horovod.torch.handles import Handle
 from trainshed_job.collectives.reduction import Op
@@ -30,10 +31,10 @@ def _allreduce_variant(*, grouped: bool, in_place: bool, waits: bool) -> Callabl
         *,
         tensors: Any = None,  # the first argument's name in the grouped forms
     ) -> Any:
-        basics.current(process_set)
+        group = group_of(process_set)
         given = list(tensors or tensor) if grouped else [tensor]
         rule = rule_of(average, op, prescale_factor, postscale_factor)
-        handle = operations.allreduce(given, rule, name, in_place=in_place)
+        handle = operations.allreduce(group, given, rule, name, in_place=in_place)
         if not grouped:
             handle = handle.then(_first)
         return handle.wait() if waits else handle.start()
@@ -51,23 +52,23 @@ grouped_allreduce_async_ = _allreduce_variant(grouped=True, in_place=True, waits
 
 def sparse_allreduce_async(tensor: Any, name: str | None, op: int, process_set: Any = None) -> Callable[[], Any]:
     """Start to sum or average a sparse tensor. Returns a function that waits for the sparse result."""
-    size = basics.current(process_set).size
+    group = group_of(process_set)
     tensor = tensor.coalesce()
     if op not in (Op.Sum, Op.Average):
         raise NotImplementedError("Sparse tensors can only be summed or averaged.")
-    handle = operations.allgather([tensor.indices().T, tensor.values()], name).start()
+    handle = operations.allgather(group, [tensor.indices().T, tensor.values()], name).start()
 
     def wait() -> Any:
         (indices, _), (values, _) = handle.wait()
-        values = values / size if op == Op.Average else values
+        values = values / group.size if op == Op.Average else values
         return torch.sparse_coo_tensor(indices.T, values, tensor.shape, check_invariants=False)
 
     return wait
 
 
 def grouped_allgather_async(tensors: Sequence[Any], name: str | None = None, process_set: Any = None) -> Handle:
-    basics.current(process_set)
-    return operations.allgather(tensors, name).then(lambda results: list(map(_first, results))).start()
+    group = group_of(process_set)
+    return operations.allgather(group, tensors, name).then(lambda results: list(map(_first, results))).start()
 
 
 def allgather_async(tensor: Any, name: str | None = None, process_set: Any = None) -> Handle:
@@ -75,23 +76,23 @@ def allgather_async(tensor: Any, name: str | None = None, process_set: Any = Non
 
 
 def broadcast_async(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Handle:
-    basics.current(process_set)
-    return operations.broadcast([tensor], root_rank, name).then(_first).start()
+    group = group_of(process_set)
+    return operations.broadcast(group, [tensor], root_rank, name).then(_first).start()
 
 
 def broadcast_async_(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Handle:
-    basics.current(process_set)
-    return operations.broadcast([tensor], root_rank, name, in_place=True).then(_first).start()
+    group = group_of(process_set)
+    return operations.broadcast(group, [tensor], root_rank, name, in_place=True).then(_first).start()
 
 
 def broadcast_(tensor: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Any:
-    basics.current(process_set)
-    return operations.broadcast([tensor], root_rank, name, in_place=True).wait()[0]
+    group = group_of(process_set)
+    return operations.broadcast(group, [tensor], root_rank, name, in_place=True).wait()[0]
 
 
 def alltoall_async(tensor: Any, splits: Any = None, name: str | None = None, process_set: Any = None) -> Handle:
-    basics.current(process_set)
-    handle = operations.alltoall(tensor, splits, name)
+    group = group_of(process_set)
+    handle = operations.alltoall(group, tensor, splits, name)
     return (handle.then(_first) if splits is None else handle).start()
 
 
@@ -103,8 +104,8 @@ def grouped_reducescatter_async(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> Handle:
-    basics.current(process_set)
-    return operations.reducescatter(tensors, rule_of(None, op, prescale_factor, postscale_factor), name).start()
+    group = group_of(process_set)
+    return operations.reducescatter(group, tensors, rule_of(None, op, prescale_factor, postscale_factor), name).start()
 
 
 def reducescatter_async(tensor: Any, *args: Any, **options: Any) -> Handle:

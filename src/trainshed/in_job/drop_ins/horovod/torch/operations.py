@@ -6,10 +6,10 @@ from typing import Any, Sequence
 
 import torch
 
-from horovod.common import basics
 from horovod.torch import nccl
 from horovod.torch.arrays import store, to_array, to_tensor
 from horovod.torch.handles import Handle
+from trainshed_job.collectives.group import Group
 from trainshed_job.collectives.operations import Allgather, Allreduce, Alltoall, Broadcast, Reducescatter
 from trainshed_job.collectives.reduction import Rule
 
@@ -26,16 +26,22 @@ def _converter(tensors: Sequence[Any], likes: Sequence[Any], *, in_place: bool) 
 
 
 def allreduce(
-    tensors: Sequence[Any], rule: Rule, name: str | None, *, in_place: bool = False, likes: Sequence[Any] | None = None
+    group: Group,
+    tensors: Sequence[Any],
+    rule: Rule,
+    name: str | None,
+    *,
+    in_place: bool = False,
+    likes: Sequence[Any] | None = None,
 ) -> Handle:
-    """An allreduce of the tensors, through NCCL if it can take them.
+    """An allreduce of the tensors, through NCCL if it can take them and all ranks take part.
 
     A tensor may be None, if the one at its place in `likes` gives its type and device.
     """
     likes = likes or tensors
-    if not nccl.can_take(likes, rule):
+    if not (group.is_world and nccl.can_take(likes, rule)):
         operation = Allreduce(list(map(to_array, tensors)), rule, in_place=in_place)
-        return Handle(operation, name, _converter(tensors, likes, in_place=in_place))
+        return Handle(group, operation, name, _converter(tensors, likes, in_place=in_place))
 
     def placed(result: Any, tensor: Any) -> Any:
         if in_place and tensor is not None and not tensor.is_sparse:
@@ -43,33 +49,35 @@ def allreduce(
             return tensor
         return result
 
-    return Handle(nccl.DeviceAllreduce(tensors, likes, rule), name, lambda results: list(map(placed, results, tensors)))
+    operation = nccl.DeviceAllreduce(tensors, likes, rule)
+    return Handle(group, operation, name, lambda results: list(map(placed, results, tensors)))
 
 
-def allgather(tensors: Sequence[Any], name: str | None) -> Handle:
+def allgather(group: Group, tensors: Sequence[Any], name: str | None) -> Handle:
     """An allgather that gives, for each tensor, all ranks' rows and how many came from each."""
 
     def convert(results: Any) -> list[Any]:
         return [(to_tensor(rows, tensor), counts) for (rows, counts), tensor in zip(results, tensors)]
 
-    return Handle(Allgather(list(map(to_array, tensors))), name, convert)
+    return Handle(group, Allgather(list(map(to_array, tensors))), name, convert)
 
 
-def broadcast(tensors: Sequence[Any], root: int, name: str | None, *, in_place: bool = False) -> Handle:
-    operation = Broadcast(list(map(to_array, tensors)), root, basics.size(), in_place=in_place)
-    return Handle(operation, name, _converter(tensors, tensors, in_place=in_place))
+def broadcast(group: Group, tensors: Sequence[Any], root: int, name: str | None, *, in_place: bool = False) -> Handle:
+    operation = Broadcast(list(map(to_array, tensors)), root, group.ranks, in_place=in_place)
+    return Handle(group, operation, name, _converter(tensors, tensors, in_place=in_place))
 
 
-def alltoall(tensor: Any, splits: Any, name: str | None) -> Handle:
+def alltoall(group: Group, tensor: Any, splits: Any, name: str | None) -> Handle:
     """An alltoall that gives the rows received, and how many came from each rank."""
 
     def convert(result: Any) -> tuple[Any, Any]:
         rows, counts = result
         return to_tensor(rows, tensor), torch.tensor(counts, dtype=torch.int32)
 
-    operation = Alltoall(to_array(tensor), to_array(splits) if torch.is_tensor(splits) else splits, basics.size())
-    return Handle(operation, name, convert)
+    operation = Alltoall(to_array(tensor), to_array(splits) if torch.is_tensor(splits) else splits, group.size)
+    return Handle(group, operation, name, convert)
 
 
-def reducescatter(tensors: Sequence[Any], rule: Rule, name: str | None) -> Handle:
-    return Handle(Reducescatter(list(map(to_array, tensors)), rule), name, _converter(tensors, tensors, in_place=False))
+def reducescatter(group: Group, tensors: Sequence[Any], rule: Rule, name: str | None) -> Handle:
+    operation = Reducescatter(list(map(to_array, tensors)), rule)
+    return Handle(group, operation, name, _converter(tensors, tensors, in_place=False))

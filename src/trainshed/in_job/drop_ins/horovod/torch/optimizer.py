@@ -10,6 +10,7 @@ from typing import Any, Callable, Iterable, Iterator
 import torch
 
 from horovod.common import basics
+from horovod.common.process_sets import group_of
 from horovod.torch.buckets import GradientBuckets, Settings
 from horovod.torch.compression import Compression
 from horovod.torch.differentiable import grouped_allreduce
@@ -38,7 +39,8 @@ class _Distributed:
             handle.is_averaged_by_optimizer = True
             handle.gradient_factor = basics.size() if self._settings.rule.op == Op.Sum else 1
         names = {p: self._parameter_names[p] for p in _parameters(self) if not hasattr(p, "sharded_table")}
-        if basics.size() > 1 and names:
+        group = self._settings.group
+        if group.is_member and group.size > 1 and names:
             self._buckets = GradientBuckets(names, self._settings, self.backward_passes_per_step)
 
     def add_param_group(self, param_group: Any) -> None:
@@ -165,15 +167,22 @@ def DistributedOptimizer(
     sparse_as_dense: bool = False,
     process_set: Any = None,
 ) -> Any:
-    """A new optimizer that shares the given one's groups and state. `groups` has no effect: all is fused."""
-    basics.current(process_set)
+    """A new optimizer that shares the given one's groups and state. `groups` has no effect: all is fused.
+
+    A rank that is not in `process_set` trains on its own gradients.
+    """
+    group = group_of(process_set)
+    if op == Op.Adasum and not group.is_world:
+        raise NotImplementedError("The Adasum optimizer takes no process set but the global one.")
+    rule = gradient_rule(op, gradient_predivide_factor)
     plain = type(optimizer)
     mixin = _Adasum if op == Op.Adasum else _Distributed
     distributed: Any = object.__new__(type(plain.__name__, (mixin, plain), {}))
     # A scheduler may have given the old one a `step` of its own, which would pass ours by.
     vars(distributed).update({name: value for name, value in vars(optimizer).items() if name != "step"})
     distributed._parameter_names = _checked_names(optimizer, named_parameters)
-    distributed._settings = Settings(gradient_rule(op, gradient_predivide_factor), compression, sparse_as_dense)
+    distributed._settings = Settings(rule, compression, sparse_as_dense, group)
+    distributed.process_set = process_set or basics.global_process_set
     distributed.backward_passes_per_step = backward_passes_per_step
     distributed._watch_gradients()
     return distributed

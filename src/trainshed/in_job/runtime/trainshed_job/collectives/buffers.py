@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import threading
 from typing import Any, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ _POOLED_FROM_BYTES = 128 << 10  # the allocator keeps smaller blocks at hand by 
 _POOLED_BLOCKS = 8
 
 _pool: list[Any] = []  # the most recently used block is the last
+_pool_lock = threading.Lock()  # the operations of different groups may run at once
 
 
 def allocate(dtype: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
@@ -24,7 +26,8 @@ def allocate(dtype: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
     sizes = [-(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT for shape in shapes]
     if sum(sizes) < _POOLED_FROM_BYTES:
         return [np.empty(shape, dtype) for shape in shapes]
-    block = _block(sum(sizes) + _ALIGNMENT)
+    with _pool_lock:
+        block = _block(sum(sizes) + _ALIGNMENT)
     offset = -block.ctypes.data % _ALIGNMENT
     arrays = []
     for shape, size in zip(shapes, sizes):

@@ -1,4 +1,4 @@
-"""The error of a collective, and the wording of its messages."""
+"""The errors of a collective, and the wording of their messages."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ _MOST_RANKS_NAMED = 8
 
 class CollectiveError(RuntimeError):
     """The ranks disagree about an operation, or some never came to it."""
+
+
+class MismatchError(CollectiveError):
+    """The ranks' parts in one operation do not fit together. All of them see it, so they can go on."""
 
 
 def name_ranks(ranks: Iterable[int]) -> str:

@@ -76,10 +76,10 @@ def _exchange(transport: Any, mine: Any, sent: Sequence[int], received: Sequence
     return result
 
 
-def checked_root(root: int, size: int) -> int:
-    """`root` as an int. Raises unless it is one of the `size` ranks."""
-    if not 0 <= root < size:
-        raise ValueError(f"root_rank must be from 0 to {size - 1}, not {root}.")
+def checked_root(root: int, ranks: Sequence[int]) -> int:
+    """`root` as an int. Raises unless it is one of the ranks."""
+    if int(root) not in ranks:
+        raise ValueError(f"root_rank must be among those that take part ({name_ranks(ranks)}), not {root}.")
     return int(root)
 
 
@@ -253,7 +253,7 @@ class Gather(Operation):
     rows_may_differ = True
 
     def __init__(self, item: Any, root: int, size: int) -> None:
-        super().__init__([item], checked_root(root, size))
+        super().__init__([item], checked_root(root, range(size)))
 
     def run(self, transport: Any, offers: Offers) -> Any:
         (item,) = self.items
@@ -267,18 +267,21 @@ class Gather(Operation):
 
 
 class Broadcast(Operation):
-    """Gives every rank the root's items. With `in_place`, they overwrite this rank's own."""
+    """Gives every rank the root's items. With `in_place`, they overwrite this rank's own.
+
+    `ranks` are those that take part. They and the root are numbered as in the whole job.
+    """
 
     kind = "broadcast"
 
-    def __init__(self, items: Sequence[Any], root: int, size: int, *, in_place: bool = False) -> None:
-        root = checked_root(root, size)
+    def __init__(self, items: Sequence[Any], root: int, ranks: Sequence[int], *, in_place: bool = False) -> None:
+        root = checked_root(root, ranks)
+        self._root_place = ranks.index(root)
         super().__init__(items if in_place else [np.array(item, order="C") for item in items], root)
 
     def run(self, transport: Any, offers: Offers) -> list[Any]:
-        root, _, _ = self.offer
         for item in self.items:
-            transport.broadcast(item, root)
+            transport.broadcast(item, self._root_place)
         return self.items
 
 

@@ -15,12 +15,12 @@ import pickle
 import threading
 import time
 from collections import deque
-from typing import Any, Callable, Optional, Tuple
+from typing import Any, Callable, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
-from trainshed_job.collectives.errors import CollectiveError, name_ranks
-from trainshed_job.collectives.operations import Allreduce, Offers, Operation
+from trainshed_job.collectives.errors import CollectiveError, MismatchError, name_ranks
+from trainshed_job.collectives.operations import Allreduce, Custom, Offers, Operation
 from trainshed_job.collectives.timeline import Timeline
 from trainshed_job.collectives.waiting import Watchdog
 
@@ -58,10 +58,14 @@ class Request:
 class Scheduler:
     """Runs this rank's operations in the same order as every other rank does. Any thread may use it.
 
-    `connect` makes the transport, from the `Watchdog` that is to supervise its waits.
+    `connect` makes the transport, from the `Watchdog` that is to supervise its waits. If only a subset of the job's
+    ranks take part, `subset` lists them. The transport then numbers them by their places in that list.
     """
 
-    def __init__(self, rank: int, connect: Callable[[Watchdog], Any]) -> None:
+    def __init__(self, rank: int, connect: Callable[[Watchdog], Any], subset: Sequence[int] | None = None) -> None:
+        self._subset = subset
+        self._scope = f" of the process set ({name_ranks(subset)})" if subset else ""  # for messages
+        self._is_closed = False
         self.timeline: Timeline | None = None
         self.rounds = 0  # that this rank has entered; all ranks take part in each
         self._lock = threading.Lock()
@@ -76,7 +80,7 @@ class Scheduler:
         self._stuck_since: float | None = None  # since then, all ranks have also been blocked
         self._broken: BaseException | None = None  # the error that put the ranks out of step
         self._background: threading.Thread | None = None
-        self._watchdog = Watchdog(rank, self._describe_open)
+        self._watchdog = Watchdog(rank, self._describe_open, subset)
         self.transport = connect(self._watchdog)
 
     def run(self, operation: Operation, name: str | None = None, *, blocks_rank: bool = True) -> Any:
@@ -114,10 +118,30 @@ class Scheduler:
             raise request.error
         return request.result
 
+    def close(self) -> None:
+        """Finish what all ranks have submitted, fail whatever comes later, and free the transport. All call it."""
+
+        def refuse_further_rounds(_: Any) -> None:
+            self._broken = CollectiveError("the process set was removed.")
+
+        self.run(Custom("remove_process_set", refuse_further_rounds))
+        with self._lock:
+            while self._is_driven:
+                self._sleep()
+            self._is_closed = True
+            self._changed.notify_all()
+        self.transport.close()
+
+    def _by_job_rank(self, by_place: Mapping[int, Any]) -> Mapping[int, Any]:
+        """The same values, under the numbers that their ranks have in the whole job, for messages."""
+        if not self._subset:
+            return by_place
+        return {self._subset[place]: value for place, value in by_place.items()}
+
     def _describe_open(self) -> str:
         """What this rank is waiting in, for messages."""
         names = [describe(request.key) for request in self._open[:_MOST_OPERATIONS_NAMED]]
-        return ", ".join(names) or "init"
+        return (", ".join(names) or "init") + self._scope
 
     def _add(self, request: Request) -> None:
         """Queue a request for the next round. The caller holds the lock."""
@@ -138,6 +162,8 @@ class Scheduler:
         while True:
             with self._lock:
                 while not (self._new or self._open):
+                    if self._is_closed:
+                        return
                     self._sleep()
             self._drive_until(lambda: not (self._new or self._open))
 
@@ -252,9 +278,9 @@ class Scheduler:
         began = time.time()
         try:
             if check:
-                request.operation.check(offers, self.transport.size)
+                request.operation.check(self._by_job_rank(offers), self.transport.size)
         except CollectiveError as error:  # every rank finds the same fault, so they stay in step
-            request.error = CollectiveError(f"{describe(request.key)}: {error}.")
+            request.error = MismatchError(f"{describe(request.key)}{self._scope}: {error}.")
         else:
             request.result = request.operation.run(self.transport, offers)
         if self.timeline:
@@ -271,8 +297,10 @@ class Scheduler:
         self._quiet_since = self._quiet_since or now
         self._stuck_since = (self._stuck_since or now) if all_blocked else None
         if self._stuck_since and now - self._stuck_since > _DEADLOCK_S:
-            places = "; ".join(f"{name_ranks(queues)} in {describe(key)}" for key, queues in self._table.items())
-            raise CollectiveError(f"the ranks wait for each other in different operations: {places}.")
+            places = "; ".join(
+                f"{name_ranks(self._by_job_rank(queues))} in {describe(key)}" for key, queues in self._table.items()
+            )
+            raise CollectiveError(f"the ranks wait for each other in different operations{self._scope}: {places}.")
         waited = now - self._quiet_since
         key = self._open[0].key
         if key != JOIN and waited > _CHECK_AFTER_S:

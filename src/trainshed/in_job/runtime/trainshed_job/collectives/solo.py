@@ -18,6 +18,9 @@ class SoloTransport:
     def __init__(self) -> None:
         self._stage = np.empty(_STAGE_BYTES, np.uint8)
 
+    def close(self) -> None:
+        pass
+
     def meet(self, first: int, second: int) -> list[tuple[int, int]]:
         return [(first, second)]
 

@@ -30,7 +30,8 @@ class Timeline:
         """Write two spans for an operation that has just ended: its wait for the other ranks, and its transfer."""
         details = {"tensor": f"{kind}.{name or 'noname'}"}
         submitted, started, ended = sorted(self._micros(at) for at in (submitted_at, began, time.time()))
-        row = self._take_row(submitted, ended)
+        with self._lock:
+            row = self._take_row(submitted, ended)
         for title, start, end in ((f"NEGOTIATE_{kind}", submitted, started), (kind, started, ended)):
             self._write(title.upper(), start, tid=row, ph="X", dur=end - start, args=details)
 

@@ -19,6 +19,7 @@ _SPIN_FOR_DATA_S = 1.0  # MPI moves data only while it is being called
 _REDUCE_TAG = 1  # meetings have MPI's default tag, 0
 _SWAP_TAG = 2
 _UNSIZED_TAG = 3
+_SPLIT_TAG = 4
 _NATIVE_OPS = {np.add: MPI.SUM, np.minimum: MPI.MIN, np.maximum: MPI.MAX, np.multiply: MPI.PROD}
 
 
@@ -40,6 +41,21 @@ class MpiTransport:
         # A message to and from each peer, rather than an allgather, tells who has not come.
         self._receives = [comm.Recv_init(self._headers[peer], peer) for peer in self._peers]
         self._meeting = self._receives + [comm.Send_init(self._headers[self.rank], peer) for peer in self._peers]
+
+    def split_off(self, ranks: Sequence[int]) -> Any:
+        """A new communicator of these ranks. Unlike the other methods, only they call it."""
+        everyone = self._comm.Get_group()
+        members = everyone.Incl(list(ranks))
+        comm = self._comm.Create_group(members, _SPLIT_TAG)
+        members.Free()
+        everyone.Free()
+        return comm
+
+    def close(self) -> None:
+        """Give the communicator back to MPI, which has only some 2,000."""
+        for request in self._meeting:
+            request.Free()
+        self._comm.Free()
 
     def meet(self, first: int, second: int) -> list[tuple[int, int]]:
         """Wait for all ranks, and return the two numbers that each brought."""

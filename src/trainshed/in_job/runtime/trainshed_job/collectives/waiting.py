@@ -7,7 +7,7 @@ import math
 import os
 import sys
 import time
-from typing import Callable, Collection
+from typing import Callable, Collection, Sequence
 
 from trainshed_job.collectives.errors import CollectiveError, name_ranks
 
@@ -32,11 +32,13 @@ def _limit(name: str, default: float) -> float:
 class Watchdog:
     """Waits for other ranks, and warns or raises when they stall or have ended.
 
-    `activity` says what this rank is waiting in, for the messages.
+    `activity` says what this rank is waiting in, for the messages. If only a subset of the job's ranks take part,
+    `subset` lists them, and absent ranks are given to the methods as places in that list.
     """
 
-    def __init__(self, rank: int, activity: Callable[[], str]) -> None:
+    def __init__(self, rank: int, activity: Callable[[], str], subset: Sequence[int] | None = None) -> None:
         self._rank = rank
+        self._subset = subset
         self._activity = activity
         self._warn_every = _limit("HOROVOD_STALL_CHECK_TIME_SECONDS", _DEFAULT_WARNING_S)
         self._fail_after = _limit("HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", _DEFAULT_FAILURE_S)
@@ -45,6 +47,8 @@ class Watchdog:
 
     def check(self, waited: float, absent: Collection[int]) -> None:
         """Warn, or raise, about the ranks that are being waited for."""
+        if self._subset:
+            absent = [self._subset[place] for place in absent]
         now = time.monotonic()
         folder = os.environ.get("TRAINSHED_DEPARTED", "")  # the agent puts a file there for each rank that has ended
         for rank in absent:
@@ -52,9 +56,10 @@ class Watchdog:
                 self._departed_at.setdefault(rank, now)
         gone = [rank for rank in absent if min(waited, now - self._departed_at.get(rank, now)) > _IN_FLIGHT_S]
         if gone:
+            other_cure = "" if self._subset else ", or have each call hvd.join() when it is done"
             raise CollectiveError(
                 f"{name_ranks(gone)} finished without taking part in {self._activity()}, for which rank {self._rank}"
-                " waits. Give every rank the same number of steps, or have each call hvd.join() when it is done."
+                f" waits. Give every rank the same number of steps{other_cure}."
             )
         if waited > min(self._fail_after, self._warn_every):
             stall = f"rank {self._rank} has waited {waited:.0f} s for {name_ranks(absent)} in {self._activity()}"

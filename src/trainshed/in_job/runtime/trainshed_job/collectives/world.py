@@ -1,17 +1,15 @@
-"""This process's place among the ranks, and the one scheduler that all frameworks' APIs share."""
+"""This process's place among the ranks, which all frameworks' APIs share."""
 
 from __future__ import annotations
 
 import atexit
 import functools
 import os
-import pickle
-from typing import Any
-
-import numpy as np
+from typing import Any, Sequence
 
 from trainshed_job.collectives.errors import CollectiveError
-from trainshed_job.collectives.operations import Allgather, Custom, Objects, checked_root
+from trainshed_job.collectives.group import Group, Outsider
+from trainshed_job.collectives.operations import Custom
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.scheduler import Scheduler
 from trainshed_job.collectives.solo import SoloTransport
@@ -19,8 +17,8 @@ from trainshed_job.collectives.timeline import Timeline
 from trainshed_job.collectives.waiting import Watchdog
 
 
-class World:
-    """All the ranks of the job, as this one sees them. `run`, `submit` and `wait` are the scheduler's."""
+class World(Group):
+    """The group of all the job's ranks, from which the other groups are made."""
 
     def __init__(self) -> None:
         self.rank = int(os.environ.get("OMPI_COMM_WORLD_RANK", "0"))
@@ -31,54 +29,50 @@ class World:
         torch_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) * int(os.environ.get("GROUP_WORLD_SIZE", "1"))
         if self.size == 1 and torch_ranks > 1:
             raise CollectiveError('Horovod and smdistributed need distribution = "mpi" or "smdistributed".')
-        self.scheduler = Scheduler(self.rank, self._connect)
-        self.run = self.scheduler.run
-        self.submit = self.scheduler.submit
-        self.wait = self.scheduler.wait
+        super().__init__(range(self.size), self.rank, Scheduler(self.rank, self._connect), number=0)
+        self._schedulers = [self.scheduler]  # of the groups that this rank belongs to
         self.is_one_host = self.local_size == self.size
         atexit.register(self.stop_timeline)
         path = os.environ.get("HOROVOD_TIMELINE", "")
         if path not in ("", "DYNAMIC"):  # with DYNAMIC, the script starts it
             self.start_timeline(path, mark_cycles=os.environ.get("HOROVOD_TIMELINE_MARK_CYCLES") == "1")
 
-    def barrier(self) -> None:
-        self.run(Custom("barrier"))
-
     def join(self) -> int:
         """Contribute zeros to the other ranks' sums until all have joined. Returns the last rank to do so."""
         return self.run(Custom("join"))
 
-    def broadcast_object(self, value: Any, root: int, name: str | None = None) -> Any:
-        """The root's value, on every rank."""
-        load = self.run(Objects(value, checked_root(root, self.size), self.rank, _dumps), name)
-        return value if self.rank == root else load()[0]
+    def add_group(self, ranks: Sequence[int], number: int) -> Group:
+        """Make a group of these ranks, whose operations run apart from all others. Every rank of the job calls it."""
+        if self.rank not in ranks:
+            self.run(Custom("add_process_set"))
+            return Group(ranks, self.rank, Outsider(self.rank, ranks), number)
 
-    def allgather_object(self, value: Any, name: str | None = None) -> list[Any]:
-        """A list of all ranks' values, in the order of the ranks."""
-        load = self.run(Objects(value, None, self.rank, _dumps), name)
-        return load()
+        def make_scheduler(whole: Any) -> Scheduler:
+            return Scheduler(self.rank, functools.partial(_connect_subset, whole, ranks), ranks)
 
-    def selective_gradient(self, mine: Any, gradient: Any, rule: Rule) -> Any:
-        """The gradient of Min, Max or Product with respect to this rank's input, given that of its result."""
-        (inputs, _), (gradients, _) = self.run(Allgather([mine[None], gradient[None]]))
-        total = gradients.sum(0) * rule.prescale * rule.postscale
-        if rule.op == Op.Product:
-            product_of_others = np.delete(inputs * rule.prescale, self.rank, 0).prod(0)
-            return (total * product_of_others).astype(mine.dtype)
-        # The ranks whose input is the least, or the greatest, share the gradient equally.
-        scaled = inputs * rule.prescale
-        chosen = scaled == rule.combine.reduce(scaled)
-        return (total * chosen[self.rank] / np.maximum(chosen.sum(0), 1)).astype(mine.dtype)
+        scheduler = self.run(Custom("add_process_set", make_scheduler))
+        scheduler.timeline = self.scheduler.timeline
+        self._schedulers.append(scheduler)
+        return Group(ranks, self.rank, scheduler, number)
+
+    def remove_group(self, group: Group) -> None:
+        """Finish a group's operations, and free what it holds. Each of its members must call it."""
+        if group.is_member:
+            self._schedulers.remove(group.scheduler)
+            group.scheduler.close()
 
     def start_timeline(self, path: str, *, mark_cycles: bool) -> None:
         """Begin a new timeline. Only rank 0 writes one."""
         self.stop_timeline()
         if self.rank == 0:
-            self.scheduler.timeline = Timeline(path, mark_cycles=mark_cycles)
+            timeline = Timeline(path, mark_cycles=mark_cycles)
+            for scheduler in self._schedulers:
+                scheduler.timeline = timeline
 
     def stop_timeline(self) -> None:
         timeline = self.scheduler.timeline
-        self.scheduler.timeline = None
+        for scheduler in self._schedulers:
+            scheduler.timeline = None
         if timeline:
             timeline.close()
 
@@ -106,13 +100,16 @@ class World:
         return MpiTransport(comm, watchdog)
 
 
-def _dumps(value: Any) -> bytes:
-    """Pickle a value, with cloudpickle if the job has it."""
-    try:
-        import cloudpickle  # type: ignore[import-not-found]  # as Horovod does, for lambdas and local classes
-    except ImportError:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    return cloudpickle.dumps(value)
+def _connect_subset(whole: Any, ranks: Sequence[int], watchdog: Watchdog) -> Any:
+    """The transport of some of the ranks, from that of the whole job.
+
+    Even within a host it is MPI's: a window for each of many groups would fill a container's shared memory.
+    """
+    if len(ranks) == 1:
+        return SoloTransport()
+    from trainshed_job.collectives.transport import MpiTransport  # a job of one rank may have no mpi4py
+
+    return MpiTransport(whole.split_off(ranks), watchdog)
 
 
 @functools.lru_cache(maxsize=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Callable, Iterable
 
 import numpy as np
@@ -27,14 +28,23 @@ def _write(variable: Any, value: float) -> None:
         tf.keras.backend.set_value(variable, value)
 
 
+def _listed(variables: Any) -> list[Any]:
+    """One variable, or any collection of them, as a list."""
+    listed = [variables] if hasattr(variables, "assign") else list(variables)
+    for variable in listed:
+        if not hasattr(variable, "assign"):
+            raise ValueError(f"local_variables must be variables, and {variable!r} is none.")
+    return listed
+
+
 class BroadcastGlobalVariablesCallback(tf.keras.callbacks.Callback):
     """Gives all ranks the root's weights before the first batch, and its optimizer state after it, once that exists."""
 
-    def __init__(self, root_rank: int = 0, device: str = "", local_variables: Iterable[Any] | None = None) -> None:
+    def __init__(self, root_rank: int = 0, device: str = "", local_variables: Any = None) -> None:
         super().__init__()
         self.root_rank = root_rank
         self.broadcast_done = False
-        self._local = list(local_variables or ())
+        self._local = [] if local_variables is None else _listed(local_variables)
         self._supports_tf_logs = True  # spares Keras 2 from fetching the logs after each batch
 
     def register_local_var(self, var: Any) -> None:
@@ -78,6 +88,40 @@ class MetricAverageCallback(tf.keras.callbacks.Callback):
         for name in dict.fromkeys(name for metrics in all_metrics for name in metrics):
             mean = np.mean([metrics[name] for metrics in all_metrics if name in metrics], axis=0)
             logs[name] = mean if mean.ndim else float(mean)
+
+
+class BestModelCheckpoint(tf.keras.callbacks.ModelCheckpoint):
+    """A `ModelCheckpoint` that keeps only the best model.
+
+    Horovod's takes no path: the attribute `filepath` is set afterwards. Here it may also be given as an argument.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "val_loss",
+        verbose: int = 0,
+        save_weights_only: bool = False,
+        mode: str = "auto",
+        save_freq: str | int = "epoch",
+        filepath: Any = None,
+    ) -> None:
+        placeholder = "unset.weights.h5" if save_weights_only else "unset.keras"  # Keras 3 checks the ending at once
+        super().__init__(
+            filepath or placeholder,
+            monitor=monitor,
+            verbose=verbose,
+            save_best_only=True,
+            save_weights_only=save_weights_only,
+            mode=mode,
+            save_freq=save_freq,
+        )
+        self.filepath = filepath
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if not self.filepath:
+            raise ValueError("BestModelCheckpoint has nowhere to save. Set its filepath before training.")
+        self.filepath = os.fspath(self.filepath)
+        super().on_train_begin(logs)
 
 
 class LearningRateScheduleCallback(tf.keras.callbacks.Callback):

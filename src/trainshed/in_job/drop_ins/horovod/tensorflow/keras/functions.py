@@ -29,6 +29,7 @@ def allreduce(
     postscale_factor: float = 1.0,
     op: int | None = None,
     compression: Any = Compression.none,
+    process_set: Any = None,
 ) -> Any:
     result = mpi_ops.allreduce(
         value,
@@ -38,20 +39,21 @@ def allreduce(
         prescale_factor=prescale_factor,
         postscale_factor=postscale_factor,
         name=name,
+        process_set=process_set,
     )
     return _evaluated(result)
 
 
-def allgather(value: Any, name: str | None = None) -> Any:
-    return _evaluated(mpi_ops.allgather(value, name))
+def allgather(value: Any, name: str | None = None, process_set: Any = None) -> Any:
+    return _evaluated(mpi_ops.allgather(value, name, process_set=process_set))
 
 
-def broadcast(value: Any, root_rank: int, name: str | None = None) -> Any:
-    return _evaluated(mpi_ops.broadcast(value, root_rank, name))
+def broadcast(value: Any, root_rank: int, name: str | None = None, process_set: Any = None) -> Any:
+    return _evaluated(mpi_ops.broadcast(value, root_rank, name, process_set=process_set))
 
 
-def reducescatter(value: Any, name: str | None = None, op: int = Op.Average) -> Any:
-    return _evaluated(mpi_ops.reducescatter(value, op=op, name=name))
+def reducescatter(value: Any, name: str | None = None, op: int = Op.Average, process_set: Any = None) -> Any:
+    return _evaluated(mpi_ops.reducescatter(value, op=op, name=name, process_set=process_set))
 
 
 def broadcast_global_variables(root_rank: int) -> Any:

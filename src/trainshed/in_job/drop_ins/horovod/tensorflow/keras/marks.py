@@ -34,6 +34,7 @@ def _fields(settings: Settings) -> dict[str, str]:
         "scalelocal": str(bool(settings.scale_local_gradients)),
         "passes": str(settings.passes),
         "averagepasses": str(bool(settings.average_passes)),
+        "ranks": ".".join(map(str, settings.ranks or ())),
     }
 
 
@@ -63,6 +64,7 @@ def read(name: object) -> Mark | None:
         scale_local_gradients=fields["scalelocal"] == "True",
         passes=int(fields["passes"]),
         average_passes=fields["averagepasses"] == "True",
+        ranks=tuple(int(rank) for rank in fields["ranks"].split(".") if rank) or None,
     )
     local = fields.get("local", "")
     places = None if local == "unknown" else [int(place) for place in local.split(".") if place]

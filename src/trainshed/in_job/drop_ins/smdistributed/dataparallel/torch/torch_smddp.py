@@ -49,7 +49,7 @@ class _CpuProcessGroup(dist.ProcessGroup):
         return NAME
 
     def allreduce(self, tensors: Sequence[Any], opts: Any = None) -> Any:
-        results = operations.allreduce(tensors, _rule(opts), None, in_place=True).wait()
+        results = operations.allreduce(basics.current(), tensors, _rule(opts), None, in_place=True).wait()
         for tensor, result in zip(tensors, results):
             if tensor.is_sparse:
                 tensor.detach().copy_(result)
@@ -58,24 +58,24 @@ class _CpuProcessGroup(dist.ProcessGroup):
     allreduce_coalesced = allreduce
 
     def reduce(self, tensors: Sequence[Any], opts: Any) -> Any:
-        results = operations.allreduce(tensors, _rule(opts), None).wait()
+        results = operations.allreduce(basics.current(), tensors, _rule(opts), None).wait()
         return _fill(tensors if self.rank() == opts.rootRank else [], results)
 
     def broadcast(self, tensors: Sequence[Any], opts: Any) -> Any:
-        return _finished(operations.broadcast(tensors, opts.rootRank, None, in_place=True).wait())
+        return _finished(operations.broadcast(basics.current(), tensors, opts.rootRank, None, in_place=True).wait())
 
     def allgather(self, outputs: Sequence[Sequence[Any]], tensors: Sequence[Any], opts: Any = None) -> Any:
-        ((rows, counts),) = operations.allgather(tensors, None).wait()
+        ((rows, counts),) = operations.allgather(basics.current(), tensors, None).wait()
         return _fill(outputs[0], rows.split(counts))
 
     def _allgather_base(self, output: Any, tensor: Any, opts: Any = None) -> Any:
-        ((rows, _),) = operations.allgather([tensor], None).wait()
+        ((rows, _),) = operations.allgather(basics.current(), [tensor], None).wait()
         return _fill([output], [rows])
 
     all_gather_single = _allgather_base
 
     def _reduce_scatter_base(self, output: Any, tensor: Any, opts: Any = None) -> Any:
-        return _fill([output], operations.reducescatter([tensor], _rule(opts), None).wait())
+        return _fill([output], operations.reducescatter(basics.current(), [tensor], _rule(opts), None).wait())
 
     reduce_scatter_single = _reduce_scatter_base
 
@@ -83,7 +83,7 @@ class _CpuProcessGroup(dist.ProcessGroup):
         return self._reduce_scatter_base(outputs[0], torch.stack(list(tensors[0])), opts)
 
     def alltoall_base(self, output: Any, tensor: Any, output_splits: Any, input_splits: Any, opts: Any = None) -> Any:
-        rows, _ = operations.alltoall(tensor, input_splits or None, None).wait()
+        rows, _ = operations.alltoall(basics.current(), tensor, input_splits or None, None).wait()
         return _fill([output], [rows])
 
     all_to_all_single = alltoall_base
