@@ -226,9 +226,35 @@ def DistributedOptimizer(
     )
 
 
-def PartialDistributedOptimizer(*args: Any, local_layers: Any = None, **options: Any) -> Any:
+def PartialDistributedOptimizer(
+    optimizer: Any,
+    name: str | None = None,
+    device_dense: str = "",
+    device_sparse: str = "",
+    compression: Any = Compression.none,
+    sparse_as_dense: bool = False,
+    gradient_predivide_factor: float = 1.0,
+    op: int = Op.Average,
+    backward_passes_per_step: int = 1,
+    average_aggregated_gradients: bool = False,
+    groups: Any = None,
+    process_set: Any = None,
+    local_layers: Any = None,
+    scale_local_gradients: bool = True,
+) -> Any:
     """An optimizer that leaves the gradients of `local_layers` out of the average."""
-    optimizer = DistributedOptimizer(*args, **options)
+    optimizer = DistributedOptimizer(
+        optimizer,
+        name,
+        compression=compression,
+        sparse_as_dense=sparse_as_dense,
+        gradient_predivide_factor=gradient_predivide_factor,
+        op=op,
+        backward_passes_per_step=backward_passes_per_step,
+        average_aggregated_gradients=average_aggregated_gradients,
+        process_set=process_set,
+        scale_local_gradients=scale_local_gradients,
+    )
     for variable in variables_of(local_layers):
         getattr(optimizer, "inner_optimizer", optimizer).register_local_var(variable)
     return optimizer
