@@ -71,7 +71,9 @@ def with_environment(
             if _can_be_had(keys["framework"]):  # then the user's own requirements are at fault
                 raise
             complaints.append(error)
-    raise complaints[0]
+    raise UnavailableError(
+        f"Neither the image's {content.name} {content.version} nor a later version can be installed. {complaints[0]}"
+    )
 
 
 def _oldest_usable(image: str, name: str, uses_mpi: bool, trainer: JobRecord | None) -> tuple[Release, str]:

@@ -6,6 +6,7 @@ aws/deep-learning-containers, and the requirements of AWS's scikit-learn and XGB
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 # The modules whose requirement is not their own name.
@@ -99,7 +100,7 @@ def _source(file: str) -> bytes:
             source = stream.read(_MOST_BYTES)
     except OSError:
         return b""
-    return re.sub(_DOCSTRING, b"", source.removeprefix(b"\xef\xbb\xbf"))
+    return re.sub(_DOCSTRING, b"", source.removeprefix(BOM_UTF8).replace(b"\r", b"\n"))
 
 
 def _imported_names(source: bytes) -> Iterator[str]:

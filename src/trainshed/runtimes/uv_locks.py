@@ -31,7 +31,9 @@ def requirement_lines(folder: Path) -> list[str]:
         return cached.read_text(encoding="utf-8").splitlines()
 
     project, lock = tables_of(folder / PROJECT), tables_of(folder / LOCK)
-    exported = _export(folder)  # first, since uv says best what is wrong with either file's form
+    if "project" not in project and not lock.get("manifest"):  # the root of a workspace needs none
+        raise InputError(f"{PROJECT} has no [project] table, so it does not say what to install from {LOCK}.")
+    exported = _export(folder)  # before our own check, since uv says best what is wrong with either file's form
     _check_is_current(project.get("project", {}), lock)
     lines = [*_index_options(lock), *exported]
     with suppress(OSError), atomic_file(cached, durable=False) as file:
