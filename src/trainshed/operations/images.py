@@ -141,7 +141,8 @@ def _requirements(content: Content, is_own_version: bool) -> list[str]:
         return [f"transformers{transformers}", f"datasets=={datasets}", *limits]
     if "torch" in content.others and is_own_version:
         in_preset = Framework(f"huggingface=={content.version}").era.versions.get("torch")
-        if in_preset != content.others["torch"]:
+        # The SDK writes a version into the tag as its user did, so "1.13" stands for the image's 1.13.1.
+        if not f"{in_preset}.".startswith(f"{content.others['torch']}."):
             return [f"torch=={content.others['torch']}"]
     return []
 
