@@ -14,7 +14,7 @@ from botocore.exceptions import ClientError
 from sagemaker.huggingface import HuggingFace, HuggingFaceModel
 from hub import Hub
 
-common = dict(role=sagemaker.get_execution_role(), transformers_version="4.26", pytorch_version="1.13")
+common = dict(role=sagemaker.get_execution_role(), transformers_version="4.26.0", pytorch_version="1.13.1")
 common["py_version"] = "py39"
 def ask(deployable, body):
     predictor = deployable.deploy(1, "ml.m5.xlarge")
