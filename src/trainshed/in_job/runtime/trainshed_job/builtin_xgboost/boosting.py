@@ -83,7 +83,9 @@ class Training:
         content = cluster.from_first_host(content)
         parameters = [*self._settings.parameters.items()]
         parameters += [("eval_metric", name) for name in self._settings.xgboosts_metrics]
-        booster = xgboost.Booster(self._settings.parameters, list(self._data.values()), bytearray(content) or None)
+        booster = xgboost.Booster(
+            dict(self._settings.parameters), list(self._data.values()), bytearray(content) or None
+        )
         booster.set_param(parameters)
         if done:
             self._say(f"Resuming from a checkpoint with {done} of {self._settings.rounds} rounds")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from pathlib import Path
 
 import xgboost
 
@@ -29,15 +30,13 @@ class Checkpoints:
     def latest(self) -> tuple[int, bytes]:
         """How many rounds the latest checkpoint that loads has, and its content. With none, 0 and no bytes."""
         for number in reversed(self._numbers()):
-            with open(self._path(number), "rb") as file:
-                content = file.read()
             try:
-                xgboost.Booster(model_file=bytearray(content or b"empty"))
+                model_files.load_native(self._path(number))
             except (xgboost.core.XGBoostError, UnicodeDecodeError) as error:  # its message may quote the file
                 warn(f"{self._path(number)} cannot be loaded, and is passed over: {cause_of(error)}")
             else:
                 self._saved_rounds = number + 1
-                return number + 1, content
+                return number + 1, Path(self._path(number)).read_bytes()
         return 0, b""
 
     def save_if_due(self, booster: xgboost.Booster, rounds: int) -> None:

@@ -7,6 +7,7 @@ import os
 import pickle
 import re
 import struct
+from pathlib import Path
 from typing import Any, Sequence
 
 import numpy
@@ -18,7 +19,7 @@ from trainshed_job.serving.defaults import pickles
 MODEL_NAME = "xgboost-model"
 FORMAT_ATTRIBUTE = "trainshed_data_format"  # of a Booster that the algorithm has trained: the format of its data
 
-_PICKLE_START = b"\x80"
+_PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _PICKLE_PROTOCOL = 4
 _VOTING_OBJECTIVES = ("multi:softmax", "binary:hinge")
 # The start of a model of XGBoost 0.90: its number of features, its number of classes, and its objective's length.
@@ -42,22 +43,33 @@ def save(booster: xgboost.Booster, path: str, *, as_pickle: bool) -> None:
 
 def load(path: str) -> Any:
     """The model in a pickle, or in any of XGBoost's own formats."""
-    with open(path, "rb") as file:
-        content = bytearray(file.read())
-    if content.startswith(_PICKLE_START):
-        return pickles.load(path)
-    if RELEASE < (1, 3) and path.endswith(".json"):  # these read JSON only from a file with that ending
+    if not _is_pickle(path):
+        return load_native(path)
+    model = pickles.load(path)
+    if RELEASE < (1, 0) and isinstance(model, xgboost.Booster):
+        model.set_param("seed", 0)  # until any parameter is set, dart's rate of dropping trees is arbitrary
+    return model
+
+
+def load_native(path: str) -> xgboost.Booster:
+    """The model in one of XGBoost's own formats."""
+    if RELEASE < (1, 3):  # from memory, these read no JSON, and end the process if the model is cut short
         return xgboost.Booster(model_file=path)
-    return xgboost.Booster(model_file=content)
+    # From a file, newer ones go by its ending, and warn if it has none.
+    return xgboost.Booster(model_file=bytearray(Path(path).read_bytes()))
 
 
 def is_model(path: str) -> bool:
     """Whether a file holds a model, rather than what was saved beside one."""
+    if _is_pickle(path):
+        return hasattr(pickles.load(path), "predict")
+    # Loading other JSON as a model can crash an older XGBoost.
+    return not path.endswith(".json") or b'"gradient_booster"' in Path(path).read_bytes()
+
+
+def _is_pickle(path: str) -> bool:
     with open(path, "rb") as file:
-        if file.read(1) == _PICKLE_START:
-            return hasattr(pickles.load(path), "predict")
-        # Loading other JSON as a model can crash an older XGBoost.
-        return not path.endswith(".json") or b'"gradient_booster"' in file.read()
+        return file.read(2) in _PICKLE_STARTS
 
 
 def folds_in(folder: str) -> list[str]:

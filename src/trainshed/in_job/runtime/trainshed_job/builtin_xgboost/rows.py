@@ -70,7 +70,7 @@ def common_width(parts: Sequence[tuple[str, Rows]]) -> int:
     widest_name, widest = max(parts, key=lambda part: part[1].width)
     for name, rows in parts:
         if rows.width < widest.width and not rows.is_sparse:
-            raise UserError(f"{name} has {rows.width} features, and {widest_name} has {widest.width}.")
+            raise UserError(f"There are {rows.width} features in {name}, and {widest.width} in {widest_name}.")
     return widest.width
 
 
@@ -89,7 +89,7 @@ def joined(parts: Sequence[tuple[str, Rows]]) -> Rows:
         values = [getattr(rows, field) for rows in tables]
         lacking = [name for (name, _), value in zip(parts, values) if value is None]
         if lacking and len(lacking) < len(parts):
-            raise UserError(f"{lacking[0]} has no {field}, and other parts of the data have.")
+            raise UserError(f"There are no {field} in {lacking[0]}, and there are in other parts of the data.")
         columns.append(None if lacking else numpy.concatenate(values))
     return Rows(features, *columns)
 

@@ -113,7 +113,7 @@ class _Job:
 
     def _meet(self, data: dict[str, Rows], lacking: list[str]) -> tuple[list[str], int]:
         """The hosts that have data in every channel, and the number of features on which they agree."""
-        named = [(f'The channel "{name}"', part) for name, part in data.items()]
+        named = [(f'the channel "{name}"', part) for name, part in data.items()]
         widths = {self._host: None if lacking else rows.common_width(named)}
         hosts = sorted(self._env["hosts"])
         if len(hosts) > 1:
