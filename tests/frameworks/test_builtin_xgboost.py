@@ -160,7 +160,7 @@ def test_a_script_trains_on_the_hosts_that_have_data(shed, framework):
     ]
 
 
-@pytest.mark.parametrize("framework", map(long, ["xgboost", *OLDER]))
+@pytest.mark.parametrize("framework", [long(framework) for framework in ["xgboost", *OLDER]])
 def test_several_hosts_stop_early_together_and_go_on_from_a_checkpoint(shed, framework):
     shed.use_index()
     for seed in (1, 2):
