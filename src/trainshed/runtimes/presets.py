@@ -82,7 +82,8 @@ PRESETS = {
         distribution="xgboost",
         eras=eras.XGBOOST,
         companions=["pandas", "scikit-learn"],
-        pins={(1, 6): ["pandas<2"], (2, 1): ["numpy<2"], (2, 1, 4): ["scikit-learn<1.6"]},
+        # XGBoost 1.5 cannot be imported without pkg_resources.
+        pins={(1, 6): ["pandas<2", "setuptools<81"], (2, 1): ["numpy<2"], (2, 1, 4): ["scikit-learn<1.6"]},
         fallback_python=11,
     ),
     # MXNet is retired. It fails to import beside NumPy 1.24, and its GPU builds need a system-wide CUDA 11.
