@@ -38,7 +38,7 @@ def make_mounts(plan: HostPlan, runtime: Runtime) -> None:
     """Show folders of the host's tree at the paths that the job names. Call it once the host has its own /tmp."""
     host = plan.host
     needed = [host.folder, plan.working_folder, str(paths.home()), str(paths.cache()), sys.prefix]
-    needed += runtime.needed_paths()
+    needed += filter(os.path.isabs, runtime.needed_paths())
     made: list[Path] = []
     for name, place in sorted(plan.tree.mounts.items()):
         if not host.sandbox.has_namespaces:
@@ -86,6 +86,7 @@ def _cover(folder: Path, host: Host) -> None:
         os.close(descriptor)
     if is_root:
         os.chroot(cover)
+        os.chdir("/")  # the working folder would lie outside the new root
 
 
 def _new_folder(host: Host) -> str:

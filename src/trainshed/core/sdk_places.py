@@ -21,12 +21,12 @@ class Place(NamedTuple):
 
 def default_places(name: str, request: dict[str, Any]) -> list[Place]:
     """The default places that the request of a job or a tuning shows it to have used."""
-    job = request.get("TrainingJobDefinition", request)
+    job = request.get("TrainingJobDefinition") or (request.get("TrainingJobDefinitions") or [request])[0]
     texts = job.get("HyperParameters") or job.get("StaticHyperParameters", {})
     hyperparameters = {key: parse_hyperparameter(text) for key, text in texts.items()}
     channels = {}
     for channel in job.get("InputDataConfig", []):
-        channels[channel["ChannelName"]] = channel["DataSource"]["S3DataSource"]["S3Uri"].rstrip("/")
+        channels[channel["ChannelName"]] = channel["DataSource"].get("S3DataSource", {}).get("S3Uri", "").rstrip("/")
     output = job["OutputDataConfig"]["S3OutputPath"].rstrip("/")
 
     places = _code_of_sdk_2(hyperparameters, channels)

@@ -32,7 +32,6 @@ _MPI_OPTIONS = {
 _REFUSED = {
     "mp_parameters": "SageMaker's model parallelism",
     "sagemaker_pytorch_xla_multi_worker_enabled": "PyTorch XLA",
-    "sagemaker_training_compiler_enabled": "SageMaker's Training Compiler",
 }
 _OF_TORCHRUN_AND_MPI = {"process_count_per_node", "smp", "mpi_additional_options"}  # the keys of distributed.json
 
@@ -80,6 +79,8 @@ def _script(given: dict[str, Any], job: dict[str, Any], image: str) -> Launch:
         keys["processes_per_host"] = _ranks_per_host(given, job["hosts"])
     options = given.get(_MPI_OPTIONS[distribution]) if distribution in _MPI_OPTIONS else None
     variables, warnings = _mpi_options(str(options or "").split())
+    if given.get("sagemaker_training_compiler_enabled"):
+        warnings.append("SageMaker's Training Compiler is not applied, so the script runs as it is written")
     return Launch(keys | {"environment": variables}, warnings)
 
 

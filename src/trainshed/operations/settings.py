@@ -37,6 +37,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """All that settings.toml can hold."""
 
     images: dict[str, dict[str, Any]] = {}
+    file_systems: dict[str, str] = {}  # the folders that stand for those of EFS and FSx, by id
     s3: S3Settings | None = None
     public_buckets: PublicBuckets = PublicBuckets()
     waive: Waivers = Waivers()

@@ -8,7 +8,9 @@ from trainshed.core import local_paths
 from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import merge, parse_spec
+from trainshed.core.text import some_of
 from trainshed.operations import images, launch_settings, protection, xgboost_requests
+from trainshed.operations.channel_translation import channel_table
 from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
 from trainshed.sandbox import namespaces
 from trainshed.system import paths
@@ -33,9 +35,8 @@ _ALGORITHM = """
 """
 _RESOURCES = """
     InstanceType InstanceCount InstanceGroups VolumeSizeInGB VolumeKmsKeyId KeepAlivePeriodInSeconds TrainingPlanArn
-    InstancePlacementConfig
+    InstancePlacementConfig InstancePreferences
 """
-_CHANNEL = "ChannelName DataSource ContentType CompressionType RecordWrapperType InputMode ShuffleConfig"
 _DEFAULT_MAX_RUN_S = 24 * 3600
 
 
@@ -52,14 +53,21 @@ def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T
     values = _values(request) | {"source_dir": str(no_code)}
     launch = launch_settings.of(request, values)
     variables, waived = protection.of_job(request)
+    unheeded = _debugger_warnings(request)
     values = merge(merge(values, launch.keys), {"environment": variables})
 
     def attempt(environment: images.Keys, warnings: list[str]) -> T:
-        return action(parse_spec(merge(environment, values)), [*warnings, *launch.warnings, *waived])
+        return action(parse_spec(merge(environment, values)), [*warnings, *launch.warnings, *waived, *unheeded])
 
     uses_mpi = values.get("distribution") in ("mpi", "smdistributed")
     code = JobSpec(entry_point=values["entry_point"], source_dir=values["source_dir"])
     return images.with_environment(algorithm["TrainingImage"], attempt, uses_mpi=uses_mpi, code=code)
+
+
+def _debugger_warnings(request: Document) -> list[str]:
+    """A warning of Debugger's rules, which on SageMaker may stop a job. The SDK adds its hook to every request."""
+    rules = [rule["RuleConfigurationName"] for rule in request.get("DebugRuleConfigurations", [])]
+    return [f"Debugger's rules are not evaluated, and take no action: {some_of(rules)}"] if rules else []
 
 
 def _values(request: Document) -> dict[str, Any]:
@@ -72,8 +80,9 @@ def _values(request: Document) -> dict[str, Any]:
     max_run = limits.get("MaxRuntimeInSeconds", _DEFAULT_MAX_RUN_S)
     if limits.get("MaxWaitTimeInSeconds", max_run) < max_run:
         raise invalid("StoppingCondition.MaxWaitTimeInSeconds must be at least MaxRuntimeInSeconds.")
+    mode = algorithm["TrainingInputMode"]
     listed = request.get("InputDataConfig", [])
-    channels = {channel["ChannelName"]: _channel(channel, algorithm["TrainingInputMode"]) for channel in listed}
+    channels = {channel["ChannelName"]: channel_table(channel, mode) for channel in listed}
     if len(channels) < len(listed):
         raise invalid("InputDataConfig has two channels of one name.")
     return {
@@ -130,28 +139,9 @@ def _hosts(resources: Document) -> dict[str, Any]:
     group, *others = resources.get("InstanceGroups") or [resources]
     if others:
         raise unsupported("More than one of ResourceConfig.InstanceGroups")
+    preferred = resources.get("InstancePreferences") or [{}]
+    group = group | preferred[0]  # there is always room for the first choice
     return {"hosts": group.get("InstanceCount", 1), "instance_type": group.get("InstanceType", "local")}
-
-
-def _channel(channel: Document, default_mode: str) -> dict[str, Any]:
-    allow_only(channel, _CHANNEL.split(), f"InputDataConfig.{channel['ChannelName']}.")
-    where = f"InputDataConfig.{channel['ChannelName']}.DataSource."
-    allow_only(channel["DataSource"], ["S3DataSource"], where)
-    source = channel["DataSource"].get("S3DataSource")
-    if not source:
-        raise invalid(f"{where}S3DataSource is required.")
-    allow_only(source, ["S3DataType", "S3Uri", "S3DataDistributionType", "AttributeNames", "InstanceGroupNames"], where)
-    return {
-        "source": source["S3Uri"],
-        "data_type": source["S3DataType"],
-        "sharded": source.get("S3DataDistributionType") == "ShardedByS3Key",
-        "attribute_names": source.get("AttributeNames"),
-        "mode": channel.get("InputMode", default_mode),
-        "compression": channel.get("CompressionType"),
-        "record_wrapper": channel.get("RecordWrapperType"),
-        "shuffle_seed": channel.get("ShuffleConfig", {}).get("Seed"),
-        "content_type": channel.get("ContentType"),
-    }
 
 
 def _profile(config: Document) -> dict[str, Any]:

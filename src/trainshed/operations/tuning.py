@@ -19,14 +19,13 @@ from trainshed.tuning.tunings import Tuning
 
 
 def create_hyper_parameter_tuning_job(context: Context, request: Document) -> Document:
-    allow_only(request, [NAME, CONFIG, "TrainingJobDefinition", "WarmStartConfig", "Tags"])
+    allow_only(request, [NAME, CONFIG, "TrainingJobDefinition", "TrainingJobDefinitions", "WarmStartConfig", "Tags"])
     name = request[NAME]
     check_is_new(context, Kind.TUNING, name, "Tuning job")
-    if "TrainingJobDefinition" not in request:
-        raise invalid("TrainingJobDefinition is required.")
-    table = tuning_translation.search_table(request[CONFIG]) | tuning_translation.warm_start_keys(request)
-    tuning_translation.complete(request["TrainingJobDefinition"], table["objective"])
-    trial_request = tuning_translation.trial_request(request)
+    usual = tuning_translation.with_one_definition(request)
+    table = tuning_translation.search_table(usual[CONFIG]) | tuning_translation.warm_start_keys(request)
+    tuning_translation.complete(usual["TrainingJobDefinition"], table["objective"])
+    trial_request = tuning_translation.trial_request(usual)
     own_arn = arn(Kind.TUNING, name)
 
     def start(spec: JobSpec, warnings: list[str]) -> None:
@@ -44,7 +43,11 @@ def describe_hyper_parameter_tuning_job(context: Context, request: Document) -> 
     config = {key: summary[key] for key in ("Strategy", "ResourceLimits") if key in summary}
     with suppress(DamagedTuningError):  # which the summary tells of
         summary |= description.details(tuning.plan, tuning.state)
-    return {CONFIG: config} | request_of(context, tuning.id, tuning.name) | summary
+    request = request_of(context, tuning.id, tuning.name)
+    for field in ("BestTrainingJob", "OverallBestTrainingJob"):
+        if summary.get(field):
+            summary[field] |= _definition_name(request)
+    return {CONFIG: config} | request | summary
 
 
 def list_hyper_parameter_tuning_jobs(context: Context, request: Document) -> Document:
@@ -55,7 +58,8 @@ def list_hyper_parameter_tuning_jobs(context: Context, request: Document) -> Doc
 def list_training_jobs_for_hyper_parameter_tuning_job(context: Context, request: Document) -> Document:
     tuning = tuning_named(context, request.pop(NAME))
     search = tuning.plan.search
-    summaries = [description.summarise_trial(trial, tuning.name, search) for trial in tuning.state.trials]
+    named = _definition_name(request_of(context, tuning.id, tuning.name))
+    summaries = [description.summarise_trial(trial, tuning.name, search) | named for trial in tuning.state.trials]
     if request.get("SortBy") == "FinalObjectiveMetricValue":
         summaries = [summary for summary in summaries if summary[OBJECTIVE]]
     return list_pages.page(request, summaries, "TrainingJob", "TrainingJobSummaries")
@@ -76,6 +80,12 @@ def tuning_named(context: Context, name: str) -> Tuning:
     if record is None:
         raise ApiError("ResourceNotFound", f'Could not find tuning job "{name}".')
     return Tuning(record, context.home)
+
+
+def _definition_name(request: Document) -> Document:
+    """The field by which the SDK finds a trial's estimator, for a tuning that has a list of definitions."""
+    listed = request.get("TrainingJobDefinitions") or [{}]
+    return {"TrainingJobDefinitionName": listed[0].get("DefinitionName")}
 
 
 def _summary(tuning: Tuning) -> Document:

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from trainshed.core import xgboost_image
-from trainshed.operations.refusals import Document, allow_only, invalid
+from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
 
 CONFIG = "HyperParameterTuningJobConfig"
 
@@ -12,7 +12,25 @@ _SETTINGS = """
     Strategy StrategyConfig HyperParameterTuningJobObjective ResourceLimits ParameterRanges TrainingJobEarlyStoppingType
     TuningJobCompletionCriteria RandomSeed
 """
+_OF_A_DEFINITION = {"TuningObjective": "HyperParameterTuningJobObjective", "HyperParameterRanges": "ParameterRanges"}
 _SCALES = {"Auto": "auto", "Linear": "linear", "Logarithmic": "log", "ReverseLogarithmic": "reverse_log"}
+
+
+def with_one_definition(request: Document) -> Document:
+    """The request in its usual form, if it has a list of one definition with its own objective and ranges."""
+    listed = request.get("TrainingJobDefinitions", [])
+    if len(listed) > 1:
+        raise unsupported("More than one of TrainingJobDefinitions", "Start a tuning job for each.")
+    if bool(listed) == ("TrainingJobDefinition" in request):
+        raise invalid("TrainingJobDefinition or TrainingJobDefinitions is required, and not both.")
+    definition = listed[0] if listed else request["TrainingJobDefinition"]
+    config = dict(request[CONFIG])
+    for field, in_config in _OF_A_DEFINITION.items():
+        if definition.get(field) and config.get(in_config):
+            raise invalid(f"Give {CONFIG}.{in_config} or the definition's {field}, and not both.")
+        if definition.get(field):
+            config[in_config] = definition[field]
+    return request | {CONFIG: config, "TrainingJobDefinition": definition}
 
 
 def complete(definition: Document, objective: str) -> None:
@@ -29,8 +47,8 @@ def complete(definition: Document, objective: str) -> None:
 def trial_request(request: Document) -> Document:
     """The CreateTrainingJob request that each trial starts from, given a tuning's with a completed definition."""
     trial = dict(request["TrainingJobDefinition"])
-    trial.pop("DefinitionName", None)
-    trial.pop("HyperParameterTuningResourceConfig", None)
+    for field in ("DefinitionName", "HyperParameterTuningResourceConfig", *_OF_A_DEFINITION):
+        trial.pop(field, None)
     trial["HyperParameters"] = trial.pop("StaticHyperParameters")
     return trial | {"TrainingJobName": request["HyperParameterTuningJobName"], "Tags": request.get("Tags", [])}
 

@@ -229,7 +229,7 @@ class Supervisor:
         except Exception as error:
             return from_error(error, time.time(), doing=f"upload the archives (they are in {self._paths.output})")
         try:
-            if self._runner.tensorboard:
+            if self._runner.tensorboard and self._recorder.facts.started_at:
                 self._runner.tensorboard.finish(self._recorder.attempt)
         except Exception as error:
             return from_error(error, time.time(), doing="upload the logs for TensorBoard (`trainshed get` has them)")
