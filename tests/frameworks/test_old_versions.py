@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from trainshed.client.resolver import with_stand_in
+from trainshed.core.errors import UnavailableError
 from trainshed.core.plan import EntryKind, EnvironmentRequest, Resolution
 from trainshed.core.spec_parser import parse_spec
 from trainshed.diagnosis.endings import Ending, diagnose
@@ -73,6 +74,15 @@ def test_a_model_is_served_on_the_version_that_stood_in_for_its_image(monkeypatc
     for trained in ("tensorflow==2.14", "tensorflow==2.3"):
         trainer = SimpleNamespace(id=1, spec=parse_spec({"entry_point": "train.py", "framework": trained}))
         assert environment_of("tensorflow-inference:2.3-cpu", trainer=trainer)[0]["framework"] == trained
+
+
+def test_no_other_version_is_tried_because_the_index_is_down():
+    def attempt(keys, _):
+        assert keys["framework"] == "sklearn==0.20.0"
+        raise UnavailableError("cause: Failed to fetch: https://index.invalid/simple/scikit-learn/")
+
+    with pytest.raises(UnavailableError, match=r"sklearn 0\.20\.0 needs the package index"):
+        images.with_environment(f"{AT_AWS}sagemaker-scikit-learn:0.20.0-cpu-py3", attempt)
 
 
 def test_a_closed_algorithm_is_refused_as_such():

@@ -32,6 +32,7 @@ Keys = dict[str, Any]
 _KEYS = ("framework", "compat", "python", "requirements")
 # A Hugging Face image for TensorFlow is later than its TensorFlow, so it cannot have the packages of that one's time.
 _BESIDE_DATASETS_1 = ["dill<0.3.5", "fsspec<2022.5", "huggingface-hub<0.6", "packaging<22", "pyarrow<8"]
+_INDEX_IS_DOWN = "Failed to fetch"  # in uv's error
 _FIRST_WITH_KERAS_3 = (2, 16)  # of TensorFlow
 
 
@@ -68,6 +69,10 @@ def with_environment(
         try:
             return attempt(keys, warnings)
         except UnavailableError as error:
+            if _INDEX_IS_DOWN in str(error):  # which is no reason to take another version
+                raise UnavailableError(
+                    f"The image's {content.name} {content.version} needs the package index. {error}"
+                ) from None
             if _can_be_had(keys["framework"]):  # then the user's own requirements are at fault
                 raise
             complaints.append(error)
