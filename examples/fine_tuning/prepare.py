@@ -17,8 +17,8 @@ REVIEW_PATH = re.compile(r"(?:^|/)(?P<split>train|test)/(?P<label>neg|pos)/(?P<n
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archives", type=Path, nargs="+", help="aclImdb_v1.tar.gz, or its parts")
-    parser.add_argument("--train", type=int, default=2000, help="reviews to train on; default: %(default)s")
-    parser.add_argument("--test", type=int, default=1000, help="reviews to test on; default: %(default)s")
+    parser.add_argument("--train", type=int, default=1000, help="reviews to train on; default: %(default)s")
+    parser.add_argument("--test", type=int, default=500, help="reviews to test on; default: %(default)s")
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "data", help="default: %(default)s")
     return parser.parse_args()
 

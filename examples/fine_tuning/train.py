@@ -16,7 +16,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--learning-rate", type=float, default=1e-4)
-    parser.add_argument("--max-tokens", type=int, default=128)
+    parser.add_argument("--max-tokens", type=int, default=64)
     parser.add_argument("--seed", type=int, default=0)
     return parser.parse_args()
 
@@ -51,7 +51,7 @@ def main() -> None:
         per_device_train_batch_size=args.batch_size,
         learning_rate=args.learning_rate,
         seed=args.seed,
-        logging_steps=25,
+        logging_steps=10,
         save_strategy="no",
         report_to=[],
         disable_tqdm=True,
