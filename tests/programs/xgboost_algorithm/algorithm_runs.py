@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import pandas
+import pyarrow.parquet
 import xgboost
 
 from trainshed_job.builtin_xgboost import model_files, training
@@ -40,9 +41,12 @@ def as_libsvm(labels, features, first_index=0):
 
 
 def as_parquet(labels, features):
-    with tempfile.NamedTemporaryFile() as file:
-        pandas.DataFrame(np.column_stack([labels, features]), columns=list("yabcd")).to_parquet(file.name)
-        return Path(file.name).read_bytes()
+    """As pandas writes a table whose index is no range."""
+    columns = dict(zip("yabcd", np.vstack([labels, features.T])), row=np.arange(len(labels)))
+    table = pyarrow.table(columns).replace_schema_metadata({"pandas": json.dumps({"index_columns": ["row"]})})
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(table, file)
+    return file.getvalue()
 
 
 def as_protobuf(labels, features, is_sparse=False):

@@ -60,6 +60,7 @@ def check_answers_have_their_images_form():
     for content_type, body in BODIES.items():
         assert text(newer, body, content_type) == lines(values)
         assert run.booster().predict(encoder.decode(body, content_type)).tolist() == values
+    assert text(newer, b"True;False;;2") == text(newer, b"1,0,,2")
     assert json.loads(text(newer, accept=JSON)) == {"predictions": [{"score": value} for value in values]}
     for tag in ("1", "0.90-2", "1.2-1"):
         assert text(server(run.model_dir, tag), accept=JSON) == ",".join(map(str, values))

@@ -157,7 +157,9 @@ def check_training_goes_on_from_the_latest_whole_checkpoint():
     parameters = {"objective": "multi:softprob", "num_class": 3, "max_depth": 2}
     first = Run(split_csv(THREE_CLASSES), num_round=4, **parameters)
     assert (first.checkpoints / "xgboost-checkpoint.3").exists()
-    (first.checkpoints / "xgboost-checkpoint.5").write_bytes(b"cut")
+    (first.checkpoints / "xgboost-checkpoint.5").write_bytes(b"")
+    whole = (first.checkpoints / "xgboost-checkpoint.3").read_bytes()
+    (first.checkpoints / "xgboost-checkpoint.6").write_bytes(whole[: len(whole) // 2])
     second = Run(
         split_csv(THREE_CLASSES), checkpoints=first.checkpoints, num_round=7, eval_metric="merror", **parameters
     )

@@ -35,7 +35,8 @@ def _read_text(body: bytes, content_type: str, data_format: str) -> Rows:
         delimiter = content_types.delimiter_of(text.strip().partition("\n")[0])
         if delimiter != ",":
             text = "\n".join(line.strip(" \r").replace(delimiter, ",") for line in text.split("\n"))
-        return Rows(numpy.array(formats.numbers(formats.csv_rows(text)), numpy.float32))
+        fields = [[content_types.BOOLEANS.get(field, field) for field in row] for row in formats.csv_rows(text)]
+        return Rows(numpy.array(formats.numbers(fields), numpy.float32))
     except RefusalError as error:
         raise UserError(str(error)) from None
 

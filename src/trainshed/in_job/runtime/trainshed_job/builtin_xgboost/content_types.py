@@ -11,6 +11,9 @@ LIBSVM = "libsvm"
 PARQUET = "parquet"
 RECORDIO_PROTOBUF = "recordio-protobuf"
 
+# In CSV these stand for numbers, since pandas writes indicator columns so.
+BOOLEANS = {"True": "1", "False": "0", "true": "1", "false": "0", "TRUE": "1", "FALSE": "0"}
+
 _FORMATS = {  # by content type
     **{name: name for name in (CSV, LIBSVM, PARQUET, RECORDIO_PROTOBUF)},
     "text/csv": CSV,

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any, BinaryIO
 
 import numpy
 import pandas
 
-from trainshed_job.builtin_xgboost.content_types import delimiter_of
+from trainshed_job.builtin_xgboost.content_types import BOOLEANS, delimiter_of
 from trainshed_job.builtin_xgboost.errors import UserError, warn
 from trainshed_job.builtin_xgboost.rows import Rows
 
 _MOST_SHOWN = 40  # characters of a bad field
-_BOOLEANS = {"True": 1, "False": 0, "true": 1, "false": 0, "TRUE": 1, "FALSE": 0}
 
 
 def read_csv(file: BinaryIO, name: str, *, has_weights: bool) -> Rows:
@@ -33,11 +33,16 @@ def read_csv(file: BinaryIO, name: str, *, has_weights: bool) -> Rows:
 
 
 def read_parquet(file: BinaryIO) -> Rows:
-    """The rows of a Parquet file."""
+    """The rows of a Parquet file, without the index that pandas may have stored in it."""
+    # Only jobs with Parquet install pyarrow. It is not used through pandas, which may be too old for it.
+    parquet = importlib.import_module("pyarrow.parquet")
     try:
-        frame = pandas.read_parquet(file)
+        table = parquet.read_table(file)
     except (ValueError, OSError) as error:
         raise UserError(f"The data is not Parquet: {error}") from None
+    index_names = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    columns = [column for name, column in zip(table.schema.names, table.columns) if name not in index_names]
+    frame = pandas.DataFrame({number: numpy.asarray(column) for number, column in enumerate(columns)})
     return _labelled(frame, has_weights=False)
 
 
@@ -47,7 +52,7 @@ def _is_value(field: str) -> bool:
     try:
         float(bare)
     except ValueError:
-        return bare in _BOOLEANS
+        return bare in BOOLEANS
     return True
 
 
@@ -69,10 +74,10 @@ def _labelled(frame: pandas.DataFrame, has_weights: bool) -> Rows:
 
 
 def _numbers(column: pandas.Series, number: int) -> Any:
-    """A column as floats. True and False, which pandas writes for indicator columns, are 1 and 0."""
+    """The column with this number, as floats."""
     if column.dtype.kind in "biuf":
         return column.astype(float).values
-    cells = column.astype(object).map(lambda cell: _BOOLEANS.get(str(cell), cell))
+    cells = column.astype(object).map(lambda cell: BOOLEANS.get(str(cell), cell))
     numbers = pandas.to_numeric(cells.astype(str), errors="coerce")
     texts = numpy.flatnonzero((numbers.isna() & cells.notna()).values)
     if texts.size:
