@@ -85,6 +85,17 @@ def test_no_other_version_is_tried_because_the_index_is_down():
         images.with_environment(f"{AT_AWS}sagemaker-scikit-learn:0.20.0-cpu-py3", attempt)
 
 
+def test_without_python_3_7_tensorflow_1_runs_where_compat_does(monkeypatch):
+    def attempt(keys, _):
+        if keys["framework"].startswith("tensorflow==1."):
+            raise UnavailableError("Python 3.7 is not installed")
+        return keys
+
+    monkeypatch.setattr(images, "_can_be_had", lambda _: False)
+    keys = images.with_environment(f"{AT_AWS}tensorflow-training:1.14-cpu-py3", attempt)
+    assert keys == {"framework": "tensorflow==2.14", "compat": "tf1"}
+
+
 def test_a_closed_algorithm_is_refused_as_such():
     with pytest.raises(Exception, match="Linear Learner, one of AWS's own algorithms"):
         environment_of("linear-learner:1")
@@ -97,15 +108,15 @@ def test_keras_3_is_not_blamed_on_a_tensorflow_that_has_keras_2():
 
 
 @needs_python_3_7
-def test_what_runs_in_every_job_runs_on_python_3_7(local_shed):
-    local_shed.write("code/torch.py")  # which the probe takes for the framework
+def test_what_runs_in_every_job_runs_on_python_3_7(shed):
+    shed.write("code/torch.py")  # which the probe takes for the framework
     script = """
     import torch, sagemaker_training.environment
     Path(os.environ["TRAINSHED_CHECKPOINTS"], "state").write_text("saved")
     raise ValueError(sys.version_info[:2])
     """
-    failed = local_shed.run(script, "--python", "3.7", expect=1)
-    assert "ValueError: (3, 7) (at train.py:" in local_shed.show()["FailureReason"]
+    failed = shed.run(script, "--python", "3.7", expect=1)
+    assert "ValueError: (3, 7) (at train.py:" in shed.show()["FailureReason"]
     assert "no longer profiled" not in failed.stdout + failed.stderr
 
 
@@ -120,3 +131,16 @@ def test_an_old_framework_has_the_packages_of_its_time(shed):
     report([sys.version_info[:2], sklearn.__version__, pandas.__version__, joblib.__version__, trees])
     """
     assert shed.report(script, "--framework", "sklearn==0.20.0") == [[3, 7], "0.20.0", "0.25.3", "0.14.1", 10]
+
+
+@pytest.mark.index
+@pytest.mark.long
+def test_python_3_7_is_downloaded_from_conda_forge(shed):
+    shed.use_index()
+    shed.env |= {
+        "TRAINSHED_CACHE": str(shed.root / "cache"),
+        "PYENV_ROOT": str(shed.root),
+        "UV_PYTHON_DOWNLOADS": "automatic",
+    }
+    script = "import ssl, sqlite3; report([sys.version_info[:2], 'conda-pythons' in os.__file__])"
+    assert shed.report(script, "--python", "3.7") == [[3, 7], True]

@@ -33,6 +33,8 @@ _KEYS = ("framework", "compat", "python", "requirements")
 # A Hugging Face image for TensorFlow is later than its TensorFlow, so it cannot have the packages of that one's time.
 _BESIDE_DATASETS_1 = ["dill<0.3.5", "fsspec<2022.5", "huggingface-hub<0.6", "packaging<22", "pyarrow<8"]
 _INDEX_IS_DOWN = "Failed to fetch"  # in uv's error
+_LAST_TENSORFLOW_1 = (1, 15)
+_FIRST_WITH_COMPAT_TF1 = (2, 14)  # of TensorFlow
 _FIRST_WITH_KERAS_3 = (2, 16)  # of TensorFlow
 
 
@@ -195,8 +197,11 @@ def _nearest(content: Content, least: Release) -> Iterator[str]:
         yield content.version
     first = max(release, least)
     later = [(*since, 0)[:2] for since in PRESETS[content.name].eras if since > first]
+    if content.name == "tensorflow" and first < _LAST_TENSORFLOW_1:
+        later.insert(0, _LAST_TENSORFLOW_1)
     for minor in dict.fromkeys([first[:2], *later]):
-        if minor != release:
+        lacks_compat = content.name == "tensorflow" and release < (2,) <= minor < _FIRST_WITH_COMPAT_TF1
+        if minor != release and not lacks_compat:
             yield ".".join(map(str, minor))
     yield ""
 

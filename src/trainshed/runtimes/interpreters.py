@@ -22,6 +22,8 @@ Version = tuple[int, ...]
 
 OLDEST = (3, 7)
 
+_TOO_OLD_FOR_UV = (3, 7)
+_LATE_PATCH = 99
 _PROBE_PATIENCE_S = 60
 # The program by which an interpreter describes itself as an `Interpreter`.
 _PROBE = """
@@ -154,12 +156,18 @@ def _find_minor(wanted: Version, reporter: Reporter) -> Interpreter:
 
 
 def _download(wanted: Version, accepts: Callable[[Version], bool], reporter: Reporter) -> Interpreter:
-    from trainshed.runtimes import installed_pythons, uv  # a warm job needs neither
+    from trainshed.runtimes import conda_python, installed_pythons, uv  # a warm job needs none
 
-    reporter.say(f"Python {version_text(wanted)} is not installed; asking uv to download it")
+    from_conda = wanted[:2] == _TOO_OLD_FOR_UV and conda_python.is_allowed()
+    way = "downloading it from conda-forge" if from_conda else "asking uv to download it"
+    reporter.say(f"Python {version_text(wanted)} is not installed; {way}")
     folder = installed_pythons.download_folder()
     try:
-        uv.run(["python", "install", "--no-bin", "--install-dir", str(folder), version_text(wanted)])
+        if from_conda:  # which has only some of the patch releases
+            is_any_patch = accepts((*wanted[:2], _LATE_PATCH))
+            conda_python.download(version_text(wanted[:2] if is_any_patch else wanted), folder)
+        else:
+            uv.run(["python", "install", "--no-bin", "--install-dir", str(folder), version_text(wanted)])
     except uv.UvError as error:
         present = {interpreter.version[:2] for interpreter in installed(lambda version: version >= OLDEST)}
         raise UnavailableError(

@@ -143,6 +143,7 @@ def _depth(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
+@functools.lru_cache(maxsize=1)
 def _lines(file: str) -> list[str]:
     """A source file's lines. Empty for code that has no file."""
     try:
