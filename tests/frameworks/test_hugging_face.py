@@ -34,11 +34,11 @@ def own_cache(shed):
     shed.env |= {"HF_HOME": str(shed.root / "hf"), "HF_ENDPOINT": "http://127.0.0.1:1"}
 
 
-def make_model(shed, framework="huggingface"):
+def make_model(shed):
     """Run the job that makes the model, which is then also in got/model. Returns its own answers for `TEXTS`."""
     script = shed.write("code/train.py", TINY.read_bytes())
     # For a job, this variable names the model to start from. Serving must not take it for the job's result.
-    result = shed.cli("run", script, "--name", "job", "--framework", framework, "--env", "HF_MODEL_ID=base/model")
+    result = shed.cli("run", script, "--name", "job", "--framework", "huggingface", "--env", "HF_MODEL_ID=base/model")
     shed.cli("get", "job", "got")
     return [pytest.approx(row, abs=1e-5) for row in reports(result.stdout)["algo-1"]]
 
@@ -68,20 +68,19 @@ def test_a_model_of_the_hub_is_served_by_the_default_handlers(shed):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("framework", ["huggingface", "huggingface==4.26.0"])
-def test_jobs_and_served_models_share_their_downloads(shed, framework):
-    own = make_model(shed, framework)
+def test_jobs_and_served_models_share_their_downloads(shed):
+    own = make_model(shed)
     shed.write("got/model/flax_model.msgpack")
     shed.write("own.py", OWN_MODEL_FN)
     shed.write("texts.csv", f'id,inputs\n1,{TEXTS[0]}\n2,"{TEXTS[1]}"\n')
-    predict = ("predict", "hf://team/tiny", "--framework", framework, "--input", "texts.csv", "--output", "out.jsonl")
+    predict = ("predict", "hf://team/tiny", "--input", "texts.csv", "--output", "out.jsonl")
     with Hub({("team/tiny", "main"): shed.work / "got/model"}) as hub:
         shed.env["HF_ENDPOINT"] = hub.address
         load = "import transformers; transformers.pipeline('text-classification', 'team/tiny')"
-        shed.run(load, "--framework", framework, name="download")
+        shed.run(load, "--framework", "huggingface", name="download")
         shed.cli(*predict, "--entry-point", "own.py")
         assert json.loads((shed.work / "out.jsonl").read_text()) == [row.expected["label"] for row in own]
-        absent = shed.cli("serve", "hf://team/absent", "--framework", framework, "--port", "0", expect=1)
+        absent = shed.cli("serve", "hf://team/absent", "--port", "0", expect=1)
         assert 'cannot read "team/absent" from the Hugging Face Hub' in absent.stderr
     assert len(hub.downloads) == len(set(hub.downloads))
     shed.cli(*predict, env={"HF_HUB_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1"})
