@@ -28,8 +28,8 @@ def rows(count, seed=0):
 def test_the_algorithm_trains_and_serves_as_xgboost_itself(shed, framework):
     shed.use_index()
     checks = REPOSITORY / "tests/programs/xgboost_algorithm/checks.py"
-    # Before 1.6, XGBoost takes every core whatever OMP_NUM_THREADS says, and its threads then wait for one another.
-    flags = ("--framework", framework, "--env", "OMP_THREAD_LIMIT=1")
+    # On a busy machine, threads that spin while they wait for one another make each tiny round slow.
+    flags = ("--framework", framework, "--env", "OMP_WAIT_POLICY=PASSIVE")
     log = shed.cli("run", checks, *flags).stdout
     assert "passed: check_each_format_gives_the_model_of_xgboost_train" in log
     assert "passed: check_answers_have_their_images_form" in log

@@ -59,7 +59,9 @@ def check_other_settings_reach_xgboost():
     for labels, parameters in cases:
         expected = predictions(reference(parameters, 4, labels))
         run = Run(split_csv(labels), num_round=4, **parameters)
-        np.testing.assert_array_equal(predictions(run.booster()), expected, str(parameters))
+        # As an endpoint does. XGBoost 0.90 otherwise drops trees at random from a dart model that it has loaded.
+        found = model_files.predict_best(run.booster(), xgboost.DMatrix(FEATURES))
+        np.testing.assert_array_equal(found, expected, str(parameters))
 
 
 def check_weights_and_queries():

@@ -14,6 +14,8 @@ from trainshed_job.builtin_xgboost.errors import cause_of, warn
 
 _NAME = "xgboost-checkpoint"
 _MOST_KEPT = 5
+_UBJSON_START = b"{L"
+_VERSION_BYTES = 64  # at most, at the end of such a model
 # Each checkpoint holds all trees so far, so one for every quick round would cost more than the training.
 _PAUSE_S = 5.0
 _LEAST_WORK_PER_SAVE = 20  # times as long as the last save took
@@ -30,13 +32,13 @@ class Checkpoints:
     def latest(self) -> tuple[int, bytes]:
         """How many rounds the latest checkpoint that loads has, and its content. With none, 0 and no bytes."""
         for number in reversed(self._numbers()):
-            try:
-                model_files.load_native(self._path(number))
-            except (xgboost.core.XGBoostError, UnicodeDecodeError) as error:  # its message may quote the file
-                warn(f"{self._path(number)} cannot be loaded, and is passed over: {cause_of(error)}")
-            else:
+            path = self._path(number)
+            content = Path(path).read_bytes()
+            fault = _fault(path, content)
+            if not fault:
                 self._saved_rounds = number + 1
-                return number + 1, Path(self._path(number)).read_bytes()
+                return number + 1, content
+            warn(f"{path} cannot be loaded, and is passed over: {fault}")
         return 0, b""
 
     def save_if_due(self, booster: xgboost.Booster, rounds: int) -> None:
@@ -64,3 +66,16 @@ class Checkpoints:
 
     def _path(self, number: int) -> str:
         return f"{self._folder}/{_NAME}.{number}"
+
+
+def _fault(path: str, content: bytes) -> str | None:
+    """Why a checkpoint cannot be loaded. None if it can."""
+    # XGBoost reads past the end of a model in UBJSON that is cut short, and may crash. A whole one ends in its version.
+    has_ending = content.endswith(b"}") and b"version" in content[-_VERSION_BYTES:]
+    if not content or (content.startswith(_UBJSON_START) and not has_ending):
+        return "it is cut short"
+    try:
+        model_files.load_native(path)
+    except (xgboost.core.XGBoostError, UnicodeDecodeError) as error:  # its message may quote the file
+        return cause_of(error)
+    return None

@@ -43,12 +43,7 @@ def save(booster: xgboost.Booster, path: str, *, as_pickle: bool) -> None:
 
 def load(path: str) -> Any:
     """The model in a pickle, or in any of XGBoost's own formats."""
-    if not _is_pickle(path):
-        return load_native(path)
-    model = pickles.load(path)
-    if RELEASE < (1, 0) and isinstance(model, xgboost.Booster):
-        model.set_param("seed", 0)  # until any parameter is set, dart's rate of dropping trees is arbitrary
-    return model
+    return pickles.load(path) if _is_pickle(path) else load_native(path)
 
 
 def load_native(path: str) -> xgboost.Booster:
