@@ -31,7 +31,7 @@ _MOST_NAMED = 20
 def build(base: Base, requirements: Sequence[str], reporter: Reporter) -> VirtualEnv:
     """Build the addition for some of the image's packages. Raises `UnavailableError` if they do not go with `base`."""
     names = some_of([name_of(line) for line in requirements], _MOST_NAMED)
-    dates = [as_of(base.date, _AWS_CLIENTS), []] if base.date else [[]]
+    dates = [*(as_of(date, _AWS_CLIENTS) for date in _dates(base)), []]
     try:
         return _build(base, requirements, dates, lambda: reporter.say(f"Adding what AWS's image holds, once: {names}"))
     except (uv.UvError, OSError) as error:
@@ -39,6 +39,14 @@ def build(base: Base, requirements: Sequence[str], reporter: Reporter) -> Virtua
         raise UnavailableError(
             f"AWS's image holds {names}, which cannot be added to this environment: {cause}"
         ) from None
+
+
+def _dates(base: Base) -> list[str]:
+    """The days as of which packages are tried. Some had no wheels for the Python of the framework's day until later."""
+    if not base.date:
+        return []
+    year, _, day = base.date.partition("-")
+    return [base.date, f"{int(year) + 1}-{day}"]
 
 
 def try_to_build(base: Base, requirements: Sequence[str], reporter: Reporter) -> None:
