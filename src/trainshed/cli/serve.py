@@ -65,7 +65,7 @@ def _deployed(model: str, flags: dict[str, Any]) -> Iterator["Deployment"]:
 def serve(
     model: str, host: str, port: int, max_batch: int, max_queue: int, max_body: int, timeout: float, **flags: Any
 ) -> None:
-    """Serve a job's model, a model.tar.gz (local or in S3) or a folder, at POST /invocations.
+    """Serve a job's model, an archive or a folder (local or in S3), or hf://OWNER/NAME, at POST /invocations.
 
     \b
     Example: trainshed serve JOB --port 8080
