@@ -9,7 +9,7 @@ from uv import find_uv_bin
 
 from trainshed.core.errors import InputError
 from trainshed.core.reporter import SILENT
-from trainshed.runtimes import declared_needs, interpreters
+from trainshed.runtimes import declared_needs, interpreters, uv_locks
 from trainshed.runtimes.requirements import Requirements
 
 from support.shed import reports
@@ -101,3 +101,16 @@ def test_a_models_requirements_name_files_in_its_archive(tmp_path):
     (tmp_path / "code/requirements.txt").write_text(f"/opt/ml/model/code/libs/{wheel.name}")
     requirements = Requirements([f"-r {tmp_path}/code/requirements.txt"], tmp_path / "code")
     assert [line.strip() for line in requirements.lines] == [wheel.as_uri()]
+
+
+def test_a_locks_default_index_is_left_to_pips_settings_and_the_others_are_named():
+    places = (
+        ["https://default.example/simple"] * 2 + ["https://own.example/simple/"] * 3 + ["https://third.example", "w"]
+    )
+    lock = {"package": [{"source": {"registry": place}} for place in places] + [{"source": {"virtual": "."}}]}
+    project = {"tool": {"uv": {"index": [{"url": "https://own.example/simple"}]}}}
+    assert uv_locks._index_options(project, lock) == [
+        "--extra-index-url https://own.example/simple/",
+        "--extra-index-url https://third.example",
+        "-f w",
+    ]

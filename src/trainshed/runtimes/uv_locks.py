@@ -1,6 +1,7 @@
 """The requirements that a uv.lock stands for. uv exports them, and its answer is cached by the files' content."""
 
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ LOCK = "uv.lock"
 PROJECT = "pyproject.toml"
 
 _EXPORT = "export --quiet --frozen --no-dev --no-header --no-annotate --format=requirements.txt"
-_PYPI = "https://pypi.org/simple"  # for which pip's settings may name a mirror
 
 
 def requirement_lines(folder: Path) -> list[str]:
@@ -35,7 +35,7 @@ def requirement_lines(folder: Path) -> list[str]:
         raise InputError(f"{PROJECT} has no [project] table, so it does not say what to install from {LOCK}.")
     exported = _export(folder)  # before our own check, since uv says best what is wrong with either file's form
     _check_is_current(project.get("project", {}), lock)
-    lines = [*_index_options(lock), *exported]
+    lines = [*_index_options(project, lock), *exported]
     with suppress(OSError), atomic_file(cached, durable=False) as file:
         file.write("\n".join(lines).encode())
     return lines
@@ -88,7 +88,17 @@ def _check_is_current(project: dict[str, Any], lock: dict[str, Any]) -> None:
             raise InputError(f"{PROJECT} asks for {requirement}, which {LOCK} does not have. Run `uv lock`.")
 
 
-def _index_options(lock: dict[str, Any]) -> list[str]:
-    """The options that name the indexes and the folders of wheels, other than PyPI, from which packages were locked."""
-    registries = {package.get("source", {}).get("registry") for package in lock.get("package", [])} - {None, _PYPI}
+def _index_options(project: dict[str, Any], lock: dict[str, Any]) -> list[str]:
+    """The options that name the indexes and the folders of wheels from which packages were locked.
+
+    The default index is left out, since pip's settings may name a mirror of it. A lock does not mark that one: it is
+    the index with the most packages among those that the project does not name.
+    """
+    sources = (package.get("source", {}) for package in lock.get("package", []))
+    registries = Counter(source["registry"] for source in sources if "registry" in source)
+    uv_settings = str(project.get("tool", {}).get("uv", {}))
+    indexes = [place for place, _ in registries.most_common() if "://" in place]
+    unnamed = [index for index in indexes if index.rstrip("/") not in uv_settings]
+    if unnamed:
+        del registries[unnamed[0]]
     return [f"--extra-index-url {place}" if "://" in place else f"-f {place}" for place in sorted(registries)]
