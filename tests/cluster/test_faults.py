@@ -24,17 +24,18 @@ def test_every_job_ends_in_a_true_state_and_loses_nothing(trials):
 
 @pytest.mark.index
 @pytest.mark.timeout(900)
-def test_each_frameworks_own_checkpoint_is_restored_after_a_fault():
+@pytest.mark.parametrize(
+    "trials",
+    [
+        ["trial 20, dcp, folder, power", "trial 24, keras, folder, exception", "trial 26, manager, s3, rank"],
+        long(["trial 16, trainer, s3, interrupt", "trial 33, lightning, s3, outage-power"]),
+    ],
+    ids=["PyTorch and TensorFlow", "the libraries above them"],
+)
+def test_each_frameworks_own_checkpoint_is_restored_after_a_fault(trials):
     if reason := cluster.obstacle():
         pytest.skip(reason)
     s3.program()
-    trials = [
-        "trial 16, trainer, s3, interrupt",
-        "trial 20, dcp, folder, power",
-        "trial 24, keras, folder, exception",
-        "trial 26, manager, s3, rank",
-        "trial 33, lightning, s3, outage-power",
-    ]
     numbers = [re.search(r"\d+", trial)[0] for trial in trials]
     command = [sys.executable, REPOSITORY / "benchmarks/framework_faults.py", "--only", *numbers]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
