@@ -104,9 +104,7 @@ def test_a_models_requirements_name_files_in_its_archive(tmp_path):
 
 
 def test_a_locks_default_index_is_left_to_pips_settings_and_the_others_are_named():
-    places = (
-        ["https://default.example/simple"] * 2 + ["https://own.example/simple/"] * 3 + ["https://c.example", "w"]
-    )
+    places = ["https://default.example/simple"] * 2 + ["https://own.example/simple/"] * 3 + ["https://c.example", "w"]
     lock = {"package": [{"source": {"registry": place}} for place in places] + [{"source": {"virtual": "."}}]}
     project = {"tool": {"uv": {"index": [{"url": "https://own.example/simple"}]}}}
     assert uv_locks._index_options(project, lock) == [
