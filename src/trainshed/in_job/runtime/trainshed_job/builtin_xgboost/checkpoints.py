@@ -22,24 +22,20 @@ _LEAST_WORK_PER_SAVE = 20  # times as long as the last save took
 
 
 class Checkpoints:
-    """The checkpoints in one folder."""
+    """The checkpoints in one folder.
+
+    Make it before the hosts are connected: it loads a model, for which XGBoost 1.0 would wait for all of them.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._due_at = 0.0
-        self._saved_rounds = 0
+        self._saved_rounds = self._rounds_of_latest()
 
     def latest(self) -> tuple[int, bytes]:
         """How many rounds the latest checkpoint that loads has, and its content. With none, 0 and no bytes."""
-        for number in reversed(self._numbers()):
-            path = self._path(number)
-            content = Path(path).read_bytes()
-            fault = _fault(path, content)
-            if not fault:
-                self._saved_rounds = number + 1
-                return number + 1, content
-            warn(f"{path} cannot be loaded, and is passed over: {fault}")
-        return 0, b""
+        rounds = self._saved_rounds
+        return rounds, Path(self._path(rounds - 1)).read_bytes() if rounds else b""
 
     def save_if_due(self, booster: xgboost.Booster, rounds: int) -> None:
         """Save the model that has so many rounds, unless the last checkpoint is recent."""
@@ -59,6 +55,14 @@ class Checkpoints:
         now = time.monotonic()
         self._due_at = now + max(_PAUSE_S, _LEAST_WORK_PER_SAVE * (now - began))
 
+    def _rounds_of_latest(self) -> int:
+        for number in reversed(self._numbers()):
+            fault = _fault(self._path(number))
+            if not fault:
+                return number + 1
+            warn(f"{self._path(number)} cannot be loaded, and is passed over: {fault}")
+        return 0
+
     def _numbers(self) -> list[int]:
         names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
         matches = (re.fullmatch(rf"{_NAME}\.(0|[1-9][0-9]*)", name) for name in names)
@@ -68,8 +72,9 @@ class Checkpoints:
         return f"{self._folder}/{_NAME}.{number}"
 
 
-def _fault(path: str, content: bytes) -> str | None:
+def _fault(path: str) -> str | None:
     """Why a checkpoint cannot be loaded. None if it can."""
+    content = Path(path).read_bytes()
     # XGBoost reads past the end of a model in UBJSON that is cut short, and may crash. A whole one ends in its version.
     has_ending = content.endswith(b"}") and b"version" in content[-_VERSION_BYTES:]
     if not content or (content.startswith(_UBJSON_START) and not has_ending):

@@ -74,6 +74,7 @@ class _Job:
             warn(f"csv_weights has no effect, since the data is {self._format}.")
         self._stop = threading.Event()
         self._is_first = True  # of the hosts that train
+        self._checkpoints: list[Checkpoints | None] = []  # for each model
 
     def run(self) -> None:
         """Read the channels, train with the other hosts that have data, and on the first of those save the model."""
@@ -91,9 +92,10 @@ class _Job:
 
         if self._settings.folds:
             data = {"train": rows.joined(list(data.items()))}
+        self._checkpoints = [Checkpoints(folder) if self._is_first else None for folder in self._checkpoint_folders()]
         with cluster.connected(hosts, self._host):
             signal.signal(signal.SIGTERM, lambda *_: self._stop.set())
-            results = self._cross_validate(data["train"]) if self._settings.folds else [self._train(data, "")]
+            results = self._cross_validate(data["train"]) if self._settings.folds else [self._train(data, 0)]
         was_stopped = results[-1].was_stopped
         if self._is_first and (self._settings.saves_model_at_stop or not was_stopped):
             self._save(results)
@@ -129,11 +131,17 @@ class _Job:
             )
         return list(with_data), width
 
-    def _train(self, data: dict[str, Rows], subfolder: str) -> Result:
-        """Train one model, whose checkpoints lie in this subfolder."""
-        folder = os.environ["TRAINSHED_CHECKPOINTS"] + subfolder
+    def _checkpoint_folders(self) -> list[str]:
+        """The folder of each model's checkpoints."""
+        top = os.environ["TRAINSHED_CHECKPOINTS"]
+        if not self._settings.folds:
+            return [top]
+        return [f"{top}/model-{index}" for index in range(self._settings.folds * self._settings.repeats)]
+
+    def _train(self, data: dict[str, Rows], index: int) -> Result:
+        """Train the model with this index."""
         matrices = {name: part.dmatrix() for name, part in data.items()}
-        return Training(self._settings, matrices, Checkpoints(folder) if self._is_first else None, self._stop).run()
+        return Training(self._settings, matrices, self._checkpoints[index], self._stop).run()
 
     def _cross_validate(self, whole: Rows) -> list[Result]:
         """Train a model for each fold, and print the metrics' means as one further round."""
@@ -142,7 +150,7 @@ class _Job:
             if self._is_first:
                 print(f"Training {model_files.MODEL_NAME}-{index}", flush=True)
             data = {"train": whole.only(seen), "validation": whole.only(unseen)}
-            results.append(self._train(data, f"/model-{index}"))
+            results.append(self._train(data, index))
             if results[-1].was_stopped:
                 return results
         if self._is_first:
