@@ -58,7 +58,8 @@ XGBOOST: dict[Release, Era] = {
     (1,): Era((7, 8), "2020-10-31"),
     (1, 3): Era((7, 9), "2021-12-31"),
     (1, 6): Era((8, 11), "2023-03-31"),
-    (2,): Era((8, 13)),
+    (2,): Era((8, 12), "2024-06-01"),  # today's pyarrow needs NumPy 2, and does not declare it
+    (2, 1): Era((8, 13)),
     (3,): Era((10, 14)),
 }
 MXNET: dict[Release, Era] = {
