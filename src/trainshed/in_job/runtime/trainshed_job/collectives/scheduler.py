@@ -28,6 +28,7 @@ Key = Tuple[str, Optional[str]]  # kind and name. Operations with one key are ma
 
 JOIN: Key = ("join", None)
 _DEADLOCK_S = 5.0  # for this long all ranks may be blocked in different operations
+_BLOCKED, _OUT_OF_PATIENCE, _STATE_BITS = 1, 2, 2  # a rank's state in its header, and the bits that it takes
 _BLAME_DELAY_S = 2.0
 _CHECK_AFTER_S = 1  # a shorter wait for other ranks is not looked into
 _LONGEST_PAUSE_S = 0.005  # between two rounds in which nothing could run
@@ -211,8 +212,11 @@ class Scheduler:
                 [(request.key, request.operation.offer) for request in new_requests], _PICKLE_PROTOCOL
             )
         digest = int.from_bytes(hashlib.blake2b(message, digest_size=_DIGEST_BYTES).digest(), "little")
-        # A header is two numbers: the digest, and the message's length with a lowest bit that says "I am blocked".
-        headers = transport.meet(digest, len(message) << 1 | bool(self._blocked_threads))
+        # A header is two numbers: the digest, and the message's length above the two bits of this rank's state.
+        state = _BLOCKED if self._blocked_threads else 0
+        if self._stuck_since and time.monotonic() - self._stuck_since > _DEADLOCK_S:
+            state |= _OUT_OF_PATIENCE
+        headers = transport.meet(digest, len(message) << _STATE_BITS | state)
         if self.timeline:
             self.timeline.mark_cycle()
         if (
@@ -226,13 +230,13 @@ class Scheduler:
             for request in new_requests:
                 self._execute(request, dict.fromkeys(range(transport.size), request.operation.offer), check=False)
             return
-        sizes = [length_and_flag >> 1 for _, length_and_flag in headers]
+        sizes = [length_and_state >> _STATE_BITS for _, length_and_state in headers]
         if any(sizes):
             self._quiet_since = self._stuck_since = None
             self._exchange_offers(message, sizes)
             self._execute_complete()
         else:
-            self._idle(all_blocked=all(length_and_flag & 1 for _, length_and_flag in headers))
+            self._idle([state for _, state in headers])
 
     def _exchange_offers(self, message: bytes, sizes: list[int]) -> None:
         """Exchange all ranks' messages, whose sizes are given, and enter their offers in the table."""
@@ -288,15 +292,17 @@ class Scheduler:
         self._open.remove(request)
         request.done = True
 
-    def _idle(self, *, all_blocked: bool) -> None:
+    def _idle(self, states: list[int]) -> None:
         """Pause after a round in which nothing could run. Raise if the ranks are deadlocked, or some have stalled.
 
-        Every rank has something open. That may last for ever, or only until another thread submits.
+        Every rank has something open. That may last for ever, or only until another thread submits. A deadlock is
+        judged by the `states` that all ranks have seen, so that all raise in one round and none is left waiting.
         """
         now = time.monotonic()
         self._quiet_since = self._quiet_since or now
+        all_blocked = all(state & _BLOCKED for state in states)
         self._stuck_since = (self._stuck_since or now) if all_blocked else None
-        if self._stuck_since and now - self._stuck_since > _DEADLOCK_S:
+        if all_blocked and any(state & _OUT_OF_PATIENCE for state in states):
             places = "; ".join(
                 f"{name_ranks(self._by_job_rank(queues))} in {describe(key)}" for key, queues in self._table.items()
             )
