@@ -21,7 +21,10 @@ def test_a_breakpoint_has_the_terminal_and_the_job_is_an_ordinary_one(local_shed
         import getpass
         rate = 1
         breakpoint()
-        report([rate, len(getpass.getpass()), *os.get_terminal_size(), "TRAINSHED_CONSOLE" in env])
+        password = getpass.getpass()
+        while os.get_terminal_size().columns == 100:  # the keys may overtake the window's change
+            time.sleep(0.01)
+        report([rate, len(password), *os.get_terminal_size(), "TRAINSHED_CONSOLE" in env])
         print("loss=0.5")
         (model / "weights").write_text("trained")
     """

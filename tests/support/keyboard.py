@@ -21,7 +21,7 @@ class Keyboard:
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.device)
         self.process = shed.popen(
             *args,
-            env={"NO_COLOR": "1", "TERM": "dumb"},
+            env={"NO_COLOR": "1", "TERM": "dumb", "COLUMNS": "80", "LINES": "24"},
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
             **streams | options,

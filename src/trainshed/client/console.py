@@ -26,7 +26,8 @@ from trainshed.sandbox.temporary import TMP
 from trainshed.system.paths import CONSOLE_VARIABLE
 
 _NEXT_RANK = b"\x1d"  # Ctrl-], as in telnet
-_STDIN = 0
+_STDIN, _STDOUT = 0, 1
+_USUAL_SIZE = (24, 80)  # lines and columns
 _READ_SIZE = 1 << 16
 _LINE_OF_INPUT_BYTES = 1024  # a terminal holds at least this much that has not been read yet
 _ENTRIES_READ_AHEAD = 100
@@ -260,10 +261,13 @@ class Console:
         self._raw_mode.callback(signal.signal, number, signal.signal(number, handler))
 
     def _resize(self) -> None:
-        columns, lines = shutil.get_terminal_size()
+        """Give the ranks' terminals the size of the user's window. COLUMNS and LINES would not follow that."""
+        size = _USUAL_SIZE
+        with suppress(termios.error):  # the output goes to a pipe or a file
+            size = termios.tcgetwinsize(_STDOUT)
         for rank in self._ranks.values():
             with suppress(termios.error):
-                termios.tcsetwinsize(rank.master, (lines, columns))
+                termios.tcsetwinsize(rank.master, size)
 
 
 def console_for(spec: JobSpec, view: LogView) -> Console:
