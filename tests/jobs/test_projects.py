@@ -108,7 +108,7 @@ def test_a_locks_default_index_is_left_to_pips_settings_and_the_others_are_named
     lock = {"package": [{"source": {"registry": place}} for place in places] + [{"source": {"virtual": "."}}]}
     project = {"tool": {"uv": {"index": [{"url": "https://own.example/simple"}]}}}
     assert uv_locks._index_options(project, lock) == [
-        "--extra-index-url https://own.example/simple/",
         "--extra-index-url https://c.example",
+        "--extra-index-url https://own.example/simple/",
         "-f w",
     ]
