@@ -120,7 +120,7 @@ def test_a_creation_and_an_update_go_on_after_a_restart(server):
     shed.write("second")
     endpoint.wait()
     assert (endpoint.describe()["EndpointConfigName"], endpoint.ask()) == ("second", "second")
-    assert len(list(shed.home.glob("server/model-copies/point/*"))) == 1
+    until(lambda: len(list(shed.home.glob("server/model-copies/point/*"))) == 1, "the former model's copy has gone")
 
     impatient = api.ONCE.merge(Config(signature_version="v4", read_timeout=0.5))
     for body in ("wait", "left"):

@@ -157,8 +157,7 @@ class Shed:
     def popen(self, *args, env=None, program="trainshed", **options):
         """Start a command in the working folder. `env` adds to the shed's variables."""
         if self.mode == "unprivileged":
-            for path in (self.root, self.work, *self.work.rglob("*")):
-                os.lchown(path, NOBODY, NOBODY)
+            self._give_to_nobody()
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work} | options
         if args[:1] == ("run",):
             args = ("run", *self.flags, *args[1:])
@@ -247,6 +246,15 @@ class Shed:
                 if process.name() == name:
                     found.append(process)
         return found
+
+    def _give_to_nobody(self):
+        """Hand the working folder over. A running job may remove its files meanwhile."""
+        paths = [self.root, self.work]
+        for parent, folders, files in os.walk(self.work):
+            paths += [Path(parent, name) for name in (*folders, *files)]
+        for path in paths:
+            with suppress(FileNotFoundError):
+                os.lchown(path, NOBODY, NOBODY)
 
     def _jobs(self):
         """The folders of jobs in the home, and the jobs that are listed."""

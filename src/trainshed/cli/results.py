@@ -82,7 +82,7 @@ def tensorboard(job: tuple[str, ...], port: int | None) -> None:
     from trainshed.tuning.groups import jobs_of
 
     jobs = jobs_of(job, terminal.reporter)
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with TensorBoard(jobs, port, terminal.reporter) as board:
         try:
