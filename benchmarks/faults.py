@@ -169,6 +169,15 @@ def staged(root: Path, cluster: Cluster | None, name: str, s3_port: int) -> Iter
             subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+def _start_cluster(root: Path, stack: ExitStack) -> Cluster:
+    """A cluster whose nodes have small disks. It ends with the stack."""
+    cluster = Cluster(root)
+    for node in NODES:
+        small_disk(disk := cluster.folder(node) / "home")
+        stack.callback(subprocess.run, ["umount", "--lazy", disk])
+    return stack.enter_context(cluster)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=240)
@@ -180,16 +189,13 @@ def main() -> None:
         (engine, f) for f, mishap in MISHAPS.items() for engine in SPAN_S if engine == "ray" or not mishap.needs_ray
     ]
     outcomes: dict[tuple[str, str], Counter[str]] = {kind: Counter() for kind in kinds}
+    numbered = zip(range(args.trials), itertools.cycle(kinds))
+    chosen = [(number, engine, fault) for number, (engine, fault) in numbered if not args.only or number in args.only]
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faults-")))
-        s3_port, cluster = stack.enter_context(s3.minio(root / "minio")), Cluster(root)
-        for node in NODES:
-            small_disk(disk := cluster.folder(node) / "home")
-            stack.callback(subprocess.run, ["umount", "--lazy", disk])
-        stack.enter_context(cluster)
-        for number, (engine, fault) in zip(range(args.trials), itertools.cycle(kinds)):
-            if args.only and number not in args.only:
-                continue
+        s3_port = stack.enter_context(s3.minio(root / "minio"))
+        cluster = _start_cluster(root, stack) if any(engine == "ray" for _, engine, _ in chosen) else None
+        for number, engine, fault in chosen:
             with staged(root, cluster if engine == "ray" else None, f"{args.seed}-{number}", s3_port) as scene:
                 try:
                     has_hit, outcome = trial(scene, fault, SPAN_S[engine], s3_port)

@@ -121,6 +121,7 @@ def test_sdk_2_fits_tunes_and_deploys_and_the_cli_sees_it(shed):
     assert "SDK will collect telemetry" not in said
 
 
+@pytest.mark.long
 def test_sdk_2_distributes_tensorflow_pytorch_and_mxnet(shed):
     has_mxnet = platform.machine() == "x86_64"
     shed.build_environment("--framework", "tensorflow==2.14", "--distribution", "mpi")

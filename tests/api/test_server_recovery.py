@@ -104,7 +104,7 @@ def test_an_endpoint_comes_back_with_its_model_when_the_objects_and_the_job_have
     endpoint.wait()
     assert (endpoint.ask(), "FailureReason" in endpoint.describe()) == ("trained", False)
     server.sagemaker.delete_endpoint(EndpointName="point")
-    assert not list(shed.home.glob("server/model-copies/*"))
+    until(lambda: not list(shed.home.glob("server/model-copies/*")), "the model's copy has gone")
 
 
 def test_a_creation_and_an_update_go_on_after_a_restart(server):

@@ -11,7 +11,7 @@ from support.shed import REPOSITORY, long
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("trials", ["0 3 4 6 7 9 10", long("1 2 5 8 11")], ids=["each fault", "on the other engine"])
+@pytest.mark.parametrize("trials", ["0 4 10", long("1 2 3 5 6 7 8 9 11")], ids=["three faults", "the others"])
 def test_every_job_ends_in_a_true_state_and_loses_nothing(trials):
     if reason := cluster.obstacle():
         pytest.skip(reason)
@@ -27,8 +27,14 @@ def test_every_job_ends_in_a_true_state_and_loses_nothing(trials):
 @pytest.mark.parametrize(
     "trials",
     [
-        ["trial 20, dcp, folder, power", "trial 24, keras, folder, exception", "trial 26, manager, s3, rank"],
-        long(["trial 16, trainer, s3, interrupt", "trial 33, lightning, s3, outage-power"]),
+        ["trial 20, dcp, folder, power", "trial 26, manager, s3, rank"],
+        long(
+            [
+                "trial 16, trainer, s3, interrupt",
+                "trial 24, keras, folder, exception",
+                "trial 33, lightning, s3, outage-power",
+            ]
+        ),
     ],
     ids=["PyTorch and TensorFlow", "the libraries above them"],
 )

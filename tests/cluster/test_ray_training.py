@@ -70,7 +70,7 @@ report(total.asnumpy().mean().item())
         ("pytorch", "mpi", HOROVOD),
         long("pytorch", "smdistributed", SMDISTRIBUTED),
         ("pytorch", "torch_distributed", TORCH),
-        ("tensorflow", "multi_worker_mirrored", MIRRORED),
+        long("tensorflow", "multi_worker_mirrored", MIRRORED),
         long("tensorflow", "parameter_server", SERVED),
         long("tensorflow", "tf_cluster", SERVED),
         long("tensorflow", "tf_coordinator", COORDINATED),
@@ -89,6 +89,7 @@ def test_tensors_cross_the_link(ray_shed, cluster, framework, distribution, scri
     assert sum(cluster.traffic(node)[1] for node in NODES) - before > 4 * FLOATS
 
 
+@pytest.mark.long
 def test_elastic_horovod_goes_on_from_its_commit_with_the_nodes_that_are_left(ray_shed, cluster):
     script = """
     import horovod.torch as hvd

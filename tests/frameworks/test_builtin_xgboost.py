@@ -92,6 +92,7 @@ def test_the_image_is_tuned_on_several_hosts_and_deployed_with_no_script(shed):
         assert low < 0.5 < high
 
 
+@pytest.mark.long
 def test_a_job_file_is_stopped_and_resumed_and_its_model_answers(shed):
     shed.use_index()
     shed.write("data/rows.csv", rows(100))

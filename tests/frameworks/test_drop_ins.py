@@ -37,7 +37,7 @@ def test_pytorch(shed, layout):
     run_checks(shed, "with_torch.py", *flags, *layout)
 
 
-@pytest.mark.parametrize("compat", [(), KERAS_2], ids=["Keras 3", "Keras 2"])
+@pytest.mark.parametrize("compat", [(), long(KERAS_2)], ids=["Keras 3", "Keras 2"])
 def test_tensorflow_on_two_ranks(shed, compat):
     result = run_checks(shed, "with_tensorflow.py", "--framework", "tensorflow", *compat, *ONE_HOST[2])
     assert "runs without XLA" in result.stdout

@@ -132,6 +132,7 @@ def test_the_example_learns_and_exports(shed, example):
     assert np.mean(classes == rows[:, 0]) == pytest.approx(metrics["test_accuracy"], abs=1e-4)
 
 
+@pytest.mark.long
 def test_the_example_trains_and_resumes_under_a_mirrored_strategy(shed, example):
     """Two logical CPUs stand in for GPUs, and a small network for ResNet50, which takes a minute to mirror."""
     write_batches(shed, 20)

@@ -10,7 +10,7 @@ from trainshed.core.reporter import Reporter
 from trainshed.profiler import series
 from trainshed.profiler.gpus import Gpus
 
-from support.shed import REPOSITORY, archived, train
+from support.shed import REPOSITORY, archived, long, train
 
 PLANTED = REPOSITORY / "benchmarks/ranks/planted.py"
 TORCH, TENSORFLOW = ("--framework", "pytorch"), ("--framework", "tensorflow")
@@ -78,7 +78,7 @@ def test_gpus_are_read_through_nvml_and_one_that_fails_is_left_out(monkeypatch):
     [
         ("torch", TORCH, "trace.json"),
         ("keras", TENSORFLOW, ".xplane.pb"),
-        ("keras", (*TENSORFLOW, "--compat", "keras2"), ".xplane.pb"),
+        long("keras", (*TENSORFLOW, "--compat", "keras2"), ".xplane.pb"),
         ("loop", TENSORFLOW, ".xplane.pb"),
     ],
     ids=["PyTorch", "Keras 3", "Keras 2", "a tf.data loop"],

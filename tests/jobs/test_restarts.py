@@ -131,6 +131,7 @@ def test_the_python_api(here):
 
 @pytest.mark.index
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_a_disturbed_job_ends_with_the_weights_of_an_undisturbed_one(shed):
     shed.use_index()
     script = """
