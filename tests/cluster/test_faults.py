@@ -36,7 +36,7 @@ def test_every_job_ends_in_a_true_state_and_loses_nothing(trials):
             ]
         ),
     ],
-    ids=["PyTorch and TensorFlow", "the libraries above them"],
+    ids=["PyTorch and TensorFlow", "Keras and the libraries above them"],
 )
 def test_each_frameworks_own_checkpoint_is_restored_after_a_fault(trials):
     if reason := cluster.obstacle():

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from trainshed.client import spec_loader, submission
+from trainshed.client.interrupts import stopping_on_interrupt
 from trainshed.client.job import Job
 from trainshed.client.log_view import ON_STDERR, LogView
 from trainshed.client.spec_loader import Target
@@ -50,17 +51,8 @@ def run(target: Target | None = None, /, *, interactive: bool = False, **setting
 
 def _attend(job: Job, follow: Callable[[], object]) -> Job:
     """Follow a job to its end, stop it on an interrupt, and say how it has ended."""
-    try:
+    with stopping_on_interrupt(job):
         follow()
-    except KeyboardInterrupt:
-        try:
-            job.stop()
-            ON_STDERR.say(f"Stopping {job.name}. Interrupt again to end it at once")
-            job.wait()
-        except KeyboardInterrupt:
-            job.stop(now=True)
-            job.wait()
-        raise
     failure = job.failure
     ON_STDERR.say(f"{job.name}: {job.record.phase}" + (f": {failure.reason}" if failure else ""))
     return job

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from trainshed.client.code_diff import CodeDiff, diff_code
+from trainshed.client.description import finite
 from trainshed.client.redacted import redacted_record
 from trainshed.core import spellings
 from trainshed.core.redaction import Redactor
@@ -61,7 +62,7 @@ class Comparison(Struct, frozen=True):
         return {row.name: self._by_job(row) for row in rows if row.differs}
 
     def _by_job(self, row: Row) -> dict[str, Any]:
-        plain_values = msgspec.json.decode(spellings.as_json(_finite(row.values)).encode(errors="backslashreplace"))
+        plain_values = msgspec.json.decode(spellings.as_json(finite(row.values)).encode(errors="backslashreplace"))
         return dict(zip(self.jobs, plain_values, strict=True))
 
 
@@ -200,12 +201,3 @@ def _package_rows(versions: Sequence[dict[str, str] | None]) -> list[Row]:
         row._replace(values=[each.get(row.name) if each is not None else None for each in versions])
         for row in _rows(known, known)
     ]
-
-
-def _finite(value: Any) -> Any:
-    """A copy of a JSON value with None for NaN and infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -70,7 +70,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
         "Trainshed": _our_fields(record, paths) | {"Damage": store.jobs.damage(record)},
     }
     present = {key: value for key, value in description.items() if value is not None}
-    return dict(_finite(msgspec.to_builtins(present)))
+    return dict(finite(msgspec.to_builtins(present)))
 
 
 def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
@@ -158,10 +158,10 @@ def _time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     """A copy of a JSON value with None for NaN and infinity."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_finite, value))
+        return list(map(finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

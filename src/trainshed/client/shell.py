@@ -22,6 +22,7 @@ from trainshed.contracts.api import JobDefinition
 from trainshed.core.errors import InputError, TrainshedError
 from trainshed.core.events import Failed, LogEntry, Notice, Output, Ready, Start
 from trainshed.core.failure import Failure, FailureKind
+from trainshed.core.locations import is_s3
 from trainshed.core.plan import HostPlan
 from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
@@ -134,7 +135,7 @@ def _fill_tree(
 def _copy_checkpoints(location: str, own: JobPaths, reporter: Reporter) -> None:
     with closing(open_place(location, own, reporter)) as place:
         try:
-            if "://" in location:
+            if is_s3(location):
                 place.claim()  # which reads the index. A folder is claimed only if a commit to it was cut off
             place.restore(own.restored)
         except PlaceTakenError:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from trainshed.client import spec_loader
+from trainshed.client.interrupts import stopping_on_interrupt
 from trainshed.client.listing import Selection
 from trainshed.client.log_view import ON_STDERR
 from trainshed.client.spec_loader import Target
@@ -39,17 +40,8 @@ def tune(target: Target | None = None, /, **settings: Any) -> Tuning:
     An interrupt stops the tuning, a second one stops it at once, and either is raised when it has ended.
     """
     tuning = submit_tuning(target, **settings)
-    try:
+    with stopping_on_interrupt(tuning):
         tuning.follow()
-    except KeyboardInterrupt:
-        try:
-            tuning.stop()
-            ON_STDERR.say(f"Stopping {tuning.name}. Interrupt again to end it at once")
-            tuning.wait()
-        except KeyboardInterrupt:
-            tuning.stop(now=True)
-            tuning.wait()
-        raise
     plan = tuning.plan
     state = Secrets(plan).state(tuning.state)
     best = state.best(plan.search)

@@ -1,12 +1,12 @@
 """A tuning and its trials in the shapes of SageMaker's API."""
 
-import json
 from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
+from trainshed.client.description import finite
 from trainshed.core.sagemaker import Kind, arn
 from trainshed.core.status import Status
 from trainshed.store.records import RunRecord
@@ -37,8 +37,8 @@ def describe(run: RunRecord, plan: Plan, state: State, paths: RunPaths) -> dict[
     config = {key: described.pop(key) for key in ("Strategy", "ResourceLimits")}
     config["HyperParameterTuningJobObjective"] = {"Type": search.goal.title(), "MetricName": search.objective}
     ours = {
-        "Search": _finite(msgspec.to_builtins(search)),
-        "Spec": _finite(msgspec.to_builtins(plan.spec)),
+        "Search": finite(msgspec.to_builtins(search)),
+        "Spec": finite(msgspec.to_builtins(plan.spec)),
         "Folder": str(paths.folder),
         "Trials": [as_plain_json(summarise_trial(trial, run.name, search)) for trial in state.trials],
     }
@@ -136,8 +136,3 @@ def _objective_status(trial: Trial) -> str:
     if not trial.status.ended:
         return "Pending"
     return "Failed" if trial.objective is None else "Succeeded"
-
-
-def _finite(value: Any) -> Any:
-    """A copy of a JSON value with None for NaN and infinity."""
-    return json.loads(json.dumps(value), parse_constant=lambda _: None)
