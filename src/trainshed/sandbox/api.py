@@ -1,6 +1,6 @@
 """What agents and models' workers ask of any sandbox."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 from trainshed.core.plan import Host, SandboxFeatures
@@ -37,3 +37,12 @@ class Sandbox(Protocol):
         the user, so the script may also leave results where they say. `has_pipes` tells that threads of this process
         feed Pipe channels, and must keep the machine's /tmp.
         """
+
+    def activate(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Let processes see all that has been shown. Returns the variables to start them with, these among them."""
+
+    def on_disk(self, path: str) -> str:
+        """The path by which the caller itself reaches what its processes call `path`."""
+
+    def command(self, argv: Sequence[str]) -> list[str]:
+        """What the caller must start, so that the program and its #! line are found as its processes find them."""

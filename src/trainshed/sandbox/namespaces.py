@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -102,6 +102,21 @@ def give_tmp(host: Host, settings: Iterable[str], needs: Iterable[str], *, has_p
     finally:
         os.close(machine_tmp)
     return TMP
+
+
+def activate(variables: Mapping[str, str]) -> dict[str, str]:
+    """Add no variable. Mounts are seen at once."""
+    return dict(variables)
+
+
+def on_disk(path: str) -> str:
+    """The same path. The caller sees what its processes see."""
+    return path
+
+
+def command(argv: Sequence[str]) -> list[str]:
+    """The same command."""
+    return list(argv)
 
 
 def enter_user_namespace() -> None:
