@@ -1,7 +1,6 @@
 """A new job from an earlier one's snapshot and settings."""
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +9,14 @@ from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from trainshed.client import spec_loader
+from trainshed.client import package_changes, spec_loader
 from trainshed.client.job_checks import check_has_its_s3
 from trainshed.client.names import default_name
 from trainshed.client.source_changes import changed_files
 from trainshed.client.submission import Origin
 from trainshed.core import spellings
 from trainshed.core.errors import InputError
+from trainshed.core.locations import is_s3
 from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.core.text import some_of
@@ -36,7 +36,6 @@ _CHOOSING_THE_ENVIRONMENT = (
     "gpus",
     "engine",
 )
-_NAMES_PACKAGES = r"(requirements|constraints).*\.txt$|(^|/)(setup\.py|setup\.cfg|pyproject\.toml)$"
 _NAMING_THE_JOB = ("sagemaker_job_name", "model_dir")  # hyperparameters in which the SDK puts the job's name
 
 
@@ -63,21 +62,38 @@ def plan_rerun(
     has_no_snapshot = earlier.spec.in_place or spec.in_place
     if has_no_snapshot:
         reporter.say(f"The job runs the code that is in {spec.source_dir} now")
+    warnings = _framework_note(earlier, spec)
     if has_no_snapshot or spec.source_dir != earlier.spec.source_dir:
-        return Rerun(spec, Origin())
+        return Rerun(spec, Origin(warnings=warnings))
     changed = changed_files(earlier, paths)
     if latest_code:
         _tell_of_latest_code(earlier, changed, reporter)
-        may_need_other_packages = any(re.search(_NAMES_PACKAGES, name) for name in changed)
-        return Rerun(spec, Origin(version_lines="" if may_need_other_packages else _versions_to_keep(earlier, spec)))
-    _check_snapshot_will_do(earlier, spec, paths)
-    warnings = []
-    if changed:
+    else:
+        _check_snapshot_will_do(earlier, spec, paths)
+    if changed and not latest_code:
         warnings.append(
             f"This job runs the snapshot of {earlier.name}, and the source has changed since: {some_of(changed)}."
             " To run the source as it is now, add --latest-code"
         )
-    return Rerun(spec, Origin(code=paths.code, warnings=warnings, version_lines=_versions_to_keep(earlier, spec)))
+    is_from_source = latest_code and not is_s3(spec.source_dir)
+    code = Path(spec.source_dir) if is_from_source else paths.code
+    if "python" not in settings and package_changes.has_outdated_python(earlier, paths.code, spec, code):
+        spec = replace(spec, python=None)
+    has_new_needs = package_changes.asks_for_others(earlier, paths.code, spec, code, changed if latest_code else [])
+    origin = Origin(
+        code=None if latest_code else paths.code,
+        warnings=warnings,
+        version_lines="" if has_new_needs else _versions_to_keep(earlier, spec),
+    )
+    return Rerun(spec, origin)
+
+
+def _framework_note(earlier: JobRecord, spec: JobSpec) -> list[str]:
+    """The warning that the earlier job's framework stood in for its image's version, if the new job has the same."""
+    if "resolution" in earlier.damaged:
+        return []
+    note = earlier.resolution.environment.stand_in
+    return [note] if note and spec.framework == earlier.spec.framework else []
 
 
 def _versions_to_keep(earlier: JobRecord, spec: JobSpec) -> str:
