@@ -15,6 +15,7 @@ from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Output
 from trainshed.core.failure import Crash
 from trainshed.core.plan import HostPlan, Process
+from trainshed.sandbox.registry import sandbox_of
 
 if TYPE_CHECKING:
     from socket import socket
@@ -55,7 +56,8 @@ class Child:
             writer = self._terminal.device
         try:
             keep = [pmi] if pmi else []
-            self.handle = prepared.runtime.start(process.argv, variables, writer, keep, is_terminal=bool(console))
+            argv = sandbox_of(plan.host.sandbox).command(process.argv)
+            self.handle = prepared.runtime.start(argv, variables, writer, keep, is_terminal=bool(console))
         except OSError as error:
             advice = _why_not_found(process.argv[0], variables) if isinstance(error, FileNotFoundError) else ""
             raise TrainshedError(f"Cannot start {process.argv[0]}: {explain(error)}{advice}") from None

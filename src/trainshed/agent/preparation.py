@@ -60,10 +60,11 @@ def prepare(plan: HostPlan, sandbox: Sandbox, link: Link) -> Prepared:
 
         make_mounts(plan, runtime)
     watches = [_watch(name, each.live_sources, plan) for name, each in deliveries.items() if each.live_sources]
-    os.chdir(plan.working_folder)
+    variables = sandbox.activate(variables)
+    os.chdir(sandbox.on_disk(plan.working_folder))
 
     packages = runtime.versions().lines() if plan.environment.is_open else []
-    _install_projects(runtime, variables, plan, link)
+    _install_projects(runtime, variables, sandbox.on_disk(f"{host.root}/code"), host.name, link)
     _mark_start(plan)
     if host.network is not None:
         linux.join_network(host.network)  # last, because all before it may need the machine's network
@@ -157,14 +158,14 @@ def _watch(channel: str, sources: list[str], plan: HostPlan) -> "Watch":
     return watch
 
 
-def _install_projects(runtime: Runtime, variables: dict[str, str], plan: HostPlan, link: Link) -> None:
+def _install_projects(runtime: Runtime, variables: dict[str, str], code: str, host_name: str, link: Link) -> None:
     """Install the user's own packages from the host's copy of the code, with pip's output in the job's log."""
 
     def show(text: str) -> None:
-        link.send(Output(time.time(), plan.host.name, None, text))
+        link.send(Output(time.time(), host_name, None, text))
 
     if runtime.projects:
-        runtime.install_projects(variables, f"{plan.host.root}/code", link, show)
+        runtime.install_projects(variables, code, link, show)
 
 
 def _mark_start(plan: HostPlan) -> None:

@@ -19,6 +19,7 @@ from trainshed.core.events import Command, Departed, Dismiss, Failed, Release, S
 from trainshed.core.failure import MAX_REASON_LENGTH
 from trainshed.core.plan import HostPlan, Process
 from trainshed.profiler.sampler import Sampler
+from trainshed.sandbox.registry import sandbox_of
 from trainshed.storage.checkpoints import notes
 from trainshed.system.machine import oom_kill_count
 
@@ -232,7 +233,8 @@ class Workload:
 
     def _failure_file(self) -> str:
         """The reason that the script has written to /opt/ml/output/failure, if any."""
-        path = Path(self._plan.host.root, "output/failure")
+        host = self._plan.host
+        path = Path(sandbox_of(host.sandbox).on_disk(f"{host.root}/output/failure"))
         with suppress(OSError):
             if path.is_file():
                 with path.open(encoding="utf-8-sig", errors="replace") as file:

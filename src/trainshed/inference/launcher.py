@@ -66,7 +66,8 @@ def _run_worker(launch: Launch, sandbox: Sandbox) -> NoReturn:
     runtime = launch.runtime.enter()
     variables = runtime.variables(launch.variables, launch.import_path)
     variables |= sandbox.show_tree(launch.tree, {"model": launch.model_folder}, {})
-    os.chdir(model_dir(launch.sandbox, launch.model_folder))
+    variables = sandbox.activate(variables)
+    os.chdir(sandbox.on_disk(model_dir(launch.sandbox, launch.model_folder)))
 
     worker = runtime.start(launch.argv, variables, _STDERR, keep=[launch.link])
     os.close(launch.link)

@@ -30,7 +30,8 @@ def install(
         _pip(["--no-build-isolation", *projects], " ".join(projects), python, variables, code, reporter, on_output)
     elif inputs.is_dir():
         reporter.say("Installing the requirements that need the job's channels")
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".txt") as file:
+        # Not in /tmp, which may be another folder for pip than for this process.
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".txt", dir=inputs) as file:
             for line in projects:
                 in_channels = line.replace(CHANNELS, f"{inputs}/data/")
                 print(in_channels.replace(f"{OPT_ML}/code", code), file=file, flush=True)
