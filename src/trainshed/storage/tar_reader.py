@@ -11,6 +11,7 @@ import re
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -32,7 +33,7 @@ _SIZE_FIELD = slice(124, 136)
 _TYPE_FIELD = slice(156, 157)
 
 # How each kind of compressed file begins
-_GZIP_START = b"\x1f\x8b"
+GZIP_START = b"\x1f\x8b"
 _BZIP2_START = re.compile(rb"BZh[1-9]1AY&SY")
 _XZ_AND_LZMA_STARTS = (b"\xfd7zXZ\0", b"\x5d\0\0")
 _LONGEST_START = 10
@@ -41,7 +42,7 @@ _LONGEST_START = 10
 @contextmanager
 def open_archive(path: Path) -> Iterator["Archive"]:
     """Open a tar archive that is plain, or compressed with gzip, bzip2 or xz."""
-    with _decompressed(path) as stream:
+    with path.open("rb") as file, decompressed(file) as stream:
         yield Archive(stream)
 
 
@@ -87,7 +88,7 @@ class Archive:
 def has_more_entries(path: Path, most: int) -> bool:
     """Whether the archive has more than `most` entries. Reading only the plain headers is far quicker than tarfile."""
     count = 0
-    with _decompressed(path) as stream:
+    with path.open("rb") as file, decompressed(file) as stream:
         while count <= most:
             header = stream.read(_BLOCK_BYTES)
             size = header[_SIZE_FIELD].strip(b" \0")
@@ -101,20 +102,17 @@ def has_more_entries(path: Path, most: int) -> bool:
     return True
 
 
-@contextmanager
-def _decompressed(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file, and decompress it as its first bytes call for."""
-    with path.open("rb") as file:
-        start = file.peek(_LONGEST_START)
-        stream: Any = file
-        if start.startswith(_GZIP_START):
-            stream = gzip.GzipFile(fileobj=file)
-        elif _BZIP2_START.match(start):
-            stream = bz2.BZ2File(file)
-        elif start.startswith(_XZ_AND_LZMA_STARTS):
-            stream = lzma.LZMAFile(file)  # noqa: SIM115
-        with stream:
-            yield stream
+def decompressed(file: BufferedReader) -> IO[bytes]:
+    """A file's content, decompressed as its first bytes call for."""
+    start = file.peek(_LONGEST_START)
+    stream: Any = file
+    if start.startswith(GZIP_START):
+        stream = gzip.GzipFile(fileobj=file)
+    elif _BZIP2_START.match(start):
+        stream = bz2.BZ2File(file)
+    elif start.startswith(_XZ_AND_LZMA_STARTS):
+        stream = lzma.LZMAFile(file)  # noqa: SIM115
+    return cast(IO[bytes], stream)
 
 
 class _MeteredStream:

@@ -26,7 +26,7 @@ MAX_PATH_BYTES = 4096
 _BLOCK_BYTES = 1 << 20
 _COUNT_AHEAD_AT = 10_000  # after this many entries, the rest are counted before they are written
 _MAX_IMPLIED_FOLDERS = 20_000  # a path of a few compressed bytes can imply 2,000
-_MAX_HOPS = 40  # from link to link; the kernel follows no more
+MAX_HOPS = 40  # from link to link; the kernel follows no more
 _MAX_LINK_STEPS = 20_000_000
 _MAX_COMPLAINT_LENGTH = 600
 # The errors that a bad archive can cause, as opposed to those of the machine.
@@ -49,7 +49,7 @@ def unpack(archive: Path, folder: Path, limit_bytes: int, *, title: str | None =
     except (InputError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in (None, *_ERRORS_OF_THE_ARCHIVE):  # such as a full disk
             raise
-        complaint = _shortened(explain(error), _MAX_COMPLAINT_LENGTH)
+        complaint = shortened(explain(error), _MAX_COMPLAINT_LENGTH)
         raise InputError(f"{title or archive} is refused: {complaint}.") from None
     finally:
         os.close(root)
@@ -83,20 +83,20 @@ class _Unpacker:
         return archive.comment
 
     def _extract(self, archive: tar_reader.Archive, entry: tarfile.TarInfo) -> None:
-        name = _safe_path(entry.name)
+        name = safe_path(entry.name)
         self._add_size(entry.size)
         if entry.isdir():
             self._make_folder(name)
         elif entry.issym():
-            _check_path_text(entry.linkname)
+            check_path_text(entry.linkname)
             with self._parent(name):  # made now, while no link can lead it astray
                 self._links[name] = entry.linkname
         elif entry.islnk():
-            self._copy_hard_link(_safe_path(entry.linkname), name)
+            self._copy_hard_link(safe_path(entry.linkname), name)
         elif entry.isfile():
             self._write(archive.content(entry), name, entry.mode)
         else:
-            raise InputError(f'"{_shortened(name)}" is a device or a FIFO')
+            raise InputError(f'"{shortened(name)}" is a device or a FIFO')
 
     def _add_size(self, size: int) -> None:
         self._bytes += size
@@ -131,7 +131,7 @@ class _Unpacker:
                 os.symlink(text, last, dir_fd=parent)
             except FileExistsError:
                 raise InputError(
-                    f'File exists where the link "{_shortened(name)}" belongs, or an entry lies below a link'
+                    f'File exists where the link "{shortened(name)}" belongs, or an entry lies below a link'
                 ) from None
 
     def _open(self, name: str, mode: str) -> IO[bytes]:
@@ -168,21 +168,22 @@ class _Unpacker:
         return descriptor
 
 
-def _safe_path(name: str) -> str:
+def safe_path(name: str) -> str:
     """An entry's name as a plain relative path. Raises `InputError` if it leads outside the folder."""
-    steps = _steps(name)
+    steps = path_steps(name)
     if name.startswith("/") or ".." in steps:
-        raise InputError(f'the path "{_shortened(name)}" leads outside it')
+        raise InputError(f'the path "{shortened(name)}" leads outside it')
     path = "/".join(steps) or "."
-    _check_path_text(path)
+    check_path_text(path)
     return path
 
 
-def _check_path_text(path: str) -> None:
+def check_path_text(path: str) -> None:
+    """Raise `InputError` for a path that no system call takes."""
     if "\0" in path:
-        raise InputError(f"the path {_shortened(path)!r} holds a NUL character")
+        raise InputError(f"the path {shortened(path)!r} holds a NUL character")
     if len(os.fsencode(path)) > MAX_PATH_BYTES:
-        raise InputError(f'the path "{_shortened(path)}" is over {MAX_PATH_BYTES:,} bytes long')
+        raise InputError(f'the path "{shortened(path)}" is over {MAX_PATH_BYTES:,} bytes long')
 
 
 def _check_links(links: dict[str, str], folder_name: str) -> None:
@@ -203,7 +204,7 @@ def _check_links(links: dict[str, str], folder_name: str) -> None:
     for name, text in links.items():
         is_inside, steps = _follow(name, root, _as_compared(folder_name))
         if not is_inside:
-            raise InputError(f'the link "{_shortened(name)}" leads outside it, to {_shortened(text)}')
+            raise InputError(f'the link "{shortened(name)}" leads outside it, to {shortened(text)}')
         steps_taken += steps
         if steps_taken > _MAX_LINK_STEPS:
             raise InputError(f"following its links takes over {_MAX_LINK_STEPS:,} steps")
@@ -215,10 +216,10 @@ def _follow(name: str, root: _Tree, folder_name: str) -> tuple[bool, int]:
     A path may go up out of the folder once, if its next step comes straight back.
     """
     trail: list[_Tree] = [root]  # the folders from the root to the present one; empty just above the root
-    ahead = _steps(name)[::-1]  # the steps still to take, with the next one last
+    ahead = path_steps(name)[::-1]  # the steps still to take, with the next one last
     hops = 0
     steps = 0
-    while ahead and hops <= _MAX_HOPS:
+    while ahead and hops <= MAX_HOPS:
         step = _as_compared(ahead.pop())
         steps += 1
         if not trail:
@@ -235,11 +236,11 @@ def _follow(name: str, root: _Tree, folder_name: str) -> tuple[bool, int]:
                 return False, steps
             else:
                 hops += 1
-                ahead += reversed(_steps(found))
+                ahead += reversed(path_steps(found))
     return bool(trail), steps
 
 
-def _steps(path: str) -> list[str]:
+def path_steps(path: str) -> list[str]:
     """The parts of a path, without empty ones and "."."""
     return [step for step in path.split("/") if step not in ("", ".")]
 
@@ -249,6 +250,6 @@ def _as_compared(name: str) -> str:
     return unicodedata.normalize("NFD", name).casefold() if sys.platform == "darwin" else name
 
 
-def _shortened(text: str, length: int = 200) -> str:
+def shortened(text: str, length: int = 200) -> str:
     """A text for an error message, with its middle cut out if it is long."""
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"

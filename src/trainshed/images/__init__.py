@@ -1,0 +1,1 @@
+"""Getting container images from registries, folders, archives and Docker, and keeping them unpacked in the cache."""

@@ -1,0 +1,112 @@
+"""Bringing an image's missing layers into the cache, and making its file system from them."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+
+from trainshed.core.reporter import Reporter
+from trainshed.core.text import counted, one_line, size_text, some_of
+from trainshed.images.errors import ImageError
+from trainshed.images.file_tree import FileTree
+from trainshed.images.layer_unpacker import read_entries, unpack_layer
+from trainshed.images.limits import Budget
+from trainshed.images.manifests import Description, Layer
+from trainshed.images.root_writer import RootWriter
+from trainshed.images.slots import ROOT, ImageRecord, LayerRecord, Slot, area
+from trainshed.images.source import Source
+from trainshed.storage.transfers.meter import Meter
+from trainshed.system.files import remove_tree
+
+_LAYERS_AT_ONCE = 3
+_DOWNLOAD = "download"
+
+
+class _CancelledError(Exception):
+    """Ends the work on a layer, once another has failed or the user has interrupted."""
+
+
+class Pull:
+    """The pull of one image. The caller holds the image's slot, and has the turn to fill it."""
+
+    def __init__(self, source: Source, name: str, reporter: Reporter) -> None:
+        self._source = source
+        self._name = name
+        self._reporter = reporter
+        self._budget = Budget()
+        self._is_cancelled = threading.Event()
+
+    def run(self, digest: str, slot: Slot) -> ImageRecord:
+        """Fill the slot with the image that has this digest."""
+        description = self._source.describe(digest)
+        layers = {layer.diff_id: layer for layer in description.layers}  # an image may list one twice
+        Budget().spend(sum(layer.size for layer in layers.values()))  # which limits what is downloaded
+        with ExitStack() as holds:
+            for diff_id in layers:
+                holds.callback(os.close, Slot.of_layer(diff_id).hold())
+            records = self._get_layers(list(layers.values()))
+            with Meter(f"Putting together {one_line(self._name)}", 0, self._reporter):
+                writer = self._write_root(description, slot)
+        devices = [path for path in writer.devices if not path.startswith("/dev/")]  # /dev is the machine's anyway
+        if devices:
+            self._reporter.warn(one_line(f"The devices in {self._name} are left out: {some_of(sorted(devices))}."))
+        has_owners = writer.has_owners and all(record.has_owners for record in records)
+        record = ImageRecord(self._name, description.settings, list(layers), has_owners, writer.size)
+        slot.finish(record)
+        return record
+
+    def _get_layers(self, layers: list[Layer]) -> list[LayerRecord]:
+        missing = [layer for layer in layers if not Slot.of_layer(layer.diff_id).record(LayerRecord)]
+        size = sum(layer.size for layer in missing)
+        name = one_line(self._name)
+        if missing:
+            share = f"{len(missing)} of {counted(len(layers), 'layer')}"
+            self._reporter.say(f"Pulling {name}: {share}, {size_text(size)}")
+        with Meter(f"Pulling {name}", size, self._reporter) as meter, ThreadPoolExecutor(_LAYERS_AT_ONCE) as pool:
+            try:
+                futures = [pool.submit(self._get_layer, layer, meter) for layer in layers]
+                return [future.result() for future in as_completed(futures)]
+            finally:
+                self._is_cancelled.set()
+
+    def _get_layer(self, layer: Layer, meter: Meter) -> LayerRecord:
+        self._check_cancelled()
+        slot = Slot.of_layer(layer.diff_id)
+        with slot.turn_to_fill():
+            record = slot.record(LayerRecord)
+            if record:
+                self._budget.spend(record.size, record.entry_count)
+                return record
+            try:
+                return self._fill(slot, layer, meter)
+            except ImageError as error:
+                raise type(error)(f"in the layer {layer.diff_id[:19]}, {error}") from None
+
+    def _fill(self, slot: Slot, layer: Layer, meter: Meter) -> LayerRecord:
+        def on_bytes(size: int) -> None:
+            self._check_cancelled()
+            meter.add(size)
+
+        download = slot.folder / _DOWNLOAD
+        with self._source.open_layer(layer, download, on_bytes) as file:
+            record = unpack_layer(file, layer.diff_id, slot.folder, self._budget, self._check_cancelled)
+        download.unlink(missing_ok=True)
+        slot.finish(record)
+        return record
+
+    def _check_cancelled(self) -> None:
+        if self._is_cancelled.is_set():
+            raise _CancelledError
+
+    def _write_root(self, description: Description, slot: Slot) -> RootWriter:
+        tree = FileTree(self._budget)
+        for layer in description.layers:
+            tree.apply(read_entries(Slot.of_layer(layer.diff_id).folder))
+        remove_tree(slot.folder)  # of a process that was killed
+        writer = RootWriter(area() / "layers", self._budget)
+        try:
+            writer.write(tree, slot.folder / ROOT)
+        except BaseException:
+            remove_tree(slot.folder)
+            raise
+        return writer

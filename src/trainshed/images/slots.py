@@ -1,0 +1,113 @@
+"""The folders of the images' cache, and the locks by which several processes and `gc` share them.
+
+images/
+  roots/DIGEST/      an image: `root`, its file system, whose files are hard links to those of its layers
+  layers/DIFF_ID/    a layer: its files under numbers, and `entries`, which lists their paths and all else
+  tags/              the digest that each reference led to when it was last asked
+"""
+
+import fcntl
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from trainshed.images.manifests import Settings
+from trainshed.system import paths
+from trainshed.system.files import atomic_file, remove_tree
+from trainshed.system.locks import locked, try_lock
+
+T = TypeVar("T")
+
+ROOT = "root"
+
+
+class LayerRecord(Struct, frozen=True):
+    """What is known of an unpacked layer."""
+
+    size: int
+    entry_count: int
+    has_owners: bool
+
+
+class ImageRecord(Struct, frozen=True):
+    """What is known of an unpacked image."""
+
+    reference: str  # by which it was first pulled
+    settings: Settings
+    diff_ids: list[str]
+    has_owners: bool
+    own_size: int  # beyond that of its layers
+
+
+def area() -> Path:
+    """The folder of the images' cache. Other users cannot enter it, whatever the modes of the files within."""
+    folder = paths.cache() / "images"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+class Slot:
+    """The folder of one image or one layer. It is whole once it has its record, which is written last."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._record = folder / "record.json"
+        self._mark = folder.with_name(f"{folder.name}.used")  # which its users lock and touch
+
+    @classmethod
+    def of_image(cls, digest: str) -> "Slot":
+        return cls(area() / "roots" / digest.replace(":", "-"))  # a colon would split PATH, and a mount's options
+
+    @classmethod
+    def of_layer(cls, diff_id: str) -> "Slot":
+        return cls(area() / "layers" / diff_id.replace(":", "-"))
+
+    def hold(self) -> int:
+        """Keep it from `remove` until the returned descriptor is closed. Call this before looking at its record."""
+        self.folder.parent.mkdir(exist_ok=True)
+        mark = os.open(self._mark, os.O_RDONLY | os.O_CREAT, 0o666)
+        fcntl.flock(mark, fcntl.LOCK_SH)
+        with suppress(OSError):  # from a cache that cannot be written, nothing is removed either
+            os.utime(mark)
+        return mark
+
+    def turn_to_fill(self, on_wait: Callable[[], None] = lambda: None) -> AbstractContextManager[int]:
+        """The lock of the one process that fills it."""
+        return locked(self.folder.with_name(f"{self.folder.name}.lock"), on_wait)
+
+    def record(self, kind: type[T]) -> T | None:
+        """Its record, or None unless it is whole."""
+        try:
+            return msgspec.json.decode(self._record.read_bytes(), type=kind)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def finish(self, record: Struct) -> None:
+        """Declare it whole."""
+        with atomic_file(self._record, durable=False) as file:
+            file.write(msgspec.json.encode(record))
+
+    def last_used(self) -> float | None:
+        """When it was last held, or None while it is."""
+        lock = try_lock(self._mark)
+        if lock is None:
+            return None
+        os.close(lock)
+        return self._mark.stat().st_mtime
+
+    def remove(self) -> bool:
+        """Remove it. Returns False, and leaves it, if it is held."""
+        lock = try_lock(self._mark)
+        if lock is None:
+            return False
+        try:
+            self._record.unlink(missing_ok=True)  # first, so that what is left of it is never taken for whole
+            remove_tree(self.folder)
+        finally:
+            os.close(lock)
+        return True
