@@ -26,6 +26,11 @@ def confine(address: str, on_listening: Callable[[str, int], None]) -> str | Non
 
     `on_listening` is told the address and port of each listener that is on an address of the host's own.
     """
+    return hand_calls_to(Ports(address, on_listening))
+
+
+def hand_calls_to(ports: "Ports") -> str | None:
+    """Let `ports` answer the calls of all that this thread starts from now on. Returns why it cannot, if so."""
     obstacle = socket_calls.obstacle()
     if obstacle:
         return obstacle
@@ -35,7 +40,7 @@ def confine(address: str, on_listening: Callable[[str, int], None]) -> str | Non
     def serve() -> None:
         is_decided.wait()
         if source is not None:
-            _answer_all(source, _Ports(address, on_listening))
+            _answer_all(source, ports)
 
     threading.Thread(target=serve, daemon=True).start()  # first, or its own calls would be intercepted too
     try:
@@ -47,7 +52,7 @@ def confine(address: str, on_listening: Callable[[str, int], None]) -> str | Non
     return None
 
 
-def _answer_all(source: int, ports: "_Ports") -> None:
+def _answer_all(source: int, ports: "Ports") -> None:
     try:
         while True:
             ports.answer(socket_calls.receive(source))
@@ -55,7 +60,7 @@ def _answer_all(source: int, ports: "_Ports") -> None:
         os.close(source)  # the calls then fail, where they would wait for ever
 
 
-class _Ports:
+class Ports:
     """The listeners of one host. `theirs` is always the socket of the process whose call is being answered."""
 
     def __init__(self, address: str, on_listening: Callable[[str, int], None]) -> None:
@@ -85,11 +90,15 @@ class _Ports:
                 return
             own = self._ipv6_address if _takes_only_ipv6(theirs, address) else self._address
             try:
-                theirs.bind((_adapt(theirs, own), port))
+                self._bind_own(theirs, own, port)
             except OSError as error:
                 call.finish(error.errno or errno.EINVAL)
             else:
                 call.finish(0)
+
+    def _bind_own(self, theirs: socket.socket, own: str, port: int) -> None:
+        """Bind a socket that has asked for `port` to one of the host's own addresses."""
+        theirs.bind((_adapt(theirs, own), port))
 
     def _listen(self, call: Call) -> None:
         with call.open_socket() as theirs:
@@ -113,19 +122,32 @@ class _Ports:
 
     def _connect(self, call: Call) -> None:
         asked = call.address() if self._listeners else None
-        own = self._own_listener(*asked) if asked else None
-        if asked is None or own is None:
+        place = self._own_place(*asked) if asked else None
+        if place is None:
             call.proceed()
             return
-        _, port = asked
         theirs = call.open_socket()
         if not _is_tcp(theirs):
             theirs.close()
             call.proceed()
         elif os.get_blocking(theirs.fileno()):  # a listener whose backlog is full keeps it waiting
-            threading.Thread(target=_connect_to, args=(call, theirs, own, port), daemon=True).start()
+            threading.Thread(target=self._connect_own, args=(call, theirs, *place), daemon=True).start()
         else:
-            _connect_to(call, theirs, own, port)
+            self._connect_own(call, theirs, *place)
+
+    def _connect_own(self, call: Call, theirs: socket.socket, address: str, port: int) -> None:
+        """Connect the caller's socket in its place, and end its call with the result."""
+        try:
+            with theirs:
+                result = theirs.connect_ex((_adapt(theirs, address), port))
+        except OSError as error:
+            result = error.errno or errno.EINVAL
+        call.finish(result)
+
+    def _own_place(self, address: str, port: int) -> tuple[str, int] | None:
+        """Where a connection is led that is meant for one of this host's listeners. None for any other."""
+        own = self._own_listener(address, port)
+        return (own, port) if own else None
 
     def _own_listener(self, address: str, port: int) -> str | None:
         """The address of this host's listener for which a connection is meant, or None if it is meant for another."""
@@ -179,13 +201,3 @@ def _adapt(theirs: socket.socket, address: str) -> str:
     if theirs.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY):
         theirs.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
     return _IPV4_IN_IPV6 + address
-
-
-def _connect_to(call: Call, theirs: socket.socket, address: str, port: int) -> None:
-    """Connect the caller's socket in its place, and end its call with the result."""
-    try:
-        with theirs:
-            result = theirs.connect_ex((_adapt(theirs, address), port))
-    except OSError as error:
-        result = error.errno or errno.EINVAL
-    call.finish(result)
