@@ -16,12 +16,12 @@ from trainshed.core.locations import is_s3
 from trainshed.core.reporter import Reporter
 from trainshed.inference import server
 from trainshed.inference.app import Rules
-from trainshed.inference.deployment import Choices, Deployment, deploy, scratch_folder
-from trainshed.inference.pool import Limits
-from trainshed.operations import images, xgboost_requests
+from trainshed.inference.deployment import Deployment, scratch_folder
+from trainshed.operations import xgboost_requests
+from trainshed.operations.endpoints.container import deploy_container, limits_of
 from trainshed.operations.endpoints.model_copies import ModelCopy
 from trainshed.operations.endpoints.model_data import ModelData
-from trainshed.operations.refusals import ApiError, Document, invalid
+from trainshed.operations.refusals import ApiError, Document
 from trainshed.storage.snapshot import MAX_BYTES
 from trainshed.storage.unpacker import unpack
 from trainshed.system import linux, processes
@@ -41,20 +41,13 @@ def main(args: list[str]) -> None:
     wanted = json.loads(order)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what was unpacked is cleared away
     threading.Thread(target=_watch_lifeline, daemon=True).start()
-    variables = wanted["Container"].get("Environment", {})
     try:
-        instances = wanted["ProductionVariants"][0]["DesiredInstanceCount"]
-        workers = max(1, instances) * _number(variables, "SAGEMAKER_MODEL_SERVER_WORKERS", 1)
-        timeout_s = _number(variables, "SAGEMAKER_MODEL_SERVER_TIMEOUT", 60)
-        limits = Limits(
-            workers,
-            timeout_s=timeout_s,
-            first_load_s=wanted.get("StartupTimeoutInSeconds", math.inf),
-            is_isolated=wanted["EnableNetworkIsolation"],
+        limits = limits_of(wanted["Container"], wanted["ProductionVariants"][0]["DesiredInstanceCount"])._replace(
+            first_load_s=wanted.get("StartupTimeoutInSeconds", math.inf), is_isolated=wanted["EnableNetworkIsolation"]
         )
         copy = ModelCopy.of(wanted["EndpointName"], wanted["CopyId"])
         with ExitStack() as stack:
-            deployment = _deploy(wanted["Container"], copy, workers, stack)
+            deployment = _deploy(wanted["Container"], copy, limits.workers, stack)
             listener, rules = socket.socket(fileno=int(args[0])), Rules(wanted["Token"])
             uvloop.run(
                 server.serve(deployment, listener, limits, rules, lambda: print("ready", file=verdict), _REPORTER)
@@ -70,44 +63,18 @@ def _watch_lifeline() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _number(variables: dict[str, str], name: str, default: int) -> int:
-    text = variables.get(name, str(default))
-    if not (text.isdecimal() and int(text) > 0):
-        raise invalid(f"{name} must be a whole number above 0, not {text!r}.")
-    return int(text)
-
-
 def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack) -> Deployment:
     """Unpack the endpoint's copy of its model, making that first if need be, and prepare its environment."""
     variables = xgboost_requests.serving_variables(container)
     data = ModelData.of(container)
-    program = variables.get("SAGEMAKER_PROGRAM") or None
-    code = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
-    code_uri = code if program and is_s3(code) else None  # otherwise the program lies in the model's archive
+    place = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
+    # Otherwise the program lies in the model's archive.
+    code_uri = place if variables.get("SAGEMAKER_PROGRAM") and is_s3(place) else None
     if not copy.folder.exists():
         copy.make(data, code_uri, _REPORTER)
-    if program and code_uri:
-        unpacked = stack.enter_context(scratch_folder()) / "code"
-        unpack(copy.code_archive, unpacked, MAX_BYTES, title=f"The endpoint's copy of {code_uri}")
-        program = os.path.join(unpacked, program)
+    code = None
+    if code_uri:
+        code = stack.enter_context(scratch_folder()) / "code"
+        unpack(copy.code_archive, code, MAX_BYTES, title=f"The endpoint's copy of {code_uri}")
     model = copy.packed_model(title=f"The endpoint's copy of {data.uri}")
-    trainer = model.job
-
-    def attempt(keys: images.Keys, warnings: list[str]) -> Deployment:
-        for warning in warnings:
-            _REPORTER.warn(warning)
-        if trainer and (keys.get("framework"), keys.get("python")) == (trainer.spec.framework, trainer.spec.python):
-            # The job's own environment is built already, and has its requirements too.
-            keys = {"requirements": [r for r in keys.get("requirements", ()) if r not in trainer.spec.requirements]}
-        choices = Choices(
-            entry_point=program,
-            framework=keys.get("framework"),
-            python=keys.get("python"),
-            requirements=keys.get("requirements", ()),
-            environment=variables,
-            workers=workers,
-            compat=keys.get("compat"),
-        )
-        return stack.enter_context(deploy(model, choices, _REPORTER))
-
-    return images.with_environment(container["Image"], attempt, trainer=trainer)
+    return stack.enter_context(deploy_container(container, model, code, workers, _REPORTER))

@@ -1,0 +1,63 @@
+"""From a container of CreateModel to the deployment that serves it, and to its limits."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from trainshed.core.reporter import Reporter
+from trainshed.inference.deployment import Choices, Deployment, deploy
+from trainshed.inference.pool import Limits
+from trainshed.inference.sources import PackedModel
+from trainshed.operations import images, xgboost_requests
+from trainshed.operations.refusals import Document, invalid
+
+_TIMEOUT_S = 60
+
+
+def limits_of(container: Document, instances: int) -> Limits:
+    """How many workers a container gets on so many instances, and how long they may take over a request."""
+    variables = container.get("Environment", {})
+    workers = max(1, instances) * _number(variables, "SAGEMAKER_MODEL_SERVER_WORKERS", 1)
+    return Limits(workers, timeout_s=_number(variables, "SAGEMAKER_MODEL_SERVER_TIMEOUT", _TIMEOUT_S))
+
+
+@contextmanager
+def deploy_container(
+    container: Document, model: PackedModel, code: Path | None, workers: int, reporter: Reporter
+) -> Iterator[Deployment]:
+    """Unpack a container's model and prepare its runtime, for the length of the block.
+
+    `code` is the folder that holds SAGEMAKER_PROGRAM, unless the model's own files do. Nothing is written to it.
+    """
+    variables = xgboost_requests.serving_variables(container)
+    program = variables.get("SAGEMAKER_PROGRAM") or None
+    if program and code:
+        program = str(code / program)
+    trainer = model.job
+
+    def attempt(keys: images.Keys, warnings: list[str]) -> Deployment:
+        for warning in warnings:
+            reporter.warn(warning)
+        if trainer and (keys.get("framework"), keys.get("python")) == (trainer.spec.framework, trainer.spec.python):
+            # The job's own environment is built already, and has its requirements too.
+            keys = {"requirements": [r for r in keys.get("requirements", ()) if r not in trainer.spec.requirements]}
+        choices = Choices(
+            entry_point=program,
+            framework=keys.get("framework"),
+            python=keys.get("python"),
+            requirements=keys.get("requirements", ()),
+            environment=variables,
+            workers=workers,
+            compat=keys.get("compat"),
+        )
+        return stack.enter_context(deploy(model, choices, reporter))
+
+    with ExitStack() as stack:
+        yield images.with_environment(container["Image"], attempt, trainer=trainer)
+
+
+def _number(variables: dict[str, str], name: str, default: int) -> int:
+    text = variables.get(name, str(default))
+    if not (text.isdecimal() and int(text) > 0):
+        raise invalid(f"{name} must be a whole number above 0, not {text!r}.")
+    return int(text)
