@@ -96,6 +96,8 @@ class Child:
 
     def _own_variables(self, plan: HostPlan, pmi: int | None) -> dict[str, str]:
         """The variables by which this one process reaches the agent."""
+        if plan.environment.image:
+            return {}  # it has none of Trainshed's code
         rank = self.process.rank
         is_probed = plan.profile and rank is not None
         variables = {

@@ -19,7 +19,8 @@ from trainshed.channels.gauge import Gauge
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Failed, Output, Progress
 from trainshed.core.failure import from_error
-from trainshed.core.plan import EntryKind, HostPlan
+from trainshed.core.plan import EntryKind, HostPlan, Process
+from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.status import Phase
 from trainshed.runtimes.api import Runtime, Workspace
 from trainshed.runtimes.registry import prepare_runtime
@@ -38,6 +39,7 @@ class Prepared(Struct, frozen=True):
 
     runtime: Runtime
     variables: dict[str, str]  # of all its processes
+    processes: list[Process]  # the plan's, with an image's entry point where that runs
     listings: dict[str, str]  # for each sharded channel, the fingerprint on which all hosts must agree
     packages: list[str]  # the runtime's versions, if the host has chosen its own Python
     gauge: Gauge
@@ -52,25 +54,39 @@ def prepare(plan: HostPlan, sandbox: Sandbox, link: Link) -> Prepared:
     gauge = Gauge()
     deliveries = _deliver_channels(plan, link, gauge)
 
-    variables = process_variables(plan, runtime)
-    variables |= sandbox.show_tree(host.tree, {}, plan.addresses)
-    variables |= give_own_tmp(plan, sandbox, runtime, variables)
-    if plan.tree.mounts:
-        from trainshed.agent.local_paths import make_mounts  # few jobs name such paths
+    if plan.environment.image:
+        from trainshed.agent import image_host  # other jobs do not pay for it
 
-        make_mounts(plan, runtime)
+        runtime, variables, processes = image_host.set_up(plan, sandbox, runtime)
+        code = f"{OPT_ML}/code"
+    else:
+        variables = _show_host(plan, sandbox, runtime)
+        processes = plan.processes
+        code = sandbox.on_disk(f"{host.root}/code")
     watches = [_watch(name, each.live_sources, plan) for name, each in deliveries.items() if each.live_sources]
-    variables = sandbox.activate(variables)
-    os.chdir(sandbox.on_disk(plan.working_folder))
 
     packages = runtime.versions().lines() if plan.environment.is_open else []
-    _install_projects(runtime, variables, sandbox.on_disk(f"{host.root}/code"), host.name, link)
+    _install_projects(runtime, variables, code, host.name, link)
     _mark_start(plan)
     if host.network is not None:
         linux.join_network(host.network)  # last, because all before it may need the machine's network
     variables |= confine_listeners(plan, link)
     listings = {name: delivery.fingerprint for name, delivery in deliveries.items() if delivery.fingerprint}
-    return Prepared(runtime, variables, listings, packages, gauge, watches)
+    return Prepared(runtime, variables, processes, listings, packages, gauge, watches)
+
+
+def _show_host(plan: HostPlan, sandbox: Sandbox, runtime: Runtime) -> dict[str, str]:
+    """Have the sandbox show /opt/ml and /tmp, and go to the working folder. Returns the processes' variables."""
+    variables = process_variables(plan, runtime)
+    variables |= sandbox.show_tree(plan.host.tree, {}, plan.addresses)
+    variables |= give_own_tmp(plan, sandbox, runtime, variables)
+    if plan.tree.mounts:
+        from trainshed.agent.local_paths import make_mounts  # few jobs name such paths
+
+        make_mounts(plan, runtime)
+    variables = sandbox.activate(variables)
+    os.chdir(sandbox.on_disk(plan.working_folder))
+    return variables
 
 
 def _lay_out_tree(plan: HostPlan) -> None:
@@ -153,7 +169,7 @@ def _watch(channel: str, sources: list[str], plan: HostPlan) -> "Watch":
     from trainshed.channels.changes import Watch  # a job with no channel does without
 
     written = {str(paths.home()), str(paths.cache()), *map(os.path.realpath, plan.destinations)}
-    watch = Watch(channel, sources, written, os.path.realpath(plan.source_dir))
+    watch = Watch(channel, sources, written, os.path.realpath(plan.source_dir or plan.code))
     watch.start()
     return watch
 

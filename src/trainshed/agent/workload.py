@@ -55,7 +55,7 @@ class Workload:
         self._notes = notes.AgentNotes(plan.host.save_notes)
         self._pmi = PmiServer(plan, link.send)
         self._connections: dict[Child, PmiConnection] = {}
-        self._children = [self._start(process, prepared) for process in plan.processes]
+        self._children = [self._start(process, prepared) for process in prepared.processes]
         self._ranks = [child for child in self._children if child.process.awaited]
         started = {child.handle.pid: child.process for child in self._children}
         self._sampler = Sampler(plan.host, started, prepared.gauge.usage, link.send) if plan.profile else None

@@ -36,6 +36,7 @@ _FLAGS: list[Callable[[Any], Any]] = [
         metavar="NAME[==VERSION]",
         help="tensorflow, pytorch, huggingface, sklearn, xgboost or mxnet.",
     ),
+    _flag("--image", metavar="REF", help="Run in an image: a registry's, oci:FOLDER or docker-archive:FILE."),
     _table_flag("--with", "requirements", metavar="REQUIREMENT", help="A package to install."),
     _flag("--python", metavar="VERSION|PATH", help="A version, or an interpreter whose packages the job starts from."),
     _flag("--name", metavar="NAME", help="Default: the script's name and the time."),

@@ -53,6 +53,8 @@ def check_name_is_free(kind: Kind, name: str, spec: JobSpec, store: Store, home:
 
 def check_environment(request: EnvironmentRequest, code: Path, reporter: Reporter) -> None:
     """Refuse requirements that cannot be read or resolved. Whether they resolve on a node, only that node can tell."""
+    if request.image:
+        return  # only the image's own pip can tell
     recipe = None if request.is_open else Recipe(request, code)
     requirements = recipe.requirements if recipe else Requirements(request.requirements, code, request.provided)
     for name in requirements.skipped:

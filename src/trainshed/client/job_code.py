@@ -58,6 +58,10 @@ def snapshot(spec: JobSpec, code: Path | None, target: Path, reporter: Reporter)
     if code:
         shutil.copytree(code, target, symlinks=True, copy_function=copy_file)
         return None
+    if not spec.source_dir:
+        target.mkdir()
+        copy_packages(spec, target, own_folders())
+        return None
     notes = take_snapshot(spec, target, own_folders(), reporter)
     _tell(notes, reporter)
     return notes or None
@@ -65,7 +69,7 @@ def snapshot(spec: JobSpec, code: Path | None, target: Path, reporter: Reporter)
 
 def preview(spec: JobSpec, reporter: Reporter) -> None:
     """Say what `snapshot` would say of `source_dir`, and copy nothing."""
-    if not is_s3(spec.source_dir):
+    if spec.source_dir and not is_s3(spec.source_dir):
         _tell(preview_snapshot(spec, own_folders()), reporter)
 
 
@@ -81,7 +85,7 @@ def _tell(notes: SnapshotNotes, reporter: Reporter) -> None:
 
 def facts_of(spec: JobSpec, notes: SnapshotNotes | None, reporter: Reporter) -> Facts:
     """What is known of the code that has just been taken from `source_dir`."""
-    is_users_folder = not is_s3(spec.source_dir) and spec.source_dir != str(paths.BUILTIN_XGBOOST)
+    is_users_folder = not is_s3(spec.source_dir) and spec.source_dir not in ("", str(paths.BUILTIN_XGBOOST))
     git = git_state.read(spec.source_dir, spec.entry_point, reporter) if is_users_folder else None
     return Facts(git=git, snapshot=notes)
 

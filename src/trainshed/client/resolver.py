@@ -37,7 +37,8 @@ _MPI = ["mpi4py>=4", "mpich", "cloudpickle"]  # Horovod sends objects with the l
 
 def resolve(spec: JobSpec, code: Path | None, reporter: Reporter) -> tuple[JobSpec, Resolution]:
     """The spec with a plain, relative entry point, and its resolution. `code` stands for `source_dir`, if given."""
-    here, resolution = _resolve_here(replace(spec, source_dir=str(code or spec.source_dir)), reporter)
+    folder = str(code) if code and spec.source_dir else spec.source_dir
+    here, resolution = _resolve_here(replace(spec, source_dir=folder), reporter)
     return replace(here, source_dir=spec.source_dir), resolution
 
 
@@ -57,31 +58,51 @@ def _resolve_here(spec: JobSpec, reporter: Reporter) -> tuple[JobSpec, Resolutio
     engine = engine_of(spec)
     engine.check(spec, reporter)
     gpus = _gpus(spec, reporter)
+    if spec.image:
+        environment = _image_request(spec, kind, bool(gpus), reporter)
+    else:
+        spec, environment = _python_request(spec, kind, bool(gpus), reporter)
+    ports = strategies.ports_per_host(spec, gpus or 0)
+    return spec, Resolution(kind, environment, gpus or 0, ports, takes_any_gpus=gpus is None)
+
+
+def _image_request(spec: JobSpec, kind: EntryKind, gpu: bool, reporter: Reporter) -> EnvironmentRequest:
+    """The request for a job's image, which is pulled only once the job has started."""
+    from trainshed.client import image_checks  # other jobs do not pay for it
+
+    image_checks.check_image(spec)
+    requirements = _requirements(spec, kind, reporter)
+    return EnvironmentRequest("", inherit=False, gpu=gpu, requirements=requirements, image=spec.image)
+
+
+def _python_request(
+    spec: JobSpec, kind: EntryKind, gpu: bool, reporter: Reporter
+) -> tuple[JobSpec, EnvironmentRequest]:
+    """The spec with the Python that its code asks for, and the request for its virtual environment."""
     spec, declared = _with_declared_needs(spec, reporter)
     environment = EnvironmentRequest(
         spec.python or "",
         inherit=False,
         framework=spec.framework,
-        gpu=bool(gpus),
+        gpu=gpu,
         compat=spec.compat,
         requirements=[*declared, *_requirements(spec, kind, reporter)],
         provided=REPLACED_BY_DROP_INS if spec.drop_ins else [],
         is_open=True,
         imports=_imports(spec),
     )
-    if engine.hosts_are_here:
+    if engine_of(spec).hosts_are_here:
         environment = settle(environment, reporter)
-    ports = strategies.ports_per_host(spec, gpus or 0)
-    return spec, Resolution(kind, environment, gpus or 0, ports, takes_any_gpus=gpus is None)
+    return spec, environment
 
 
 def _entry_point(spec: JobSpec) -> str:
     """The entry point as a path from `source_dir`, or as the command that it is."""
-    if not os.path.isdir(spec.source_dir):
+    if spec.source_dir and not os.path.isdir(spec.source_dir):
         if os.path.exists(spec.source_dir):
             raise InputError(f"source_dir must be a folder, and {spec.source_dir} is a file.")
         raise missing("The code folder (source_dir)", spec.source_dir)
-    if not spec.toolkit:
+    if not spec.gets_toolkit_settings:
         return spec.entry_point  # it may lie in a channel, or in the job's environment
     path = absolute(spec.source_dir, spec.entry_point)
     if spec.in_place and not spec.entry_point.endswith(".py"):
@@ -101,6 +122,10 @@ def _entry_point(spec: JobSpec) -> str:
 
 def _entry_kind(spec: JobSpec) -> EntryKind:
     """How the entry point is started, by the rules of SageMaker's training toolkit."""
+    if spec.runs_images_program:
+        return EntryKind.IMAGE
+    if not spec.source_dir:  # an image's own file, whose #! line counts
+        return EntryKind.COMMAND
     if spec.in_place or not spec.toolkit:
         return EntryKind.SCRIPT if spec.entry_point.endswith(".py") else EntryKind.COMMAND
     if spec.entry_point.endswith(".sh"):
@@ -154,7 +179,7 @@ def _gpus(spec: JobSpec, reporter: Reporter) -> int | None:
 def _requirements(spec: JobSpec, kind: EntryKind, reporter: Reporter) -> list[str]:
     """The lines of a requirements file for all that the job needs beside its framework."""
     lines = ["."] if kind is EntryKind.PACKAGE else []
-    if spec.toolkit and not spec.in_place and Path(spec.source_dir, "requirements.txt").is_file():
+    if spec.gets_toolkit_settings and not spec.in_place and Path(spec.source_dir, "requirements.txt").is_file():
         if kind is EntryKind.PROGRAM:
             reporter.warn(
                 "As on SageMaker, requirements.txt is installed only for a Python entry point."

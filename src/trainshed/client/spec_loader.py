@@ -34,14 +34,15 @@ def load(target: Target | None, settings: Mapping[str, Any]) -> JobSpec:
 
 def _as_given(target: Target | None, settings: Mapping[str, Any]) -> JobSpec:
     """As `load`, with a built-in algorithm still under its name."""
-    here = partial(absolute, "")
-    overrides = anchor_paths({key: value for key, value in settings.items() if value is not None}, here)
+    overrides = _anchored({key: value for key, value in settings.items() if value is not None}, "")
     if target is None or isinstance(target, JobSpec):
-        values = anchor_paths(as_values(target) if target else {"source_dir": "."}, here)
-        return parse_spec(merge(values, overrides))
-    path = here(os.fspath(target))
+        values = as_values(target) if target else {}
+        if values.get("source_dir", ".") == "." or (not values["source_dir"] and "entry_point" in overrides):
+            values["source_dir"] = _default_source_dir(values | overrides)
+        return parse_spec(merge(_anchored(values, ""), overrides))
+    path = absolute("", os.fspath(target))
     if os.path.isdir(path) or path.lower().endswith(job_files.SUFFIXES):
-        values = file_values(path)
+        values = file_values(path, overrides)
         values.pop("tuning", None)
         return parse_spec(merge(values, overrides))
     values = _from_script(path, os.fspath(target), overrides.get("source_dir"))
@@ -51,10 +52,10 @@ def _as_given(target: Target | None, settings: Mapping[str, Any]) -> JobSpec:
     return parse_spec(merge(values, overrides))
 
 
-def file_values(target: str) -> dict[str, Any]:
-    """All that a job file holds, its [tuning] table included."""
+def file_values(target: str, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """All that a job file holds, its [tuning] table included. The caller will lay `overrides` over it."""
     path = absolute("", target)
-    return _from_file(_job_file_in(path) if os.path.isdir(path) else path)
+    return _from_file(_job_file_in(path) if os.path.isdir(path) else path, overrides or {})
 
 
 def absolute(base: str, path: str) -> str:
@@ -96,13 +97,29 @@ def _job_file_in(folder: str) -> str:
     raise InputError(f"The folder {folder} holds no job.toml. Name a script or a job file instead.")
 
 
-def _from_file(path: str) -> dict[str, Any]:
+def _from_file(path: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     if not os.path.exists(path):
         raise missing("The job file", path)
     values = job_files.read_job_file(Path(path))
     if values.get("source_dir") is None:
-        values["source_dir"] = "."
-    return anchor_paths(values, partial(absolute, os.path.dirname(path)))
+        values["source_dir"] = _default_source_dir({**values, **overrides})
+    return _anchored(values, os.path.dirname(path))
+
+
+def _default_source_dir(values: Mapping[str, Any]) -> str:
+    """The code of a job that names none. An image that runs its own program needs no code."""
+    return "" if values.get("image") and not values.get("entry_point") else "."
+
+
+def _anchored(values: Mapping[str, Any], base: str) -> dict[str, Any]:
+    """The values with their paths made absolute from `base`, that of an image among them."""
+    anchored = anchor_paths(values, partial(absolute, base))
+    image = values.get("image")
+    if image and isinstance(image, str):
+        from trainshed.images import reference  # other jobs do not pay for it
+
+        anchored["image"] = reference.anchored(image, base)
+    return anchored
 
 
 def _from_script(path: str, written: str, source_dir: object) -> dict[str, Any]:

@@ -97,7 +97,7 @@ def layout(job: JobDefinition, host: Host, hosts: Sequence[Host], reserved: Mapp
         mounts=training_paths.mounts(spec),
     )
     services_own = _service_variables(name, host)
-    if not spec.toolkit:
+    if not spec.gets_toolkit_settings:
         return HostLayout(tree, [], services_own)
     env = training_env(config, job_name=name, root=host.root, cpus=host.cpus, gpus=len(host.gpus))
     env = as_written(env, spec)
@@ -119,11 +119,11 @@ def _service_variables(name: str, host: Host) -> dict[str, str]:
 def sent_hyperparameters(spec: JobSpec, added: Mapping[str, Any], *, job_name: str, code_dir: str) -> dict[str, str]:
     """What CreateTrainingJob would carry. Texts that a client has encoded already are kept to the letter."""
     if spec.encoded_hyperparameters:
-        if spec.toolkit and "sagemaker_program" not in spec.hyperparameters:
+        if spec.toolkit and spec.entry_point and "sagemaker_program" not in spec.hyperparameters:
             return spec.hyperparameters | {"sagemaker_program": json.dumps(spec.entry_point)}
         return spec.hyperparameters
     given = spellings.restored(spec.hyperparameters, spec.spellings)
-    if not spec.toolkit:  # nothing would take the quotes off a text again
+    if not spec.gets_toolkit_settings:  # nothing would take the quotes off a text again
         return {name: value if isinstance(value, str) else spellings.as_json(value) for name, value in given.items()}
     values = {**given, **added}
     return encode_hyperparameters(values, job_name=job_name, entry_point=spec.entry_point, code_dir=code_dir)

@@ -16,10 +16,11 @@ class EntryKind(StrEnum):
     PACKAGE = "package"  # pip install . && python -m train
     PROGRAM = "program"  # ./train.sh, or any other executable
     COMMAND = "command"  # a program on PATH or in the user's own folder, as it is
+    IMAGE = "image"  # the image's own entry point, which argv follows
 
 
 class EnvironmentRequest(Struct, frozen=True):
-    """The Python environment that a job needs."""
+    """The Python environment that a job needs, or its image."""
 
     python: str  # the interpreter's absolute path; if `is_open`, the job's `python` key, which may be empty
     inherit: bool  # whether the job starts from that interpreter's packages
@@ -31,6 +32,7 @@ class EnvironmentRequest(Struct, frozen=True):
     is_open: bool = False  # each host chooses among its own interpreters
     imports: list[str] = []  # the modules that the code needs among those of AWS's image for the framework
     stand_in: str | None = None  # why the framework is not the version that the job's image names
+    image: str | None = None  # a reference. Of the other fields, only `gpu` and `requirements` then count
 
 
 class Resolution(Struct, frozen=True):
@@ -157,7 +159,7 @@ class HostPlan(Struct, frozen=True):
     host: Host
     addresses: dict[str, str]  # of all the job's hosts, in order
     code: str  # the snapshot
-    working_folder: str  # the host's copy of the code, or for a job in place the user's own
+    working_folder: str  # the host's copy of the code, or for a job in place the user's own; empty for the image's
     entry_point: str
     entry_kind: EntryKind
     environment: EnvironmentRequest
@@ -173,3 +175,4 @@ class HostPlan(Struct, frozen=True):
     in_place: bool = False
     source_dir: str = ""  # the user's folder of which `code` is a snapshot
     destinations: list[str] = []  # where the job's artifacts and checkpoints go, if it names such places
+    may_use_toolkit: bool = False  # whether an image that holds AWS's training toolkit is left to start the script

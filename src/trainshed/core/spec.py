@@ -41,9 +41,9 @@ class Channel(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
 class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """A training job. The fields are the keys of a job file, described in docs/job-file.md."""
 
-    entry_point: str
+    entry_point: str = ""  # empty only with an image, whose own program then runs
     name: str | None = None
-    source_dir: str = "."
+    source_dir: str = "."  # empty for a job whose image holds all its code
     in_place: bool = False
     framework: str | None = None
     compat: Literal["keras2", "tf1"] | None = None
@@ -80,6 +80,18 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     tensorboard_path: str | None = None
     tensorboard_output: str | None = None
     compress_output: bool = True
+    image: str | None = None
+
+    @property
+    def runs_images_program(self) -> bool:
+        """Whether the image's own entry point runs. It does for an SDK's script too, which it finds by itself."""
+        is_sdks_script = self.toolkit and self.encoded_hyperparameters
+        return bool(self.image) and (is_sdks_script or not self.entry_point)
+
+    @property
+    def gets_toolkit_settings(self) -> bool:
+        """Whether Trainshed gives the flags and the SM_* variables of SageMaker's training toolkit."""
+        return self.toolkit and not self.runs_images_program
 
     @property
     def framework_name(self) -> str | None:

@@ -40,6 +40,8 @@ _SDK_NAMES = {
     "record_wrapping": "record_wrapper",
     "shuffle_config": "shuffle_seed",
     "output_path": "output",
+    "image_uri": "image",
+    "training_image": "image",
 }
 
 
@@ -144,7 +146,7 @@ def _build(kind: type[S], values: Mapping[str, Any], prefix: str) -> S:
             advice = did_you_mean(_SDK_NAMES.get(key, str(key)), fields)
             raise InputError(f'Unknown key "{prefix}{key}".{advice or " The keys are: " + ", ".join(fields)}')
     required = next(iter(fields))
-    if values.get(required) is None:
+    if values.get(required) is None and not values.get("image"):
         raise InputError(f'The key "{prefix}{required}" is required.')
     checked = {}
     for key, value in values.items():

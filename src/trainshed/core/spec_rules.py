@@ -23,7 +23,8 @@ _CONTROL_OR_NOT_UTF8 = r"[\x00-\x1f\x7f\ud800-\udfff]"
 
 def check(spec: JobSpec) -> None:
     """Raise an `InputError` for the first rule that the spec breaks."""
-    for rule in (_names, _numbers, _framework, _servers, _profile, _texts, _locations, _results, _channels, _metrics):
+    rules = (_names, _numbers, _image, _framework, _servers, _profile)
+    for rule in (*rules, _texts, _locations, _results, _channels, _metrics):
         for problem in rule(spec):
             raise InputError(problem)
 
@@ -74,6 +75,13 @@ def _numbers(spec: JobSpec) -> Iterator[str]:
         yield f"max_run must be a positive number of seconds, not {spec.max_run:g}."
 
 
+def _image(spec: JobSpec) -> Iterator[str]:
+    if spec.image:
+        from trainshed.core import image_rules  # other jobs do without
+
+        yield from image_rules.faults(spec)
+
+
 def _framework(spec: JobSpec) -> Iterator[str]:
     if spec.framework is None:
         return
@@ -117,7 +125,11 @@ def _profile(spec: JobSpec) -> Iterator[str]:
 def _texts(spec: JobSpec) -> Iterator[str]:
     paths = {key: getattr(spec, key) for key in _PATH_KEYS.split()}
     paths |= {f"channels.{name}.source": channel.source for name, channel in spec.channels.items()}
-    yield from (f"{key} is empty." for key, value in paths.items() if value == "")
+    paths["image"] = spec.image
+    may_be_empty = {"entry_point"} if spec.image else set()
+    if spec.image and not (spec.entry_point and spec.toolkit):
+        may_be_empty.add("source_dir")
+    yield from (f"{key} is empty." for key, value in paths.items() if value == "" and key not in may_be_empty)
     for key, path in paths.items():
         problem = path and path_fault(path)
         if problem:

@@ -9,6 +9,7 @@ from trainshed.contracts.api import JobDefinition
 from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.errors import InputError
 from trainshed.core.plan import EntryKind, Host, HostPlan, Resolution
+from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.spec import JobSpec
 from trainshed.planning import strategies
 
@@ -30,25 +31,26 @@ def plan_hosts(
     """One plan for each host: the kind's contract lays the host out, and the distribution places the processes."""
     spec = job.spec
     reserved = strategies.framework_parameters(spec)
-    layouts = [CONTRACTS[job.kind].layout(job, host, hosts, reserved) for host in hosts]
-    command = _command(spec.entry_point, resolution.entry_kind) + layouts[0].arguments
-    processes = strategies.place(spec, command, hosts)
-    files = strategies.files(spec, hosts)
+    seen = [_inside_an_image(host) for host in hosts] if spec.image else hosts
+    layouts = [CONTRACTS[job.kind].layout(job, host, seen, reserved) for host in seen]
+    command = _command(spec, resolution.entry_kind) + layouts[0].arguments
+    processes = strategies.place(spec, command, seen)
+    files = strategies.files(spec, seen)
     plans = [
         HostPlan(
             job=job.name,
             host=host,
             addresses={peer.name: peer.address_in_job for peer in hosts},
             code=code,
-            working_folder=spec.source_dir if spec.in_place else f"{host.root}/code",
+            working_folder=_working_folder(spec, host),
             entry_point=spec.entry_point,
             entry_kind=resolution.entry_kind,
             environment=replace(resolution.environment, gpu=bool(host.gpus)),
-            drop_ins=spec.drop_ins,
+            drop_ins=spec.drop_ins and not spec.image,
             tree=layout.tree,
             channels=spec.channels,
             env={
-                **_framework_variables(spec, hosts[0]),
+                **_framework_variables(spec, seen[0]),
                 **spec.environment,
                 "TRAINSHED_ATTEMPT": str(attempt),
                 "CUDA_VISIBLE_DEVICES": ",".join(host.gpus),
@@ -61,6 +63,7 @@ def plan_hosts(
             in_place=spec.in_place,
             source_dir=spec.source_dir,
             destinations=[place for place in (spec.output, spec.checkpoints) if place],
+            may_use_toolkit=bool(spec.image) and spec.toolkit and not (spec.distribution or spec.args),
         )
         for host, layout in zip(hosts, layouts, strict=True)
     ]
@@ -68,8 +71,23 @@ def plan_hosts(
     return plans
 
 
-def _command(entry_point: str, kind: EntryKind) -> list[str]:
+def _inside_an_image(host: Host) -> Host:
+    """A host as an image's processes see it, which have /opt/ml and the hosts' names in any sandbox."""
+    return replace(host, sandbox=replace(host.sandbox, has_opt_ml=True, has_host_names=True))
+
+
+def _working_folder(spec: JobSpec, host: Host) -> str:
+    """Where the processes start. Empty where that is the image's to say."""
+    if spec.in_place:
+        return spec.source_dir
+    if not spec.image:
+        return f"{host.root}/code"
+    return f"{OPT_ML}/code" if spec.source_dir and not spec.runs_images_program else ""
+
+
+def _command(spec: JobSpec, kind: EntryKind) -> list[str]:
     """The start of each rank's argv."""
+    entry_point = spec.entry_point
     match kind:
         case EntryKind.SCRIPT:
             return ["python", "--", entry_point]
@@ -79,10 +97,14 @@ def _command(entry_point: str, kind: EntryKind) -> list[str]:
             return [f"./{entry_point}"]
         case EntryKind.COMMAND:
             return [entry_point]
+        case EntryKind.IMAGE:
+            return [] if spec.args else ["train"]  # the host puts the image's entry point first
 
 
 def _framework_variables(spec: JobSpec, first: Host) -> dict[str, str]:
     """The variables for the framework, which the job's `environment` may overrule."""
+    if spec.runs_images_program and not spec.distribution:
+        return {}
     variables: dict[str, str] = {"TRAINSHED_COMPAT": spec.compat or ""}
     if spec.profile_steps:
         variables["TRAINSHED_TRACE_STEPS"] = " ".join(map(str, spec.profile_steps))

@@ -5,6 +5,7 @@ import os
 import signal
 import struct
 import sys
+from collections.abc import Container
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWUTS = 0x04000000
@@ -17,6 +18,7 @@ MS_NOSUID = 0x2
 MS_NODEV = 0x4
 MS_NOEXEC = 0x8
 MS_BIND = 0x1000
+MS_MOVE = 0x2000
 MS_REC = 0x4000
 MS_SLAVE = 0x80000
 
@@ -25,9 +27,11 @@ _AT_FDCWD = -100
 _AT_RECURSIVE = 0x8000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
+_PR_CAPBSET_DROP = 24
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _CAP_SYS_PTRACE = 19
+_CAPABILITY_COUNT = 64  # at most; the kernel refuses the numbers that it does not know
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -81,6 +85,13 @@ def set_process_name(name: str) -> None:
 def forgo_new_privileges() -> None:
     """Make setuid programs, such as sudo, gain nothing when this thread or its descendants run them. Linux only."""
     _prctl(_PR_SET_NO_NEW_PRIVS, ctypes.c_ulong(1))
+
+
+def limit_capabilities(kept: Container[int]) -> None:
+    """Keep all other capabilities from the programs that this process runs, even as root. Linux only."""
+    for capability in range(_CAPABILITY_COUNT):
+        if capability not in kept:
+            _prctl(_PR_CAPBSET_DROP, ctypes.c_ulong(capability))
 
 
 def may_trace_any_process() -> bool:

@@ -75,7 +75,7 @@ def _first_slot(spec: JobSpec, hosts: Sequence[Host]) -> Slot:
 
 def _arguments(strategy: Strategy, slot: Slot) -> Sequence[str]:
     """The job's `args` for one rank. A job without the training toolkit has no placeholders."""
-    if not slot.spec.toolkit:
+    if not slot.spec.gets_toolkit_settings:
         return slot.spec.args
     known = {"rank": slot.rank, "world_size": slot.world_size, "host": slot.host.name} | strategy.placeholders(slot)
     return fill_placeholders(slot.spec.args, **known)

@@ -1,0 +1,189 @@
+"""The runtime that is an OCI image."""
+
+import errno
+import os
+import stat
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trainshed.core.errors import TrainshedError, explain
+from trainshed.core.plan import EnvironmentRequest
+from trainshed.core.provenance import Versions
+from trainshed.core.reporter import SILENT, Reporter
+from trainshed.images.cache import get_image
+from trainshed.images.image import Image
+from trainshed.runtimes import children
+from trainshed.runtimes.api import RunningProcess, Workspace
+from trainshed.runtimes.containers import driver, layout, mounts, users
+from trainshed.runtimes.containers.root import Root, make_root
+from trainshed.runtimes.containers.users import User
+from trainshed.runtimes.containers.variables import DEFAULT_PATH, from_the_machine
+from trainshed.system import processes
+
+_CANNOT_ENTER = 125  # the exit code by which Docker says the same
+
+
+class ImageRuntime(Struct, frozen=True, tag=True):
+    """An image, as one host or one model has it. `Runtime` says what the methods do.
+
+    Its processes see nothing of the machine's files, nor of the sandbox's. `with_tree` takes the place of the
+    sandbox's `show_tree` and `give_tmp`: the root has a /tmp and an /etc/hosts of its own.
+    """
+
+    image: Image
+    user: User
+    working_folder: str  # of its processes, in the image
+    projects: list[str]  # the job's requirements, for the image's own pip
+    has_gpus: bool
+    scratch: str
+    root_folder: str = ""  # the copy of the image that the processes may change. Empty outside a sandbox
+
+    @classmethod
+    def prepare(cls, request: EnvironmentRequest, workspace: Workspace, reporter: Reporter) -> Self:
+        assert request.image
+        if not workspace.sandbox.has_namespaces:
+            raise TrainshedError("An image needs namespaces. See `trainshed doctor`.")
+        image = get_image(request.image, reporter)
+        runtime = cls(
+            image=image,
+            user=users.user_of(Root(image.root), image.user),
+            working_folder=os.path.join("/", image.working_folder),
+            projects=request.requirements,
+            has_gpus=request.gpu,
+            scratch=str(workspace.scratch),
+        )
+        return runtime.enter(reporter) if workspace.is_inside else runtime
+
+    @property
+    def cached_folder(self) -> str:
+        return self.image.root
+
+    @property
+    def root(self) -> Root:
+        """What its processes see as `/`."""
+        return Root(self.root_folder or self.image.root)
+
+    def command(self, arguments: Sequence[str]) -> list[str]:
+        """The argv of the image's own program, such as for `["train"]` or `["serve"]`."""
+        return [*self.image.entry_point, *arguments]
+
+    def versions(self) -> Versions:
+        """Nothing, since the digest says what an image holds."""
+        return Versions("", {})
+
+    def inherited_variables(self) -> dict[str, str]:
+        """The image's own, with a container's usual ones and the few of the machine's that a job needs."""
+        usual = {"PATH": DEFAULT_PATH, "HOME": self.user.home}
+        return usual | self.image.variables | from_the_machine()
+
+    def variables(self, given: Mapping[str, str], import_path: Sequence[str | Path]) -> dict[str, str]:
+        variables = dict(given)
+        added = {"PYTHONPATH": [*map(str, import_path), given.get("PYTHONPATH")]}
+        if self.has_gpus:
+            added["PATH"] = [given.get("PATH"), driver.PROGRAM_FOLDER]
+            # First, since an image may hold a libcuda of another version, or one that is only for linking.
+            added["LD_LIBRARY_PATH"] = [driver.LIBRARY_FOLDER, given.get("LD_LIBRARY_PATH")]
+        for name, entries in added.items():
+            if any(entries):
+                variables[name] = os.pathsep.join(filter(None, entries))
+        return variables
+
+    def needed_paths(self) -> Iterator[str]:
+        yield self.image.root
+
+    def install_projects(
+        self, variables: Mapping[str, str], code: str, reporter: Reporter, on_output: Callable[[str], None]
+    ) -> None:
+        from trainshed.runtimes.containers import pip  # few jobs have any
+
+        pip.install(replace(self, working_folder=code), variables, reporter, on_output)
+
+    def enter(self, reporter: Reporter = SILENT) -> Self:
+        """Each call makes a new root, so workers share no file."""
+        scratch = Path(self.scratch, f"root-{os.urandom(8).hex()}")
+        try:
+            root = make_root(self.image.root, scratch, reporter, may_mount=True)
+            mounts.mount_system(root)
+            layout.add_system_files(root, self.working_folder)
+            if self.has_gpus:
+                mounts.bind(root, driver.driver_files())
+        except OSError as error:
+            raise TrainshedError(f"Cannot set up the image {self.image.reference}: {explain(error)}") from None
+        return replace(self, root_folder=root.folder)
+
+    def with_tree(self, tree: str, folders: Mapping[str, str], addresses: Mapping[str, str]) -> Self:
+        """The runtime with the entries of `tree` in the image's /opt/ml, and the hosts' names in its /etc/hosts.
+
+        `folders` are shown too, each at the path that is its key: an absolute one, or one that starts at /opt/ml.
+        """
+        try:
+            layout.add_hosts(self.root, addresses)
+            mounts.bind(self.root, layout.add_tree(self.root, Path(tree), folders, self.user))
+        except OSError as error:
+            raise TrainshedError(f"Cannot set up the image {self.image.reference}: {explain(error)}") from None
+        return self
+
+    def start(
+        self,
+        argv: Sequence[str],
+        variables: Mapping[str, str],
+        output: int,
+        keep: Sequence[int],
+        *,
+        is_terminal: bool = False,
+    ) -> RunningProcess:
+        """Start a process in `working_folder`, whatever the caller's own is."""
+
+        def in_child() -> None:
+            try:
+                if is_terminal:
+                    processes.take_terminal(output)
+                mounts.move_into(self.root, self.user, self.working_folder)
+            except OSError as error:  # of which `Popen` would pass on nothing
+                os.write(output, f"Cannot enter the image: {explain(error)}\n".encode())
+                os._exit(_CANNOT_ENTER)
+
+        program = self._program(argv[0], variables)
+        self._hand_over(output, is_terminal=is_terminal)
+        try:
+            return subprocess.Popen(
+                [program, *argv[1:]],
+                env=variables,
+                pass_fds=keep,
+                stdin=output if is_terminal else subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=in_child,  # noqa: PLW1509
+            )
+        except FileNotFoundError:
+            raise _cannot_start(f"the image lacks the interpreter or the loader that {program} names") from None
+
+    def reap(self, started: Sequence[RunningProcess]) -> Iterator[RunningProcess]:
+        return children.reap(started)
+
+    def _program(self, word: str, variables: Mapping[str, str]) -> str:
+        """The path in the image of what a command's first word names. Many images have `python3`, but no `python`."""
+        search_path = variables.get("PATH", DEFAULT_PATH)
+        for name in ("python", "python3") if word == "python" else (word,):
+            found = self.root.which(name, search_path, self.working_folder)
+            if found:
+                return found
+        where = "" if "/" in word else f" on its PATH ({search_path})"
+        raise _cannot_start(f"the image {self.image.reference} has no executable file of that name{where}")
+
+    def _hand_over(self, output: int, *, is_terminal: bool) -> None:
+        """Let the image's user open its output again, as /dev/stdout."""
+        is_ours_alone = is_terminal or stat.S_ISFIFO(os.fstat(output).st_mode)
+        if self.user.id and is_ours_alone and users.has_all_users():
+            os.fchown(output, self.user.id, -1)
+
+
+def _cannot_start(reason: str) -> OSError:
+    """An error that callers do not take for a file's absence from the machine."""
+    return OSError(errno.ENOEXEC, reason)
