@@ -53,6 +53,7 @@ def print_overview(job: Job) -> None:
         ("Duration", duration(record)),
         ("Trial of", tuning.name if tuning else ""),
         *([] if "spec" in record.damaged else setting_rows(record.spec)),
+        ("Digest", (record.facts.image or "").rpartition("@")[2]),
         ("Note", "" if "resolution" in record.damaged else record.resolution.environment.stand_in or ""),
         *result_rows(record, job.final_metrics),
         ("Checkpoints", description["Trainshed"]["Checkpoints"] or ""),
@@ -68,7 +69,8 @@ def print_overview(job: Job) -> None:
 def setting_rows(spec: JobSpec) -> Rows:
     """The main settings of a spec whose secrets have been hidden."""
     return [
-        ("Script", one_line(f"{spec.entry_point} in {spec.source_dir}")),
+        ("Script", one_line(" in ".join(filter(None, (spec.entry_point, spec.source_dir))))),
+        ("Image", one_line(spec.image or "")),
         ("Framework", spec.framework or ""),
         ("Hosts", str(spec.hosts)),
         ("Channels", "\n".join(one_line(f"{name}: {channel.source}") for name, channel in spec.channels.items())),

@@ -33,14 +33,18 @@ dry_run_flag = click.option(
 
 
 @click.command(short_help="Run a script or a job file, and stream its log.")
-@click.argument("target", type=click.Path())
+@click.argument("target", type=click.Path(), required=False)
 @click.argument("args", nargs=-1, metavar="[-- ARGS]")
 @spec_flags
 @interactive_flag
 @detach_flag
 @dry_run_flag
-def run(target: str, args: tuple[str, ...], interactive: bool, detach: bool, dry_run: bool, **flags: Any) -> None:
+def run(
+    target: str | None, args: tuple[str, ...], interactive: bool, detach: bool, dry_run: bool, **flags: Any
+) -> None:
     """Run TARGET: a script, a job file (.toml or .json), or a folder that holds job.toml.
+
+    With --image and no TARGET, the image's own program runs, and any ARGS take the place of `train`.
 
     Flags override the job file, and ARGS go to the script after the hyperparameters. Ctrl-C stops the job and
     keeps what it saved; a second Ctrl-C ends it at once. Closing the terminal leaves it running.
@@ -49,6 +53,11 @@ def run(target: str, args: tuple[str, ...], interactive: bool, detach: bool, dry
     Exit codes: 0 Completed, 1 Failed, 2 input refused, 130 Stopped.
     Example: trainshed run train.py --channel train=data --hp epochs=2 --framework pytorch
     """
+    if flags["image"] and target is not None and sys.argv[-len(args) - 2] == "--":
+        args = (target, *args)  # the word after "--" is no target
+        target = None
+    if target is None and not flags["image"]:
+        raise click.UsageError("Missing argument 'TARGET'.")
     spec = api.load_spec(target, **settings_of(flags, args))
     start(spec, Origin(), interactive=interactive, detach=detach, dry_run=dry_run)
 
@@ -132,7 +141,8 @@ def _print_plan(plan: HostPlan) -> None:
     defaults = {name: value for name, value in plan.env_defaults.items() if name not in os.environ}
     variables = sorted((defaults | plan.env).items())
 
-    rows = [("Folder", plan.working_folder), ("Python", python), ("Installs", ", ".join(installs))]
+    runtime = ("Image", environment.image) if environment.image else ("Python", python)
+    rows = [("Folder", plan.working_folder), runtime, ("Installs", ", ".join(installs))]
     for name, channel in plan.channels.items():
         rows.append(("Channel", f"{name}: {channel.source} ({channel.mode})"))
     for process in plan.processes:

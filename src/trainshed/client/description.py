@@ -53,6 +53,7 @@ def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]
         ],
         "HyperParameters": training.sent_hyperparameters(spec, {}, job_name=record.name, code_dir=str(paths.code)),
         "AlgorithmSpecification": {
+            **({"TrainingImage": spec.image} if spec.image else {}),
             "TrainingInputMode": "File",
             "MetricDefinitions": [{"Name": name, "Regex": regex} for name, regex in spec.metrics.items()],
         },
@@ -83,6 +84,7 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "Folder": str(paths.folder),
         "Sandbox": {True: "full", False: "paths", None: None}[facts.private],
         "Python": record.resolution.environment.python or None,
+        "Image": facts.image,
         "EnvironmentFolder": facts.environment,
         "PythonVersion": facts.versions and facts.versions.python,
         "Packages": facts.versions and {name: package.version for name, package in facts.versions.packages.items()},

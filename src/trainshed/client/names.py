@@ -10,10 +10,13 @@ from trainshed.core.spec_rules import MAX_NAME_LENGTH
 
 
 def default_name(spec: JobSpec, length: int = MAX_NAME_LENGTH) -> str:
-    """The script's name and the time in UTC, in the SDK's form: `train-2026-01-31-09-30-00-123`."""
+    """The script's or the image's name and the time in UTC, in the SDK's form: `train-2026-01-31-09-30-00-123`."""
     now = time.time()
     milliseconds = int(now % 1 * 1000)
     suffix = f"{time.strftime('-%Y-%m-%d-%H-%M-%S', time.gmtime(now))}-{milliseconds:03}"
-    in_ascii = unicodedata.normalize("NFKD", Path(spec.entry_point).stem).encode("ascii", "ignore").decode()
+    repository = re.split("[:@]", (spec.image or "").rpartition("/")[2])[0]
+    in_ascii = (
+        unicodedata.normalize("NFKD", Path(spec.entry_point or repository).stem).encode("ascii", "ignore").decode()
+    )
     stem = re.sub(r"[^A-Za-z0-9]+", "-", in_ascii)[: length - len(suffix)].strip("-")
     return (stem or "job") + suffix

@@ -63,8 +63,9 @@ def plan_rerun(
     if has_no_snapshot:
         reporter.say(f"The job runs the code that is in {spec.source_dir} now")
     warnings = _framework_note(earlier, spec)
-    if has_no_snapshot or spec.source_dir != earlier.spec.source_dir:
-        return Rerun(spec, Origin(warnings=warnings))
+    image = None if latest_code or "image" in settings else earlier.facts.image
+    if has_no_snapshot or not spec.source_dir or spec.source_dir != earlier.spec.source_dir:
+        return Rerun(spec, Origin(warnings=warnings, image=image))
     changed = changed_files(earlier, paths)
     if latest_code:
         _tell_of_latest_code(earlier, changed, reporter)
@@ -84,6 +85,7 @@ def plan_rerun(
         code=None if latest_code else paths.code,
         warnings=warnings,
         version_lines="" if has_new_needs else _versions_to_keep(earlier, spec),
+        image=image,
     )
     return Rerun(spec, origin)
 

@@ -107,7 +107,10 @@ def _reserve(engine: LocalEngine, record: JobRecord, spec: JobSpec, reporter: Re
 
 def _plan(record: JobRecord, spec: JobSpec, job: JobPaths, reservation: Reservation, reporter: Reporter) -> HostPlan:
     """The plan by which the job would run on this host, with the versions that it has recorded."""
-    environment = as_recorded(record.resolution.environment, spec.python, record.facts.versions, reporter)
+    if spec.image:
+        environment = replace(record.resolution.environment, image=record.facts.image or spec.image)
+    else:
+        environment = as_recorded(record.resolution.environment, spec.python, record.facts.versions, reporter)
     resolution = replace(record.resolution, environment=environment)
     definition = JobDefinition(record.kind, record.name, spec, None)
     (plan,) = plan_hosts(definition, resolution, reservation.hosts, str(job.code), record.facts.attempt)

@@ -36,6 +36,7 @@ class Origin(NamedTuple):
     request: dict[str, Any] | None = None
     warnings: Sequence[str] = ()  # for the job's log
     version_lines: str = ""  # an earlier job's versions, to which this one is bound
+    image: str | None = None  # an earlier job's image with its digest, to which this one is bound
 
 
 _FROM_THE_USER = Origin()
@@ -61,6 +62,7 @@ def submit(spec: JobSpec, reporter: Reporter, origin: Origin = _FROM_THE_USER) -
                     facts = job_code.facts_of(spec, notes, reporter)
                 job_code.keep_facts(facts, staged.paths.code)
                 facts.version_lines = origin.version_lines
+                facts.image = origin.image
                 check_environment(resolution.environment, staged.paths.code, reporter)
                 log.append(JobPaths(staged.paths.folder).log, warnings)
                 with open_store(home) as store, store.transaction():

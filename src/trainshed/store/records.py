@@ -52,6 +52,7 @@ class Facts(Struct, omit_defaults=True):
     private: bool | None = None  # whether its hosts had a real /opt/ml
     environment: str | None = None
     version_lines: str = ""  # `versions` as one text, since a list of jobs must not decode every package of each
+    image: str | None = None  # the job's image with its digest, to which later attempts and its model are bound
     git: GitState | None = None  # of `source_dir`, when the snapshot was taken
     snapshot: SnapshotNotes | None = None  # if there is anything to say of it
     started_at: float | None = None  # when the script first started

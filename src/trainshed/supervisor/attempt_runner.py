@@ -65,6 +65,10 @@ class AttemptRunner:
 
     def run_attempt(self, time_left_s: float) -> Outcome:
         """Reserve hosts, and run one attempt on them. The caller keeps its results, and releases the engine."""
+        try:
+            self._pin_image()
+        except TrainshedError as error:
+            return _failed(Outcome(Phase.FAILED), error)
         reservation = self._reserve()
         if reservation is None:
             return Outcome(Phase.STOPPED)
@@ -94,6 +98,15 @@ class AttemptRunner:
         outcome = self._fetch_results(reservation.disks, self._last_copy(checkpoints, outcome))
         self._lost_hosts += len({failure.host for failure in outcome.failures if failure.kind is FailureKind.LOST})
         return outcome
+
+    def _pin_image(self) -> None:
+        """Pull the job's image, if it has one, and bind the job to its digest."""
+        facts = self._recorder.facts
+        if self._job.spec.image:
+            from trainshed.supervisor import job_image  # other jobs do not pay for it
+
+            pinned = job_image.pin(facts.image or self._job.spec.image, self._recorder, self._stop_request)
+            facts.image = pinned or facts.image
 
     def _reserve(self) -> Reservation | None:
         """Wait for the hosts. None if the job is stopped first."""
@@ -136,7 +149,11 @@ class AttemptRunner:
 
     def _send_files(self, reservation: Reservation) -> list[HostPlan] | None:
         job, code = self._job, str(self._paths.code)
-        environment = as_recorded(job.resolution.environment, job.spec.python, self._recorder.versions, self._recorder)
+        requested, recorder = job.resolution.environment, self._recorder
+        if requested.image:
+            environment = replace(requested, image=recorder.facts.image)
+        else:
+            environment = as_recorded(requested, job.spec.python, recorder.versions, recorder)
         resolution = replace(job.resolution, environment=environment)
         plans = plan_hosts(self._definition, resolution, reservation.hosts, code, self._recorder.attempt)
         return reservation.disks.send_files(plans, self._paths.restored, self._recorder, self._stop_request)
@@ -154,9 +171,10 @@ class AttemptRunner:
 
     def _on_start(self, request: EnvironmentRequest, environment: str, versions: Versions | None) -> None:
         """Note that the script is running, and with what."""
-        self._recorder.versions = versions or versions_in(Path(environment), request)
         facts = self._recorder.facts
-        facts.version_lines = "\n".join(self._recorder.versions.lines())
+        if not request.image:
+            self._recorder.versions = versions or versions_in(Path(environment), request)
+            facts.version_lines = "\n".join(self._recorder.versions.lines())
         facts.environment = environment
         facts.attempt_started_at = time.time()
         facts.started_at = facts.started_at or facts.attempt_started_at
