@@ -148,7 +148,7 @@ def test_what_cannot_be_done_is_refused_by_name_and_leaves_nothing(server):
         "LocalPath cannot be /usr": {"CheckpointConfig": {"S3Uri": "s3://bucket/c", "LocalPath": "/usr/"}},
         "model parallelism": {"HyperParameters": reserved | {"mp_parameters": '{"partitions": 2}'}},
         "An image's own algorithm": {"HyperParameters": {}},
-        '"mine" = { framework': {"AlgorithmSpecification": algorithm | {"TrainingImage": "registry.example/mine:3"}},
+        "not a reference to an image": {"AlgorithmSpecification": algorithm | {"TrainingImage": "Mine:3"}},
         'Channel "train" cannot be read': {"InputDataConfig": [channel("train", "s3://bucket/nothing")]},
         'no bucket "elsewhere"': {"OutputDataConfig": {"S3OutputPath": "s3://elsewhere"}},
         "deep.tar.gz/d is nested deeper": {"HyperParameters": reserved | {"sagemaker_submit_directory": deep}},

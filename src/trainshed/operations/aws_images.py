@@ -4,6 +4,9 @@ import re
 
 from msgspec import Struct
 
+from trainshed.core.sagemaker import ACCOUNT
+
+_ECR = ".dkr.ecr."
 _REPOSITORIES = {
     r"sagemaker-scikit-learn": "sklearn",
     r"sagemaker-xgboost": "xgboost",
@@ -55,8 +58,18 @@ def tag(image: str) -> str:
 
 
 def closed_algorithm(image: str) -> str | None:
-    """The title of the built-in algorithm that an image holds, if AWS has not published its code."""
-    return _CLOSED_ALGORITHMS.get(repository(image))
+    """The title of the built-in algorithm that an image holds, if AWS has not published its code.
+
+    Names such as `pca` are also those of users' images, in registries and accounts of their own.
+    """
+    registry = image.rpartition("/")[0]
+    may_be_awss = not registry or (_ECR in registry and not is_in_own_account(image))
+    return _CLOSED_ALGORITHMS.get(repository(image)) if may_be_awss else None
+
+
+def is_in_own_account(image: str) -> bool:
+    """Whether an image is in the ECR of the account that Trainshed's server tells its clients that they have."""
+    return image.startswith(f"{ACCOUNT}{_ECR}")
 
 
 def content(image: str) -> Content | None:

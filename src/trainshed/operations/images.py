@@ -1,7 +1,6 @@
-"""From a container image to the keys of a job that give a like environment."""
+"""From the image in a request to the keys of a job: a preset that is like it, or else the image itself."""
 
 import fnmatch
-import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.reporter import SILENT
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import anchor_paths
+from trainshed.images import reference
 from trainshed.operations import aws_images, settings
 from trainshed.operations.aws_images import Content
 from trainshed.operations.refusals import invalid
@@ -29,7 +29,8 @@ from trainshed.system import machine, paths
 T = TypeVar("T")
 Keys = dict[str, Any]
 
-_KEYS = ("framework", "compat", "python", "requirements")
+_KEYS = ("framework", "compat", "python", "requirements", "image")
+_LOCAL_IMAGES = (f"{reference.OCI_FOLDER}:", f"{reference.DOCKER_ARCHIVE}:")
 # A Hugging Face image for TensorFlow is later than its TensorFlow, so it cannot have the packages of that one's time.
 _BESIDE_DATASETS_1 = ["dill<0.3.5", "fsspec<2022.5", "huggingface-hub<0.6", "packaging<22", "pyarrow<8"]
 _INDEX_IS_DOWN = "Failed to fetch"  # in uv's error
@@ -50,12 +51,9 @@ def with_environment(
 
     `code` is a spec that names a training job's script, and `trainer` the job that made a model.
     """
-    mapped = _mapping(image)
-    if mapped is not None:
-        return attempt(mapped, [])
-    content = aws_images.content(image)
-    if content is None:
-        raise _unknown(image)
+    content = _meaning(image)
+    if not isinstance(content, Content):
+        return attempt(content, [])
     release = oldest.release_of(content.version)
     is_old_tensorflow = content.name == "tensorflow" and release < oldest.with_mpi(content.name)
     if code and is_old_tensorflow and not uses_mpi:
@@ -81,6 +79,38 @@ def with_environment(
     raise UnavailableError(
         f"Neither the image's {content.name} {content.version} nor a later version can be installed. {complaints[0]}"
     )
+
+
+def own_reference(image: str) -> str | None:
+    """The reference by which a request's image runs as it is. None if a preset or a mapping stands in for it."""
+    meaning = _meaning(image)
+    return None if isinstance(meaning, Content) else meaning.get("image")
+
+
+def _meaning(image: str) -> Keys | Content:
+    """The keys of a job for a request's image, or the framework in it if it is one of AWS's that a preset is like."""
+    mapped = _mapping(image)
+    if mapped is not None:
+        return mapped
+    if image.startswith(_LOCAL_IMAGES):
+        if not image.partition(":")[2].startswith(("/", "~")):
+            raise invalid(f"The image {image} needs an absolute path, since the server has another working folder.")
+        return {"image": reference.anchored(image, "/")}
+    if image.startswith(f"{reference.DOCKER_DAEMON}:"):
+        return {"image": reference.anchored(image, "/")}
+    algorithm = aws_images.closed_algorithm(image)
+    if algorithm:
+        raise invalid(
+            f"The image {image} holds {algorithm}, one of AWS's own algorithms. AWS has not published its code, so it"
+            " runs only on SageMaker. Of the built-in algorithms Trainshed runs XGBoost; for any other, bring a script."
+        )
+    return aws_images.content(image) or {"image": _as_it_is(image)}
+
+
+def _as_it_is(image: str) -> str:
+    """The reference to a request's own image. Trainshed's made-up account has no ECR, so Docker must hold those."""
+    checked = reference.anchored(image, "/")
+    return f"{reference.DOCKER_DAEMON}:{checked}" if aws_images.is_in_own_account(image) else checked
 
 
 def _oldest_usable(image: str, name: str, uses_mpi: bool, trainer: JobRecord | None) -> tuple[Release, str]:
@@ -171,23 +201,19 @@ def _mapping(image: str) -> Keys | None:
         if pattern in table and any(fnmatch.fnmatchcase(name, pattern) for name in names):
             for key in table[pattern].keys() - set(_KEYS):
                 raise invalid(f'{settings.path()}: an image may have {", ".join(_KEYS)}, but not "{key}".')
-            return anchor_paths(table[pattern], lambda path: absolute(str(paths.home()), path))
+            keys = anchor_paths(table[pattern], lambda path: absolute(str(paths.home()), path))
+            return _mapped_image(image, keys) if "image" in keys else keys
     return None
 
 
-def _unknown(image: str) -> Exception:
-    """The refusal of an image whose content is unknown, or cannot be installed anywhere."""
-    algorithm = aws_images.closed_algorithm(image)
-    if algorithm:
-        return invalid(
-            f"The image {image} holds {algorithm}, one of AWS's own algorithms. AWS has not published its code, so it"
-            " runs only on SageMaker. Of the built-in algorithms Trainshed runs XGBoost; for any other, bring a script."
-        )
-    return invalid(
-        f"Trainshed runs no containers, and does not know what the image {image} holds. Say so under [images] in"
-        f" {settings.path()}, with a line such as:\n"
-        f'{json.dumps(aws_images.repository(image))} = {{ framework = "pytorch", requirements = ["transformers"] }}'
-    )
+def _mapped_image(image: str, keys: Keys) -> Keys:
+    """An entry of settings.toml that has the key `image`: true for the request's image, or another's reference."""
+    value = keys["image"]
+    if value is True:
+        return keys | {"image": _as_it_is(image)}
+    if not (value and isinstance(value, str)):
+        raise invalid(f"{settings.path()}: `image` must be true, or the reference of an image.")
+    return keys | {"image": reference.anchored(value, paths.home())}
 
 
 def _nearest(content: Content, least: Release) -> Iterator[str]:

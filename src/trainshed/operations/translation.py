@@ -9,7 +9,7 @@ from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.spec import JobSpec
 from trainshed.core.spec_parser import merge, parse_spec
 from trainshed.core.text import some_of
-from trainshed.operations import images, launch_settings, protection, xgboost_requests
+from trainshed.operations import images, launch_settings, own_images, protection, xgboost_requests
 from trainshed.operations.channel_translation import channel_table
 from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
 from trainshed.sandbox import namespaces
@@ -51,7 +51,8 @@ def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T
     no_code = paths.server() / "no-code"  # stands until the launch settings name some
     no_code.mkdir(exist_ok=True)
     values = _values(request) | {"source_dir": str(no_code)}
-    launch = launch_settings.of(request, values)
+    is_own_image = images.own_reference(algorithm["TrainingImage"]) is not None
+    launch = own_images.launch_of(request, values) if is_own_image else launch_settings.of(request, values)
     variables, waived = protection.of_job(request)
     unheeded = _debugger_warnings(request)
     values = merge(merge(values, launch.keys), {"environment": variables})
@@ -60,7 +61,7 @@ def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T
         return action(parse_spec(merge(environment, values)), [*warnings, *launch.warnings, *waived, *unheeded])
 
     uses_mpi = values.get("distribution") in ("mpi", "smdistributed")
-    code = JobSpec(entry_point=values["entry_point"], source_dir=values["source_dir"])
+    code = JobSpec(entry_point=values.get("entry_point", ""), source_dir=values["source_dir"])
     return images.with_environment(algorithm["TrainingImage"], attempt, uses_mpi=uses_mpi, code=code)
 
 
