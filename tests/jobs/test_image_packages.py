@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from trainshed.runtimes.image_packages import imported_by
+from trainshed.runtimes.presets import Framework
 
 from support.shed import reports
 from support.wheels import make_wheel, with_wheels
@@ -116,3 +117,40 @@ def test_imports_are_found_in_the_script_and_in_its_own_modules(script, modules,
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert imported_by(str(tmp_path / "train.py"), str(tmp_path), "pytorch") == modules
+
+
+def test_a_script_can_run_the_aws_command_on_a_machine_that_lacks_it(shed):
+    wheels = with_tiny_image(shed)
+    make_wheel(wheels, "mxnet", "1.9.1")
+    make_wheel(wheels, "numpy", "1.23.5")
+    make_wheel(wheels, "awscli", "1.40", module="awscli/clidriver")
+    script = """
+    import subprocess
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"].split(os.pathsep)[-1]])
+    report(subprocess.check_output(["aws"], text=True).strip() == sys.prefix)
+    """
+    assert shed.report(script, "--framework", "mxnet") is True
+
+
+@pytest.mark.parametrize("flags", [(), ("--with", "pyarrow")], ids=["added", "required"])
+def test_beside_numpy_1_pyarrow_is_one_that_works_with_it(shed, flags):
+    wheels = with_tiny_image(shed)
+    make_wheel(wheels, "numpy", "1.26.4")
+    for version in ("25.0.1", "27.0.0"):
+        make_wheel(wheels, "pyarrow", version)
+    assert shed.report("import pyarrow; report(pyarrow.version)", *SKLEARN, "--with", "numpy", *flags) == "25.0.1"
+
+
+@pytest.mark.parametrize(
+    ("framework", "requirement", "matched"),
+    [
+        ("tensorflow==1.13", "keras", "keras<2.3"),
+        ("tensorflow==2.1.0", "keras", "keras<2.4"),
+        ("tensorflow==2.3", "tensorflow-io", "tensorflow-io"),
+        ("tensorflow==2.14.1", "tensorflow-io", "tensorflow-io==0.34.0"),
+        ("tensorflow", "tensorflow-io", "tensorflow-io"),
+        ("mxnet==1.6", "keras", "keras-mxnet"),
+    ],
+)
+def test_a_package_that_must_match_the_framework_gets_the_matching_version(framework, requirement, matched):
+    assert Framework(framework).matched(requirement) == matched

@@ -91,7 +91,7 @@ _HINTS = (
     ),
     (
         r"File system scheme 's3' not implemented",
-        "TensorFlow reaches S3 only through tensorflow-io: list it in requirements.txt, and import tensorflow_io."
+        "TensorFlow reaches S3 only through tensorflow-io: import tensorflow_io in the script."
         f" If the path is model_dir, set that to {OPT_ML}/model instead.",
     ),
     (

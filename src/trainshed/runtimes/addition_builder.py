@@ -12,7 +12,7 @@ from trainshed.core.errors import TrainshedError, UnavailableError, explain
 from trainshed.core.provenance import Package
 from trainshed.core.reporter import Reporter
 from trainshed.core.text import some_of
-from trainshed.runtimes import bytecode, pip_settings, uv, versions
+from trainshed.runtimes import bytecode, pip_settings, undeclared_limits, uv, versions
 from trainshed.runtimes.additions import Base, is_ready
 from trainshed.runtimes.builder import shown_as_installed
 from trainshed.runtimes.installer import IMPATIENT, as_of
@@ -24,7 +24,10 @@ from trainshed.system import paths
 from trainshed.system.files import remove_tree
 from trainshed.system.locks import locked
 
-_AWS_CLIENTS = ("boto3", "botocore", "s3transfer")  # are never taken as of a date, since old ones know only AWS itself
+# These are never taken as of a date, since old ones know only AWS itself.
+_AWS_CLIENTS = ("awscli", "boto3", "botocore", "s3transfer")
+# TensorFlow brings this along, and tensorflow-io pins another version of it, although it works with any.
+_LOOSENED = "tensorflow-io-gcs-filesystem"
 _MOST_NAMED = 20
 
 
@@ -95,10 +98,8 @@ def _fill(base: Base, addition: VirtualEnv, arguments: list[str], lock: int) -> 
     remove_tree(addition.prefix)
     addition.create()
     present = versions.installed(base.folders)
-    constraints = addition.prefix / "constraints.txt"
-    constraints.write_text("".join(f"{name}=={package.version}\n" for name, package in present.items()))
     command = ["pip", "install", f"--python={addition.python}", "--link-mode=copy"]
-    command += [f"--constraints={constraints.as_uri()}", *pip_settings.read().uv_install_args(), *arguments]
+    command += [*_holding(present, addition), *pip_settings.read().uv_install_args(), *arguments]
     has_cpu_torch = "torch" in present and present["torch"].version.endswith("+cpu")
 
     with shown_as_installed(base.folders, addition, with_ordinary_names=True):
@@ -110,6 +111,20 @@ def _fill(base: Base, addition: VirtualEnv, arguments: list[str], lock: int) -> 
     (addition.site / "_trainshed.pth").unlink()  # the job's interpreter has one already
     bytecode.provide(addition, [lock])
     (addition.prefix / paths.READY_MARK).touch()
+
+
+def _holding(present: Mapping[str, Package], addition: VirtualEnv) -> list[str]:
+    """uv's arguments that keep these packages as they are, and admit only others that work beside them."""
+    pins = [f"{name}=={package.version}" for name, package in present.items()]
+    files = {"constraints": [*pins, *undeclared_limits.for_further_packages(present)]}
+    if _LOOSENED in present:
+        files["overrides"] = [_LOOSENED]
+    arguments = []
+    for kind, lines in files.items():
+        file = addition.prefix / f"{kind}.txt"
+        file.write_text("".join(f"{line}\n" for line in lines))
+        arguments.append(f"--{kind}={file.as_uri()}")
+    return arguments
 
 
 def _added_by(command: list[str], lock: int) -> dict[str, str]:

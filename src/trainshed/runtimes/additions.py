@@ -45,8 +45,8 @@ class Base(Struct, frozen=True):
     def requirements_for(self, modules: Iterable[str]) -> list[str]:
         """The requirements for those of the image's modules that are in none of the folders."""
         lacking = [module for module in modules if not self._has(module)]
-        keras = Framework(self.framework).standalone_keras
-        return sorted({keras if module == "keras" else requirement_for(module) for module in lacking})
+        framework = Framework(self.framework)
+        return sorted({framework.matched(requirement_for(module)) for module in lacking})
 
     def _has(self, module: str) -> bool:
         return any(os.path.exists(f"{folder}/{module}{end}") for folder in self.folders for end in ("", ".py"))

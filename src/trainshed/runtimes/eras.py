@@ -67,6 +67,23 @@ MXNET: dict[Release, Era] = {
     (1, 6): Era((7, 8), "2020-12-31"),
     (1, 9): Era((8, 11)),
 }
+# The packages that must match a framework's release and do not declare it: what each stands for, from a release on.
+MATCHED: dict[tuple[str, str], dict[Release, str]] = {
+    ("mxnet", "keras"): {(0,): "keras-mxnet"},
+    ("tensorflow", "keras"): {(0,): "keras<2.3", (1, 15): "keras<2.4", (2, 2): "keras<2.5", (2, 6): "keras"},
+    ("tensorflow", "tensorflow-io"): {
+        (2, 6): "tensorflow-io==0.21.0",
+        (2, 7): "tensorflow-io==0.23.1",
+        (2, 8): "tensorflow-io==0.25.0",
+        (2, 9): "tensorflow-io==0.26.0",
+        (2, 10): "tensorflow-io==0.27.0",
+        (2, 11): "tensorflow-io==0.31.0",
+        (2, 12): "tensorflow-io==0.32.0",
+        (2, 13): "tensorflow-io==0.34.0",  # also for 2.14, since 0.35 aborts at the exit once it has used S3
+        (2, 15): "tensorflow-io==0.36.0",
+        (2, 16): "tensorflow-io",
+    },
+}
 # By the release of transformers. PyTorch and datasets are those of AWS's image, in the eras that have one.
 HUGGINGFACE: dict[Release, Era] = {
     (2,): Era((7, 8), "2021-04-30", {"torch": "1.6.0", "datasets": "1.5.0"}),

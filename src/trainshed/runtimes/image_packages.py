@@ -14,17 +14,25 @@ _REQUIREMENTS = {
     "Cython": "cython",
     "IPython": "ipython",
     "PIL": "pillow",
-    "boto3": "boto3>=1.28.57",  # the first that reads AWS_ENDPOINT_URL
+    "awscli": "awscli>=1.29.57",  # the first that reads AWS_ENDPOINT_URL, as for boto3 and botocore
+    "boto3": "boto3>=1.28.57",
     "botocore": "botocore>=1.31.57",
     "cv2": "opencv-python-headless",
     "dask": "dask[dataframe]",
     "dateutil": "python-dateutil",
+    "dgl": "dgl<2",  # later ones are built for a few versions of PyTorch only
+    "official": "tf-models-official",
     "pkg_resources": "setuptools<81",
+    "rouge_score": "rouge-score",
     "sagemaker": "sagemaker>=2,<3",
+    "sentence_transformers": "sentence-transformers",
     "setuptools": "setuptools<81",
     "sklearn": "scikit-learn",
     "smexperiments": "sagemaker-experiments<1",
+    "tensorflow_addons": "tensorflow-addons",
     "tensorflow_datasets": "tensorflow-datasets",
+    "tensorflow_io": "tensorflow-io",
+    "tensorflow_models": "tf-models-official",
     "tensorflow_text": "tensorflow-text",
     "yaml": "pyyaml",
 }
@@ -33,17 +41,27 @@ _EVERYWHERE = """
     requests retrying scipy setuptools six sklearn urllib3 werkzeug yaml
 """
 _DEEP_LEARNING = f"""{_EVERYWHERE}
-    PIL bokeh click cloudpickle cv2 dill fsspec h5py imageio matplotlib numba plotly s3fs sagemaker seaborn shap smdebug
-    smexperiments tqdm
+    Cython PIL awscli bokeh click cloudpickle cv2 dill fsspec h5py imageio matplotlib numba plotly s3fs sagemaker
+    seaborn shap smclarify smdebug smexperiments tqdm
 """
-_PYTORCH = f"{_DEEP_LEARNING} Cython IPython accelerate fastai spacy torchaudio torchdata torchtext torchvision"
+_TENSORFLOW = f"""{_DEEP_LEARNING}
+    keras official tensorflow_addons tensorflow_datasets tensorflow_io tensorflow_models tensorflow_text
+"""
+_PYTORCH = f"""{_DEEP_LEARNING}
+    IPython accelerate captum dgl fastai s3torchconnector spacy torchaudio torchdata torchnet torchtext torchtnt
+    torchvision
+"""
+_HUGGINGFACE = f"""{_PYTORCH}
+    bitsandbytes diffusers evaluate librosa nltk peft rouge_score sacrebleu sentence_transformers soundfile
+    tensorboard trl
+"""
 _MODULES = {
     "sklearn": f"{_EVERYWHERE} flask",
     "xgboost": f"{_EVERYWHERE} PIL dask flask matplotlib numba",
-    "mxnet": _DEEP_LEARNING,
-    "tensorflow": f"{_DEEP_LEARNING} keras tensorflow_datasets tensorflow_text",
+    "mxnet": f"{_DEEP_LEARNING} dgl gluoncv gluonnlp keras onnx",
+    "tensorflow": _TENSORFLOW,
     "pytorch": _PYTORCH,
-    "huggingface": f"{_PYTORCH} bitsandbytes diffusers evaluate librosa peft soundfile tensorboard trl",
+    "huggingface": _HUGGINGFACE,
 }
 # Words in a script that stand for packages which a library looks for only once, or without saying that it needs them.
 _IMPLIED = {
@@ -54,6 +72,8 @@ _IMPLIED = {
     b"evaluate.load": ["scipy", "sklearn"],
     b"load_metric": ["scipy", "sklearn"],
     b"tensorboard": ["tensorboard"],
+    b"rouge": ["nltk", "rouge_score"],
+    b"sacrebleu": ["sacrebleu"],
 }
 _IMPORT = rb"(?m)^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|[\w., \t]+)"
 _DOCSTRING = rb'(?s)""".*?"""'

@@ -6,11 +6,12 @@ from contextlib import suppress
 from functools import partial
 from importlib import metadata
 
+from msgspec.structs import replace
 from packaging.version import Version
 
 from trainshed.core.errors import TrainshedError, UnavailableError
 from trainshed.core.reporter import Reporter
-from trainshed.runtimes import exact_builds, git_credentials, pip_settings, uv
+from trainshed.runtimes import exact_builds, git_credentials, pip_settings, undeclared_limits, uv, versions
 from trainshed.runtimes.image_packages import modules_of, requirement_for
 from trainshed.runtimes.interpreters import version_text
 from trainshed.runtimes.presets import BUILT_FOR_TORCH, Build, may_use_torchs_index
@@ -76,6 +77,7 @@ class Installer:
         if self._recipe.date:
             self._install_as_of_its_time(chosen, reporter)
         self._install_requirements(self._arguments(chosen), reporter)
+        self._keep_to_undeclared_limits(chosen, reporter)
 
     def install_exact(self, reporter: Reporter) -> None:
         """Install the recorded versions as they are, and then what the requirements add, which may change none."""
@@ -96,10 +98,10 @@ class Installer:
     def install_keras2(self, reporter: Reporter) -> None:
         """Add Keras 2, which from TensorFlow 2.16 on is a package apart, and must have TensorFlow's minor version."""
         found = metadata.distributions(path=[str(self._environment.site)])
-        versions = [Version(each.version) for each in found if canonical(each.name) in ("tensorflow", "tensorflow-cpu")]
-        if not versions:
+        builds = [Version(each.version) for each in found if canonical(each.name) in ("tensorflow", "tensorflow-cpu")]
+        if not builds:
             raise TrainshedError("compat needs TensorFlow, which the job does not have. Add --framework tensorflow.")
-        tensorflow = versions[0]
+        tensorflow = builds[0]
         if tensorflow.release >= (2, 16):
             reporter.say("  Adding Keras 2")
             # Its dependencies would bring a second TensorFlow.
@@ -140,6 +142,17 @@ class Installer:
             self._uv(arguments, on_line=partial(_report_progress, reporter))
         except uv.UvError as error:  # the index may give no dates, or the machine's kind had no wheels then
             reporter.warn(f"The packages of {date} cannot be had, so newer ones are taken: {error.cause}")
+
+    def _keep_to_undeclared_limits(self, build: Build, reporter: Reporter) -> None:
+        """Replace the packages that would not import beside the others, unless the requirements insist on them."""
+        limits = undeclared_limits.broken_by(versions.installed([self._environment.site]))
+        if not limits:
+            return
+        limited = replace(build, constraints=[*build.constraints, *limits])
+        try:
+            self._uv(self._arguments(limited))
+        except uv.UvError:
+            reporter.warn(f"The other packages need {', '.join(limits)}, which cannot be had with the requirements")
 
     def _install_pins(self, pins: list[str], options: list[str], reporter: Reporter) -> None:
         """Install just these versions. A CPU build of PyTorch may be found only in its own index."""

@@ -21,7 +21,6 @@ from trainshed.runtimes.interpreters import Version
 TORCH_BACKEND_SWITCH = "TRAINSHED_TORCH_BACKEND"
 BUILT_FOR_TORCH = ("torchvision", "torchaudio")  # their ordinary builds do not import beside a CPU build of torch
 
-_STANDALONE_KERAS = {(1, 15): "keras<2.3", (2, 2): "keras<2.4", (2, 6): "keras<2.5"}  # below these TensorFlows
 _FULL_RELEASE = 3  # numbers
 _LISTING_PATIENCE_S = 15
 
@@ -135,13 +134,11 @@ class Framework:
         """Whether it brings Keras 2 with it."""
         return self.name == "tensorflow" and self._is_older_than((2, 16))
 
-    @property
-    def standalone_keras(self) -> str:
-        """The requirement for the package `keras`, which TensorFlow brings with it only from 2.6 on."""
-        for release, requirement in _STANDALONE_KERAS.items():
-            if self._is_older_than(release):
-                return requirement
-        return "keras"
+    def matched(self, requirement: str) -> str:
+        """A requirement for one of the image's packages, narrowed to the versions that go with this release."""
+        choices = eras.MATCHED.get((self.name, requirement), {})
+        begun = [choice for since, choice in choices.items() if not self._is_older_than(since)]
+        return begun[-1] if begun else requirement
 
     @property
     def basics(self) -> list[str]:

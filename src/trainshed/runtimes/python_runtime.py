@@ -97,9 +97,10 @@ class PythonRuntime(Struct, frozen=True, tag=True):
         command_folders = [f"{self.prefix}/bin", f"{self.cached_folder}/bin"]
         if self.request.inherit:
             command_folders.append(os.path.dirname(self.request.python))
+        last_folder = paths.IMAGE_COMMANDS if self.base else ""  # its commands stand in for those that are missing
         variables = {
             **given,
-            "PATH": _search_path([*command_folders, given.get("PATH", os.defpath)]),
+            "PATH": _search_path([*command_folders, given.get("PATH", os.defpath), last_folder]),
             "PYTHONPATH": _search_path([*import_path, given.get("PYTHONPATH", "")]),
             "VIRTUAL_ENV": self.prefix,
             "PIP_USER": "0",
@@ -108,6 +109,8 @@ class PythonRuntime(Struct, frozen=True, tag=True):
         if self.prefix != self.cached_folder:  # only a layer has a guard
             variables[GUARDED_VARIABLE] = os.pathsep.join(self.guarded_folders)
         variables |= self._addition_variables()
+        if self.request.framework and "dgl" in self.request.imports:  # which would ask at a prompt
+            variables.setdefault("DGLBACKEND", "mxnet" if self.request.framework.startswith("mxnet") else "pytorch")
         if self.request.framework and self.request.framework.startswith("huggingface"):
             variables["HF_HOME"] = _huggingface_home(variables)
         if self.mpi_library:

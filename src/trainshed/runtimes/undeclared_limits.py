@@ -1,0 +1,28 @@
+"""Limits that packages have on each other and do not declare, so that no resolver can keep to them."""
+
+from collections.abc import Mapping
+
+from packaging.requirements import Requirement
+
+from trainshed.core.provenance import Package
+
+# Beside the first, the second must hold.
+_LIMITS = [(Requirement("numpy<2"), Requirement("pyarrow<26"))]
+
+
+def for_further_packages(present: Mapping[str, Package]) -> list[str]:
+    """The constraints for packages that are still to be installed beside these."""
+    return [str(limit) for limit in _in_force(present) if limit.name not in present]
+
+
+def broken_by(present: Mapping[str, Package]) -> list[str]:
+    """The limits that these packages do not keep to."""
+    return [str(limit) for limit in _in_force(present) if limit.name in present and not _is_met(limit, present)]
+
+
+def _in_force(present: Mapping[str, Package]) -> list[Requirement]:
+    return [limit for cause, limit in _LIMITS if cause.name in present and _is_met(cause, present)]
+
+
+def _is_met(requirement: Requirement, present: Mapping[str, Package]) -> bool:
+    return requirement.specifier.contains(present[requirement.name].version, prereleases=True)
