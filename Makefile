@@ -4,6 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 MINIO := $(or $(shell command -v minio),.cache/minio/bin/minio)
 BROWSER := $(or $(shell command -v firefox >/dev/null && command -v geckodriver),.cache/browser/bin/geckodriver)
+REGISTRY := $(or $(shell command -v docker-registry),$(if $(shell command -v apt-get),.cache/registry/usr/bin/docker-registry))
 INSTALL := $(BIN)/python tests/support/install_programs.py
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command "make lock" pyproject.toml
@@ -18,10 +19,10 @@ BENCHMARKS := startup embeddings serving pipes downloads collectives recovery ov
 demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
 
-test: check $(MINIO) $(BROWSER) $(TRAINSHED_TEST_CACHE)
+test: check $(MINIO) $(BROWSER) $(REGISTRY) $(TRAINSHED_TEST_CACHE)
 	$(PYTEST) -m "not long"
 
-test-all: check $(MINIO) $(BROWSER) $(TRAINSHED_TEST_CACHE)
+test-all: check $(MINIO) $(BROWSER) $(REGISTRY) $(TRAINSHED_TEST_CACHE)
 	$(PYTEST)
 
 quick: .venv/dev.stamp
@@ -53,6 +54,9 @@ $(TRAINSHED_TEST_CACHE):
 
 .cache/browser/bin/geckodriver: | .venv/dev.stamp
 	$(INSTALL) $(CURDIR)/.cache/browser firefox geckodriver gtk3 alsa-lib xorg-libx11 dbus
+
+.cache/registry/usr/bin/docker-registry:
+	$(PYTHON) tests/support/unpack_debian_package.py $(CURDIR)/.cache/registry docker-registry
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Trainshed needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -1,24 +1,50 @@
 """Reading a layer's archive once, from start to end, while its digest is computed."""
 
+import gzip
+import lzma
 import os
+import re
+import sys
 import tarfile
+import zlib
 from collections.abc import Callable
 from io import BufferedReader
 from typing import IO, cast
 
-from isal import igzip
+from isal import igzip, isal_zlib
 
 from trainshed.images.digests import Checker
 from trainshed.images.errors import ImageError
 from trainshed.storage import tar_reader
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 BLOCK_BYTES = 1 << 20
+# What reading a damaged archive raises
+DAMAGE: tuple[type[Exception], ...] = (
+    tarfile.TarError,
+    EOFError,
+    zlib.error,
+    cast(type[Exception], isal_zlib.error),
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    zstd.ZstdError,
+)
+
+_ZSTD_START = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or one that is skipped
+_LONGEST_START = 4
 _MAX_PADDING_BYTES = 2 * tarfile.BLOCKSIZE
 
 
 def decompressed(file: BufferedReader) -> IO[bytes]:
     """A file's content, decompressed as its first bytes call for. Media types are often wrong about that."""
-    if file.peek(len(tar_reader.GZIP_START)).startswith(tar_reader.GZIP_START):
+    start = file.peek(_LONGEST_START)
+    if _ZSTD_START.match(start):
+        return cast(IO[bytes], zstd.ZstdFile(file))
+    if start.startswith(tar_reader.GZIP_START):
         return cast(IO[bytes], igzip.IGzipFile(fileobj=file))  # type: ignore[no-untyped-call]
     return tar_reader.decompressed(file)
 

@@ -3,12 +3,9 @@
 Its files are stored under numbers, and everything else is only listed. So no path from the archive reaches the system.
 """
 
-import gzip
-import lzma
 import os
 import shutil
 import tarfile
-import zlib
 from collections.abc import Callable
 from functools import partial
 from io import BufferedReader
@@ -16,19 +13,16 @@ from pathlib import Path
 from typing import IO, cast
 
 import msgspec
-from isal import igzip_lib
 
 from trainshed.core.errors import InputError
 from trainshed.images.entries import Entry, Type, is_valid_id, set_attributes, storable_time
 from trainshed.images.errors import ImageError
-from trainshed.images.layer_stream import BLOCK_BYTES, LayerStream
+from trainshed.images.layer_stream import BLOCK_BYTES, DAMAGE, LayerStream
 from trainshed.images.limits import Budget
 from trainshed.images.slots import LayerRecord
 from trainshed.storage.tar_reader import Archive
 from trainshed.storage.unpacker import check_path_text, safe_path, shortened
 from trainshed.system.files import remove_tree
-
-DAMAGE = (tarfile.TarError, EOFError, zlib.error, igzip_lib.IsalError, gzip.BadGzipFile, lzma.LZMAError)
 
 _MODE_BITS = 0o7777
 _FILES = "files"
