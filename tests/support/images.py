@@ -21,6 +21,11 @@ import tarfile
 import textwrap
 from pathlib import Path
 
+import pytest
+
+from trainshed.core.errors import InputError
+from trainshed.core.reporter import Reporter
+from trainshed.images.cache import get_image
 from trainshed.images.manifests import architecture
 
 PATH = "PATH=/usr/local/bin:/usr/bin:/bin"
@@ -191,3 +196,32 @@ def build_image(layout, *layers, **options):
 
 def _gzipped(archive):
     return gzip.compress(archive, compresslevel=1, mtime=0)
+
+
+class Puller:
+    """Gets images in this process, and keeps what is reported."""
+
+    def __init__(self):
+        self.notices = []
+
+    def get(self, reference, digest=None):
+        self.notices.clear()
+        return get_image(reference, Reporter(self.notices.append), digest)
+
+    def refusal(self, reference):
+        """The message with which an image is refused."""
+        with pytest.raises(InputError) as caught:
+            self.get(reference)
+        return str(caught.value)
+
+    @property
+    def said(self):
+        """The texts that the last `get` has reported, without its progress."""
+        return "\n".join(notice.text for notice in self.notices if notice.progress is None)
+
+
+def contents(image):
+    """The text of each file in an image, by its path."""
+    root = Path(image.root)
+    files = [path for path in root.rglob("*") if path.is_file() and not path.is_symlink()]
+    return {str(path.relative_to(root)): path.read_text() for path in files}

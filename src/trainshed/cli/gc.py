@@ -19,7 +19,7 @@ _MOST_DOWNLOADS_NAMED = 10  # in one folder; more of them share a line
 @click.option("--jobs", is_flag=True, help="Also jobs and tunings that old, and what removed ones left in S3.")
 @click.option("--delete", is_flag=True, help="Reclaim it. Without this, nothing is changed.")
 def gc(days: float, jobs: bool, delete: bool) -> None:
-    """List the environments, downloads and jobs that have lain unused for DAYS, and show what takes room.
+    """List the environments, images, downloads and jobs that have lain unused for DAYS, and show what takes room.
 
     Whatever a running job or a served model uses is left alone, from any home that shares the cache.
     """

@@ -11,6 +11,7 @@ from trainshed.client.environment_names import environment_name
 from trainshed.contracts.registry import CONTRACTS
 from trainshed.core.errors import InputError
 from trainshed.core.provenance import Versions
+from trainshed.images.usage import cached_images
 from trainshed.runtimes import usage, uv
 from trainshed.runtimes.recipe import versions_in
 from trainshed.store.database import open_store
@@ -33,11 +34,12 @@ class DiskItem(NamedTuple):
 
 
 def disk_items() -> Iterator[DiskItem]:
-    """The environments, packages, downloads and jobs."""
+    """The environments, packages, images, downloads and jobs."""
     home = paths.home()
     with open_store(home) as store:
         records = [settled(job, store, home) for kind in CONTRACTS for job in store.jobs_of(kind).newest_first()]
     yield from _environments(records)
+    yield from _images(records)
     yield from _downloads()
     for record in records:
         size = size_of(RunPaths.of(home, record.name, record.kind).folder)
@@ -86,6 +88,13 @@ def _clean(wheels: Path) -> bool:
     """Empty uv's cache, once no other uv is using it."""
     uv.run(["cache", "clean", "--cache-dir", str(wheels)])
     return True
+
+
+def _images(records: list[JobRecord]) -> Iterator[DiskItem]:
+    """The cached images, with their layers."""
+    of_running_jobs = {record.facts.environment for record in records if not record.phase.status.ended}
+    for image in cached_images(of_running_jobs):
+        yield DiskItem("Images", image.size, image.used_at, image.remove, image.name)
 
 
 def _downloads() -> Iterator[DiskItem]:

@@ -5,9 +5,17 @@ from typing import IO
 
 from trainshed.images.errors import ImageError
 
+_BLOCK_BYTES = 1 << 20
+_SHOWN_DIGITS = 12
+
 
 def digest_of(content: bytes, algorithm: str = "sha256") -> str:
     return f"{algorithm}:{hashlib.new(algorithm, content).hexdigest()}"
+
+
+def short_digest(digest: str) -> str:
+    """The start of a digest, as Docker shows it."""
+    return digest.partition(":")[2][:_SHOWN_DIGITS]
 
 
 def verified(content: bytes, digest: str) -> bytes:
@@ -20,7 +28,7 @@ def verify_file(file: IO[bytes], digest: str) -> None:
     """Raise `ImageError` unless the whole file has this digest. Leaves the position at its start."""
     file.seek(0)
     checker = Checker(digest)
-    for block in iter(lambda: file.read(1 << 20), b""):
+    for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
         checker.add(block)
     checker.verify()
     file.seek(0)

@@ -9,3 +9,11 @@ class ImageError(UnavailableError):
 
 class UnreachableError(ImageError):
     """The image's source gave no verdict, so a cached copy may stand in."""
+
+
+class NoDaemonError(UnreachableError):
+    """No Docker daemon is running."""
+
+
+class NotInDaemonError(ImageError):
+    """Docker's daemon has answered that it lacks the image."""

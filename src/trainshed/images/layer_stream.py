@@ -49,13 +49,26 @@ def decompressed(file: BufferedReader) -> IO[bytes]:
     return tar_reader.decompressed(file)
 
 
+def position_counter(file: BufferedReader, on_bytes: Callable[[int], None]) -> Callable[..., None]:
+    """A function that tells `on_bytes` how far the file has been read since its last call."""
+    counted = 0
+
+    def count(*_: object) -> None:
+        nonlocal counted
+        position = file.tell()
+        on_bytes(position - counted)
+        counted = position
+
+    return count
+
+
 class LayerStream:
     """A layer's plain tar archive, for `tar_reader`. It seeks only forwards, so every byte counts in the digest."""
 
-    def __init__(self, file: BufferedReader, diff_id: str, on_block: Callable[[], None]) -> None:
+    def __init__(self, file: BufferedReader, diff_id: str, on_bytes: Callable[[int], None]) -> None:
         self._stream = decompressed(file)
         self._checker = Checker(diff_id)
-        self._on_block = on_block
+        self._count = position_counter(file, on_bytes)
         self._position = 0
         self._padding_bytes = 0
 
@@ -68,7 +81,7 @@ class LayerStream:
         """Read on. Some builders leave out an archive's last padding, which Docker accepts, so it is made up."""
         data = self._stream.read(size)
         self._checker.add(data)
-        self._on_block()
+        self._count()
         padding = min(size - len(data), _MAX_PADDING_BYTES - self._padding_bytes)
         self._padding_bytes += padding
         self._position += len(data) + padding

@@ -24,21 +24,25 @@ from trainshed.storage.tar_reader import Archive
 from trainshed.storage.unpacker import check_path_text, safe_path, shortened
 from trainshed.system.files import remove_tree
 
+TAR_TYPES = {
+    Type.FILE: tarfile.REGTYPE,
+    Type.FOLDER: tarfile.DIRTYPE,
+    Type.SYMBOLIC_LINK: tarfile.SYMTYPE,
+    Type.HARD_LINK: tarfile.LNKTYPE,
+    Type.FIFO: tarfile.FIFOTYPE,
+    Type.DEVICE: tarfile.CHRTYPE,
+}
+
 _MODE_BITS = 0o7777
 _FILES = "files"
 _ENTRIES = "entries"
-_TYPES = {
-    tarfile.DIRTYPE: Type.FOLDER,
-    tarfile.SYMTYPE: Type.SYMBOLIC_LINK,
-    tarfile.LNKTYPE: Type.HARD_LINK,
-    tarfile.FIFOTYPE: Type.FIFO,
-    tarfile.CHRTYPE: Type.DEVICE,
-    tarfile.BLKTYPE: Type.DEVICE,
-} | dict.fromkeys(tarfile.REGULAR_TYPES, Type.FILE)
+_TYPES = {tar_type: entry_type for entry_type, tar_type in TAR_TYPES.items()}
+_TYPES |= dict.fromkeys(tarfile.REGULAR_TYPES, Type.FILE)
+_TYPES[tarfile.BLKTYPE] = Type.DEVICE
 
 
 def unpack_layer(
-    file: BufferedReader, diff_id: str, folder: Path, budget: Budget, on_block: Callable[[], None]
+    file: BufferedReader, diff_id: str, folder: Path, budget: Budget, on_bytes: Callable[[int], None]
 ) -> LayerRecord:
     """Unpack a layer into its folder, and verify it. Raises `ImageError`, and then leaves no files."""
     files = folder / _FILES
@@ -47,7 +51,7 @@ def unpack_layer(
     descriptor = os.open(files, os.O_RDONLY | os.O_DIRECTORY)
     try:
         unpacker = _Unpacker(descriptor, f"{folder.name}/{_FILES}", budget)
-        entries = unpacker.unpack(LayerStream(file, diff_id, on_block))
+        entries = unpacker.unpack(LayerStream(file, diff_id, on_bytes))
         (folder / _ENTRIES).write_bytes(msgspec.msgpack.encode(entries))
     except BaseException as error:
         remove_tree(files)

@@ -35,11 +35,14 @@ class OciFolder:
         return manifests.describe(digest, self._read_blob, self._read_blob)
 
     @contextmanager
-    def open_layer(self, layer: Layer, download: Path, on_bytes: Callable[[int], None]) -> Iterator[BufferedReader]:
+    def open_layer(self, layer: Layer, downloads: Path, on_bytes: Callable[[int], None]) -> Iterator[BufferedReader]:
         with self._open(blob_path(layer.location)) as file:
             verify_file(file, layer.location)
             on_bytes(layer.size)
             yield file
+
+    def close(self) -> None:
+        pass
 
     def _check_layout(self) -> None:
         if not self._folder.exists():

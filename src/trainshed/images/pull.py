@@ -4,22 +4,25 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from functools import partial
 
 from trainshed.core.reporter import Reporter
 from trainshed.core.text import counted, one_line, size_text, some_of
+from trainshed.images.digests import short_digest
 from trainshed.images.errors import ImageError
 from trainshed.images.file_tree import FileTree
 from trainshed.images.layer_unpacker import read_entries, unpack_layer
 from trainshed.images.limits import Budget
 from trainshed.images.manifests import Description, Layer
+from trainshed.images.pull_progress import PullProgress
 from trainshed.images.root_writer import RootWriter
-from trainshed.images.slots import ROOT, ImageRecord, LayerRecord, Slot, area
+from trainshed.images.slots import LAYERS, ROOT, ImageRecord, LayerRecord, Slot, area
 from trainshed.images.source import Source
 from trainshed.storage.transfers.meter import Meter
 from trainshed.system.files import remove_tree
 
 _LAYERS_AT_ONCE = 3
-_DOWNLOAD = "download"
+_DOWNLOADS = "downloads"
 
 
 class _CancelledError(Exception):
@@ -47,52 +50,55 @@ class Pull:
             records = self._get_layers(list(layers.values()))
             with Meter(f"Putting together {one_line(self._name)}", 0, self._reporter):
                 writer = self._write_root(description, slot)
+            has_owners = writer.has_owners and all(record.has_owners for record in records)
+            diff_ids = [layer.diff_id for layer in description.layers]
+            record = ImageRecord(self._name, description.settings, diff_ids, has_owners, writer.size)
+            slot.finish(record)  # from now on, this keeps the layers from `gc`
         devices = [path for path in writer.devices if not path.startswith("/dev/")]  # /dev is the machine's anyway
         if devices:
             self._reporter.warn(one_line(f"The devices in {self._name} are left out: {some_of(sorted(devices))}."))
-        has_owners = writer.has_owners and all(record.has_owners for record in records)
-        record = ImageRecord(self._name, description.settings, list(layers), has_owners, writer.size)
-        slot.finish(record)
         return record
 
     def _get_layers(self, layers: list[Layer]) -> list[LayerRecord]:
         missing = [layer for layer in layers if not Slot.of_layer(layer.diff_id).record(LayerRecord)]
-        size = sum(layer.size for layer in missing)
-        name = one_line(self._name)
         if missing:
             share = f"{len(missing)} of {counted(len(layers), 'layer')}"
-            self._reporter.say(f"Pulling {name}: {share}, {size_text(size)}")
-        with Meter(f"Pulling {name}", size, self._reporter) as meter, ThreadPoolExecutor(_LAYERS_AT_ONCE) as pool:
+            size = size_text(sum(layer.size for layer in missing))
+            self._reporter.say(f"Pulling {one_line(self._name)}: {share}, {size}")
+        with PullProgress(self._name, missing, self._reporter) as progress, ThreadPoolExecutor(_LAYERS_AT_ONCE) as pool:
             try:
-                futures = [pool.submit(self._get_layer, layer, meter) for layer in layers]
+                futures = [pool.submit(self._get_layer, layer, progress) for layer in layers]
                 return [future.result() for future in as_completed(futures)]
             finally:
                 self._is_cancelled.set()
 
-    def _get_layer(self, layer: Layer, meter: Meter) -> LayerRecord:
+    def _get_layer(self, layer: Layer, progress: PullProgress) -> LayerRecord:
         self._check_cancelled()
         slot = Slot.of_layer(layer.diff_id)
         with slot.turn_to_fill():
             record = slot.record(LayerRecord)
             if record:
                 self._budget.spend(record.size, record.entry_count)
+                progress.has_fetched(layer)
                 return record
             try:
-                return self._fill(slot, layer, meter)
+                return self._fill(slot, layer, progress)
             except ImageError as error:
-                raise type(error)(f"in the layer {layer.diff_id[:19]}, {error}") from None
+                raise ImageError(f"in the layer {short_digest(layer.diff_id)}, {error}") from None
 
-    def _fill(self, slot: Slot, layer: Layer, meter: Meter) -> LayerRecord:
-        def on_bytes(size: int) -> None:
-            self._check_cancelled()
-            meter.add(size)
-
-        download = slot.folder / _DOWNLOAD
-        with self._source.open_layer(layer, download, on_bytes) as file:
-            record = unpack_layer(file, layer.diff_id, slot.folder, self._budget, self._check_cancelled)
-        download.unlink(missing_ok=True)
+    def _fill(self, slot: Slot, layer: Layer, progress: PullProgress) -> LayerRecord:
+        downloads = slot.folder / _DOWNLOADS
+        with self._source.open_layer(layer, downloads, partial(self._count, progress.fetching)) as file:
+            progress.has_fetched(layer)
+            on_bytes = partial(self._count, progress.unpacking)
+            record = unpack_layer(file, layer.diff_id, slot.folder, self._budget, on_bytes)
+        remove_tree(downloads)
         slot.finish(record)
         return record
+
+    def _count(self, meter: Meter, size: int) -> None:
+        self._check_cancelled()
+        meter.add(size)
 
     def _check_cancelled(self) -> None:
         if self._is_cancelled.is_set():
@@ -103,7 +109,7 @@ class Pull:
         for layer in description.layers:
             tree.apply(read_entries(Slot.of_layer(layer.diff_id).folder))
         remove_tree(slot.folder)  # of a process that was killed
-        writer = RootWriter(area() / "layers", self._budget)
+        writer = RootWriter(area() / LAYERS, self._budget)
         try:
             writer.write(tree, slot.folder / ROOT)
         except BaseException:

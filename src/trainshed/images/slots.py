@@ -23,6 +23,8 @@ from trainshed.system.locks import locked, try_lock
 
 T = TypeVar("T")
 
+ROOTS = "roots"
+LAYERS = "layers"
 ROOT = "root"
 
 
@@ -39,7 +41,7 @@ class ImageRecord(Struct, frozen=True):
 
     reference: str  # by which it was first pulled
     settings: Settings
-    diff_ids: list[str]
+    diff_ids: list[str]  # the lowest first
     has_owners: bool
     own_size: int  # beyond that of its layers
 
@@ -61,11 +63,20 @@ class Slot:
 
     @classmethod
     def of_image(cls, digest: str) -> "Slot":
-        return cls(area() / "roots" / digest.replace(":", "-"))  # a colon would split PATH, and a mount's options
+        return cls(area() / ROOTS / digest.replace(":", "-"))  # a colon would split PATH, and a mount's options
 
     @classmethod
     def of_layer(cls, diff_id: str) -> "Slot":
-        return cls(area() / "layers" / diff_id.replace(":", "-"))
+        return cls(area() / LAYERS / diff_id.replace(":", "-"))
+
+    @classmethod
+    def all_in(cls, kind: str) -> list["Slot"]:
+        """The slots in `ROOTS` or in `LAYERS`, whole or not."""
+        return [cls(path) for path in sorted(area().glob(f"{kind}/*")) if path.is_dir()]
+
+    @property
+    def digest(self) -> str:
+        return self.folder.name.replace("-", ":")
 
     def hold(self) -> int:
         """Keep it from `remove` until the returned descriptor is closed. Call this before looking at its record."""
@@ -100,12 +111,14 @@ class Slot:
         os.close(lock)
         return self._mark.stat().st_mtime
 
-    def remove(self) -> bool:
-        """Remove it. Returns False, and leaves it, if it is held."""
+    def remove(self, unless: Callable[[], bool] = lambda: False) -> bool:
+        """Remove it. Returns False, and leaves it, if it is held or `unless` says so while nobody can hold it."""
         lock = try_lock(self._mark)
         if lock is None:
             return False
         try:
+            if unless():
+                return False
             self._record.unlink(missing_ok=True)  # first, so that what is left of it is never taken for whole
             remove_tree(self.folder)
         finally:

@@ -19,10 +19,13 @@ class Source(Protocol):
         """The settings and the layers of the image with this digest."""
 
     def open_layer(
-        self, layer: Layer, download: Path, on_bytes: Callable[[int], None]
+        self, layer: Layer, downloads: Path, on_bytes: Callable[[int], None]
     ) -> AbstractContextManager[BufferedReader]:
         """A layer's archive as it is stored, checked against its digest if it has one.
 
-        A source that must fetch it does so into the file `download`, which may hold its start from an earlier try,
-        and counts the bytes. Several threads call this at once.
+        A source that must fetch it does so into the folder `downloads`, which may hold its start from an earlier
+        try, and counts the bytes. Several threads call this at once.
         """
+
+    def close(self) -> None:
+        """Let go of its files and connections."""
