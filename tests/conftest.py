@@ -28,6 +28,8 @@ from trainshed.system.files import remove_tree
 from support import api, s3
 from support import cluster as ray_cluster
 from support.as_nobody import NOBODY
+from support.images import Puller
+from support.registry import running_registry
 from support.shed import MODES, Shed, until
 
 
@@ -42,6 +44,10 @@ def set_variables():
         AWS_SECRET_ACCESS_KEY="dummy",
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    )
+    # No image's name leads to a registry beyond loopback, or to the user's own Docker and credentials.
+    os.environ.update(
+        TRAINSHED_REGISTRIES="localhost", DOCKER_HOST="unix:///dev/null/docker.sock", DOCKER_CONFIG="/dev/null/docker"
     )
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     os.environ["no_proxy"] = f"127.0.0.1,{unproxied}"
@@ -265,3 +271,18 @@ def server(shed):
     """`trainshed server`, running on the home of `shed`."""
     with api.Server(shed) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    """This worker's registry of images. `shed.env |= registry.log_in(folder)` gives a shed its password."""
+    with running_registry(tmp_path_factory.mktemp("registry")) as running:
+        yield running
+
+
+@pytest.fixture
+def puller(tmp_path, monkeypatch):
+    """Gets images in this process, into an empty cache, with Docker's settings in `tmp_path / "docker"`."""
+    monkeypatch.setenv("TRAINSHED_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+    return Puller()

@@ -198,6 +198,7 @@ class Cluster:
             **self.settings,
             "HOME": str(own),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "TRAINSHED_REGISTRIES": "localhost",
             "TRAINSHED_HOME": f"{own}/home",
             "TRAINSHED_CACHE": f"{own}/cache",
             "no_proxy": ",".join(ADDRESSES),

@@ -118,6 +118,7 @@ class Shed:
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "TRAINSHED_HOME": str(self.home),
             "TRAINSHED_CACHE": str(cache),
+            "TRAINSHED_REGISTRIES": "localhost",
             "CUDA_VISIBLE_DEVICES": "",
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_NO_INDEX": "1",
