@@ -123,6 +123,7 @@ class Ending(Struct, frozen=True):
     oom_killed: bool = False  # the kernel's out-of-memory killer struck while it ran
     private: bool = True  # it ran in the full mode, with an /opt/ml of its own
     shares_network: bool = True  # with the rest of the machine
+    is_in_image: bool = False  # so it has no framework of Trainshed's to choose
     framework: str | None = None
     compat: str | None = None
     stand_in: str | None = None  # why the framework is not the version that the job's image names
@@ -189,7 +190,7 @@ def _signal_hint(ending: Ending) -> str | None:
 
 def _output_hint(text: str, ending: Ending) -> str | None:
     """The hint for the first known error that a script's last words show, or else None."""
-    hint = compat_hint(text, ending.compat, ending.framework)
+    hint = None if ending.is_in_image else compat_hint(text, ending.compat, ending.framework)
     if hint:
         return hint
     if ending.shares_network and re.search(r"(?i)address already in use|EADDRINUSE", text):
@@ -198,6 +199,8 @@ def _output_hint(text: str, ending: Ending) -> str | None:
             " add --network private, which gives each host a network of its own."
         )
     missing_modules = re.findall(r"No module named '([\w.]+)'", text)
+    if missing_modules and ending.is_in_image:
+        return f"The image lacks {missing_modules[-1]}. Add its package to the image, or to this job with --with."
     if missing_modules:
         return _missing_module_hint(missing_modules[-1])
     for pattern, template in _HINTS:

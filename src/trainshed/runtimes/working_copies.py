@@ -22,9 +22,12 @@ Stamps = dict[str, list[int]]  # by path in the copy; each changes when its entr
 _ORIGINAL = ""  # among the stamps, that of the build that was copied
 
 
-def borrow(prefix: Path, borrower: str) -> Path:
-    """Return an unchanged copy, which is kept from others until this process ends. A borrower's processes share one."""
-    area = usage.copies_of(prefix)  # a numbered slot for each copy, with its lock, its stamps and its borrower
+def borrow(prefix: Path, borrower: str, area: Path | None = None) -> Path:
+    """Return an unchanged copy, which is kept from others until this process ends. A borrower's processes share one.
+
+    `area` has a numbered slot for each copy, with its lock, its stamps and its borrower.
+    """
+    area = area or usage.copies_of(prefix)
     with locked(area / "lock"):
         for noted in area.glob("*/borrower"):
             if noted.read_bytes() == os.fsencode(borrower) and _is_lent(noted.parent):
