@@ -20,7 +20,7 @@ T = TypeVar("T")
 _CARRIED_OUT = """
     TrainingJobName HyperParameters AlgorithmSpecification InputDataConfig OutputDataConfig ResourceConfig
     StoppingCondition EnableNetworkIsolation CheckpointConfig ProfilerConfig Environment Tags VpcConfig
-    TensorBoardOutputConfig
+    TensorBoardOutputConfig LocalCode
 """
 # Nothing interrupts a job here but `trainshed interrupt`, and a lost host is tried again in any case. What the hosts
 # send each other never leaves this machine, so there is no traffic to encrypt.
