@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import sys
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -95,7 +96,11 @@ def aws_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
 def client_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:
     """The variables of launch code, which also gets our changes to the SageMaker SDK."""
     import_path = _distinct([str(paths.SDK_SITE), *current.get("PYTHONPATH", "").split(os.pathsep)])
-    return aws_variables(access, current) | {"PYTHONPATH": os.pathsep.join(import_path)}
+    ours = {"PYTHONPATH": os.pathsep.join(import_path), "TRAINSHED_PYTHON": sys.executable}  # that runs local mode
+    # Local mode must find the same folders after the launcher has changed its working folder.
+    folders = {"TRAINSHED_HOME": paths.home, "TRAINSHED_CACHE": paths.cache}
+    ours |= {name: str(folder()) for name, folder in folders.items() if current.get(name)}
+    return aws_variables(access, current) | ours
 
 
 def job_variables(access: Access, current: Mapping[str, str]) -> dict[str, str]:

@@ -45,9 +45,9 @@ def serve(port: int | None, on_ready: Callable[[Access], None]) -> None:
     own = replace(known, port=listener.getsockname()[1], pid=os.getpid(), version=__version__)
     access.keep(own, real_s3.bucket if real_s3 else None)
 
-    os.environ.update(TRAINSHED_HOME=str(paths.home()), TRAINSHED_CACHE=str(paths.cache()))
-    os.chdir("/")
+    shell_variables.offer()
     shell_variables.drop_unneeded()
+    os.chdir("/")
     control.become(access.job_variables(own, os.environ))  # jobs inherit them, and submitting one reads S3 too
     with closing(Keeper(paths.home())) as endpoints:
         server = HttpServer(App(own, s3, endpoints), on_ready=lambda: on_ready(own), drain_s=_DRAIN_S)

@@ -57,8 +57,8 @@ def adopt_latest() -> None:
 
 
 def drop_unneeded() -> None:
-    """In the server, at its start: keep only the variables that jobs get, and those that place the server."""
-    offer()
+    """Keep only the variables that jobs get, and those that place the server."""
+    os.environ.update(TRAINSHED_HOME=str(paths.home()), TRAINSHED_CACHE=str(paths.cache()))
     kept = {*passed_on(os.environ), "TRAINSHED_HOME", "TRAINSHED_CACHE", "AWS_REGION", "AWS_DEFAULT_REGION"}
     for name in os.environ.keys() - kept:
         del os.environ[name]

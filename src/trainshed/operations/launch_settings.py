@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import closing
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainshed.core.locations import is_s3
@@ -15,7 +16,7 @@ from trainshed.sandbox import namespaces
 from trainshed.storage.transfers.blobs import StorageError, TooLargeError
 from trainshed.storage.transfers.s3 import S3
 from trainshed.system import machine
-from trainshed.system.files import MAX_TEXT_BYTES, decode_text
+from trainshed.system.files import MAX_TEXT_BYTES, decode_text, is_within, read_text
 
 _SWITCHES = {  # in the toolkits' order of precedence
     "sagemaker_parameter_server_enabled": "parameter_server",
@@ -54,12 +55,15 @@ def of(request: Document, job: dict[str, Any]) -> Launch:
         return _command([*algorithm["ContainerEntrypoint"], *algorithm.get("ContainerArguments", [])], job)
     if "ContainerArguments" in algorithm:
         raise unsupported("ContainerArguments without ContainerEntrypoint")
-    launch = _script(given, job, algorithm["TrainingImage"])
+    launch = _script(given, job, algorithm["TrainingImage"], request.get("LocalCode"))
     return _with_trainers_settings(launch, job) if "sm_drivers" in job["channels"] else launch
 
 
-def _script(given: dict[str, Any], job: dict[str, Any], image: str) -> Launch:
-    """The launch of a script that SDK 2's hyperparameters name, or with none of the image's own algorithm."""
+def _script(given: dict[str, Any], job: dict[str, Any], image: str, local_code: str | None) -> Launch:
+    """The launch of a script that SDK 2's hyperparameters name, or with none of the image's own algorithm.
+
+    `local_code` is the script's folder. Only local mode can name one, since botocore's model lacks that member.
+    """
     program = job["environment"].get("SAGEMAKER_PROGRAM") or given.get("sagemaker_program")
     built_in = None if program else xgboost_requests.algorithm_keys(image, job)
     if built_in:
@@ -68,13 +72,13 @@ def _script(given: dict[str, Any], job: dict[str, Any], image: str) -> Launch:
     in_channel = re.match(rf"{OPT_ML}/input/data/([^/]+)", code)
     if in_channel:  # as under network isolation
         code = job["channels"].get(in_channel[1], {}).get("source", code)
-    if not (program and is_s3(code)):
+    if not (program and (local_code or is_s3(code))):
         raise unsupported(
             "An image's own algorithm",
             "Give a script: the hyperparameters sagemaker_program and sagemaker_submit_directory, an archive in S3.",
         )
     distribution = next((kind for switch, kind in _SWITCHES.items() if given.get(switch)), None)
-    keys = {"entry_point": str(program), "source_dir": code, "distribution": distribution}
+    keys = {"entry_point": str(program), "source_dir": local_code or code, "distribution": distribution}
     if distribution == "mpi":
         keys["processes_per_host"] = _ranks_per_host(given, job["hosts"])
     options = given.get(_MPI_OPTIONS[distribution]) if distribution in _MPI_OPTIONS else None
@@ -169,11 +173,22 @@ def _text(s3: S3, job: dict[str, Any], channel: str, name: str | None) -> str:
     """A file of a channel. Empty if it cannot be read, which the drivers will then report."""
     try:
         folder = job["channels"][channel]["source"].rstrip("/")
-        return decode_text(s3.read_all(f"{folder}/{os.path.normpath(name)}", MAX_TEXT_BYTES)) if name else ""
+        if not name:
+            return ""
+        if not is_s3(folder):
+            return _local_text(folder, name)
+        return decode_text(s3.read_all(f"{folder}/{os.path.normpath(name)}", MAX_TEXT_BYTES))
     except TooLargeError as error:
         raise invalid(f"{error}.") from None
     except (KeyError, StorageError):
         return ""
+
+
+def _local_text(folder: str, name: str) -> str:
+    """A file of a local channel. Empty if there is none, or if its name leads out of the channel."""
+    path = os.path.realpath(os.path.join(folder, name))
+    is_in_channel = is_within(path, os.path.realpath(folder)) and os.path.isfile(path)
+    return read_text(Path(path)) if is_in_channel else ""
 
 
 def _json(s3: S3, job: dict[str, Any], name: str) -> Document:

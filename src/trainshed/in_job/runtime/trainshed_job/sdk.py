@@ -1,4 +1,4 @@
-"""Patches botocore and the SageMaker SDK: keeps their calls at Trainshed's server, and their waits short.
+"""Patches botocore and the SageMaker SDK: keeps their calls at Trainshed, their waits short and Docker out of it.
 
 These are the changes that environment variables cannot make.
 """
@@ -138,6 +138,7 @@ def _shorten_sleeps(module: Any) -> None:
 
 def _silence_telemetry(module: Any) -> None:
     """Stop the SDK's telemetry. Our settings file turns it off, but a session may be given other settings."""
+    module._telemetry_emitter = lambda *_, **__: lambda function: function  # its wrapper swallows Ctrl-C
     module._send_telemetry_request = lambda *_, **__: None
     module.TELEMETRY_OPT_OUT_MESSAGING = "Trainshed has turned the SDK's telemetry off."  # SDK 2 logs it in any case
 
@@ -160,6 +161,28 @@ def _check_settings_once(module: Any) -> None:
     module.jsonschema = SimpleNamespace(**{**vars(library), "validate": validate})
 
 
+def _run_sessions_without_docker(module: Any) -> None:
+    """Give a LocalSession our stand-in for its containers. Only launch code has the variable, and no job."""
+    if os.environ.get("TRAINSHED_PYTHON"):
+        from trainshed_job.local_mode import container
+
+        container.replace_docker(module)
+
+
+def _run_trainers_without_docker(module: Any) -> None:
+    if os.environ.get("TRAINSHED_PYTHON"):
+        from trainshed_job.local_mode import training
+
+        module._LocalContainer.train = training.run_for_model_trainer
+
+
+def _run_builders_without_docker(module: Any) -> None:
+    if os.environ.get("TRAINSHED_PYTHON"):
+        from trainshed_job.local_mode import model_builder
+
+        model_builder.replace_docker(module)
+
+
 _PATCHES = {
     "botocore.session": _redirect,
     "botocore.waiter": _hurry_waiters,
@@ -173,6 +196,11 @@ _PATCHES = {
     "sagemaker.core.config.config_manager": _check_settings_once,
     "sagemaker.telemetry.telemetry_logging": _silence_telemetry,
     "sagemaker.core.telemetry.telemetry_logging": _silence_telemetry,
+    "sagemaker.local.local_session": _run_sessions_without_docker,
+    "sagemaker.core.local.local_session": _run_sessions_without_docker,
+    "sagemaker.modules.local_core.local_container": _run_trainers_without_docker,
+    "sagemaker.train.local.local_container": _run_trainers_without_docker,
+    "sagemaker.serve.mode.local_container_mode": _run_builders_without_docker,
 }
 
 
