@@ -1,4 +1,4 @@
-"""Which of a shell's variables reach the server's jobs: those that say how to find programs, packages and GPUs.
+"""Which of a shell's variables reach the server's jobs: those that say how to find programs, packages, images and GPUs.
 
 The server outlives the shell that starts it and serves all others, so it drops the rest, which may be secrets.
 Each `exec` leaves its own in a file, and the next job gets those.
@@ -21,7 +21,9 @@ _NAMES = """
     HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy
     SSL_CERT_FILE SSL_CERT_DIR SSL_CLIENT_CERT REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NETRC
     XDG_CONFIG_HOME XDG_CONFIG_DIRS XDG_DATA_HOME XDG_CACHE_HOME HF_HOME HF_ENDPOINT
+    DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS_VERIFY XDG_RUNTIME_DIR
     TRAINSHED_SANDBOX TRAINSHED_TORCH_BACKEND TRAINSHED_DOWNLOAD_CACHE_GB TRAINSHED_NCCL TRAINSHED_OPEN_PORTS
+    TRAINSHED_REGISTRIES TRAINSHED_IMAGE_LIMIT_GB
 """
 _PREFIXES = ("PIP_", "UV_", "LC_", "HF_HUB_")
 _FILE = "shell.json"
