@@ -4,6 +4,7 @@ Every warm job of an image loads this module, so sources and the code that pulls
 """
 
 import errno
+import functools
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -158,7 +159,8 @@ def pull_image(name: str, digest: str, source: Source, reporter: Reporter) -> Im
     from trainshed.images.pull import Pull
 
     slot = Slot.of_image(digest)
-    with slot.turn_to_fill(lambda: reporter.say(f"Waiting for another pull of {one_line(name)}")):
+    say_once = functools.cache(reporter.say)
+    with slot.turn_to_fill(lambda: say_once(f"Waiting for another pull of {one_line(name)}")):
         record = slot.record(ImageRecord) or Pull(source, name, reporter).run(digest, slot)
     return _image(name, digest, slot, record)
 

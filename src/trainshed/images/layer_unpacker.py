@@ -3,6 +3,7 @@
 Its files are stored under numbers, and everything else is only listed. So no path from the archive reaches the system.
 """
 
+import math
 import os
 import shutil
 import tarfile
@@ -102,6 +103,8 @@ class _Unpacker:
             raise ImageError(f'"{shortened(path)}" is of no known type')
         if not (is_valid_id(header.uid) and is_valid_id(header.gid)):
             raise ImageError(f'"{shortened(path)}" has an impossible owner')
+        if not math.isfinite(header.mtime):
+            raise ImageError(f'"{shortened(path)}" has an impossible time')
         target = ""
         if entry_type is Type.FILE:
             target = f"{self._files_path}/{number}"

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
@@ -65,17 +65,42 @@ class Pull:
             share = f"{len(missing)} of {counted(len(layers), 'layer')}"
             size = size_text(sum(layer.size for layer in missing))
             self._reporter.say(f"Pulling {one_line(self._name)}: {share}, {size}")
-        with PullProgress(self._name, missing, self._reporter) as progress, ThreadPoolExecutor(_LAYERS_AT_ONCE) as pool:
+        with PullProgress(self._name, missing, self._reporter) as progress:
+            return self._side_by_side(partial(self._get_layer, progress=progress), layers)
+
+    def _side_by_side(self, get: Callable[[Layer], LayerRecord], layers: list[Layer]) -> list[LayerRecord]:
+        """Get several layers at a time, and raise the first error.
+
+        A `ThreadPoolExecutor` would make Ctrl-C wait until a stalled download has timed out.
+        """
+        waiting = iter(layers)
+        records = []
+        errors = []
+
+        def work() -> None:
             try:
-                futures = [pool.submit(self._get_layer, layer, progress) for layer in layers]
-                return [future.result() for future in as_completed(futures)]
-            finally:
+                for layer in waiting:
+                    records.append(get(layer))
+            except Exception as error:
+                errors.append(error)
                 self._is_cancelled.set()
+
+        threads = [threading.Thread(target=work, daemon=True) for _ in range(_LAYERS_AT_ONCE)]
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        finally:
+            self._is_cancelled.set()
+        if errors:
+            raise errors[0]
+        return records
 
     def _get_layer(self, layer: Layer, progress: PullProgress) -> LayerRecord:
         self._check_cancelled()
         slot = Slot.of_layer(layer.diff_id)
-        with slot.turn_to_fill():
+        with slot.turn_to_fill(self._check_cancelled):
             record = slot.record(LayerRecord)
             if record:
                 self._budget.spend(record.size, record.entry_count)

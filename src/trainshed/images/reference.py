@@ -17,6 +17,7 @@ _HOST_LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _REGISTRY = rf"(?:{_HOST_LABEL}(?:\.{_HOST_LABEL})*|\[[0-9a-fA-F:]+\])(?::[0-9]+)?"
 _PATH_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _TAG = r"[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,127}"
+_PASSWORD = r"(?!oci:|docker-archive:|docker-daemon:)(?:\w+://)?[^/:@]*:[^/]*@[^/]*/"
 _MAX_NAME_LENGTH = 255
 
 
@@ -68,6 +69,8 @@ Reference = RegistryReference | FileReference | DaemonReference
 
 def parse_reference(text: str, base: str | os.PathLike[str] = "") -> Reference:
     """Parse a reference, or raise `InputError`. Relative paths start at `base`, or else at the working folder."""
+    if re.match(_PASSWORD, text):
+        raise InputError("An image's reference cannot hold a password. Store that with `docker login`.")
     try:
         return _parse(text, base)
     except ValueError as error:

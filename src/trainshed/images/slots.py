@@ -8,8 +8,9 @@ images/
 
 import fcntl
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,13 +20,15 @@ from msgspec import Struct
 from trainshed.images.manifests import Settings
 from trainshed.system import paths
 from trainshed.system.files import atomic_file, remove_tree
-from trainshed.system.locks import locked, try_lock
+from trainshed.system.locks import try_lock
 
 T = TypeVar("T")
 
 ROOTS = "roots"
 LAYERS = "layers"
 ROOT = "root"
+
+_POLL_S = 0.05
 
 
 class LayerRecord(Struct, frozen=True):
@@ -49,7 +52,8 @@ class ImageRecord(Struct, frozen=True):
 def area() -> Path:
     """The folder of the images' cache. Other users cannot enter it, whatever the modes of the files within."""
     folder = paths.cache() / "images"
-    folder.mkdir(mode=0o700, exist_ok=True)
+    with suppress(OSError):  # whoever goes on to use it says why that fails
+        folder.mkdir(mode=0o700, exist_ok=True)
     return folder
 
 
@@ -80,16 +84,26 @@ class Slot:
 
     def hold(self) -> int:
         """Keep it from `remove` until the returned descriptor is closed. Call this before looking at its record."""
-        self.folder.parent.mkdir(exist_ok=True)
+        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         mark = os.open(self._mark, os.O_RDONLY | os.O_CREAT, 0o666)
         fcntl.flock(mark, fcntl.LOCK_SH)
         with suppress(OSError):  # from a cache that cannot be written, nothing is removed either
             os.utime(mark)
         return mark
 
-    def turn_to_fill(self, on_wait: Callable[[], None] = lambda: None) -> AbstractContextManager[int]:
-        """The lock of the one process that fills it."""
-        return locked(self.folder.with_name(f"{self.folder.name}.lock"), on_wait)
+    @contextmanager
+    def turn_to_fill(self, while_waiting: Callable[[], None]) -> Iterator[None]:
+        """Be the one process that fills it. `while_waiting` is called again and again, and may raise to give up."""
+        path = self.folder.with_name(f"{self.folder.name}.lock")
+        lock = try_lock(path)
+        while lock is None:
+            while_waiting()
+            time.sleep(_POLL_S)
+            lock = try_lock(path)
+        try:
+            yield
+        finally:
+            os.close(lock)
 
     def record(self, kind: type[T]) -> T | None:
         """Its record, or None unless it is whole."""

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, Self, cast
 
 from trainshed.core.errors import InputError
 
@@ -163,6 +163,14 @@ class _MeteredStream:
 
 class _Header(tarfile.TarInfo):
     """An entry's header, which tells the stream before tarfile reads a long name or PAX records."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        """Read a header. tarfile would take a bad one for the archive's end, and leave the rest out in silence."""
+        try:
+            return super().fromtarfile(archive)
+        except cast(Any, tarfile).InvalidHeaderError as error:
+            raise tarfile.ReadError(str(error)) from None
 
     def _proc_member(self, archive: Any) -> Any:
         """tarfile's hook for subclasses, which it calls after each block that is a header."""
