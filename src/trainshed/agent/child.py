@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from trainshed.agent.link import Link
 from trainshed.agent.output import OutputStream
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from socket import socket
 
     from trainshed.agent.terminal import Terminal
+    from trainshed.runtimes.containers.runtime import ImageRuntime
 
 
 class Child:
@@ -38,9 +40,11 @@ class Child:
         """Start the process. `pmi` is the socket that a rank of MPI inherits. With a `console`, it gets a terminal."""
         self.process = process
         self.is_reported = False  # whether its failure has been dealt with
+        self._runtime = prepared.runtime
+        self._is_in_image = bool(plan.environment.image)
         # A shell passes no signal on to the program that it waits for, so its whole group is addressed.
         # Python is addressed alone: its data-loading workers must live while its handler saves.
-        self._as_group = process.argv[0] != "python"
+        self._as_group = process.argv[0] != "python" or self._is_in_image
         self._crash_note = Path(plan.host.folder, f"crash-{process.role or process.rank}.json")
 
         def send_output(text: str) -> None:
@@ -83,6 +87,13 @@ class Child:
                 return crash
         return None
 
+    def terminate(self) -> None:
+        """Ask the process to stop."""
+        if self._is_in_image:
+            cast("ImageRuntime", self._runtime).terminate(self.handle)
+        else:
+            self.send_signal(signal.SIGTERM)
+
     def send_signal(self, number: int) -> bool:
         """Signal the process, or a shell's whole group. Returns whether anything was there to take it."""
         with suppress(ProcessLookupError, PermissionError):
@@ -96,7 +107,7 @@ class Child:
 
     def _own_variables(self, plan: HostPlan, pmi: int | None) -> dict[str, str]:
         """The variables by which this one process reaches the agent."""
-        if plan.environment.image:
+        if self._is_in_image:
             return {}  # it has none of Trainshed's code
         rank = self.process.rank
         is_probed = plan.profile and rank is not None

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from trainshed.agent.image_links import settle_links
 from trainshed.core.plan import EntryKind, HostPlan, Process
+from trainshed.core.reporter import Reporter
 from trainshed.core.sagemaker import OPT_ML
 from trainshed.runtimes.api import Runtime
 from trainshed.runtimes.containers.runtime import ImageRuntime
@@ -22,7 +24,7 @@ def set_up(plan: HostPlan, sandbox: Sandbox, runtime: Runtime) -> tuple[ImageRun
     """Show the host's tree in the image. Returns the runtime, the variables and the processes to go on with."""
     assert isinstance(runtime, ImageRuntime)
     tree = Path(plan.host.tree)
-    sandbox.show_tree(str(tree), {}, {})  # for the agent itself, which follows the links of channels
+    sandbox.show_tree(str(tree), {}, {})  # for the agent itself, which reads the failure file there
     _join_code(runtime, tree / "code")
     mounts = {path: f"{tree}/{place}" for path, place in plan.tree.mounts.items()}
     runtime = runtime.with_tree(str(tree), mounts, plan.addresses)
@@ -37,6 +39,12 @@ def set_up(plan: HostPlan, sandbox: Sandbox, runtime: Runtime) -> tuple[ImageRun
         runtime = replace(runtime, working_folder=plan.working_folder)
     import_path = [] if plan.entry_kind is EntryKind.COMMAND else [_CODE]
     return runtime, runtime.variables(own | plan.env, import_path), plan.processes
+
+
+def finish(plan: HostPlan, runtime: Runtime, reporter: Reporter) -> None:
+    """Take from the image what the results still need of it. All its processes have ended."""
+    assert isinstance(runtime, ImageRuntime)
+    settle_links(plan, runtime.root, reporter)
 
 
 def _through_toolkit(

@@ -4,6 +4,8 @@ import os
 import time
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from trainshed.agent.link import Link
 from trainshed.agent.linked_inputs import copy_linked_inputs
 from trainshed.agent.pmi import remove_shared_memory
@@ -13,7 +15,7 @@ from trainshed.core.errors import TrainshedError
 from trainshed.core.events import Failed, Finished, Ready, Start
 from trainshed.core.failure import from_error
 from trainshed.core.plan import HostPlan
-from trainshed.sandbox import keeper, temporary
+from trainshed.sandbox import keeper, plain_paths, temporary
 from trainshed.sandbox.api import Sandbox
 from trainshed.sandbox.registry import sandbox_of
 from trainshed.system import linux, processes
@@ -31,6 +33,9 @@ def main(_: list[str]) -> None:
     if plan is None:
         return
     linux.set_process_name("trainshed-keep")
+    if plan.environment.image and not plan.host.sandbox.has_namespaces:
+        # No other sandbox reaches into an image, so the agent must rely on nothing that one gives.
+        plan = replace(plan, host=replace(plan.host, sandbox=plain_paths.FEATURES))
     sandbox = sandbox_of(plan.host.sandbox)
     try:
         keeper.keep(sandbox, lambda: _run_host(plan, sandbox, link), plan.host.folder)
@@ -46,21 +51,25 @@ def _run_host(plan: HostPlan, sandbox: Sandbox, link: Link) -> None:
     """Do all that happens inside the sandbox, whose first process this is."""
     linux.set_process_name("trainshed-agent")
     cut_short = True
-    has_started = False
+    started: Prepared | None = None
     try:
         with link.exit_on_any_command():
             consoles = _connect_to_console(plan)
             sandbox.enter(plan.host.name)
             prepared = prepare(plan, sandbox, link)
         link.send(Ready(prepared.runtime.cached_folder, prepared.listings, prepared.packages))
-        has_started = link.receive() == Start()
-        if has_started:
+        if link.receive() == Start():
+            started = prepared
             cut_short = Workload(plan, prepared, link, consoles).run()
             _check_channels(prepared, link, cut_short=cut_short)
     except Exception as error:
         link.send(Failed(from_error(error, time.time(), host=plan.host.name)))
     keeper.sweep(plan.host.folder)
-    if has_started:
+    if started and plan.environment.image:
+        from trainshed.agent import image_host  # other jobs do not pay for it
+
+        image_host.finish(plan, started.runtime, link)
+    elif started:
         copy_linked_inputs(plan)
     link.send(Finished(cut_short))
 

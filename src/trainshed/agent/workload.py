@@ -80,6 +80,9 @@ class Workload:
             child.drain_output()
         if self._sampler:
             self._sampler.finish()
+        if self._plan.environment.image:  # PRoot must end its own processes, before the sweep could end it
+            for child in self._children:
+                child.handle.kill()
         return self._is_cut_short
 
     def _start(self, process: Process, prepared: Prepared) -> Child:
@@ -152,7 +155,7 @@ class Workload:
             self._is_cut_short = self._has_ranks()
             self._notes.add(notes.SIGNALLED)
             for child in self._ranks:
-                child.send_signal(signal.SIGTERM)
+                child.terminate()
 
     def _reap(self) -> None:
         """Deal with every process that has ended."""
@@ -219,8 +222,9 @@ class Workload:
                 child.crash(),
                 "" if child.process.role else self._failure_file(),
                 oom_killed=oom_kill_count() > self._earlier_oom_kills,
-                private=host.sandbox.has_opt_ml,
+                private=host.sandbox.has_opt_ml or bool(self._plan.environment.image),
                 shares_network=host.network is None,
+                is_in_image=bool(self._plan.environment.image),
                 framework=self._plan.environment.framework,
                 compat=self._plan.environment.compat,
                 stand_in=self._plan.environment.stand_in,

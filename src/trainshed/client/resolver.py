@@ -70,7 +70,7 @@ def _image_request(spec: JobSpec, kind: EntryKind, gpu: bool, reporter: Reporter
     """The request for a job's image, which is pulled only once the job has started."""
     from trainshed.client import image_checks  # other jobs do not pay for it
 
-    image_checks.check_image(spec)
+    image_checks.check_image(spec, reporter)
     requirements = _requirements(spec, kind, reporter)
     return EnvironmentRequest("", inherit=False, gpu=gpu, requirements=requirements, image=spec.image)
 

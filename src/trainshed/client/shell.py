@@ -23,7 +23,7 @@ from trainshed.core.errors import InputError, TrainshedError
 from trainshed.core.events import Failed, LogEntry, Notice, Output, Ready, Start
 from trainshed.core.failure import Failure, FailureKind
 from trainshed.core.locations import is_s3
-from trainshed.core.plan import HostPlan
+from trainshed.core.plan import EntryKind, HostPlan
 from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec
 from trainshed.core.text import some_of
@@ -38,6 +38,8 @@ from trainshed.system.files import remove_tree
 from trainshed.system.paths import JobPaths
 
 _POLL_S = 0.1
+# The prompt is an argument, since a shell that is not interactive may drop PS1.
+_SHELL_OF_AN_IMAGE = 'export PS1="$1"; command -v bash > /dev/null && exec bash --norc --noprofile; exec /bin/sh'
 _SHELL_SIGNALS = 128  # a shell adds this to the number of the signal that ended its child
 
 
@@ -147,10 +149,12 @@ def _copy_checkpoints(location: str, own: JobPaths, reporter: Reporter) -> None:
 
 def _introduce(record: JobRecord, plan: HostPlan, reporter: Reporter) -> None:
     argv = [word for index, word in enumerate(redacted_plan(plan).processes[0].argv) if (index, word) != (1, "--")]
-    place = "in its own folder" if plan.in_place else f"in a copy of its {plan.host.root}"
+    root = "image" if plan.environment.image else plan.host.root
+    place = "in its own folder" if plan.in_place else f"in a copy of its {root}"
     alone = ", as its only process" if record.spec.distribution or record.spec.hosts > 1 else ""
     reporter.say(f"A shell of {record.name}, {place}{alone}. `exit` leaves it")
-    reporter.say(f"The job's command is: {shlex.join(argv)}")
+    lead_in = " the image's entry point, and then" if plan.entry_kind is EntryKind.IMAGE else ""
+    reporter.say(f"The job's command is{lead_in}: {shlex.join(argv)}")
 
 
 def _running(command: Sequence[str], plan: HostPlan) -> HostPlan:
@@ -160,10 +164,15 @@ def _running(command: Sequence[str], plan: HostPlan) -> HostPlan:
     variables = {name: value for name, value in script.env.items() if not name.startswith("PMI_")}
     if not command:
         # The user's start-up files might put another Python first, and without them bash would shorten the history.
+        prompt = f"({plan.job}) $PWD $ "
         bash = shutil.which("bash")
         command = [bash, "--norc", "--noprofile"] if bash else ["/bin/sh"]
-        variables |= {"PS1": f"({plan.job}) $PWD $ ", "HISTFILE": os.devnull}
-    return replace(plan, processes=[replace(script, argv=list(command), env=variables, uses_mpi=False)])
+        if plan.environment.image:
+            command = ["/bin/sh", "-c", _SHELL_OF_AN_IMAGE, "sh", prompt]
+        variables |= {"PS1": prompt, "HISTFILE": os.devnull}
+    process = replace(script, argv=list(command), env=variables, uses_mpi=False)
+    kind = EntryKind.COMMAND if plan.entry_kind is EntryKind.IMAGE else plan.entry_kind
+    return replace(plan, processes=[process], entry_kind=kind, may_use_toolkit=False)
 
 
 def _entries(gang: Gang, failures: list[Failure]) -> Iterator[LogEntry]:

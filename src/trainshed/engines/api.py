@@ -26,6 +26,7 @@ class Needs(NamedTuple):
     ports_each: int  # and one more for each GPU that is left to the engine
     private_network: bool
     lost_hosts: int = 0  # in the attempts before
+    has_image: bool = False  # whose processes have /opt/ml in any sandbox
 
     @classmethod
     def of(cls, spec: JobSpec, resolution: Resolution, attempt: int = 1, lost_hosts: int = 0) -> "Needs":
@@ -38,6 +39,7 @@ class Needs(NamedTuple):
             ports_each=resolution.ports_per_host,
             private_network=spec.network == "private",
             lost_hosts=lost_hosts,
+            has_image=bool(spec.image),
         )
 
 

@@ -157,7 +157,7 @@ class LocalEngine(Engine):
                 loopback=None if needs.private_network else address,
             )
             hosts.append(host)
-        if sandbox.has_opt_ml:
+        if sandbox.has_opt_ml or needs.has_image:
             return hosts, []
         return hosts, [f"No private /opt/ml ({obstacle}): the job runs through SM_* paths. See `trainshed doctor`."]
 

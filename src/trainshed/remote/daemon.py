@@ -150,6 +150,10 @@ class Daemon:
             case requests.Forget():
                 self._is_forgotten = True
                 stream.reply()
+            case requests.HoldImage() | requests.ImportImage():
+                from trainshed.remote import image_delivery  # few jobs have an image
+
+                stream.reply(image_delivery.answer(request, folder))
             case _:
                 self._answer_for_checkpoints(request)
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import closing, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,6 +20,9 @@ from trainshed.remote.results import AT_ONCE, RemoteResults
 from trainshed.storage.checkpoints.places.layout import is_for_host
 from trainshed.storage.saved_files import Listing
 from trainshed.system.files import remove_tree
+
+if TYPE_CHECKING:
+    from trainshed.remote.image_delivery import ImageDelivery
 
 _POLL_S = 0.1
 
@@ -37,10 +42,13 @@ class RemoteDisks:
         code = transfers.pack(Path(plans[0].code))
         restored = transfers.pack(checkpoints)
         channels = self._list_channels(plans[0], reporter)
+        image = self._image_delivery(plans[0], reporter)
 
         def send_to_host(index: int) -> HostPlan:
             client = self._clients[index]
             plan = plans[index]
+            if image:
+                image.send_to(client)
             client.put("code", code, "the code", reporter)
             own = [entry for entry in restored if is_for_host(entry.name, plan.host.name)]
             client.put("ml/checkpoints", own, "the checkpoints", reporter)
@@ -54,7 +62,7 @@ class RemoteDisks:
                     listings[name] = listing
             return replace(plan, code=f"{plan.host.folder}/code", channels=moved_channels, listings=listings)
 
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with closing(image) if image else nullcontext(), ThreadPoolExecutor(AT_ONCE) as pool:
             work = [pool.submit(send_to_host, index) for index in range(len(plans))]
             if not self._wait_for(work, is_stopped):
                 return None
@@ -83,6 +91,13 @@ class RemoteDisks:
                 for future in failed:
                     future.result()
                 return False
+
+    def _image_delivery(self, plan: HostPlan, reporter: Reporter) -> "ImageDelivery | None":
+        if not plan.environment.image:
+            return None
+        from trainshed.remote.image_delivery import ImageDelivery  # few jobs have an image
+
+        return ImageDelivery(plan.environment.image, self._folder, reporter)
 
     def _list_channels(self, plan: HostPlan, reporter: Reporter) -> dict[str, list[HostChannel]]:
         """Each host's part of every channel that lies on this machine. Hosts read S3 themselves."""

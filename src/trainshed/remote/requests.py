@@ -54,6 +54,19 @@ class Write(Struct, frozen=True, tag=True):
     text: str
 
 
+class HoldImage(Struct, frozen=True, tag=True):
+    """Keep an image in this machine's cache while the host lives. The answer is whether it is there."""
+
+    pinned: str
+
+
+class ImportImage(Struct, frozen=True, tag=True):
+    """Move an image that has been put at a place into this machine's cache, and hold it."""
+
+    pinned: str
+    place: str
+
+
 class AdoptOwnVersions(Struct, frozen=True, tag=True):
     """The checkpoints have arrived, and this host's own versions are to replace the shared ones."""
 
@@ -107,4 +120,5 @@ class Forget(Struct, frozen=True, tag=True):
 
 
 CheckpointRequest = AdoptOwnVersions | Watch | TakeSurvey | ReportDisruptions | Take
-Request = Put | PutData | Write | CheckpointRequest | WaitForAgent | Get | GetSaved | Forget
+ImageRequest = HoldImage | ImportImage
+Request = Put | PutData | Write | ImageRequest | CheckpointRequest | WaitForAgent | Get | GetSaved | Forget

@@ -74,7 +74,12 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     """Have the kernel kill this process when its parent ends. Linux only."""
-    _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    signal_on_parents_end(signal.SIGKILL)
+
+
+def signal_on_parents_end(number: int) -> None:
+    """Have the kernel send this process a signal when its parent ends. Linux only."""
+    _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number))
 
 
 def set_process_name(name: str) -> None:

@@ -156,7 +156,7 @@ class RayEngine(Engine):
             for stream, node in zip(self._request_streams, nodes, strict=True):
                 opened = _wait_until_opened(stream, node)
                 self._clients.append(DaemonClient(opened.host, stream))
-                if not opened.host.sandbox.has_opt_ml:
+                if not (opened.host.sandbox.has_opt_ml or self._spec.image):
                     warnings.append(f"No private /opt/ml on {node.address} ({opened.obstacle}): it uses SM_* paths.")
         except HostLostError:
             self._note_crash()

@@ -6,19 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainshed.core.sagemaker import OPT_ML
-from trainshed.runtimes.containers import users
 from trainshed.runtimes.containers.root import Root
 from trainshed.runtimes.containers.users import User
 
 _OPEN_TO_ALL = 0o1777
 
 
-def add_system_files(root: Root, working_folder: str) -> None:
+def add_system_files(root: Root, working_folder: str, *, has_all_users: bool) -> None:
     """Add what every container has: the machine's name servers, /tmp and the working folder."""
     root.write("/etc/resolv.conf", _machine_file("/etc/resolv.conf"))
     root.make_folder("/tmp", _OPEN_TO_ALL)
     root.make_folder(working_folder)
-    if root.on_disk("/etc/apt/apt.conf.d").is_dir() and not users.has_all_users():
+    if root.on_disk("/etc/apt/apt.conf.d").is_dir() and not has_all_users:
         # apt checks that it has really become another user before it downloads, and here there is none.
         root.write("/etc/apt/apt.conf.d/00trainshed", b'APT::Sandbox::User "root";\n')
 
@@ -32,10 +31,11 @@ def add_hosts(root: Root, addresses: Mapping[str, str]) -> None:
     root.write("/etc/hostname", f"{own_name}\n".encode())
 
 
-def add_tree(root: Root, tree: Path, folders: Mapping[str, str], user: User) -> dict[str, str]:
+def add_tree(root: Root, tree: Path, folders: Mapping[str, str], owner: User | None) -> dict[str, str]:
     """Ready the image's /opt/ml for a tree. Returns what is to be shown in the image, by the paths there.
 
     Each entry of the tree is shown by itself, so that the image's other files in /opt/ml stay visible.
+    `owner` is the image's user, if the tree must be made that one's for it to write there.
     """
     root.make_folder(OPT_ML)
     shown = {}
@@ -45,9 +45,9 @@ def add_tree(root: Root, tree: Path, folders: Mapping[str, str], user: User) -> 
             root.clear(path).symlink_to(os.readlink(entry))
         elif entry.name != "code" or any(entry.iterdir()):  # a job with no code leaves the image's in view
             shown[path] = str(entry)
-    if user.id and users.has_all_users():
-        os.chown(root.on_disk(OPT_ML), user.id, user.group)
-        _give(tree, user)
+    if owner:
+        os.chown(root.on_disk(OPT_ML), owner.id, owner.group)
+        _give(tree, owner)
     return shown | {os.path.join(OPT_ML, place): folder for place, folder in folders.items()}
 
 

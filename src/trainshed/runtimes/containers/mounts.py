@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from trainshed.runtimes.containers import users
 from trainshed.runtimes.containers.root import Root
@@ -31,18 +30,15 @@ def mount_system(root: Root) -> None:
     linux.mount("devpts", str(root.make_folder("/dev/pts")), "devpts", linux.MS_NOSUID, "newinstance,ptmxmode=666")
     for name, target in _DEVICE_LINKS.items():
         (devices / name).symlink_to(target)
-    bind(root, {f"/dev/{name}": f"/dev/{name}" for name in _DEVICES if os.path.exists(f"/dev/{name}")})
+    show(root, {f"/dev/{name}": f"/dev/{name}" for name in _DEVICES if os.path.exists(f"/dev/{name}")})
 
 
-def bind(root: Root, sources: Mapping[str, str]) -> None:
-    """Show files and folders of the machine in a root. `sources` has them by their paths in the image."""
+def show(root: Root, sources: Mapping[str, str]) -> Root:
+    """Mount files and folders of the machine in a root. `sources` has them by their paths in the image."""
     for path, source in sources.items():
-        linux.mount(source, str(mount_point(root, path, source)), flags=_BIND)
-
-
-def mount_point(root: Root, path: str, source: str) -> Path:
-    """Make a place in the image at which `source` can be shown, and return it on disk."""
-    return root.make_folder(path) if os.path.isdir(source) else root.write(path)
+        root = root.showing({path: source})
+        linux.mount(source, root.folder + root.resolve(path), flags=_BIND)
+    return root
 
 
 def move_into(root: Root, user: User, working_folder: str) -> None:

@@ -1,47 +1,59 @@
-"""A host's own root folder: the cached image, with a layer that takes whatever its processes write."""
+"""The folder that an image's processes see as `/`, as seen from outside."""
 
 import errno
 import os
-import subprocess
-from pathlib import Path
+from collections.abc import Mapping
+from pathlib import Path, PurePath
 
-from trainshed.core.errors import TrainshedError, explain
-from trainshed.core.reporter import Reporter
-from trainshed.sandbox.overlay import Overlay
-from trainshed.storage.transfers.meter import Meter
-from trainshed.system.files import remove_tree
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trainshed.system.files import is_within, remove_tree
 
 _MOST_LINKS = 40  # that Linux follows in one path
 
 
-class Root:
-    """A folder that an image's processes see as `/`. An image's links must never be followed from the machine's."""
+class Root(Struct, frozen=True):
+    """An image's file system. Its links must never be followed from the machine's own root."""
 
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
+    folder: str
+    scratch: str = ""  # beside it, for what its processes need and must not see
+    shown: dict[str, str] = {}  # the machine's files and folders that appear in it, by their paths there
 
-    def on_disk(self, path: str) -> Path:
-        """Where a path of the image lies on the machine, with its links followed as the processes would."""
-        pending = path.split("/")[::-1]
-        found: list[str] = []
+    def resolve(self, path: str) -> str:
+        """A path of the image, with its links followed as the processes would. Raises OSError for a loop."""
+        pending = path.split("/")[::-1]  # the steps that are left, with the next one last
+        current = "/"
         links = 0
         while pending:
-            name = pending.pop()
-            if name == "..":
-                del found[-1:]
-            elif name not in ("", "."):
-                entry = os.path.join(self.folder, *found, name)
-                if not os.path.islink(entry):
-                    found.append(name)
-                    continue
-                links += 1
-                if links > _MOST_LINKS:
-                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
-                target = os.readlink(entry)
-                pending += target.split("/")[::-1]
-                if target.startswith("/"):
-                    found = []
-        return Path(self.folder, *found)
+            step = os.path.normpath(os.path.join(current, pending.pop()))
+            try:
+                target = os.readlink(self._place(step))
+            except OSError:  # no link
+                current = step
+                continue
+            links += 1
+            if links > _MOST_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+            if target.startswith("/"):
+                current = "/"
+            pending += target.split("/")[::-1]
+        return current
+
+    def on_disk(self, path: str) -> Path:
+        """Where a path of the image lies on the machine, with its links followed."""
+        return Path(self._place(self.resolve(path)))
+
+    def showing(self, sources: Mapping[str, str]) -> "Root":
+        """The root with places for more of the machine's files and folders, given by their paths in the image."""
+        root = self
+        for path, source in sources.items():
+            if os.path.isdir(source):
+                root.make_folder(path)
+            else:
+                root.write(path)
+            root = replace(root, shown=root.shown | {root.resolve(path): os.path.realpath(source)})
+        return root
 
     def read(self, path: str) -> str:
         """The text of a file of the image. Empty if there is none."""
@@ -81,34 +93,12 @@ class Root:
             path = os.path.join(working_folder, folder, program)
             file = self.on_disk(path)
             if file.is_file() and os.access(file, os.X_OK):
-                return path
+                return str(PurePath(path))
         return None
 
-
-def make_root(cached: str, scratch: Path, reporter: Reporter, *, may_mount: bool) -> Root:
-    """Make a root in `scratch` that can be changed with no harm to the cached one: an overlay, or else a copy."""
-    folder = scratch / "root"
-    folder.mkdir(parents=True)
-    folder.chmod(0o755)
-    if may_mount:
-        overlay = Overlay(scratch)
-        overlay.upper.chmod(0o755)  # which is the mode of the root that the processes see
-        try:
-            overlay.mount(cached, str(folder))
-        except OSError as error:
-            reporter.warn(f"The image is copied, since no overlay could be put on it ({explain(error)})")
-        else:
-            return Root(str(folder))
-    with Meter("Copying the image", 0, reporter):
-        _copy(cached, folder)
-    folder.chmod(0o755)
-    return Root(str(folder))
-
-
-def _copy(cached: str, folder: Path) -> None:
-    """Copy a root with its owners and hard links, which Python's own functions would lose."""
-    command = ["cp", "-a", f"{cached}/.", str(folder)]
-    copying = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if copying.returncode:
-        cause = copying.stderr.decode(errors="replace").partition("\n")[0]
-        raise TrainshedError(f"Cannot copy the image to {folder}: {cause}")
+    def _place(self, path: str) -> str:
+        """Where a path that has no links on its way lies on the machine."""
+        for shown_at in sorted(self.shown, reverse=True):  # the innermost first
+            if is_within(path, shown_at):
+                return self.shown[shown_at] + path.removeprefix(shown_at)
+        return self.folder + path

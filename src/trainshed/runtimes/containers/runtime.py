@@ -5,13 +5,14 @@ import os
 import stat
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trainshed.core.errors import TrainshedError, explain
+from trainshed.core.errors import TrainshedError, UnavailableError, explain
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Versions
 from trainshed.core.reporter import SILENT, Reporter
@@ -19,11 +20,13 @@ from trainshed.images.cache import get_image
 from trainshed.images.image import Image
 from trainshed.runtimes import children
 from trainshed.runtimes.api import RunningProcess, Workspace
-from trainshed.runtimes.containers import driver, layout, mounts, users
-from trainshed.runtimes.containers.root import Root, make_root
+from trainshed.runtimes.containers import driver, layout, mounts, own_root, proot, proot_program, signals, users
+from trainshed.runtimes.containers.proot_program import Program
+from trainshed.runtimes.containers.root import Root
 from trainshed.runtimes.containers.users import User
 from trainshed.runtimes.containers.variables import DEFAULT_PATH, from_the_machine
 from trainshed.system import processes
+from trainshed.system.files import is_within
 
 _CANNOT_ENTER = 125  # the exit code by which Docker says the same
 
@@ -41,13 +44,13 @@ class ImageRuntime(Struct, frozen=True, tag=True):
     projects: list[str]  # the job's requirements, for the image's own pip
     has_gpus: bool
     scratch: str
-    root_folder: str = ""  # the copy of the image that the processes may change. Empty outside a sandbox
+    root: Root  # what its processes see as `/`. Outside a sandbox, the cached one
+    tracer: Program | None  # the PRoot that takes the place of namespaces
 
     @classmethod
     def prepare(cls, request: EnvironmentRequest, workspace: Workspace, reporter: Reporter) -> Self:
         assert request.image
-        if not workspace.sandbox.has_namespaces:
-            raise TrainshedError("An image needs namespaces. See `trainshed doctor`.")
+        tracer = None if workspace.sandbox.has_namespaces else _tracer(reporter)
         image = get_image(request.image, reporter)
         runtime = cls(
             image=image,
@@ -56,17 +59,14 @@ class ImageRuntime(Struct, frozen=True, tag=True):
             projects=request.requirements,
             has_gpus=request.gpu,
             scratch=str(workspace.scratch),
+            root=Root(image.root),
+            tracer=tracer,
         )
         return runtime.enter(reporter) if workspace.is_inside else runtime
 
     @property
     def cached_folder(self) -> str:
         return self.image.root
-
-    @property
-    def root(self) -> Root:
-        """What its processes see as `/`."""
-        return Root(self.root_folder or self.image.root)
 
     def command(self, arguments: Sequence[str]) -> list[str]:
         """The argv of the image's own program, such as for `["train"]` or `["serve"]`."""
@@ -106,27 +106,25 @@ class ImageRuntime(Struct, frozen=True, tag=True):
     def enter(self, reporter: Reporter = SILENT) -> Self:
         """Each call makes a new root, so workers share no file."""
         scratch = Path(self.scratch, f"root-{os.urandom(8).hex()}")
-        try:
-            root = make_root(self.image.root, scratch, reporter, may_mount=True)
-            mounts.mount_system(root)
-            layout.add_system_files(root, self.working_folder)
-            if self.has_gpus:
-                mounts.bind(root, driver.driver_files())
-        except OSError as error:
-            raise TrainshedError(f"Cannot set up the image {self.image.reference}: {explain(error)}") from None
-        return replace(self, root_folder=root.folder)
+        with self._setting_up():
+            if self.tracer:
+                root = own_root.borrowed(self.image, scratch, reporter).showing(proot.SYSTEM_FOLDERS)
+            else:
+                root = own_root.mounted(self.image, scratch, reporter)
+                mounts.mount_system(root)
+            layout.add_system_files(root, self.working_folder, has_all_users=self._has_all_users)
+            runtime = replace(self, root=root)
+            return runtime._showing(driver.driver_files()) if self.has_gpus else runtime
 
     def with_tree(self, tree: str, folders: Mapping[str, str], addresses: Mapping[str, str]) -> Self:
         """The runtime with the entries of `tree` in the image's /opt/ml, and the hosts' names in its /etc/hosts.
 
         `folders` are shown too, each at the path that is its key: an absolute one, or one that starts at /opt/ml.
         """
-        try:
+        owner = self.user if self.user.id and self._has_all_users else None
+        with self._setting_up():
             layout.add_hosts(self.root, addresses)
-            mounts.bind(self.root, layout.add_tree(self.root, Path(tree), folders, self.user))
-        except OSError as error:
-            raise TrainshedError(f"Cannot set up the image {self.image.reference}: {explain(error)}") from None
-        return self
+            return self._showing(layout.add_tree(self.root, Path(tree), folders, owner))
 
     def start(
         self,
@@ -143,29 +141,58 @@ class ImageRuntime(Struct, frozen=True, tag=True):
             try:
                 if is_terminal:
                     processes.take_terminal(output)
-                mounts.move_into(self.root, self.user, self.working_folder)
+                if self.tracer:
+                    proot.prepare_tracer()
+                else:
+                    mounts.move_into(self.root, self.user, self.working_folder)
             except OSError as error:  # of which `Popen` would pass on nothing
                 os.write(output, f"Cannot enter the image: {explain(error)}\n".encode())
                 os._exit(_CANNOT_ENTER)
 
-        program = self._program(argv[0], variables)
+        if is_terminal:
+            variables = {"TERM": os.environ.get("TERM", "dumb"), **variables}
+        command = [self._program(argv[0], variables), *argv[1:]]
+        options: dict[str, Any] = {
+            "pass_fds": keep,
+            "stdin": output if is_terminal else subprocess.DEVNULL,
+            "stdout": output,
+            "stderr": output,
+            "start_new_session": True,
+            "preexec_fn": in_child,
+        }
+        if self.tracer:
+            return proot.start(self.tracer, self.root, self.user, self.working_folder, command, variables, **options)
         self._hand_over(output, is_terminal=is_terminal)
         try:
-            return subprocess.Popen(
-                [program, *argv[1:]],
-                env=variables,
-                pass_fds=keep,
-                stdin=output if is_terminal else subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                preexec_fn=in_child,  # noqa: PLW1509
-            )
+            return subprocess.Popen(command, env=variables, **options)
         except FileNotFoundError:
-            raise _cannot_start(f"the image lacks the interpreter or the loader that {program} names") from None
+            raise _cannot_start(f"the image lacks the interpreter or the loader that {command[0]} names") from None
 
     def reap(self, started: Sequence[RunningProcess]) -> Iterator[RunningProcess]:
-        return children.reap(started)
+        return proot.reap(started) if self.tracer else children.reap(started)
+
+    def terminate(self, process: RunningProcess) -> None:
+        """Ask a started program to stop, with SIGTERM."""
+        program = process.program_pid() if isinstance(process, proot.Traced) else process.pid
+        signals.terminate(process.pid, program if process.returncode is None else None)
+
+    @property
+    def _has_all_users(self) -> bool:
+        return not self.tracer and users.has_all_users()
+
+    @contextmanager
+    def _setting_up(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TrainshedError(f"Cannot set up the image {self.image.reference}: {explain(error)}") from None
+
+    def _showing(self, sources: Mapping[str, str]) -> Self:
+        """The runtime with more of the machine's files and folders in its root, given by their paths there."""
+        if not self.tracer:
+            return replace(self, root=mounts.show(self.root, sources))
+        lacking = {path: source for path, source in sources.items() if not is_within(path, "/dev")}  # it has those
+        return replace(self, root=self.root.showing(lacking))
 
     def _program(self, word: str, variables: Mapping[str, str]) -> str:
         """The path in the image of what a command's first word names. Many images have `python3`, but no `python`."""
@@ -180,8 +207,18 @@ class ImageRuntime(Struct, frozen=True, tag=True):
     def _hand_over(self, output: int, *, is_terminal: bool) -> None:
         """Let the image's user open its output again, as /dev/stdout."""
         is_ours_alone = is_terminal or stat.S_ISFIFO(os.fstat(output).st_mode)
-        if self.user.id and is_ours_alone and users.has_all_users():
+        if self.user.id and is_ours_alone and self._has_all_users:
             os.fchown(output, self.user.id, -1)
+
+
+def _tracer(reporter: Reporter) -> Program:
+    try:
+        return proot_program.find(reporter)
+    except UnavailableError as error:
+        raise TrainshedError(
+            f"An image needs namespaces or PRoot. This machine has no namespaces, and no PRoot ({error})."
+            " `trainshed doctor` there says how to enable namespaces."
+        ) from None
 
 
 def _cannot_start(reason: str) -> OSError:
