@@ -2,14 +2,16 @@
 
 A test takes a `Shed`, a user's machine in miniature. The fixture's name says in which modes the test is repeated:
 
-    shed          full, or paths on a machine without namespaces
-    any_shed      full, unprivileged, paths and ray
-    local_shed    full, unprivileged and paths
+    shed          the best that the machine has: full, preload or paths
+    any_shed      full, unprivileged, preload and ray; for `make test-all` also paths
+    local_shed    the same without ray
     full_shed     full and unprivileged
+    preload_shed  preload
     paths_shed    paths
     ray_shed      ray
 
 `Shed` describes the modes, and `repeated_in` narrows those of `any_shed`.
+With --without-namespaces, the modes full and unprivileged have the preloaded library too.
 """
 
 import functools
@@ -22,15 +24,15 @@ import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from trainshed.sandbox import namespaces
+from trainshed.sandbox import namespaces, preload
 from trainshed.system.files import remove_tree
 
-from support import api, s3
+from support import api, own_opt, s3
 from support import cluster as ray_cluster
 from support.as_nobody import NOBODY
 from support.images import Puller
 from support.registry import running_registry
-from support.shed import MODES, Shed, until
+from support.shed import Shed, long, until
 
 
 def set_variables():
@@ -99,8 +101,19 @@ def time_limit(item):
     return mark.args[0] if mark else 0
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--without-namespaces",
+        action="store_true",
+        help="give every job the preloaded library, and check that nothing is made in a tmpfs on /opt",
+    )
+
+
 def pytest_configure(config):
-    """Choose a folder for the frameworks' environments. The workers inherit it, and so share them."""
+    """Choose a folder for the frameworks' environments, and perhaps cover /opt. The workers inherit both."""
+    is_worker = hasattr(config, "workerinput")
+    if config.option.without_namespaces and not is_worker:
+        own_opt.cover_opt()
     if not os.environ.get("TRAINSHED_TEST_CACHE"):
         stack = ExitStack()
         os.environ["TRAINSHED_TEST_CACHE"] = str(stack.enter_context(open_folder()))
@@ -145,6 +158,14 @@ def caches():
         yield folder
 
 
+@pytest.fixture(autouse=True)
+def unchanged_opt():
+    """Fails a test that makes anything in the /opt that the suite sees."""
+    before = own_opt.entries()
+    yield
+    assert own_opt.entries() == before
+
+
 @functools.cache
 def running_cluster():
     """The Ray cluster, which is started if it does not run."""
@@ -165,18 +186,25 @@ def cluster():
 def shed_in(mode, request):
     """The body of a fixture that gives a shed in this mode, or skips the test where the machine lacks the mode."""
     caches = request.getfixturevalue("caches")
+    sandbox = None
+    if request.config.option.without_namespaces and mode != "paths":
+        if mode == "ray" or (mode == "preload" and hasattr(request, "param")):
+            pytest.skip("the mode full stands for this one")
+        sandbox = "preload"
     if mode == "ray":
         cluster = request.getfixturevalue("cluster")
         cluster.repair()
         yield from leaving_no_process(cluster.shed(os.urandom(4).hex(), caches / "own"))
         return
-    if mode != "paths" and namespace_obstacle():
+    if "preload" in (mode, sandbox) and preload.obstacle():
+        pytest.skip(preload.obstacle())
+    if mode in ("full", "unprivileged") and not sandbox and namespace_obstacle():
         pytest.skip(f"needs namespaces: {namespace_obstacle()}")
     if mode == "unprivileged" and os.geteuid() != 0:
         pytest.skip("the full mode is already being tested without root")
     cache = caches / ("nobody" if mode == "unprivileged" else "own")
     with open_folder() as root:
-        yield from leaving_no_process(Shed(root, cache, mode))
+        yield from leaving_no_process(Shed(root, cache, mode, sandbox))
 
 
 def leaving_no_process(shed):
@@ -193,16 +221,19 @@ def leaving_no_process(shed):
 @pytest.fixture
 def shed(request):
     """A shed in the best mode that this machine has."""
-    yield from shed_in("paths" if namespace_obstacle() else "full", request)
+    mode = "full"
+    if namespace_obstacle():
+        mode = "paths" if preload.obstacle() else "preload"
+    yield from shed_in(mode, request)
 
 
-@pytest.fixture(params=MODES)
+@pytest.fixture(params=["full", "unprivileged", "preload", long("paths"), "ray"])
 def any_shed(request):
     """A shed on each engine, and in each mode of the local one."""
     yield from shed_in(request.param, request)
 
 
-@pytest.fixture(params=["full", "unprivileged", "paths"])
+@pytest.fixture(params=["full", "unprivileged", "preload", long("paths")])
 def local_shed(request):
     """A shed in each mode of the local engine, for what needs the script and the test on one machine."""
     yield from shed_in(request.param, request)
@@ -215,8 +246,14 @@ def full_shed(request):
 
 
 @pytest.fixture
+def preload_shed(request):
+    """A shed with the preloaded library in the place of namespaces."""
+    yield from shed_in("preload", request)
+
+
+@pytest.fixture
 def paths_shed(request):
-    """A shed without namespaces."""
+    """A shed with neither namespaces nor the preloaded library."""
     yield from shed_in("paths", request)
 
 

@@ -108,7 +108,7 @@ def test_what_cannot_work_is_refused(shed, flags, complaint):
     assert complaint in shed.refused("run", shed.script(""), *flags)
 
 
-@repeated_in("full", "paths", "ray")
+@repeated_in("full", "preload", "ray")
 def test_servers_outlive_their_own_hosts_ranks_and_end_with_the_last(any_shed):
     fake_tensorflow(any_shed)
     script = """
@@ -125,7 +125,7 @@ report([json.loads(Path(sys.argv[1]).read_text()), *sys.argv[2:], [ask(index) fo
     assert not any_shed.processes()
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_a_dead_server_fails_the_job_and_is_named(any_shed):
     fake_tensorflow(any_shed)
     any_shed.run(ASKING + 'if host == "algo-2": time.sleep(0.5); ask(0, b"die"); time.sleep(600)', *CLUSTER, expect=1)

@@ -147,7 +147,7 @@ def test_a_channel_may_hold_trainsheds_own_home(any_shed):
     assert seen == "a"
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_a_sharded_channel_is_dealt_out_whole(any_shed):
     names = [f"part/{number}" for number in range(5)]
     for name in names:

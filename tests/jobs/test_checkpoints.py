@@ -18,7 +18,7 @@ LISTING = FOLDER + "report({str(p.relative_to(folder)): p.read_text() for p in f
 IDLE = 'print("up")\ntime.sleep(600)'
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify and leases")
 on_both_engines = pytest.mark.parametrize(
-    "any_shed", ["full", "ray", long("unprivileged"), long("paths")], indirect=True
+    "any_shed", ["full", "ray", long("unprivileged"), long("preload")], indirect=True
 )
 
 

@@ -265,7 +265,7 @@ def test_hosts_are_sorted_as_text_and_a_distribution_takes_all_of_them(shed):
     assert (seen["is_master"], seen["module_name"]) == (True, "launch.sh")
 
 
-@repeated_in("full", "paths", "ray")
+@repeated_in("full", "preload", "ray")
 def test_hyperparameters_reach_argv_with_no_shell_between(any_shed):
     values = ["text=$HOME; `ls` * 'q' \"x\"", "n=3", "flag=true", "none=null", "batch-size=8", "zip=007", "city=Zürich"]
     values += ['opt={"b": 1, "a": [2]}', "sagemaker_secret=1"]
@@ -312,7 +312,7 @@ def test_the_tree_and_its_config_files(any_shed):
     }
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_a_nested_script_imports_from_the_source_root(any_shed):
     any_shed.write("code/library.py", "answer = 42")
     any_shed.script("import library; report([sys.argv[0], library.answer])", "code/scripts/my träin.py")
@@ -327,7 +327,7 @@ def check_arguments_arrive_whole(shed, name, content):
     assert script.read_bytes() == content
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -351,7 +351,7 @@ def test_a_compiled_program_is_an_entry_point(shed):
     assert "] --epochs 2\n" in shed.cli("run", "train", "--hp", "epochs=2").stdout
 
 
-@repeated_in("full", "paths", "ray")
+@repeated_in("full", "preload", "ray")
 def test_the_toolkits_helpers_are_importable(any_shed):
     any_shed.write("data/a")
     seen = any_shed.report(

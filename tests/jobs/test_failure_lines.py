@@ -177,7 +177,7 @@ def test_the_line_survives_a_long_message_and_leads_in_a_list():
     assert failure.brief.startswith("train.py:7: xxx")
 
 
-@repeated_in("full", "paths", "ray")
+@repeated_in("full", "preload", "ray")
 def test_the_line_is_named_wherever_the_cause_is(any_shed):
     any_shed.write("code/lib/settings.py", HELPER)
     verdict = any_shed.run(CALLS_HELPER, expect=1).stdout

@@ -83,7 +83,7 @@ def test_a_failure_file_does_not_fail_a_script_that_succeeds(shed):
     assert "FailureReason" not in shed.show()
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_a_program_that_cannot_start_is_explained(any_shed):
     any_shed.write("train", "#!/no/such/interpreter\n")
     assert "Check the program on its #! line" in any_shed.cli("run", "train", expect=1).stdout

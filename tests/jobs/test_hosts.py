@@ -26,7 +26,7 @@ def gpu_shed(shed):
         lock.unlink()
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_each_host_has_its_own_tree_and_they_are_merged(any_shed):
     result = any_shed.run(
         """

@@ -139,7 +139,7 @@ def test_an_augmented_manifest_sends_the_chosen_attributes_in_order(shed, place)
     assert described["AttributeNames"] == ["source-ref", "label", "box"]
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_the_plain_reader_takes_an_epoch_for_each_loop_and_each_process(any_shed):
     any_shed.write("data/a", b"one\r\n\ntw")
     any_shed.write("data/b", b"o")

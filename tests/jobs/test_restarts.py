@@ -28,7 +28,7 @@ def past(shed):
     return [attempt["Status"] for attempt in shed.show()["Trainshed"]["PastAttempts"]]
 
 
-@repeated_in("full", "paths", "ray")
+@repeated_in("full", "preload", "ray")
 def test_a_failed_script_starts_again_and_each_attempt_keeps_its_record(any_shed):
     script = COUNTING + "assert count == 3, f'only {count}'"
     result = any_shed.run(script, "--max-restarts", "2", "--metric", r"count=count=(\d+)")
@@ -78,7 +78,7 @@ def test_max_run_spans_the_attempts(shed):
     assert (shed.show()["SecondaryStatus"], past(shed)) == ("MaxRuntimeExceeded", ["Failed"])
 
 
-@repeated_in("full", "paths", "ray")
+@repeated_in("full", "preload", "ray")
 def test_an_interruption_gives_time_to_save_and_needs_no_max_restarts(any_shed):
     saving = "signal.signal(signal.SIGTERM, lambda *_: (state.write_text('6'), sys.exit()))\n"
     any_shed.start(saving + WAITING, "--hosts", "2")

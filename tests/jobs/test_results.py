@@ -29,7 +29,7 @@ def archives_in(bucket, shed):
     return {key: archived(shed.write("fetched", bucket.get(key))) for key in keys}
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_a_restart_that_saves_nothing_leaves_the_model_and_has_no_output(any_shed):
     script = "if attempt == 1: (model / 'm').write_text('1'); (output / 'o').write_text('1')\nsys.exit(1)"
     result = any_shed.run(ATTEMPT + script, "--max-restarts", "1", expect=1)
@@ -151,7 +151,7 @@ def test_a_model_stands_on_its_own_wherever_its_links_led(any_shed):
         assert (any_shed.root / "served" / name).read_text() == "epoch"
 
 
-@pytest.mark.parametrize("any_shed", ["full", "unprivileged", long("paths"), "ray"], indirect=True)
+@pytest.mark.parametrize("any_shed", ["full", "unprivileged", long("preload"), "ray"], indirect=True)
 def test_deep_folders_and_names_that_are_not_utf_8_lose_nothing_else(any_shed):
     script = """
     for top in (model, output.parent):

@@ -79,7 +79,7 @@ def test_a_manifest_needs_no_right_to_list(shed, bucket, proxy):
 
 
 @pytest.mark.parametrize("mode", ["File", "FastFile"])
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_keys_that_climb_stay_inside_the_channel(any_shed, bucket, proxy, mode):
     """MinIO refuses such keys, though S3 takes them, so they are put into its listing."""
     keys = {b"d/1": b"d/../../../../../escaped", b"d/2": b"d//tmp/./rooted", b"d/3": b"d/tmp"}

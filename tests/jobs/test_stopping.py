@@ -44,7 +44,7 @@ def left_over(shed):
     return [process for process in shed.processes() if not process.name().startswith("trainshed")]
 
 
-@repeated_in("full", "paths", "ray")
+@repeated_in("full", "preload", "ray")
 def test_stop_lets_the_script_save(any_shed):
     any_shed.start(SAVES_ON_SIGTERM)
     any_shed.cli("stop", "job")
@@ -52,7 +52,7 @@ def test_stop_lets_the_script_save(any_shed):
     assert any_shed.cli("wait", "job", expect=130).stdout.startswith("Stopped")
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_a_script_behind_a_shell_gets_the_signal_and_the_time(any_shed):
     any_shed.script(SAVES_ON_SIGTERM)
     launcher = any_shed.write("code/run.sh", "python train.py\necho never")
@@ -70,7 +70,7 @@ def test_a_stubborn_script_and_its_daemon_are_killed_after_the_grace(any_shed):
     assert any_shed.model() == {"early": "kept"}
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 def test_a_daemon_does_not_outlive_a_job_that_completes(any_shed):
     any_shed.run(DAEMON + "subprocess.Popen(['yes'])")
     assert not left_over(any_shed)
@@ -83,7 +83,7 @@ def test_max_run_stops_the_job(shed):
     assert shed.model() == {"saved": "in time"}
 
 
-@repeated_in("full", "paths", "ray")
+@repeated_in("full", "preload", "ray")
 def test_ctrl_c_stops_and_a_second_one_ends_it_at_once(any_shed):
     run = any_shed.popen("run", any_shed.script(STUBBORN), "--name", "job", "--stop-grace", "600", process_group=0)
     read_until(run, "up")

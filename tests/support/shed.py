@@ -22,7 +22,8 @@ from support.as_nobody import NOBODY
 REPOSITORY = Path(__file__).resolve().parents[2]
 SHARED = REPOSITORY.parent / "shared"
 BIN = Path(sys.executable).parent
-MODES = ("full", "unprivileged", "paths", "ray")
+MODES = ("full", "unprivileged", "preload", "paths", "ray")
+SANDBOX_SWITCH = {"preload": "off", "paths": "paths"}  # the values of TRAINSHED_SANDBOX
 SHORTEST_PAUSE_S = 0.02
 LONGEST_PAUSE_S = 0.3
 
@@ -98,13 +99,17 @@ class Shed:
 
         full            each host has its own namespaces, and so a real /opt/ml
         unprivileged    the same as the user `nobody`, for a suite that runs as root
-        paths           no namespaces
+        preload         no namespaces, but the preloaded library
+        paths           neither
         ray             on a cluster; get such a shed from `Cluster.shed`
+
+    `sandbox` gives the mode another one than its own: "full", "preload" or "paths".
     """
 
-    def __init__(self, root, cache, mode):
+    def __init__(self, root, cache, mode, sandbox=None):
         self.root = root
         self.mode = mode
+        self.sandbox = sandbox or (mode if mode in SANDBOX_SWITCH else "full")
         self.work = root / "work"
         self.home = root / "home"
         self.cache = cache
@@ -123,8 +128,8 @@ class Shed:
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_NO_INDEX": "1",
         }
-        if mode == "paths":
-            self.env["TRAINSHED_SANDBOX"] = "off"
+        if self.sandbox in SANDBOX_SWITCH:
+            self.env["TRAINSHED_SANDBOX"] = SANDBOX_SWITCH[self.sandbox]
         if mode == "unprivileged":
             needed = (sys.base_prefix, sys.prefix, REPOSITORY)
             self.prefix = [sys.executable, Path(__file__).with_name("as_nobody.py"), *needed, "--"]
@@ -133,7 +138,12 @@ class Shed:
     @property
     def private(self):
         """Whether each host has its own namespaces."""
-        return self.mode != "paths"
+        return self.sandbox == "full"
+
+    @property
+    def has_opt_ml(self):
+        """Whether each host has its own /opt/ml and /tmp."""
+        return self.sandbox != "paths"
 
     def use_index(self):
         """Go back to the pip settings of whoever runs the tests."""

@@ -74,7 +74,7 @@ def test_a_huge_code_folder_is_refused_with_the_culprit(tmp_path):
         snapshot_of(tmp_path / "code", {})
 
 
-@repeated_in("full", "paths", "ray")
+@repeated_in("full", "preload", "ray")
 def test_edits_after_submission_do_not_reach_the_job_nor_the_jobs_edits_the_user(any_shed):
     library = any_shed.write("code/library.py", "value = 'submitted'")
     go = any_shed.meeting / "go"

@@ -12,7 +12,7 @@ from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.plan import Host, HostPlan
 from trainshed.core.sagemaker import OPT_ML
 from trainshed.runtimes.api import Runtime
-from trainshed.sandbox import namespaces
+from trainshed.sandbox import namespaces, preload
 from trainshed.system import linux, paths
 
 
@@ -41,15 +41,19 @@ def make_mounts(plan: HostPlan, runtime: Runtime) -> None:
     needed += filter(os.path.isabs, runtime.needed_paths())
     made: list[Path] = []
     for name, place in sorted(plan.tree.mounts.items()):
-        if not host.sandbox.has_namespaces:
-            raise TrainshedError(f"The script can be given {name} only with namespaces. See `trainshed doctor`.")
+        if not host.sandbox.has_opt_ml:
+            raise TrainshedError(f"The script cannot be given {name} with plain paths. See `trainshed doctor`.")
         path = Path(name).resolve()
         hidden = [each for each in needed if Path(each).resolve().is_relative_to(path)]
         if hidden:
             raise TrainshedError(f"A folder at {name} would hide {hidden[0]}, which the job needs. Name another.")
         try:
-            _make_mount_point(path, host, made)
-            linux.mount(f"{host.tree}/{place}", str(path), flags=linux.MS_BIND)
+            if host.sandbox.has_namespaces:
+                _make_mount_point(path, host, made)
+                linux.mount(f"{host.tree}/{place}", str(path), flags=linux.MS_BIND)
+            else:
+                _make_preloaded_mount_point(path, host)
+                preload.mount(f"{host.tree}/{place}", str(path))
         except OSError as error:
             raise TrainshedError(f"Cannot give the script a folder at {name}: {explain(error)}") from None
         made.append(path)
@@ -67,6 +71,17 @@ def _make_mount_point(path: Path, host: Host, own_folders: list[Path]) -> None:
         if not (is_own_tmp or any(parent.is_relative_to(folder) for folder in own_folders)):
             _cover(parent, host)
     path.mkdir(parents=True, exist_ok=True)
+
+
+def _make_preloaded_mount_point(path: Path, host: Host) -> None:
+    """The same for the preloaded library, which needs only the folders that lead to the path."""
+    usual = Path(OPT_ML, "checkpoints")
+    missing = [folder for folder in (path, *path.parents) if not os.path.isdir(preload.on_disk(str(folder)))]
+    if path.is_relative_to(usual):
+        preload.mount(_new_folder(host), str(usual))
+    elif missing and preload.on_disk(str(missing[-1])) == str(missing[-1]):  # it would be made on the machine
+        preload.mount(_new_folder(host), str(missing[-1]))
+    os.makedirs(preload.on_disk(str(path)), exist_ok=True)
 
 
 def _cover(folder: Path, host: Host) -> None:

@@ -8,13 +8,14 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainshed.channels import local
+from trainshed.channels import local, stand_ins
 from trainshed.channels.gauge import Gauge
 from trainshed.core import wire
 from trainshed.core.errors import explain
 from trainshed.core.plan import HostPlan
 from trainshed.core.reporter import Reporter
 from trainshed.core.text import some_of
+from trainshed.sandbox import preload
 from trainshed.storage.transfers.meter import Meter
 from trainshed.system import linux, trees
 
@@ -46,6 +47,10 @@ class Delivery:
         self._place = plan.tree.inputs[name]
         self._target = Path(plan.host.tree, self._place)
         self._title = f'channel "{name}"'
+        # An image's programs do not get the preloaded library.
+        self._has_library = plan.host.sandbox == preload.FEATURES and not plan.environment.image
+        self._can_protect = plan.host.sandbox.has_namespaces or self._has_library  # files from writes, with no copy
+        self._is_read_only = self._channel.mode == "FastFile"
         if len(plan.addresses) > 1:
             self._title += f" on {plan.host.name}"
 
@@ -53,11 +58,11 @@ class Delivery:
         """Make the channel ready to be read. Pipes and FUSE go on being served by threads of this process."""
         if not self._channel.is_plain_folder or self._name in self._plan.listings:
             self._deliver_items()
-        elif self._plan.host.sandbox.has_namespaces:
-            self._mount(lambda mounter: mounter.show(self._channel.source, self._place), [self._channel.source])
+        elif self._can_protect:
+            self._show(self._channel.source, [self._channel.source])
         else:
             self._copy(local.entries(self._channel.source, self._plan.host.siblings_folder))
-        if self._channel.mode == "FastFile" and self._plan.host.sandbox.has_namespaces:
+        if self._is_read_only and self._plan.host.sandbox.has_namespaces:
             with suppress(OSError):  # before Linux 5.12 it stays writable, which does the data no harm
                 linux.make_read_only(str(self._target))
 
@@ -114,10 +119,22 @@ class Delivery:
 
     def _place_local(self, files: Mapping[str, "Blob"]) -> None:
         entries = [trees.Entry(name, blob.location) for name, blob in files.items()]
-        if self._plan.host.sandbox.has_namespaces:
-            self._mount(lambda mounter: mounter.show_files(entries, self._place), [entry.path for entry in entries])
+        sources = [entry.path for entry in entries]
+        if self._has_library:
+            stand_ins.show_files(entries, self._plan.host.tree, self._place, is_read_only=self._is_read_only)
+            self.live_sources = sources
+        elif self._plan.host.sandbox.has_namespaces:
+            self._mount(lambda mounter: mounter.show_files(entries, self._place), sources)
         else:
             self._copy(entries)
+
+    def _show(self, source: str, live_sources: Sequence[str] = ()) -> None:
+        """Show a folder or a file with no copy, in such a way that no write reaches it."""
+        if self._has_library:
+            stand_ins.show(source, self._plan.host.tree, self._place, is_read_only=self._is_read_only)
+            self.live_sources = list(live_sources)
+        else:
+            self._mount(lambda mounter: mounter.show(source, self._place), live_sources)
 
     def _copy(self, entries: Iterable[trees.Entry]) -> None:
         with Meter(f"Copying {self._title}", 0, self._reporter):
@@ -152,13 +169,12 @@ class Delivery:
     def _download(self, catalog: "Catalog", files: Mapping[str, "Blob"]) -> None:
         from trainshed.storage.transfers.downloads import download
 
-        # Behind an overlay nothing can write to the files, so the cache may share them.
-        private = self._plan.host.sandbox.has_namespaces
+        private = self._can_protect  # nothing can then write to the files, so the cache may share them
         folder = Path(self._plan.host.folder, "downloads", self._name) if private else self._target
         done = download(catalog.s3, files, folder, self._title, self._reporter, may_link=private)
         self._reporter.say(f"{self._title[0].upper()}{self._title[1:]}: {done}")
         if private:
-            self._mount(lambda mounter: mounter.show(str(folder), self._place))
+            self._show(str(folder))
 
     def _mount(self, action: Callable[["Mounter"], None], sources: Sequence[str] = ()) -> None:
         """Call `action` with a new mounter, and warn of what it had to copy.

@@ -82,7 +82,7 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
     return {
         "Spec": {} if "spec" in record.damaged else record.spec,
         "Folder": str(paths.folder),
-        "Sandbox": {True: "full", False: "paths", None: None}[facts.private],
+        "Sandbox": "full" if facts.sandbox == "namespaces" else facts.sandbox,
         "Python": record.resolution.environment.python or None,
         "Image": facts.image,
         "EnvironmentFolder": facts.environment,

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.text import counted, size_text
 from trainshed.runtimes import interpreters, uv
-from trainshed.sandbox import namespaces, socket_calls
+from trainshed.sandbox import namespaces, opt_guard, preload, socket_calls, switch
 from trainshed.sandbox.overlay import Overlay
 from trainshed.store.database import open_store
 from trainshed.system import machine, paths
@@ -29,6 +29,9 @@ An administrator can exempt this Python by saving the following as /etc/apparmor
     }}
 and running `sudo apparmor_parser -r /etc/apparmor.d/trainshed`; or lift the rule for all programs:
     sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"""
+_PRELOAD_LIMITS = """\
+There is no FUSE for FastFile channels in S3, no private network, and no network isolation.
+Static programs and those written in Go see neither /opt/ml nor the hosts' names. TRAINSHED_SANDBOX=paths suits them."""
 _CONTAINER = """\
 A container's default rules forbid namespaces. Start it with
     --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined
@@ -68,8 +71,8 @@ def examine() -> list[Finding]:
 
 def sandbox_remedy(obstacle: str, setting: Callable[[str], str | None]) -> str:
     """How to get the full mode. `setting` reads a kernel setting by its sysctl name."""
-    if namespaces.SWITCH in obstacle:
-        return f"Unset {namespaces.SWITCH}."
+    if switch.VARIABLE in obstacle:
+        return f"Unset {switch.VARIABLE}."
     if sys.platform != "linux":
         return "The full mode needs Linux: run Trainshed in a Linux virtual machine, such as Lima's."
     if setting("user.max_user_namespaces") == "0":
@@ -99,8 +102,17 @@ def _sysctl(name: str) -> str | None:
 def _sandbox(obstacle: str | None) -> Finding:
     if obstacle is None:
         return Finding("Sandbox", "ok", "full mode: each host has a private, real /opt/ml")
-    detail = f"no private /opt/ml ({obstacle}); jobs run through SM_* paths"
-    return Finding("Sandbox", "limited", detail, sandbox_remedy(obstacle, _sysctl))
+    remedy = sandbox_remedy(obstacle, _sysctl)
+    preload_obstacle = preload.obstacle()
+    if preload_obstacle:
+        reasons = "; ".join(dict.fromkeys([obstacle, preload_obstacle]))
+        detail = f"plain paths: no private /opt/ml ({reasons}); jobs run through SM_* paths"
+        return Finding("Sandbox", "limited", detail, remedy)
+    limits = [_PRELOAD_LIMITS]
+    if opt_guard.is_needed() and not opt_guard.is_possible():
+        limits.append("Such a program could make the machine's own /opt/ml: this kernel has no Landlock to prevent it.")
+    detail = f"preloaded library: each host has a private /opt/ml, with no namespaces ({obstacle})"
+    return Finding("Sandbox", "limited", detail, "\n".join([*limits, "For the full mode:", remedy]))
 
 
 def _ports() -> Finding:
@@ -133,6 +145,8 @@ def _folder(subject: str, path: Path, variable: str) -> Finding:
 
 def _channels(obstacle: str | None) -> Finding:
     """Whether a local channel can be mounted as an overlay, found by mounting one."""
+    if obstacle and not preload.obstacle():
+        return Finding("Channels", "ok", "shown with no copy; a file is copied when the script writes to it")
     if obstacle:
         return Finding("Channels", "limited", "copied for each host, or cloned where the file system can")
     scratch = Path(tempfile.mkdtemp(dir=paths.home()))

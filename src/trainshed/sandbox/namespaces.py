@@ -9,13 +9,12 @@ from pathlib import Path
 from trainshed.core.errors import explain
 from trainshed.core.plan import Host, SandboxFeatures
 from trainshed.core.sagemaker import OPT_ML
-from trainshed.sandbox import temporary
+from trainshed.sandbox import switch, temporary
 from trainshed.sandbox.temporary import TMP
 from trainshed.system import linux, paths, processes
 from trainshed.system.files import atomic_file
 
 FEATURES = SandboxFeatures("namespaces", has_namespaces=True, has_opt_ml=True, has_host_names=True)
-SWITCH = "TRAINSHED_SANDBOX"
 
 _HOST_NAMESPACES = linux.CLONE_NEWNS | linux.CLONE_NEWUTS | linux.CLONE_NEWPID
 _BIND = linux.MS_BIND | linux.MS_REC
@@ -36,8 +35,8 @@ def obstacle(*, remembered: bool = True) -> str | None:
 
     Finding out takes 15 ms, so a yes is `remembered` for as long as nothing that bears on it changes.
     """
-    if os.environ.get(SWITCH, "").lower() in ("off", "0", "false", "no"):
-        return f"{SWITCH} is off"
+    if switch.forbids_namespaces():
+        return switch.as_obstacle()
     if sys.platform != "linux":
         return "this system has no Linux namespaces"
     last_success = paths.cache() / "sandbox-works"

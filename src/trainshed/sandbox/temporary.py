@@ -1,4 +1,4 @@
-"""A host's own temporary folder: its /tmp where it has namespaces, and otherwise its TMPDIR."""
+"""A host's own temporary folder: its /tmp where the sandbox can give that, and otherwise its TMPDIR."""
 
 import os
 import re
@@ -24,9 +24,12 @@ class View(Struct, frozen=True):
     path: str
     shared: list[str] = []  # entries that are the machine's
     kept: list[str] = []  # entries of its own that outlive the host, if the script makes them
+    link: str | None = None  # a link to it in the machine's /tmp
 
     def on_disk(self, path: str, host: Host) -> str:
         """Where a path that the host's processes use lies on the machine."""
+        if self.link and is_within(path, self.link):
+            return host.tmp_folder + path.removeprefix(self.link)
         if not is_within(path, self.path):
             return path
         rest = path.removeprefix(self.path)
@@ -76,22 +79,29 @@ def make_folder(host: Host, view: View) -> None:
 
 
 def link(host: Host) -> str:
-    """Make the host's folder, and return a short path to it: a Unix socket's path may have only about 100 bytes."""
+    """Make the host's folder beside the machine's /tmp, and return the shortest path to it."""
+    made = make_link(host)
+    view = View(made or host.tmp_folder, link=made)
+    make_folder(host, view)
+    return view.path
+
+
+def make_link(host: Host) -> str | None:
+    """Make a link to the host's folder in the machine's /tmp: a Unix socket's path may have only about 100 bytes."""
     path = f"{TMP}/trainshed-{os.urandom(4).hex()}"
     try:
         os.symlink(host.tmp_folder, path)
     except OSError:  # a container's /tmp may be read-only
-        path = host.tmp_folder
-    make_folder(host, View(path))
+        return None
     return path
 
 
 def remove_link(host: Host) -> None:
-    """Remove what `link` has put in the machine's /tmp, if anything."""
+    """Remove what `make_link` has put in the machine's /tmp, if anything."""
     view = view_of(host)
-    if view and view.path not in (TMP, host.tmp_folder):
+    if view and view.link:
         with suppress(OSError):
-            os.unlink(view.path)
+            os.unlink(view.link)
 
 
 def _present_with_link_targets(names: set[str]) -> set[str]:

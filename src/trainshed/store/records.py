@@ -49,7 +49,7 @@ class Facts(Struct, omit_defaults=True):
     """What becomes known while a run goes on. Whoever holds the run's lock changes them, and stores them whole."""
 
     supervisor_pid: int | None = None
-    private: bool | None = None  # whether its hosts had a real /opt/ml
+    sandbox: str | None = None  # the name of the one that its first host had
     environment: str | None = None
     version_lines: str = ""  # `versions` as one text, since a list of jobs must not decode every package of each
     image: str | None = None  # the job's image with its digest, to which later attempts and its model are bound

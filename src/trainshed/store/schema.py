@@ -59,6 +59,8 @@ _FORMAT_3 = """
         UNIQUE (kind, name COLLATE BINARY) -- the names of two tunings from format 2 may differ only in case
     );
     INSERT INTO new_jobs SELECT *, 'training-job', NULL, NULL FROM jobs;
+    UPDATE new_jobs SET facts = replace(facts, '"private":true', '"sandbox":"namespaces"');
+    UPDATE new_jobs SET facts = replace(facts, '"private":false', '"sandbox":"paths"');
     DELETE FROM sqlite_sequence WHERE name = 'new_jobs';
     UPDATE sqlite_sequence SET name = 'new_jobs' WHERE name = 'jobs'; -- so that no removed job's id comes again
     DROP TABLE jobs;

@@ -163,7 +163,7 @@ class AttemptRunner:
         on_start = partial(self._on_start, plans[0].environment)
         controls = Controls(self._stop_request, interruption, checkpoints.look, on_start, time_left_s)
         with closing(self._engine.start(plans)) as gang:
-            self._recorder.facts.private = self.hosts[0].sandbox.has_opt_ml
+            self._recorder.facts.sandbox = self.hosts[0].sandbox.name
             self._recorder.advance(Phase.STARTING, "Preparing the hosts")
             import trainshed.supervisor.results  # noqa: F401  (now, while the agents work, rather than after them)
 

@@ -23,7 +23,8 @@ from trainshed.core.status import Phase, StopRequest
 from trainshed.core.text import duration_text, some_of
 from trainshed.engines.api import Engine
 from trainshed.engines.registry import engine_of
-from trainshed.sandbox import namespaces, plain_paths
+from trainshed.sandbox import plain_paths
+from trainshed.sandbox.registry import features_named
 from trainshed.storage.transfers import encryption
 from trainshed.store.database import Store
 from trainshed.store.records import JobRecord, RunRecord
@@ -210,7 +211,7 @@ class Supervisor:
         if not begun or begun[-1][0] <= facts.collected_attempt:
             return
         number, past = begun[-1]
-        sandbox = namespaces.FEATURES if facts.private else plain_paths.FEATURES
+        sandbox = features_named(facts.sandbox or plain_paths.FEATURES.name)
         hosts = [
             Host(name, "", "", 0, [], [], str(self._paths.hosts / name), sandbox)
             for name in host_names(self._job.spec.hosts)

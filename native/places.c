@@ -1,0 +1,96 @@
+// Guessing a place, for the calls that only read.
+#include "places.h"
+
+// Whether the last relative path led to a borrowed file. The next is then guessed from the working folder's path.
+static bool reads_relative_to_a_channel;
+
+static bool climbs(const char *path) {
+    for (const char *dots = strstr(path, ".."); dots; dots = strstr(dots + 1, ".."))
+        if ((dots == path || dots[-1] == '/') && (dots[2] == '/' || dots[2] == '\0'))
+            return true;
+    return false;
+}
+
+// Whether a relative path may enter a mount, which it can only if it starts with a name from some mount's path.
+static bool may_enter_a_mount(const char *path) {
+    while (starts_with(path, "./"))
+        path += 1 + strspn(path + 1, "/");
+    size_t length = strcspn(path, "/");
+    FOR_EACH(mount, table.mounts)
+        for (const char *slash = mount->key; slash; slash = strchr(slash + 1, '/'))
+            if (strncmp(slash + 1, path, length) == 0 && (slash[length + 1] == '/' || slash[length + 1] == '\0'))
+                return true;
+    return false;
+}
+
+// Drops doubled slashes and "./" from an absolute path.
+static void tidy(char *path) {
+    char *kept = path;
+    for (const char *next = path; *next; next++) {
+        if (starts_with(next, "/./"))
+            next++;
+        else if (!starts_with(next, "//"))
+            *kept++ = *next;
+    }
+    *kept = '\0';
+}
+
+// Points the place at the user's own folder, if its seen path lies in a channel that nothing has changed.
+static bool borrow(struct place *place, const char *seen) {
+    const struct record *channel = place->intent & MAY_BORROW ? channel_of(seen) : NULL;
+    if (!channel || *channel->kind == CHANGED_CHANNEL || !*channel->value)
+        return false;
+    if (!join(place->disk, channel->value, seen + strlen(channel->key)))
+        return false;
+    place->folder = AT_FDCWD;
+    place->path = place->disk;
+    place->is_borrowed = true;
+    return true;
+}
+
+static bool guess_relative(struct place *place) {
+    if (reads_relative_to_a_channel && place->folder == AT_FDCWD && (place->intent & MAY_BORROW)) {
+        if (folder_path(AT_FDCWD, place->seen) && append_name(place->seen, place->path) && borrow(place, place->seen))
+            return true;
+        reads_relative_to_a_channel = false;
+    }
+    return !may_enter_a_mount(place->path) || resolve(place);
+}
+
+static bool guess_absolute(struct place *place) {
+    const char *seen = place->path;
+    if (strstr(seen, "//") || strstr(seen, "/./")) {
+        if (!join(place->seen, "", seen))
+            return false;
+        tidy(place->seen);
+        seen = place->seen;
+    }
+    if (starts_with(seen, "/proc/") && (strstr(seen, "/root/") || strstr(seen, "/cwd/")))
+        return resolve(place);
+    if (borrow(place, seen) || !is_moved(mount_of(seen)))
+        return true;
+    place->path = place->disk;
+    return to_disk(seen, place->disk);
+}
+
+bool locate(struct place *place, int folder, const char *path, int intent) {
+    place->folder = place->given_folder = folder;
+    place->path = place->given_path = path;
+    place->intent = intent;
+    place->is_borrowed = false;
+    place->is_final = !is_active() || !path || !*path;
+    place->seen[0] = '\0';
+    if (place->is_final)
+        return true;
+    if ((intent & (RESOLVE | CREATE | REMOVE | WRITE)) || climbs(path))
+        return resolve(place);
+    return path[0] == '/' ? guess_absolute(place) : guess_relative(place);
+}
+
+bool relocate(struct place *place) {
+    if (place->is_final || (errno != ENOENT && errno != ELOOP && errno != ENOTDIR) || !resolve(place))
+        return false;
+    if (place->is_borrowed && place->given_path[0] != '/' && place->given_folder == AT_FDCWD)
+        reads_relative_to_a_channel = true;
+    return true;
+}
