@@ -97,7 +97,7 @@ def test_a_jobs_own_script_serves_it_with_a_real_model_folder_and_a_context(loca
         answer = endpoint.invoke("\ufeffé\r\n\r\n", CSV, X_Amzn_SageMaker_Custom_Attributes="a=1").value
         data, folder, *rest = answer["all"]
         assert (answer["accept"], data, rest) == (JSON, "'é\\n'", ["trained", "yes", "helped", "a=1"])
-        assert (folder == "/opt/ml/model") == local_shed.private
+        assert (folder == "/opt/ml/model") == local_shed.has_opt_ml
         assert endpoint.invoke("é", "image/png").value["all"][0] == repr("é".encode())
     assert not list(local_shed.cache.glob("serving/*/model/weights"))
 

@@ -209,7 +209,7 @@ def test_a_wrong_source_of_scenes_is_explained(shed, file, content, complaint):
 
 
 def test_the_reference_enet_script_runs_unchanged_on_two_hosts(shed):
-    if not shed.private:
+    if not shed.has_opt_ml:
         pytest.skip("the script's default paths need a real /opt/ml")
     script = shared("reference-scripts/enet_smdistributed.py")
     example = shallow_segmentation(shed)

@@ -26,8 +26,8 @@ SWAP = """
     [train("data"), train("data", "Pipe"), long(train("data", "FastFile")), long(train("data", sharded="true"))],
 )
 def test_a_job_whose_data_is_replaced_fails_and_names_the_channel(shed, flags):
-    if not shed.private:
-        pytest.skip("without namespaces, a channel is a copy")
+    if not shed.has_opt_ml:
+        pytest.skip("with plain paths, a channel is a copy")
     shed.write("data/a.csv", "first rows")
     shed.run(SWAP, *flags, "--env", f"DATA={shed.work}/data", expect=1)
     assert 'Channel "train" was deleted or replaced' in shed.show()["FailureReason"]

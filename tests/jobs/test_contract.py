@@ -43,7 +43,7 @@ def test_recorded_config_files_give_the_recorded_variables_and_argv(case):
 @every_case
 def test_a_real_job_sees_what_was_recorded(case, shed):
     shared("contract/vectors.json")
-    if not shed.private:
+    if not shed.has_opt_ml:
         pytest.skip("the recorded paths need a real /opt/ml")
     # What the SDK sent, as a user would write it: it adds model_dir and the location of the code.
     sent = {name: sagemaker.parse_hyperparameter(text) for name, text in case["hyperparameters_json"].items()}
@@ -296,7 +296,7 @@ def test_the_tree_and_its_config_files(any_shed):
         *("--env", "MINE=a=b"),
         env={"SM_CHANNEL_OLD": "from another job"},
     )
-    assert (seen["root"] == "/opt/ml") == any_shed.private
+    assert (seen["root"] == "/opt/ml") == any_shed.has_opt_ml
     assert seen["cwd"] == seen["first_import_path"] == f"{seen['root']}/code"
     assert " ".join(seen["folders"]) == (
         "checkpoints code input input/config input/data input/data/train model output output/data output/intermediate"

@@ -147,7 +147,7 @@ def test_deep_folders_and_odd_names_arrive_or_are_named(shed):
     script = "report([len(list(Path(folder).rglob('last-*'))) for folder in ('.', env['SM_CHANNEL_TRAIN'])])"
     make_deep(shed.work / "data", 199)
     assert shed.report(script, *train("data", sharded="true")) == [1, 1]
-    complaint = "File name too long" if shed.private else "limit of 200 levels"
+    complaint = "File name too long" if shed.has_opt_ml else "limit of 200 levels"
     assert complaint in shed.run(script, *train("deeper"), name="whole", expect=1).stdout
     assert "limit of 200 levels" in shed.run(script, *train("deeper", "Pipe"), name="piped", expect=2).stderr
     assert "limit of 200 levels" in shed.cli("run", shed.script("", "deeper/train.py"), expect=2).stderr

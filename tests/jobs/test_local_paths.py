@@ -37,11 +37,11 @@ def check_paths(shed, saved, logs):
     assert sorted(path.name for path in (shed.work / "got/tensorboard").rglob("events*")) == EVENTS
 
 
-@repeated_in("full", "unprivileged")
+@repeated_in("full", "unprivileged", "preload")
 def test_folders_outside_opt_ml_keep_their_promises_and_leave_the_machine_alone(any_shed):
-    if not any_shed.private:
+    if not any_shed.has_opt_ml:
         said = any_shed.run("", "--checkpoints-path", "/state", expect=1).stdout
-        assert "/state only with namespaces" in said
+        assert "/state with plain paths" in said
         return
     name = f"trainshed-test-{os.urandom(4).hex()}"
     saved, logs = f"/{name}/state", f"/usr/share/{name}"

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from trainshed.client.machine_checks import sandbox_remedy
+from trainshed.sandbox import preload
 
 from support.shed import reports
 
@@ -67,10 +68,10 @@ def test_hosts_resolve_and_reach_each_other(any_shed):
     assert reports(result.stdout) == {"algo-1": ["algo-2", "algo-3"], "algo-2": networks, "algo-3": networks}
 
 
-def test_without_namespaces_the_run_says_so_once_and_a_literal_path_gets_a_hint(paths_shed):
+def test_with_plain_paths_the_run_says_so_once_and_a_literal_path_gets_a_hint(paths_shed):
     result = paths_shed.run("os.listdir('/opt/ml/input/data/absent')", "--hosts", "2", expect=1)
     assert result.stderr.count("No private /opt/ml") == 1
-    assert "exists only in the full mode" in result.stdout
+    assert "The script names /opt/ml itself" in result.stdout
     assert paths_shed.show()["Trainshed"]["Sandbox"] == "paths"
 
 
@@ -90,15 +91,17 @@ def test_where_the_kernel_refuses_jobs_run_all_the_same_and_doctor_says_why(shed
     assert shed.report("report(model)", name="before") == "/opt/ml/model"
     restricted = f'{forbid} && exec setpriv --bounding-set=-all,+setfcap "$@"'
     shed.prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", restricted, "sh"]
-    result = shed.run("(model / 'a').write_text('saved')")
-    assert "No private /opt/ml" in result.stderr
+    shed.run("(model / 'a').write_text('saved')")
     assert shed.model() == {"a": "saved"}
+    assert shed.show()["Trainshed"]["Sandbox"] == ("paths" if preload.obstacle() else "preload")
     sandbox = json.loads(shed.cli("doctor", "--json").stdout)[0]
     assert sandbox["state"] == "limited"
     assert remedy in sandbox["remedy"]
 
 
 def test_doctor_finds_the_full_mode_in_order(full_shed):
+    if not full_shed.private:
+        pytest.skip("needs namespaces")
     states = {found["subject"]: found["state"] for found in json.loads(full_shed.cli("doctor", "--json").stdout)}
     assert [states[subject] for subject in ("Sandbox", "Channels", "Python", "Installer")] == ["ok"] * 4
 

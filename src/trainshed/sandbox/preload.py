@@ -88,6 +88,7 @@ def give_tmp(host: Host, settings: Iterable[str], needs: Iterable[str], *, has_p
     link = temporary.make_link(host)
     view = replace(temporary.view_as_tmp(list(settings), needs), link=link)
     temporary.make_folder(host, view)
+    os.chmod(host.tmp_folder, 0o1777)  # as any /tmp is; the home keeps other users out
     mount(host.tmp_folder, TMP)
     _share(TMP, view.shared)
     if link:
