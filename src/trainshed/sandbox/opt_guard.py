@@ -1,8 +1,8 @@
 """Keeping programs that bypass the preloaded library, such as static ones, from making the machine's own /opt/ml.
 
-That is needed only for a user who may write to /opt, as root in a container may. Landlock then lets the host make folders
-only below those that exist beside the way to /opt/ml. Its rules cannot name one entry, so they also refuse a new /data.
-The library passes such a refusal on to a thread here, which is under no rules, and makes any folder but /opt/ml.
+That is needed only for a user who may write to /opt, as root in a container may. Landlock then lets the host make
+folders only below those that exist beside the way to /opt/ml. Its rules cannot name one entry, so they also refuse a
+new /data. The library passes such a refusal on to a thread here, which is under no rules, and makes any other folder.
 """
 
 import errno
