@@ -11,10 +11,10 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 TRAINSHED_TEST_CACHE ?= $(CURDIR)/.cache/environments
 PYTEST := TRAINSHED_TEST_CACHE=$(TRAINSHED_TEST_CACHE) $(BIN)/pytest --numprocesses 3 --dist loadgroup
 QUICK := tests/unit $(patsubst %,tests/jobs/test_%.py,contract interface python_api store)
-BENCHMARKS := startup embeddings serving pipes downloads collectives recovery overhead verdicts pages server scale \
+BENCHMARKS := startup small_files embeddings serving pipes downloads collectives recovery overhead verdicts pages server scale \
 	mirroring faults framework_faults
 
-.PHONY: demo test test-all quick fuzz check bench lock
+.PHONY: demo test test-preload test-all quick fuzz check bench lock
 
 demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
@@ -24,6 +24,9 @@ test: check $(MINIO) $(BROWSER) $(REGISTRY) $(TRAINSHED_TEST_CACHE)
 
 test-all: check $(MINIO) $(BROWSER) $(REGISTRY) $(TRAINSHED_TEST_CACHE)
 	$(PYTEST)
+
+test-preload: .venv/dev.stamp $(MINIO) $(TRAINSHED_TEST_CACHE)
+	$(PYTEST) --without-namespaces -m "not long" tests/jobs
 
 quick: .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 2 -m "not index" -k "not ray and not unprivileged" $(QUICK)
@@ -62,7 +65,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Trainshed needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/%.stamp: locks/%.lock pyproject.toml | $(BIN)/pip
+.venv/%.stamp: locks/%.lock pyproject.toml $(wildcard native/*.[ch] native/*.py) | $(BIN)/pip
 	$(PIP) install --require-hashes --requirement $<
 	$(PIP) install --no-deps --editable .
 	@touch $@

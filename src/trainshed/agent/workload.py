@@ -19,6 +19,7 @@ from trainshed.core.events import Command, Departed, Dismiss, Failed, Release, S
 from trainshed.core.failure import MAX_REASON_LENGTH
 from trainshed.core.plan import HostPlan, Process
 from trainshed.profiler.sampler import Sampler
+from trainshed.sandbox import preload
 from trainshed.sandbox.registry import sandbox_of
 from trainshed.storage.checkpoints import notes
 from trainshed.system.machine import oom_kill_count
@@ -223,6 +224,7 @@ class Workload:
                 "" if child.process.role else self._failure_file(),
                 oom_killed=oom_kill_count() > self._earlier_oom_kills,
                 private=host.sandbox.has_opt_ml or bool(self._plan.environment.image),
+                is_preloaded=preload.is_active(),
                 shares_network=host.network is None,
                 is_in_image=bool(self._plan.environment.image),
                 framework=self._plan.environment.framework,
@@ -230,6 +232,7 @@ class Workload:
                 stand_in=self._plan.environment.stand_in,
                 role=child.process.role,
                 code_folders=[self._plan.working_folder, f"{host.root}/{_MODEL_TRAINERS_CODE}"],
+                on_disk=sandbox_of(host.sandbox).on_disk,
             )
         )
         if self._stopped_at is None or failure.at < self._stopped_at:  # how it takes our SIGTERM is no failure

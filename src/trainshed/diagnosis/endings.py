@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -11,6 +11,7 @@ from trainshed.core.sagemaker import OPT_ML
 from trainshed.diagnosis.compat_hints import compat_hint
 from trainshed.diagnosis.exceptions import child_traceback, gist, last_words, source_of, visible_lines
 from trainshed.diagnosis.tracebacks import last_exception
+from trainshed.diagnosis.user_code import UserCode
 
 _LAST_LINES = 14
 _SHELLS_SIGNAL_BASE = 128  # a shell reports its child's signal as an exit code of this plus the number
@@ -121,7 +122,8 @@ class Ending(Struct, frozen=True):
     crash: Crash | None = None
     failure_file: str = ""  # the script's own output/failure
     oom_killed: bool = False  # the kernel's out-of-memory killer struck while it ran
-    private: bool = True  # it ran in the full mode, with an /opt/ml of its own
+    private: bool = True  # it had an /opt/ml of its own
+    is_preloaded: bool = False  # it had that from the preloaded library
     shares_network: bool = True  # with the rest of the machine
     is_in_image: bool = False  # so it has no framework of Trainshed's to choose
     framework: str | None = None
@@ -129,6 +131,7 @@ class Ending(Struct, frozen=True):
     stand_in: str | None = None  # why the framework is not the version that the job's image names
     role: str | None = None
     code_folders: Sequence[str] = ()  # that hold the user's own files, the working folder first
+    on_disk: Callable[[str], str] = str  # where the agent finds a path that the process has named
 
 
 def diagnose(ending: Ending) -> Failure:
@@ -164,7 +167,7 @@ def diagnose(ending: Ending) -> Failure:
         signal=killer,
         last_lines=last_lines,
         hint=hint,
-        source=source_of(traceback, ending.tail, own_words, ending.code_folders),
+        source=source_of(traceback, ending.tail, own_words, UserCode(ending.code_folders, ending.on_disk)),
     )
 
 
@@ -210,8 +213,13 @@ def _output_hint(text: str, ending: Ending) -> str | None:
             return template.format(found, lower=found.lower())
     if not ending.private and re.search(rf"(?<![\w.-]){OPT_ML}\b", text):
         return (
-            f"The script names {OPT_ML} itself, which exists only in the full mode."
+            f"The script names {OPT_ML} itself, which does not exist where jobs run through plain paths."
             " `trainshed doctor` says how to get it; or read the paths from the SM_* variables."
+        )
+    if ending.is_preloaded and re.search(rf"\w {OPT_ML}\S*: (?:no such file or directory|permission denied)", text):
+        return (  # those are Go's words
+            f"A program that is written in Go, or is static, sees {OPT_ML} only in the full mode."
+            " `trainshed doctor` says how to get it; or set TRAINSHED_SANDBOX=paths, and use the SM_* variables."
         )
     match = re.search(rf"No such file or directory: '{OPT_ML}/input/data/([\w.-]+)", text)
     if match:

@@ -1,7 +1,6 @@
 """What a failed process's exception says, and where in the user's code it arose."""
 
 import re
-from collections.abc import Sequence
 
 from trainshed.core.failure import Crash, SourceLine
 from trainshed.core.text import as_shown, without_escapes
@@ -26,12 +25,11 @@ _IN_A_KERAS_LAYER = (
 _CHILD_HAS_FAILED = r"subprocess\.CalledProcessError|torch\.distributed\.\S*ChildFailedError"
 
 
-def source_of(traceback: str | None, output: str, own_words: str, folders: Sequence[str]) -> SourceLine | None:
+def source_of(traceback: str | None, output: str, own_words: str, code: UserCode) -> SourceLine | None:
     """The user's line that is to blame, by the traceback of an uncaught exception.
 
     Without one, it is by a traceback that ends the output, or that the script has written to its failure file.
     """
-    code = UserCode(folders)
     output = without_escapes(output)
     if traceback:
         frame = tracebacks.frame_to_blame(without_escapes(traceback), code.holds)

@@ -4,7 +4,7 @@ import filecmp
 import linecache
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from glob import escape, glob
 
@@ -20,10 +20,14 @@ _MAX_TEXT_LENGTH = 200
 
 
 class UserCode:
-    """The files in the folders that hold a job's code on one host. The first folder is the working folder."""
+    """The files in the folders that hold a job's code on one host. The first folder is the working folder.
 
-    def __init__(self, folders: Sequence[str]) -> None:
-        self._folders = [os.path.realpath(folder) for folder in folders]
+    `on_disk` tells where this process finds a path that the job's processes use.
+    """
+
+    def __init__(self, folders: Sequence[str], on_disk: Callable[[str], str]) -> None:
+        self._on_disk = on_disk
+        self._folders = [os.path.realpath(on_disk(folder)) for folder in folders]
 
     def holds(self, frame: Frame) -> bool:
         return self._name_of(frame.path) is not None
@@ -61,4 +65,4 @@ class UserCode:
         return None
 
     def _real_path(self, path: str) -> str:
-        return os.path.realpath(os.path.join(self._folders[0], path))
+        return os.path.realpath(os.path.join(self._folders[0], self._on_disk(path)))
