@@ -28,10 +28,18 @@ _MODEL_FLAGS = [
     click.option("--entry-point", type=click.Path(), help="A script of handlers, such as model_fn."),
     click.option("--framework", metavar="NAME[==VERSION]", help="Default: the job's, or what the files suggest."),
     click.option("--python", metavar="VERSION|PATH", help="As for `trainshed run`."),
+    click.option("--image", metavar="REF", help="An image whose own program serves the model. Default: the job's."),
     click.option("--with", "requirements", metavar="REQUIREMENT", multiple=True, help="A package to add."),
     click.option("--env", "environment", metavar="NAME=VALUE", multiple=True, help="A variable for the handlers."),
     click.option(
         "--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="Copies of the model. Default: 1."
+    ),
+    click.option(
+        "--load-timeout",
+        "first_load_s",
+        type=_POSITIVE,
+        metavar="SECONDS",
+        help="For the model to load. Default: 240 in an image, and otherwise none.",
     ),
     click.option("--max-unpacked", "max_unpacked_gb", type=_POSITIVE, default=64, metavar="GB", help="Default: 64."),
 ]
@@ -47,7 +55,8 @@ def _model_flags(command: F) -> F:
 @contextmanager
 def _deployed(model: str, flags: dict[str, Any]) -> Iterator["Deployment"]:
     """The model, unpacked and with its environment built, for the length of the block."""
-    from trainshed.inference.deployment import Choices, deploy
+    from trainshed.inference.choices import Choices
+    from trainshed.inference.deployment import deploy
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what was unpacked is cleared away
     with deploy(model, Choices(**as_settings(flags)), terminal.reporter) as deployment:
@@ -63,7 +72,15 @@ def _deployed(model: str, flags: dict[str, Any]) -> Iterator["Deployment"]:
 @click.option("--max-body", type=click.IntRange(1), default=6 << 20, metavar="BYTES", help="Default: 6,291,456.")
 @click.option("--timeout", type=_POSITIVE, default=60, metavar="SECONDS", help="For one request. Default: 60.")
 def serve(
-    model: str, host: str, port: int, max_batch: int, max_queue: int, max_body: int, timeout: float, **flags: Any
+    model: str,
+    host: str,
+    port: int,
+    max_batch: int,
+    max_queue: int,
+    max_body: int,
+    timeout: float,
+    first_load_s: float | None,
+    **flags: Any,
 ) -> None:
     """Serve a job's model, an archive or a folder (local or in S3), or hf://OWNER/NAME, at POST /invocations.
 
@@ -90,7 +107,7 @@ def serve(
                 click.echo(f"Authorization: Bearer {token}")
 
         with _deployed(model, flags) as deployment:
-            limits = Limits(flags["workers"], max_batch, timeout)
+            limits = Limits(flags["workers"], max_batch, timeout, first_load_s)
             uvloop.run(server.serve(deployment, listener, limits, rules, announce, terminal.reporter))
 
 
@@ -126,6 +143,7 @@ def predict(
     decimal: str | None,
     skip_lines: int,
     in_order: bool,
+    first_load_s: float | None,
     **flags: Any,
 ) -> None:
     """Write the model's prediction for every row of the input, in order and in bounded memory."""
@@ -141,7 +159,7 @@ def predict(
     view = terminal.log_view()
     tasks = batch.plan(source, output, content_type)
     with _deployed(model, flags) as deployment:
-        limits = Limits(flags["workers"], timeout_s=float("inf"))
+        limits = Limits(flags["workers"], timeout_s=float("inf"), first_load_s=first_load_s)
         options = batch.Options(accept, rows, Choices(header, separator, decimal, skip_lines, in_order))
         try:
             summary = uvloop.run(batch.predict(deployment, limits, tasks, options, Reporter(report)))

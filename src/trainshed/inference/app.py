@@ -8,7 +8,7 @@ import prometheus_client as prometheus
 
 from trainshed.inference.failure_log import FailureLog
 from trainshed.inference.pool import Pool
-from trainshed.inference.worker import JSON, Answer, Request
+from trainshed.inference.worker import ATTRIBUTES, JSON, OTHER_HEADERS, Answer, Request
 from trainshed.system import paths
 from trainshed.system.http.access import IS_OWN_USER, is_bearer_of, is_loopback_origin
 from trainshed.system.http.bodies import Bodies, BodyRefusedError, ClientLeftError, while_client_waits
@@ -18,8 +18,9 @@ SAGEMAKERS_BODY_BYTES = 6 * 1024 * 1024
 
 _FIRST_ERROR = 400
 _CLIENT_LEFT = 499  # only counted and logged, never sent; nginx's number for it
-_ATTRIBUTES = b"x-amzn-sagemaker-custom-attributes"
-_PASSED_ON = (b"content-type", b"accept", _ATTRIBUTES)  # the headers that a worker gets
+_ATTRIBUTES = ATTRIBUTES.encode()
+_PASSED_ON = (b"content-type", b"accept", _ATTRIBUTES)  # the headers that every worker gets
+_OTHERS = {name.encode(): name for name in OTHER_HEADERS}
 _SAGEMAKERS_PATH = re.compile(r"/endpoints/[^/]+/invocations")  # as AWS's clients call an endpoint
 _BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _TIME_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -60,12 +61,7 @@ class App:
             answer = self._own_answer(path)
         if answer.status >= _FIRST_ERROR and IS_REFUSED not in scope:
             self._failures.note_request(scope["method"], scope["path"], body, answer)
-        sent = [(b"content-type", answer.content_type.encode()), (b"content-length", b"%d" % len(answer.body))]
-        if answer.status == 503:
-            sent.append((b"retry-after", b"1"))
-        if _ATTRIBUTES in headers:
-            sent.append((_ATTRIBUTES, headers[_ATTRIBUTES]))
-        await send({"type": "http.response.start", "status": answer.status, "headers": sent})
+        await send({"type": "http.response.start", "status": answer.status, "headers": _headers(answer, headers)})
         await send({"type": "http.response.body", "body": answer.body})
         if is_for_model:
             self._metrics.note(answer.status, time.perf_counter() - began)
@@ -101,7 +97,8 @@ class App:
             body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)), self._rules.max_body)
             self._check_queue()
             content_type, accept, attributes = (headers.get(name, b"").decode("latin-1") for name in _PASSED_ON)
-            answer = self._pool.ask(Request(method, path, content_type, accept, attributes, body))
+            others = [(name, headers[key].decode("latin-1")) for key, name in _OTHERS.items() if key in headers]
+            answer = self._pool.ask(Request(method, path, content_type, accept, attributes, body, others))
             return await while_client_waits(answer, receive), body
         except BodyRefusedError as refusal:
             advice = " Send fewer rows, or raise --max-body." if refusal.status == 413 else ""
@@ -113,6 +110,20 @@ class App:
     def _check_queue(self) -> None:
         if len(self._pool.queue) >= self._rules.max_queue:
             raise BodyRefusedError(503, f"{self._rules.max_queue} requests are waiting already.")
+
+
+def _headers(answer: Answer, asked: dict[bytes, bytes]) -> list[tuple[bytes, bytes]]:
+    """The headers of an answer to a request that had the headers `asked`."""
+    sent = [(b"content-length", b"%d" % len(answer.body))]
+    if answer.content_type:
+        sent.append((b"content-type", answer.content_type.encode()))
+    if answer.status == 503:
+        sent.append((b"retry-after", b"1"))
+    if answer.attributes:
+        sent.append((_ATTRIBUTES, answer.attributes.encode("latin-1")))
+    elif answer.attributes is None and _ATTRIBUTES in asked:
+        sent.append((_ATTRIBUTES, asked[_ATTRIBUTES]))
+    return sent
 
 
 class _Metrics:

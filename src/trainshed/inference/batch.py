@@ -18,7 +18,7 @@ from trainshed.inference.deployment import Deployment
 from trainshed.inference.pool import Limits, Pool
 from trainshed.inference.records import CSV, JSON_LINES, NPY, Piece
 from trainshed.inference.tables.settings import Choices, ModelInput
-from trainshed.inference.worker import JSON, Answer, Request
+from trainshed.inference.worker import DESCRIBE_INPUT, JSON, Answer, Request
 from trainshed.storage.transfers.meter import Meter
 from trainshed.system import trees
 from trainshed.system.files import named_output
@@ -88,8 +88,9 @@ async def predict(
                 await _predict_file(pool, task, options, model, _Writer(task, output, meter, reporter), ahead)
 
     # An XGBoost image's form of answer is for its endpoint's clients. A file gets a line for each row, as any model's.
-    variables = deployment.variables | {xgboost_image.TAG_VARIABLE: ""}
-    pool = Pool(replace(deployment, variables=variables), limits._replace(batch=1), reporter)
+    if not deployment.is_container:
+        deployment = replace(deployment, variables=deployment.variables | {xgboost_image.TAG_VARIABLE: ""})
+    pool = Pool(deployment, limits._replace(batch=1), reporter)
     async with pool.running():
         model = await _model_input(pool)
         meter = Meter("Predicting", sum(task.source.stat().st_size for task in tasks), reporter)
@@ -103,8 +104,8 @@ async def predict(
 
 
 async def _model_input(pool: Pool) -> ModelInput:
-    """Ask a worker what rows its model takes. HTTP has no such method, so no client of `serve` can."""
-    answer = await pool.ask(Request("describe input", "", "", "", "", b""))
+    """Ask a worker what rows its model takes."""
+    answer = await pool.ask(Request(DESCRIBE_INPUT, "", "", "", "", b""))
     if answer.status != 200:
         raise TrainshedError(answer.cause)
     return ModelInput(**json.loads(answer.body))

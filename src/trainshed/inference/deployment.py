@@ -1,9 +1,9 @@
-"""All that a worker needs: the model on disk, its handlers, and an environment to run them in."""
+"""All that a worker needs: the model on disk, its handlers, and an environment to run them in; or an image."""
 
 import filecmp
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,12 +17,16 @@ from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec, split_framework
 from trainshed.core.spec_parser import anchor_paths, parse_spec
 from trainshed.inference import contents, recorded_needs, sources
+from trainshed.inference.choices import MAX_UNPACKED_GB as MAX_UNPACKED_GB
+from trainshed.inference.choices import Choices
+from trainshed.inference.containers import preparation
 from trainshed.inference.handler_scripts import find_handlers
-from trainshed.inference.launcher import model_dir
+from trainshed.inference.launch import model_dir
 from trainshed.inference.sources import PackedModel, Source
 from trainshed.planning.host_plans import THREAD_VARIABLES
 from trainshed.runtimes import versions
 from trainshed.runtimes.api import Runtime, Workspace
+from trainshed.runtimes.containers.runtime import ImageRuntime
 from trainshed.runtimes.image_packages import imported_by
 from trainshed.runtimes.recipe import as_recorded
 from trainshed.runtimes.registry import AnyRuntime, prepare_runtime
@@ -32,22 +36,7 @@ from trainshed.system import machine, paths
 from trainshed.system.files import copy_file, remove_tree
 from trainshed.system.scratch import claim
 
-MAX_UNPACKED_GB = 64
-
 _ABANDONED_AFTER_S = 60
-
-
-class Choices(Struct, frozen=True):
-    """What the user has said, rather than left to the job or the model's files."""
-
-    entry_point: str | None = None
-    framework: str | None = None
-    python: str | None = None
-    requirements: Sequence[str] = ()
-    environment: dict[str, str] = {}
-    workers: int = 1
-    max_unpacked_gb: float = MAX_UNPACKED_GB
-    compat: str | None = None
 
 
 class Deployment(Struct, frozen=True):
@@ -58,10 +47,17 @@ class Deployment(Struct, frozen=True):
     variables: dict[str, str]  # without the runtime's own
     import_path: list[str]
     folder: str  # the model's
-    tree: str  # an /opt/ml with an empty `model`
-    handlers: str | None  # the script that defines them
-    framework: str | None  # whose default handlers do what that script does not
-    saved_models: dict[str, dict[str, str]]  # as `contents.saved_models` gives them
+    tree: str  # an /opt/ml whose `model` is that folder, or is empty
+    handlers: str | None = None  # the script that defines them
+    framework: str | None = None  # whose default handlers do what that script does not
+    saved_models: dict[str, dict[str, str]] = {}  # as `contents.saved_models` gives them
+    code_folder: str | None = None  # what a container has in /opt/ml/code
+    host_name: str | None = None
+
+    @property
+    def is_container(self) -> bool:
+        """Whether an image's own program serves the model."""
+        return isinstance(self.runtime, ImageRuntime)
 
 
 @contextmanager
@@ -73,7 +69,10 @@ def deploy(target: str | PackedModel, choices: Choices, reporter: Reporter) -> I
             source = target.unpack(scratch, limit_bytes)
         else:
             source = sources.fetch(target, scratch, limit_bytes, reporter)
-        yield _prepare(source, choices, scratch, reporter)
+        if preparation.has_image(source, choices):
+            yield _prepare_container(source, choices, scratch, reporter)
+        else:
+            yield _prepare(source, choices, scratch, reporter)
 
 
 @contextmanager
@@ -85,6 +84,23 @@ def scratch_folder() -> Iterator[Path]:
     finally:
         os.close(lock)  # first, since NFS keeps a deleted file in its folder for as long as it is open
         remove_tree(scratch)
+
+
+def _prepare_container(source: Source, choices: Choices, scratch: Path, reporter: Reporter) -> Deployment:
+    """Get the image whose own program serves the model."""
+    has_code = source.job_code and source.job_code.is_dir() and any(source.job_code.iterdir())
+    code = _copy_of_code(source.job_code, scratch) if source.job_code and has_code else None
+    sandbox = choose_sandbox().features
+    container = preparation.prepare(source, choices, code, sandbox, scratch, reporter)
+    return Deployment(
+        sandbox=sandbox,
+        runtime=container.runtime,
+        variables=container.variables,
+        import_path=[],
+        folder=str(container.model_folder),
+        tree=str(container.tree),
+        code_folder=str(code) if code else None,
+    )
 
 
 def _prepare(source: Source, choices: Choices, scratch: Path, reporter: Reporter) -> Deployment:
@@ -157,7 +173,11 @@ def _request(
     asked = _as_spec(choices)
     added = [*asked.requirements, *_handlers_requirements(source, choices, handlers)]
     job = source.job
-    if job and recorded_needs.agrees(asked, job.spec.framework, job.spec.python, source.versions):
+    if (
+        job
+        and not job.spec.image
+        and recorded_needs.agrees(asked, job.spec.framework, job.spec.python, source.versions)
+    ):
         return _request_of_job(job, source, added, code, reporter)
     if source.record and recorded_needs.agrees(asked, source.record.framework, None, source.versions):
         exact = recorded_needs.versions_to_keep(source.versions, added, code)

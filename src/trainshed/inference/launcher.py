@@ -5,52 +5,28 @@ From then on stdin is the lifeline: when it closes, the worker is ended, whateve
 """
 
 import os
-import sys
 import threading
 from typing import NoReturn
 
-from msgspec import Struct
-
 from trainshed.core import wire
-from trainshed.core.plan import SandboxFeatures
-from trainshed.core.sagemaker import OPT_ML
+from trainshed.inference.launch import SHELL_SIGNALS, Launch, model_dir
 from trainshed.runtimes.api import RunningProcess
-from trainshed.runtimes.registry import AnyRuntime
+from trainshed.runtimes.containers.runtime import ImageRuntime
 from trainshed.sandbox import keeper
 from trainshed.sandbox.api import Sandbox
 from trainshed.sandbox.registry import sandbox_of
 from trainshed.system import linux, processes
 
-SHELL_SIGNALS = 128  # a launcher exits as a shell would, with this added to the signal that ended the worker
-
 _LIFELINE = 0
 _STDERR = 2
-
-
-class Launch(Struct, frozen=True):
-    """All that it takes to start one worker."""
-
-    sandbox: SandboxFeatures
-    runtime: AnyRuntime
-    argv: list[str]
-    variables: dict[str, str]  # without the runtime's own
-    import_path: list[str]
-    model_folder: str
-    tree: str  # shown as /opt/ml, with the model's folder inside, if the sandbox can
-    link: int  # an inherited socket, over which the worker gets its requests
-    is_isolated: bool  # whether the worker has no network
-
-
-def model_dir(sandbox: SandboxFeatures, model_folder: str) -> str:
-    """Where a worker sees the model's folder."""
-    return f"{OPT_ML}/model" if sandbox.has_opt_ml else model_folder
 
 
 def main() -> None:
     """Be the keeper of one worker's sandbox."""
     processes.reset_signals()
     linux.set_process_name("trainshed-model")
-    launch = wire.decode(sys.stdin.readline(), Launch)
+    with open(_LIFELINE, "rb", buffering=0, closefd=False) as stdin:  # a buffer would swallow a request to stop
+        launch = wire.decode(stdin.readline(), Launch)
     sandbox = sandbox_of(launch.sandbox)
     _exit_as_a_shell(keeper.keep(sandbox, lambda: _run_worker(launch, sandbox)))
 
@@ -58,11 +34,23 @@ def main() -> None:
 def _run_worker(launch: Launch, sandbox: Sandbox) -> NoReturn:
     """Do all that happens inside the sandbox, whose first process this is."""
     linux.die_with_parent()  # the server knows only the keeper, and takes its end for the worker's
-    sandbox.enter(os.uname().nodename)
+    sandbox.enter(launch.host_name or os.uname().nodename)
     if launch.is_isolated:
         from trainshed.sandbox import network  # pyroute2 is slow to import, and exists only on Linux
 
         network.disconnect()
+    if isinstance(launch.runtime, ImageRuntime):
+        from trainshed.inference.containers import inside  # other models do not pay for it
+
+        status = inside.run(launch, launch.runtime)
+    else:
+        status = _run_handlers(launch, sandbox)
+    keeper.sweep()
+    _exit_as_a_shell(status)
+
+
+def _run_handlers(launch: Launch, sandbox: Sandbox) -> int:
+    """Run Trainshed's own worker in the model's environment, and return its exit status."""
     runtime = launch.runtime.enter()
     variables = runtime.variables(launch.variables, launch.import_path)
     variables |= sandbox.show_tree(launch.tree, {"model": launch.model_folder}, {})
@@ -72,9 +60,7 @@ def _run_worker(launch: Launch, sandbox: Sandbox) -> NoReturn:
     worker = runtime.start(launch.argv, variables, _STDERR, keep=[launch.link])
     os.close(launch.link)
     threading.Thread(target=_kill_when_lifeline_closes, args=[worker], daemon=True).start()
-    status = worker.wait()
-    keeper.sweep()
-    _exit_as_a_shell(status)
+    return worker.wait()
 
 
 def _kill_when_lifeline_closes(worker: RunningProcess) -> None:

@@ -1,23 +1,24 @@
 """The workers, and the one queue before them.
 
 A free worker takes all that has queued up, within bounds. That is the batching: it adds no wait, and grows with load.
+A container takes requests one by one, up to as many at once as a batch may have.
 """
 
 import asyncio
-import json
 import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from typing import NamedTuple
 
 from trainshed.core.errors import TrainshedError
 from trainshed.core.reporter import Reporter
 from trainshed.core.text import duration_text
+from trainshed.inference.containers.worker import STARTUP_S
 from trainshed.inference.deployment import Deployment
-from trainshed.inference.worker import Answer, Request, Worker
+from trainshed.inference.member import LoadFailure, Member, Pending
+from trainshed.inference.worker import Answer, Request, Traits, timed_out
 
 _GROUP_BYTES = 8 << 20
 _GROUP_S = 0.003  # of requests that are not batched, and would otherwise wait for each other while a worker is free
@@ -33,52 +34,18 @@ class Limits(NamedTuple):
     """How many workers a model gets, and what they are allowed."""
 
     workers: int = 1
-    batch: int = 32  # requests
+    batch: int = 32  # requests that a worker has at once
     timeout_s: float = 60  # for one answer
-    first_load_s: float = math.inf
+    first_load_s: float | None = None  # by default SageMaker's limit for a container, and none for other workers
     is_isolated: bool = False  # whether the workers have no network
-
-
-class _LoadFailure(NamedTuple):
-    """Why a worker has not loaded the model."""
-
-    reason: str
-    has_hung: bool = False
-
-
-class _Pending:
-    """A request that has no answer yet."""
-
-    __slots__ = ("answer", "asked_at", "is_suspect", "request")
-
-    def __init__(self, request: Request, answer: asyncio.Future[Answer]) -> None:
-        self.request = request
-        self.answer = answer
-        self.asked_at = time.monotonic()
-        self.is_suspect = False  # it was in a batch that killed a worker, and now goes alone
-
-    def finish(self, answer: Answer) -> None:
-        """Give the answer, unless the client has left."""
-        if not self.answer.done():
-            self.answer.set_result(answer)
-
-
-class _Member:
-    """A worker of the pool, with the requests that it has been given."""
-
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
-        self.pending: deque[_Pending] = deque()
-        self.progress_at = 0.0  # when it last got a group or gave an answer
-        self.has_timed_out = False
 
 
 class Pool:
     """Keeps a model's workers running, and hands them the requests in the order in which those came."""
 
     def __init__(self, deployment: Deployment, limits: Limits, reporter: Reporter) -> None:
-        self.queue: deque[_Pending] = deque()
-        self.loaded: set[_Member] = set()  # the workers that have loaded the model
+        self.queue: deque[Pending] = deque()
+        self.loaded: set[Member] = set()  # the workers that have loaded the model
         self.restarts = 0
         self.has_own_output = False  # whether a handler of the user's writes the answers
         self.on_group: Callable[[int], None] = lambda _: None  # is told the size of each group that a worker takes
@@ -86,7 +53,7 @@ class Pool:
         self._limits = limits
         self._reporter = reporter
         self._batches = False  # whether the model answers a group in one call
-        self._idle: list[_Member] = []
+        self._idle: list[Member] = []  # the workers that can take a request
         self._request_s = math.inf  # the running mean of the time for one request
         self._load_s = 0.0  # the longest that a worker has taken to load the model
         self._worker_ended_at = 0.0  # the latest
@@ -113,7 +80,7 @@ class Pool:
 
     def ask(self, request: Request) -> asyncio.Future[Answer]:
         """Queue a request. A failure comes as an answer with an error status."""
-        pending = _Pending(request, self._loop.create_future())
+        pending = Pending(request, self._loop.create_future())
         self.queue.append(pending)
         if self.broken.done():
             self._fail_queue()
@@ -130,16 +97,27 @@ class Pool:
         """Share the queue among the idle workers."""
         self._is_dispatch_due = False
         while self.queue and self._idle:
-            fair_share = math.ceil(len(self.queue) / len(self._idle))
-            room = self._limits.batch if self._batches else int(_GROUP_S / self._request_s)
-            group = self._take_group(min(room, fair_share, self._limits.batch))
-            member = self._idle.pop()
+            member = self._idle[-1]
+            if member.worker.is_concurrent:
+                member = min(self._idle, key=lambda each: len(each.pending))
+                group = [self.queue.popleft()]
+            else:
+                fair_share = math.ceil(len(self.queue) / len(self._idle))
+                room = self._limits.batch if self._batches else int(_GROUP_S / self._request_s)
+                group = self._take_group(min(room, fair_share, self._limits.batch))
             member.pending.extend(group)
+            if not self._has_room(member):
+                self._idle.remove(member)
             member.progress_at = time.monotonic()
             member.worker.send([pending.request for pending in group])
             self.on_group(len(group))
 
-    def _take_group(self, most: int) -> list[_Pending]:
+    def _has_room(self, member: Member) -> bool:
+        if member.worker.is_concurrent:
+            return len(member.pending) < self._limits.batch
+        return not (member.pending or member.has_timed_out)
+
+    def _take_group(self, most: int) -> list[Pending]:
         """Take the first request from the queue, and those after it that may go with it."""
         queue = self.queue
         group = [queue.popleft()]
@@ -151,7 +129,7 @@ class Pool:
             group.append(queue.popleft())
         return group
 
-    def _on_answer(self, member: _Member, answer: Answer) -> None:
+    def _on_answer(self, member: Member) -> None:
         now = time.monotonic()
         seconds = max(now - member.progress_at, 1e-6)  # never 0, since we divide by the mean
         member.progress_at = now
@@ -159,21 +137,21 @@ class Pool:
             self._request_s = seconds
         else:
             self._request_s += _LATEST_WEIGHT * (seconds - self._request_s)
-        member.pending.popleft().finish(answer)
-        if not member.pending and not member.has_timed_out:
+        if self._has_room(member) and member not in self._idle:
             self._idle.append(member)
             self._dispatch()
 
     async def _keep_a_worker(self) -> None:
         """Keep one worker running, until the model turns out not to load."""
-        failure = await self._run_worker(self._limits.first_load_s)
+        usual_load_s = STARTUP_S if self._deployment.is_container else math.inf
+        failure = await self._run_worker(self._limits.first_load_s or usual_load_s)
         if not failure:
             failure = await self._replace_workers()
         with suppress(asyncio.InvalidStateError):
             self.broken.set_result(f"The model does not load: {failure.reason}")
         self._fail_queue()
 
-    async def _replace_workers(self) -> _LoadFailure:
+    async def _replace_workers(self) -> LoadFailure:
         """Run one worker after another, until several in a row have failed to load the model.
 
         One that hangs is no proof that the model is broken, so its successor gets twice the time.
@@ -196,72 +174,41 @@ class Pool:
                 if failed_loads >= _MOST_FAILED_LOADS:
                     return failure
 
-    async def _run_worker(self, load_limit_s: float) -> _LoadFailure | None:
+    async def _run_worker(self, load_limit_s: float) -> LoadFailure | None:
         """Start a worker and wait for its end. Returns why the model did not load, if it did not."""
-        first_answers: list[Answer] = []
-        began = time.monotonic()
-        has_hung = False
-
-        def end_if_loading() -> None:
-            nonlocal has_hung
-            if not first_answers:
-                has_hung = True
-                worker.kill()
-
-        def on_first_answer(answer: Answer) -> None:
-            first_answers.append(answer)
-            if answer.status == 200 and not has_hung:
-                self._admit(member, answer, time.monotonic() - began)
-            else:
-                worker.kill()
-
-        worker = Worker(on_first_answer)
-        member = _Member(worker)
-        try:
-            await worker.start(self._deployment, is_isolated=self._limits.is_isolated)
-        except OSError as error:
-            return _LoadFailure(str(error))
-        timer = None if math.isinf(load_limit_s) else self._loop.call_later(load_limit_s, end_if_loading)
-        try:
-            ending = await worker.ended()
-        finally:
-            if timer:
-                timer.cancel()
-            worker.kill()
-            await worker.ended()
-        if has_hung:
-            return _LoadFailure(f"it was still loading after {duration_text(load_limit_s)}", has_hung=True)
-        if member not in self.loaded:
-            return _LoadFailure(first_answers[0].cause if first_answers else f"its process {ending}")
-        self._remove(member, ending)
+        member = Member(self._deployment, self._limits.timeout_s, self._admit, self._on_answer)
+        outcome = await member.run(load_limit_s, is_isolated=self._limits.is_isolated)
+        if isinstance(outcome, LoadFailure):
+            return outcome
+        self._remove(member, outcome)
         return None
 
-    def _admit(self, member: _Member, first_answer: Answer, load_s: float) -> None:
-        """Put a worker to work that has loaded the model. Its first answer says what kind of model that is."""
+    def _admit(self, member: Member, traits: Traits, load_s: float) -> None:
+        """Put a worker to work that has loaded the model."""
         self._load_s = max(self._load_s, load_s)
-        traits = json.loads(first_answer.body)
-        self._batches = traits["batches"]
-        self.has_own_output = traits["has_own_output"]
-        member.worker.on_answer = partial(self._on_answer, member)
+        self._batches, self.has_own_output = traits
         self.loaded.add(member)
         self._idle.append(member)
         self._dispatch()
 
-    def _remove(self, member: _Member, ending: str) -> None:
+    def _remove(self, member: Member, ending: str) -> None:
         """Take out a worker that has ended. The request that it was at work on fails, and its others are tried again.
 
-        Of a batch nobody knows which request that was, so each is tried again alone.
+        Of a batch nobody knows which request that was, so each is tried again alone. A container was at work on all.
         """
         self.loaded.remove(member)
         self._worker_ended_at = time.monotonic()
         with suppress(ValueError):
             self._idle.remove(member)
         if member.has_timed_out:
-            answer = Answer.error(504, f"The model did not answer within {duration_text(self._limits.timeout_s)}.")
+            answer = timed_out(self._limits.timeout_s)
         else:
             answer = Answer.error(500, f"The model's process {ending}.")
         self._reporter.warn(f"{answer.cause} Another worker is starting")
-        if self._batches and len(member.pending) > 1:
+        if member.worker.is_concurrent:
+            while member.pending:
+                member.pending.popleft().finish(answer)
+        elif self._batches and len(member.pending) > 1:
             for pending in member.pending:
                 pending.is_suspect = True
         elif member.pending:
@@ -275,7 +222,8 @@ class Pool:
         while True:
             await asyncio.sleep(min(1, self._limits.timeout_s / 10))
             for member in self.loaded:
-                if member.pending and time.monotonic() - member.progress_at > self._limits.timeout_s:
+                is_late = member.pending and time.monotonic() - member.progress_at > self._limits.timeout_s
+                if is_late and not member.worker.is_concurrent:
                     member.has_timed_out = True
                     member.worker.kill()
             if not self.loaded:

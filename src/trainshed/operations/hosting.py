@@ -120,7 +120,7 @@ def _container(model: Document) -> Document:
         raise unsupported("PrimaryContainer.Mode MultiModel")
     if "Image" not in container:
         raise unsupported("A model without an Image")
-    model_data.check(container)
+    model_data.check(container, has_own_image=bool(images.own_reference(container["Image"])))
     return dict(container)
 
 
@@ -129,15 +129,17 @@ def _deployment(context: Context, config_name: str) -> Document:
     config = _find(context, Kind.ENDPOINT_CONFIG, config_name)
     (variant,) = config["ProductionVariants"]
     model = _find(context, Kind.MODEL, variant["ModelName"])
+    container = _container(model)
+    usual_startup_s = None if images.own_reference(container["Image"]) else _STARTUP_S  # a container has its own
     count = variant.get("InitialInstanceCount", 1)
     shown = {"VariantName": variant["VariantName"], "CurrentInstanceCount": count, "DesiredInstanceCount": count}
     return {
         "EndpointConfigName": config_name,
         "ProductionVariants": [shown | {"CurrentWeight": 1.0, "DesiredWeight": 1.0}],
-        "Container": _container(model),
+        "Container": container,
         protection.ISOLATION: protection.is_isolated(config, model),
         "CopyId": os.urandom(8).hex(),
-        "StartupTimeoutInSeconds": variant.get("ContainerStartupHealthCheckTimeoutInSeconds", _STARTUP_S),
+        "StartupTimeoutInSeconds": variant.get("ContainerStartupHealthCheckTimeoutInSeconds", usual_startup_s),
     }
 
 

@@ -5,7 +5,7 @@ out of the process's queue.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -15,7 +15,9 @@ from trainshed.operations.refusals import ApiError, invalid, unsupported
 _MOST_WAITING = 256
 _LONGEST_MESSAGE = 2048
 _REUSED_WITHIN_S = 30  # well before the other side closes an idle connection
-_PASSED_ON = ("content-type", "accept", "x-amzn-sagemaker-custom-attributes")
+_PASSED_ON = ("content-type", "accept", "x-amzn-sagemaker-custom-attributes")  # in both directions
+_ONLY_ASKED = ("x-amzn-sagemaker-inference-id", "x-amzn-sagemaker-target-variant")
+_SUCCESSES = range(200, 300)
 _REFUSED = {
     "x-amzn-sagemaker-target-model": "TargetModel",
     "x-amzn-sagemaker-inference-component": "InferenceComponentName",
@@ -51,14 +53,14 @@ class ModelServer:
             raise ApiError("ServiceUnavailable", f"{_MOST_WAITING} requests are waiting for {name} already.", 503)
         self._waiting += 1
         try:
-            answer = await self._post(_passed_on(headers), body)
+            answer = await self._post(_chosen(headers, (*_PASSED_ON, *_ONLY_ASKED)), body)
         except (OSError, EOFError):
             raise ApiError("ServiceUnavailable", f"Endpoint {name} has not answered.", 503) from None
         finally:
             self._waiting -= 1
-        if answer.status != 200:
+        if answer.status not in _SUCCESSES:
             raise _model_error(answer.status, answer.body.decode(errors="replace"))
-        answer_headers = _passed_on(answer.headers) | {"x-amzn-invoked-production-variant": variant}
+        answer_headers = _chosen(answer.headers, _PASSED_ON) | {"x-amzn-invoked-production-variant": variant}
         return Response(answer.body, headers=answer_headers)
 
     async def _post(self, headers: dict[str, str], body: bytes) -> _Answer:
@@ -103,12 +105,12 @@ async def _read_answer(reader: asyncio.StreamReader) -> _Answer:
     return _Answer(int(status_line.split()[1]), headers, body)
 
 
-def _passed_on(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: headers[name] for name in _PASSED_ON if name in headers}
+def _chosen(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
+    return {name: headers[name] for name in names if name in headers}
 
 
 def _model_error(status: int, text: str) -> ApiError:
-    """SageMaker's error for a model that has not answered with 200."""
+    """SageMaker's error for a model that has answered with an error."""
     side = "client" if status < 500 else "server"
     text = text[:_LONGEST_MESSAGE]
     message = f'Received {side} error ({status}) from primary with message "{text}".'

@@ -1,5 +1,6 @@
 """An endpoint's own copy of all that it was deployed from, which outlasts the objects in S3 and the training job."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Collection
@@ -27,21 +28,28 @@ class ModelCopy:
         self._model_files = folder / "model"  # in the archive's place, for a model that has none
         self._job = folder / "job.json"  # the record of the job that trained the model, if this home had one
         self._job_code = folder / "job-code"
+        self._image = folder / "image"  # the reference and the digest of the model's own image, if it has one
 
     @classmethod
     def of(cls, endpoint: str, copy_id: str) -> "ModelCopy":
         return cls(paths.model_copies() / endpoint / copy_id)
 
-    def make(self, model: ModelData, code_uri: str | None, reporter: Reporter) -> None:
+    def make(self, model: ModelData, code_uri: str | None, image: str | None, reporter: Reporter) -> None:
         """Download the model and its code, and copy what this home knows of the job that trained it."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.", dir=self.folder.parent))
         try:
+            if image:
+                ModelCopy(partial)._image.write_bytes(os.fsencode(image))
             ModelCopy(partial)._fill(model, code_uri, reporter)
             partial.rename(self.folder)
             sync(self.folder.parent)
         finally:
             remove_tree(partial)
+
+    def image(self) -> str | None:
+        """The very image that the endpoint first started with, wherever its tag has moved since."""
+        return os.fsdecode(self._image.read_bytes()) if self._image.exists() else None
 
     def packed_model(self, title: str) -> sources.PackedModel:
         files = self._model_files if self._model_files.exists() else self._model_archive
@@ -55,7 +63,7 @@ class ModelCopy:
 
     def _fill(self, model: ModelData, code_uri: str | None, reporter: Reporter) -> None:
         # The server itself never downloads.
-        from trainshed.inference.deployment import MAX_UNPACKED_GB
+        from trainshed.inference.choices import MAX_UNPACKED_GB
         from trainshed.inference.prefixes import fetch_object, fetch_prefix
         from trainshed.storage.transfers.downloads import fetch_one
 

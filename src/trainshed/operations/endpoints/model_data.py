@@ -37,8 +37,8 @@ class ModelData(NamedTuple):
         return cls(Form.PREFIX, source["S3Uri"].rstrip("/") + "/")
 
 
-def check(container: Document) -> None:
-    """Refuse a container whose files cannot be fetched as it says."""
+def check(container: Document, *, has_own_image: bool = False) -> None:
+    """Refuse a container whose files cannot be fetched as it says. An image of the user's may hold its model."""
     source = container.get("ModelDataSource", {}).get("S3DataSource", {})
     if source and container.get("ModelDataUrl"):
         raise invalid("A container takes ModelDataUrl or ModelDataSource, and not both.")
@@ -50,7 +50,7 @@ def check(container: Document) -> None:
     data = ModelData.of(container)
     if data.form is Form.NONE:
         variables = container.get("Environment", {})
-        if not any(variables.get(name) for name in _WITHOUT_FILES):
+        if not has_own_image and not any(variables.get(name) for name in _WITHOUT_FILES):
             raise invalid(
                 f"A model needs ModelDataUrl or ModelDataSource, or else {' or '.join(_WITHOUT_FILES)} in Environment."
             )

@@ -1,7 +1,6 @@
 """One endpoint: what `trainshed serve` does, for a model as CreateModel has described it."""
 
 import json
-import math
 import os
 import signal
 import socket
@@ -14,10 +13,11 @@ import uvloop
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.locations import is_s3
 from trainshed.core.reporter import Reporter
+from trainshed.images.cache import get_image
 from trainshed.inference import server
 from trainshed.inference.app import Rules
 from trainshed.inference.deployment import Deployment, scratch_folder
-from trainshed.operations import xgboost_requests
+from trainshed.operations import images, xgboost_requests
 from trainshed.operations.endpoints.container import deploy_container, limits_of
 from trainshed.operations.endpoints.model_copies import ModelCopy
 from trainshed.operations.endpoints.model_data import ModelData
@@ -43,7 +43,7 @@ def main(args: list[str]) -> None:
     threading.Thread(target=_watch_lifeline, daemon=True).start()
     try:
         limits = limits_of(wanted["Container"], wanted["ProductionVariants"][0]["DesiredInstanceCount"])._replace(
-            first_load_s=wanted.get("StartupTimeoutInSeconds", math.inf), is_isolated=wanted["EnableNetworkIsolation"]
+            first_load_s=wanted.get("StartupTimeoutInSeconds"), is_isolated=wanted["EnableNetworkIsolation"]
         )
         copy = ModelCopy.of(wanted["EndpointName"], wanted["CopyId"])
         with ExitStack() as stack:
@@ -71,10 +71,11 @@ def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack
     # Otherwise the program lies in the model's archive.
     code_uri = place if variables.get("SAGEMAKER_PROGRAM") and is_s3(place) else None
     if not copy.folder.exists():
-        copy.make(data, code_uri, _REPORTER)
+        own_image = images.own_reference(container["Image"])
+        copy.make(data, code_uri, get_image(own_image, _REPORTER).pinned if own_image else None, _REPORTER)
     code = None
     if code_uri:
         code = stack.enter_context(scratch_folder()) / "code"
         unpack(copy.code_archive, code, MAX_BYTES, title=f"The endpoint's copy of {code_uri}")
     model = copy.packed_model(title=f"The endpoint's copy of {data.uri}")
-    return stack.enter_context(deploy_container(container, model, code, workers, _REPORTER))
+    return stack.enter_context(deploy_container(container, model, code, workers, _REPORTER, pinned_image=copy.image()))
