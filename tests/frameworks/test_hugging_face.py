@@ -132,3 +132,17 @@ def test_the_example_fine_tunes_a_model_and_serves_it(shed):
         texts = ["the film splendid", "the plot " * 600 + "dreadful"]
         answers = endpoint.invoke({"inputs": texts, "parameters": {"truncation": True}}).value
     assert [answer["label"] for answer in answers] == ["positive", "negative"]
+
+
+@pytest.mark.long
+def test_images_and_audio_are_served_as_their_pipelines_take_them(shed):
+    shed.env["PIP_EXTRA_INDEX_URL"] = " "  # such an index may hold only that wheel of soundfile which has no library
+    script = shed.write("code/train.py", (REPOSITORY / "tests/programs/tiny_media_models.py").read_bytes())
+    own = reports(shed.cli("run", script, "--name", "job", "--framework", "huggingface").stdout)["algo-1"]
+    shed.cli("get", "job", "got")
+    for kind, file, content_type in (("image", "picture.png", "image/png"), ("audio", "tone.wav", "audio/x-audio")):
+        flags = ("--framework", "huggingface", "--env", f"HF_TASK={kind}-classification")
+        with serving(shed, f"got/model/{kind}", *flags) as endpoint:
+            answer = endpoint.invoke((shed.work / "got/model" / file).read_bytes(), content_type).value
+            assert answer == [pytest.approx(row, abs=1e-3) for row in own[kind]]
+            endpoint.invoke(b"neither", content_type).says(400, "file" if kind == "audio" else "image")

@@ -11,8 +11,10 @@ from trainshed.core.plan import EntryKind, EnvironmentRequest, Resolution
 from trainshed.core.spec_parser import parse_spec
 from trainshed.diagnosis.endings import Ending, diagnose
 from trainshed.operations import images
-from trainshed.runtimes import interpreters, oldest
+from trainshed.runtimes import framework_variables, interpreters, oldest
 from trainshed.system import machine
+
+from support.api import Server
 
 AT_AWS = "1.dkr.ecr.us-east-1.amazonaws.com/"
 HUGGINGFACE = "huggingface-pytorch-inference:2.6.0-transformers4.49.0-cpu-py312-ubuntu22.04"
@@ -144,3 +146,37 @@ def test_python_3_7_is_downloaded_from_conda_forge(shed):
     }
     script = "import ssl, sqlite3; report([sys.version_info[:2], 'conda-pythons' in os.__file__])"
     assert shed.report(script, "--python", "3.7") == [[3, 7], True]
+
+
+@pytest.mark.parametrize(
+    ("framework", "changed"),
+    [("tensorflow==2.5", {"S3_ENDPOINT": "127.0.0.1:9", "S3_USE_HTTPS": "0"}), ("tensorflow==2.6", {})],
+)
+def test_tensorflows_own_s3_client_gets_an_address_and_not_a_url(framework, changed):
+    request = EnvironmentRequest("", False, framework)
+    assert framework_variables.for_request(request, {"S3_ENDPOINT": "http://127.0.0.1:9"}) == changed
+
+
+@needs_python_3_7
+@pytest.mark.index
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("version", ["1.15.2", "2.2.0"])
+def test_an_old_tensorflow_keeps_its_checkpoints_in_the_embedded_s3(shed, version):
+    shed.use_index()
+    shed.cli("run", shed.write("empty/train.py"), "--framework", f"tensorflow=={version}")  # builds the environment
+    script = """
+    import tensorflow as tf
+    tf.compat.v1.enable_eager_execution()
+    weights = tf.Variable(tf.ones(16 * 2**20))  # large enough to be copied in parts
+    checkpoint = tf.train.Checkpoint(weights=weights)
+    checkpoint.save("s3://bucket/model/state")
+    weights.assign(weights * 0)
+    checkpoint.restore(tf.train.latest_checkpoint("s3://bucket/model"))
+    assert weights.numpy().min() == 1
+    """
+    with Server(shed) as server:
+        server.train(
+            script, AlgorithmSpecification={"TrainingImage": f"{AT_AWS}tensorflow-training:{version}-cpu-py37"}
+        )
+        assert b"state-1" in server.get("s3://bucket/model/checkpoint")

@@ -134,6 +134,11 @@ class Framework:
         """Whether it brings Keras 2 with it."""
         return self.name == "tensorflow" and self._is_older_than((2, 16))
 
+    @property
+    def has_own_s3_client(self) -> bool:
+        """Whether it is a TensorFlow that reads and writes s3:// paths without tensorflow-io."""
+        return self.name == "tensorflow" and self._is_older_than((2, 6))
+
     def matched(self, requirement: str) -> str:
         """A requirement for one of the image's packages, narrowed to the versions that go with this release."""
         choices = eras.MATCHED.get((self.name, requirement), {})

@@ -17,9 +17,8 @@ from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Versions
 from trainshed.core.reporter import Reporter
-from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.spec import split_framework
-from trainshed.runtimes import additions, image_packages, isolation, pip_settings, usage
+from trainshed.runtimes import additions, framework_variables, image_packages, isolation, pip_settings, usage
 from trainshed.runtimes.api import RunningProcess, Workspace
 from trainshed.runtimes.recipe import Recipe, base_of, settle, versions_in
 from trainshed.runtimes.virtual_env import GUARDED_VARIABLE, RUNTIME_VARIABLE
@@ -109,10 +108,7 @@ class PythonRuntime(Struct, frozen=True, tag=True):
         if self.prefix != self.cached_folder:  # only a layer has a guard
             variables[GUARDED_VARIABLE] = os.pathsep.join(self.guarded_folders)
         variables |= self._addition_variables()
-        if self.request.framework and "dgl" in self.request.imports:  # which would ask at a prompt
-            variables.setdefault("DGLBACKEND", "mxnet" if self.request.framework.startswith("mxnet") else "pytorch")
-        if self.request.framework and self.request.framework.startswith("huggingface"):
-            variables["HF_HOME"] = _huggingface_home(variables)
+        variables |= framework_variables.for_request(self.request, variables)
         if self.mpi_library:
             variables.setdefault("MPI4PY_LIBMPI", self.mpi_library)  # mpi4py would look only in the job's own layer
         return variables
@@ -221,21 +217,6 @@ def _mpi_library(recipe: Recipe) -> str | None:
         for library in prefix.glob("lib/libmpi.*12*"):
             return str(library)
     return None
-
-
-def _huggingface_home(variables: Mapping[str, str]) -> str:
-    """The folder of Hugging Face's downloads, which all jobs share: the user's own, if that can be written to.
-
-    It is made now, since a sandbox leaves visible only those parts of /tmp that exist.
-    """
-    caches = variables.get("XDG_CACHE_HOME") or "~/.cache"
-    home = os.path.expanduser(variables.get("HF_HOME") or f"{caches}/huggingface")
-    with suppress(OSError):
-        if os.path.isabs(home) and not home.startswith(OPT_ML):  # those are the job's own folders
-            os.makedirs(home, exist_ok=True)
-    if variables.get("HF_HOME") or os.access(home, os.W_OK):
-        return home
-    return str(paths.cache() / "huggingface")
 
 
 def _path_files(folder: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from trainshed_job.serving import formats
 from trainshed_job.serving.bodies import Body, SeparateInputs
 from trainshed_job.serving.defaults.base import Defaults
-from trainshed_job.serving.hugging_face import conversions, hub
+from trainshed_job.serving.hugging_face import audio, conversions, hub
 from trainshed_job.serving.hugging_face.conversions import INPUTS
 from trainshed_job.serving.messages import Answer, RefusalError
 
@@ -49,12 +49,12 @@ class HuggingFace(Defaults):
 
     def predict(self, data: Any, model: Any) -> Any:
         if not isinstance(data, dict):
-            return model(data)
+            return model(audio.readable(data, model))
         others = {key: value for key, value in data.items() if key != _PARAMETERS}
         parameters = data.get(_PARAMETERS) or {}
         if not isinstance(parameters, dict):
             raise RefusalError('"parameters" must be an object.')
-        return model(others.get(INPUTS, others), **parameters)
+        return model(audio.readable(others.get(INPUTS, others), model), **parameters)
 
     def answer_type(self, accept: str) -> str:
         first = formats.media_type(accept.partition(",")[0])
