@@ -10,8 +10,8 @@ _ECR = ".dkr.ecr."
 _REPOSITORIES = {
     r"sagemaker-scikit-learn": "sklearn",
     r"sagemaker-xgboost": "xgboost",
-    r"tensorflow-(training|inference)|sagemaker-tensorflow(-scriptmode|-serving)?": "tensorflow",
-    r"pytorch-(training|inference)|sagemaker-pytorch": "pytorch",
+    r"tensorflow-(training|inference)(-graviton|-arm64)?|sagemaker-tensorflow(-scriptmode|-serving)?": "tensorflow",
+    r"pytorch-(training|inference)(-graviton|-arm64)?|sagemaker-pytorch(-serving)?": "pytorch",
     r"mxnet-(training|inference)|sagemaker-mxnet(-serving)?": "mxnet",
 }
 _HUGGINGFACE = r"huggingface-(pytorch|tensorflow)-(?:training|inference)"
