@@ -177,6 +177,8 @@ def test_limits_hold_for_all_layers_together(unpack, refusal, monkeypatch):
     assert "over 10 files and folders" in refusal(dict.fromkeys("abcdef", ""), dict.fromkeys("ghijkl", ""))
     monkeypatch.setattr(file_tree, "_MAX_STEPS", 100)
     assert "over 100 steps" in refusal({"a": link("./" * 200), "a/b": ""})
+    monkeypatch.setattr(file_tree, "_MAX_TEXT_BYTES", 1000)
+    assert "its paths and links take over" in refusal({"a": link("b" * 1001)})
     monkeypatch.setenv("TRAINSHED_IMAGE_LIMIT_GB", "much")
     assert "must be a number of gigabytes" in refusal({"c": ""})
 

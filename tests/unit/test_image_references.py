@@ -61,7 +61,7 @@ def test_a_bad_reference_is_refused_with_its_cause(text, cause):
     assert str(caught.value).isprintable()
 
 
-@pytest.mark.parametrize("text", ["user:secret@lab.invalid/app", "https://user:secret@lab.invalid/app"])
+@pytest.mark.parametrize("text", ["user:secret@lab.invalid/app", "https://user:a/secret@lab.invalid/app"])
 def test_a_password_in_a_reference_is_not_shown(text):
     with pytest.raises(InputError, match="docker login") as caught:
         parse_reference(text)

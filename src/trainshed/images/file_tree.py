@@ -14,6 +14,7 @@ _AUFS_METADATA = b".wh..wh."  # starts the names of other files and folders, whi
 _IMPLIED_FOLDER = Entry(b"", Type.FOLDER)
 _MAX_STEPS = 100_000_000
 _MAX_NAME_BYTES = 255
+_MAX_TEXT_BYTES = 1 << 30  # of all paths and links, which are kept in memory
 
 
 class _Node:
@@ -37,6 +38,7 @@ class FileTree:
         self._root = _Node(_IMPLIED_FOLDER, 0, 0)
         self._layer = 0
         self._steps = 0
+        self._text_bytes = 0
 
     def apply(self, entries: Iterable[Entry]) -> None:
         """Apply the next layer. Raises `ImageError` for an entry that cannot be placed."""
@@ -75,12 +77,15 @@ class FileTree:
 
     def _put(self, parent: _Node, name: bytes, entry: Entry) -> _Node:
         """Replace what has this name, except that a folder keeps its content if it stays a folder."""
+        path_bytes = parent.path_bytes + len(name) + 1
+        self._text_bytes += max(path_bytes, len(entry.path)) + len(entry.target)
+        if self._text_bytes > _MAX_TEXT_BYTES:
+            raise ImageError(f"its paths and links take over {_MAX_TEXT_BYTES >> 20:,} MiB")
         node = parent.children.get(name)
         if node and node.entry.type is Type.FOLDER and entry.type is Type.FOLDER:
             node.entry = entry
             node.layer = self._layer
             return node
-        path_bytes = parent.path_bytes + len(name) + 1
         if path_bytes > MAX_PATH_BYTES or len(name) > _MAX_NAME_BYTES:
             raise ImageError("the path or a name in it is too long")
         if entry.type is Type.FOLDER:

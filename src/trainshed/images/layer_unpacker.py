@@ -85,8 +85,9 @@ class _Unpacker:
         archive = Archive(cast(IO[bytes], stream))
         entries = []
         for number, header in enumerate(archive.entries()):
-            self._budget.spend(header.size, entries=1)
-            self.size += header.size
+            size = header.size + len(header.name) + len(header.linkname)
+            self._budget.spend(size, entries=1)
+            self.size += size
             entry = self._entry(header, number)
             if entry.type is Type.FILE:
                 self._write(archive.content(header), str(number), entry)

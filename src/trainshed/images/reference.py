@@ -17,7 +17,7 @@ _HOST_LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _REGISTRY = rf"(?:{_HOST_LABEL}(?:\.{_HOST_LABEL})*|\[[0-9a-fA-F:]+\])(?::[0-9]+)?"
 _PATH_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _TAG = r"[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,127}"
-_PASSWORD = r"(?!oci:|docker-archive:|docker-daemon:)(?:\w+://)?[^/:@]*:[^/]*@[^/]*/"
+_PASSWORD = r"(?!oci:|docker-archive:|docker-daemon:)(?:\w+://)?[^/:@]*:.*@[^/]*/"
 _MAX_NAME_LENGTH = 255
 
 
