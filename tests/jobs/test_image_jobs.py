@@ -1,12 +1,17 @@
 """Training jobs in images: the contract, what the processes see, and the commands around them."""
 
+import os
+import re
 import shutil
+import uuid
+from pathlib import Path
 import subprocess
 
 import pytest
 
 from support.images import build_image, link, python_layer, python_script, script, shell_layer
-from support.shed import reports
+from support.keyboard import Keyboard
+from support.shed import long, repeated_in, reports, until
 
 REPORTING = """
 import json, os, signal, socket, subprocess, sys, time
@@ -130,3 +135,170 @@ def test_an_images_program_runs_by_the_contract_and_changes_nothing_outside(any_
     assert [metric["Value"] for metric in description["FinalMetricDataList"]] == [0.25]
     assert description["AlgorithmSpecification"]["TrainingImage"] == f"oci:{shed.work}/image"
     assert shed.cli("shell", "job", "--", "cat", "/etc/edited", stdin=subprocess.DEVNULL).stdout == "original\n"
+
+
+@repeated_in("full", "unprivileged")
+@pytest.mark.index
+def test_the_images_user_and_owners_are_honoured(any_shed):
+    shed = ready(any_shed)
+    train = """
+        echo "$(id -u):$(id -g) $HOME" > /dev/stdout
+        stat --format=%u /home/worker
+        touch /home/worker/new /tmp/new /opt/ml/new /opt/ml/checkpoints/new /opt/ml/input/data/train/new &&
+        cp /opt/ml/input/data/train/rows.csv /opt/ml/model
+        touch /etc/passwd || echo "root's files are closed"
+    """
+    shed.write("data/rows.csv", "1,2")
+    image = shell_image(shed, train, User="worker")
+    log = shed.cli("run", "--image", image, "--channel", "train=data", "--name", "job").stdout
+    assert "] 1000:1000 /home/worker\n" in log
+    assert "] 1000\n" in log
+    assert "cannot touch '/opt" not in log
+    assert shed.model() == {"rows.csv": "1,2"}
+    if shed.mode == "full" and os.geteuid() == 0:  # only then do other users exist
+        assert "root's files are closed" in log
+
+
+def test_a_failure_is_told_by_the_failure_file_or_by_what_the_image_lacks(full_shed):
+    train = 'echo "No rows in $1" > /opt/ml/output/failure; exit 3'
+    image = shell_image(full_shed, train, {"usr/bin/lonely": script("", "/bin/absent")})
+
+    def reason(name, *args):
+        full_shed.cli("run", "--image", image, "--name", name, *args, expect=1)
+        return full_shed.show(name)["FailureReason"]
+
+    assert "No rows in {x}" in reason("own", "--", "train", "{x}")
+    assert "has no executable file of that name on its PATH" in reason("absent", "--", "absent")
+    if full_shed.mode == "full":
+        assert "lacks the interpreter" in reason("lonely", "--", "lonely")
+        shell_image(full_shed, "", User="stranger")
+        assert "the user 'stranger', which its /etc/passwd does not have" in reason("stranger")
+
+
+@repeated_in("full", "paths")
+@pytest.mark.index
+def test_a_stopped_job_saves_and_goes_on_in_the_image_that_it_began_with(any_shed):
+    shed = ready(any_shed)
+    body = """
+checkpoint = Path("/state/step")
+if checkpoint.exists():
+    print("resumed from", checkpoint.read_text())
+    sys.exit()
+worker = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+subprocess.Popen(["sleep", "600"])  # which must not keep the stopped job waiting
+def save(*_):
+    checkpoint.write_bytes(worker.communicate(b"a live worker")[0])
+    sys.exit()
+signal.signal(signal.SIGTERM, save)
+print("up")
+while True:
+    time.sleep(0.05)
+"""
+    image = python_image(shed, {"usr/bin/train": program(body)})
+    flags = ("--checkpoints-path", "/state", "--checkpoints", "saved")
+    shed.cli("run", "--image", image, "--name", "job", "--detach", "--stop-grace", "3000", *flags)
+    shed.wait_for_log("] up")
+    shed.cli("stop", "job")
+    until(lambda: shed.show()["TrainingJobStatus"] == "Stopped", "the job has stopped")
+    pinned = shed.show()["Trainshed"]["Image"]
+    assert pinned.startswith(f"{image}@sha256:")
+    assert pinned.partition("@")[2] in shed.cli("show", "job").stdout
+
+    shell_image(shed, "echo another image")
+    assert "resumed from a live worker" in shed.cli("resume", "job").stdout
+    assert "resumed from" in shed.cli("rerun", "job", "--checkpoints", "saved").stdout
+    assert "another image" in shed.cli("rerun", "job", "--latest-code").stdout
+
+
+def test_a_script_runs_with_the_images_python_where_that_has_no_toolkit(full_shed):
+    image = python_image(full_shed, {"opt/ml/code/own.py": "VALUE = 7"}, Entrypoint=["false"], WorkingDir="/srv")
+    body = """
+        import own
+        report([sys.executable, sys.argv, os.getcwd(), env["SM_MODEL_DIR"], env["RANK"], own.VALUE])
+    """
+    seen = full_shed.report(body, "--image", image, "--hp", "epochs=2", "--distribution", "torch_distributed")
+    assert seen == ["/usr/local/bin/python", ["train.py", "--epochs", "2"], "/opt/ml/code", "/opt/ml/model", "0", 7]
+
+
+@pytest.mark.parametrize("local_shed", ["full", long("unprivileged"), long("paths")], indirect=True)
+def test_the_image_can_have_the_terminal(local_shed):
+    image = shell_image(ready(local_shed), 'printf "name? "; read name < /dev/tty; echo "hello $name"')
+    with Keyboard(local_shed, "run", "--image", image, "--name", "job", "--interactive") as user:
+        user.answer("name? ", "you")
+        user.expect("hello you")
+        assert user.finish() == 0
+    with Keyboard(local_shed, "shell", "job") as user:
+        user.answer("(job) / $ ", "cat /etc/hosts; exit 4")
+        user.expect(" algo-1")
+        assert user.finish() == 4
+
+
+@pytest.mark.parametrize("local_shed", ["full", long("unprivileged"), long("paths")], indirect=True)
+def test_the_machines_gpu_driver_is_passed_in(local_shed):
+    """The driver is a stand-in: a script, and texts with the names of libraries."""
+    shed = ready(local_shed)
+    gpu = f"GPU-{uuid.uuid4()}"
+    shed.write("bin/nvidia-smi", f"#!/bin/sh\necho 'GPU 0: NVIDIA A10G (UUID: {gpu})'\n").chmod(0o755)
+    library = shed.write("lib/libcuda.so.550.54", "driver\n")
+    (shed.work / "lib/libcuda.so.1").symlink_to(library.name)
+    shed.write("lib/libcudart.so.12", "the image's business")
+    shed.write("stubs/libcuda.so.1", "only for linking")
+    shed.env |= {
+        "PATH": f"{shed.work}/bin:{shed.env['PATH']}",
+        "LD_LIBRARY_PATH": f"{shed.work}/stubs:{shed.work}/lib",
+        "CUDA_VISIBLE_DEVICES": "0",
+    }
+    train = """
+        nvidia-smi
+        echo "$CUDA_VISIBLE_DEVICES $LD_LIBRARY_PATH" $(ls /usr/local/nvidia/lib64)
+        cat /usr/lib/libcuda.so.1
+        echo changed > /usr/lib/libcuda.so.1 || true
+    """
+    image = shell_image(shed, train, {"usr/lib/libcuda.so.1": "of another version"}, Env=["LD_LIBRARY_PATH=/own"])
+    try:
+        log = shed.cli("run", "--image", image).stdout
+        assert "nvidia-smi: not found" in shed.cli("run", "--image", image, "--gpus", "0").stdout
+    finally:
+        for lock in Path("/tmp").glob(f"trainshed-*-{gpu}.lock"):
+            lock.unlink()
+    assert gpu in log
+    assert "] 0 /usr/local/nvidia/lib64:/own libcuda.so libcuda.so.1 libcuda.so.550.54" in log
+    assert "libcudart" not in log
+    assert "] driver\n" in log
+    if shed.private:
+        assert library.read_text() == "driver\n"
+
+
+def test_an_image_is_copied_where_overlays_are_refused(full_shed):
+    """An overlay cannot keep its changes on another, as in a container whose home is on no volume."""
+    image = shell_image(full_shed, "cat /etc/edited; echo changed > /etc/edited", {"etc/edited": "original\n"})
+    commands = f"""
+        mkdir lower upper work home && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay home &&
+        export TRAINSHED_HOME=$PWD/home && trainshed run --image {image} && trainshed run --image {image}
+    """
+    result = full_shed.cli("--map-root-user", "--mount", "sh", "-c", commands, program="unshare")
+    assert result.stdout.count("] original\n") == 2
+    assert "The image is copied, since no overlay could be put on it" in result.stderr
+
+
+def test_what_cannot_work_is_refused_by_name(shed):
+    shed.write("image/index.json")
+    train = shed.script("")
+    cases = {
+        'distribution = "mpi" needs Trainshed\'s drop-ins': ("--image", "oci:image", "--distribution", "mpi"),
+        "framework cannot be used with an image": (train, "--image", "oci:image", "--framework", "pytorch"),
+        "The image does not exist": ("--image", "oci:imago"),
+        "is not a reference to an image": ("--image", "Upper Case"),
+    }
+    for words, args in cases.items():
+        assert words in shed.refused("run", *args)
+    said = shed.refused("run", "--image", "oci:image", env={"TRAINSHED_SANDBOX": "off", "TRAINSHED_PROOT": "off"})
+    assert "An image needs namespaces (TRAINSHED_SANDBOX is off), or else PRoot" in said
+    assert "Unset TRAINSHED_SANDBOX" in said
+
+
+def test_a_job_without_an_image_loads_no_code_for_images(shed):
+    imports = shed.run("", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imports += "".join(path.read_text(errors="replace") for path in (shed.home / "jobs/job").iterdir() if path.is_file())
+    assert "trainshed.agent.preparation" in imports
+    assert not re.findall(r"trainshed\.(?:images|\S*containers|\S*image_(?:host|rules|checks)|\S*job_image)", imports)

@@ -44,7 +44,7 @@ class Child:
         self._is_in_image = bool(plan.environment.image)
         # A shell passes no signal on to the program that it waits for, so its whole group is addressed.
         # Python is addressed alone: its data-loading workers must live while its handler saves.
-        self._as_group = process.argv[0] != "python" or self._is_in_image
+        self._as_group = process.argv[0] != "python"
         self._crash_note = Path(plan.host.folder, f"crash-{process.role or process.rank}.json")
 
         def send_output(text: str) -> None:
@@ -90,7 +90,7 @@ class Child:
     def terminate(self) -> None:
         """Ask the process to stop."""
         if self._is_in_image:
-            cast("ImageRuntime", self._runtime).terminate(self.handle)
+            self._as_group = cast("ImageRuntime", self._runtime).terminate(self.handle)
         else:
             self.send_signal(signal.SIGTERM)
 

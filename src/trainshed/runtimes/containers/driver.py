@@ -7,11 +7,15 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 from contextlib import suppress
 from glob import glob
 
-LIBRARY_FOLDER = "/usr/local/nvidia/lib64"  # where NVIDIA's own images look for the driver
-PROGRAM_FOLDER = "/usr/local/nvidia/bin"
+from trainshed.runtimes.containers.root import Root
+
+FOLDER = "/usr/local/nvidia"  # where NVIDIA's own images look for the driver
+LIBRARY_FOLDER = f"{FOLDER}/lib64"
+_PROGRAM_FOLDER = f"{FOLDER}/bin"
 
 _DEVICES = ("/dev/nvidia*", "/dev/dxg", "/dev/gdrdrv")  # the second is the GPU under WSL
 _PROGRAMS = "nvidia-smi nvidia-debugdump nvidia-persistenced nvidia-cuda-mps-control nvidia-cuda-mps-server"
@@ -31,7 +35,7 @@ def driver_files() -> dict[str, str]:
     for name in _PROGRAMS.split():
         program = shutil.which(name)
         if program:
-            files[f"{PROGRAM_FOLDER}/{name}"] = os.path.realpath(program)
+            files[f"{_PROGRAM_FOLDER}/{name}"] = os.path.realpath(program)
     names = set(_LIBRARIES.split())
     for library in _machine_libraries():
         if os.path.basename(library).partition(".so")[0] not in names or not os.path.isfile(library):
@@ -43,6 +47,17 @@ def driver_files() -> dict[str, str]:
     if cuda:
         files[f"{LIBRARY_FOLDER}/libcuda.so"] = cuda  # which compilers at run time, such as Triton, link with
     return files
+
+
+def link_into_usual_folders(root: Root, paths: Iterable[str]) -> None:
+    """Let the driver's libraries and programs be found even by a process that resets PATH or LD_LIBRARY_PATH."""
+    candidates = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64")
+    libraries = next((folder for folder in candidates if root.on_disk(folder).is_dir()), "/usr/lib")
+    usual_folders = {LIBRARY_FOLDER: libraries, _PROGRAM_FOLDER: "/usr/bin"}
+    for path in paths:
+        folder, name = os.path.split(path)
+        if folder in usual_folders:
+            root.clear(f"{usual_folders[folder]}/{name}").symlink_to(path)
 
 
 def _machine_libraries() -> list[str]:

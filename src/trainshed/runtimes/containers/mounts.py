@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 from trainshed.runtimes.containers import users
 from trainshed.runtimes.containers.root import Root
@@ -39,6 +40,12 @@ def show(root: Root, sources: Mapping[str, str]) -> Root:
         root = root.showing({path: source})
         linux.mount(source, root.folder + root.resolve(path), flags=_BIND)
     return root
+
+
+def protect(root: Root, path: str) -> None:
+    """Make a folder of the image read-only, with the machine's files that are shown in it."""
+    with suppress(OSError):  # before Linux 5.12, only their owner's permissions protect them
+        linux.make_read_only(root.folder + root.resolve(path))
 
 
 def move_into(root: Root, user: User, working_folder: str) -> None:

@@ -85,7 +85,6 @@ class ImageRuntime(Struct, frozen=True, tag=True):
         variables = dict(given)
         added = {"PYTHONPATH": [*map(str, import_path), given.get("PYTHONPATH")]}
         if self.has_gpus:
-            added["PATH"] = [given.get("PATH"), driver.PROGRAM_FOLDER]
             # First, since an image may hold a libcuda of another version, or one that is only for linking.
             added["LD_LIBRARY_PATH"] = [driver.LIBRARY_FOLDER, given.get("LD_LIBRARY_PATH")]
         for name, entries in added.items():
@@ -114,7 +113,7 @@ class ImageRuntime(Struct, frozen=True, tag=True):
                 mounts.mount_system(root)
             layout.add_system_files(root, self.working_folder, has_all_users=self._has_all_users)
             runtime = replace(self, root=root)
-            return runtime._showing(driver.driver_files()) if self.has_gpus else runtime
+            return runtime._with_driver() if self.has_gpus else runtime
 
     def with_tree(self, tree: str, folders: Mapping[str, str], addresses: Mapping[str, str]) -> Self:
         """The runtime with the entries of `tree` in the image's /opt/ml, and the hosts' names in its /etc/hosts.
@@ -171,10 +170,10 @@ class ImageRuntime(Struct, frozen=True, tag=True):
     def reap(self, started: Sequence[RunningProcess]) -> Iterator[RunningProcess]:
         return proot.reap(started) if self.tracer else children.reap(started)
 
-    def terminate(self, process: RunningProcess) -> None:
-        """Ask a started program to stop, with SIGTERM."""
+    def terminate(self, process: RunningProcess) -> bool:
+        """Ask a started program to stop, with SIGTERM. Returns whether its whole group got that, and may be saving."""
         program = process.program_pid() if isinstance(process, proot.Traced) else process.pid
-        signals.terminate(process.pid, program if process.returncode is None else None)
+        return signals.terminate(process.pid, program if process.returncode is None else None)
 
     @property
     def _has_all_users(self) -> bool:
@@ -186,6 +185,15 @@ class ImageRuntime(Struct, frozen=True, tag=True):
             yield
         except OSError as error:
             raise TrainshedError(f"Cannot set up the image {self.image.reference}: {explain(error)}") from None
+
+    def _with_driver(self) -> Self:
+        """The runtime with the machine's GPU driver in its root."""
+        files = driver.driver_files()
+        runtime = self._showing(files)
+        driver.link_into_usual_folders(runtime.root, files)
+        if not self.tracer:
+            mounts.protect(runtime.root, driver.FOLDER)
+        return runtime
 
     def _showing(self, sources: Mapping[str, str]) -> Self:
         """The runtime with more of the machine's files and folders in its root, given by their paths there."""

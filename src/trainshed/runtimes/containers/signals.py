@@ -8,16 +8,18 @@ from pathlib import Path
 _SHELLS = ("sh", "ash", "bash", "busybox", "dash", "ksh", "zsh")
 
 
-def terminate(group: int, program: int | None) -> None:
+def terminate(group: int, program: int | None) -> bool:
     """Signal a program alone if it has a handler, as SageMaker does, so that its workers live while it saves.
 
     Otherwise its whole process group is signalled, since neither a shell nor AWS's toolkit passes the signal on.
+    Returns whether it was the group.
     """
     with suppress(ProcessLookupError, PermissionError):
         if program and _handles_it_alone(program):
             os.kill(program, signal.SIGTERM)
-        else:
-            os.killpg(group, signal.SIGTERM)
+            return False
+        os.killpg(group, signal.SIGTERM)
+    return True
 
 
 def first_child(pid: int) -> int | None:
