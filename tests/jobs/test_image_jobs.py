@@ -3,9 +3,9 @@
 import os
 import re
 import shutil
+import subprocess
 import uuid
 from pathlib import Path
-import subprocess
 
 import pytest
 
@@ -175,7 +175,7 @@ def test_a_failure_is_told_by_the_failure_file_or_by_what_the_image_lacks(full_s
         assert "the user 'stranger', which its /etc/passwd does not have" in reason("stranger")
 
 
-@repeated_in("full", "paths")
+@repeated_in("full", "preload")
 @pytest.mark.index
 def test_a_stopped_job_saves_and_goes_on_in_the_image_that_it_began_with(any_shed):
     shed = ready(any_shed)
@@ -220,7 +220,7 @@ def test_a_script_runs_with_the_images_python_where_that_has_no_toolkit(full_she
     assert seen == ["/usr/local/bin/python", ["train.py", "--epochs", "2"], "/opt/ml/code", "/opt/ml/model", "0", 7]
 
 
-@pytest.mark.parametrize("local_shed", ["full", long("unprivileged"), long("paths")], indirect=True)
+@pytest.mark.parametrize("local_shed", ["full", long("unprivileged"), long("preload")], indirect=True)
 def test_the_image_can_have_the_terminal(local_shed):
     image = shell_image(ready(local_shed), 'printf "name? "; read name < /dev/tty; echo "hello $name"')
     with Keyboard(local_shed, "run", "--image", image, "--name", "job", "--interactive") as user:
@@ -233,7 +233,7 @@ def test_the_image_can_have_the_terminal(local_shed):
         assert user.finish() == 4
 
 
-@pytest.mark.parametrize("local_shed", ["full", long("unprivileged"), long("paths")], indirect=True)
+@pytest.mark.parametrize("local_shed", ["full", long("unprivileged"), long("preload")], indirect=True)
 def test_the_machines_gpu_driver_is_passed_in(local_shed):
     """The driver is a stand-in: a script, and texts with the names of libraries."""
     shed = ready(local_shed)
@@ -299,6 +299,8 @@ def test_what_cannot_work_is_refused_by_name(shed):
 
 def test_a_job_without_an_image_loads_no_code_for_images(shed):
     imports = shed.run("", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    imports += "".join(path.read_text(errors="replace") for path in (shed.home / "jobs/job").iterdir() if path.is_file())
+    imports += "".join(
+        path.read_text(errors="replace") for path in (shed.home / "jobs/job").iterdir() if path.is_file()
+    )
     assert "trainshed.agent.preparation" in imports
     assert not re.findall(r"trainshed\.(?:images|\S*containers|\S*image_(?:host|rules|checks)|\S*job_image)", imports)
