@@ -1,6 +1,7 @@
 """Models that an image's own program serves, through `serve`, `predict` and the SageMaker API."""
 
 import json
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -119,9 +120,11 @@ def taken_8080():
         yield
 
 
-@pytest.mark.parametrize("full_shed", [long("full"), "unprivileged"], indirect=True)
-def test_a_jobs_image_serves_by_the_contract(full_shed, taken_8080):
-    shed = full_shed
+@pytest.mark.parametrize("local_shed", [long("full"), "unprivileged", long("preload")], indirect=True)
+def test_a_jobs_image_serves_by_the_contract(local_shed, taken_8080):
+    shed = local_shed
+    if not (shed.private or shutil.which("proot") or shutil.which("apt-get")):
+        pytest.skip("needs PRoot")
     shed.cli("run", "--image", build(shed, User="worker"), "--name", "job", "--env", "OF_JOB=1")
     newer = build(shed, version="2")
     with ExitStack() as stack:

@@ -5,11 +5,12 @@ and a `Route`. A byte on stdin asks for a stop, and the end of stdin for a kill.
 """
 
 import json
+import math
 import os
-import select
 import signal
 import socket
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -30,6 +31,7 @@ STOP_GRACE_S = 30  # between SIGTERM and SIGKILL, as on SageMaker
 
 _OPEN_PORTS = "TRAINSHED_OPEN_PORTS"
 _CANNOT_START = 127  # as from a shell
+_POLL_S = 0.05
 _LIFELINE = 0
 _STDERR = 2
 
@@ -60,10 +62,29 @@ class _UnmovedPorts:
         return socket.socket(), ("127.0.0.1", port)
 
 
+class _Lifeline:
+    """What the server has asked for on stdin. Until the program is started, either request ends this process."""
+
+    def __init__(self) -> None:
+        self.has_program = False
+        self.stop = threading.Event()
+        self.kill = threading.Event()  # sets `stop` too
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        request = os.read(_LIFELINE, 1)
+        if not self.has_program:
+            os._exit(SHELL_SIGNALS + signal.SIGKILL)
+        if request:
+            self.stop.set()
+            os.read(_LIFELINE, 1)
+        self.kill.set()
+        self.stop.set()
+
+
 def run(launch: Launch, runtime: ImageRuntime) -> int:
     """Run the container to its end, and return its exit status."""
-    started: list[RunningProcess] = []
-    threading.Thread(target=_obey_lifeline, args=[started], daemon=True).start()
+    lifeline = _Lifeline()
     variables = runtime.variables({"HOSTNAME": os.uname().nodename} | launch.variables, launch.import_path)
     try:
         private = PrivatePorts([PORT])
@@ -74,16 +95,27 @@ def run(launch: Launch, runtime: ImageRuntime) -> int:
             folder = CODE if launch.code_folder else runtime.working_folder
             runtime.install_projects(variables, folder, Reporter.of_texts(_say), _say)
         listeners = _UnmovedPorts() if launch.is_isolated else _own_ports(launch, private)
+        lifeline.has_program = True
         program = runtime.start(launch.argv, variables, _STDERR, keep=[])
     except (TrainshedError, OSError) as error:
         _say(f"Cannot start {launch.argv[0]}: {explain(error)}")
         return _CANNOT_START
-    started.append(program)
     threading.Thread(target=_hand_out_sockets, args=[socket.socket(fileno=launch.link), listeners], daemon=True).start()
-    while program.returncode is None:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
-        list(runtime.reap(started))  # and the orphans, which a server that runs for weeks would pile up
-    return program.returncode
+    _wait(runtime, program, lifeline.stop)
+    if program.returncode is None and not lifeline.kill.is_set():
+        runtime.terminate(program)
+        _wait(runtime, program, lifeline.kill, STOP_GRACE_S)
+        if program.returncode is None and not lifeline.kill.is_set():
+            _say(f"warning: The container has not ended {STOP_GRACE_S} s after SIGTERM, and is killed")
+    program.kill()
+    return program.wait()
+
+
+def _wait(runtime: ImageRuntime, program: RunningProcess, event: threading.Event, limit_s: float = math.inf) -> None:
+    """Wait for the program's end, the event or the limit. Orphans are collected meanwhile, or they would pile up."""
+    deadline = time.monotonic() + limit_s
+    while program.returncode is None and time.monotonic() < deadline and not event.wait(_POLL_S):
+        list(runtime.reap([program]))
 
 
 def _own_ports(launch: Launch, private: PrivatePorts) -> _Ports:
@@ -123,17 +155,6 @@ def _hand_out_sockets(link: socket.socket, listeners: _Ports) -> None:
             new, place = listeners.socket_for(PORT)
             with new:
                 socket.send_fds(link, [json.dumps(Route(*place, listeners.open_ports())).encode()], [new.fileno()])
-
-
-def _obey_lifeline(started: list[RunningProcess]) -> None:
-    """End the container when the server says so, or has gone. As in Docker, only its first process gets SIGTERM."""
-    if os.read(_LIFELINE, 1) and started:
-        with suppress(ProcessLookupError):
-            os.kill(started[0].pid, signal.SIGTERM)
-        is_server_gone, _, _ = select.select([_LIFELINE], [], [], STOP_GRACE_S)
-        if not is_server_gone:
-            _say(f"warning: The container has not ended {STOP_GRACE_S} s after SIGTERM, and is killed")
-    os._exit(SHELL_SIGNALS + signal.SIGKILL)  # the keeper ends all that is left
 
 
 def _say(text: str) -> None:
