@@ -143,15 +143,27 @@ def _silence_telemetry(module: Any) -> None:
     module.TELEMETRY_OPT_OUT_MESSAGING = "Trainshed has turned the SDK's telemetry off."  # SDK 2 logs it in any case
 
 
-def _check_settings_once(module: Any) -> None:
-    """Make the SDK validate the same settings only once.
+def _our_settings() -> Any:
+    """The content of the SDK's settings file, if that is still the server's."""
+    import json  # only the SDK's import needs it
 
-    Given a settings file, as ours, the SDK checks it and its whole schema again at every look-up.
+    try:
+        with open(os.environ["SAGEMAKER_USER_CONFIG_OVERRIDE"], encoding="utf-8") as file:
+            return json.load(file) if os.path.basename(file.name) == "sdk-config.yaml" else None
+    except (KeyError, OSError, ValueError):
+        return None
+
+
+def _check_settings_once(module: Any) -> None:
+    """Make the SDK validate the same settings only once, and ours never.
+
+    Given a settings file, the SDK checks it and its whole schema again at every look-up. And the SDKs of 2023 would
+    refuse ours, since their schemas lack its keys.
     """
     library = getattr(module, "jsonschema", None)
     if not library:
         return
-    passed: set[str] = set()
+    passed = {repr(_our_settings())}
 
     def validate(settings: Any, schema: Any) -> None:
         if repr(settings) not in passed:
