@@ -31,7 +31,7 @@ def confine(address: str, on_listening: Callable[[str, int], None]) -> str | Non
 
 def hand_calls_to(ports: "Ports") -> str | None:
     """Let `ports` answer the calls of all that this thread starts from now on. Returns why it cannot, if so."""
-    obstacle = socket_calls.obstacle()
+    obstacle = ports.obstacle()
     if obstacle:
         return obstacle
     source: int | None = None
@@ -44,7 +44,7 @@ def hand_calls_to(ports: "Ports") -> str | None:
 
     threading.Thread(target=serve, daemon=True).start()  # first, or its own calls would be intercepted too
     try:
-        source = socket_calls.intercept()
+        source = socket_calls.intercept(ports.CALLS)
     except OSError as error:
         return "another program intercepts system calls already" if error.errno == errno.EBUSY else explain(error)
     finally:
@@ -63,11 +63,17 @@ def _answer_all(source: int, ports: "Ports") -> None:
 class Ports:
     """The listeners of one host. `theirs` is always the socket of the process whose call is being answered."""
 
+    CALLS: tuple[str, ...] = ("bind", "listen", "connect")
+
     def __init__(self, address: str, on_listening: Callable[[str, int], None]) -> None:
         self._address = address
         self._ipv6_address = loopback.for_ipv6(address)
         self._on_listening = on_listening
         self._listeners: dict[int, set[str]] = {}  # for each port, the addresses on which it has been opened
+
+    def obstacle(self) -> str | None:
+        """Why it cannot answer calls on this machine, or None if it can."""
+        return socket_calls.obstacle()
 
     def answer(self, call: Call) -> None:
         """Carry a call out in the caller's place, or let it proceed."""

@@ -11,6 +11,7 @@ import re
 import socket
 import struct
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,10 +29,11 @@ class _Processor(Struct, frozen=True):
 
 
 _PROCESSORS = {
-    "x86_64": _Processor(0xC000003E, 317, {49: "bind", 50: "listen", 42: "connect"}),
-    "aarch64": _Processor(0xC00000B7, 277, {200: "bind", 201: "listen", 203: "connect"}),
+    "x86_64": _Processor(0xC000003E, 317, {49: "bind", 50: "listen", 42: "connect", 41: "socket"}),
+    "aarch64": _Processor(0xC00000B7, 277, {200: "bind", 201: "listen", 203: "connect", 198: "socket"}),
 }
 _OLDEST_LINUX = (5, 7)
+_OLDEST_THAT_GIVES = (5, 9)  # a descriptor to a caller
 _TRACING_NEEDS_PRIVILEGE = 2  # a value of Yama's ptrace_scope. Above it, nobody may trace
 _SYS_PIDFD_OPEN = 434
 _SYS_PIDFD_GETFD = 438
@@ -49,15 +51,17 @@ _SPEC_ALLOW = 4  # without it, kernels before 5.16 slow the process down against
 _NEW_LISTENER = 8
 _RECEIVE = 0xC0502100
 _SEND = 0xC0182101
+_ADD_DESCRIPTOR = 0x40182103
 _CONTINUE = 1
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")  # id, thread, flags, call, processor, instruction, arguments
 _RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
+_NEW_DESCRIPTOR = struct.Struct("QIIII")  # id, flags, ours, their number, their flags
 
 _ADDRESS_BYTES = {socket.AF_INET: 16, socket.AF_INET6: 24}  # the least that the kernel takes
 
 
-def obstacle() -> str | None:
-    """Why calls cannot be intercepted here, or None if nothing is known to prevent it."""
+def obstacle(*, takes_sockets: bool = True) -> str | None:
+    """Why calls cannot be intercepted here, or None. `takes_sockets` is for reaching those that the callers make."""
     system = os.uname()
     if sys.platform != "linux" or system.machine not in _PROCESSORS:
         return "that needs Linux on x86-64 or ARM64"
@@ -70,6 +74,8 @@ def obstacle() -> str | None:
             scope == _TRACING_NEEDS_PRIVILEGE and not linux.may_trace_any_process()
         ):
             return f"kernel.yama.ptrace_scope is {scope}"
+    if not takes_sockets:
+        return None if release >= _OLDEST_THAT_GIVES else "that needs Linux 5.9"
     try:
         with socket.socket() as own:
             os.close(_copy_descriptor(os.getpid(), own.fileno()))
@@ -78,16 +84,17 @@ def obstacle() -> str | None:
     return None
 
 
-def intercept() -> int:
+def intercept(names: Collection[str] = ("bind", "listen", "connect")) -> int:
     """Stop this thread, and all that it starts from now on, at those calls. Returns the descriptor for `receive`."""
     processor = _PROCESSORS[os.uname().machine]
-    count = len(processor.calls)
+    numbers = [number for number, name in processor.calls.items() if name in names]
+    count = len(numbers)
     # Each step is an operation, how many steps to skip if it holds and if it does not, and an operand.
     program = [
         (_LOAD, 0, 0, _PROCESSOR_OFFSET),
         (_JUMP_IF_EQUAL, 0, count + 1, processor.audit_code),
         (_LOAD, 0, 0, _CALL_OFFSET),
-        *((_JUMP_IF_EQUAL, count - index, 0, number) for index, number in enumerate(processor.calls)),
+        *((_JUMP_IF_EQUAL, count - index, 0, number) for index, number in enumerate(numbers)),
         (_RETURN, 0, 0, _ALLOW),
         (_RETURN, 0, 0, _NOTIFY),
     ]
@@ -106,13 +113,14 @@ class Call:
 
     def __init__(self, source: int, notification: bytes) -> None:
         self._source = source
-        self._id, self._thread, _, number, _, _, *self._arguments = _NOTIFICATION.unpack(notification)
+        self._id, self.thread, _, number, _, _, *self.arguments = _NOTIFICATION.unpack(notification)
         self.name = _PROCESSORS[os.uname().machine].calls[number]
+        self.known_socket: int | None = None  # a descriptor of ours for the caller's socket, if we have one already
 
     def address(self) -> tuple[str, int] | None:
         """The IP address and port given to `bind` or `connect`. None for any other kind of address."""
-        _, pointer, length, *_ = self._arguments
-        memory = os.open(f"/proc/{self._thread}/mem", os.O_RDONLY)
+        _, pointer, length, *_ = self.arguments
+        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
         try:
             data = os.pread(memory, min(length, max(_ADDRESS_BYTES.values())), pointer)
         finally:
@@ -126,9 +134,11 @@ class Call:
 
     def open_socket(self) -> socket.socket:
         """The caller's own socket, through a new descriptor."""
-        status = Path(f"/proc/{self._thread}/status").read_bytes()
+        if self.known_socket is not None:
+            return socket.socket(fileno=os.dup(self.known_socket))
+        status = Path(f"/proc/{self.thread}/status").read_bytes()
         process = int(status.partition(b"\nTgid:")[2].split()[0])
-        descriptor = _copy_descriptor(process, ctypes.c_int(self._arguments[0]).value)
+        descriptor = _copy_descriptor(process, ctypes.c_int(self.arguments[0]).value)
         try:
             return socket.socket(fileno=descriptor)
         except OSError:
@@ -143,9 +153,14 @@ class Call:
         """End the call with this result, which is 0 for success."""
         self._respond(-error_number, 0)
 
-    def _respond(self, error: int, flags: int) -> None:
+    def give(self, descriptor: int, flags: int) -> None:
+        """End the call with a copy of one of our descriptors as its result. `flags` may be O_CLOEXEC."""
+        request = bytearray(_NEW_DESCRIPTOR.pack(self._id, 0, descriptor, 0, flags))
+        self._respond(0, 0, fcntl.ioctl(self._source, _ADD_DESCRIPTOR, request))
+
+    def _respond(self, error: int, flags: int, value: int = 0) -> None:
         with suppress(FileNotFoundError):  # the caller was killed or interrupted meanwhile
-            fcntl.ioctl(self._source, _SEND, _RESPONSE.pack(self._id, 0, error, flags))
+            fcntl.ioctl(self._source, _SEND, _RESPONSE.pack(self._id, value, error, flags))
 
 
 def receive(source: int) -> Call:
