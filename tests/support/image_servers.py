@@ -2,7 +2,10 @@
 
 import http.client
 import json
+import shutil
 import socketserver
+import ssl
+import subprocess
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -40,7 +43,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(answer.body)
 
-    do_GET = do_HEAD = do_POST = respond  # noqa: N815
+    do_CONNECT = do_GET = do_HEAD = do_POST = respond  # noqa: N815
 
     def log_message(self, *_):
         pass
@@ -76,6 +79,20 @@ class WebServer(_Running, ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.answer = answer
         self.host = f"127.0.0.1:{self.server_port}"
+
+
+def mutual_tls(folder):
+    """A server's SSL context, which wants a client's certificate. Writes the client's ca.pem, cert.pem and key.pem."""
+    certificate, key = folder / "cert.pem", folder / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
+    options = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *options], check=True, capture_output=True)
+    shutil.copy(certificate, folder / "ca.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    context.load_verify_locations(certificate)
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context
 
 
 def forward(request, host, **headers):

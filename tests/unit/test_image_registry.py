@@ -4,8 +4,6 @@ import base64
 import json
 import os
 import random
-import ssl
-import subprocess
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -19,7 +17,7 @@ from trainshed.images.manifests import architecture
 from trainshed.storage.transfers import meter
 
 from support import images
-from support.image_servers import Answer, WebServer, forward
+from support.image_servers import Answer, WebServer, forward, mutual_tls
 from support.images import build_image, contents
 from support.registry import PASSWORD, USER, log_in
 from support.shed import until
@@ -29,8 +27,9 @@ LARGE = random.Random(0).randbytes(1 << 20)
 
 
 @pytest.fixture
-def docker(tmp_path, puller, registry):
+def docker(tmp_path, puller, registry, monkeypatch):
     """Docker's folder of settings, with the registry's credentials."""
+    monkeypatch.setattr(registry_source, "_TIMEOUT_WITH_A_COPY_S", 60)  # a busy machine is not offline
     registry.log_in(tmp_path / "docker")
     return tmp_path / "docker"
 
@@ -321,18 +320,14 @@ def test_a_distant_registry_needs_https_that_can_be_trusted(puller, front, push,
     assert "no secure connection" in puller.refusal(reference)
     assert not front.requests
 
-    certificate, key = docker / "ca.crt", docker / "key.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
-    options = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*command.split(), *options], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls = mutual_tls(docker)
     with WebServer(front.answer, tls) as secure:
         log_in(docker, secure.host)
         reference = reference.replace(front.host, secure.host)
         assert "signed certificate. Docker's certs.d can hold its authority" in puller.refusal(reference)
         (docker / "certs.d" / secure.host).mkdir(parents=True)
-        certificate.rename(docker / "certs.d" / secure.host / "ca.crt")
+        for name, source in {"ca.crt": "ca.pem", "client.cert": "cert.pem", "client.key": "key.pem"}.items():
+            (docker / source).rename(docker / "certs.d" / secure.host / name)
         assert contents(puller.get(reference)) == {"a": "1"}
 
         secure.answer = lambda _: Answer(401, headers={"WWW-Authenticate": f'Bearer realm="http://{front.host}/t"'})
@@ -349,3 +344,11 @@ def test_a_distant_registry_cannot_point_to_this_machine(front):
 def test_registries_that_are_not_listed_are_not_asked(puller, monkeypatch):
     monkeypatch.setattr(registry_session.RegistrySession, "send", lambda *_, **__: pytest.fail("it was asked"))
     assert "TRAINSHED_REGISTRIES does not list registry.invalid" in puller.refusal("registry.invalid/app")
+
+
+def test_a_distant_registry_is_reached_through_the_proxy(puller, front, monkeypatch):
+    front.answer = lambda _: Answer(502)
+    monkeypatch.setenv("TRAINSHED_REGISTRIES", "docker.io, registry.invalid")
+    monkeypatch.setenv("https_proxy", f"http://{front.host}")
+    assert "registry.invalid cannot be reached: its proxy answers 502" in puller.refusal("registry.invalid/app")
+    assert {request[:2] for request in front.requests} == {("CONNECT", "registry.invalid:443")}

@@ -12,7 +12,7 @@ from trainshed.images import docker_archive, transfer
 from trainshed.images.docker_settings import daemon_address
 
 from support import images
-from support.image_servers import Answer, Daemon, WebServer, saved
+from support.image_servers import Answer, Daemon, WebServer, mutual_tls, saved
 from support.images import add_image, build_image, contents, file, folder, hard_link, link, tar
 
 
@@ -142,7 +142,10 @@ def test_a_daemons_image_outlasts_the_daemon(puller, daemon):
     assert "no Docker daemon is running" in puller.refusal("other")
 
 
-def test_a_daemon_with_containerds_store_is_read_over_tcp(puller, tmp_path, monkeypatch):
+@pytest.mark.parametrize("has_tls", [False, True])
+def test_a_daemon_with_containerds_store_is_read_over_tcp(puller, tmp_path, monkeypatch, has_tls):
+    monkeypatch.setenv("DOCKER_TLS_VERIFY", "1" if has_tls else "")
+    monkeypatch.setenv("DOCKER_CERT_PATH", str(tmp_path))
     build_image(tmp_path / "image", {"a": "1"})
     image_id = json.loads((tmp_path / "image/index.json").read_text())["manifests"][0]["digest"]
     archive = tar(files_of(tmp_path / "image"))
@@ -150,7 +153,7 @@ def test_a_daemon_with_containerds_store_is_read_over_tcp(puller, tmp_path, monk
     def answer(request):
         return Answer(200, archive if request.path.endswith("/get") else json.dumps({"Id": image_id}).encode())
 
-    with WebServer(answer) as server:
+    with WebServer(answer, mutual_tls(tmp_path) if has_tls else None) as server:
         monkeypatch.setenv("DOCKER_HOST", f"tcp://{server.host}")
         assert contents(puller.get("docker-daemon:app")) == {"a": "1"}
         image_id = f"sha256:{'0' * 64}"

@@ -114,12 +114,20 @@ def _connect(address: str, timeout_s: float) -> HTTPConnection:
             " Write the image to a file with `docker save`, and name that as docker-archive:FILE"
         )
     if os.environ.get("DOCKER_TLS_VERIFY"):
-        folder = Path(os.environ.get("DOCKER_CERT_PATH") or config_folder())
-        context = ssl.create_default_context(cafile=folder / "ca.pem")
-        context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+        context = _tls_context()
         connection = HTTPSConnection(url.hostname, url.port or _TLS_PORT, timeout=_ASK_TIMEOUT_S, context=context)
     else:
         connection = HTTPConnection(url.hostname, url.port or _PLAIN_PORT, timeout=_ASK_TIMEOUT_S)
     connection.connect()
     connection.sock.settimeout(timeout_s)
     return connection
+
+
+def _tls_context() -> ssl.SSLContext:
+    folder = Path(os.environ.get("DOCKER_CERT_PATH") or config_folder())
+    try:
+        context = ssl.create_default_context(cafile=folder / "ca.pem")
+        context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    except OSError as error:
+        raise UnreachableError(f"ca.pem, cert.pem or key.pem in {folder} cannot be used: {error.strerror}") from None
+    return context

@@ -1,5 +1,6 @@
 """HTTP as Docker uses it for registries: its certificates, its rule on plain HTTP, and no secret in an error."""
 
+import re
 import ssl
 import warnings
 from http.cookiejar import DefaultCookiePolicy
@@ -15,6 +16,9 @@ from trainshed.images.docker_settings import certificate_folders, is_loopback, m
 from trainshed.images.errors import ImageError, UnreachableError
 from trainshed.version import __version__
 
+_PROXY_REFUSAL = r"Tunnel connection failed: (\d+)"
+
+# Docker trusts any certificate on loopback too.
 warnings.filterwarnings("ignore", category=InsecureRequestWarning, message=".*host '(localhost|127[.]|::1)")
 
 
@@ -114,4 +118,5 @@ def cause_of(error: BaseException) -> str:
         return "timed out"
     if isinstance(cause, OSError) and cause.strerror:
         return cause.strerror
-    return type(cause).__name__
+    refusal = re.match(_PROXY_REFUSAL, str(cause))
+    return f"its proxy answers {refusal[1]}" if refusal else type(cause).__name__
