@@ -68,3 +68,11 @@ def test_predict_takes_a_prefix(shed, bucket):
     assert (shed.work / "answer").read_text() == "code/inference.py\n"
     said = shed.refused("serve", f"{bucket.uri}/plain/", "--max-unpacked", "0.0000001")
     assert "see --max-unpacked" in said
+
+
+def test_the_submit_directory_may_be_the_models_own_archive(server):
+    for name, script in (("repacked", "code/serve.py"), ("flat", "serve.py")):
+        uri = server.put(f"{name}.tar.gz", archive({script: HANDLERS, "a.bin": ""}))
+        variables = {"SAGEMAKER_PROGRAM": "serve.py", "SAGEMAKER_SUBMIT_DIRECTORY": uri}
+        deploy(server, name, {"ModelDataUrl": uri, "Environment": variables})
+        assert outcome(server, name) == f"a.bin {script}"

@@ -147,8 +147,10 @@ def _framework_of_defaults(
     if not request.framework:
         return _framework_of_model(source, choices)
     name = split_framework(request.framework)[0]
-    if name == "pytorch" and not handlers and _framework_of_model(source, choices) == "huggingface":
-        return "huggingface"  # a PyTorch job that had transformers among its requirements
+    # Hugging Face's images for TensorFlow, and jobs that had transformers among their requirements, have other names.
+    may_be_huggingface = name == "tensorflow" or (name == "pytorch" and not handlers)
+    if may_be_huggingface and _framework_of_model(source, choices) == "huggingface":
+        return "huggingface"
     return name
 
 

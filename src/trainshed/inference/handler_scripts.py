@@ -29,11 +29,11 @@ def find_handlers(source: Source, named: str | None, job_code: Path | None, *, h
 
 
 def _named_script(named: str, source: Source, job_code: Path | None) -> Path:
-    """Find --entry-point: from the working folder, in the archive's code, or in the job's."""
+    """Find --entry-point: from the working folder, in the archive's code, in the job's, or at the archive's top."""
     folders = ["", str(source.folder / "code")]
     if job_code:
         folders.append(str(job_code))
-    for folder in folders:
+    for folder in (*folders, str(source.folder)):
         script = Path(absolute(folder, named))
         if script.is_file():
             if script.suffix != ".py":

@@ -70,8 +70,10 @@ def _deploy(container: Document, copy: ModelCopy, workers: int, stack: ExitStack
     place = variables.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
     # Otherwise the program lies in the model's archive.
     code_uri = place if variables.get("SAGEMAKER_PROGRAM") and is_s3(place) else None
+    own_image = images.own_reference(container["Image"])
+    if code_uri == data.uri and not own_image:  # as SDK 1 says it, when it has packed the script into the model's code/
+        code_uri = None
     if not copy.folder.exists():
-        own_image = images.own_reference(container["Image"])
         copy.make(data, code_uri, get_image(own_image, _REPORTER).pinned if own_image else None, _REPORTER)
     code = None
     if code_uri:
