@@ -13,12 +13,14 @@ import socket
 import struct
 from collections.abc import Iterable
 
-from trainshed.sandbox import loopback
+from trainshed.sandbox import loopback, socket_calls
+from trainshed.sandbox.made_sockets import MadeSockets
 from trainshed.sandbox.ports import Ports
 from trainshed.sandbox.socket_calls import Call
 
 _CLOSED_PORT = 0  # to which every connection is refused
 _KEY_BYTES = 32
+_MULTIPATH_TCP = 262  # the protocol of Go's listeners, which takes no key. Where it is refused, Go uses plain TCP
 
 # From linux/tcp.h
 _TCP_MD5SIG_EXT = 32
@@ -36,12 +38,15 @@ class PrivatePorts(Ports):
     The container's connections to the `reserved` ports of localhost never reach the machine's, even before it listens.
     """
 
+    CALLS = (*Ports.CALLS, "socket")
+
     def __init__(self, reserved: Iterable[int]) -> None:
         block, self._claim = loopback.claim_block()
         super().__init__(f"{block}.1", lambda *_: None)
         self._key = os.urandom(_KEY_BYTES) if _has_signatures() else None
         self._moved = dict.fromkeys(reserved, _CLOSED_PORT)  # the real ports, by those that were asked for
         self._listeners[_CLOSED_PORT] = {self._address}
+        self._made = MadeSockets() if socket_calls.obstacle() else None
 
     @property
     def names(self) -> dict[str, str]:
@@ -53,8 +58,19 @@ class PrivatePorts(Ports):
         """Whether this kernel can sign connections."""
         return self._key is not None
 
+    def obstacle(self) -> str | None:
+        return socket_calls.obstacle(takes_sockets=self._made is None)
+
+    def answer(self, call: Call) -> None:
+        if call.name == "socket":
+            self._socket(call)
+        elif self._made:
+            self._made.lend(call, super().answer)
+        else:
+            super().answer(call)
+
     def open_ports(self) -> list[int]:
-        """The fixed ports on which the container has listened, by the numbers that it knows."""
+        """The fixed ports that the container has taken, by the numbers that it knows."""
         moved = self._moved.copy().items()
         return sorted(asked for asked, real in moved if real != _CLOSED_PORT and real in self._listeners)
 
@@ -66,6 +82,15 @@ class PrivatePorts(Ports):
             self._sign(ours)
         return ours, place
 
+    def _socket(self, call: Call) -> None:
+        _, _, protocol, *_ = call.arguments
+        if protocol == _MULTIPATH_TCP:
+            call.finish(errno.EPROTONOSUPPORT)
+        elif self._made:
+            self._made.make(call)
+        else:
+            call.proceed()
+
     def _bind_own(self, theirs: socket.socket, own: str, port: int) -> None:
         """A port that is asked for again gets the same place, so that it is shared or refused as it would be."""
         if not port:
@@ -73,7 +98,9 @@ class PrivatePorts(Ports):
             return
         self._sign(theirs)
         super()._bind_own(theirs, own, self._moved.get(port, 0))
-        self._moved[port] = theirs.getsockname()[1]
+        real = theirs.getsockname()[1]
+        self._listeners.setdefault(real, set()).add(own)  # now, since a socket that we have made is then let go
+        self._moved[port] = real
 
     def _own_place(self, address: str, port: int) -> tuple[str, int] | None:
         plain = address.removeprefix("::ffff:")
