@@ -13,7 +13,7 @@ int intent_of_open(int flags) {
     if (is_exclusive)
         return CREATE;
     if ((flags & O_ACCMODE) == O_RDONLY && !(flags & (O_CREAT | O_TRUNC)))
-        return intent | MAY_BORROW;
+        return flags & O_DIRECTORY ? intent : intent | MAY_BORROW;
     if (flags & O_CREAT)
         intent |= CREATE;
     if (flags & O_TRUNC)
@@ -24,10 +24,8 @@ int intent_of_open(int flags) {
 static int open_place(const struct place *place, int flags, mode_t mode) {
     if (!place->is_borrowed)
         return KERNEL(SYS_openat, place->folder, place->path, flags, mode);
-    if (flags & O_CREAT)
-        return fail(place->disk[strlen(place->disk) - 1] == '/' ? ENOTDIR : EEXIST);
     // The user's links count as files. And a descriptor with O_PATH would not keep the mark.
-    int kept_flags = flags & ~(O_PATH | O_SYNC | O_ACCMODE | O_TRUNC | (place->is_final ? O_NOFOLLOW : 0));
+    int kept_flags = flags & ~(O_PATH | O_SYNC | O_ACCMODE | (place->is_final ? O_NOFOLLOW : 0));
     int descriptor = KERNEL(SYS_openat, AT_FDCWD, place->path, kept_flags | BORROWED_FLAG);
     struct stat status;
     if (descriptor < 0 || place->is_final || (KERNEL(SYS_fstat, descriptor, &status) == 0 && !S_ISDIR(status.st_mode)))

@@ -139,12 +139,15 @@ static bool take_names(struct walk *walk) {
     return true;
 }
 
+static bool has_names_left(const struct walk *walk) {
+    return walk->rest[strspn(walk->rest, "/.")] != '\0';
+}
+
 // Makes the resolved place in a channel ready for the change that the call is about to make, if any.
 static bool prepare_change(struct walk *walk) {
     struct place *place = walk->place;
-    bool is_whole = walk->rest[strspn(walk->rest, "/.")] == '\0';
     int changing_intents = walk->entry == MISSING ? CREATE : REMOVE | WRITE;
-    if (!is_whole || !(place->intent & changing_intents))
+    if (has_names_left(walk) || !(place->intent & changing_intents))
         return true;
     if ((place->intent & REMOVE) && is_mount_point(place->seen))
         return refuse(EBUSY);
@@ -194,12 +197,11 @@ bool resolve(struct place *place) {
     if (!to_disk(place->seen, place->disk) || !prepare_change(&walk))
         return false;
 
-    // A call that creates is given a borrowed file only so that it fails with EEXIST.
     place->is_borrowed = walk.entry == BORROWED;
+    if (place->is_borrowed && (place->intent & (CREATE | REMOVE | WRITE)))  // no change is given the user's path
+        return refuse(has_names_left(&walk) ? ENOTDIR : EEXIST);
     if (!join(place->disk, place->is_borrowed ? walk.text : place->disk, walk.rest))
         return false;
-    if (place->is_borrowed && (place->intent & (REMOVE | WRITE)))
-        return refuse(ENOTDIR);  // more names follow the file's
     if (place->is_borrowed || !walk.is_direct) {
         place->folder = AT_FDCWD;
         place->path = place->disk;

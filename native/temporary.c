@@ -16,8 +16,6 @@ EXPORT int mkostemps(char *template, int suffix_length, int flags) {
     struct place place;
     if (!locate(&place, AT_FDCWD, template, CREATE))
         return -1;
-    if (place.is_borrowed)
-        return fail(EEXIST);
     int descriptor = NEXT(mkostemps)((char *)place.path, suffix_length, flags);
     if (descriptor >= 0)
         copy_choice(&place, template, suffix_length);
@@ -42,13 +40,7 @@ ALIAS(mkstemp64, mkstemp);
 
 EXPORT char *mkdtemp(char *template) {
     struct place place;
-    if (!locate(&place, AT_FDCWD, template, CREATE))
-        return NULL;
-    if (place.is_borrowed) {
-        errno = EEXIST;
-        return NULL;
-    }
-    if (!NEXT(mkdtemp)((char *)place.path))
+    if (!locate(&place, AT_FDCWD, template, CREATE) || !NEXT(mkdtemp)((char *)place.path))
         return NULL;
     copy_choice(&place, template, 0);
     return template;

@@ -6,6 +6,8 @@ import re
 
 import pytest
 
+from trainshed.sandbox import namespaces
+
 from support import sdk
 from support.shed import shared
 
@@ -70,7 +72,7 @@ pytorch-training = { framework = "pytorch" }
 
 @pytest.fixture(autouse=True)
 def ready(shed):
-    if not shed.private:
+    if namespaces.obstacle():
         pytest.skip("the SDKs are run only in a network namespace")
     shed.use_index()
     shed.home.mkdir()

@@ -156,8 +156,6 @@ def test_training_goes_on_exactly_from_its_checkpoints(shed):
 )
 def test_the_reference_script_runs_unchanged(shed, model, flags):
     """On the first of the real rows."""
-    if not shed.private:
-        pytest.skip("needs a private network")
     shed.use_index()
     shutil.copytree(EXAMPLE, shed.work / "ctr", ignore=shutil.ignore_patterns("data"))
     shutil.copy(shared("reference-scripts/ctr_parameter_server.py"), shed.work / "ctr/tf_launch_worker.py")
@@ -167,7 +165,8 @@ def test_the_reference_script_runs_unchanged(shed, model, flags):
         lines = gzip.decompress(shared(f"data/{kind}/{name}.gz").read_bytes()).splitlines(keepends=True)
         shed.write(name, b"".join(lines[:count]))
     prepare(shed, kind, *files)
-    settings = ("--network", "private", "--channel", "data=data", "--hp", f"model={model}", "--max-run", "300")
+    network = "private" if shed.private else "shared"
+    settings = ("--network", network, "--channel", "data=data", "--hp", f"model={model}", "--max-run", "300")
     log = shed.cli("run", "ctr/cluster.toml", *settings, *flags).stdout
     for rank in ("algo-1:0", "algo-2:1"):
         losses = re.findall(rf"\[{rank}\] train_loss: ([\d.]+)", log)

@@ -19,7 +19,13 @@ class Table:
         self.settings: dict[str, str] = {}
 
     def on_disk(self, path: str) -> str:
-        """Where a seen path lies on the machine. No link is followed."""
+        """Where a seen path lies on the machine. No link is followed.
+
+        For a path in a channel it is the user's own file, as it was before any change, which may only be read.
+        """
+        for seen, source in self.channels.items():
+            if source and is_within(path, seen):
+                return source + path.removeprefix(seen)
         for seen, disk in self._mounts_from_the_inside():
             if is_within(path, seen):
                 return disk + path.removeprefix(seen)

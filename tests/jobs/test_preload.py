@@ -1,0 +1,170 @@
+"""The sandbox of the preloaded library: a real /opt/ml, /tmp and host names, with no namespaces."""
+
+import json
+import os
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from trainshed.runtimes import uv
+from trainshed.sandbox import namespaces, opt_guard, preload
+
+from support import own_opt
+from support.shed import REPOSITORY, reports, train
+
+PROGRAMS = REPOSITORY / "tests/programs/preloaded"
+AS_EXPECTED = "all is as expected"
+# Its functions are the C library's own, so they stand for a static program's.
+WITHOUT_LIBRARY = "import ctypes\nbare = ctypes.CDLL('libc.so.6')\n"
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the library is for Linux")
+
+
+@pytest.fixture
+def shed(preload_shed):
+    """A shed whose commands run under a tmpfs on /opt, if the machine allows that, and fail if they add to it."""
+    if not namespaces.obstacle():
+        preload_shed.prefix = [sys.executable, own_opt.__file__]
+    return preload_shed
+
+
+def states(folder):
+    """The name, content, mode and date of all below a folder."""
+    return {
+        path: (path.is_file() and path.read_bytes(), path.lstat().st_mode, path.lstat().st_ctime_ns)
+        for path in folder.rglob("*")
+    }
+
+
+def test_the_installation_has_the_library():
+    assert preload.LIBRARY.exists()
+
+
+def test_paths_programs_sockets_and_names_behave_as_with_mounts(shed):
+    result = shed.cli("run", PROGRAMS / "paths.py", "--hosts", "2", "--name", "job")
+    assert result.stdout.count(AS_EXPECTED) == 2
+    assert "warning" not in result.stderr
+    assert set(shed.model()) == {"algo-1.db", "algo-2.db"}
+    assert shed.show()["Trainshed"]["Sandbox"] == "preload"
+    assert not os.path.lexists("/tmp/only-one")
+
+
+def test_the_c_librarys_walks_see_a_channel_as_it_is(shed):
+    for name in ("a", "folder/b", "folder/inner/c", "skipped/d"):
+        shed.write(f"data/{name}", name)
+    (shed.work / "data/empty").mkdir()
+    (shed.work / "data/folder/dangling").symlink_to("absent")
+    assert AS_EXPECTED in shed.cli("run", PROGRAMS / "walks.py", *train("data"), "--", shed.work / "data").stdout
+
+
+@pytest.mark.parametrize("channels", [20, pytest.param(300, marks=pytest.mark.long)])
+def test_random_changes_to_a_channel_have_the_effect_that_they_have_on_a_copy(shed, channels):
+    for folder in (".", "folder", "other", "folder/folder", "folder/other"):
+        for name in ("a", "b"):
+            shed.write(f"data/{folder}/{name}", f"{folder} {name}")
+    before = states(shed.work / "data")
+    flags = [word for number in range(channels) for word in ("--channel", f"c{number}=data")]
+    assert AS_EXPECTED in shed.cli("run", PROGRAMS / "changes.py", *flags, "--", shed.work / "data", "100").stdout
+    assert states(shed.work / "data") == before
+
+
+def test_a_huge_channel_is_not_copied_and_not_even_a_program_without_the_library_changes_it(shed):
+    shed.write("data/small", "original")
+    shed.write("data/folder/inner", "original")
+    before = states(shed.work / "data")
+    huge = shed.write("large/huge")
+    os.truncate(huge, 100_000_000_000)
+    script = f"""
+import shutil
+os.chdir(env["SM_CHANNEL_TRAIN"])
+def try_to_write():
+    listing = os.open("folder", os.O_RDONLY)
+    assert bare.open(b"small", os.O_WRONLY) == bare.chmod(b"small", 0) == bare.truncate(b"folder/inner", 0) == -1
+    assert bare.unlinkat(listing, b"inner", 0) == -1
+try_to_write()
+shutil.unpack_archive(shutil.make_archive("/tmp/packed", "gztar", "folder"), "unpacked")
+try_to_write()
+with open("small") as file:
+    os.fchmod(file.fileno(), 0o600)
+    Path(f"/proc/self/fd/{{file.fileno()}}").write_text("changed")
+try:
+    Path("../large/huge").touch()
+except OSError as error:
+    refusal = error.strerror
+os.symlink("/opt/ml/input/data/train/folder", model / "linked")
+own = [os.lstat(Path(folder, name)) for folder, _, names in os.walk({str(shed.home)!r}) for name in names
+       if "/input/data/" not in folder + "/"]
+report([Path("small").read_text(), os.listdir("unpacked"), os.path.getsize("../large/huge"), refusal])
+assert sum(status.st_size for status in own) < 10_000_000
+"""
+    large = ["--channel", "large=large", "--channel-set", "large.mode=FastFile"]
+    seen = shed.report(WITHOUT_LIBRARY + script, *train("data"), *large)
+    assert seen == ["changed", ["inner"], 100_000_000_000, "Read-only file system"]
+    assert states(shed.work / "data") == before
+    assert shed.model() == {"linked/inner": "original"}
+
+
+def test_a_program_without_the_library_cannot_make_the_machines_opt_ml(shed):
+    if not (shed.prefix and opt_guard.is_possible()):
+        pytest.skip("needs namespaces, to cover /opt, and Landlock")
+    script = """
+made = bare.mkdir(b"/opt/ml", 0o755)
+os.rename("/opt/ml/code", "/opt/ml/model/code")
+os.chdir("/opt/ml/model/code")
+report([made, bare.access(env["TMPDIR"].encode(), os.W_OK), bare.access(b"train.py", os.R_OK)])
+"""
+    assert shed.report(WITHOUT_LIBRARY + script) == [-1, 0, 0]
+
+
+def test_under_that_guard_root_still_makes_other_folders(shed):
+    if not (shed.prefix and opt_guard.is_possible() and os.geteuid() == 0):
+        pytest.skip("needs root, namespaces and Landlock")
+    folder = f"/trainshed-test-{os.urandom(4).hex()}"
+    try:
+        shed.run(f"os.makedirs('{folder}/inner'); os.makedirs('/opt/own/inner')")
+        assert os.listdir(folder) == ["inner"]
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def test_the_users_own_preload_and_an_interpreter_in_opt_ml_work(shed):
+    shutil.copy("/bin/sh", shed.write("code/shell"))
+    shed.write("code/train", "#!/opt/ml/code/shell\ngrep -c libBrokenLocale /proc/self/maps /opt/ml/code/train\n")
+    result = shed.cli("run", "code/train", "--env", "LD_PRELOAD=libBrokenLocale.so.1")
+    assert "/opt/ml/code/train:1" in result.stdout
+    assert "/proc/self/maps:" in result.stdout
+    assert "/proc/self/maps:0" not in result.stdout
+
+
+def test_a_go_program_that_misses_opt_ml_gets_a_hint(shed):
+    result = shed.run("sys.exit('mkdir /opt/ml/model/logs: permission denied')", expect=1)
+    assert "TRAINSHED_SANDBOX=paths" in result.stdout
+
+
+def test_doctor_names_the_library_and_its_limits(shed):
+    found = {each["subject"]: each for each in json.loads(shed.cli("doctor", "--json").stdout)}
+    assert found["Sandbox"]["detail"].startswith("preloaded library")
+    assert "Static programs" in found["Sandbox"]["remedy"]
+    assert found["Channels"]["state"] == "ok"
+    plain = json.loads(shed.cli("doctor", "--json", env={"TRAINSHED_SANDBOX": "paths"}).stdout)
+    assert plain[0]["detail"].startswith("plain paths")
+
+
+@pytest.mark.long
+@pytest.mark.index
+@pytest.mark.timeout(900)
+def test_a_wheel_is_built_with_no_compiler_and_works_from_a_path_with_a_space(shed, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    uv.run(["build", "--python", sys.executable, "--out-dir", str(tmp_path), str(REPOSITORY)])  # by way of an sdist
+    (wheel,) = tmp_path.glob("*.whl")
+    installed = shed.root / "site packages"
+    zipfile.ZipFile(wheel).extractall(installed)
+    libraries = sorted(path.name for path in installed.rglob("*.so"))
+    assert libraries == ["libtrainshed-aarch64.so", "libtrainshed-x86_64.so"]
+    script = "report([os.getcwd(), [line for line in open('/proc/self/maps') if 'libtrainshed' in line][0]])"
+    folder, mapping = reports(shed.run(script, env={"PYTHONPATH": str(installed)}).stdout)["algo-1"]
+    assert folder == "/opt/ml/code"
+    assert str(Path(installed, "trainshed/sandbox")) in mapping
