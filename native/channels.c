@@ -24,8 +24,8 @@ static void unlock(int descriptor) {
 }
 
 // Reads a link that starts with UNREACHABLE, and leaves that out.
-static bool read_source(int folder, const char *link, char *source) {
-    if (!read_disk_link(folder, link, source) || !starts_with(source, UNREACHABLE "/"))
+static bool read_source(const char *link, char *source) {
+    if (!read_disk_link(AT_FDCWD, link, source) || !starts_with(source, UNREACHABLE "/"))
         return false;
     return join(source, "", source + strlen(UNREACHABLE));
 }
@@ -35,13 +35,31 @@ static bool link_to_source(const char *source, const char *link) {
     return join(text, UNREACHABLE, source) && KERNEL(SYS_symlinkat, text, AT_FDCWD, link) == 0;
 }
 
+// The length of the part of a disk path that is a channel's own folder, or 0 if it lies in none.
+static size_t channel_length(const char *disk) {
+    char top[PATH_MAX];
+    FOR_EACH(channel, table.channels)
+        if (to_disk(channel->key, top) && is_within(disk, top))
+            return strlen(top);
+    return 0;
+}
+
+// Finds the SOURCE_LINK in one of the folders on the way to a disk path, and writes the user's folder that it names.
+// Returns the length of that folder's path, or 0 if there is none. The search goes downwards, as filling moves the links.
+static size_t find_source_link(const char *disk, char *source) {
+    char link[PATH_MAX + sizeof SOURCE_LINK];
+    for (size_t length = channel_length(disk); length && disk[length]; length += 1 + strcspn(disk + length + 1, "/")) {
+        strcpy(mempcpy(link, disk, length), "/" SOURCE_LINK);
+        if (read_source(link, source))
+            return length;
+    }
+    return 0;
+}
+
 // Writes the user's entry that belongs at a disk path. False unless its folder is unfilled.
 static bool source_of_entry(const char *disk, char *source) {
-    char link[PATH_MAX];
-    const char *name = strrchr(disk, '/');
-    join(link, "", disk);
-    link[name - disk] = '\0';
-    return append_name(link, SOURCE_LINK) && read_source(AT_FDCWD, link, source) && join(source, source, name);
+    size_t length = find_source_link(disk, source);
+    return length && join(source, source, disk + length);
 }
 
 // If the user's folder is also one of those above it in the channel, writes the relative path to that one.
@@ -66,23 +84,11 @@ static bool holds_the_hosts(const struct stat *status) {
     return read_disk_status(setting("hosts folder"), &hosts, 0) && is_same_file(status, &hosts);
 }
 
-// Makes an unfilled folder, which others must not see without its link.
-static bool make_unfilled(const char *source, const char *disk) {
-    const char *draft = setting("draft folder");
-    char link[PATH_MAX];
-    join(link, draft, "/" SOURCE_LINK);
-    KERNEL(SYS_mkdirat, AT_FDCWD, draft, FOLDER_MODE);
-    KERNEL(SYS_unlinkat, AT_FDCWD, link, 0);  // a process that was killed may have left both
-    return link_to_source(source, link) && KERNEL(SYS_renameat, AT_FDCWD, draft, AT_FDCWD, disk) == 0;
-}
-
-// Makes the entry that shows one of the user's, unless it is there. The caller holds the lock.
+// Makes the entry that shows one of the user's, or fails with EEXIST. The caller holds the lock.
 // The user's links are followed, except those that dangle or loop.
 static bool make_entry(const char *source, const char *disk) {
     char text[PATH_MAX];
     struct stat status;
-    if (read_disk_status(disk, &status, AT_SYMLINK_NOFOLLOW))
-        return true;
     if (!read_disk_status(source, &status, 0))
         return !read_disk_link(AT_FDCWD, source, text) || KERNEL(SYS_symlinkat, text, AT_FDCWD, disk) == 0;
     if (!S_ISDIR(status.st_mode))
@@ -90,8 +96,8 @@ static bool make_entry(const char *source, const char *disk) {
     if (leads_back(source, &status, text))
         return KERNEL(SYS_symlinkat, text, AT_FDCWD, disk) == 0;
     if (holds_the_hosts(&status))
-        return KERNEL(SYS_mkdirat, AT_FDCWD, disk, FOLDER_MODE) == 0;
-    return make_unfilled(source, disk);
+        return KERNEL(SYS_symlinkat, ".", AT_FDCWD, disk) == 0;
+    return KERNEL(SYS_mkdirat, AT_FDCWD, disk, FOLDER_MODE) == 0;
 }
 
 enum entry_kind disk_entry(const char *disk, char *text) {
@@ -115,7 +121,7 @@ enum entry_kind channel_entry(const char *disk, char *text) {
         if (!read_disk_status(source, &status, AT_SYMLINK_NOFOLLOW))
             return errno == ENOENT ? MISSING : FAULTY;
         int held = lock();
-        bool is_made = held >= 0 && (!source_of_entry(disk, source) || make_entry(source, disk));
+        bool is_made = held >= 0 && (!source_of_entry(disk, source) || make_entry(source, disk) || errno == EEXIST);
         unlock(held);
         entry = is_made ? disk_entry(disk, text) : FAULTY;
     }
@@ -126,8 +132,26 @@ enum entry_kind channel_entry(const char *disk, char *text) {
     return entry;
 }
 
+bool borrowed_source(const char *disk, char *source) {
+    return source_of_entry(disk, source) || read_source(disk, source);
+}
+
 bool source_of(int folder, char *source) {
-    return table.channels.first < table.channels.end && read_source(folder, SOURCE_LINK, source);
+    char disk[PATH_MAX], link[DESCRIPTOR_PATH_BYTES];
+    if (table.channels.first == table.channels.end || !read_disk_link(AT_FDCWD, descriptor_path(folder, link), disk))
+        return false;
+    return append_name(disk, ".") && source_of_entry(disk, source);
+}
+
+// Makes the entry for one of the user's in a folder that is being filled. A subfolder gets a SOURCE_LINK of its own.
+static bool fill_entry(const char *source, char *disk, bool is_file) {
+    struct stat status;
+    bool is_made = is_file ? link_to_source(source, disk) : make_entry(source, disk);
+    if (!is_made && errno != EEXIST)
+        return false;
+    if (is_file || !read_disk_status(disk, &status, AT_SYMLINK_NOFOLLOW) || !S_ISDIR(status.st_mode))
+        return true;
+    return append_name(disk, SOURCE_LINK) && (link_to_source(source, disk) || errno == EEXIST);
 }
 
 // Makes an entry in the folder `disk` for each that `listing`, the open folder `source`, has.
@@ -139,40 +163,48 @@ static bool make_entries(int listing, const char *source, const char *disk) {
         for (char *next = entries; next < entries + size;) {
             struct dirent64 *entry = (struct dirent64 *)next;
             next += entry->d_reclen;
+            if (equals(entry->d_name, ".") || equals(entry->d_name, ".."))
+                continue;
             strcpy(theirs, source);
             strcpy(ours, disk);
             if (!append_name(theirs, entry->d_name) || !append_name(ours, entry->d_name))
                 return false;
-            bool is_made = entry->d_type == DT_REG ? link_to_source(theirs, ours) : make_entry(theirs, ours);
-            if (!is_made && errno != EEXIST)
+            if (!fill_entry(theirs, ours, entry->d_type == DT_REG))
                 return false;
         }
     }
     return size == 0;
 }
 
-bool fill(const char *disk) {
-    char link[PATH_MAX], source[PATH_MAX];
-    if (!join(link, disk, "/" SOURCE_LINK) || !read_source(AT_FDCWD, link, source))
+// Fills the folder that has a SOURCE_LINK, whose path is the first `length` bytes of `disk`. The caller holds the lock.
+static bool fill_one(const char *disk, size_t length, const char *source) {
+    char folder[PATH_MAX];
+    *(char *)mempcpy(folder, disk, length) = '\0';
+    int listing = KERNEL(SYS_openat, AT_FDCWD, source, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool is_filled = listing >= 0 && make_entries(listing, source, folder);
+    close_quietly(listing);
+    return is_filled && append_name(folder, SOURCE_LINK) && KERNEL(SYS_unlinkat, AT_FDCWD, folder, 0) == 0;
+}
+
+bool fill_above(const char *disk) {
+    char source[PATH_MAX];
+    if (!find_source_link(disk, source))
         return true;
     int held = lock();
-    if (held < 0)
-        return false;
-    bool is_filled = !read_source(AT_FDCWD, link, source);
-    if (!is_filled) {
-        int listing = KERNEL(SYS_openat, AT_FDCWD, source, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        is_filled = listing >= 0 && make_entries(listing, source, disk) && KERNEL(SYS_unlinkat, AT_FDCWD, link, 0) == 0;
-        close_quietly(listing);
+    bool is_filled = held >= 0;
+    while (is_filled) {
+        size_t length = find_source_link(disk, source);
+        if (!length)
+            break;
+        is_filled = fill_one(disk, length, source);
     }
     unlock(held);
     return is_filled;
 }
 
-bool fill_parent(const char *disk) {
-    char parent[PATH_MAX];
-    strcpy(parent, disk);
-    *strrchr(parent, '/') = '\0';
-    return fill(parent);
+bool fill(const char *disk) {
+    char inside[PATH_MAX];
+    return join(inside, disk, "/.") && fill_above(inside);
 }
 
 static bool copy_content(const char *source, int copy) {
@@ -218,7 +250,7 @@ bool copy_up(const char *disk, bool with_content) {
     int held = lock();
     if (held < 0)
         return false;
-    bool is_own = !read_source(AT_FDCWD, disk, source) || replace_by_copy(source, disk, with_content);
+    bool is_own = !read_source(disk, source) || replace_by_copy(source, disk, with_content);
     unlock(held);
     return is_own;
 }

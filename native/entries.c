@@ -120,6 +120,9 @@ EXPORT int linkat(int old_folder, const char *old_path, int new_folder, const ch
     // A second name for the user's file would let writes through, so it is one for a copy.
     if (!locate(&from, old_folder, old_path, WRITE | follow_unless(!(flags & AT_SYMLINK_FOLLOW))))
         return fail(errno == EROFS ? EXDEV : errno);
+    struct stat status;
+    if (KERNEL(SYS_newfstatat, from.folder, from.path, &status, AT_SYMLINK_NOFOLLOW | (flags & AT_EMPTY_PATH)) < 0)
+        return -1;
     if (!locate(&to, new_folder, new_path, CREATE))
         return -1;
     return KERNEL(SYS_linkat, from.folder, from.path, to.folder, to.path, flags);

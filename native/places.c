@@ -35,12 +35,18 @@ static void tidy(char *path) {
     *kept = '\0';
 }
 
-// Points the place at the user's own folder, if its seen path lies in a channel that nothing has changed.
+// Writes the user's file that a seen path in a channel most likely means. False if it means none.
+static bool guess_source(const struct record *channel, const char *seen, char *source) {
+    if (*channel->kind != CHANGED_CHANNEL && *channel->value)
+        return join(source, channel->value, seen + strlen(channel->key));
+    char disk[PATH_MAX];
+    return to_disk(seen, disk) && borrowed_source(disk, source);
+}
+
+// Points the place at a file of the user's, if its seen path stands for one and the caller allows that.
 static bool borrow(struct place *place, const char *seen) {
     const struct record *channel = place->intent & MAY_BORROW ? channel_of(seen) : NULL;
-    if (!channel || *channel->kind == CHANGED_CHANNEL || !*channel->value)
-        return false;
-    if (!join(place->disk, channel->value, seen + strlen(channel->key)))
+    if (!channel || !guess_source(channel, seen, place->disk))
         return false;
     place->folder = AT_FDCWD;
     place->path = place->disk;

@@ -52,8 +52,11 @@ static bool is_mount_point(const char *seen) {
     return mount && equals(mount->key, seen);
 }
 
-// Whether a seen path is known to be no link, since a mount lies there or below it.
-static bool leads_to_a_mount(const char *seen) {
+// Whether a seen path is known to be no link, since a mount or an unchanged channel lies there or below it.
+static bool is_no_link(const char *seen) {
+    FOR_EACH(channel, table.channels)
+        if (is_within(channel->key, seen) && *channel->kind != CHANGED_CHANNEL)
+            return true;
     FOR_EACH(mount, table.mounts)
         if (is_within(mount->key, seen) && is_moved(mount))
             return true;
@@ -79,7 +82,7 @@ static bool step_down(struct walk *walk, const char *name) {
         walk->is_direct = false;
     if (!to_disk(place->seen, place->disk))
         return false;
-    if (leads_to_a_mount(place->seen))
+    if (is_no_link(place->seen))
         walk->entry = PLAIN;
     else if (is_in_channel)
         walk->entry = channel_entry(place->disk, walk->text);
@@ -157,10 +160,10 @@ static bool prepare_change(struct walk *walk) {
     if (*channel->kind == READ_ONLY_CHANNEL)
         return refuse(EROFS);
     *channel->kind = CHANGED_CHANNEL;
-    if (!fill_parent(place->disk))
-        return false;
     if (walk->entry == PLAIN)
         return fill(place->disk);
+    if (!fill_above(place->disk))
+        return false;
     if (walk->entry != BORROWED)
         return true;
     walk->entry = PLAIN;

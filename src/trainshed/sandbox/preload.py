@@ -63,7 +63,6 @@ def show_tree(tree: str, folders: Mapping[str, str], addresses: Mapping[str, str
         "tree": tree,
         "table": f"{folder}/table",
         "draft file": f"{folder}/draft-file",
-        "draft folder": f"{folder}/draft-folder",
         "hosts folder": os.path.dirname(os.path.dirname(tree)),
     }
     opt, ml = os.path.split(OPT_ML)

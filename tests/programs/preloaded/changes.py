@@ -1,5 +1,6 @@
 """A job's script that makes the same random changes to each of its channels and to a real copy, and compares them."""
 
+import errno
 import json
 import os
 import random
@@ -56,7 +57,7 @@ def outcome(action, root, first, second):
     try:
         return action(root / first, root / second)
     except OSError as error:
-        return error.errno
+        return errno.ENOENT if error.errno == errno.ENOTDIR else error.errno  # of two bad paths, either may be blamed
     finally:
         os.chdir("/")
 
