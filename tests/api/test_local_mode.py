@@ -4,8 +4,14 @@ import json
 import tarfile
 
 import pytest
+from botocore.exceptions import ClientError
+
+from trainshed.sandbox import namespaces
 
 from support import sdk
+from support.api import channel
+from support.image_servers import Daemon
+from support.images import python_layer, python_script
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
 
@@ -52,7 +58,7 @@ if __name__ == "__main__":
     pathlib.Path(os.environ["SM_MODEL_DIR"], "factor").write_text(factor)
     pathlib.Path(os.environ["SM_OUTPUT_DATA_DIR"], "notes").write_text("noted")
 """
-# Its argument is the file by which it tells that it has started.
+# Its one hyperparameter is the file by which it tells that it has started.
 ENDLESS = """
 import os, pathlib, signal, sys
 def save(*_):
@@ -64,9 +70,9 @@ signal.pause()
 """
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def ready(shed):
-    if not shed.private:
+    if namespaces.obstacle():
         pytest.skip("the SDKs are run only in a network namespace")
     shed.home.mkdir()
     (shed.home / "settings.toml").write_text("[images]\nplain = {}\n")
@@ -90,6 +96,7 @@ def names_in(archive):
         return sorted(members.getnames())
 
 
+@pytest.mark.usefixtures("ready")
 def test_sdk_2_trains_and_serves_from_local_files_and_leaves_docker_to_the_user(shed):
     shed.write("bin/docker", '#!/bin/sh\necho "$@" >> docker-calls\n').chmod(0o755)
     shed.env["PATH"] = f"{shed.work}/bin:{shed.env['PATH']}"
@@ -107,7 +114,13 @@ def test_sdk_2_trains_and_serves_from_local_files_and_leaves_docker_to_the_user(
     assert predictor.predict(5) == 15
     assert urllib.request.urlopen("http://localhost:8080/invocations", b"2").read() == b"6"
     assert not is_open(8080, "127.0.0.2")
+    uploaded = SKLearn("scale.py", instance_type="local", **common)  # with no local_code, all goes through S3
+    uploaded.fit({"train": session.upload_data("data")}, job_name="uploaded")
+    assert uploaded.model_data.endswith("/uploaded/output/model.tar.gz")
+    successor = uploaded.deploy(1, "local", **as_json)
     predictor.delete_endpoint()
+    assert successor.predict(1) == 3
+    successor.delete_endpoint()
     assert not is_open(8080)
 
     transformer = model(scale.model_data).transformer(1, "local", "SingleRecord", "Line", "file:./scaled")
@@ -122,19 +135,21 @@ def test_sdk_2_trains_and_serves_from_local_files_and_leaves_docker_to_the_user(
     said = launch(shed, body)
     assert "saw ['factor', 'neighbour'] in /opt/ml/code with None" in said
     assert "does not apply, here or with Docker: EnableNetworkIsolation" in said
+    assert "the new one takes its place" in said
     assert (shed.work / "docker-calls").read_text() == "build .\n"
     assert (shed.work / "data/factor").read_text() == "3"
     assert sorted(path.name for path in (shed.work / "out").iterdir()) == ["model.tar.gz", "output.tar.gz"]
     assert names_in(shed.work / "out/model.tar.gz") == ["factor"]
     assert names_in(shed.work / "out/output.tar.gz") == ["data", "data/notes"]
     assert (shed.work / "scaled/numbers.out").read_text() == "3\n6\n"
-    assert statuses(shed) == {"scale": "Completed", "scale-2": "Failed"}
+    assert statuses(shed) == {"scale": "Completed", "uploaded": "Completed", "scale-2": "Failed"}
     job = shed.show("scale")
     assert job["FinalMetricDataList"][0]["Value"] == 3
     assert job["Trainshed"]["Spec"]["channels"]["train"]["source"] == str(shed.work / "data")
     assert "factor=3;" in shed.cli("logs", "scale").stdout
 
 
+@pytest.mark.usefixtures("ready")
 def test_ctrl_c_stops_a_job_and_nothing_outlives_a_launcher_that_is_killed(shed):
     body = """
     def train_and_then(name, action):
@@ -164,6 +179,7 @@ def test_ctrl_c_stops_a_job_and_nothing_outlives_a_launcher_that_is_killed(shed)
     assert names_in(shed.work / "interrupted/model.tar.gz") == ["so-far"]
 
 
+@pytest.mark.usefixtures("ready")
 def test_sdk_3_trains_in_its_local_container(shed):
     shed.write("code/requirements.txt", "# none\n")
     body = """
@@ -181,3 +197,115 @@ def test_sdk_3_trains_in_its_local_container(shed):
     assert (shed.work / "model/factor").read_text() == "3"
     ((name, status),) = statuses(shed).items()
     assert (name[:5], status) == ("keep-", "Completed")
+
+
+def test_the_server_takes_no_local_path_from_a_request(server):
+    folder = str(server.shed.write("private/train.py", "print('read')").parent)
+    from_folder = server.request()
+    from_folder["HyperParameters"]["sagemaker_submit_directory"] = json.dumps(f"file://{folder}")
+    refused = [
+        (from_folder, "an archive in S3"),
+        (server.request(InputDataConfig=[channel("train", folder)]), "S3Uri"),
+        (server.request(OutputDataConfig={"S3OutputPath": folder}), "S3OutputPath"),
+    ]
+    for request, complaint in refused:
+        with pytest.raises(ClientError, match=complaint):
+            server.sagemaker.create_training_job(**request)
+
+    def add_local_code(params, **_):
+        params["body"] = json.dumps(json.loads(params["body"]) | {"LocalCode": folder}).encode()
+
+    server.sagemaker.meta.events.register("before-call.sagemaker.CreateTrainingJob", add_local_code)
+    with pytest.raises(ClientError, match="LocalCode is not supported"):
+        server.sagemaker.create_training_job(**server.request())
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("ready")
+def test_an_image_from_docker_build_trains_and_serves_by_its_bare_name(shed):
+    train = "import shutil; shutil.copy('/opt/ml/input/data/training/factor', '/opt/ml/model')"
+    serve = """
+    import http.server
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(open("/opt/ml/model/factor", "rb").read())
+        do_POST = do_GET
+    http.server.HTTPServer(("", 8080), Handler).serve_forever()
+    """
+    body = """
+    own = Estimator("my_image", common["role"], instance_count=1, instance_type="local", output_path="file://out")
+    own.fit("file://data")
+    assert own.deploy(1, "local").predict(b"anything") == b"3"
+    """
+    with Daemon(shed.root) as daemon:
+        programs = {"usr/bin/train": python_script(train), "usr/bin/serve": python_script(serve)}
+        daemon.build("my_image", python_layer(), programs)
+        shed.env |= daemon.variables
+        assert "The endpoint on port 8080 ends with its launcher" in launch(shed, body)
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("ready")
+def test_a_local_pipeline_trains_and_a_processing_job_is_refused(shed):
+    body = """
+    from sagemaker.processing import Processor
+    from sagemaker.workflow.pipeline import Pipeline
+    from sagemaker.workflow.pipeline_context import LocalPipelineSession
+    from sagemaker.workflow.steps import TrainingStep
+    steps_session = LocalPipelineSession()
+    arguments = estimator(sagemaker_session=steps_session).fit({"train": "file://data"})
+    pipeline = Pipeline("one", steps=[TrainingStep("scale", step_args=arguments)], sagemaker_session=steps_session)
+    pipeline.create(common["role"])
+    assert pipeline.start().describe()["PipelineExecutionStatus"] == "Succeeded"
+    assert "A processing job is not supported" in failure(Processor(common["role"], "plain", 1, "local").run)
+    """
+    launch(shed, body)
+    assert list(statuses(shed).values()) == ["Completed"]
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("ready")
+def test_an_sdk_of_2020_trains_and_serves(shed, monkeypatch):
+    monkeypatch.setitem(sdk.REQUIREMENTS, "sdk2.23", ["sagemaker==2.23.0", "protobuf<3.21", "setuptools<80"])
+    body = """
+    scale = estimator(output_path="file://out")
+    scale.fit({"train": "file://data"})
+    assert scale.deploy(1, "local", **as_json).predict(2) == 6
+    """
+    launch(shed, body, "sdk2.23")
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("ready")
+def test_sdk_3_serves_a_model_builders_model(shed, monkeypatch):
+    monkeypatch.setitem(sdk.REQUIREMENTS, "sdk3-serve", ["sagemaker-serve>=1.27"])
+    python = sdk.environment(shed.cache, "sdk3-serve") / "python"  # the SDK's handlers import the SDK
+    (shed.home / "settings.toml").write_text(f'[images]\nwith-sdk = {{ python = "{python}" }}\n')
+    body = """
+    import os, socket
+    from sagemaker.serve.builder.schema_builder import SchemaBuilder
+    from sagemaker.serve.mode.function_pointers import Mode
+    from sagemaker.serve.model_builder import ModelBuilder
+    from sagemaker.serve.spec.inference_spec import InferenceSpec
+    from sagemaker.serve.utils.types import ModelServer
+    class Twice(InferenceSpec):
+        def load(self, folder):
+            assert not os.path.exists(f"{folder}/shared_libs")
+            return 2
+        def invoke(self, numbers, model):
+            return [number * model for number in numbers]
+    builder = ModelBuilder(
+        inference_spec=Twice(), schema_builder=SchemaBuilder([1], [2]), model_path=os.path.abspath("built"),
+        mode=Mode.LOCAL_CONTAINER, model_server=ModelServer.TORCHSERVE, image_uri="with-sdk",
+        dependencies={"auto": False}, role_arn="arn:aws:iam::111111111111:role/any",
+    )
+    builder.build(model_name="twice")
+    endpoint = builder.deploy_local(endpoint_name="twice")
+    assert endpoint.invoke(body=[1, 4]).body.read() == b"[2, 8]"
+    endpoint.delete()
+    assert socket.socket().connect_ex(("127.0.0.1", 8080))
+    """
+    assert launch(shed, body, "sdk3-serve", prelude="").count("The endpoint answers at") == 1

@@ -12,7 +12,7 @@ from trainshed.core.locations import is_s3
 from trainshed.core.sagemaker import OPT_ML, parse_hyperparameter
 from trainshed.operations import xgboost_requests
 from trainshed.operations.refusals import Document, invalid, unsupported
-from trainshed.sandbox import namespaces
+from trainshed.sandbox.registry import choose_sandbox
 from trainshed.storage.transfers.blobs import StorageError, TooLargeError
 from trainshed.storage.transfers.s3 import S3
 from trainshed.system import machine
@@ -146,11 +146,11 @@ def _mpi_options(options: Iterable[str]) -> tuple[dict[str, str], list[str]]:
 
 def _command(command: list[str], job: dict[str, Any]) -> Launch:
     """The launch of a ContainerEntrypoint, which may be SDK 3's drivers."""
-    obstacle = namespaces.obstacle()
-    if obstacle:
+    sandbox = choose_sandbox()
+    if not sandbox.features.has_opt_ml:
         raise invalid(
-            f"ContainerEntrypoint, which ModelTrainer uses, needs a real {OPT_ML}, and so namespaces ({obstacle})."
-            " See `trainshed doctor`."
+            f"ContainerEntrypoint, which ModelTrainer uses, needs a real {OPT_ML}, which this machine does not give"
+            f" ({sandbox.obstacle}). See `trainshed doctor`."
         )
     keys: dict[str, Any] = {"toolkit": False, "entry_point": command[0], "args": command[1:]}
     if "sm_drivers" not in job["channels"] or "sm_train.sh" not in command[-1]:

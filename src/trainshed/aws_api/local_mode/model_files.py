@@ -1,14 +1,17 @@
-"""Finding a model's files by local mode's rules, which take archives, plain files and folders alike."""
+"""Finding a model's files and its handlers. Local mode takes archives, plain files and folders alike."""
 
 import shutil
 import tarfile
 from contextlib import closing
 from pathlib import Path
 
+from trainshed.aws_api.local_mode.orders import ServingOrder
 from trainshed.core.locations import is_s3, split_s3
 from trainshed.core.reporter import Reporter
-from trainshed.inference.deployment import MAX_UNPACKED_GB
+from trainshed.inference.choices import MAX_UNPACKED_GB
 from trainshed.inference.prefixes import fetch_object, fetch_prefix
+from trainshed.storage import snapshot
+from trainshed.storage.transfers.downloads import fetch_one
 from trainshed.storage.transfers.s3 import S3
 from trainshed.storage.unpacker import unpack
 from trainshed.system.files import copy_file
@@ -34,6 +37,18 @@ def model_files(place: str, scratch: Path, reporter: Reporter) -> Path:
         unpack(archive, unpacked, _MAX_BYTES)
         shutil.copytree(unpacked, folder, copy_function=shutil.move, dirs_exist_ok=True)
     return folder
+
+
+def code_folder(order: ServingOrder, scratch: Path) -> Path | None:
+    """The folder of the model's handlers: the user's own, or what the SDK has uploaded. None if the model has them."""
+    if order.code:
+        return Path(order.code)
+    uri = order.environment.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
+    if not (order.environment.get("SAGEMAKER_PROGRAM") and is_s3(uri)):
+        return None
+    fetch_one(uri, scratch / "code.tar.gz")
+    unpack(scratch / "code.tar.gz", scratch / "code", snapshot.MAX_BYTES, title=uri)
+    return scratch / "code"
 
 
 def _download(uri: str, folder: Path, reporter: Reporter) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvloop
 
-from trainshed.aws_api.local_mode.model_files import model_files
+from trainshed.aws_api.local_mode.model_files import code_folder, model_files
 from trainshed.aws_api.local_mode.orders import WITHOUT_GPUS, ServingOrder
 from trainshed.client.log_view import ON_STDERR
 from trainshed.core.errors import InputError
@@ -32,7 +32,6 @@ def serve(order: ServingOrder, on_ready: Callable[[], None]) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     container = {"Image": order.image, "Environment": order.environment}
     limits = limits_of(container, 1)._replace(first_load_s=order.startup_s)
-    code = Path(order.code) if order.code else None
 
     def announce() -> None:
         ON_STDERR.say(f"The endpoint answers at http://{_ADDRESS}:{order.port}")
@@ -40,7 +39,9 @@ def serve(order: ServingOrder, on_ready: Callable[[], None]) -> None:
 
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(order.port))
-        model = _packed_model(order, stack.enter_context(scratch_folder()))
+        scratch = stack.enter_context(scratch_folder())
+        model = _packed_model(order, scratch)
+        code = code_folder(order, scratch)
         deployment = stack.enter_context(deploy_container(container, model, code, limits.workers, ON_STDERR))
         uvloop.run(server.serve(deployment, listener, limits, Rules(max_body=_MAX_BODY_BYTES), announce, ON_STDERR))
 

@@ -39,6 +39,8 @@ class Container:
         self._settings = (getattr(sagemaker_session, "config", None) or {}).get("local") or {}
         self._endpoint: Endpoint | None = None
         _check_s3(sagemaker_session)
+        if self._settings.get("container_config"):
+            print("trainshed: warning: local.container_config is for Docker, and has no effect", file=sys.stderr)
 
     def train(self, *args: Any) -> str:
         """Run the job, whose name is the last argument, and return the URI of its model."""
