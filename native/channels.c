@@ -97,7 +97,7 @@ static bool make_entry(const char *source, const char *disk) {
         return KERNEL(SYS_symlinkat, text, AT_FDCWD, disk) == 0;
     if (holds_the_hosts(&status))
         return KERNEL(SYS_symlinkat, ".", AT_FDCWD, disk) == 0;
-    return KERNEL(SYS_mkdirat, AT_FDCWD, disk, FOLDER_MODE) == 0;
+    return KERNEL_OWN(SYS_mkdirat, AT_FDCWD, disk, FOLDER_MODE) == 0;
 }
 
 enum entry_kind disk_entry(const char *disk, char *text) {
@@ -242,7 +242,7 @@ static bool replace_by_copy(const char *source, const char *disk, bool with_cont
         KERNEL(SYS_ftruncate, copy, 0);  // most likely the disk is full
     }
     close_quietly(copy);
-    return is_whole && KERNEL(SYS_renameat, AT_FDCWD, draft, AT_FDCWD, disk) == 0;
+    return is_whole && KERNEL_OWN(SYS_renameat, AT_FDCWD, draft, AT_FDCWD, disk) == 0;
 }
 
 bool copy_up(const char *disk, bool with_content) {

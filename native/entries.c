@@ -2,39 +2,9 @@
 #include "places.h"
 
 #include <stdio.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-
-// Has the agent make a folder that Landlock has refused; see sandbox/opt_guard.py.
-static int ask_agent_for_folder(const char *disk, mode_t mode) {
-    const char *guard = setting("guard");
-    int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    int folder = KERNEL(SYS_openat, AT_FDCWD, guard, O_PATH | O_CLOEXEC);  // its path may be too long for an address
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    descriptor_path(folder, address.sun_path);
-    struct {
-        int mode;
-        char path[PATH_MAX];
-    } request = {mode};
-    strcpy(request.path, disk);
-    int error = EACCES;
-    if (KERNEL(SYS_connect, connection, &address, sizeof address) == 0 &&
-        send(connection, &request, sizeof request, MSG_NOSIGNAL) > 0)
-        TEMP_FAILURE_RETRY(recv(connection, &error, sizeof error, 0));
-    KERNEL(SYS_close, folder);
-    KERNEL(SYS_close, connection);
-    return error ? fail(error) : 0;
-}
-
-static int make_folder(const struct place *place, mode_t mode) {
-    int result = KERNEL(SYS_mkdirat, place->folder, place->path, mode);
-    if (result < 0 && errno == EACCES && place->seen[0] && setting("guard"))
-        return ask_agent_for_folder(place->disk, mode);
-    return result;
-}
 
 EXPORT int mkdirat(int folder, const char *path, mode_t mode) {
-    return AT_PLACE(folder, path, CREATE, make_folder(&place, mode));
+    return AT_PLACE(folder, path, CREATE, KERNEL_OWN(SYS_mkdirat, place.folder, place.path, mode));
 }
 
 EXPORT int mkdir(const char *path, mode_t mode) {
@@ -102,7 +72,7 @@ EXPORT int renameat2(int old_folder, const char *old_path, int new_folder, const
         return -1;
     if (!prepare_move(&from, &to) || ((flags & RENAME_EXCHANGE) && !prepare_move(&to, &from)))
         return -1;
-    return KERNEL(flags ? SYS_renameat2 : SYS_renameat, from.folder, from.path, to.folder, to.path, flags);
+    return KERNEL_OWN(flags ? SYS_renameat2 : SYS_renameat, from.folder, from.path, to.folder, to.path, flags);
 }
 
 EXPORT int renameat(int old_folder, const char *old_path, int new_folder, const char *new_path) {
@@ -125,7 +95,7 @@ EXPORT int linkat(int old_folder, const char *old_path, int new_folder, const ch
         return -1;
     if (!locate(&to, new_folder, new_path, CREATE))
         return -1;
-    return KERNEL(SYS_linkat, from.folder, from.path, to.folder, to.path, flags);
+    return KERNEL_OWN(SYS_linkat, from.folder, from.path, to.folder, to.path, flags);
 }
 
 EXPORT int link(const char *old_path, const char *new_path) {

@@ -33,20 +33,29 @@
 #define KERNEL_PADDED(number, a, b, c, d, e, f, ...) \
     system_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 
+// The same for a rename, a link or a new folder, which the agent intercepts unless its unused last argument is OWN_CALL.
+#define OWN_CALL 0x74736864  // as in sandbox/socket_calls.py
+#define KERNEL_OWN(...) KERNEL_OWN_PADDED(__VA_ARGS__, 0, 0, 0)
+#define KERNEL_OWN_PADDED(number, a, b, c, d, e, ...) KERNEL(number, a, b, c, d, e, OWN_CALL)
+
 #define LARGEST_ERROR_NUMBER 4095
 
+// The last argument's register is cleared, so that OWN_CALL is not left in it for the program's next call.
 static inline long system_call(long number, long a, long b, long c, long d, long e, long f) {
 #if defined(__x86_64__)
     long result = number;
     register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
-    __asm__ volatile("syscall"
-                     : "+a"(result)
-                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-                     : "rcx", "r11", "memory");
+    __asm__ volatile("syscall\n xor %%r9d, %%r9d"
+                     : "+a"(result), "+r"(r9)
+                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8)
+                     : "rcx", "r11", "memory", "cc");
 #elif defined(__aarch64__)
     register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
     register long x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = f;
-    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
+    __asm__ volatile("svc 0\n mov x5, xzr"
+                     : "+r"(x0), "+r"(x5)
+                     : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4)
+                     : "memory");
     long result = x0;
 #endif
     if (result < 0 && result >= -LARGEST_ERROR_NUMBER) {

@@ -25,7 +25,7 @@ static void *map(size_t size, int flags, int descriptor) {
     return (void *)KERNEL(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, flags, descriptor, 0);
 }
 
-static void load(const char *path) {
+void load_table(const char *path) {
     int descriptor = KERNEL(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
     if (descriptor < 0)
         return;
@@ -53,7 +53,7 @@ bool is_active(void) {
             if (starts_with(*entry, TABLE_VARIABLE "="))
                 path = strchr(*entry, '=') + 1;
         if (path)
-            load(path);
+            load_table(path);
         errno = error;
     }
     return table.path != NULL;

@@ -36,6 +36,9 @@ struct table {
 
 extern struct table table;
 
+// Maps the table's file. A host's process does that by itself, with the path in TABLE_VARIABLE.
+void load_table(const char *path);
+
 // Whether this process has a table. Without one, the library changes nothing.
 bool is_active(void);
 

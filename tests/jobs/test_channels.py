@@ -167,7 +167,8 @@ def test_a_shard_is_no_copy_and_takes_writes_that_reach_nothing(full_shed):
         path.write_text("spoilt")
     """
     result = full_shed.run(script, *TRAIN, "--channel-set", "train.sharded=true", "--hosts", "2")
-    assert list(reports(result.stdout).values()) == [[True, 5_000_000]] * 2
+    is_link = full_shed.private  # the preloaded library shows its own links as files
+    assert list(reports(result.stdout).values()) == [[is_link, 5_000_000]] * 2
     assert [file.stat().st_size for file in files] == [5_000_000] * 2
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from trainshed.runtimes import uv
-from trainshed.sandbox import namespaces, opt_guard, preload
+from trainshed.sandbox import direct_calls, namespaces, preload, socket_calls
 
 from support import own_opt
 from support.shed import REPOSITORY, reports, train
@@ -107,27 +107,26 @@ assert sum(status.st_size for status in own) < 10_000_000
     assert shed.model() == {"linked/inner": "original"}
 
 
-def test_a_program_without_the_library_cannot_make_the_machines_opt_ml(shed):
-    if not (shed.prefix and opt_guard.is_possible()):
-        pytest.skip("needs namespaces, to cover /opt, and Landlock")
+@pytest.mark.skipif(bool(direct_calls.obstacle()), reason=f"{direct_calls.obstacle()}")
+def test_code_that_bypasses_the_library_renames_the_hosts_files_and_makes_no_real_opt_ml(shed):
+    """Safetensors writes its file through the C library, and then has the kernel rename it."""
+    shed.write("data/a", "a")
     script = """
-made = bare.mkdir(b"/opt/ml", 0o755)
-os.rename("/opt/ml/code", "/opt/ml/model/code")
-os.chdir("/opt/ml/model/code")
-report([made, bare.access(env["TMPDIR"].encode(), os.W_OK), bare.access(b"train.py", os.R_OK)])
+Path("/tmp/draft").write_text("weights")
+results = [bare.mkdir(b"/opt/ml", 0o755), bare.mkdir(b"/opt/ml/model/saved", 0o755)]
+results += [bare.rename(b"/tmp/draft", b"/opt/ml/model/saved/weights"), bare.rename(b"/tmp/draft", b"/tmp/again")]
+os.chdir(model)
+results += [bare.linkat(-100, b"../input/data/train/a", os.open("saved", os.O_PATH), b"a", 0)]
+Path("saved/a").write_text("changed")
+results += [bare.access(env["TMPDIR"].encode(), os.W_OK), bare.access(b"saved/weights", os.R_OK)]
+with socket.create_server(("", 7001)) as server:
+    report([results, server.getsockname()[0] == socket.gethostbyname(host)])
 """
-    assert shed.report(WITHOUT_LIBRARY + script) == [-1, 0, 0]
-
-
-def test_under_that_guard_root_still_makes_other_folders(shed):
-    if not (shed.prefix and opt_guard.is_possible() and os.geteuid() == 0):
-        pytest.skip("needs root, namespaces and Landlock")
-    folder = f"/trainshed-test-{os.urandom(4).hex()}"
-    try:
-        shed.run(f"os.makedirs('{folder}/inner'); os.makedirs('/opt/own/inner')")
-        assert os.listdir(folder) == ["inner"]
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    results, has_own_ports = shed.report(WITHOUT_LIBRARY + script, *train("data"))
+    assert results == [-1, 0, 0, -1, 0, 0, 0]
+    assert has_own_ports == (socket_calls.obstacle() is None)
+    assert shed.model() == {"saved/weights": "weights", "saved/a": "changed"}
+    assert (shed.work / "data/a").read_text() == "a"
 
 
 def test_the_users_own_preload_and_an_interpreter_in_opt_ml_work(shed):

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.text import counted, size_text
 from trainshed.runtimes import interpreters, uv
-from trainshed.sandbox import namespaces, opt_guard, preload, socket_calls, switch
+from trainshed.sandbox import direct_calls, namespaces, preload, socket_calls, switch
 from trainshed.sandbox.overlay import Overlay
 from trainshed.store.database import open_store
 from trainshed.system import machine, paths
@@ -32,6 +32,9 @@ and running `sudo apparmor_parser -r /etc/apparmor.d/trainshed`; or lift the rul
 _PRELOAD_LIMITS = """\
 There is no FUSE for FastFile channels in S3, no private network, and no network isolation.
 Static programs and those written in Go see neither /opt/ml nor the hosts' names. TRAINSHED_SANDBOX=paths suits them."""
+_NO_DIRECT_CALLS = """\
+System calls cannot be intercepted ({obstacle}). So safetensors cannot save into /opt/ml, and a static program
+that may write to /opt could make the machine's own /opt/ml."""
 _CONTAINER = """\
 A container's default rules forbid namespaces. Start it with
     --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined
@@ -109,8 +112,9 @@ def _sandbox(obstacle: str | None) -> Finding:
         detail = f"plain paths: no private /opt/ml ({reasons}); jobs run through SM_* paths"
         return Finding("Sandbox", "limited", detail, remedy)
     limits = [_PRELOAD_LIMITS]
-    if opt_guard.is_needed() and not opt_guard.is_possible():
-        limits.append("Such a program could make the machine's own /opt/ml: this kernel has no Landlock to prevent it.")
+    direct_obstacle = direct_calls.obstacle()
+    if direct_obstacle:
+        limits.append(_NO_DIRECT_CALLS.format(obstacle=direct_obstacle))
     detail = f"preloaded library: each host has a private /opt/ml, with no namespaces ({obstacle})"
     return Finding("Sandbox", "limited", detail, "\n".join([*limits, "For the full mode:", remedy]))
 

@@ -12,8 +12,7 @@ import threading
 from collections.abc import Callable
 from functools import cache
 
-from trainshed.core.errors import explain
-from trainshed.sandbox import loopback, socket_calls
+from trainshed.sandbox import interception, loopback, socket_calls
 from trainshed.sandbox.socket_calls import Call
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
@@ -31,33 +30,7 @@ def confine(address: str, on_listening: Callable[[str, int], None]) -> str | Non
 
 def hand_calls_to(ports: "Ports") -> str | None:
     """Let `ports` answer the calls of all that this thread starts from now on. Returns why it cannot, if so."""
-    obstacle = ports.obstacle()
-    if obstacle:
-        return obstacle
-    source: int | None = None
-    is_decided = threading.Event()
-
-    def serve() -> None:
-        is_decided.wait()
-        if source is not None:
-            _answer_all(source, ports)
-
-    threading.Thread(target=serve, daemon=True).start()  # first, or its own calls would be intercepted too
-    try:
-        source = socket_calls.intercept(ports.CALLS)
-    except OSError as error:
-        return "another program intercepts system calls already" if error.errno == errno.EBUSY else explain(error)
-    finally:
-        is_decided.set()
-    return None
-
-
-def _answer_all(source: int, ports: "Ports") -> None:
-    try:
-        while True:
-            ports.answer(socket_calls.receive(source))
-    finally:
-        os.close(source)  # the calls then fail, where they would wait for ever
+    return ports.obstacle() or interception.hand_over(ports.CALLS, ports.answer)
 
 
 class Ports:

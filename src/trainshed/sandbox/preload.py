@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from trainshed.core.plan import Host, SandboxFeatures
 from trainshed.core.sagemaker import OPT_ML
-from trainshed.sandbox import opt_guard, preload_table, switch, temporary
+from trainshed.sandbox import direct_calls, preload_table, switch, temporary
 from trainshed.sandbox.temporary import TMP
 
 FEATURES = SandboxFeatures("preload", has_opt_ml=True, has_host_names=True)
@@ -113,10 +113,8 @@ def activate(variables: Mapping[str, str]) -> dict[str, str]:
     table_file = Path(_table.settings["table"])
     if not is_active():
         _table.settings["library"] = _loadable_path()
-        guard = opt_guard.install(table_file.parent)
-        if guard:
-            _table.settings["guard"] = guard
         table_file.write_bytes(_table.encode())
+        direct_calls.carry_out(LIBRARY, table_file)  # `doctor` tells if that cannot be done
     activated = {**variables, preload_table.VARIABLE: str(table_file)}
     for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):  # the loader reads these before the library is there
         if name in activated:

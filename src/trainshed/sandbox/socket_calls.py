@@ -1,4 +1,4 @@
-"""Stopping other processes at `bind`, `listen` and `connect`, and answering for them, with seccomp's notifications.
+"""Stopping other processes at calls such as `bind` and `connect`, and answering for them, with seccomp's notifications.
 
 This needs Linux 5.7, and neither privileges nor namespaces. Unlike a preloaded library, it also covers static programs.
 """
@@ -28,9 +28,16 @@ class _Processor(Struct, frozen=True):
     calls: dict[int, str]
 
 
+PATH_CALLS = ("mkdir", "mkdirat", "rename", "renameat", "renameat2", "link", "linkat")
+_OWN_CALL = 0x74736864  # the unused last argument of those, if the preloaded library makes them; see native/library.h
+
+_X86_64_CALLS = {49: "bind", 50: "listen", 42: "connect", 41: "socket", 83: "mkdir", 258: "mkdirat"}
+_X86_64_CALLS |= {82: "rename", 264: "renameat", 316: "renameat2", 86: "link", 265: "linkat"}
+_ARM64_CALLS = {200: "bind", 201: "listen", 203: "connect", 198: "socket", 34: "mkdirat"}
+_ARM64_CALLS |= {38: "renameat", 276: "renameat2", 37: "linkat"}
 _PROCESSORS = {
-    "x86_64": _Processor(0xC000003E, 317, {49: "bind", 50: "listen", 42: "connect", 41: "socket"}),
-    "aarch64": _Processor(0xC00000B7, 277, {200: "bind", 201: "listen", 203: "connect", 198: "socket"}),
+    "x86_64": _Processor(0xC000003E, 317, _X86_64_CALLS),
+    "aarch64": _Processor(0xC00000B7, 277, _ARM64_CALLS),
 }
 _OLDEST_LINUX = (5, 7)
 _OLDEST_THAT_GIVES = (5, 9)  # a descriptor to a caller
@@ -44,6 +51,7 @@ _JUMP_IF_EQUAL = 0x15
 _RETURN = 0x06
 _CALL_OFFSET = 0
 _PROCESSOR_OFFSET = 4
+_LAST_ARGUMENT_OFFSET = 56
 _ALLOW = 0x7FFF0000
 _NOTIFY = 0x7FC00000
 _SET_MODE_FILTER = 1
@@ -95,6 +103,9 @@ def intercept(names: Collection[str] = ("bind", "listen", "connect")) -> int:
         (_JUMP_IF_EQUAL, 0, count + 1, processor.audit_code),
         (_LOAD, 0, 0, _CALL_OFFSET),
         *((_JUMP_IF_EQUAL, count - index, 0, number) for index, number in enumerate(numbers)),
+        (_RETURN, 0, 0, _ALLOW),
+        (_LOAD, 0, 0, _LAST_ARGUMENT_OFFSET),
+        (_JUMP_IF_EQUAL, 0, 1, _OWN_CALL),
         (_RETURN, 0, 0, _ALLOW),
         (_RETURN, 0, 0, _NOTIFY),
     ]
