@@ -13,6 +13,7 @@ from support.images import build_image, link, python_layer, python_script, scrip
 from support.keyboard import Keyboard
 from support.shed import long, repeated_in, reports, until
 
+AS_THIS_USER = pytest.mark.parametrize("full_shed", ["full", long("unprivileged")], indirect=True)
 REPORTING = """
 import json, os, signal, socket, subprocess, sys, time
 from pathlib import Path
@@ -75,6 +76,7 @@ def ready(shed):
     return shed
 
 
+@repeated_in("full", "unprivileged", "preload", "ray")
 @pytest.mark.index
 def test_an_images_program_runs_by_the_contract_and_changes_nothing_outside(any_shed):
     shed = ready(any_shed)
@@ -137,7 +139,7 @@ def test_an_images_program_runs_by_the_contract_and_changes_nothing_outside(any_
     assert shed.cli("shell", "job", "--", "cat", "/etc/edited", stdin=subprocess.DEVNULL).stdout == "original\n"
 
 
-@repeated_in("full", "unprivileged")
+@repeated_in("full")
 @pytest.mark.index
 def test_the_images_user_and_owners_are_honoured(any_shed):
     shed = ready(any_shed)
@@ -159,6 +161,7 @@ def test_the_images_user_and_owners_are_honoured(any_shed):
         assert "root's files are closed" in log
 
 
+@AS_THIS_USER
 def test_a_failure_is_told_by_the_failure_file_or_by_what_the_image_lacks(full_shed):
     train = 'echo "No rows in $1" > /opt/ml/output/failure; exit 3'
     image = shell_image(full_shed, train, {"usr/bin/lonely": script("", "/bin/absent")})
@@ -175,7 +178,7 @@ def test_a_failure_is_told_by_the_failure_file_or_by_what_the_image_lacks(full_s
         assert "the user 'stranger', which its /etc/passwd does not have" in reason("stranger")
 
 
-@repeated_in("full", "preload")
+@repeated_in("full")
 @pytest.mark.index
 def test_a_stopped_job_saves_and_goes_on_in_the_image_that_it_began_with(any_shed):
     shed = ready(any_shed)
@@ -210,6 +213,13 @@ while True:
     assert "another image" in shed.cli("rerun", "job", "--latest-code").stdout
 
 
+def test_checkpoints_may_lie_below_their_usual_folder(shed):
+    image = shell_image(ready(shed), "echo 1 > /opt/ml/checkpoints/run/step")
+    shed.cli("run", "--image", image, "--checkpoints-path", "/opt/ml/checkpoints/run", "--checkpoints", "saved")
+    assert [path.name for path in (shed.work / "saved").glob("[!.]*")] == ["step"]
+
+
+@AS_THIS_USER
 def test_a_script_runs_with_the_images_python_where_that_has_no_toolkit(full_shed):
     image = python_image(full_shed, {"opt/ml/code/own.py": "VALUE = 7"}, Entrypoint=["false"], WorkingDir="/srv")
     body = """
@@ -269,6 +279,7 @@ def test_the_machines_gpu_driver_is_passed_in(local_shed):
         assert library.read_text() == "driver\n"
 
 
+@AS_THIS_USER
 def test_an_image_is_copied_where_overlays_are_refused(full_shed):
     """An overlay cannot keep its changes on another, as in a container whose home is on no volume."""
     image = shell_image(full_shed, "cat /etc/edited; echo changed > /etc/edited", {"etc/edited": "original\n"})

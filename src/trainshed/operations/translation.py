@@ -52,6 +52,9 @@ def with_spec(request: Document, action: Callable[[JobSpec, list[str]], T]) -> T
     no_code.mkdir(exist_ok=True)
     values = _values(request) | {"source_dir": str(no_code)}
     is_own_image = images.own_reference(algorithm["TrainingImage"]) is not None
+    if not is_own_image:  # in which a folder can be given at any path
+        _check_can_be_given(values["checkpoints_path"], "CheckpointConfig")
+        _check_can_be_given(values["tensorboard_path"], "TensorBoardOutputConfig")
     launch = own_images.launch_of(request, values) if is_own_image else launch_settings.of(request, values)
     variables, waived = protection.of_job(request)
     unheeded = _debugger_warnings(request)
@@ -107,18 +110,22 @@ def _values(request: Document) -> dict[str, Any]:
 
 
 def _local_path(config: Document, field: str) -> str | None:
-    """The LocalPath of a config, if it names one that the script can be given."""
+    """The LocalPath of a config, if it names one. Raises if no job may have it."""
     path: str | None = config.get("LocalPath")
     if not path:
         return None
     problem = local_paths.fault(path, is_checkpoints=field == "CheckpointConfig")
     if problem:
         raise invalid(f"{field}.LocalPath {problem}.")
-    is_outside = local_paths.below(local_paths.normal(path), OPT_ML) is None
+    return path
+
+
+def _check_can_be_given(path: str | None, field: str) -> None:
+    """Refuse a LocalPath that only a mount could give, on a machine that allows none."""
+    is_outside = path and local_paths.below(local_paths.normal(path), OPT_ML) is None
     obstacle = namespaces.obstacle() if is_outside else None
     if obstacle:
         raise invalid(f"A {field}.LocalPath outside {OPT_ML} needs namespaces ({obstacle}). See `trainshed doctor`.")
-    return path
 
 
 def _metrics(definitions: list[Document]) -> dict[str, str]:

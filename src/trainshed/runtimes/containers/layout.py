@@ -8,6 +8,7 @@ from pathlib import Path
 from trainshed.core.sagemaker import OPT_ML
 from trainshed.runtimes.containers.root import Root
 from trainshed.runtimes.containers.users import User
+from trainshed.system.files import is_within
 
 _OPEN_TO_ALL = 0o1777
 
@@ -41,6 +42,8 @@ def add_tree(root: Root, tree: Path, folders: Mapping[str, str], owner: User | N
     shown = {}
     for entry in sorted(tree.iterdir()):
         path = f"{OPT_ML}/{entry.name}"
+        if any(is_within(place, path) for place in folders):
+            continue  # the place for that folder would be made among the job's own files
         if entry.is_symlink():
             root.clear(path).symlink_to(os.readlink(entry))
         elif entry.name != "code" or any(entry.iterdir()):  # a job with no code leaves the image's in view

@@ -70,7 +70,8 @@ class ImageRuntime(Struct, frozen=True, tag=True):
 
     def command(self, arguments: Sequence[str]) -> list[str]:
         """The argv of the image's own program, such as for `["train"]` or `["serve"]`."""
-        return [*self.image.entry_point, *arguments]
+        has_none = self.image.entry_point == [""]  # which is how an image drops that of its base
+        return [*arguments] if has_none else [*self.image.entry_point, *arguments]
 
     def versions(self) -> Versions:
         """Nothing, since the digest says what an image holds."""
