@@ -88,6 +88,7 @@ def test_awss_toolkit_in_an_image_runs_its_own_script_and_the_one_that_it_is_giv
         f"{site}/{path.relative_to(packages)}": path.read_bytes() for path in packages.rglob("*") if path.is_file()
     }
     files["usr/local/bin/train"] = python_script((packages / "bin/train").read_text().partition("\n")[2])
+    files["usr/bin/which"] = script("exit 1")  # with which the toolkit looks for smddprun
     files["opt/ml/code/own.py"] = SCRIPT
     files |= cxx_runtime()
     image = build_image(shed.work / "image", files, base=python_layer())
