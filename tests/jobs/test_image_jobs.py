@@ -315,3 +315,23 @@ def test_a_job_without_an_image_loads_no_code_for_images(shed):
     )
     assert "trainshed.agent.preparation" in imports
     assert not re.findall(r"trainshed\.(?:images|\S*containers|\S*image_(?:host|rules|checks)|\S*job_image)", imports)
+
+
+@pytest.mark.long
+def test_a_tunings_trials_share_the_image_of_its_first(shed):
+    shell_image(ready(shed), "echo loss=1; echo up; exec sleep 600")
+    shed.write("saved/step", "1")  # in the working folder, which is no part of this job's code
+    tuning = 'objective = "loss"\ngoal = "minimize"\ntrials = 2\nranges = { rate = [1, 2] }'
+    shed.write("job.toml", f"image = 'oci:image'\nmetrics = {{ loss = 'loss=(.+)' }}\n[tuning]\n{tuning}")
+    shed.cli("tune", "job.toml", "--name", "search", "--detach")
+    until((shed.home / "jobs/search-001").exists, "the first trial is there")
+    shed.wait_for_log("] up", "search-001")
+    shell_image(shed, "echo loss=2; echo up")
+    shed.cli("stop", "search-001")
+    until((shed.home / "jobs/search-002").exists, "the second trial is there")
+    shed.wait_for_log("] up", "search-002")
+    shed.cli("stop", "search")
+    assert shed.show("search-002")["Trainshed"]["Image"] == shed.show("search-001")["Trainshed"]["Image"]
+
+    shed.cli("run", "job.toml", "--name", "job", "--checkpoints", "saved")
+    assert shed.cli("compare", "search-001", "job").stdout.count("sha256:") == 2

@@ -35,9 +35,9 @@ def check_checkpoints(spec: JobSpec, home: Path, name: str) -> None:
 
 
 def _check_apart_from_code(spec: JobSpec, location: str, home: Path) -> None:
-    place, code = _normal(location), _normal(spec.source_dir)
-    for what, other in (("the job's code", code), ("TRAINSHED_HOME", _normal(str(home)))):
-        if is_within(other, place):
+    place = _normal(location)
+    for what, other in (("the job's code", spec.source_dir), ("TRAINSHED_HOME", str(home))):
+        if other and is_within(_normal(other), place):  # a job in an image may have no code
             raise InputError(f"checkpoints needs a folder of its own, and {location} holds {what}.")
     # A folder among the code that only jobs have filled is no part of the code: the snapshot leaves it out.
     if is_among_code(spec) and os.path.isdir(place) and os.listdir(place) and not _was_filled_by_jobs(place, home):

@@ -166,6 +166,8 @@ def _default_of(name: str, defaults: Mapping[str, Any]) -> Any:
 
 def _settings(job: JobRecord) -> dict[str, Any]:
     settings = _flattened(job.spec)
+    if job.facts.image:
+        settings["digest"] = job.facts.image.rpartition("@")[2]
     git = job.facts.git
     if git:
         settings["commit"] = git.commit + (" (dirty)" if git.dirty else "")

@@ -18,7 +18,7 @@ from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Versions
 from trainshed.core.reporter import Reporter
 from trainshed.core.spec import split_framework
-from trainshed.runtimes import additions, framework_variables, image_packages, isolation, pip_settings, usage
+from trainshed.runtimes import additions, children, framework_variables, image_packages, isolation, pip_settings, usage
 from trainshed.runtimes.api import RunningProcess, Workspace
 from trainshed.runtimes.recipe import Recipe, base_of, settle, versions_in
 from trainshed.runtimes.virtual_env import GUARDED_VARIABLE, RUNTIME_VARIABLE
@@ -167,18 +167,7 @@ class PythonRuntime(Struct, frozen=True, tag=True):
 
     def reap(self, started: Sequence[RunningProcess]) -> Iterator[RunningProcess]:
         """The processes are the caller's children. So are the orphans that it has adopted, which are collected too."""
-        running = {process.pid: process for process in started if process.returncode is None}
-        while True:
-            try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
-            except ChildProcessError:
-                return
-            if pid == 0:
-                return
-            process = running.pop(pid, None)
-            if isinstance(process, subprocess.Popen):
-                process.returncode = os.waitstatus_to_exitcode(status)
-                yield process
+        return children.reap(started)
 
     @property
     def _python(self) -> str:

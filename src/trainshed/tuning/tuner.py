@@ -157,7 +157,11 @@ class Tuner:
         if plan.spec.encoded_hyperparameters:
             values = {key: as_text(value) for key, value in values.items()}
         origin = submission.Origin(
-            code=self._tuning.paths.code, parent=self._tuning.id, request=plan.trial_request, warnings=plan.warnings
+            code=self._tuning.paths.code,
+            parent=self._tuning.id,
+            request=plan.trial_request,
+            warnings=plan.warnings,
+            image=self._image_of_earlier_trials() if plan.spec.image else None,
         )
         try:
             submission.submit(_trial_spec(plan.spec, name, values), SILENT, origin)
@@ -165,6 +169,11 @@ class Tuner:
             self._failure = f"Cannot submit {name}: {explain(error)}"
             return
         self._note(Trial(name, values, time.time()))
+
+    def _image_of_earlier_trials(self) -> str | None:
+        """The image, with its digest, of the first trial that has got it. Trials share it as they share their code."""
+        jobs = (self._job(number) for number in sorted(self._trials))
+        return next((job.facts.image for job in jobs if job and job.facts.image), None)
 
     def _look_at(self, number: int) -> None:
         """Note what has changed in a running trial. If it has finished, the sampler learns from it."""

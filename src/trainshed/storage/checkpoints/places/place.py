@@ -73,7 +73,7 @@ class Place(Protocol):
 
 def is_among_code(spec: JobSpec) -> bool:
     """Whether the job's place is a folder inside its source folder."""
-    if not spec.checkpoints or is_s3(spec.checkpoints) or is_s3(spec.source_dir):
+    if not (spec.checkpoints and spec.source_dir) or is_s3(spec.checkpoints) or is_s3(spec.source_dir):
         return False
     return is_within(os.path.realpath(spec.checkpoints), os.path.realpath(spec.source_dir))
 
