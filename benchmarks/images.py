@@ -1,6 +1,6 @@
 """What an image adds to the start of a warm job. Linux only.
 
-The image is in an OCI folder. A registry's tag costs one more request to that registry.
+The image is in an OCI folder, and in the tests' registry on loopback, which `make test` installs.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import trainshed
 
 from harness import TRAINSHED, alternate, command, cut_off_network, hardware, scratch_home
 from support.images import build_image, python_layer, script
+from support.registry import running_registry
 
 ORDINARY = "no image"
 
@@ -24,15 +25,17 @@ def main() -> None:
     compileall.compile_dir(Path(trainshed.__file__).parent, quiet=1)
     cut_off_network()
     print(hardware())
-    with scratch_home() as scratch:
+    with scratch_home() as scratch, running_registry(scratch) as registry:
         os.environ["TRAINSHED_CACHE"] = f"{scratch}/cache"
         program = scratch / "code/train.sh"
         program.parent.mkdir()
         program.write_text("#!/bin/sh\n")
         image = build_image(scratch / "image", {"usr/bin/train": script("")}, base=python_layer())
+        os.environ.update(registry.log_in(scratch / "docker"))
         commands = {
             ORDINARY: [program],
             "the image's own program": ["--image", image],
+            "the same by a registry's tag": ["--image", registry.push(image)],
             "a script in the image": [program, "--image", image],
         }
         if arguments.image:
