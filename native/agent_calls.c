@@ -1,50 +1,31 @@
-// What the agent calls, when it carries out a system call that has bypassed this library. See sandbox/direct_calls.py.
+// What the agent asks, before it makes a system call that has bypassed this library. See sandbox/direct_calls.py.
 //
-// Each function returns 0, an errno, or LEFT_TO_THE_KERNEL.
+// It passes only absolute paths, and then makes the call through this library's syscall().
 #include "places.h"
-
-#include <stdio.h>
-
-#define LEFT_TO_THE_KERNEL (-1)
-
-static int outcome(int result) {
-    return result < 0 ? errno : 0;
-}
-
-// Whether the kernel alone could mistake a path.
-static bool is_in_a_mount(int folder, const char *path) {
-    struct place place;
-    return locate(&place, folder, path, RESOLVE) && is_moved(mount_of(place.seen));
-}
-
-// A file that the host lacks was made without the library too, as a static program makes its own in the machine's /tmp.
-static bool concerns_the_host(int old_folder, const char *old_path, int new_folder, const char *new_path) {
-    struct stat status;
-    if (!is_in_a_mount(old_folder, old_path) && !is_in_a_mount(new_folder, new_path))
-        return false;
-    return fstatat(old_folder, old_path, &status, AT_SYMLINK_NOFOLLOW) == 0;
-}
 
 EXPORT void trainshed_load_table(const char *path) {
     load_table(path);
 }
 
-EXPORT int trainshed_rename(int old_folder, const char *old_path, int new_folder, const char *new_path, int flags) {
-    if (!concerns_the_host(old_folder, old_path, new_folder, new_path))
-        return LEFT_TO_THE_KERNEL;
-    return outcome(renameat2(old_folder, old_path, new_folder, new_path, flags));
-}
-
-EXPORT int trainshed_link(int old_folder, const char *old_path, int new_folder, const char *new_path, int flags) {
-    if (!*old_path || !concerns_the_host(old_folder, old_path, new_folder, new_path))
-        return LEFT_TO_THE_KERNEL;
-    return outcome(linkat(old_folder, old_path, new_folder, new_path, flags));
-}
-
-// Only below /opt/ml, which must never be made on the machine. Elsewhere the caller could not open what it has made.
-EXPORT int trainshed_mkdir(int folder, const char *path, mode_t mode) {
+// Whether the kernel alone could mistake a path.
+EXPORT bool trainshed_is_in_a_mount(const char *path) {
     struct place place;
-    if (!locate(&place, folder, path, RESOLVE) || !is_within(place.seen, "/opt/ml"))
-        return LEFT_TO_THE_KERNEL;
-    return outcome(mkdirat(folder, path, mode));
+    return locate(&place, AT_FDCWD, path, RESOLVE) && is_moved(mount_of(place.seen));
+}
+
+// Whether a path lies in /opt/ml. A link from there to /dev/stdout does not count, since it would lead to the agent's.
+EXPORT bool trainshed_is_in_opt_ml(const char *path) {
+    struct place place;
+    if (!locate(&place, AT_FDCWD, path, RESOLVE) || !is_within(place.seen, "/opt/ml"))
+        return false;
+    return !locate(&place, AT_FDCWD, path, RESOLVE | FOLLOW) || !is_within(place.seen, "/proc");
+}
+
+// Fills an open folder of a channel, so that the kernel can list it. Does nothing for any other descriptor.
+EXPORT bool trainshed_fill(int descriptor) {
+    char disk[PATH_MAX], link[DESCRIPTOR_PATH_BYTES];
+    struct stat status;
+    if (KERNEL(SYS_fstat, descriptor, &status) < 0 || !S_ISDIR(status.st_mode))
+        return true;
+    return read_disk_link(AT_FDCWD, descriptor_path(descriptor, link), disk) && fill(disk);
 }

@@ -111,6 +111,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Choose a folder for the frameworks' environments, and perhaps cover /opt. The workers inherit both."""
+    config.addinivalue_line("markers", "namespaces: tests what only namespaces give; --without-namespaces skips it")
     is_worker = hasattr(config, "workerinput")
     if config.option.without_namespaces and not is_worker:
         own_opt.cover_opt()
@@ -190,6 +191,8 @@ def shed_in(mode, request):
     if request.config.option.without_namespaces and mode != "paths":
         if mode == "ray" or (mode == "preload" and hasattr(request, "param")):
             pytest.skip("the mode full stands for this one")
+        if request.node.get_closest_marker("namespaces"):
+            pytest.skip("needs namespaces")
         sandbox = "preload"
     if mode == "ray":
         cluster = request.getfixturevalue("cluster")

@@ -68,6 +68,7 @@ assert subprocess.check_output(["alpha"], text=True).strip() == sys.prefix
     assert local_shed.report(check, *flags, name="after") == ["1.0", "1.0", False]
 
 
+@pytest.mark.namespaces
 def test_in_the_full_mode_a_job_may_even_edit_and_uninstall_cached_packages(full_shed):
     with_wheels(full_shed)
     edits = "import beta; open(beta.__file__, 'w').close(); subprocess.run(['pip', 'uninstall', '-y', 'alpha'])\n"

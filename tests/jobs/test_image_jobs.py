@@ -280,6 +280,7 @@ def test_the_machines_gpu_driver_is_passed_in(local_shed):
 
 
 @AS_THIS_USER
+@pytest.mark.namespaces
 def test_an_image_is_copied_where_overlays_are_refused(full_shed):
     """An overlay cannot keep its changes on another, as in a container whose home is on no volume."""
     image = shell_image(full_shed, "cat /etc/edited; echo changed > /etc/edited", {"etc/edited": "original\n"})

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -17,7 +18,7 @@ from support.shed import REPOSITORY, reports, train
 
 PROGRAMS = REPOSITORY / "tests/programs/preloaded"
 AS_EXPECTED = "all is as expected"
-# Its functions are the C library's own, so they stand for a static program's.
+# Its functions are the C library's own, so they stand for code that calls the kernel directly.
 WITHOUT_LIBRARY = "import ctypes\nbare = ctypes.CDLL('libc.so.6')\n"
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the library is for Linux")
@@ -129,6 +130,19 @@ with socket.create_server(("", 7001)) as server:
     assert (shed.work / "data/a").read_text() == "a"
 
 
+@pytest.mark.skipif(bool(direct_calls.obstacle()), reason=f"{direct_calls.obstacle()}")
+def test_a_static_program_uses_the_files_of_opt_ml(shed):
+    program = shed.write("code/static")
+    if not shutil.which("cc") or subprocess.call(["cc", "-static", PROGRAMS / "static.c", "-o", program]):
+        pytest.skip("needs a C compiler, with a static C library")
+    for name in ("a", "b"):
+        shed.write(f"data/folder/{name}", "original")
+    before = states(shed.work / "data")
+    shed.cli("run", program, "--name", "job", *train("data"))
+    assert shed.model() == {"saved/a": "original and more"}
+    assert states(shed.work / "data") == before
+
+
 def test_the_users_own_preload_and_an_interpreter_in_opt_ml_work(shed):
     shutil.copy("/bin/sh", shed.write("code/shell"))
     shed.write("code/train", "#!/opt/ml/code/shell\ngrep -c libBrokenLocale /proc/self/maps /opt/ml/code/train\n")
@@ -146,7 +160,7 @@ def test_a_go_program_that_misses_opt_ml_gets_a_hint(shed):
 def test_doctor_names_the_library_and_its_limits(shed):
     found = {each["subject"]: each for each in json.loads(shed.cli("doctor", "--json").stdout)}
     assert found["Sandbox"]["detail"].startswith("preloaded library")
-    assert "Static programs" in found["Sandbox"]["remedy"]
+    assert "static program" in found["Sandbox"]["remedy"]
     assert found["Channels"]["state"] == "ok"
     plain = json.loads(shed.cli("doctor", "--json", env={"TRAINSHED_SANDBOX": "paths"}).stdout)
     assert plain[0]["detail"].startswith("plain paths")

@@ -201,6 +201,7 @@ def test_without_fuse_fastfile_is_a_download_and_says_so(paths_shed, bucket):
 
 
 @pytest.mark.parametrize("mode", ["FastFile", "Pipe"])
+@pytest.mark.namespaces
 def test_s3_reaches_hosts_whose_network_is_private(full_shed, bucket, mode):
     bucket.put({"a": b"1"})
     flags = (*train(bucket.uri, mode), "--hosts", "2", "--network", "private")

@@ -99,9 +99,8 @@ def test_where_the_kernel_refuses_jobs_run_all_the_same_and_doctor_says_why(shed
     assert remedy in sandbox["remedy"]
 
 
+@pytest.mark.namespaces
 def test_doctor_finds_the_full_mode_in_order(full_shed):
-    if not full_shed.private:
-        pytest.skip("needs namespaces")
     states = {found["subject"]: found["state"] for found in json.loads(full_shed.cli("doctor", "--json").stdout)}
     assert [states[subject] for subject in ("Sandbox", "Channels", "Python", "Installer")] == ["ok"] * 4
 

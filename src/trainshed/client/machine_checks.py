@@ -31,10 +31,11 @@ and running `sudo apparmor_parser -r /etc/apparmor.d/trainshed`; or lift the rul
     sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"""
 _PRELOAD_LIMITS = """\
 There is no FUSE for FastFile channels in S3, no private network, and no network isolation.
-Static programs and those written in Go see neither /opt/ml nor the hosts' names. TRAINSHED_SANDBOX=paths suits them."""
+A static program, as most in Go are, can use the files of /opt/ml, but cannot enter its folders or run its programs.
+It sees the machine's /tmp, and not the hosts' names."""
 _NO_DIRECT_CALLS = """\
-System calls cannot be intercepted ({obstacle}). So safetensors cannot save into /opt/ml, and a static program
-that may write to /opt could make the machine's own /opt/ml."""
+System calls cannot be intercepted ({obstacle}). So safetensors cannot save into /opt/ml. Static programs do not
+see it, and if they may write to /opt, could make the machine's own. TRAINSHED_SANDBOX=paths suits both."""
 _CONTAINER = """\
 A container's default rules forbid namespaces. Start it with
     --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined

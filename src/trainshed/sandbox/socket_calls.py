@@ -28,13 +28,26 @@ class _Processor(Struct, frozen=True):
     calls: dict[int, str]
 
 
-PATH_CALLS = ("mkdir", "mkdirat", "rename", "renameat", "renameat2", "link", "linkat")
-_OWN_CALL = 0x74736864  # the unused last argument of those, if the preloaded library makes them; see native/library.h
-
-_X86_64_CALLS = {49: "bind", 50: "listen", 42: "connect", 41: "socket", 83: "mkdir", 258: "mkdirat"}
-_X86_64_CALLS |= {82: "rename", 264: "renameat", 316: "renameat2", 86: "link", 265: "linkat"}
-_ARM64_CALLS = {200: "bind", 201: "listen", 203: "connect", 198: "socket", 34: "mkdirat"}
-_ARM64_CALLS |= {38: "renameat", 276: "renameat2", 37: "linkat"}
+# fmt: off
+_X86_64_CALLS = {
+    257: "openat", 262: "newfstatat",  # first, since the filter tries them in this order
+    49: "bind", 50: "listen", 42: "connect", 41: "socket",
+    83: "mkdir", 258: "mkdirat", 82: "rename", 264: "renameat", 316: "renameat2", 86: "link", 265: "linkat",
+    2: "open", 4: "stat", 6: "lstat", 332: "statx", 21: "access", 269: "faccessat", 439: "faccessat2",
+    87: "unlink", 263: "unlinkat", 84: "rmdir", 88: "symlink", 266: "symlinkat", 89: "readlink", 267: "readlinkat",
+    90: "chmod", 268: "fchmodat", 92: "chown", 94: "lchown", 260: "fchownat", 280: "utimensat",
+}
+_ARM64_CALLS = {
+    56: "openat", 79: "newfstatat",
+    200: "bind", 201: "listen", 203: "connect", 198: "socket",
+    34: "mkdirat", 38: "renameat", 276: "renameat2", 37: "linkat",
+    291: "statx", 48: "faccessat", 439: "faccessat2", 35: "unlinkat", 36: "symlinkat", 78: "readlinkat",
+    53: "fchmodat", 54: "fchownat", 88: "utimensat",
+}
+# fmt: on
+# These are intercepted in every program. The others are so frequent that only static programs' are.
+_OF_EVERY_PROGRAM = ("bind", "listen", "connect", "socket", "mkdir", "rename", "link")  # and their variants
+_OWN_CALL = 0x74736864  # the unused last argument of a call that the preloaded library makes; see native/library.h
 _PROCESSORS = {
     "x86_64": _Processor(0xC000003E, 317, _X86_64_CALLS),
     "aarch64": _Processor(0xC00000B7, 277, _ARM64_CALLS),
@@ -51,6 +64,7 @@ _JUMP_IF_EQUAL = 0x15
 _RETURN = 0x06
 _CALL_OFFSET = 0
 _PROCESSOR_OFFSET = 4
+_INSTRUCTION_HIGH_OFFSET = 12  # the upper half of the address from which the call comes
 _LAST_ARGUMENT_OFFSET = 56
 _ALLOW = 0x7FFF0000
 _NOTIFY = 0x7FC00000
@@ -95,20 +109,7 @@ def obstacle(*, takes_sockets: bool = True) -> str | None:
 def intercept(names: Collection[str] = ("bind", "listen", "connect")) -> int:
     """Stop this thread, and all that it starts from now on, at those calls. Returns the descriptor for `receive`."""
     processor = _PROCESSORS[os.uname().machine]
-    numbers = [number for number, name in processor.calls.items() if name in names]
-    count = len(numbers)
-    # Each step is an operation, how many steps to skip if it holds and if it does not, and an operand.
-    program = [
-        (_LOAD, 0, 0, _PROCESSOR_OFFSET),
-        (_JUMP_IF_EQUAL, 0, count + 1, processor.audit_code),
-        (_LOAD, 0, 0, _CALL_OFFSET),
-        *((_JUMP_IF_EQUAL, count - index, 0, number) for index, number in enumerate(numbers)),
-        (_RETURN, 0, 0, _ALLOW),
-        (_LOAD, 0, 0, _LAST_ARGUMENT_OFFSET),
-        (_JUMP_IF_EQUAL, 0, 1, _OWN_CALL),
-        (_RETURN, 0, 0, _ALLOW),
-        (_RETURN, 0, 0, _NOTIFY),
-    ]
+    program = _filter_program(processor, names)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     arguments = (_SET_MODE_FILTER, _NEW_LISTENER | _SPEC_ALLOW, header)
@@ -119,13 +120,28 @@ def intercept(names: Collection[str] = ("bind", "listen", "connect")) -> int:
         return linux.system_call("seccomp", processor.seccomp, *arguments)
 
 
+def _filter_program(processor: _Processor, names: Collection[str]) -> list[tuple[int, int, int, int]]:
+    """The filter's steps. Each is an operation, how many steps to skip if it holds and if not, and an operand."""
+    allow, notify = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)
+    unless_own = [(_LOAD, 0, 0, _LAST_ARGUMENT_OFFSET), (_JUMP_IF_EQUAL, 0, 1, _OWN_CALL), allow, notify]
+    # A static program's code lies in the first 4 GiB, where no shared library does.
+    if_static = [(_LOAD, 0, 0, _INSTRUCTION_HIGH_OFFSET), (_JUMP_IF_EQUAL, 1, 0, 0), allow, notify]
+    program = [(_LOAD, 0, 0, _PROCESSOR_OFFSET), (_JUMP_IF_EQUAL, 1, 0, processor.audit_code), allow]
+    program.append((_LOAD, 0, 0, _CALL_OFFSET))
+    for number, name in processor.calls.items():
+        if name in names:
+            verdict = unless_own if name.startswith(_OF_EVERY_PROGRAM) else if_static
+            program += [(_JUMP_IF_EQUAL, 0, len(verdict), number), *verdict]
+    return [*program, allow]
+
+
 class Call:
     """A call in which a thread waits until it gets `proceed` or `finish`."""
 
     def __init__(self, source: int, notification: bytes) -> None:
         self._source = source
-        self._id, self.thread, _, number, _, _, *self.arguments = _NOTIFICATION.unpack(notification)
-        self.name = _PROCESSORS[os.uname().machine].calls[number]
+        self._id, self.thread, _, self.number, _, _, *self.arguments = _NOTIFICATION.unpack(notification)
+        self.name = _PROCESSORS[os.uname().machine].calls[self.number]
         self.known_socket: int | None = None  # a descriptor of ours for the caller's socket, if we have one already
 
     def address(self) -> tuple[str, int] | None:
@@ -160,9 +176,9 @@ class Call:
         """Let the kernel carry the call out as it was made."""
         self._respond(0, _CONTINUE)
 
-    def finish(self, error_number: int) -> None:
-        """End the call with this result, which is 0 for success."""
-        self._respond(-error_number, 0)
+    def finish(self, error_number: int, value: int = 0) -> None:
+        """End the call with this error, or if that is 0, with success and this value."""
+        self._respond(-error_number, 0, value)
 
     def give(self, descriptor: int, flags: int) -> None:
         """End the call with a copy of one of our descriptors as its result. `flags` may be O_CLOEXEC."""
