@@ -274,6 +274,10 @@ def test_an_sdk_of_2020_trains_and_serves(shed, monkeypatch):
     scale = estimator(output_path="file://out")
     scale.fit({"train": "file://data"})
     assert scale.deploy(1, "local", **as_json).predict(2) == 6
+
+    from sagemaker.pytorch import PyTorchModel
+    repacked = PyTorchModel(scale.model_data, entry_point="scale.py", framework_version="1.5.0", **common)
+    assert repacked.deploy(1, "local", **as_json).predict(3) == 9
     """
     launch(shed, body, "sdk2.23")
 

@@ -10,6 +10,7 @@ from trainshed.core.locations import is_s3, split_s3
 from trainshed.core.reporter import Reporter
 from trainshed.inference.choices import MAX_UNPACKED_GB
 from trainshed.inference.prefixes import fetch_object, fetch_prefix
+from trainshed.operations import images
 from trainshed.storage import snapshot
 from trainshed.storage.transfers.downloads import fetch_one
 from trainshed.storage.transfers.s3 import S3
@@ -45,6 +46,8 @@ def code_folder(order: ServingOrder, scratch: Path) -> Path | None:
         return Path(order.code)
     uri = order.environment.get("SAGEMAKER_SUBMIT_DIRECTORY", "")
     if not (order.environment.get("SAGEMAKER_PROGRAM") and is_s3(uri)):
+        return None
+    if uri == order.model and not images.own_reference(order.image):  # old SDKs say so of the model's own code/
         return None
     fetch_one(uri, scratch / "code.tar.gz")
     unpack(scratch / "code.tar.gz", scratch / "code", snapshot.MAX_BYTES, title=uri)
