@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -11,6 +12,7 @@ from botocore.exceptions import ClientError
 
 from trainshed.system.files import remove_tree
 
+from support import sdk
 from support.api import ROLE, archive
 from support.endpoints import CSV, serving
 from support.images import build_image, python_layer, python_script, script
@@ -224,24 +226,39 @@ def test_an_endpoint_runs_its_own_image_and_keeps_to_its_digest(server):
 
 
 @pytest.mark.long
-def test_predict_needs_the_jobs_very_image_or_another_by_name(shed):
-    shed.env["TRAINSHED_CACHE"] = str(shed.root / "cache")
+def test_predict_needs_the_jobs_very_image_or_another_by_name(shed, registry):
+    shed.env |= {"TRAINSHED_CACHE": str(shed.root / "cache"), **registry.log_in(shed.root / "docker")}
     shed.write("rows.csv", "1\n2\n3\n")
-    command = ("predict", "job", "--input", "rows.csv", "--output", "answers.csv", "--rows", "2")
+    files = ("--input", "rows.csv", "--output", "answers.csv", "--rows", "2")
 
-    def predicted(*flags):
-        shed.cli(*command, *flags)
+    def predicted(*model):
+        shed.cli("predict", *model, *files)
         return (shed.work / "answers.csv").read_text().split()
 
-    shed.cli("run", "--image", build(shed), "--name", "job")
-    remove_tree(shed.root / "cache")
-    assert predicted() == ["1:1", "1:2", "1:3"]
-
-    remove_tree(shed.root / "cache")
+    shed.write("job.toml", f'image = "{registry.push(build(shed), "flowers:latest")}"')
+    shed.cli("run", "job.toml", "--name", "pulled")
+    shed.cli("run", "--image", "oci:image", "--name", "local")
     remove_tree(shed.work / "image")
-    build(shed, version="2")
-    assert "That is the image that trained the model; --image names another" in shed.refused(*command)
-    assert predicted("--image", "oci:image") == ["2:1", "2:2", "2:3"]
+    registry.push(build(shed, version="2"), "flowers:latest")
+    shed.cli("gc", "--older-than", "0", "--delete")
+    assert "the image that trained the model; --image names another" in shed.refused("predict", "local", *files)
+    assert predicted("pulled") == ["1:1", "1:2", "1:3"]
+    assert predicted("local", "--image", "oci:image") == ["2:1", "2:2", "2:3"]
+
+
+@pytest.mark.long
+@pytest.mark.index
+@pytest.mark.timeout(900)
+def test_the_sdk_trains_and_deploys_with_an_own_image(shed):
+    launcher = f"""
+        import sagemaker
+        estimator = sagemaker.estimator.Estimator("{build(shed)}", sagemaker.get_execution_role(), 1, "ml.m5.large")
+        estimator.fit()
+        predictor = estimator.deploy(1, "ml.m5.large")
+        print(predictor.predict(b"tell").decode())
+        predictor.delete_endpoint()
+    """
+    assert '"weights": "trained"' in sdk.launch(shed, sdk.environment(shed.cache, "sdk2"), launcher)
 
 
 @pytest.mark.long
@@ -275,6 +292,7 @@ def test_a_container_that_cannot_serve_says_why(shed):
 def test_a_late_container_goes_on_an_unhealthy_one_is_replaced_and_a_stubborn_one_is_killed(shed):
     with serving(shed, model_folder(shed), "--image", build(shed), "--timeout", "3") as endpoint:
         endpoint.invoke("hang").says(504, "did not answer within 3")
+        assert len(endpoint.invoke("x" * 5_000_000).body) == len("1:\n") + 5_000_000
         endpoint.invoke("drop").says(502, "closed the connection without a whole answer")
         assert endpoint.metric("worker_restarts") == 0
         endpoint.invoke("sicken")
@@ -284,3 +302,15 @@ def test_a_late_container_goes_on_an_unhealthy_one_is_replaced_and_a_stubborn_on
     with serving(shed, model_folder(shed), "--image", "oci:image", "--env", "STAY=1"):
         pass
     assert "has not ended 30 s after SIGTERM, and is killed" in (shed.root / "serve.log").read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("last", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_second_signal_does_not_wait_for_a_stubborn_container(shed, last):
+    log = shed.root / "serve.log"
+    with serving(shed, model_folder(shed), "--image", build(shed), "--env", "STAY=1") as endpoint:
+        endpoint.process.terminate()
+        until(lambda: "got SIGTERM" in log.read_text(), "the container has been asked to stop")
+        endpoint.process.send_signal(last)
+        until(lambda: not shed.processes(), "all has ended")
+    assert log.read_text() == "loading with None\ngot SIGTERM\n"

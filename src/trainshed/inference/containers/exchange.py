@@ -21,6 +21,7 @@ _MOST_ANSWER_BYTES = 1_000_000_000
 _READ_BYTES = 1 << 18
 _LONGEST_ROUTE = 1 << 16
 _FIRST_FINAL_STATUS = 200
+_LAST_STATUS = 599
 _RESET_AT_CLOSE = struct.pack("ii", 1, 0)  # a closed connection would otherwise hold its port for a minute
 
 
@@ -137,6 +138,8 @@ class _AnswerReader:
                 raise BadAnswerError(f"has answered with something other than HTTP ({error})") from None
 
     def answer(self) -> Answer:
+        if self._status > _LAST_STATUS:
+            raise BadAnswerError(f"has answered with the status {self._status}, which HTTP does not have")
         attributes = self._headers.get(ATTRIBUTES, "")
         return Answer(self._status, self._headers.get("content-type", ""), b"".join(self._body), (), attributes)
 
