@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -270,6 +271,8 @@ def test_a_script_with_handlers_is_packed_into_the_model_for_the_image(shed):
         told = endpoint.invoke("tell").value
     assert (told["scripts"], told["own_code"]) == ([mine, mine], "own")
     assert told["env"]["SAGEMAKER_PROGRAM"] == "mine.py"
+    with serving(shed, "job", "--python", sys.executable) as endpoint:  # then the handlers serve it
+        endpoint.invoke("tell", "text/x").says(415, "text/x")
 
     folder = model_folder(shed)
     with serving(shed, folder, "--image", image, "--entry-point", shed.write("other/mine.py", "other")) as endpoint:

@@ -94,8 +94,10 @@ class Member:
         self.worker.stop()
         try:
             await self.worker.ended()
-        finally:
+        except BaseException:
             self.worker.kill()
+            await self.worker.ended()  # its files are about to be removed
+            raise
 
     def _end_if_loading(self) -> None:
         if self._load is None:

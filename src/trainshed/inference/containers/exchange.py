@@ -6,7 +6,6 @@ No connection is used again: a container may close an idle one just as a request
 import asyncio
 import json
 import socket
-import struct
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,7 +21,7 @@ _READ_BYTES = 1 << 18
 _LONGEST_ROUTE = 1 << 16
 _FIRST_FINAL_STATUS = 200
 _LAST_STATUS = 599
-_RESET_AT_CLOSE = struct.pack("ii", 1, 0)  # a closed connection would otherwise hold its port for a minute
+_CLOSING_S = 0.1
 
 
 class BadAnswerError(Exception):
@@ -49,7 +48,6 @@ class Connector:
         try:
             new.setblocking(False)
             new.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            new.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_AT_CLOSE)
             await self._loop.sock_connect(new, (route.address, route.port))
         except BaseException:
             new.close()
@@ -106,7 +104,21 @@ async def exchange(connector: Connector, method: str, path: str, headers: Mappin
                 reader.feed(await loop.sock_recv(connection, _READ_BYTES))
         except ConnectionError:
             raise BadAnswerError("has reset the connection without a whole answer") from None
+        _close_after_peer(connection.dup())
     return reader.answer()
+
+
+def _close_after_peer(connection: socket.socket) -> None:
+    """Give the container a moment to close first. The side that does holds its port for a minute, and ours are few."""
+
+    def close() -> None:
+        timer.cancel()
+        loop.remove_reader(connection.fileno())
+        connection.close()
+
+    loop = asyncio.get_running_loop()
+    timer = loop.call_later(_CLOSING_S, close)
+    loop.add_reader(connection.fileno(), close)
 
 
 class _AnswerReader:
