@@ -17,7 +17,6 @@ from trainshed.core.reporter import Reporter
 from trainshed.core.spec import JobSpec, split_framework
 from trainshed.core.spec_parser import anchor_paths, parse_spec
 from trainshed.inference import contents, recorded_needs, sources
-from trainshed.inference.choices import MAX_UNPACKED_GB as MAX_UNPACKED_GB
 from trainshed.inference.choices import Choices
 from trainshed.inference.containers import preparation
 from trainshed.inference.handler_scripts import find_handlers

@@ -93,6 +93,11 @@ class Pool:
         """Forget the waiting requests whose answers have been cancelled."""
         self.queue = deque(pending for pending in self.queue if not pending.answer.cancelled())
 
+    def kill_workers(self) -> None:
+        """End the workers that have loaded the model at once."""
+        for member in self.loaded:
+            member.worker.kill()
+
     def _dispatch(self) -> None:
         """Share the queue among the idle workers."""
         self._is_dispatch_due = False

@@ -1,5 +1,7 @@
 """Running the endpoint until a signal ends it."""
 
+import asyncio
+import signal
 import socket
 from collections.abc import Callable
 
@@ -40,3 +42,16 @@ async def serve(
             await server.serve([listener])
         finally:
             failures.end_period()
+            _kill_at_next_signal(pool)
+
+
+def _kill_at_next_signal(pool: Pool) -> None:
+    """Let another SIGTERM or Ctrl-C cut short the time that containers have to stop."""
+    loop = asyncio.get_running_loop()
+
+    def on_signal(*_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(pool.kill_workers)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
