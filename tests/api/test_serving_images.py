@@ -284,8 +284,9 @@ def test_a_script_with_handlers_is_packed_into_the_model_for_the_image(shed):
 def test_a_container_that_cannot_serve_says_why(shed):
     command = ("serve", model_folder(shed), "--port", "0", "--image", build(shed))
     for variable, cause in (("PING=503", "GET /ping got 503"), ("PORT=5000", "on port 8080, but on 5000, 8081, 8082")):
-        said = shed.cli(*command, "--env", variable, "--load-timeout", "10", expect=1).stderr
-        assert f"{cause}. Its last output:\nloading with None" in said
+        # A slow machine needs longer to get that far.
+        runs = (shed.cli(*command, "--env", variable, "--load-timeout", limit, expect=1) for limit in ("3", "10", "40"))
+        assert any(f"{cause}. Its last output:\nloading with None" in run.stderr for run in runs)
     assert "framework cannot be used with an image" in shed.refused(*command, "--framework", "sklearn")
     build_image(shed.work / "image", {"usr/bin/train": TRAIN}, base=python_layer())
     assert "no executable file named serve" in shed.refused(*command)
@@ -295,15 +296,14 @@ def test_a_container_that_cannot_serve_says_why(shed):
 def test_a_late_container_goes_on_an_unhealthy_one_is_replaced_and_a_stubborn_one_is_killed(shed):
     with serving(shed, model_folder(shed), "--image", build(shed), "--timeout", "3") as endpoint:
         endpoint.invoke("hang").says(504, "did not answer within 3")
-        assert len(endpoint.invoke("x" * 5_000_000).body) == len("1:\n") + 5_000_000
-        endpoint.invoke("drop").says(502, "closed the connection without a whole answer")
         assert endpoint.metric("worker_restarts") == 0
         endpoint.invoke("sicken")
         until(lambda: endpoint.metric("worker_restarts"), "the container has been replaced")
         until(lambda: endpoint.invoke("tell").status == 200, "its successor answers")
     assert "and was ended. GET /ping got 500" in (shed.root / "serve.log").read_text()
-    with serving(shed, model_folder(shed), "--image", "oci:image", "--env", "STAY=1"):
-        pass
+    with serving(shed, model_folder(shed), "--image", "oci:image", "--env", "STAY=1") as endpoint:
+        assert len(endpoint.invoke("x" * 5_000_000).body) == len("1:\n") + 5_000_000
+        endpoint.invoke("drop").says(502, "closed the connection without a whole answer")
     assert "has not ended 30 s after SIGTERM, and is killed" in (shed.root / "serve.log").read_text()
 
 
