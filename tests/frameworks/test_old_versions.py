@@ -180,3 +180,9 @@ def test_an_old_tensorflow_keeps_its_checkpoints_in_the_embedded_s3(shed, versio
             script, AlgorithmSpecification={"TrainingImage": f"{AT_AWS}tensorflow-training:{version}-cpu-py37"}
         )
         assert b"state-1" in server.get("s3://bucket/model/checkpoint")
+
+
+def test_keras_and_dgl_are_told_of_mxnet_unless_the_job_has_chosen():
+    request = EnvironmentRequest("", False, "mxnet==1.6", imports=["dgl", "keras"])
+    assert framework_variables.for_request(request, {}) == {"DGLBACKEND": "mxnet", "KERAS_BACKEND": "mxnet"}
+    assert framework_variables.for_request(request, {"DGLBACKEND": "own", "KERAS_BACKEND": "own"}) == {}

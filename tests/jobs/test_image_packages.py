@@ -154,3 +154,12 @@ def test_beside_numpy_1_pyarrow_is_one_that_works_with_it(shed, flags):
 )
 def test_a_package_that_must_match_the_framework_gets_the_matching_version(framework, requirement, matched):
     assert Framework(framework).matched(requirement) == matched
+
+
+def test_pkg_resources_is_added_beside_a_setuptools_that_no_longer_has_it(shed):
+    wheels = with_tiny_image(shed)
+    make_wheel(wheels, "setuptools", "80.0", module="pkg_resources")
+    make_wheel(wheels, "setuptools", "82.0")
+    script = "import pkg_resources, setuptools; report([pkg_resources.version, setuptools.version])"
+    assert shed.report(script, *SKLEARN, "--with", "setuptools", name="first") == ["80.0", "82.0"]
+    assert reports(shed.cli("rerun", "first").stdout) == {"algo-1": ["80.0", "82.0"]}

@@ -15,6 +15,7 @@ from trainshed.core.text import some_of
 from trainshed.runtimes import bytecode, pip_settings, undeclared_limits, uv, versions
 from trainshed.runtimes.additions import Base, is_ready
 from trainshed.runtimes.builder import shown_as_installed
+from trainshed.runtimes.image_packages import requirement_for
 from trainshed.runtimes.installer import IMPATIENT, as_of
 from trainshed.runtimes.presets import BUILT_FOR_TORCH, may_use_torchs_index
 from trainshed.runtimes.requirements import name_of
@@ -98,6 +99,9 @@ def _fill(base: Base, addition: VirtualEnv, arguments: list[str], lock: int) -> 
     remove_tree(addition.prefix)
     addition.create()
     present = versions.installed(base.folders)
+    if requirement_for("pkg_resources") in arguments:
+        # Only an older setuptools has that module. The job still imports setuptools itself from its environment.
+        present.pop("setuptools", None)
     command = ["pip", "install", f"--python={addition.python}", "--link-mode=copy"]
     command += [*_holding(present, addition), *pip_settings.read().uv_install_args(), *arguments]
     has_cpu_torch = "torch" in present and present["torch"].version.endswith("+cpu")

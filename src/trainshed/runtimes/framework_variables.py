@@ -20,6 +20,8 @@ def for_request(request: EnvironmentRequest, given: Mapping[str, str]) -> dict[s
         variables["HF_HOME"] = _huggingface_home(given)
     if "dgl" in request.imports and "DGLBACKEND" not in given:  # it would ask at a prompt
         variables["DGLBACKEND"] = "mxnet" if framework.name == "mxnet" else "pytorch"
+    if framework.name == "mxnet" and "KERAS_BACKEND" not in given:  # keras-mxnet would look for TensorFlow
+        variables["KERAS_BACKEND"] = "mxnet"
     scheme, _, address = given.get("S3_ENDPOINT", "").partition("://")
     if address and framework.has_own_s3_client:  # which takes no URL, as tensorflow-io does
         variables["S3_ENDPOINT"] = address.rstrip("/")

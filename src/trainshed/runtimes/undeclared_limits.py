@@ -7,7 +7,10 @@ from packaging.requirements import Requirement
 from trainshed.core.provenance import Package
 
 # Beside the first, the second must hold.
-_LIMITS = [(Requirement("numpy<2"), Requirement("pyarrow<26"))]
+_LIMITS = [
+    (Requirement("numpy<2"), Requirement("pyarrow<26")),
+    (Requirement("protobuf<5.27"), Requirement("tensorflow-metadata<1.17")),
+]
 
 
 def for_further_packages(present: Mapping[str, Package]) -> list[str]:
