@@ -1,6 +1,8 @@
 // Guessing a place, for the calls that only read.
 #include "places.h"
 
+#include <linux/openat2.h>
+
 // Whether the last relative path led to a borrowed file. The next is then guessed from the working folder's path.
 static bool reads_relative_to_a_channel;
 
@@ -93,8 +95,25 @@ bool locate(struct place *place, int folder, const char *path, int intent) {
     return path[0] == '/' ? guess_absolute(place) : guess_relative(place);
 }
 
+// Whether a guessed place is missing with no link and no channel on the way, so that resolving it would find nothing.
+// That takes one system call, where resolving takes one for each name.
+static bool is_surely_missing(struct place *place) {
+    if (place->is_borrowed || place->path[0] != '/' || !join(place->seen, "", place->path))
+        return false;
+    to_seen(place->seen);
+    if (channel_of(place->seen))
+        return false;
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+    int descriptor = KERNEL(SYS_openat2, AT_FDCWD, place->path, &how, sizeof how);
+    if (descriptor >= 0)
+        KERNEL(SYS_close, descriptor);
+    return descriptor < 0 && errno == ENOENT;
+}
+
 bool relocate(struct place *place) {
-    if (place->is_final || (errno != ENOENT && errno != ELOOP && errno != ENOTDIR) || !resolve(place))
+    if (place->is_final || (errno != ENOENT && errno != ELOOP && errno != ENOTDIR))
+        return false;
+    if ((errno == ENOENT && is_surely_missing(place)) || !resolve(place))
         return false;
     if (place->is_borrowed && place->given_path[0] != '/' && place->given_folder == AT_FDCWD)
         reads_relative_to_a_channel = true;
