@@ -31,3 +31,12 @@ def test_a_file_system_is_a_named_folder_and_what_has_no_effect_is_in_the_log(se
     assert "Training Compiler is not applied" in log
     assert "take no action: Overfit" in log
     shed.cli("rm", "job")
+
+
+def test_tensorflows_legacy_mode_is_refused_since_its_script_would_complete_without_training(server):
+    request = server.request(
+        AlgorithmSpecification={"TrainingImage": "1.dkr.ecr.us-east-1.amazonaws.com/sagemaker-tensorflow:1.12-cpu-py2"},
+        HyperParameters={"training_steps": "null"},
+    )
+    with pytest.raises(ClientError, match=r"legacy mode.*Use script mode"):
+        server.sagemaker.create_training_job(**request)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from trainshed.core.locations import is_s3
 from trainshed.core.sagemaker import OPT_ML, parse_hyperparameter
-from trainshed.operations import xgboost_requests
+from trainshed.operations import aws_images, xgboost_requests
 from trainshed.operations.refusals import Document, invalid, unsupported
 from trainshed.sandbox.registry import choose_sandbox
 from trainshed.storage.transfers.blobs import StorageError, TooLargeError
@@ -64,6 +64,11 @@ def _script(given: dict[str, Any], job: dict[str, Any], image: str, local_code: 
 
     `local_code` is the script's folder. Only local mode can name one, since botocore's model lacks that member.
     """
+    if aws_images.repository(image) == "sagemaker-tensorflow" and "training_steps" in given:  # SDK 1 sends even a null
+        raise unsupported(
+            "TensorFlow's legacy mode, in which the image calls the script's model_fn or estimator_fn,",
+            "Use script mode, with a script that trains when it is run.",
+        )
     program = job["environment"].get("SAGEMAKER_PROGRAM") or given.get("sagemaker_program")
     built_in = None if program else xgboost_requests.algorithm_keys(image, job)
     if built_in:
