@@ -153,7 +153,7 @@ def test_the_users_own_preload_and_an_interpreter_in_opt_ml_work(shed):
 
 
 def test_a_go_program_that_misses_opt_ml_gets_a_hint(shed):
-    result = shed.run("sys.exit('mkdir /opt/ml/model/logs: permission denied')", expect=1)
+    result = shed.run("sys.exit('chdir /opt/ml/model: no such file or directory')", expect=1)
     assert "TRAINSHED_SANDBOX=paths" in result.stdout
 
 

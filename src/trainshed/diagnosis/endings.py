@@ -216,9 +216,9 @@ def _output_hint(text: str, ending: Ending) -> str | None:
             f"The script names {OPT_ML} itself, which does not exist where jobs run through plain paths."
             " `trainshed doctor` says how to get it; or read the paths from the SM_* variables."
         )
-    if ending.is_preloaded and re.search(rf"\w {OPT_ML}\S*: (?:no such file or directory|permission denied)", text):
+    if ending.is_preloaded and re.search(rf"(?:chdir|fork/exec) {OPT_ML}\S*: no such file or directory", text):
         return (  # those are Go's words
-            f"A program that is written in Go, or is static, sees {OPT_ML} only in the full mode."
+            f"A program in Go can enter the folders of {OPT_ML}, and run its programs, only in the full mode."
             " `trainshed doctor` says how to get it; or set TRAINSHED_SANDBOX=paths, and use the SM_* variables."
         )
     match = re.search(rf"No such file or directory: '{OPT_ML}/input/data/([\w.-]+)", text)
