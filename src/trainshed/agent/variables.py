@@ -8,6 +8,7 @@ from trainshed.system import paths
 
 # A job that is submitted from inside another, of ours or of Slurm's, must not inherit these from it.
 _OUTER_JOB_PREFIXES = ("SM_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "TRAINSHED_TRACE_")
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 
 def process_variables(plan: HostPlan, runtime: Runtime) -> dict[str, str]:
@@ -20,6 +21,7 @@ def process_variables(plan: HostPlan, runtime: Runtime) -> dict[str, str]:
     if plan.drop_ins:
         import_path.append(str(paths.DROP_INS))
     variables = runtime.variables(plan.env_defaults | inherited | plan.env, import_path)
+    variables |= _without_proxy_for_hosts(variables, plan.addresses)
     mounted_at = {place: path for path, place in plan.tree.mounts.items()}
     return variables | {
         "PWD": plan.working_folder,
@@ -27,3 +29,15 @@ def process_variables(plan: HostPlan, runtime: Runtime) -> dict[str, str]:
         "TRAINSHED_CHECKPOINTS": mounted_at.get(CHECKPOINTS, f"{host.root}/{CHECKPOINTS}"),
         MARK: host.folder,
     }
+
+
+def _without_proxy_for_hosts(variables: dict[str, str], addresses: dict[str, str]) -> dict[str, str]:
+    """The variables that keep the hosts' calls to each other away from the user's proxy, if there is one.
+
+    The gRPC of TensorFlow 1 reads no others.
+    """
+    excepted = variables.get("no_proxy") or variables.get("NO_PROXY")
+    if excepted == "*" or not any(variables.get(name) for name in _PROXIES):
+        return {}
+    direct = ",".join(filter(None, [excepted, *addresses, *addresses.values()]))
+    return {"no_proxy": direct, "NO_PROXY": direct}
