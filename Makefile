@@ -11,8 +11,8 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 TRAINSHED_TEST_CACHE ?= $(CURDIR)/.cache/environments
 PYTEST := TRAINSHED_TEST_CACHE=$(TRAINSHED_TEST_CACHE) $(BIN)/pytest --numprocesses 3 --dist loadgroup
 QUICK := tests/unit $(patsubst %,tests/jobs/test_%.py,contract interface python_api store)
-BENCHMARKS := startup small_files embeddings serving pipes downloads collectives recovery overhead verdicts pages server scale \
-	mirroring faults framework_faults
+BENCHMARKS := startup images small_files embeddings serving pipes downloads collectives recovery overhead verdicts \
+	pages server scale mirroring faults framework_faults
 
 .PHONY: demo test test-preload test-all quick fuzz check bench lock
 

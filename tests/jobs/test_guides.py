@@ -35,7 +35,7 @@ def steps(guide):
 
 def steady(line):
     """The line without what differs from run to run: times, addresses, far decimals and the width of columns."""
-    line = re.sub(r"\d{4}-\d\d-\d\d [\d:]+|[\d.]+ s\b|\d+(\.\d+){3}", " ", line)
+    line = re.sub(r"\d{4}-\d\d-\d\d [\d:]+|(\d+ min )?[\d.]+ s\b|\d+(\.\d+){3}", " ", line)
     line = re.sub(r"(\.\d{3})\d+", r"\1", line)
     return " ".join(line.split())
 
