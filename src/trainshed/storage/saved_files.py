@@ -15,12 +15,12 @@ from trainshed.core.text import some_of
 from trainshed.sandbox import temporary
 from trainshed.storage.members import Member, tree_order
 from trainshed.system.files import is_within
+from trainshed.system.links import follow_links
 
 # Within these, a member can be opened by its path wherever it is unpacked.
 MAX_DEPTH = 100
 MOST_NAME_BYTES = 2048
 
-_MOST_LINKS = 40  # in one path, as in Linux
 _NO_FILES = ("/proc", "/sys", "/dev/fd", "/dev/pts")  # what these show belongs to the reader, not to the script
 
 
@@ -191,22 +191,9 @@ class _Walk:
             path = OPT_ML + path.removeprefix(self._tree)
         elif self._tmp:
             path = self._tmp.as_seen(path, self._host)
-        pending = path.split("/")[::-1]  # the steps that are left, with the next one last
-        current = "/"
-        links = 0
-        while pending:
-            step = os.path.normpath(os.path.join(current, pending.pop()))
-            try:
-                text = os.readlink(self._on_disk(step))
-            except OSError:  # no link
-                current = step
-                continue
-            links += 1
-            if links > _MOST_LINKS:
-                return None
-            if text.startswith("/"):
-                current = "/"
-            pending += text.split("/")[::-1]
+        current = follow_links(path, self._on_disk)
+        if current is None:
+            return None
         return self._on_disk(current)
 
     def _on_disk(self, path: str) -> str:

@@ -9,8 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trainshed.system.files import is_within, remove_tree
-
-_MOST_LINKS = 40  # that Linux follows in one path
+from trainshed.system.links import follow_links
 
 
 class Root(Struct, frozen=True):
@@ -22,22 +21,9 @@ class Root(Struct, frozen=True):
 
     def resolve(self, path: str) -> str:
         """A path of the image, with its links followed as the processes would. Raises OSError for a loop."""
-        pending = path.split("/")[::-1]  # the steps that are left, with the next one last
-        current = "/"
-        links = 0
-        while pending:
-            step = os.path.normpath(os.path.join(current, pending.pop()))
-            try:
-                target = os.readlink(self._place(step))
-            except OSError:  # no link
-                current = step
-                continue
-            links += 1
-            if links > _MOST_LINKS:
-                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
-            if target.startswith("/"):
-                current = "/"
-            pending += target.split("/")[::-1]
+        current = follow_links(path, self._place)
+        if current is None:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
         return current
 
     def on_disk(self, path: str) -> Path:
