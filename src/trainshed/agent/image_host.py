@@ -1,6 +1,5 @@
 """What differs on a host whose processes run in an image. Other jobs do not load this module."""
 
-import shutil
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,10 +9,10 @@ from trainshed.core.plan import EntryKind, HostPlan, Process
 from trainshed.core.reporter import Reporter
 from trainshed.core.sagemaker import OPT_ML
 from trainshed.runtimes.api import Runtime
+from trainshed.runtimes.containers.entries import copy_entry
 from trainshed.runtimes.containers.runtime import ImageRuntime
 from trainshed.runtimes.containers.variables import DEFAULT_PATH
 from trainshed.sandbox.api import Sandbox
-from trainshed.system.files import copy_file
 
 _CODE = f"{OPT_ML}/code"
 _TOOLKITS = (b"sagemaker_training", b"sagemaker_containers")  # the second is its name until 2020
@@ -77,9 +76,4 @@ def _join_code(runtime: ImageRuntime, code: Path) -> None:
         target = code / entry.name
         if target.is_symlink() or target.exists():
             continue
-        if entry.is_symlink():
-            target.symlink_to(entry.readlink())
-        elif entry.is_dir():
-            shutil.copytree(entry, target, symlinks=True, copy_function=copy_file)
-        elif entry.is_file():
-            copy_file(entry, target)
+        copy_entry(entry, target)
