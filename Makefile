@@ -10,7 +10,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --genera
 	--custom-compile-command "make lock" pyproject.toml
 TRAINSHED_TEST_CACHE ?= $(CURDIR)/.cache/environments
 UV_INSTALL := PYTHONPATH=src TRAINSHED_CACHE=$(TRAINSHED_TEST_CACHE) $(BIN)/python tests/support/install_packages.py
-SOURCES := pyproject.toml $(wildcard native/*.[ch] native/*.py)
+SOURCES := pyproject.toml $(wildcard native/*.[ch] native/*/*.[ch] native/*.py)
 # Tests spend much of their time waiting, so two cores take four of them.
 PYTEST := TRAINSHED_TEST_CACHE=$(TRAINSHED_TEST_CACHE) $(BIN)/pytest --numprocesses 4 --dist loadgroup --durations 20
 QUICK := tests/unit $(patsubst %,tests/jobs/test_%.py,contract interface python_api store)

@@ -1,6 +1,7 @@
 """Checks of sharded embeddings in Keras, against one process with `Embedding`."""
 
 import tempfile
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -8,7 +9,7 @@ from tensorflow import keras
 
 import horovod.tensorflow.keras as hvd
 from horovod.tensorflow import DistributedGradientTape
-from trainshed_job.embeddings import SGD, Adagrad
+from trainshed_job.embeddings import SGD, Adagrad, kernels
 from trainshed_job.embeddings.keras import ShardedEmbedding, load_tables, plain_model, save_tables
 
 from checking import close, raises, run_checks
@@ -52,6 +53,21 @@ def check_parity():
         if plain:
             for mine, expected in zip(plain.get_weights(), whole.get_weights()):
                 close(mine, expected)
+
+
+def check_the_compiled_loops_give_what_tensorflows_own_do():
+    tables = []
+    for in_kernels in (kernels.library is not None, False):
+        layer = ShardedEmbedding(ROWS, WIDTH, SGD(0.05), initializer=0.5, seed=0)
+        with mock.patch.object(kernels, "outrun_framework", return_value=in_kernels):
+            for ids in (share(batches()[0][0], hvd.rank(), hvd.size()), 3, np.empty((0, 2), np.int32)):
+                with tf.GradientTape() as tape:
+                    embeddings = layer(tf.constant(ids))
+                    loss = tf.reduce_sum(tf.square(embeddings))
+                assert embeddings.shape == (*np.shape(ids), WIDTH)
+                keras.optimizers.SGD().apply_gradients(zip(tape.gradient(loss, layer.weights), layer.weights))
+            tables.append(layer(tf.range(ROWS)))
+    close(*tables, 1e-7)
 
 
 def check_a_loop_of_ones_own_checkpoints_and_the_plain_file():

@@ -6,13 +6,14 @@ import io
 import itertools
 import tempfile
 import time
+from unittest import mock
 
 import numpy as np
 import torch
 
 import horovod.torch as hvd
 from smdistributed.dataparallel.torch.parallel.distributed import DistributedDataParallel
-from trainshed_job.embeddings import SGD, Adagrad, Adam
+from trainshed_job.embeddings import SGD, Adagrad, Adam, kernels
 from trainshed_job.embeddings.torch import ShardedEmbedding, load_tables, plain_model, save_tables
 
 from checking import close, raises, run_checks
@@ -58,6 +59,20 @@ def check_parity():
         if plain:
             for name, weights in whole.state_dict().items():
                 close(plain.state_dict()[name], weights)
+
+
+def check_the_compiled_loops_give_the_bits_of_pytorchs_own():
+    tables = []
+    for library in (kernels.library, None):
+        with mock.patch.object(kernels, "library", library), mock.patch("torch.get_num_threads", return_value=1):
+            model = Model(ShardedEmbedding(ROWS, WIDTH, SGD(0.05), initializer=0.5, seed=0))
+            fit(model, [hvd.DistributedOptimizer(torch.optim.SGD(model.parameters(), 0.1))], hvd.rank(), hvd.size())
+            assert model.embedding(torch.tensor(3)).shape == (WIDTH,)
+            nothing = model.embedding(torch.empty(0, 2, dtype=torch.int64))
+            nothing.sum().backward()
+            assert nothing.shape == (0, 2, WIDTH)
+            tables.append(model.embedding(torch.arange(ROWS)).detach())
+    close(*tables, 0)
 
 
 def check_the_table_moves_only_with_its_optimizer():

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 import tensorflow as tf
 from tensorflow import keras
 
-from trainshed_job.embeddings import keras_clipping, keras_files, keras_steps
+from trainshed_job.collectives import buffers
+from trainshed_job.embeddings import keras_clipping, keras_files, keras_steps, kernels
 from trainshed_job.embeddings.optimizers import Optimizer
 from trainshed_job.embeddings.table import Table
 from trainshed_job.tensorflow_updates import no_autograph, unwrapped
@@ -49,18 +50,24 @@ class ShardedEmbedding(keras.layers.Layer):
         if not ids.dtype.is_integer:
             ids = tf.cast(ids, tf.int64)  # as Keras's own layer does, since inputs are floats by default
 
+        in_kernels = not tf.config.get_visible_devices("GPU") and kernels.outrun_framework(_threads())
+
         @tf.custom_gradient
         @no_autograph
         def embedded(handle: Any) -> Any:
-            rows, places, keys = tf.numpy_function(self._lookup, [ids, handle], [tf.float32, tf.int64, tf.int64])
+            lookup = self._lookup_and_gather if in_kernels else self._lookup
+            rows, places, keys = tf.numpy_function(lookup, [ids, handle], [tf.float32, tf.int64, tf.int64])
 
             @no_autograph
             def backward(gradient: Any) -> Any:
                 keras_clipping.note_backward_pass()
+                if in_kernels:
+                    return keras_steps.scalar_from(self._sum_and_add, keys, places, gradient)
                 total = tf.math.unsorted_segment_sum(gradient, places, tf.size(keys))
                 return keras_steps.scalar_from(self._gradients.add, keys, total)
 
-            return tf.ensure_shape(tf.gather(rows, places), ids.shape.concatenate([table.width])), backward
+            embeddings = rows if in_kernels else tf.gather(rows, places)
+            return tf.ensure_shape(embeddings, ids.shape.concatenate([table.width])), backward
 
         handle = unwrapped(self.handle)
         handle = getattr(handle, "_variable", handle)  # under mixed precision, Keras 2 would read it as a half float
@@ -75,6 +82,17 @@ class ShardedEmbedding(keras.layers.Layer):
             )
         found = self.table.lookup(ids)
         return found.rows, found.places, found.keys
+
+    def _lookup_and_gather(self, ids: Any, handle: Any) -> Any:
+        """`_lookup`, with the embeddings of the ids in place of the distinct rows."""
+        rows, places, keys = self._lookup(ids, handle)
+        (embeddings,) = buffers.allocate(rows.dtype, [(*places.shape, self.table.width)])
+        rows.take(places, 0, embeddings, "clip")  # the default mode would copy through a buffer
+        return embeddings, places, keys
+
+    def _sum_and_add(self, keys: Any, places: Any, gradient: Any) -> Any:
+        """Give the table the gradient of `_lookup_and_gather`'s embeddings. Returns the number that stands for it."""
+        return self._gradients.add(keys, kernels.sum_by_place(gradient, places, len(keys)))
 
     def save_own_variables(self, store: Any) -> None:
         """Keras's hook for writing a layer into a `.weights.h5` file."""
@@ -109,6 +127,12 @@ class ShardedEmbedding(keras.layers.Layer):
 
 
 keras_files.wrap_keras(ShardedEmbedding)
+
+
+def _threads() -> int:
+    """How many threads TensorFlow may use for one operation on the CPU."""
+    chosen = tf.config.threading.get_intra_op_parallelism_threads() or os.environ.get("TF_NUM_INTRAOP_THREADS", "")
+    return int(chosen) if str(chosen).isdecimal() and int(chosen) else os.cpu_count() or 1
 
 
 def _layers(model: Any) -> list[ShardedEmbedding]:

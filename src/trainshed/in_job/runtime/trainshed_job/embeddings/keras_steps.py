@@ -17,7 +17,8 @@ from tensorflow import keras
 
 from trainshed_job import tensorflow_updates
 from trainshed_job.embeddings.keras_clipping import Clips
-from trainshed_job.embeddings.table import Table, summed
+from trainshed_job.embeddings.kernels import summed
+from trainshed_job.embeddings.table import Table
 from trainshed_job.tensorflow_updates import no_autograph, unwrapped
 
 _GRADIENTS = "_table_gradients"  # the attribute of the variable that stands for a table
@@ -72,8 +73,8 @@ class Gradients:
         """Keep a lookup's gradient, and return the number that stands for it."""
         if not math.isfinite(self._computed.norm):  # no optimizer took it
             self.discard()
-        part = self._table.average_at_holders([(keys, rows)])
-        growth = self._computed.add([part])
+        part, norm = self._table.average_at_holders([(keys, rows)])
+        growth = self._computed.add([part], norm)
         self._lookups.append((part, growth))
         self._clips.begin()
         return growth

@@ -27,8 +27,8 @@ class Layout:
         self.lane_rows = -(-rows // self.lanes)  # rounded up, so some lanes have one row to spare
         most_lanes_of_a_rank = -(-self.lanes // ranks)
         self.stride = most_lanes_of_a_rank * self.lane_rows  # from one rank's first key to the next rank's
-        lanes = np.arange(self.lanes)
-        self._lane_keys = lanes % ranks * self.stride + lanes // ranks * self.lane_rows
+        lanes = np.arange(self.lanes, dtype=np.int64)
+        self.lane_keys = lanes % ranks * self.stride + lanes // ranks * self.lane_rows  # of each lane's first row
         self._first_keys = np.arange(ranks + 1) * self.stride
 
     def lanes_of(self, rank: int) -> range:
@@ -38,7 +38,7 @@ class Layout:
     def keys(self, ids: Any) -> Any:
         """The keys of these ids. A key is the row's rank times `stride`, plus its place there."""
         depths = ids // self.lanes  # each row's index within its lane
-        return self._lane_keys[ids - depths * self.lanes] + depths
+        return self.lane_keys[ids - depths * self.lanes] + depths
 
     def ranges(self, keys: Any) -> list[slice]:
         """Each rank's part of these sorted keys."""

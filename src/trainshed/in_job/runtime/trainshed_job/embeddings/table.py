@@ -11,9 +11,9 @@ import numpy as np
 
 from trainshed_job.collectives import buffers
 from trainshed_job.collectives.errors import require_agreement
-from trainshed_job.collectives.operations import Allgather, Gather
+from trainshed_job.collectives.operations import Allgather, Custom, Gather
 from trainshed_job.collectives.world import connect
-from trainshed_job.embeddings import checkpoints
+from trainshed_job.embeddings import checkpoints, kernels
 from trainshed_job.embeddings.layout import Layout
 from trainshed_job.embeddings.optimizers import SGD, Optimizer
 from trainshed_job.embeddings.whole import Whole
@@ -75,7 +75,6 @@ class Table:
             raise TypeError(f"A table takes SGD, Adagrad or Adam of trainshed_job.embeddings, not {optimizer!r}.")
         self.save_whole = save_whole
         self.steps = 0
-        self.add_rows = _add_rows  # a framework may have a kernel that does it in one pass
         self.world = connect()
         self.layout = Layout(self.rows, self.world.size)
         described = f"{self.rows} by {self.width}, with {type(self.optimizer).__name__}"
@@ -95,8 +94,8 @@ class Table:
     def lookup(self, ids: Any) -> Lookup:
         """Fetch the rows of these ids, of any shape. A rank that needs none passes an empty array."""
         self.whole.require_rows()
-        ids = self._checked(np.asarray(ids))
-        keys, places, users, starts = _distinct(self.layout.keys(ids.reshape(-1)))
+        ids = np.asarray(ids)
+        keys, places, users, starts = kernels.group(self._keys(ids))
 
         def pull(transport: Any, _all_agree: bool) -> Any:
             self._last_route = self._route(transport, keys)
@@ -104,7 +103,7 @@ class Table:
             rows, *found = buffers.allocate(_FLOAT, [(len(part), self.width) for part in (keys, *asked)])
             found[transport.rank] = rows[ranges[transport.rank]]
             for wanted, target in zip(asked, found):
-                self.shard.take(wanted, 0, target, "clip")  # the default mode would copy through a buffer
+                kernels.take_rows(self.shard, wanted, target)
             transport.swap(found, [rows[part] for part in ranges])
             return rows
 
@@ -122,35 +121,40 @@ class Table:
         self._gradients = []
         self.update(self._push(gradients), 1 / self.world.size)
 
-    def average_at_holders(self, gradients: list[tuple[Any, Any]]) -> tuple[Any, Any]:
-        """Average pairs of keys and gradients over the ranks. Each gets the places and gradients of its own rows."""
-        places, total = summed(self._push(gradients))
-        return places, total / np.float32(self.world.size)
+    def average_at_holders(self, gradients: list[tuple[Any, Any]]) -> tuple[tuple[Any, Any], float]:
+        """Average pairs of keys and gradients over the ranks.
+
+        Each rank gets the places and gradients of its own rows, and the norm of the whole average.
+        """
+
+        def average(transport: Any, received: list[tuple[Any, Any]]) -> Any:
+            own = kernels.summed(received, 1 / transport.size)
+            return own, _norm(transport, [own])
+
+        return self._push(gradients, average)
 
     def average_everywhere(self, gradients: list[tuple[Any, Any]]) -> tuple[Any, Any]:
         """Average pairs of keys and gradients over the ranks. Each gets the keys and gradients of all used rows."""
-        places, average = self.average_at_holders(gradients)
+        places, average = kernels.summed(self._push(gradients), 1 / self.world.size)
         own_keys = places + self.world.rank * self.layout.stride
         (keys, _), (rows, _) = self.world.run(Allgather([own_keys, average]), self.name)
         return keys, rows
 
     def norm(self, gradients: list[tuple[Any, Any]]) -> float:
         """The norm of a gradient, of which each rank passes the places and values for its own rows."""
-        squares = sum(np.einsum("ij,ij->", rows, rows, dtype=np.float64) for _, rows in gradients)
-        ((squares_by_rank, _),) = self.world.run(Allgather([np.array([squares], np.float64)]), self.name)
-        return math.sqrt(squares_by_rank.sum())
+        return self.world.run(Custom("norm", lambda transport: _norm(transport, gradients)), self.name)
 
     def update(self, gradients: list[tuple[Any, Any]], factor: float = 1) -> None:
         """Take a step with `factor` times the sum of these pairs of places and gradients of this rank's own rows."""
         with self.whole.share.changing():
             if type(self.optimizer) is SGD:  # the gradients need not be added up first
                 for places, part in gradients:
-                    self.add_rows(self.shard, places, part, -self.optimizer.rate(self.steps) * factor)
+                    kernels.add_rows(self.shard, places, part, -self.optimizer.rate(self.steps) * factor)
             elif gradients:
-                places, total = summed(gradients)
+                places, total = kernels.summed(gradients)
                 state = [array.take(places, 0) for array in self.state]
                 descent = self.optimizer.descent(total * np.float32(factor), state, self.steps)
-                self.add_rows(self.shard, places, descent, -1)
+                kernels.add_rows(self.shard, places, descent, -1)
                 for array, changed in zip(self.state, state):
                     array[places] = changed
             self.steps += 1
@@ -196,20 +200,24 @@ class Table:
         self.whole.require_rows()
         self.whole.apply_writes()
 
-    def _push(self, gradients: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-        """Send the gradients to the ranks that hold their rows. Returns the places and gradients from each rank."""
-        keys, gradient = summed(gradients or [(np.empty(0, np.int64), np.empty((0, self.width), np.float32))])
+    def _push(self, gradients: list[tuple[Any, Any]], then: Callable[[Any, Any], Any] | None = None) -> Any:
+        """Send the gradients to the ranks that hold their rows. Returns the places and gradients from each rank.
+
+        With `then`, returns what that makes of the transport and of those, within the same collective.
+        """
+        keys, gradient = kernels.summed(gradients or [(np.empty(0, np.int64), np.empty((0, self.width), np.float32))])
 
         # Usually every rank has the gradients of just the last lookup, and then the keys need not travel again.
         route = self._last_route
         known = route if route and np.array_equal(route.keys, keys) else None
 
-        def push(transport: Any, all_agree: bool) -> list[tuple[Any, Any]]:
+        def push(transport: Any, all_agree: bool) -> Any:
             _, _, ranges, places = known if known and all_agree else self._route(transport, keys)
             received = buffers.allocate(_FLOAT, [(len(part), self.width) for part in places])
             received[transport.rank] = gradient[ranges[transport.rank]]
             transport.swap([gradient[part] for part in ranges], received)
-            return list(zip(places, received))
+            parts = list(zip(places, received))
+            return then(transport, parts) if then else parts
 
         return self.whole.run("update", push, note=known and known.number)
 
@@ -223,17 +231,18 @@ class Table:
                 generator.standard_normal(dtype=np.float32, out=values)
                 np.multiply(values, initializer, out=values)
 
-    def _checked(self, ids: Any) -> Any:
-        """The ids as int64. Raises unless they are integers within the table."""
+    def _keys(self, ids: Any) -> Any:
+        """The keys of these ids, as a flat array. Raises unless the ids are integers within the table."""
         if ids.size and ids.dtype.kind not in "iu":
             raise TypeError(f'The ids for table "{self.name}" must be integers, not {ids.dtype}.')
-        if ids.size and (ids.min() < 0 or ids.max() >= self.rows):
+        keys = kernels.find_keys(ids, self.layout)
+        if keys is None:
             place = np.argwhere((ids < 0) | (ids >= self.rows))[0].tolist()
             raise IndexError(
                 f'The id {ids[tuple(place)]}, at {place} on rank {self.world.rank}, is outside table "{self.name}",'
                 f" whose ids go from 0 to {self.rows - 1}."
             )
-        return ids.astype(np.int64, copy=False)
+        return keys
 
     def _route(self, transport: Any, keys: Any) -> _Route:
         """Tell each rank which of its rows these sorted keys name, and learn which rows the others want from here."""
@@ -242,32 +251,9 @@ class Table:
         return _Route(next(self._route_numbers), keys.copy(), ranges, transport.swap_unsized(sent))
 
 
-def _distinct(values: Any) -> tuple[Any, Any, Any, Any]:
-    """As `np.unique` with its inverse, but also the order that sorts the values, and where each run starts in it."""
-    order = values.argsort()
-    ordered = values[order]
-    is_first = np.ones(len(values), bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
-    starts = is_first.nonzero()[0]
-    inverse = np.empty(len(values), np.int64)
-    inverse[order] = is_first.cumsum() - 1
-    return ordered[starts], inverse, order, starts
-
-
-def _add_rows(array: Any, places: Any, rows: Any, factor: float) -> None:
-    """Add `factor * rows` to the array's rows at these places, which must be distinct."""
-    changed = rows * np.float32(factor)
-    changed += array.take(places, 0)
-    array[places] = changed
-
-
-def summed(parts: list[tuple[Any, Any]]) -> tuple[Any, Any]:
-    """Several pairs of sorted, distinct keys and their gradients, added up into one such pair."""
-    if len(parts) == 1:
-        return parts[0]
-    keys = np.unique(np.concatenate([keys for keys, _ in parts]))
-    total = np.zeros((len(keys), parts[0][1].shape[1]), np.float32)
-    for own_keys, gradient in parts:
-        with np.errstate(invalid="ignore", over="ignore"):  # loss scaling overflows on purpose
-            total[keys.searchsorted(own_keys)] += gradient
-    return keys, total
+def _norm(transport: Any, gradients: list[tuple[Any, Any]]) -> float:
+    """The norm of all ranks' gradients together. Every rank gets the same bits."""
+    squares = np.empty((transport.size, 1), np.float64)
+    squares[transport.rank] = sum(kernels.sum_squares(rows) for _, rows in gradients)
+    transport.swap([squares[transport.rank]] * transport.size, list(squares))
+    return math.sqrt(squares.sum())

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from trainshed_job.embeddings import kernels
 from trainshed_job.embeddings.optimizers import Optimizer
 from trainshed_job.embeddings.table import Lookup, Table
 from trainshed_job.embeddings.torch_state import WholeArray, as_array
@@ -27,11 +28,13 @@ class ShardedEmbedding(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.table = Table(rows, width, optimizer, save_whole=save_whole, **options)
-        self.table.add_rows = _add_rows
         self.handle = Handle.of(self.table)
 
     def forward(self, ids: Any) -> Any:
-        return _Embed.apply(self.handle, self.table.lookup(ids.cpu().numpy()))
+        handle = self.handle
+        is_like_table = handle.device.type == "cpu" and handle.dtype == torch.float32
+        embed = _EmbedInKernels if is_like_table and kernels.outrun_framework(torch.get_num_threads()) else _Embed
+        return embed.apply(handle, self.table.lookup(ids.cpu().numpy()))
 
     def extra_repr(self) -> str:
         return f"{self.table.rows}, {self.table.width}"
@@ -88,9 +91,22 @@ class _Embed(torch.autograd.Function):
         return gradient.new_empty(0), None
 
 
-def _add_rows(array: Any, places: Any, rows: Any, factor: float) -> None:
-    """`Table.add_rows` in one pass, with PyTorch's kernel."""
-    torch.from_numpy(array).index_add_(0, torch.from_numpy(places), torch.from_numpy(rows), alpha=factor)
+class _EmbedInKernels(torch.autograd.Function):
+    """`_Embed` for float32 on the CPU, with the same results, in loops that are faster than PyTorch's on one thread."""
+
+    @staticmethod
+    def forward(context: Any, handle: Handle, found: Lookup) -> Any:
+        context.saved = handle, found.keys, found.places
+        embeddings = handle.new_empty((*found.places.shape, handle.sharded_table.width))
+        found.rows.take(found.places, 0, embeddings.numpy(), "clip")  # the default mode would copy through a buffer
+        return embeddings
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
+        handle, keys, places = context.saved
+        if len(keys):
+            handle.add(keys, kernels.sum_by_place(gradient.numpy(), places, len(keys)))
+        return gradient.new_empty(0), None
 
 
 def _layers(model: Any) -> dict[str, ShardedEmbedding]:

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from trainshed_job.embeddings.table import Table, summed
+from trainshed_job.embeddings.kernels import summed
+from trainshed_job.embeddings.table import Table
 from trainshed_job.embeddings.torch_state import WholeArray, as_array
 
 _STATE = "table_state"  # the key of the table optimizer's arrays, in the dense optimizer's state for the handle
