@@ -19,7 +19,7 @@ PEER = ["sagemaker-tensorflow==2.14.0.1.20.0", "tensorflow-cpu==2.14.1", "numpy<
 PEER_PYTHON = (3, 10)
 RECORDS = 100_000
 RECORD_BYTES = 3 * 1024
-SMALL_FILES = "TFRecord-small-files"  # these go through the FIFO, as data from S3 does
+SMALL_FILES = "TFRecord-small-files"
 FRAMINGS = {"TFRecord": tfrecord, "RecordIO": recordio, "TextLine": lambda record: record + b"\n"}
 
 
@@ -50,8 +50,6 @@ def time_records(python: Path, scratch: Path, rounds: int) -> None:
     for channel in channels:
         row = [rates[key][""] for reader in readers if (key := f"{channel}, {reader}") in rates]
         print(f"{channel:24}{''.join(f'{rate:12,.0f}' for rate in row):36}   {row[1] / row[0]:.2f}x")
-    first, theirs = (rates[f"TFRecord, {reader}"][""] for reader in ("first epoch", "AWS"))
-    print(f"{'TFRecord, first epoch':24}{theirs:12,.0f}{first:12,.0f}{'':12}   {first / theirs:.2f}x")
 
 
 def time_bytes(python: Path, file: Path, rounds: int) -> None:

@@ -17,6 +17,7 @@ OLDEST_GLIBC = "2.17"
 LIBRARIES = {
     "native": "src/trainshed/sandbox",
     "native/embeddings": "src/trainshed/in_job/runtime/trainshed_job/embeddings",
+    "native/pipes": "src/trainshed/in_job/runtime/trainshed_job/pipes",
 }
 FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE", "-O2", "-s", "-shared", "-fPIC"),

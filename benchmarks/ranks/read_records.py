@@ -38,14 +38,10 @@ assert "drop_ins" not in sys.modules[Theirs.__module__].__file__
 for channel in json.loads(os.environ["SM_CHANNELS"]):
     framing = channel.partition("-")[0]
     readers = {"AWS": fed_by_cat(DATA / framing / "data", framing), "Trainshed": Ours(channel, framing)}
-    if channel == "TFRecord":
-        readers = {"AWS": readers["AWS"], "first epoch": readers["Trainshed"], **readers}
     if plain := {"TFRecord": tf.data.TFRecordDataset, "TextLine": tf.data.TextLineDataset}.get(framing):
         readers["plain file"] = plain(str(DATA / framing / "data"))
     for _ in range(EPOCHS):
         for name, records in readers.items():
-            if name == "first epoch":
-                (DATA / framing / "data").touch()  # so that nothing is known of it
             began = time.perf_counter()
             if (count := sum(batch.shape[0] for batch in records.batch(1024))) != RECORDS:
                 raise SystemExit(f"{name} read {count} records of {RECORDS}")

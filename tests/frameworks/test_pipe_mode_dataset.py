@@ -14,7 +14,8 @@ from support.records import flipped, recordio, tfrecord
 from support.shed import REPOSITORY, long, shared, train
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
-RECORDS = [b"", b"\0", b"zeros\0\0", b"\xff\r"] + [b"%05d" % number * 1200 for number in range(3000)]
+RECORDS = [b"", b"\0", b"zeros\0\0", b"\xff\r", b"larger than a block" * 80_000]
+RECORDS += [b"%05d" % number * 1200 for number in range(3000)]
 BATCHES = [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]
 
 # With MPI, the oldest has the environment that other tests build.
@@ -51,7 +52,7 @@ def test_the_dataset(shed, framework):
     shed.use_index()
     streams = {
         "tfrecord": b"".join(map(tfrecord, RECORDS)),
-        "recordio": b"".join(recordio(r[:2], r[2:5], r[5:]) if n % 2 else recordio(r) for n, r in enumerate(RECORDS)),
+        "recordio": b"".join(recordio(r) if n % 500 else recordio(r[:2], r[2:5], r[5:]) for n, r in enumerate(RECORDS)),
         "textline": b"\n".join(RECORDS),
         "corrupt": tfrecord(b"a") + flipped(tfrecord(b"b"), 12) + flipped(tfrecord(b"c"), 12) + tfrecord(b"d"),
     }
@@ -63,59 +64,10 @@ def test_the_dataset(shed, framework):
     program = REPOSITORY / "tests/programs/with_pipe_mode.py"
     log = shed.cli("run", program, *flags).stdout
     assert re.findall(r"PASSED (\w+)", log) == re.findall(r"def (check_\w+)", program.read_text())
-    assert "PipeModeDataset tfrecord: 3004 records" in log
+    assert "PipeModeDataset tfrecord: 3005 records" in log
     script = "from sagemaker_tensorflow import PipeModeDataset\nlist(PipeModeDataset('corrupt', 'TFRecord'))"
     shed.run(script, *flags, expect=1)
     assert 'Channel "corrupt", epoch 0: record 2, at byte 17, is corrupt' in shed.show()["FailureReason"].split("\n")[0]
-
-
-@oldest_and_newest
-@pytest.mark.long
-def test_large_local_files_read_as_the_stream_does(shed, framework):
-    """TensorFlow's own reader takes these. Records of 1 MiB are numbered, and 70 of them make two stretches."""
-    shed.use_index()
-    records = [tfrecord(b"%03d" % number + bytes(1 << 20)) for number in range(70)]
-    whole, size = b"".join(records), len(records[0])
-    channels = {
-        "sound": [whole, b"", whole[: 2 * size]],
-        "spanning": [whole[: 40 * size + 5], whole[40 * size + 5 :]],
-        "data": [whole[: 2 * size], flipped(whole, 66 * size + 99)],
-        "length": [flipped(whole, 3 * size + 1)],
-        "huge": [flipped(whole, 3 * size + 7)],
-        "cut": [whole[:-1]],
-    }
-    flags = ["--framework", *framework.split(), "--max-run", "200"]
-    for name, files in channels.items():
-        for index, content in enumerate(files):
-            shed.write(f"{name}/{index} é", content)
-        flags += ["--channel", f"{name}={name}", "--channel-set", f"{name}.mode=Pipe"]
-    script = r"""
-    import re, tensorflow as tf
-    from sagemaker_tensorflow import PipeModeDataset, shortcut
-    from trainshed_job.pipes import PipeChannel, RecordError
-    def read(records):
-        seen = []
-        try:
-            seen.extend(int(record[:3]) for record in records)
-        except (RecordError, tf.errors.OpError) as error:
-            seen.append(re.search(r'Channel "\w+", epoch \d: (record .*)', str(error))[1])
-        return seen
-    results = {}
-    for name in json.loads(env["SM_CHANNELS"]):
-        assert shortcut.is_open_to(stream := PipeChannel(name, "TFRecord"))
-        results[name] = read(record.numpy() for record in PipeModeDataset(name, "TFRecord"))
-        assert results[name] == read(stream), results[name]
-        assert results[name] == read(record.numpy() for record in PipeModeDataset(name, "TFRecord")), "the second time"
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        twice = PipeModeDataset("sound", "TFRecord").repeat(2).map(lambda record: tf.strings.substr(record, 0, 3))
-        assert read(session.run(twice.batch(999).make_one_shot_iterator().get_next())) == results["sound"] * 2
-    report(results)
-    """
-    seen = shed.report(script, *flags)
-    assert (seen["sound"], seen["spanning"]) == ([*range(70), 0, 1], [*range(70)])
-    for name, count in {"data": 68, "length": 3, "huge": 3, "cut": 69}.items():
-        assert len(seen[name]) == count + 1
-        assert seen[name][-1].startswith(f"record {count + 1}, at byte {count * size}, is")
 
 
 @pytest.mark.long

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from sagemaker_tensorflow import PipeModeDataset, PipeModeDatasetException
 
-RECORDS = [b"", b"\0", b"zeros\0\0", b"\xff\r"] + [b"%05d" % number * 1200 for number in range(3000)]
+RECORDS = [b"", b"\0", b"zeros\0\0", b"\xff\r", b"larger than a block" * 80_000]
+RECORDS += [b"%05d" % number * 1200 for number in range(3000)]
 FORMATS = ("TFRecord", "RecordIO", "TextLine")
 v1 = tf.compat.v1
 
@@ -85,7 +86,7 @@ def check_in_a_tensorflow_1_graph():
 
 
 def check_keras_fits_and_a_mirrored_strategy_shares_batches_out():
-    lengths = tfrecords().map(lambda record: tf.cast(tf.strings.length(record), tf.float32)[None] / 6000)
+    lengths = tfrecords().map(lambda record: tf.cast(tf.strings.length(record) % 7000, tf.float32)[None] / 6000)
     model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
     model.compile("sgd", "mse")
     losses = model.fit(lengths.map(lambda x: (x, x)).batch(64), epochs=2, verbose=0).history["loss"]

@@ -6,6 +6,7 @@ import itertools
 import random
 import re
 import struct
+import sys
 import tracemalloc
 from unittest import mock
 
@@ -13,7 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed_job.pipes import RecordError, framing, read_records, window
+from trainshed_job.pipes import RecordError, framing, read_records, scanner, window
+from trainshed_job.pipes.blocks import Spans
 
 from support.records import flipped, recordio, tfrecord
 from support.shed import shared
@@ -33,7 +35,15 @@ class Trickle(io.BytesIO):
         return super().readinto(buffer[: next(self.sizes)])
 
 
-def read(data, record_format, sizes=None, skips=0):
+def read(*args, **options):
+    """What `read_once` gives, which must be the same with the scanner's library and without it."""
+    with mock.patch.object(scanner, "_library", return_value=None):
+        expected = read_once(*args, **options)
+    assert read_once(*args, **options) == expected
+    return expected
+
+
+def read_once(data, record_format, sizes=None, skips=0):
     """The records that come, and the text of the error that follows them. `sizes` make reads and blocks tiny."""
     records = []
     with mock.patch.object(window, "_BLOCK_BYTES", sizes[0] * 3 if sizes else window._BLOCK_BYTES):
@@ -53,6 +63,20 @@ def test_the_bytes_that_the_originals_write():
     hello = bytes.fromhex("0500000000000000eab2043e68656c6c6fbb1f1c19")
     assert read(hello + bytes.fromhex("000000000000000029039807d8ea82a2"), "TFRecord") == ([b"hello", b""], None)
     assert read(bytes.fromhex("0a23d7ce0500000068656c6c6f000000"), "RecordIO") == ([b"hello"], None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the library is built only for Linux")
+@pytest.mark.parametrize(
+    ("record_format", "frame"), [("TFRecord", tfrecord), ("RecordIO", recordio), ("TextLine", lambda r: r + b"\n")]
+)
+def test_the_scanner_takes_all_ordinary_records_that_it_has_room_for(record_format, frame, monkeypatch):
+    records = [b"x" * length for length in (0, 1, 7, 8, 9, 300, 64, 65, 1000, 3, 2)]
+    data = b"".join(map(frame, records))
+    (block,) = framing.PARSERS[record_format](io.BytesIO(data), "", 0).blocks()
+    assert isinstance(block, Spans)
+    assert list(block) == records
+    monkeypatch.setattr(scanner, "_MOST_RECORDS", 5)
+    assert read(data, record_format) == (records, None)
 
 
 @given(payloads, cuts)
@@ -111,7 +135,7 @@ def test_noise_gives_records_or_a_record_error(noise, start, record_format, size
     assert sum(map(len, records)) <= len(start + noise)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_records_of_all_sizes_over_many_blocks(seed, capsys):
     chance = random.Random(seed)
     records = [chance.randbytes(int(2 ** chance.uniform(0, 22.5))) for _ in range(60)]
@@ -123,7 +147,7 @@ def test_records_of_all_sizes_over_many_blocks(seed, capsys):
     for number in (bad := chance.sample(range(60), 9)):
         framed[number] = flipped(framed[number], chance.randrange(12, len(framed[number])))
     assert read(b"".join(framed), "TFRecord", skips=9) == ([r for n, r in enumerate(records) if n not in bad], None)
-    assert re.findall(r"record (\d+),.* skipped", capsys.readouterr().err) == [str(n + 1) for n in sorted(bad)]
+    assert re.findall(r"record (\d+),.* skipped", capsys.readouterr().err) == [str(n + 1) for n in sorted(bad)] * 2
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ _KEPT_LISTINGS = 1000  # a reader takes its epoch's at once, but may have many r
 
 
 class Listings:
-    """Where an epoch is just large local files, their paths are offered too, for a reader that prefers them."""
+    """Where an epoch is just large local files, their paths are offered too, for a script that prefers them."""
 
     def __init__(self, folder: Path, channel: Channel, items: Sequence[Item]) -> None:
         self._folder = folder

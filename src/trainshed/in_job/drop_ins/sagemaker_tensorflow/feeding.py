@@ -1,4 +1,6 @@
-"""A `tf.data` dataset of the blocks of records that a Python generator gives.
+"""A `tf.data` dataset of the records that a Python generator gives in blocks.
+
+A block enters TensorFlow as one string, which TensorFlow's own operation cuts up, with no Python object for a record.
 
 `Dataset.from_generator` would do, but for two faults: a process can hang for good at its exit while such a dataset is
 being prefetched, and recent versions retune `malloc` for the whole process, which slows the training itself.
@@ -15,46 +17,55 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
+from trainshed_job.pipes.blocks import Block, Spans
+
 _ALIGNMENT = 64  # TensorFlow takes an array without copying it only if it is aligned so
 _QUIET_S = 0.05  # for TensorFlow's threads to leave Python, once their streams have ended
 _EXIT_WAIT_S = 30
+# In old versions, `substr` first makes a copy of the whole string for each piece that it is to cut out.
+_CAN_CUT = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 14)
+_no_autograph = tf.autograph.experimental.do_not_convert
 
 _numbers = itertools.count()
-_streams: dict[int, Iterator[list[bytes]]] = {}  # the generator of each of TensorFlow's iterators, by its number
+_streams: dict[int, Iterator[Block]] = {}  # the generator of each of TensorFlow's iterators, by its number
 _started: set[int] = set()  # the streams that have been asked for a block
 _being_read: set[int] = set()  # those that a thread is in right now
 _is_exiting = False
 
 
-def blocks_from(start: Callable[[], Iterator[list[bytes]]]) -> Any:
-    """A dataset with one vector of strings for each block that the generator `start()` gives.
+def records_from(start: Callable[[], Iterator[Block]]) -> Any:
+    """A dataset of the records in the blocks that the generator `start()` gives. Each iterator calls it anew.
 
-    Each iterator calls `start` anew. Blocks must not be empty, since an empty one marks the end.
+    TensorFlow optimises each function again for every iterator, and nested ones at greater length, so they are few.
     """
 
-    @tf.autograph.experimental.do_not_convert
-    def begin(_: Any) -> Any:
-        return tf.ensure_shape(tf.numpy_function(lambda: _register(start()), [], tf.int64), [1])
+    @_no_autograph
+    def tickets(_: Any) -> Any:
+        ticket = tf.numpy_function(lambda: _register(start()), [], tf.int64)
+        return tf.data.Dataset.from_tensors(tf.ensure_shape(ticket, [1])).repeat()
 
-    @tf.autograph.experimental.do_not_convert
+    @_no_autograph
     def read(ticket: Any) -> Any:
-        return tf.ensure_shape(tf.numpy_function(_next_block, [ticket], tf.string), [None])
+        arrays = tf.numpy_function(_next_block, [ticket], [tf.string, tf.int64, tf.int64])
+        return tuple(tf.ensure_shape(array, [None]) for array in arrays)
 
-    @tf.autograph.experimental.do_not_convert
-    def has_records(block: Any) -> Any:
-        return tf.size(block) > 0
+    @_no_autograph
+    def has_records(strings: Any, starts: Any, lengths: Any) -> Any:
+        return tf.size(starts) > 0
 
-    @tf.autograph.experimental.do_not_convert
-    def stream(ticket: Any) -> Any:
-        blocks = tf.data.Dataset.from_tensors(ticket).repeat().map(read)
-        if not hasattr(blocks, "take_while"):  # before TensorFlow 2.6
-            return blocks.apply(tf.data.experimental.take_while(has_records))
-        return blocks.take_while(has_records)
+    @_no_autograph
+    def cut(strings: Any, starts: Any, lengths: Any) -> Any:
+        return tf.ensure_shape(tf.strings.substr(strings, starts, lengths), [None])
 
-    return tf.data.Dataset.from_tensors(0).map(begin).flat_map(stream)
+    blocks = tf.data.Dataset.from_tensors(0).flat_map(tickets).map(read)
+    if hasattr(blocks, "take_while"):
+        blocks = blocks.take_while(has_records)
+    else:  # before TensorFlow 2.6
+        blocks = blocks.apply(tf.data.experimental.take_while(has_records))
+    return blocks.prefetch(1).map(cut).unbatch()
 
 
-def _register(stream: Iterator[list[bytes]]) -> Any:
+def _register(stream: Iterator[Block]) -> Any:
     """Keep a stream, and return its ticket: an array that holds the stream's number.
 
     TensorFlow's iterator holds this very array, so when that is freed the stream has been abandoned.
@@ -75,18 +86,33 @@ def _forget(number: int) -> None:
         del _streams[number]
 
 
-def _next_block(ticket: Any) -> Any:
-    """The stream's next block as an array of bytes objects. It is empty at the end, and once Python is exiting."""
+def _next_block(ticket: Any) -> tuple[Any, Any, Any]:
+    """The stream's next block, as arrays. It is empty at the end, and once Python is exiting."""
     number = int(ticket[0])
     _started.add(number)
     _being_read.add(number)
     try:
-        block = [] if _is_exiting else next(_streams[number], [])
-        array = np.empty(len(block), object)  # NumPy's own strings would lose trailing zeros
-        array[:] = block
-        return array
+        return _as_arrays([] if _is_exiting else next(_streams[number], []))
     finally:
         _being_read.remove(number)
+
+
+def _as_arrays(block: Block) -> tuple[Any, Any, Any]:
+    """A block as strings, starts and lengths, of which `substr` makes its records.
+
+    Spans become one string. A list's records are the strings themselves.
+    """
+    if _CAN_CUT and isinstance(block, Spans):
+        strings = [block.data[: block.ends[-1]]]
+        starts = np.array(block.starts, np.int64)
+        lengths = np.array(block.ends, np.int64) - starts
+    else:
+        strings = list(block)
+        lengths = np.fromiter(map(len, strings), np.int64, len(strings))
+        starts = np.zeros_like(lengths)
+    array = np.empty(len(strings), object)  # NumPy's own strings would lose trailing zeros
+    array[:] = strings
+    return array, starts, lengths
 
 
 @atexit.register

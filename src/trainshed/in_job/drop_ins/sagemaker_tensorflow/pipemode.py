@@ -1,4 +1,4 @@
-"""`PipeModeDataset`. Python cuts and verifies a block of records while TensorFlow hands out the one before."""
+"""`PipeModeDataset`. Python reads and verifies a block of records while TensorFlow hands out the one before."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Any, Iterator
 
 import tensorflow as tf
 
-from sagemaker_tensorflow import shortcut
-from sagemaker_tensorflow.feeding import blocks_from
+from sagemaker_tensorflow.feeding import records_from
 from trainshed_job.pipes import PipeChannel, PipeChannelError, framing
+from trainshed_job.pipes.blocks import Block, byte_count
 
 
 class PipeModeDatasetException(Exception):
@@ -51,17 +51,13 @@ class PipeModeDataset(tf.compat.v1.data.Dataset):
         self.benchmark_records_interval = benchmark_records_interval
         self.max_corrupted_records_to_skip = max_corrupted_records_to_skip
         self.input_data_config = source.input_data_config
-        is_timed = benchmark or benchmark_records_interval
 
-        def next_epoch() -> Iterator[list[bytes]]:
-            if is_timed:
+        def next_epoch() -> Iterator[Block]:
+            if benchmark or benchmark_records_interval:
                 return _timed(source.blocks(), channel, benchmark_records_interval, at_end=benchmark)
             return source.blocks()
 
-        if shortcut.is_open_to(source) and not is_timed:
-            self._records = shortcut.records_of(source)
-        else:
-            self._records = blocks_from(next_epoch).prefetch(1).unbatch()
+        self._records = records_from(next_epoch)
         super().__init__()
 
     @property
@@ -75,7 +71,7 @@ class PipeModeDataset(tf.compat.v1.data.Dataset):
         return [self._records]
 
 
-def _timed(blocks: Iterator[list[bytes]], channel: str, interval: int, *, at_end: bool) -> Iterator[list[bytes]]:
+def _timed(blocks: Iterator[Block], channel: str, interval: int, *, at_end: bool) -> Iterator[Block]:
     """Pass the blocks on, and print the rate of reading after every `interval` records, and perhaps at the end."""
     began = time.monotonic()
     records = 0
@@ -89,7 +85,7 @@ def _timed(blocks: Iterator[list[bytes]], channel: str, interval: int, *, at_end
         for block in blocks:
             records_before = records
             records += len(block)
-            size += sum(map(len, block))
+            size += byte_count(block)
             if interval and records // interval > records_before // interval:
                 report()
             yield block

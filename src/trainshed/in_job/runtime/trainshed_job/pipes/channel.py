@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, Iterator
 
 from trainshed_job.pipes import framing
+from trainshed_job.pipes.blocks import Block
 
 _OPT_ML = "/opt/ml"
 _FIFO_WAIT_S = 120
@@ -57,37 +58,17 @@ class PipeChannel:
         for block in self.blocks():
             yield from block
 
-    def blocks(self) -> Iterator[list[bytes]]:
-        """The next epoch's records, in lists of a few megabytes."""
+    def blocks(self) -> Iterator[Block]:
+        """The next epoch's records, in blocks of about a megabyte. Each must be read before the next is asked for."""
         self._check_single_reader()
         epoch = self._claim_epoch()
         with self._open(f"{self.pipe_dir}/{self.channel}_{epoch}") as fifo:
             if sys.platform == "linux":
                 with suppress(OSError):
                     fcntl.fcntl(fifo, _F_SETPIPE_SZ, _PIPE_BYTES)
-            parser = framing.PARSERS[self.record_format](fifo, self._title(epoch), self.max_corrupted_records_to_skip)
+            title = f'Channel "{self.channel}", epoch {epoch}'
+            parser = framing.PARSERS[self.record_format](fifo, title, self.max_corrupted_records_to_skip)
             yield from parser.blocks()
-
-    @property
-    def lists_files(self) -> bool:
-        """Whether an epoch is just some large local files, which `files` can name."""
-        return os.path.isdir(self._listings)
-
-    def files(self) -> tuple[list[str], str]:
-        """Take the next epoch as the paths of its files. Also returns the epoch's title, for errors."""
-        epoch = self._claim_epoch()
-        with self._open(f"{self.pipe_dir}/{self.channel}_{epoch}") as fifo:
-            fifo.read(1)  # the listing is written before the first byte
-            with open(f"{self._listings}/{epoch}") as listing:
-                return json.load(listing), self._title(epoch)
-
-    @property
-    def _listings(self) -> str:
-        """The folder in which the agent lists each epoch's files, for a channel of large local ones."""
-        return f"{self.pipe_dir}/../listings/{self.channel}"
-
-    def _title(self, epoch: int) -> str:
-        return f'Channel "{self.channel}", epoch {epoch}'
 
     def _check_channel(self) -> None:
         """Raise unless the job has this channel, in Pipe mode."""

@@ -1,8 +1,10 @@
 """Verifies the CRC-32C of thousands of TFRecords at once, with nothing but NumPy.
 
-The libraries for CRC-32C are compiled for one Python, and a job's interpreter may have none. But a message followed by
-its CRC is a multiple of the CRC's polynomial, and so is any row of such messages. So a whole block is sound if one long
-division leaves nothing, and dividing by a multiple of the polynomial that has only four terms is a few XORs of slices.
+It gets the records that the scanner has left: those from a damaged one on, or all where its library is missing.
+
+A message followed by its CRC is a multiple of the CRC's polynomial, and so is any row of such messages. So a whole
+block is sound if one long division leaves nothing, and dividing by a multiple of the polynomial that has only four
+terms is a few XORs of slices.
 """
 
 from __future__ import annotations
@@ -13,6 +15,8 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 _POLYNOMIAL = 0x11EDC6F41
+_REVERSED_POLYNOMIAL = 0x82F63B78
+_ALL_BITS = 0xFFFFFFFF
 _MASK_DELTA = 0xA282EAD8  # TFRecord masks a CRC: it rotates it right by 15 bits, and adds this
 # x^_DEGREE and these terms add up to a multiple of the polynomial. They still do with all exponents doubled.
 _DEGREE = 5685
@@ -53,8 +57,14 @@ class Verifier:
                 pending += [(middle, last), (first, middle)]
 
     def has_sound_length(self, data: Any, start: int) -> bool:
-        """Whether the length of the record at `start` agrees with its checksum."""
-        return self._is_sound(data, np.array([start]), np.array([start + _LENGTH_BYTES]))
+        """Whether the length of the record at `start` agrees with its checksum. For so few bytes, NumPy is too slow."""
+        remainders = _byte_remainders()
+        crc = _ALL_BITS
+        for byte in data[start : start + _LENGTH_BYTES]:
+            crc = remainders[(crc ^ byte) & 0xFF] ^ crc >> 8
+        crc ^= _ALL_BITS
+        masked = ((crc >> 15 | crc << 17) + _MASK_DELTA) & _ALL_BITS
+        return data[start + _LENGTH_BYTES : start + _HEADER_BYTES] == masked.to_bytes(_CRC_BYTES, "little")
 
     def _is_sound(self, data: Any, messages: Any, checksums: Any) -> bool:
         """Whether all these messages, which lie back to back and are each followed by their masked CRC, are sound.
@@ -70,7 +80,7 @@ class Verifier:
         words = np.ndarray((size - 3,), "<u4", block, 0, (1,))  # one at every byte
         rotated = words[checksums - start] - np.uint32(_MASK_DELTA)
         words[checksums - start] = ~(rotated << 15 | rotated >> 17)  # the CRC unmasked, and before its last inversion
-        words[messages - start] ^= np.uint32(0xFFFFFFFF)  # the CRC's initial value
+        words[messages - start] ^= np.uint32(_ALL_BITS)  # the CRC's initial value
         return _divides(block)
 
 
@@ -99,3 +109,12 @@ def _powers() -> Any:
         shifted = powers[-1] << 1
         powers.append(shifted ^ _POLYNOMIAL if shifted >> 32 else shifted)
     return np.array(powers[::-1], np.uint32)
+
+
+@functools.lru_cache(maxsize=None)
+def _byte_remainders() -> list[int]:
+    """The usual table of a CRC: what each value of a byte adds to it."""
+    remainders = list(range(256))
+    for _ in range(8):
+        remainders = [each >> 1 ^ (_REVERSED_POLYNOMIAL if each & 1 else 0) for each in remainders]
+    return remainders

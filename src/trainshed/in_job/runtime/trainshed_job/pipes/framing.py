@@ -4,7 +4,8 @@ A TFRecord is 8 bytes of length, 4 of the length's checksum, the data, and 4 of 
 is 4 bytes of magic number, 4 that hold a flag of 3 bits and a length of 29, and the data, padded to a multiple of
 4. A record may be split over several such parts.
 
-The loops that run for each record spell these numbers out, since looking up a name would slow them.
+A `Scanner` takes the ordinary records at the start of each window, and the parsers here take the rest. Their loops
+spell these numbers out, since looking up a name would slow them.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ import struct
 import sys
 from typing import Any, Iterator
 
+from trainshed_job.pipes.blocks import Block
+from trainshed_job.pipes.scanner import Scanner
 from trainshed_job.pipes.window import Window
 
 MAX_RECORD_BYTES = 1 << 30
@@ -45,14 +48,15 @@ class _Parser:
         self._max_skips = max_skips
         self._passed = 0  # records, skipped ones included
 
-    def blocks(self) -> Iterator[list[bytes]]:
-        """The stream's records, in lists that are never empty."""
+    def blocks(self) -> Iterator[Block]:
+        """The stream's records. Each block must be read before the next is asked for."""
         raise NotImplementedError
 
-    def begin_at(self, records: int, offset: int) -> None:
-        """Count records and bytes from these numbers on, since the source is the rest of a longer stream."""
-        self._passed = records
-        self._window.offset = offset
+    def _counted(self, records: Block) -> Iterator[Block]:
+        """Count the records as passed, and give them as one block unless there are none."""
+        self._passed += len(records)
+        if records:
+            yield records
 
     def _place(self, start: int) -> str:
         """The opening of a message about the next record."""
@@ -79,19 +83,23 @@ class _TFRecord(_Parser):
 
     _skips = 0  # in a row
 
-    def blocks(self) -> Iterator[list[bytes]]:
+    def blocks(self) -> Iterator[Block]:
         from trainshed_job.pipes.checksums import Verifier  # the other formats need no NumPy
 
         self._verifier = Verifier()
+        scanner = Scanner("TFRecord")
         window = self._window
         start = 0
         needed = _TFRECORD_HEADER_BYTES
         while window.advance(start, needed):
+            scanned, start = scanner.scan(window)
+            if scanned:
+                self._skips = 0
+            yield from self._counted(scanned)
             data = window.data
             size = window.size
-            start = 0
             records = []
-            bounds = [0]
+            bounds = [start]
             while start + 12 <= size:
                 end = start + 16 + _length_at(data, start)[0]
                 if end > size:
@@ -99,7 +107,8 @@ class _TFRecord(_Parser):
                 records.append(data[start + 12 : end - 4])
                 bounds.append(end)
                 start = end
-            yield from self._verified(records, bounds)
+            if records:
+                yield from self._verified(records, bounds)
             if start + _TFRECORD_HEADER_BYTES > size:
                 needed = _TFRECORD_HEADER_BYTES
             else:
@@ -107,7 +116,7 @@ class _TFRecord(_Parser):
         if window.size:
             raise self._truncated()
 
-    def _verified(self, records: list[bytes], bounds: list[int]) -> Iterator[list[bytes]]:
+    def _verified(self, records: list[bytes], bounds: list[int]) -> Iterator[Block]:
         """The runs of sound records. Each damaged record between them is skipped, or raises."""
         done = 0
         for index in itertools.chain(self._verifier.damaged(self._window.data, bounds), [len(records)]):
@@ -142,14 +151,19 @@ class _TFRecord(_Parser):
 class _RecordIO(_Parser):
     """Parses RecordIO, and joins the parts of records that have several."""
 
-    def blocks(self) -> Iterator[list[bytes]]:
+    def blocks(self) -> Iterator[Block]:
         window = self._window
+        scanner = Scanner("RecordIO")
         self._joined: bytearray | None = None  # the parts so far of a record that has several
         start = 0
         needed = _RECORDIO_HEADER_BYTES
         while window.advance(start, needed):
+            start = 0
+            if self._joined is None:
+                scanned, start = scanner.scan(window)
+                yield from self._counted(scanned)
             records: list[bytes] = []
-            start, needed, fault = self._parse(records, window.size)
+            start, needed, fault = self._parse(records, start, window.size)
             yield from self._counted(records)
             if fault:
                 raise self._error(start, fault)
@@ -158,26 +172,19 @@ class _RecordIO(_Parser):
             _, word = _header_at(window.data)
             if window.size < _RECORDIO_HEADER_BYTES + (word & _RECORDIO_LENGTH_MASK):
                 raise self._truncated()
-            _, _, fault = self._parse(records, needed)
+            _, _, fault = self._parse(records, 0, needed)
             if fault:
                 raise self._error(0, fault)
             yield from self._counted(records)
         if 0 < window.size < _RECORDIO_HEADER_BYTES or self._joined is not None:
             raise self._truncated()
 
-    def _counted(self, records: list[bytes]) -> Iterator[list[bytes]]:
-        """Count the records as passed, and give them as one block unless there are none."""
-        self._passed += len(records)
-        if records:
-            yield records
-
-    def _parse(self, records: list[bytes], size: int) -> tuple[int, int, str | None]:
-        """Add the records that lie within the window's first `size` bytes to the list.
+    def _parse(self, records: list[bytes], start: int, size: int) -> tuple[int, int, str | None]:
+        """Add the records from `start` on that lie within the window's first `size` bytes to the list.
 
         Returns where it stopped, how many bytes it needs from there, and any fault that stopped it.
         """
         data = self._window.data
-        start = 0
         while start + 8 <= size:
             magic, word = _header_at(data, start)
             if magic != _RECORDIO_MAGIC:
@@ -215,17 +222,19 @@ class _RecordIO(_Parser):
 class _TextLine(_Parser):
     """Parses lines, which are given without their newline. The last line needs none."""
 
-    def blocks(self) -> Iterator[list[bytes]]:
+    def blocks(self) -> Iterator[Block]:
         window = self._window
+        scanner = Scanner("TextLine")
         start = 0
         needed = 1
         while True:
             has_more = window.advance(start, needed)
-            start = window.data.rfind(b"\n", 0, window.size) + 1
-            if start:
-                lines = window.data[: start - 1].split(b"\n")
-                self._passed += len(lines)
-                yield lines
+            scanned, start = scanner.scan(window)
+            yield from self._counted(scanned)
+            last_newline = window.data.rfind(b"\n", start, window.size)
+            if last_newline >= 0:
+                yield from self._counted(window.data[start:last_newline].split(b"\n"))
+                start = last_newline + 1
             rest = window.size - start
             if rest > MAX_RECORD_BYTES:
                 raise self._too_long(start, rest)

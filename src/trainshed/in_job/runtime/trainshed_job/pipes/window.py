@@ -8,7 +8,7 @@ import select
 import time
 from typing import Any
 
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 1 << 20  # each block is copied several times, which is quick as long as it stays in the cache
 _PATIENCE_S = 0.02  # how long records that have arrived may wait for more to fill their block
 
 
@@ -19,7 +19,7 @@ class Window:
     """
 
     def __init__(self, source: Any) -> None:
-        self.data = _memory(_BLOCK_BYTES)
+        self.data = memory(_BLOCK_BYTES)
         self.size = 0
         self.offset = 0
         self._source = source
@@ -36,7 +36,7 @@ class Window:
         if consumed:
             self.data.move(0, consumed, self.size)
         if needed > len(self.data):
-            larger = _memory(2 * needed)  # pages are taken only as data arrives
+            larger = memory(2 * needed)
             larger[: self.size] = memoryview(self.data)[: self.size]
             self.data = larger
         deadline = time.monotonic() + _PATIENCE_S
@@ -56,5 +56,6 @@ class Window:
         return bool(self._poll.poll(milliseconds))
 
 
-def _memory(size: int) -> mmap.mmap:
+def memory(size: int) -> mmap.mmap:
+    """A buffer whose pages are taken only when they are written."""
     return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANON)
