@@ -15,7 +15,6 @@ from trainshed.agent.listeners import confine_listeners
 from trainshed.agent.own_system import protect_system
 from trainshed.agent.own_tmp import give_own_tmp
 from trainshed.agent.variables import process_variables
-from trainshed.channels.delivery import Delivery
 from trainshed.channels.gauge import Gauge
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Failed, Output, Progress
@@ -31,6 +30,7 @@ from trainshed.system.files import copy_file
 
 if TYPE_CHECKING:
     from trainshed.channels.changes import Watch
+    from trainshed.channels.delivery import Delivery
 
 _LONGEST_FIRST_LINE = 1024
 
@@ -147,8 +147,12 @@ def _prepare_runtime(plan: HostPlan, link: Link) -> Runtime:
     return prepare_runtime(plan.environment, workspace, link)
 
 
-def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, Delivery]:
+def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> "dict[str, Delivery]":
     """Put every channel in place. One that fails later, while the script reads it, is reported once."""
+    if not plan.channels:
+        return {}
+    from trainshed.channels.delivery import Delivery  # a job with no channel does without
+
     failed: set[str] = set()
 
     def fail_later(name: str, error: Exception) -> None:
@@ -157,8 +161,7 @@ def _deliver_channels(plan: HostPlan, link: Link, gauge: Gauge) -> dict[str, Del
             link.send(Failed(from_error(_channel_error(name, error), time.time(), host=plan.host.name)))
 
     deliveries = {name: Delivery(name, plan, link, partial(fail_later, name), gauge) for name in plan.channels}
-    if deliveries:
-        link.send(Progress(Phase.DOWNLOADING, "Putting the channels in place"))
+    link.send(Progress(Phase.DOWNLOADING, "Putting the channels in place"))
     for name, delivery in deliveries.items():
         try:
             delivery.deliver()

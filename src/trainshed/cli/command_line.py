@@ -9,9 +9,9 @@ import sys
 from contextlib import suppress
 
 # All that follows NAME= or an address's scheme: a variable's value, a password, a token in a path or a query.
-_VALUE = re.compile(rb"(=|://)[^\0]+")
+_VALUE = rb"(=|://)[^\0]+"
 # A server that `exec` has started outlives the command that it was started for.
-_COMMAND_OF_EXEC = re.compile(rb"(\0exec\0)..+", re.DOTALL)
+_COMMAND_OF_EXEC = rb"(?s)(\0exec\0)..+"
 # Of /proc/PID/stat, as proc(5) numbers them.
 _ARG_START_FIELD = 48
 _ARG_END_FIELD = 49
@@ -26,7 +26,7 @@ def hide_values() -> None:
         start, end = _place_on_macos() if sys.platform == "darwin" else _place_on_linux()
         if 0 < start < end:
             pattern = _COMMAND_OF_EXEC if is_exec else _VALUE
-            hidden = pattern.sub(rb"\1*", ctypes.string_at(start, end - start))
+            hidden = re.sub(pattern, rb"\1*", ctypes.string_at(start, end - start))
             ctypes.memmove(start, hidden.ljust(end - start, b"\0"), end - start)
 
 

@@ -130,7 +130,7 @@ class Job:
             if is_from_source and attempt in (None, current):
                 yield entry
         shows_notices = host is None and rank is None and attempt in (None, current)
-        if shows_notices and not self._is_live() and log.is_torn(self.paths.log):
+        if shows_notices and (follow or not self._is_live()) and log.is_torn(self.paths.log):
             yield log.damage_notice(self.paths.log, self.paths.log.stat().st_mtime)
 
     def logs(

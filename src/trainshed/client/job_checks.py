@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from trainshed.client.checkpoint_checks import check_checkpoints
 from trainshed.client.data_checks import check_not_taken, check_output
 from trainshed.client.names import default_name
 from trainshed.contracts.api import JobDefinition
@@ -34,7 +33,10 @@ def check_job(
     with open_store(home) as store:  # also for a job with no name, so that the home is made or upgraded by now
         if spec.name:
             check_name_is_free(kind, spec.name, spec, store, home)
-    check_checkpoints(spec, home, name)
+    if spec.checkpoints:
+        from trainshed.client.checkpoint_checks import check_checkpoints  # other jobs do not pay for it
+
+        check_checkpoints(spec, home, name)
     if spec.output:
         check_output(spec.output, name)
     sent_as_files = [output for output in CONTRACTS[kind].outputs(job) if output.uri]

@@ -160,6 +160,7 @@ def _record_and_launch(
         run = start.record(job, staged, store, home)
         if request:  # now, so that no later job's supervisor can get there first
             store.reservations.put(new_ticket(run, replace(request, name=name), spec.priority, store, home))
+        store.jobs_of(origin.kind).get(name)  # decoding is slow the first time, and a forked supervisor gains by it too
     _launch(origin.kind, name, staged.lock, home)
     return name
 

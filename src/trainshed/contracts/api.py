@@ -1,7 +1,9 @@
 """What the rest of Trainshed asks of a kind of job."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host, Tree
@@ -9,7 +11,7 @@ from trainshed.core.sagemaker import Kind
 from trainshed.core.spec import JobSpec
 
 
-class JobDefinition(NamedTuple):
+class JobDefinition(Struct, frozen=True):
     """All that a contract may know of a job."""
 
     kind: Kind
@@ -18,7 +20,7 @@ class JobDefinition(NamedTuple):
     request: Mapping[str, Any] | None  # to the SageMaker API, with the settings that only this kind has
 
 
-class HostLayout(NamedTuple):
+class HostLayout(Struct, frozen=True):
     """What a script finds on one host."""
 
     tree: Tree

@@ -8,36 +8,37 @@ from typing import Any
 HIDDEN = "****"
 
 _SHORTEST_SOUGHT = 6  # a shorter secret would be found in any text
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_WORD = re.compile(
+# The patterns are compiled at their first use, since every command imports this module.
+_WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
+_SECRET_WORD = (
     r".*(password|passwd|passphrase|secret|credential|apikey|accesskey|secretkey|privatekey)s?"
     r"|authorization|bearer|cookie|creds|jwt|webhook"
 )
 _SECRET_LAST_WORDS = {"auth", "pass", "pat", "pw", "pwd", "sas", "sig", "signature"}
 # Beside these, "token" is a piece of text and "key" the name of a column.
-_ABOUT_TEXT = re.compile(
+_ABOUT_TEXT = (
     r"bos|eos|pad|unk|cls|sep|mask|start|end|stop|special|max|min|num|per|ids?|type|level|len|length|limit|count"
     r"|size|dim|dropout|pattern|budget"
 )
-_ABOUT_TABLES = re.compile(r"sort|label|target|text|input|output|metric|group|partition|primary|join|index|cache")
-_USER_IN_ADDRESS = re.compile(r"(?<=://)[^\s/?#\"]+(?=@)|(?<=://)[^\s/:@\"\[]*:(?![0-9]+/)[^\s@\"]+(?=@)")
-_NAME_IN_TEXT = re.compile(r"(?<![\w.-])([\w.-]++)(?:=|: )")
-_VALUE_IN_TEXT = re.compile(r"""(?:Bearer |Basic )?(?:"[^"]*"|'[^']*'|[^\s&;,"']+)""")
-_FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
+_ABOUT_TABLES = r"sort|label|target|text|input|output|metric|group|partition|primary|join|index|cache"
+_USER_IN_ADDRESS = r"(?<=://)[^\s/?#\"]+(?=@)|(?<=://)[^\s/:@\"\[]*:(?![0-9]+/)[^\s@\"]+(?=@)"
+_NAME_IN_TEXT = r"(?<![\w.-])([\w.-]++)(?:=|: )"
+_VALUE_IN_TEXT = r"""(?:Bearer |Basic )?(?:"[^"]*"|'[^']*'|[^\s&;,"']+)"""
+_FLAG = r"--?[A-Za-z][\w.-]*"
 
 
 def is_secret(name: str) -> bool:
     """Whether a name such as HF_TOKEN, db-password or apiKey marks its value as a secret. `max_tokens` does not."""
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = [word.lower() for word in re.findall(_WORD, name)]
     if not words or name == "PWD":
         return False
-    if words[-1] in _SECRET_LAST_WORDS or any(map(_SECRET_WORD.fullmatch, words)):
+    if words[-1] in _SECRET_LAST_WORDS or any(re.fullmatch(_SECRET_WORD, word) for word in words):
         return True
     if any(word.endswith("token") for word in words):
-        return not any(map(_ABOUT_TEXT.fullmatch, words))
+        return not any(re.fullmatch(_ABOUT_TEXT, word) for word in words)
     if re.search(r"(api|access|private|account|license) keys?\b|connection string", " ".join(words)):
         return True
-    return words[-1] == "key" and not (len(words) > 1 and _ABOUT_TABLES.fullmatch(words[-2]))
+    return words[-1] == "key" and not (len(words) > 1 and re.fullmatch(_ABOUT_TABLES, words[-2]))
 
 
 class Redactor:
@@ -61,7 +62,7 @@ class Redactor:
         """Free text, such as a script's error, without credentials in addresses or any secret that `value` met."""
         for secret in sorted(self._found, key=len, reverse=True):
             text = text.replace(secret, HIDDEN)
-        return _USER_IN_ADDRESS.sub(self._hide_user, text)
+        return re.sub(_USER_IN_ADDRESS, self._hide_user, text)
 
     def _hide(self, value: Any) -> Any:
         """What is shown in place of a secret, which is remembered for `message`."""
@@ -74,7 +75,7 @@ class Redactor:
         """A list without its secrets, among them any value that follows a flag such as `--token`."""
         shown = []
         for before, item in zip([None, *items], items, strict=False):
-            follows_secret_flag = isinstance(before, str) and _FLAG.fullmatch(before) and is_secret(before)
+            follows_secret_flag = isinstance(before, str) and re.fullmatch(_FLAG, before) and is_secret(before)
             if follows_secret_flag and not str(item).startswith("--"):
                 shown.append(self._hide(item))
             else:
@@ -84,7 +85,7 @@ class Redactor:
     def _text(self, text: str) -> str:
         """A text without its secrets. It may be `--flag=value`, JSON, an address or a query."""
         name, equals, rest = text.partition("=")
-        if equals and _FLAG.fullmatch(name) and is_secret(name):
+        if equals and re.fullmatch(_FLAG, name) and is_secret(name):
             return f"{name}={self._hide(rest)}"
         if text.startswith(("{", "[", '"')):
             try:
@@ -94,16 +95,16 @@ class Redactor:
                 pass
             else:
                 return text if shown == held else json.dumps(shown, separators=(",", ":"))
-        return self._pairs(_USER_IN_ADDRESS.sub(self._hide_user, text))
+        return self._pairs(re.sub(_USER_IN_ADDRESS, self._hide_user, text))
 
     def _pairs(self, text: str) -> str:
         """Hide the secrets of a query (`?token=...`), a connection string or a header."""
         parts = []
         position = 0
-        for name in _NAME_IN_TEXT.finditer(text):
+        for name in re.finditer(_NAME_IN_TEXT, text):
             if name.start() < position or not is_secret(name[1]):
                 continue
-            value = _VALUE_IN_TEXT.match(text, name.end())
+            value = re.compile(_VALUE_IN_TEXT).match(text, name.end())
             if value:
                 parts += [text[position : name.end()], self._hide(value[0])]
                 position = value.end()

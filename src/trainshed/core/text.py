@@ -13,6 +13,8 @@ _SIGNED_NUMBER = r"(?i)\s*[-+](?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++
 
 def printable(text: str) -> str:
     """The text with each character that a terminal would obey written as an escape. Lines stay lines."""
+    if text.isprintable():
+        return text
     return re.sub(_UNPRINTABLE, lambda found: found[0].encode("unicode_escape").decode(), text)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from trainshed.core.events import Command, Event
 from trainshed.core.outputs import OutputFolder
 from trainshed.core.plan import Host, HostPlan, Resolution
@@ -78,7 +80,7 @@ class Disks(Protocol):
         """List one folder of each host, after `fetch_results`. Works after the hosts have been given back."""
 
 
-class Reservation(NamedTuple):
+class Reservation(Struct, frozen=True):
     """The hosts that an engine holds for one attempt."""
 
     hosts: list[Host]
@@ -86,7 +88,7 @@ class Reservation(NamedTuple):
     disks: Disks
 
 
-class Unavailable(NamedTuple):
+class Unavailable(Struct, frozen=True):
     """An engine's answer when it cannot give the hosts now, but may later."""
 
     reason: str | None  # None while it is too early to tell

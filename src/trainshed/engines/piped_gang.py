@@ -4,7 +4,8 @@ import os
 import selectors
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from trainshed.core import wire
 from trainshed.core.events import Command, Event
@@ -13,7 +14,7 @@ from trainshed.core.plan import HostPlan
 _RESEND_S = 0.001
 
 
-class Pipes(NamedTuple):
+class Pipes(Struct, frozen=True):
     """An engine's handle on one agent. The gang closes both descriptors."""
 
     lifeline: int  # for the plan and the commands

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -92,9 +93,21 @@ def read() -> PipSettings:
     return PipSettings(sections["global"] | sections["install"] | variables)
 
 
+def mentioned_paths() -> Iterator[str]:
+    """Texts with every path that the settings name. Every job asks, so the files are not parsed, which is slow."""
+    texts = [value for name, value in os.environ.items() if name.startswith("PIP_")]
+    for path in filter(os.path.isfile, _config_files()):
+        with suppress(OSError):  # pip will say what is wrong, if the job runs it
+            texts.append(read_text(Path(path)))
+    for text in texts:
+        yield text
+        words = text.replace("=", " ").split()
+        yield from (_place(word) for word in words if word.startswith(("/", "~", "file:")))
+
+
 def _read_file(path: str, sections: dict[str, dict[str, str]]) -> None:
     """Add one file's settings to those of these sections."""
-    import configparser  # every job reads the settings, and many machines have no such file
+    import configparser  # many machines have no such file
 
     parser = configparser.RawConfigParser(strict=False)
     try:

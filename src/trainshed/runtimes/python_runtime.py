@@ -13,7 +13,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trainshed.core import wire
-from trainshed.core.errors import InputError
 from trainshed.core.plan import EnvironmentRequest
 from trainshed.core.provenance import Versions
 from trainshed.core.reporter import Reporter
@@ -132,10 +131,7 @@ class PythonRuntime(Struct, frozen=True, tag=True):
         for folder in self.inherited_folders:
             yield folder
             yield from _path_files(folder)
-        # A job that runs no pip does not depend on its settings, and pip will say what is wrong with them.
-        with suppress(InputError):
-            pip = pip_settings.read()
-            yield from (*pip.find_links, *pip.uv_defaults().values(), *pip.certificates().values())
+        yield from pip_settings.mentioned_paths()
 
     def install_projects(
         self, variables: Mapping[str, str], code: str, reporter: Reporter, on_output: Callable[[str], None]

@@ -1,13 +1,12 @@
 """A folder that can be written to without changing the original, and without a copy."""
 
 import os
-import re
 import stat
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from trainshed.system import linux
+from trainshed.system import cgroups, linux
 
 
 class Overlay:
@@ -44,8 +43,7 @@ def mount_points() -> set[str]:
     """Every path on which something is mounted. An overlay does not show what is mounted below its original."""
     points = set()
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
-        escaped = line.split(b" ")[4]  # a space in it is written as \040
-        points.add(os.fsdecode(re.sub(rb"\\(\d{3})", lambda octal: bytes([int(octal[1], 8)]), escaped)))
+        points.add(cgroups.unescaped(line.split(b" ")[4]))
     return points
 
 

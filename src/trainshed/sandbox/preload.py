@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from trainshed.core.errors import InputError
 from trainshed.core.plan import Host, SandboxFeatures
 from trainshed.core.sagemaker import OPT_ML
-from trainshed.sandbox import direct_calls, elf, preload_table, switch, temporary
+from trainshed.sandbox import elf, preload_table, switch, temporary
 from trainshed.sandbox.temporary import TMP
 
 FEATURES = SandboxFeatures("preload", has_opt_ml=True, has_host_names=True)
@@ -135,6 +135,8 @@ def activate(variables: Mapping[str, str]) -> dict[str, str]:
     if not is_active():
         _table.settings["library"] = _loadable_path()
         table_file.write_bytes(_table.encode())
+        from trainshed.sandbox import direct_calls  # hosts with namespaces do not pay for it
+
         direct_calls.carry_out(LIBRARY, table_file)  # `doctor` tells if that cannot be done
     activated = {**variables, preload_table.VARIABLE: str(table_file)}
     # The loader reads these two before the library is there.

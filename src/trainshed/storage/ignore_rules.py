@@ -4,7 +4,9 @@ import os
 import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from trainshed.system.files import read_text
 
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 _FILES = (".gitignore", ".trainshedignore")  # the later one wins, so `!name` there brings a file back
 
 
-class _Patterns(NamedTuple):
+class _Patterns(Struct, frozen=True):
     """The patterns of one folder's ignore files."""
 
     spec: "GitIgnoreSpec"

@@ -4,11 +4,11 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.sagemaker import Kind, job_referred_to
 from trainshed.store.connection import transaction
-from trainshed.store.endpoint_metrics import EndpointMetrics
 from trainshed.store.jobs import Jobs
 from trainshed.store.metrics import Metrics
 from trainshed.store.migration import migrate
@@ -18,6 +18,9 @@ from trainshed.store.resources import Resources
 from trainshed.store.runs import Runs
 from trainshed.store.schema import MIGRATIONS
 from trainshed.store.tags import Tags
+
+if TYPE_CHECKING:
+    from trainshed.store.endpoint_metrics import EndpointMetrics
 
 _WRITERS_PATIENCE_S = 60
 
@@ -31,9 +34,14 @@ class Store:
         self.resources = Resources(connection, self.tags)
         self.runs = Runs(connection, self.tags)
         self.metrics = Metrics(connection)
-        self.endpoint_metrics = EndpointMetrics(connection)
         self.reservations = Reservations(connection)
         self.jobs = self.jobs_of(Kind.TRAINING)
+
+    @property
+    def endpoint_metrics(self) -> "EndpointMetrics":
+        from trainshed.store.endpoint_metrics import EndpointMetrics  # a job does not pay for it
+
+        return EndpointMetrics(self._db)
 
     def jobs_of(self, kind: Kind) -> Jobs:
         """The jobs of one kind. `jobs` are the training jobs."""

@@ -3,16 +3,19 @@
 import math
 import sqlite3
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from trainshed.core.errors import JobNotFoundError, did_you_mean
 from trainshed.core.sagemaker import Kind
 from trainshed.core.status import Phase
 from trainshed.store import rows
 from trainshed.store.connection import as_json
-from trainshed.store.job_search import JobSearch
 from trainshed.store.metrics import Metrics
 from trainshed.store.records import JobRecord, damage_text
 from trainshed.store.runs import Runs
+
+if TYPE_CHECKING:
+    from trainshed.store.job_search import JobSearch
 
 _PAGE_LENGTH = 200
 _NAMES_TO_SUGGEST_FROM = 1000
@@ -28,7 +31,12 @@ class Jobs:
         self._metrics = metrics
         self._kind = kind
         self._rows = f"FROM jobs WHERE {rows.is_of_kind(kind)}"
-        self.search = JobSearch(connection, runs)
+
+    @property
+    def search(self) -> "JobSearch":
+        from trainshed.store.job_search import JobSearch  # a job does not pay for it
+
+        return JobSearch(self._db, self._runs)
 
     def find(self, name: str) -> JobRecord | None:
         """The job of this name, in any case of its letters."""

@@ -5,7 +5,8 @@ import sqlite3
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from trainshed.store.connection import transaction
 from trainshed.store.records import JobRecord, MetricPoint
@@ -18,7 +19,7 @@ _IS_SOUND = (
 _SERIES = f"FROM metrics WHERE job = ? AND name = ? AND {_IS_SOUND}"
 
 
-class RankValues(NamedTuple):
+class RankValues(Struct, frozen=True):
     """One metric's values, apart for each rank."""
 
     values: Mapping[tuple[int, int], Sequence[float]]  # by attempt and rank, in the order printed

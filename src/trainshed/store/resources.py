@@ -3,14 +3,16 @@
 import sqlite3
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from trainshed.core.sagemaker import Kind
 from trainshed.store.connection import as_json, transaction
 from trainshed.store.tags import Tags
 
 
-class StoredResource(NamedTuple):
+class StoredResource(Struct, frozen=True):
     """A resource's row. Its reader must check the document, which may be damaged."""
 
     name: str  # in lower case

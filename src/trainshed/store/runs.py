@@ -4,22 +4,26 @@ import json
 import sqlite3
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
 
 from trainshed.core.plan import Resolution
 from trainshed.core.sagemaker import Kind
 from trainshed.core.status import Phase, Status, StopRequest
 from trainshed.store import rows
 from trainshed.store.connection import as_json, transaction
-from trainshed.store.names import Names
 from trainshed.store.records import Facts, JobRecord, RunRecord, Transition
 from trainshed.store.reservations import Stage
 from trainshed.store.tags import Tags
 
+if TYPE_CHECKING:
+    from trainshed.store.names import Names
+
 T = TypeVar("T")
 
 
-class NewRun(NamedTuple):
+class NewRun(Struct, frozen=True):
     """A run that is about to be recorded."""
 
     kind: Kind
@@ -37,7 +41,12 @@ class Runs:
     def __init__(self, connection: sqlite3.Connection, tags: Tags) -> None:
         self._db = connection
         self._tags = tags
-        self.names = Names(connection)
+
+    @property
+    def names(self) -> "Names":
+        from trainshed.store.names import Names  # a job does not pay for it
+
+        return Names(self._db)
 
     def add(self, new: NewRun) -> int:
         """Record a run, and the tags of its request. The caller has seen in this transaction that the name is free."""

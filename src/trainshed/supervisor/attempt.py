@@ -4,7 +4,6 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -49,7 +48,7 @@ class Outcome(Struct, frozen=True):
     ran_s: float = 0  # from the script's start
 
 
-class Controls(NamedTuple):
+class Controls(Struct, frozen=True):
     """What an attempt asks of its supervisor."""
 
     stop_request: Callable[[], StopRequest]

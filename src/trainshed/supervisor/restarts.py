@@ -1,6 +1,6 @@
 """Whether an attempt that has ended is followed by another, and how soon."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from trainshed.core.failure import FailureKind
 from trainshed.core.status import Phase
@@ -11,7 +11,7 @@ _LONGEST_PAUSE_S = 60
 _HEALTHY_S = 600  # after an attempt this long, the pauses begin afresh
 
 
-class Restart(NamedTuple):
+class Restart(Struct, frozen=True):
     """The decision to run another attempt."""
 
     pause_s: float

@@ -111,11 +111,11 @@ def _mounts(controller: str, version: int) -> Iterator[tuple[Path, Path]]:
             mount, found, system = line.partition(b" - cgroup " if version == 1 else b" - cgroup2 ")
             if found and (version == 2 or controller.encode() in system.split()[-1].split(b",")):
                 root, place = mount.split()[3:5]
-                yield _unescaped(root), _unescaped(place)
+                yield Path(unescaped(root)), Path(unescaped(place))
 
 
-def _unescaped(path: bytes) -> Path:
+def unescaped(path: bytes) -> str:
     """A path of mountinfo, which writes spaces and backslashes in octal."""
     if b"\\" in path:
         path = re.sub(rb"\\([0-7]{3})", lambda found: bytes([int(found[1], 8)]), path)
-    return Path(os.fsdecode(path))
+    return os.fsdecode(path)

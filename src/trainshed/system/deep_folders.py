@@ -6,12 +6,13 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Found(NamedTuple):
+class Found(Struct, frozen=True):
     """An entry of a folder. The descriptor `parent` is valid until the walk goes on."""
 
     parent: int
@@ -19,7 +20,7 @@ class Found(NamedTuple):
     status: os.stat_result
 
 
-class _Level(NamedTuple):
+class _Level(Struct, frozen=True):
     """A folder that the walk is in, and the names in it that are still to come."""
 
     name: str

@@ -14,8 +14,8 @@ Capability = tuple[int, int]
 
 _NVML_LIBRARY = "libnvidia-ml.so.1"
 _TIMEOUT_S = 60
-_GPU_LINE = re.compile(r"GPU (\d+): (.*) \(UUID: ([\w-]+)\)")
-_SLICE_LINE = re.compile(r"\s+MIG .*\(UUID: (MIG-[\w/-]+)\)")
+_GPU_LINE = r"GPU (\d+): (.*) \(UUID: ([\w-]+)\)"
+_SLICE_LINE = r"\s+MIG .*\(UUID: (MIG-[\w/-]+)\)"
 
 # A job's own `nvidia-smi` and its check of the framework read these.
 PROGRAM_VARIABLE = "TRAINSHED_NVIDIA_SMI"
@@ -146,8 +146,8 @@ def _read_nvidia_smi() -> Driver | None:
     """The program may find the driver's library where this Python does not."""
     cards: list[Card] = []
     for line in nvidia_smi("--list-gpus"):
-        gpu = _GPU_LINE.match(line)
-        part = _SLICE_LINE.match(line)
+        gpu = re.match(_GPU_LINE, line)
+        part = re.match(_SLICE_LINE, line)
         if gpu:
             cards.append(Card(int(gpu[1]), gpu[3], gpu[2], None, None))
         elif part and cards:

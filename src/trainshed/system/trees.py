@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from trainshed.core.errors import InputError
 from trainshed.system.files import copy_file, is_within, make_folders
@@ -13,7 +14,7 @@ MAX_DEPTH = 200  # whatever copies or archives the folder later may recurse
 MAX_NAME_BYTES = 3000  # of a path below the root; Linux takes 4,096, and a copy lies in some other folder
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True):
     """A file, a folder or a link that a walk has found."""
 
     name: str  # relative to the root of the walk

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from trainshed.core.plan import Host
 from trainshed.core.spec import JobSpec
 
@@ -45,7 +47,7 @@ class Slot(NamedTuple):
         return {"CUDA_VISIBLE_DEVICES": ",".join(share)}
 
 
-class Server(NamedTuple):
+class Server(Struct, frozen=True):
     """A process that serves the ranks, and lives for as long as any of them does."""
 
     host: Host
@@ -54,7 +56,7 @@ class Server(NamedTuple):
     variables: Mapping[str, object]
 
 
-class Strategy(NamedTuple):
+class Strategy(Struct, frozen=True):
     """How one distribution turns slots into processes."""
 
     variables: Callable[[Slot], dict[str, object]]  # of the slot's rank

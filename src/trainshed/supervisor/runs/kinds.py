@@ -1,11 +1,11 @@
 """Which process manages each kind of run."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from trainshed.core.sagemaker import Kind
 
 
-class Manager(NamedTuple):
+class Manager(Struct, frozen=True):
     """The process that carries a run out."""
 
     module: str  # whose `manage(store, run, home, lock)` does that, and gives the verdict

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from trainshed.core.errors import JobNotFoundError
 from trainshed.core.sagemaker import Kind
@@ -35,7 +37,7 @@ _UNREAPED: list[subprocess.Popen[bytes]] = []  # the children of `relaunch`, eac
 _fork_server: "ForkServer | None" = None
 
 
-class Staged(NamedTuple):
+class Staged(Struct, frozen=True):
     """A run's folder under a provisional name, with the lock that its process will inherit."""
 
     paths: RunPaths

@@ -6,7 +6,9 @@ Every job imports this module, so each kind of place is imported only when one i
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from trainshed.core.errors import InputError
 from trainshed.core.locations import is_s3
@@ -26,7 +28,7 @@ class PlaceTakenError(InputError):
         )
 
 
-class Recovery(NamedTuple):
+class Recovery(Struct, frozen=True):
     """What has become of a commit that raised."""
 
     has_committed: bool
