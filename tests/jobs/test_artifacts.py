@@ -55,7 +55,7 @@ def test_many_threads_write_one_ordinary_archive(tmp_path):
     (tmp_path / "model").mkdir()
     content = os.urandom(3_000_000) + b"compressible" * 1_000_000
     (tmp_path / "model/weights").write_bytes(content)
-    write_archive(list_folder(tmp_path / "model"), tmp_path / "model.tar.gz", threads=4)
+    write_archive(list_folder(tmp_path / "model"), tmp_path / "model.tar.gz")
     assert subprocess.check_output(["tar", "-xzOf", tmp_path / "model.tar.gz"]) == content
     assert (tmp_path / "model.tar.gz").stat().st_size < 4_000_000
 
@@ -67,5 +67,5 @@ def test_an_archive_that_cannot_be_finished_does_not_appear(tmp_path):
     members = list_folder(tmp_path / "model")
     (tmp_path / "model/b").unlink()
     with pytest.raises(FileNotFoundError):
-        write_archive(members, tmp_path / "out/model.tar.gz", threads=2)
+        write_archive(members, tmp_path / "out/model.tar.gz")
     assert os.listdir(tmp_path / "out") == []

@@ -2,7 +2,6 @@
 
 import re
 import time
-import unicodedata
 from pathlib import Path
 
 from trainshed.core.spec import JobSpec
@@ -15,8 +14,15 @@ def default_name(spec: JobSpec, length: int = MAX_NAME_LENGTH) -> str:
     milliseconds = int(now % 1 * 1000)
     suffix = f"{time.strftime('-%Y-%m-%d-%H-%M-%S', time.gmtime(now))}-{milliseconds:03}"
     repository = re.split("[:@]", (spec.image or "").rpartition("/")[2])[0]
-    in_ascii = (
-        unicodedata.normalize("NFKD", Path(spec.entry_point or repository).stem).encode("ascii", "ignore").decode()
-    )
+    in_ascii = _in_ascii(Path(spec.entry_point or repository).stem)
     stem = re.sub(r"[^A-Za-z0-9]+", "-", in_ascii)[: length - len(suffix)].strip("-")
     return (stem or "job") + suffix
+
+
+def _in_ascii(text: str) -> str:
+    """The text without its accents, and without the letters that ASCII lacks."""
+    if text.isascii():
+        return text
+    import unicodedata  # few names need it
+
+    return unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()

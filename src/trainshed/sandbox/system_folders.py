@@ -15,7 +15,7 @@ from trainshed.core.plan import SandboxFeatures
 from trainshed.sandbox import preload
 from trainshed.sandbox.overlay import Overlay, mount_points
 from trainshed.system import linux, paths
-from trainshed.system.files import is_within
+from trainshed.system.files import is_within, real_paths_of
 
 SWITCH = "TRAINSHED_OPEN_SYSTEM"
 
@@ -62,11 +62,10 @@ def _protection(used: Iterable[str]) -> Protection:
     if os.environ.get(SWITCH) == "on":
         return Protection([], [])
     writable = [folder for folder in _PROGRAMS_AND_SETTINGS + _PACKAGE_RECORDS if os.access(folder, os.W_OK)]
-    folders = sorted({os.path.realpath(folder) for folder in writable})
+    folders = sorted(real_paths_of(writable))
     if not folders:
         return Protection([], [])
-    named = {str(paths.home()), str(paths.cache()), *_USERS_OWN, *filter(os.path.isabs, used)}
-    real_paths = {os.path.realpath(path) for path in named if os.path.exists(path)}
+    real_paths = real_paths_of([str(paths.home()), str(paths.cache()), *_USERS_OWN, *used])
     exceptions = [path for path in real_paths - set(folders) if any(is_within(path, folder) for folder in folders)]
     return Protection(folders, sorted(exceptions))
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from trainshed.core import wire
 from trainshed.core.plan import Host
-from trainshed.system.files import is_within
+from trainshed.system.files import is_within, real_paths_of
 
 TMP = "/tmp"
 
@@ -56,8 +56,7 @@ def view_as_tmp(settings: Sequence[str], needs: Iterable[str]) -> View:
     The entries that the texts name are shared if they exist. The others that the user's `settings` name are kept.
     """
     texts = {*settings, *needs}
-    real_paths = [os.path.realpath(text) for text in texts if os.path.isabs(text) and os.path.exists(text)]
-    shared = _present_with_link_targets(names_in([*texts, *real_paths]))
+    shared = _present_with_link_targets(names_in([*texts, *real_paths_of(texts)]))
     kept = names_in(settings) - shared
     return View(TMP, sorted(shared), sorted(kept))
 

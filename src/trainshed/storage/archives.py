@@ -11,15 +11,16 @@ from isal import igzip_threaded
 from trainshed.core.reporter import SILENT, Reporter
 from trainshed.storage.members import Member
 from trainshed.storage.transfers.meter import Meter
+from trainshed.system import machine
 from trainshed.system.files import atomic_file
 
 _BLOCK_BYTES = 1 << 20
 
 
 def write_archive(
-    members: Sequence[Member], path: Path, *, threads: int, comment: str | None = None, reporter: Reporter = SILENT
+    members: Sequence[Member], path: Path, *, comment: str | None = None, reporter: Reporter = SILENT
 ) -> None:
-    """Write an ordinary one-stream .tar.gz, compressed by `threads` threads. It appears whole or not at all.
+    """Write an ordinary one-stream .tar.gz, compressed on all cores. It appears whole or not at all.
 
     The comment goes into a global PAX header, as `git archive` does with its commit.
     """
@@ -27,8 +28,7 @@ def write_archive(
     if comment and members:  # tarfile cannot read a header that no entry follows
         pax["comment"] = comment
     size = sum(member.status.st_size for member in members if member.is_file)
-    if size <= _BLOCK_BYTES:
-        threads = 0  # one block cannot be divided among threads
+    threads = machine.usable_cpus() if size > _BLOCK_BYTES else 0  # one block cannot be divided among threads
     with (
         Meter(f"Writing {path.name}", size, reporter) as meter,
         atomic_file(path) as file,

@@ -19,7 +19,6 @@ from trainshed.storage.archives import write_archive
 from trainshed.storage.members import Member
 from trainshed.store.records import Archive, JobRecord
 from trainshed.supervisor.recorder import Recorder
-from trainshed.system import machine
 from trainshed.system.files import atomic_file
 from trainshed.system.paths import JobPaths, remote_artifacts, remote_attempt
 
@@ -46,9 +45,7 @@ class Artifacts:
         """Write an attempt's archive. One that it replaces is first copied to the folder of its own attempt."""
         self._copy_to_attempt(output)
         comment = self.record_comment() if output.role is Role.PRODUCT and members else None
-        write_archive(
-            members, self.path(output), threads=machine.usable_cpus(), comment=comment, reporter=self._recorder
-        )
+        write_archive(members, self.path(output), comment=comment, reporter=self._recorder)
         files = [member for member in members if not member.is_folder]
         self.archives[output.archive] = Archive(attempt, len(files), str(self.path(output)))
 

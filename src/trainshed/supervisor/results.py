@@ -14,7 +14,6 @@ from trainshed.storage.saved_files import MAX_DEPTH, Listing, holds_files
 from trainshed.store.records import JobRecord, Kept
 from trainshed.supervisor.artifacts import Artifacts
 from trainshed.supervisor.recorder import Recorder
-from trainshed.system import machine
 from trainshed.system.files import copy_file, is_within
 from trainshed.system.paths import JobPaths
 
@@ -126,7 +125,7 @@ class Results:
         if holds_files(members):
             path = self._paths.attempt(attempt) / self.artifacts.path(output).name
             comment = self.artifacts.record_comment()
-            write_archive(members, path, threads=machine.usable_cpus(), comment=comment, reporter=self._recorder)
+            write_archive(members, path, comment=comment, reporter=self._recorder)
             self._note_archive(attempt, output)
 
     def _objection_to_replacing(self, earlier: int, attempt: int, members: list[Member]) -> str | None:

@@ -13,7 +13,6 @@ from trainshed.storage.transfers.downloads import fetch_one
 from trainshed.storage.transfers.folders import fetch_folder, files_below, upload_all, upload_file
 from trainshed.storage.transfers.meter import Meter
 from trainshed.storage.transfers.s3 import S3
-from trainshed.system import machine
 from trainshed.system.tar_filters import tarfile
 
 
@@ -54,7 +53,7 @@ def fetch_back(uri: str, archive: Path, reporter: Reporter) -> None:
         copy = Path(scratch, "copy")
         if is_unpacked(uri):
             fetch_folder(uri, copy, reporter)
-            write_archive(list_folder(copy), archive, threads=machine.usable_cpus(), reporter=reporter)
+            write_archive(list_folder(copy), archive, reporter=reporter)
         else:
             fetch_one(uri, copy, reporter)
             copy.replace(archive)

@@ -8,12 +8,15 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
+
+from trainshed.system.files import is_within
 
 PROC = Path("/proc")
 
 
-class Cgroup(NamedTuple):
+class Cgroup(Struct, frozen=True):
     """One control group. Reading a file that it lacks gives nothing, as reading a limit that is not set does."""
 
     folder: Path
@@ -22,12 +25,13 @@ class Cgroup(NamedTuple):
 
     def lineage(self) -> list["Cgroup"]:
         """This cgroup, and then its ancestors."""
-        folders = [self.folder, *self.folder.parents]
-        return [self._replace(folder=folder) for folder in folders if folder.is_relative_to(self.top)]
+        depth = len(self.folder.parts) - len(self.top.parts)
+        return [Cgroup(folder, self.top, self.version) for folder in [self.folder, *self.folder.parents[:depth]]]
 
     def words(self, file: str) -> list[str]:
         try:
-            return (self.folder / file).read_text().split()
+            with open(f"{self.folder}/{file}", "rb") as opened:
+                return opened.read().decode().split()
         except OSError:
             return []
 
@@ -48,17 +52,17 @@ def own(controller: str) -> Cgroup | None:
         lines = os.fsdecode((PROC / "self/cgroup").read_bytes()).splitlines()
     except OSError:
         return None
-    paths: dict[str, Path] = {}
+    paths: dict[str, str] = {}
     for line in lines:
         _, controllers, path = line.split(":", 2)
-        paths |= dict.fromkeys(controllers.split(","), Path(path))
+        paths |= dict.fromkeys(controllers.split(","), path)
     version = 1 if controller in paths else 2
     path_in_hierarchy = paths.get(controller) or paths.get("")
-    if not path_in_hierarchy or ".." in path_in_hierarchy.parts:  # it lies outside the container's view
+    if not path_in_hierarchy or ".." in path_in_hierarchy.split("/"):  # it lies outside the container's view
         return None
     for root, top in _mounts(controller, version):
-        if path_in_hierarchy.is_relative_to(root):
-            return Cgroup(top / path_in_hierarchy.relative_to(root), top, version)
+        if is_within(path_in_hierarchy, root):
+            return Cgroup(Path(f"{top}/{path_in_hierarchy.removeprefix(root)}"), Path(top), version)
     return None
 
 
@@ -104,14 +108,14 @@ def _lineage(controller: str) -> list[Cgroup]:
     return cgroup.lineage() if cgroup else []
 
 
-def _mounts(controller: str, version: int) -> Iterator[tuple[Path, Path]]:
+def _mounts(controller: str, version: int) -> Iterator[tuple[str, str]]:
     """For each mount of the controller's hierarchy, the latest first: the cgroup that it shows, and where."""
     with suppress(OSError):
         for line in reversed((PROC / "self/mountinfo").read_bytes().splitlines()):
             mount, found, system = line.partition(b" - cgroup " if version == 1 else b" - cgroup2 ")
             if found and (version == 2 or controller.encode() in system.split()[-1].split(b",")):
                 root, place = mount.split()[3:5]
-                yield Path(unescaped(root)), Path(unescaped(place))
+                yield unescaped(root), unescaped(place)
 
 
 def unescaped(path: bytes) -> str:

@@ -35,7 +35,7 @@ def walk_bottom_up(root: Path, on_error: Callable[[OSError], None], *, unlock: b
     `on_error`. One descriptor is open at a time, and the walk returns through "..": it raises OSError if that
     leads elsewhere, because a folder was moved.
     """
-    current, top = _enter(None, str(root), unlock)
+    current, top = _enter(None, str(root), os.lstat(root).st_mode, unlock)
     levels = [top]
     try:
         while levels[-1].names or len(levels) > 1:
@@ -50,10 +50,12 @@ def walk_bottom_up(root: Path, on_error: Callable[[OSError], None], *, unlock: b
             try:
                 status = os.lstat(name, dir_fd=current)
                 if stat.S_ISDIR(status.st_mode):
-                    inner, level = _enter(current, name, unlock)
-                    current = _switch(current, inner)
-                    levels.append(level)
-                    continue
+                    inner, level = _enter(current, name, status.st_mode, unlock)
+                    if level.names:
+                        current = _switch(current, inner)
+                        levels.append(level)
+                        continue
+                    os.close(inner)
             except OSError as error:
                 on_error(error)
                 continue
@@ -62,9 +64,8 @@ def walk_bottom_up(root: Path, on_error: Callable[[OSError], None], *, unlock: b
         os.close(current)
 
 
-def _enter(parent: int | None, name: str, unlock: bool) -> tuple[int, _Level]:
+def _enter(parent: int | None, name: str, mode: int, unlock: bool) -> tuple[int, _Level]:
     """Open a folder and list it."""
-    mode = os.lstat(name, dir_fd=parent).st_mode
     has_full_access = mode & stat.S_IRWXU == stat.S_IRWXU
     if unlock and stat.S_ISDIR(mode) and not has_full_access:
         with suppress(PermissionError):  # another user's folder may still let us in

@@ -7,7 +7,7 @@ import math
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -213,6 +213,23 @@ def size_of(folder: Path) -> int:
             if not stat.S_ISDIR(found.status.st_mode):
                 size += found.status.st_blocks * _STAT_BLOCK_BYTES
     return size
+
+
+def real_paths_of(texts: Iterable[str]) -> set[str]:
+    """The real paths of those texts that are the absolute paths of existing files."""
+    return {_real_path(text) for text in set(texts) if text.startswith("/") and os.path.exists(text)}
+
+
+def _real_path(path: str) -> str:
+    """`os.path.realpath` of an existing file. Linux tells it in a tenth of the time, and every job needs dozens."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_PATH)
+            try:
+                return os.readlink(f"/proc/self/fd/{descriptor}")
+            finally:
+                os.close(descriptor)
+    return os.path.realpath(path)
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -10,6 +10,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from trainshed.core.errors import UnavailableError, explain
 from trainshed.system import cgroups, processes
 from trainshed.system.cgroups import Cgroup
@@ -33,7 +35,7 @@ class MemoryCgroup:
         self._limit = limit
         parent = _parent()
         _remove_abandoned(parent.folder)
-        self._cgroup = parent._replace(folder=parent.folder / f"{_PREFIX}{os.urandom(6).hex()}")
+        self._cgroup = replace(parent, folder=parent.folder / f"{_PREFIX}{os.urandom(6).hex()}")
         try:
             self._make()
             self._set_limits()

@@ -12,7 +12,6 @@ from trainshed.client.results import unpack_own
 from trainshed.contracts import training
 from trainshed.storage.archives import write_archive
 from trainshed.storage.members import list_folder
-from trainshed.system import machine
 from trainshed.system.files import atomic_file, copy_content, remove_tree
 
 MODEL = "model.tar.gz"
@@ -33,7 +32,7 @@ def deliver(job: Job, order: TrainingOrder) -> None:
     scratch = Path(tempfile.mkdtemp(prefix=".trainshed-", dir=folder))
     try:
         _gather_output(job, scratch / "output")
-        write_archive(list_folder(scratch / "output"), folder / OUTPUT, threads=machine.usable_cpus())
+        write_archive(list_folder(scratch / "output"), folder / OUTPUT)
         if not order.unpacked_in:
             return
         merge(scratch / "output", Path(order.unpacked_in, "artifacts/output"))
