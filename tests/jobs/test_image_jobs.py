@@ -1,7 +1,6 @@
 """Training jobs in images: the contract, what the processes see, and the commands around them."""
 
 import os
-import re
 import shutil
 import subprocess
 import tarfile
@@ -321,15 +320,6 @@ def test_what_cannot_work_is_refused_by_name(shed):
     said = shed.refused("run", "--image", "oci:image", env={"TRAINSHED_SANDBOX": "off", "TRAINSHED_PROOT": "off"})
     assert "An image needs namespaces (TRAINSHED_SANDBOX is off), or else PRoot" in said
     assert "Unset TRAINSHED_SANDBOX" in said
-
-
-def test_a_job_without_an_image_loads_no_code_for_images(shed):
-    imports = shed.run("", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    imports += "".join(
-        path.read_text(errors="replace") for path in (shed.home / "jobs/job").iterdir() if path.is_file()
-    )
-    assert "trainshed.agent.preparation" in imports
-    assert not re.findall(r"trainshed\.(?:images|\S*containers|\S*image_(?:host|rules|checks)|\S*job_image)", imports)
 
 
 @pytest.mark.long

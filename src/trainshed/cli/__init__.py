@@ -4,11 +4,9 @@ A command's module is imported when that command is run, and all of them for `tr
 import, such as a server, boto3 or Optuna, is imported inside the command that needs it.
 """
 
-import gc
 import sys
 
 _INTERRUPTED = 130  # the exit code after Ctrl-C
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # with Python's 700, the imports that come later set off dozens
 
 
 def main() -> None:
@@ -26,26 +24,12 @@ def _run() -> None:
     from trainshed.cli.command_line import hide_values
 
     hide_values()  # first, since `ps` shows them until then
-    gc.disable()  # imports make many objects and no garbage; collecting during them costs a tenth of start-up
-    _import_msgspec()
-    import trainshed.client.api  # noqa: F401  (most of what any command imports)
+    from trainshed.cli.quick_imports import import_client
+
+    import_client()
     from trainshed.cli.app import run_app
 
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    gc.enable()
     run_app()
-
-
-def _import_msgspec() -> None:
-    """Import msgspec without `typing_extensions`, which it loads if it can, but needs only on Pythons before ours."""
-    if "typing_extensions" in sys.modules:
-        return
-    sys.modules["typing_extensions"] = None  # type: ignore[assignment]
-    try:
-        import msgspec  # noqa: F401
-    finally:
-        del sys.modules["typing_extensions"]
 
 
 def _comes_from_interrupt(error: BaseException | None) -> bool:

@@ -1,6 +1,7 @@
 """The one owner of where things are kept."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -28,16 +29,17 @@ SERVER_VARIABLE = "TRAINSHED_SERVER"  # its address, wherever AWS's settings hav
 SERVER_KEY_VARIABLE = "TRAINSHED_SERVER_KEY"  # its key and secret, with a colon between them
 MLFLOW_VARIABLES = ("SAGEMAKER_MLFLOW_CUSTOM_ENDPOINT", "MLFLOW_DISABLE_TELEMETRY")  # that go wherever those go
 HOST_VARIABLE = "TRAINSHED_HOST_ID"  # all of a host's processes inherit it; on macOS, their only trace
+_USUAL_ON_LINUX = {"data": "~/.local/share/trainshed", "cache": "~/.cache/trainshed"}
 
 
 def home() -> Path:
     """The job store, logs and artifacts. If it exists, it is now its owner's alone; make it with the mode 0o700."""
-    return _folder("TRAINSHED_HOME", "user_data_dir")
+    return _folder("TRAINSHED_HOME", "data")
 
 
 def cache() -> Path:
     """Built environments and downloads. Safe to delete while no job runs, and to share between homes."""
-    folder = _folder("TRAINSHED_CACHE", "user_cache_dir")
+    folder = _folder("TRAINSHED_CACHE", "cache")
     with suppress(OSError):  # whoever goes on to use it says why that fails
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
@@ -94,13 +96,18 @@ def kept_trainers(home_folder: Path) -> Path:
     return home_folder / "kept-trainers"
 
 
-def _folder(variable: str, platform_default: str) -> Path:
-    """The folder that a variable names, or else the one that this function of platformdirs gives."""
-    chosen = os.environ.get(variable)
-    if not chosen:
-        import platformdirs  # those who have chosen do not pay for it
+def _platform_folder(kind: str) -> str:
+    """Where this system has programs keep their "data" or their "cache"."""
+    if sys.platform == "linux" and f"XDG_{kind.upper()}_HOME" not in os.environ:
+        return _USUAL_ON_LINUX[kind]
+    import platformdirs  # its import would add 5% to a warm job
 
-        chosen = getattr(platformdirs, platform_default)("trainshed")
+    return str(getattr(platformdirs, f"user_{kind}_dir")("trainshed"))
+
+
+def _folder(variable: str, kind: str) -> Path:
+    """The folder that a variable names, or else the system's usual one of this kind."""
+    chosen = os.environ.get(variable) or _platform_folder(kind)
     folder = Path(chosen).expanduser().resolve()
     if os.pathsep in str(folder):
         raise InputError(f'{variable} cannot hold a "{os.pathsep}", which would split PATH and PYTHONPATH: {folder}')
