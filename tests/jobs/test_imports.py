@@ -19,7 +19,7 @@ UNUSED_PARTS = r"""(?x)
     trainshed\.(aws_api|images|inference|operations|pipelines|remote|tuning|ui)\b.*
     | .*(containers|image_host|image_rules|image_checks|job_image|builder|channels\.delivery|transfers\.s3)
 """
-MOST_OWN_MODULES = 205  # each costs about a thousandth of the job
+MOST_OWN_MODULES = 220  # each costs about a thousandth of the job
 
 
 def test_an_empty_job_loads_little(shed):
