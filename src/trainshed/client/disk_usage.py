@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from trainshed.client.environment_names import environment_name
 from trainshed.core.errors import InputError
 from trainshed.core.provenance import Versions
-from trainshed.core.sagemaker import JOB_KINDS
+from trainshed.core.sagemaker import JOB_KINDS, Kind
 from trainshed.images.usage import cached_images
 from trainshed.runtimes import usage, uv
 from trainshed.runtimes.recipe import versions_in
@@ -21,6 +21,8 @@ from trainshed.supervisor.runs.liveness import settled
 from trainshed.system import paths
 from trainshed.system.files import size_of
 from trainshed.system.paths import RunPaths
+
+_PARENTS_TITLES = {Kind.TUNING: "Tunings", Kind.EXECUTION: "Executions"}
 
 
 class DiskItem(NamedTuple):
@@ -34,16 +36,17 @@ class DiskItem(NamedTuple):
 
 
 def disk_items() -> Iterator[DiskItem]:
-    """The environments, packages, images, downloads and jobs."""
+    """The environments, packages, images, downloads and runs. The jobs of a tuning or an execution count as jobs."""
     home = paths.home()
     with open_store(home) as store:
         records = [settled(job, store, home) for kind in JOB_KINDS for job in store.jobs_of(kind).newest_first()]
+        parents = [settled(run, store, home) for kind in _PARENTS_TITLES for run in store.runs.of_kind(kind)]
     yield from _environments(records)
     yield from _images(records)
     yield from _downloads()
-    for record in records:
-        size = size_of(RunPaths.of(home, record.name, record.kind).folder)
-        yield DiskItem("Jobs", size, record.ended_at, partial(remove_run, record), record.name)
+    for run in [*records, *parents]:
+        size = size_of(RunPaths.of(home, run.name, run.kind).folder)
+        yield DiskItem(_PARENTS_TITLES.get(run.kind, "Jobs"), size, run.ended_at, partial(_remove_run, run), run.name)
 
 
 def _environments(records: list[JobRecord]) -> Iterator[DiskItem]:
@@ -117,7 +120,7 @@ def _unlink(path: Path) -> bool:
     return True
 
 
-def remove_run(seen: RunRecord) -> bool:
+def _remove_run(seen: RunRecord) -> bool:
     """Remove a job or a tuning that has ended. False if it has been resumed or removed since it was seen."""
     with suppress(InputError):
         removal.remove(seen, paths.home())

@@ -1,6 +1,5 @@
 """Giving a job that has ended another attempt."""
 
-import os
 from pathlib import Path
 
 from trainshed.client.checkpoint_checks import check_checkpoints
@@ -32,19 +31,12 @@ def resume(record: JobRecord, home: Path, reporter: Reporter = ON_STDERR) -> Non
     check_channels(record.spec, SILENT)
     check_checkpoints(record.spec, home, record.name)
     engine_of(record.spec).check(record.spec, SILENT)
-    with open_store(home) as store:
-        lock = start.take_lock(record, store, home)
-    if lock is None:
-        raise running
-    try:
+    with start.resuming(record, home, running):
         _check_code(record, paths)  # a removal may have been cut off meanwhile
         start.write_reserve(paths)
         progress.remove(paths.folder)  # of a supervisor that was killed
         with open_store(home) as store:
             store.runs.reopen(store.job(record.reference))
-        start.launch(record.kind, record.name, lock, home)
-    finally:
-        os.close(lock)
     _warn_of_changes(record, paths, reporter)
 
 

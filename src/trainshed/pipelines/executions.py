@@ -1,56 +1,31 @@
 """The handle on a pipeline's execution, which is a managed run."""
 
-import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Self
 
-from trainshed.client.disk_usage import DiskItem, remove_run
 from trainshed.client.job import Job
-from trainshed.client.log_view import LogView
-from trainshed.core.errors import InputError, JobFailedError, JobNotFoundError
+from trainshed.client.parent_runs import ParentRun
+from trainshed.core.errors import InputError
 from trainshed.core.events import LogEntry
-from trainshed.core.sagemaker import JOB_KINDS, Kind
-from trainshed.core.status import Status, StopRequest, execution_word
+from trainshed.core.sagemaker import Kind
+from trainshed.core.status import StopRequest, execution_word
 from trainshed.pipelines import lifecycle
 from trainshed.pipelines.definition import StepType
 from trainshed.pipelines.overview import Overview
 from trainshed.pipelines.state import StepState, StepStatus, plan_of
 from trainshed.pipelines.step_logs import StepLogs
-from trainshed.store import log
-from trainshed.store.database import Store, open_store
-from trainshed.store.records import RunRecord
-from trainshed.supervisor.runs import removal
-from trainshed.system import paths
-from trainshed.system.files import size_of
-from trainshed.system.paths import RunPaths
+from trainshed.store.database import open_store
 
 _POLL_S = 0.1
 
 
-class Execution:
+class Execution(ParentRun):
     """An execution of a pipeline. Get one from `trainshed.find`. Each answer is read anew, and so is current."""
 
-    def __init__(self, record: RunRecord, home: Path) -> None:
-        self.id = record.id
-        self.name = record.name
-        self.paths = RunPaths.of(home, record.name, Kind.EXECUTION)
-        self._home = home
-
-    def __repr__(self) -> str:
-        return f"<Execution {self.name}>"
-
-    @property
-    def record(self) -> RunRecord:
-        with self._opened() as (record, _):
-            return record
-
-    @property
-    def status(self) -> Status:
-        return self.record.phase.status
+    kind = Kind.EXECUTION
+    _noun = "execution"
 
     @cached_property
     def arn(self) -> str:
@@ -85,12 +60,6 @@ class Execution:
             members = [member for run in runs for member in [run, *store.runs.child_records(run.id)]]
         return [Job(member.name, self._home) for member in members if member.kind is Kind.TRAINING]
 
-    def running_jobs(self) -> list[Job]:
-        """The jobs of any kind that it has started, and that have not ended."""
-        with self._opened() as (record, store):
-            running = removal.running_children(record, store, self._home)
-        return [Job(run.name, self._home, run.kind) for run in running if run.kind in JOB_KINDS]
-
     def require_best(self) -> Job:
         """The job with its model: that of the last training step to succeed, or a tuning step's best trial."""
         succeeded = [step for step in self.steps if step.status is StepStatus.SUCCEEDED]
@@ -115,28 +84,6 @@ class Execution:
                 return
             time.sleep(_POLL_S)
 
-    def logs(self, *, host: str | None = None, rank: int | None = None, tags: bool = True) -> str:
-        """The steps' logs so far, as one text."""
-        return "".join(text for text, _ in LogView(tags=tags).pieces(self.log_entries(host=host, rank=rank)))
-
-    def wait(self, timeout: float | None = None) -> Status:
-        """Wait for the end. After `timeout` seconds, raise TimeoutError and leave the execution running."""
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        pauses = log.poll_pauses()
-        while not (status := self.status).ended:
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"{self.name} is still {execution_word(status)} after {timeout:g} s.")
-            time.sleep(next(pauses))
-        return status
-
-    def check(self) -> Self:
-        """Wait for the end, and raise `JobFailedError` with the cause unless the execution succeeded."""
-        status = self.wait()
-        if status is not Status.COMPLETED:
-            failure = self.failure
-            raise JobFailedError(f"{self.name} ended as {status}" + (f": {failure}" if failure else "."))
-        return self
-
     def stop(self, *, now: bool = False) -> None:
         """Ask the execution and its running steps to stop, as `Job.stop` does, and return at once. Safe to repeat."""
         with self._opened() as (record, store):
@@ -149,27 +96,11 @@ class Execution:
             lifecycle.reopen(record, store, self._home)
         return self
 
-    def remove(self, *, force: bool = False) -> None:
-        """Delete the execution and the jobs that it started, as `Job.remove` does. `force` ends what still runs."""
-        removal.remove(self.record, self._home, force=force, with_children=True)
+    def _is_live(self) -> bool:
+        return not self.status.ended  # also with no runner, since the API server starts another
 
-    @contextmanager
-    def _opened(self) -> Iterator[tuple[RunRecord, Store]]:
-        with open_store(self._home) as store:
-            record = store.runs.with_id(self.id)
-            if record is None:
-                raise JobNotFoundError(f"The execution {self.name} has been removed.")
-            yield record, store
-
-
-def disk_items() -> Iterator[DiskItem]:
-    """The room that executions take, for `gc`, which judges each of their jobs by its own age."""
-    home = paths.home()
-    with open_store(home) as store:
-        records = store.runs.of_kind(Kind.EXECUTION)
-    for record in records:
-        size = size_of(RunPaths.of(home, record.name, record.kind).folder)
-        yield DiskItem("Executions", size, record.ended_at, partial(remove_run, record), record.name)
+    def _status_word(self) -> str:
+        return execution_word(self.status)
 
 
 def _trainer_of(step: StepState) -> str | None:

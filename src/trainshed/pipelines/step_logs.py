@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from trainshed.core.events import LogEntry, Notice, Output
+from trainshed.client.child_logs import is_from, labelled
+from trainshed.core.events import LogEntry, Notice
 from trainshed.core.sagemaker import JOB_KINDS
 from trainshed.pipelines.overview import Overview, StepView
 from trainshed.pipelines.state import StepState
@@ -61,12 +60,7 @@ class StepLogs:
         reader = self._readers.setdefault(run.id, log.Reader(JobPaths.of(self._home, run.name, run.kind).log))
         with suppress(FileNotFoundError):  # it is being removed
             for entry in reader.new_entries():
-                if isinstance(entry, Output):
-                    yield replace(entry, host=f"{label}/{entry.host}")
-                else:
-                    yield replace(entry, text=f"{label}: {entry.text}")
+                yield labelled(entry, label)
 
     def _is_wanted(self, entry: LogEntry) -> bool:
-        if not isinstance(entry, Output):
-            return self._host is None and self._rank is None
-        return self._host in (None, entry.host.partition("/")[2]) and self._rank in (None, entry.rank)
+        return is_from(entry, self._host, self._rank)

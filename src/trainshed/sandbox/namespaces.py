@@ -120,12 +120,7 @@ def command(argv: Sequence[str]) -> list[str]:
 
 def enter_user_namespace() -> None:
     """Gain the right to mount. The user is mapped to itself, so that files stay the user's."""
-    user = os.geteuid()
-    group = os.getegid()
-    linux.unshare(linux.CLONE_NEWUSER)
-    Path("/proc/self/setgroups").write_text("deny")
-    Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-    Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    linux.enter_user_namespace(os.geteuid(), os.getegid())
 
 
 def rehearse(action: Callable[[], None]) -> str | None:

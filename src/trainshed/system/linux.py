@@ -6,6 +6,7 @@ import signal
 import struct
 import sys
 from collections.abc import Container
+from pathlib import Path
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWUTS = 0x04000000
@@ -44,6 +45,16 @@ def unshare(flags: int) -> None:
 def join_network(descriptor: int) -> None:
     """Move this thread, and the processes that it starts from now on, into a network namespace."""
     _check(_libc.setns(descriptor, CLONE_NEWNET), "setns")
+
+
+def enter_user_namespace(user: int, group: int) -> None:
+    """Enter a new user namespace, in which this process and its owner's files have these ids."""
+    own_user = os.geteuid()
+    own_group = os.getegid()
+    unshare(CLONE_NEWUSER)
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/uid_map").write_text(f"{user} {own_user} 1")
+    Path("/proc/self/gid_map").write_text(f"{group} {own_group} 1")
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:

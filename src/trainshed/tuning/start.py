@@ -68,11 +68,7 @@ def resume(run: RunRecord, plan: Plan, reporter: Reporter, home: Path) -> None:
     _check_has_its_s3(run, plan)
     check_channels(plan.spec, SILENT)
     engine_of(plan.spec).check(plan.spec, SILENT)
-    with open_store(home) as store:
-        lock = runs.take_lock(run, store, home)
-    if lock is None:
-        raise running
-    try:
+    with runs.resuming(run, home, running):
         if not paths.code.is_dir():  # as after a removal that was cut off
             raise InputError(f"{run.name} cannot be resumed: its code, {paths.code}, is gone.")
         with open_store(home) as store:
@@ -85,9 +81,6 @@ def resume(run: RunRecord, plan: Plan, reporter: Reporter, home: Path) -> None:
                 for trial in trials:  # the new tuner starts from these notes
                     store.runs.set_step(run.id, trial.index, trial)
                 store.runs.reopen(latest)
-        runs.launch(run.kind, run.name, lock, home)
-    finally:
-        os.close(lock)
     _warn_of_changes(run, plan, reporter, home)
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from trainshed.core.events import LogEntry, Notice, Output
+from trainshed.client.child_logs import is_from, labelled
+from trainshed.core.events import LogEntry, Notice
 from trainshed.core.sagemaker import Kind
 from trainshed.store import log
 from trainshed.store.database import open_store
@@ -62,15 +61,9 @@ class TrialLogs:
         reader = self._readers[trial.name]
         with suppress(FileNotFoundError):  # it is being removed
             for entry in reader.new_entries():
-                if isinstance(entry, Output):
-                    yield replace(entry, host=f"{trial.label}/{entry.host}")
-                else:
-                    yield replace(entry, text=f"{trial.label}: {entry.text}")
+                yield labelled(entry, trial.label)
             if trial.ended_at and log.is_torn(reader.path):
                 yield log.damage_notice(reader.path, trial.ended_at)
 
     def _is_wanted(self, entry: LogEntry) -> bool:
-        if not isinstance(entry, Output):
-            return self._host is None and self._rank is None
-        host = entry.host.partition("/")[2]
-        return self._host in (None, host) and self._rank in (None, entry.rank)
+        return is_from(entry, self._host, self._rank)

@@ -1,57 +1,42 @@
 """The handle on a tuning, which is a managed run whose steps are its trials."""
 
-import math
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from trainshed.client.disk_usage import DiskItem, remove_run
 from trainshed.client.job import Job
-from trainshed.client.log_view import ON_STDERR, LogView
+from trainshed.client.log_view import ON_STDERR
+from trainshed.client.parent_runs import ParentRun
 from trainshed.client.progress_line import PROGRESS_LINE
-from trainshed.core.errors import InputError, JobFailedError, JobNotFoundError
+from trainshed.core.errors import InputError
 from trainshed.core.events import LogEntry
 from trainshed.core.sagemaker import Kind
-from trainshed.core.status import Status, StopRequest
-from trainshed.store import log
-from trainshed.store.database import Store, open_store
-from trainshed.store.records import RunRecord
-from trainshed.supervisor.runs import removal
-from trainshed.supervisor.runs.liveness import settled
-from trainshed.system import paths
-from trainshed.system.files import size_of
+from trainshed.core.status import StopRequest
+from trainshed.store.database import open_store
 from trainshed.system.locks import is_locked
-from trainshed.system.paths import RunPaths
 from trainshed.tuning import description, start, summary
 from trainshed.tuning.state import DamagedTuningError, Plan, State, read_state
 from trainshed.tuning.trial_logs import TrialLogs
 from trainshed.tuning.trial_progress import with_progress
 from trainshed.tuning.trials import Trial, job_of
 
-__all__ = ["DamagedTuningError", "Plan", "State", "Tuning", "disk_items", "every", "find"]
+__all__ = ["DamagedTuningError", "Plan", "State", "Tuning", "every", "find"]
 
 _POLL_S = 0.1
 
 
-class Tuning:
+class Tuning(ParentRun):
     """A search for hyperparameters. Get one from `trainshed.tune`, `submit_tuning`, `get_tuning` or `list_tunings`.
 
     Each answer is read anew, and so is current.
     """
 
-    def __init__(self, record: RunRecord, home: Path) -> None:
-        self.id = record.id
-        self.name = record.name
-        self.created_at = record.created_at
-        self.paths = RunPaths.of(home, record.name, Kind.TUNING)
-        self._home = home
-
-    def __repr__(self) -> str:
-        return f"<Tuning {self.name}>"
+    kind = Kind.TUNING
+    _noun = "tuning"
 
     @cached_property
     def plan(self) -> Plan:
@@ -63,11 +48,6 @@ class Tuning:
         return plan
 
     @property
-    def record(self) -> RunRecord:
-        with self._opened() as (record, _):
-            return record
-
-    @property
     def state(self) -> State:
         """The status and the trials, as of one moment."""
         search = None
@@ -75,10 +55,6 @@ class Tuning:
             search = self.plan.search
         with self._opened() as (record, store):
             return read_state(record, search, store, self._home)
-
-    @property
-    def status(self) -> Status:
-        return self.record.phase.status
 
     @property
     def failure(self) -> str | None:
@@ -119,11 +95,6 @@ class Tuning:
         with open_store(self._home) as store:
             return [Job(child.name, self._home) for child in store.runs.child_records(self.id)]
 
-    def running_jobs(self) -> list[Job]:
-        """Those of `jobs` that have not ended."""
-        with self._opened() as (record, store):
-            return [Job(child.name, self._home) for child in removal.running_children(record, store, self._home)]
-
     def describe(self) -> dict[str, Any]:
         """The tuning in the shape of DescribeHyperParameterTuningJob, as `trainshed show --json` prints it."""
         return description.describe(self.record, self.plan, self.state, self.paths)
@@ -145,34 +116,12 @@ class Tuning:
         for state in self.states() if follow else [self.state]:
             yield from logs.new_entries(state)
 
-    def logs(self, *, host: str | None = None, rank: int | None = None, tags: bool = True) -> str:
-        """The trials' logs so far, as one text."""
-        return "".join(text for text, _ in LogView(tags=tags).pieces(self.log_entries(host=host, rank=rank)))
-
     def follow(self, *, since: float = 0) -> Self:
         """Print each trial as it ends, until the tuning has ended. Those that ended before `since` are left out."""
         for line in summary.trial_lines(self.plan, with_progress(self.states(), self._home), since):
             PROGRESS_LINE.wipe()
             sys.stdout.write(f"{line}\n")
             sys.stdout.flush()
-        return self
-
-    def wait(self, timeout: float | None = None) -> Status:
-        """Wait for the end. After `timeout` seconds, raise TimeoutError and leave the tuning running."""
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        pauses = log.poll_pauses()
-        while is_locked(self.paths.lock):
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"{self.name} is still {self.status} after {timeout:g} s.")
-            time.sleep(next(pauses))
-        return self.status
-
-    def check(self) -> Self:
-        """Wait for the end, and raise `JobFailedError` with the cause unless the tuning completed."""
-        status = self.wait()
-        if status is not Status.COMPLETED:
-            failure = self.failure
-            raise JobFailedError(f"{self.name} ended as {status}" + (f": {failure}" if failure else "."))
         return self
 
     def stop(self, *, now: bool = False) -> None:
@@ -189,18 +138,8 @@ class Tuning:
         start.resume(self.record, self.plan, ON_STDERR, self._home)
         return self
 
-    def remove(self, *, force: bool = False) -> None:
-        """Delete the tuning and its trials, as `Job.remove` does. `force` ends what still runs."""
-        removal.remove(self.record, self._home, force=force, with_children=True)
-
-    @contextmanager
-    def _opened(self) -> Iterator[tuple[RunRecord, Store]]:
-        """The tuning's record as it is now, and the store, which is open for the block."""
-        with open_store(self._home) as store:
-            record = store.runs.with_id(self.id)
-            if record is None:
-                raise JobNotFoundError(f"The tuning {self.name} has been removed.")
-            yield settled(record, store, self._home), store
+    def _is_live(self) -> bool:
+        return is_locked(self.paths.lock)
 
 
 def find(name: str, home: Path) -> Tuning | None:
@@ -212,13 +151,3 @@ def find(name: str, home: Path) -> Tuning | None:
 def every(home: Path) -> list[Tuning]:
     with open_store(home) as store:
         return [Tuning(record, home) for record in store.runs.of_kind(Kind.TUNING)]
-
-
-def disk_items() -> Iterator[DiskItem]:
-    """The room that tunings take, for `gc`. Their trials are jobs, each of which `gc` judges by its own age."""
-    home = paths.home()
-    with open_store(home) as store:
-        records = [settled(record, store, home) for record in store.runs.of_kind(Kind.TUNING)]
-    for record in records:
-        size = size_of(RunPaths.of(home, record.name, record.kind).folder)
-        yield DiskItem("Tunings", size, record.ended_at, partial(remove_run, record), record.name)

@@ -10,12 +10,10 @@ from trainshed.aws_api.reclaim import kept_trainers, leftovers
 from trainshed.client import disk_usage
 from trainshed.core.errors import InputError, TrainshedError
 from trainshed.operations import disk_usage as endpoint_disk_usage
-from trainshed.pipelines import executions
 from trainshed.storage.embedded_s3 import Places
 from trainshed.store.database import open_store
 from trainshed.system import paths
 from trainshed.system.files import size_of
-from trainshed.tuning import tunings
 
 DOWNLOADS = "Downloads"
 LEFT_IN_S3 = "Left in S3"
@@ -56,7 +54,7 @@ def gc(*, older_than: float = 30, jobs: bool = False, delete: bool = False) -> D
     began_at = time.time()
     cutoff = began_at - older_than * _DAY_S
     items = []
-    owners = [disk_usage, tunings, executions, endpoint_disk_usage, kept_trainers]
+    owners = [disk_usage, endpoint_disk_usage, kept_trainers]
     for item in [item for owner in owners for item in owner.disk_items()]:
         is_old = item.used_at is not None and item.used_at <= cutoff
         is_reclaimed = is_old and (jobs or item.kind not in JOB_KINDS)

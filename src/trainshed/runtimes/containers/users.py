@@ -68,12 +68,7 @@ def _appear_as(user: User) -> None:
     No other user exists there. Servers such as nginx would fail when they hand files and workers to one, so those
     calls succeed without doing anything.
     """
-    own_user = os.geteuid()
-    own_group = os.getegid()
-    linux.unshare(linux.CLONE_NEWUSER)
-    Path("/proc/self/setgroups").write_text("deny")
-    Path("/proc/self/uid_map").write_text(f"{user.id} {own_user} 1")
-    Path("/proc/self/gid_map").write_text(f"{user.group} {own_group} 1")
+    linux.enter_user_namespace(user.id, user.group)
     try:
         seccomp.skip_calls(_CALLS_THAT_NAME_USERS.split())
     except OSError as error:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from trainshed.core.errors import JobNotFoundError
+from trainshed.core.errors import InputError, JobNotFoundError
 from trainshed.core.sagemaker import Kind
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import RunRecord
@@ -71,6 +71,23 @@ def record(new: NewRun, staged: Staged, store: Store, home: Path) -> int:
         folder.parent.mkdir(exist_ok=True)
         staged.paths.folder.rename(folder)
     return run
+
+
+@contextmanager
+def resuming(run: RunRecord, home: Path, refusal: InputError) -> Iterator[None]:
+    """Hold the lock of a run that has ended while the block reopens it, and then launch its process.
+
+    Raises `refusal` if somebody keeps the lock.
+    """
+    with open_store(home) as store:
+        lock = take_lock(run, store, home)
+    if lock is None:
+        raise refusal
+    try:
+        yield
+        launch(run.kind, run.name, lock, home)
+    finally:
+        os.close(lock)
 
 
 def take_lock(run: RunRecord, store: Store, home: Path) -> int | None:
