@@ -16,6 +16,7 @@ OLDEST_GLIBC = "2.17"
 # Each library's folder of sources, and the package that it goes into.
 LIBRARIES = {
     "native": "src/trainshed/sandbox",
+    "native/collectives": "src/trainshed/in_job/runtime/trainshed_job/collectives",
     "native/embeddings": "src/trainshed/in_job/runtime/trainshed_job/embeddings",
     "native/pipes": "src/trainshed/in_job/runtime/trainshed_job/pipes",
 }

@@ -135,11 +135,21 @@ def test_a_rank_that_leaves_is_the_one_blamed(mpi_shed, layout, mishap, expected
 
 
 @pytest.mark.index
+@pytest.mark.long
+@pytest.mark.parametrize(("mishap", "expected"), [LEAVING[0], *LEAVING[-2:]])
+def test_a_rank_that_leaves_is_blamed_by_those_that_only_hear_of_it_through_others(mpi_shed, mishap, expected):
+    mpi_shed.run(f"{JOINED}if world.rank == 1: {mishap}\nreduce()", *MPI, "--hosts", "7", expect=1)
+    assert expected in mpi_shed.show()["FailureReason"].splitlines()[0]
+
+
+@pytest.mark.index
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_stall_is_first_a_warning_and_then_an_error(mpi_shed, layout):
+    """Five hosts meet in two rounds, so rank 0 also waits for rank 4, which has come and must not be blamed."""
+    ranks = "5" if layout == "--hosts" else "3"
     limits = ("--env", "HOROVOD_STALL_CHECK_TIME_SECONDS=4", "--env", "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS=6")
     result = mpi_shed.run(
-        f"{JOINED}if world.rank == 2: time.sleep(600)\nreduce()", *MPI, layout, "3", *limits, expect=1
+        f"{JOINED}if world.rank == 2: time.sleep(600)\nreduce()", *MPI, layout, ranks, *limits, expect=1
     )
     assert re.search(r'warning: rank 0 has waited \d s for rank 2 in allreduce "gradients"', result.stdout)
     assert 's for rank 2 in allreduce "gradients"' in mpi_shed.show()["FailureReason"]

@@ -21,11 +21,19 @@ pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
         TWO_HOSTS,
         ("--hosts", "2", "--processes-per-host", "2"),
         long(("--processes-per-host", "8")),
+        long(("--hosts", "7")),
+        long(("--hosts", "3", "--processes-per-host", "2")),
     ],
     ids=" ".join,
 )
 def test_the_core(shed, layout):
     run_checks(shed, "core.py", "--with", "numpy", *layout)
+
+
+@pytest.mark.parametrize("layout", [long(ONE_HOST[2]), ONE_HOST[3]], ids=" ".join)
+def test_the_core_without_its_compiled_library(shed, layout):
+    flags = ("--with", "numpy", "--env", "WITHOUT_LIBRARY=1")
+    run_checks(shed, "core.py", *flags, *layout, only=["sums_of_floats", "other_collectives"])
 
 
 def test_the_core_in_every_mode(local_shed):

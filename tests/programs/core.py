@@ -1,5 +1,7 @@
 """Checks of `trainshed_job.collectives`, against NumPy on all ranks' data together."""
 
+import ctypes
+import functools
 import json
 import os
 import random
@@ -10,12 +12,16 @@ from mpi4py import MPI
 
 from horovod.common import basics as hvd
 from horovod.common.process_sets import group_of
+from trainshed_job.collectives import native
+from trainshed_job.collectives.float_sum import FloatSum, Plan
 from trainshed_job.collectives.operations import Allgather, Allreduce, Alltoall, Broadcast, Reducescatter, Rows
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.world import connect
 
 from checking import close, raises, run_checks
 
+if "WITHOUT_LIBRARY" in os.environ:  # as on macOS
+    native.library = None
 world = connect()
 rank, size = world.rank, world.size
 
@@ -45,6 +51,36 @@ def check_all_ranks_get_the_same_bits_and_results_are_not_overwritten():
     world.run(Allreduce([mine * 0], Rule()))
     assert (view == kept[10:]).all()
     assert len(set(world.allgather_object(kept.tobytes()))) == 1
+
+
+def check_sums_of_floats_are_rounded_as_numpy_rounds_them():
+    """On one host the ranks are added in their order, in C as in NumPy. The arrays end anywhere in a chunk."""
+    data = [np.random.default_rng(n).normal(size=(size, n)).astype("float32") for n in (1, 0, 70_001, 17, 600_000, 3)]
+    tolerance = 0 if world.is_one_host else 1e-5
+    for rule in (Rule(), Rule(Op.Sum), Rule(Op.Average, 0.3, 7.1)):
+        divisor = size if rule.op == Op.Average else 1
+        for in_place in (False, True):
+            mine = [stacked[rank].copy() for stacked in data]
+            results = world.run(Allreduce(mine, rule, in_place=in_place))
+            for own, result, stacked in zip(mine, results, data, strict=True):
+                close(result, functools.reduce(np.add, stacked * rule.prescale) / divisor * rule.postscale, tolerance)
+                close(own, result if in_place else stacked[rank], 0)
+
+
+def check_sums_of_floats_by_a_plan_match_ordinary_ones():
+    def planned(arrays):
+        plan = Plan([array.shape for array in arrays], Rule(Op.Sum), size, ["the first", "the second"])
+        addresses = plan.address_list(*(array.ctypes.data for array in arrays))
+        world.run(FloatSum(plan, ctypes.addressof(addresses), ctypes.addressof(addresses)))
+        return arrays
+
+    ones = np.ones((9, 2), "float32")
+    others = [None, Rows(np.arange(9), ones, ones.shape)]
+    first, second = world.run(Allreduce(others, Rule(Op.Sum))) if rank else planned([ones.copy(), ones.copy()])
+    close([first, second], [ones, size * ones])
+    if size > 1:
+        with raises("the shape of the second: (1,) on rank 0; (2,) on rank"):
+            planned([ones, np.ones(2 if rank else 1, "float32")])
 
 
 def check_sparse_missing_and_mixed_items():

@@ -6,6 +6,7 @@ N ranks with batch B must end with the weights of one process with batch N x B.
 import functools
 import json
 import os
+import sys
 import zipfile
 
 import keras
@@ -275,6 +276,28 @@ def check_operations_and_their_gradients():
     assert hvd.join() == size - 1
     x = tf.ones(size)
     close(tf.function(lambda: tf.gradients(3 * hvd.alltoall(x), x)[0])(), [3] * size)
+
+
+def check_the_kernel_for_floats_takes_any_shape_and_spares_what_is_still_needed():
+    kept = tf.Variable([rank + 1.0])
+
+    @tf.function(input_signature=[tf.TensorSpec(None)])
+    def sums(x):
+        doubled = 2 * x
+        return *hvd.grouped_allreduce([x, doubled, doubled, 3 * x, kept], op=hvd.Sum), doubled
+
+    for shape in ([], [2, 3], [3, 2], [0, 4]):
+        x = tf.ones(shape)
+        results = sums(x)
+        for result, value in zip(
+            (x, *results[:4], results[5]), (1, size, 2 * size, 2 * size, 3 * size, 2), strict=True
+        ):
+            assert result.shape == shape
+            close(result, np.full(shape, value))
+        close([results[4], kept], [[sum(range(size + 1))], [rank + 1]])
+    if sys.platform == "linux" and "TRAINSHED_NCCL" not in os.environ:
+        (call,) = [node for node in sums.get_concrete_function().graph.as_graph_def().node if node.op == "PyFunc"]
+        assert "_kernel" in call.attr
 
 
 def check_errors_have_the_types_that_scripts_catch():

@@ -7,7 +7,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from horovod.tensorflow import bridge, nccl, unused
+from horovod.tensorflow import bridge, kernel, nccl, unused
 from trainshed_job.collectives.group import Group
 from trainshed_job.collectives.operations import Allreduce, Rows
 from trainshed_job.collectives.reduction import Rule
@@ -73,7 +73,11 @@ def _through_host(
 
     inputs = [tensor for item in sent for tensor in item.inputs]
     forms = [output for item in sent for output in item.outputs] + [(tf.bool, [])] * len(missing)
-    outputs = iter(bridge.call(group, step, inputs, forms, name))
+    computed = bridge.call(group, step, inputs, forms, name)
+    if inputs and all(item.is_dense for item in sent) and kernel.can_take(inputs, rule):
+        # The graph keeps its Python functions alive, and so this one keeps what the kernel needs.
+        vars(step)["node"] = kernel.take_over(computed[0].op, group, rule, name, labels)
+    outputs = iter(computed)
     received = [item.received(outputs, compression) for item in sent]
     for index, all_lack_it in zip(missing, outputs):
         assert like
@@ -96,6 +100,7 @@ class _Item:
         self.outputs: list[tuple[Any, Any]]
         self._is_missing = tensor is None
         self._is_sparse = isinstance(tensor, tf.IndexedSlices)
+        self.is_dense = not (self._is_missing or self._is_sparse)
         if self._is_missing:
             probe, self._context = compression.compress(tf.zeros([0], like.dtype))
             self._shape = tuple(like.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import weakref
 from typing import Any, Mapping, NamedTuple, Sequence
@@ -9,10 +10,13 @@ from typing import Any, Mapping, NamedTuple, Sequence
 import torch
 
 from horovod.common import basics
+from horovod.common.compression import Compressor
+from horovod.common.devices import IS_FORCED
 from horovod.torch import operations
 from horovod.torch.handles import Handle
+from trainshed_job.collectives.float_sum import FloatSum, Plan
 from trainshed_job.collectives.group import Group
-from trainshed_job.collectives.reduction import Rule
+from trainshed_job.collectives.reduction import Op, Rule
 
 _DEFAULT_BUCKET_BYTES = 16 << 20
 
@@ -32,13 +36,37 @@ class Bucket:
     def __init__(self, parameters: Sequence[Any], names: Mapping[Any, str], settings: Settings) -> None:
         self.parameters = parameters
         self.ready = 0  # parameters whose last backward pass has come
-        self.handle: Handle | None = None
+        self.handle: Handle | None = None  # of an average that has been started
         self._labels = [f"the gradient of {names[parameter]}" for parameter in parameters]
         self._name = f"gradients up to {names[parameters[0]]}"
         self._settings = settings
         self._sparse: set[int] = set()  # gradients that only travel dense: their optimizer may need them sparse
+        is_sum = settings.rule.op in (Op.Sum, Op.Average)
+        self._may_use_plan = is_sum and settings.compression is Compressor and not IS_FORCED
+        self._planned: tuple[list[Any], Any] = [], None  # the gradients' shapes in the last step, and the plan for them
 
-    def prepare(self) -> Handle:
+    def average(self) -> None:
+        """Average the gradients now, on this thread."""
+        gradients = [parameter.grad for parameter in self.parameters]
+        if not (self._may_use_plan and _are_plain_floats(gradients)):
+            self._prepare().wait()
+            return
+        rule, _, _, group = self._settings
+        shapes = [gradient.shape for gradient in gradients]
+        planned_shapes, plan = self._planned
+        if shapes != planned_shapes:
+            plan = Plan(shapes, rule, group.size, self._labels)
+            self._planned = shapes, plan
+        addresses = plan.address_list(*[gradient.data_ptr() for gradient in gradients])
+        in_place = ctypes.addressof(addresses)
+        group.run(FloatSum(plan, in_place, in_place, (addresses, gradients)), self._name)
+
+    def start(self) -> Handle:
+        """Start averaging the gradients in the background."""
+        self.handle = self._prepare().start(unique=False)
+        return self.handle
+
+    def _prepare(self) -> Handle:
         """The allreduce of the gradients, not started yet. Waiting for it gives the parameters their averages.
 
         A parameter with no gradient counts as zero, and keeps having none if no rank has one.
@@ -50,8 +78,8 @@ class Bucket:
             gradients = [g.to_dense() if g is not None and g.is_sparse else g for g in gradients]
         packed = [(None, None) if gradient is None else compression.compress(gradient) for gradient in gradients]
         sent = [tensor for tensor, _ in packed]
-        self.handle = operations.allreduce(group, sent, rule, self._name, in_place=True, likes=self.parameters)
-        self.handle.operation.labels = self._labels
+        handle = operations.allreduce(group, sent, rule, self._name, in_place=True, likes=self.parameters)
+        handle.operation.labels = self._labels
 
         def assign(averages: Sequence[Any]) -> None:
             for parameter, average, (tensor, context) in zip(self.parameters, averages, packed):
@@ -63,7 +91,7 @@ class Bucket:
                 if parameter.grad is not None:
                     parameter.grad = parameter.grad.to_sparse(1)
 
-        return self.handle.then(assign)
+        return handle.then(assign)
 
 
 class GradientBuckets:
@@ -100,7 +128,12 @@ class GradientBuckets:
 
     def synchronize(self) -> None:
         """Send the buckets that have not been sent yet, and wait for all the averages."""
-        self._finish([bucket.handle or self._begin(bucket) for bucket in self._buckets])
+        if self._overlaps:
+            self._finish([bucket.handle or bucket.start() for bucket in self._buckets])
+            return
+        self._finish([])
+        for bucket in self._buckets:
+            bucket.average()
 
     def abandon(self) -> None:
         """Give up the step that is under way. Buckets that have been sent already must still arrive."""
@@ -114,11 +147,6 @@ class GradientBuckets:
             bucket.handle = None
         for handle in handles:
             handle.wait()
-
-    def _begin(self, bucket: Bucket) -> Handle:
-        """The bucket's allreduce, started in the background if transfers overlap with computing."""
-        handle = bucket.prepare()
-        return handle.start(unique=False) if self._overlaps else handle
 
     def _hook(self, parameter: Any, index: int) -> Any:
         """The function to call when this parameter, of the bucket at `index`, has a new gradient."""
@@ -143,7 +171,17 @@ class GradientBuckets:
         if count == self.passes:
             bucket.ready += 1
             if self._overlaps and bucket.ready == sum(p.requires_grad for p in bucket.parameters):
-                self._begin(bucket)
+                bucket.start()
+
+
+def _are_plain_floats(tensors: Sequence[Any]) -> bool:
+    """Whether all are ordinary tensors of float32, each in one stretch of the host's memory."""
+    for tensor in tensors:
+        if type(tensor) is not torch.Tensor or tensor.dtype is not torch.float32 or tensor.layout is not torch.strided:
+            return False
+        if not (getattr(tensor, "is_cpu", False) and tensor.is_contiguous()):  # an old PyTorch has no `is_cpu`
+            return False
+    return True
 
 
 def _partition(parameters: Sequence[Any], limit: int | None) -> list[list[Any]]:

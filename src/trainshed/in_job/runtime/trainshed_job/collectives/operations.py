@@ -1,7 +1,7 @@
 """The collectives, each as an object that describes this rank's part and can carry it out.
 
-An item is one of the arrays that an operation works on. Its form is `(type's name, shape, rows)`, where `rows` is
-the number of rows that a sparse item holds and None for a dense one. A missing item has the form None.
+An item is one of the arrays that an operation works on. Its form is `(type's name, shape, is_sparse)`. A missing item
+has the form None.
 
 An offer is what a rank tells the others about its operation: `(setting, forms, extra)`. The setting, such as the
 root, must be the same on all ranks. The extra is whatever else the operation needs to know of each rank. Offers and
@@ -20,6 +20,8 @@ import numpy as np
 from trainshed_job.collectives import buffers, reduction
 from trainshed_job.collectives.errors import CollectiveError, name_ranks, require_agreement
 from trainshed_job.collectives.reduction import Op, Rule
+
+_PICKLE_PROTOCOL = 4
 
 Offers = Mapping[int, Any]  # each rank's offer, in the order of the ranks; one that has called join() has none
 
@@ -51,13 +53,18 @@ def _contiguous(array: Any) -> Any:
     return array if array is None or type(array) is Rows else np.asarray(array, order="C")
 
 
-def _form(item: Any) -> tuple[str, tuple[int, ...], int | None] | None:
-    """An item's type, its shape and, if it is sparse, its number of rows."""
+def _form(item: Any) -> tuple[str, tuple[int, ...], bool] | None:
+    """An item's type, its shape, and whether it is sparse."""
     if item is None:
         return None
     if type(item) is Rows:
-        return _type_name(item.values.dtype), item.shape, len(item.indices)
-    return _type_name(item.dtype), item.shape, None
+        return _type_name(item.values.dtype), item.shape, True
+    return _type_name(item.dtype), item.shape, False
+
+
+def _distinct_forms(offers: Offers) -> list[Any]:
+    """The forms of the offers, in the order of the ranks. Those of ranks that announced the same are there once."""
+    return list({id(forms): forms for _, forms, _ in offers.values()}.values())
 
 
 def _gather(transport: Any, mine: Any, counts: Sequence[int]) -> Any:
@@ -98,6 +105,10 @@ class Operation:
         """The form of each item."""
         return tuple(map(_form, self.items))
 
+    def announcement(self, name: str | None) -> bytes:
+        """What tells the other ranks of this operation: its kind and name, and its offer."""
+        return pickle.dumps(((self.kind, name), self.offer), _PICKLE_PROTOCOL)
+
     def check(self, offers: Offers, size: int) -> None:
         """Raise unless the offers fit together. Equal offers are not checked."""
         if len(offers) < size:
@@ -113,17 +124,17 @@ class Operation:
         """What an error calls this item."""
         if self.labels:
             return self.labels[index]
-        return f"tensor {index}" if len(self.items) > 1 else "the tensor"
+        return f"tensor {index}" if len(self.offer[1]) > 1 else "the tensor"
 
     def _check_forms(self, offers: Offers) -> None:
         """Raise unless the settings are the same, and the ranks' items agree in number, type and shape."""
         settings = {rank: str(setting) for rank, (setting, _, _) in offers.items()}
         require_agreement("the root or reduction", settings)
         require_agreement("the number of tensors", {rank: len(forms) for rank, (_, forms, _) in offers.items()})
-        for index in range(len(self.items)):
-            present = {rank: forms[index] for rank, (_, forms, _) in offers.items() if forms[index]}
-            if len({(type_name, shape) for type_name, shape, _ in present.values()}) <= 1:
+        for index, variants in enumerate(zip(*_distinct_forms(offers))):
+            if len({(type_name, shape) for type_name, shape, _ in filter(None, variants)}) <= 1:
                 continue
+            present = {rank: forms[index] for rank, (_, forms, _) in offers.items() if forms[index]}
             which = self._label(index)
             types = {rank: type_name for rank, (type_name, _, _) in present.items()}
             require_agreement(f"the type of {which}", types)
@@ -146,9 +157,14 @@ class Allreduce(Operation):
     kind = "allreduce"
 
     def __init__(self, items: Sequence[Any], rule: Rule, *, in_place: bool = False) -> None:
-        super().__init__(items, (int(rule.op), rule.prescale, rule.postscale))
+        super().__init__(items, _setting(rule))
         self._rule = rule
         self._in_place = in_place
+
+    @staticmethod
+    def offer_for(forms: Sequence[Any], rule: Rule) -> Any:
+        """The offer of an allreduce of items that have these forms."""
+        return _setting(rule), tuple(forms), None
 
     @classmethod
     def standing_in(cls, offer: Any) -> Allreduce:
@@ -168,18 +184,15 @@ class Allreduce(Operation):
     def run(self, transport: Any, offers: Offers) -> list[Any]:
         results: list[Any] = [None] * len(self.items)
         dense: dict[str, list[tuple[int, tuple[int, ...]]]] = {}  # for each type, its items' indexes and shapes
-        for index, forms in enumerate(zip(*[forms for _, forms, _ in offers.values()])):
-            form = forms[0]
-            if form is None or form[2] is not None:  # missing or sparse on the first rank, but perhaps not on all
-                form = _densest(forms)
+        for index, variants in enumerate(zip(*_distinct_forms(offers))):
+            form = _densest(variants)
             if form is None:
                 continue
-            type_name, shape, sparse_rows = form
-            if sparse_rows is None or self._rule.op not in (Op.Sum, Op.Average):
-                dense.setdefault(type_name, []).append((index, shape))
+            type_name, shape, is_sparse = form
+            if is_sparse and self._rule.op in (Op.Sum, Op.Average):
+                results[index] = self._gather_rows(transport, self.items[index], form)
             else:
-                rows = {rank: other[2] for rank, other in zip(offers, forms) if other}
-                results[index] = self._gather_rows(transport, self.items[index], form, rows)
+                dense.setdefault(type_name, []).append((index, shape))
         for type_name, members in dense.items():
             for (index, _), result in zip(members, self._reduce(transport, np.dtype(type_name), members)):
                 results[index] = result
@@ -202,15 +215,23 @@ class Allreduce(Operation):
             target[...] = (reduction.adasum(list(vectors)) * factor).reshape(target.shape)
         return targets
 
-    def _gather_rows(self, transport: Any, mine: Rows | None, form: Any, rows: Mapping[int, int]) -> Rows:
-        """Sum or average a sparse item by gathering all ranks' rows. `rows` says how many each rank has."""
+    def _gather_rows(self, transport: Any, mine: Rows | None, form: Any) -> Rows:
+        """Sum or average a sparse item by gathering all ranks' rows.
+
+        Their number is no part of the offers, which would then differ in every step.
+        """
         type_name, shape, _ = form
         mine = mine or Rows(np.empty(0, np.int64), np.empty((0, *shape[1:]), type_name), shape)
-        counts = [rows.get(rank, 0) for rank in range(transport.size)]
+        counts = [count for count, _ in transport.meet(len(mine.indices), 0)]
         values = _gather(transport, mine.values, counts)
         reduction.scale(values, self._rule.prescale, values)
         reduction.finish(values, self._rule, transport.size)
         return Rows(_gather(transport, mine.indices.astype(np.int64, copy=False), counts), values, shape)
+
+
+def _setting(rule: Rule) -> tuple[int, float, float]:
+    """A rule as the setting of an offer."""
+    return int(rule.op), rule.prescale, rule.postscale
 
 
 def _densest(forms: Sequence[Any]) -> Any:
@@ -219,8 +240,8 @@ def _densest(forms: Sequence[Any]) -> Any:
     for form in forms:
         if form is None:
             continue
-        _, _, sparse_rows = form
-        if sparse_rows is None:
+        _, _, is_sparse = form
+        if not is_sparse:
             return form
         sparse = sparse or form
     return sparse

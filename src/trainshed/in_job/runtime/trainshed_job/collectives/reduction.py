@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import itertools
+from collections import deque
 from enum import IntEnum
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -40,6 +43,32 @@ class Rule(NamedTuple):
         return _COMBINE[self.op]
 
 
+class Factors(NamedTuple):
+    """The arithmetic around a reduction: each input is multiplied, and the result is divided and then multiplied."""
+
+    before: float
+    divisor: int
+    after: float
+
+
+class _Piece(NamedTuple):
+    """A stretch of one array that fits into the stage."""
+
+    source: Any  # None for zeros
+    target: Any
+    start: int  # in the stage
+
+
+def factors_of(rule: Rule, size: int, dtype: Any) -> Factors:
+    """The factors of a rule, for arrays of this type on `size` ranks."""
+    if rule.op != Op.Average:
+        return Factors(rule.prescale, 1, rule.postscale)
+    is_power_of_two = size & (size - 1) == 0
+    if is_power_of_two and dtype.char in "fd":  # dividing first is then exact, and saves a pass
+        return Factors(rule.prescale / size, 1, rule.postscale)
+    return Factors(rule.prescale, size, rule.postscale)
+
+
 def scale(source: Any, factor: float, target: Any) -> None:
     """Write `source * factor` into `target`, which may be the source.
 
@@ -56,63 +85,90 @@ def scale(source: Any, factor: float, target: Any) -> None:
 
 def finish(total: Any, rule: Rule, size: int) -> None:
     """Turn the combined array of `size` ranks into the result, in place: divide an average, and postscale."""
-    if rule.op == Op.Average and size > 1:
+    _divide_and_scale(total, size if rule.op == Op.Average else 1, rule.postscale)
+
+
+def _divide_and_scale(total: Any, divisor: int, factor: float) -> None:
+    if divisor > 1:
         if total.dtype.kind in "iu":  # exactly, and towards zero
-            total[...] = (total - np.fmod(total, np.int64(size))) // size
+            total[...] = (total - np.fmod(total, np.int64(divisor))) // divisor
         else:
-            np.divide(total, size, out=total, casting="unsafe")
-    scale(total, rule.postscale, total)
+            np.divide(total, divisor, out=total, casting="unsafe")
+    scale(total, factor, total)
 
 
 def reduce_into(transport: Any, sources: Sequence[Any], targets: Sequence[Any], rule: Rule) -> None:
     """Allreduce contiguous arrays of one type, as one stream. A source may be its target, or None for zeros.
 
-    The arrays are copied one after another into the transport's staging buffer, which is reduced whenever it is
-    full.
+    The arrays are copied one after another into the transport's stage, which is reduced whenever it is full.
     """
     dtype = targets[0].dtype
-    size = transport.size
-    is_power_of_two = size & (size - 1) == 0
-    if rule.op == Op.Average and dtype.char in "fd" and is_power_of_two:
-        rule = Rule(Op.Sum, rule.prescale / size, rule.postscale)  # dividing first is then exact, and saves a pass
-    stage = transport.stage(dtype)
+    factors = factors_of(rule, transport.size, dtype)
+    if transport.sums_floats and dtype == np.float32 and rule.op in (Op.Sum, Op.Average):
+        _sum_floats(transport, sources, targets, factors)
+        return
+    under_way: deque[tuple[list[_Piece], Callable[[], Sequence[Any]]]] = deque()
+    for pieces, count in _stagefuls(sources, targets, transport.stage_bytes // dtype.itemsize):
+        stage = transport.stage(dtype)
+        for source, target, start in pieces:
+            if source is None:
+                stage[start : start + target.size] = 0
+            else:
+                scale(source, factors.before, stage[start : start + target.size])
+        under_way.append((pieces, transport.begin_reduce(stage[:count], rule.combine)))
+        if len(under_way) == transport.stages_under_way:
+            _store(*under_way.popleft(), rule, factors)
+    for pieces, wait in under_way:
+        _store(pieces, wait, rule, factors)
+
+
+def _sum_floats(transport: Any, sources: Sequence[Any], targets: Sequence[Any], factors: Factors) -> None:
+    """`reduce_into` for a transport that sums float32 itself, and needs only the arrays' addresses."""
+    source_addresses = (ctypes.c_void_p * len(targets))()
+    target_addresses = (ctypes.c_void_p * len(targets))()
+    for index, (source, target) in enumerate(zip(sources, targets)):
+        if source is None:
+            target[...] = 0
+        address = target.ctypes.data
+        target_addresses[index] = address
+        source_addresses[index] = address if source is None or source is target else source.ctypes.data
+    ends = (ctypes.c_int64 * len(targets))(*itertools.accumulate(target.size for target in targets))
+    transport.sum_floats(ctypes.addressof(source_addresses), ctypes.addressof(target_addresses), ends, factors)
+
+
+def _stagefuls(sources: Sequence[Any], targets: Sequence[Any], room: int) -> Iterator[tuple[list[_Piece], int]]:
+    """Cut the arrays into lists of pieces that fill a stage of `room` numbers. Yields each with its count of those."""
+    pieces = []
     used = 0
-    pieces = []  # the parts of the targets that the stage holds, each with its place there
     for source, target in zip(sources, targets):
         flat_source = None if source is None else source.reshape(-1)
         flat_target = target.reshape(-1)
         done = 0
         while done < flat_target.size:
-            count = min(stage.size - used, flat_target.size - done)
-            if flat_source is None:
-                stage[used : used + count] = 0
-            else:
-                scale(flat_source[done : done + count], rule.prescale, stage[used : used + count])
-            pieces.append((flat_target[done : done + count], used))
+            count = min(room - used, flat_target.size - done)
+            stretch = slice(done, done + count)
+            pieces.append(_Piece(None if flat_source is None else flat_source[stretch], flat_target[stretch], used))
             used += count
             done += count
-            if used == stage.size:
-                _flush(transport, stage, pieces, rule)
-                stage = transport.stage(dtype)
-                used = 0
+            if used == room:
+                yield pieces, used
                 pieces = []
+                used = 0
     if used:
-        _flush(transport, stage[:used], pieces, rule)
+        yield pieces, used
 
 
-def _flush(transport: Any, staged: Any, pieces: Sequence[tuple[Any, int]], rule: Rule) -> None:
-    """Reduce what has been staged, and write each piece of the result into its target."""
-    combine = rule.combine
-    parts = transport.reduce(staged, combine)
-    needs_finish = rule.op == Op.Average or rule.postscale != 1
-    for target, start in pieces:
+def _store(pieces: Sequence[_Piece], wait: Callable[[], Sequence[Any]], rule: Rule, factors: Factors) -> None:
+    """Wait for the reduction of a stage, and write each piece of the result into its target."""
+    parts = wait()
+    for _, target, start in pieces:
         end = start + target.size
         if len(parts) == 2:
-            combine(parts[0][start:end], parts[1][start:end], out=target)
+            rule.combine(parts[0][start:end], parts[1][start:end], out=target)
         else:
             target[...] = parts[0][start:end]
-        if needs_finish:
-            finish(target, rule, transport.size)
+        if factors.divisor != 1 or factors.after != 1:
+            _divide_and_scale(target, factors.divisor, factors.after)
 
 
 def adasum(vectors: Sequence[Any]) -> Any:

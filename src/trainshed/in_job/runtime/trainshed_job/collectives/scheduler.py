@@ -1,8 +1,8 @@
 """Matches each operation with its peers on the other ranks, whatever order they were submitted in.
 
 Ranks meet in rounds. Each brings a digest of what it has newly submitted. Nearly always the digests are equal, and the
-operations run at once. Otherwise the offers themselves are exchanged and entered in a table, which is the same on every
-rank; an operation runs when all ranks have offered it. There is no coordinator and no cycle time.
+operations run at once. Otherwise the offers behind each distinct digest are exchanged and entered in a table, which is
+the same on every rank; an operation runs when all ranks have offered it. There is no coordinator and no cycle time.
 
 A thread that waits for an operation drives the rounds itself. A background thread does so only for those that nobody
 is waiting for yet.
@@ -10,7 +10,9 @@ is waiting for yet.
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import io
 import pickle
 import threading
 import time
@@ -33,8 +35,8 @@ _BLAME_DELAY_S = 2.0
 _CHECK_AFTER_S = 1  # a shorter wait for other ranks is not looked into
 _LONGEST_PAUSE_S = 0.005  # between two rounds in which nothing could run
 _MOST_OPERATIONS_NAMED = 3
-_PICKLE_PROTOCOL = 4
 _DIGEST_BYTES = 7  # it must fit a signed 64-bit integer
+_REMEMBERED_DIGESTS = 64
 
 
 def describe(key: Key) -> str:
@@ -42,14 +44,30 @@ def describe(key: Key) -> str:
     return f'{key[0]} "{key[1]}"' if key[1] else key[0]
 
 
+@functools.lru_cache(maxsize=_REMEMBERED_DIGESTS)
+def _digest(message: bytes) -> int:
+    """A hash of the message that is the same in every process. Training repeats a few messages."""
+    return int.from_bytes(hashlib.blake2b(message, digest_size=_DIGEST_BYTES).digest(), "little")
+
+
+def _unpickle_all(stream: io.BytesIO, size: int) -> list[Any]:
+    """The pickles in the next `size` bytes of the stream."""
+    end = stream.tell() + size
+    values = []
+    while stream.tell() < end:
+        values.append(pickle.load(stream))
+    return values
+
+
 class Request:
     """A submitted operation, and its result or error once it is done."""
 
-    __slots__ = ("done", "error", "key", "operation", "result", "submitted_at")
+    __slots__ = ("announcement", "done", "error", "key", "operation", "result", "submitted_at")
 
     def __init__(self, operation: Operation, name: str | None) -> None:
         self.operation = operation
         self.key = operation.kind, name
+        self.announcement = operation.announcement(name)
         self.done = False
         self.result: Any = None
         self.error: BaseException | None = None
@@ -206,12 +224,8 @@ class Scheduler:
             raise CollectiveError(f"an earlier collective failed: {self._broken}")
         transport = self.transport
         self.rounds += 1
-        message = b""
-        if new_requests:
-            message = pickle.dumps(
-                [(request.key, request.operation.offer) for request in new_requests], _PICKLE_PROTOCOL
-            )
-        digest = int.from_bytes(hashlib.blake2b(message, digest_size=_DIGEST_BYTES).digest(), "little")
+        message = b"".join([request.announcement for request in new_requests])
+        digest = _digest(message)
         # A header is two numbers: the digest, and the message's length above the two bits of this rank's state.
         state = _BLOCKED if self._blocked_threads else 0
         if self._stuck_since and time.monotonic() - self._stuck_since > _DEADLOCK_S:
@@ -230,25 +244,28 @@ class Scheduler:
             for request in new_requests:
                 self._execute(request, dict.fromkeys(range(transport.size), request.operation.offer), check=False)
             return
-        sizes = [length_and_state >> _STATE_BITS for _, length_and_state in headers]
-        if any(sizes):
+        if any(length_and_state >> _STATE_BITS for _, length_and_state in headers):
             self._quiet_since = self._stuck_since = None
-            self._exchange_offers(message, sizes)
+            self._exchange_offers(message, headers)
             self._execute_complete()
         else:
             self._idle([state for _, state in headers])
 
-    def _exchange_offers(self, message: bytes, sizes: list[int]) -> None:
-        """Exchange all ranks' messages, whose sizes are given, and enter their offers in the table."""
+    def _exchange_offers(self, message: bytes, headers: Sequence[tuple[int, int]]) -> None:
+        """Enter all ranks' offers in the table. Of the ranks that have the same message, only the first sends it."""
+        senders: dict[int, int] = {}  # by digest
+        sizes = [0] * len(headers)
+        for rank, (digest, length_and_state) in enumerate(headers):
+            if senders.setdefault(digest, rank) == rank:
+                sizes[rank] = length_and_state >> _STATE_BITS
         messages = np.empty(sum(sizes), np.uint8)
-        self.transport.allgather(np.frombuffer(message, np.uint8), messages, sizes)
-        start = 0
-        for rank, size in enumerate(sizes):
-            if not size:
-                continue
-            for key, offer in pickle.loads(messages[start : start + size]):
+        mine = np.frombuffer(message[: sizes[self.transport.rank]], np.uint8)
+        self.transport.allgather(mine, messages, sizes)
+        stream = io.BytesIO(messages.data)
+        announced = {digest: _unpickle_all(stream, sizes[rank]) for digest, rank in senders.items()}
+        for rank, (digest, _) in enumerate(headers):
+            for key, offer in announced[digest]:
                 self._table.setdefault(key, {}).setdefault(rank, deque()).append(offer)
-            start += size
 
     def _execute_complete(self) -> None:
         """Run each operation that all ranks have offered, leaving aside joined ranks. End a join that all are in."""

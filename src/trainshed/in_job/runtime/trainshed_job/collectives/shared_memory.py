@@ -1,14 +1,15 @@
 """The transport for ranks that are all on one host, through a window of shared memory.
 
 Meetings, reductions and alltoalls go through the window, and the rest through MPI. The window begins with a control
-block for each rank, which holds its count of barriers and its headers. Each rank's slots for data follow.
+block for each rank, which holds its count of barriers and its headers, and one that is common to all. Each rank's slots
+for data follow.
 """
 
 from __future__ import annotations
 
 import itertools
 import os
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 from mpi4py import MPI
@@ -35,23 +36,26 @@ class SharedMemoryTransport(MpiTransport):
 
     def __init__(self, comm: Any, watchdog: Watchdog) -> None:
         super().__init__(comm, watchdog)
-        control_bytes = self.size * _CONTROL_WORDS * _WORD_BYTES
-        slot_bytes = max(_SMALLEST_SLOT_BYTES, _ALL_SLOTS_BYTES >> (self.size - 1).bit_length())
-        total = control_bytes + 2 * self.size * slot_bytes
+        self.stage_bytes = max(_SMALLEST_SLOT_BYTES, _ALL_SLOTS_BYTES >> (self.size - 1).bit_length())
+        self.stages_under_way = 1
+        control_bytes = (self.size + 1) * _CONTROL_WORDS * _WORD_BYTES
+        total = control_bytes + 2 * self.size * self.stage_bytes
         self._window = MPI.Win.Allocate_shared(total if self.rank == 0 else 0, comm=comm)
         self._window.Lock_all(MPI.MODE_NOCHECK)
         memory = np.frombuffer(self._window.Shared_query(0)[0], np.uint8, total)
-        self._control = memoryview(memory[:control_bytes]).cast("q")
+        words = memoryview(memory[:control_bytes]).cast("q")
+        self._control = words[:-_CONTROL_WORDS]
+        self._common = words[-_CONTROL_WORDS:]
         self._counters = self._control[::_CONTROL_WORDS]
-        self._slots = memory[control_bytes:].reshape(2, self.size, slot_bytes)
+        self._slots = memory[control_bytes:].reshape(2, self.size, self.stage_bytes)
         self._typed_slots: dict[Any, Any] = {}
-        self._barriers = 0
         self._meetings = 0  # its lowest bit chooses the header
         self._slot_turns = 0  # its lowest bit chooses the slot
         self._fence = self._window.Sync
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._spin_s = _SPIN_S if self.size <= cores else _CROWDED_SPIN_S
-        self._counters[self.rank] = 0
+        if self.rank == 0:
+            memory[:control_bytes] = 0
         self._fence()
         self._finish(comm.Ibarrier())
 
@@ -67,19 +71,19 @@ class SharedMemoryTransport(MpiTransport):
     def stage(self, dtype: Any) -> Any:
         return self._current_slots(dtype)[self.rank]
 
-    def reduce(self, staged: Any, combine: Any) -> Sequence[Any]:
+    def begin_reduce(self, staged: Any, combine: Any) -> Callable[[], Sequence[Any]]:
         slots = self._current_slots(staged.dtype)
         self._slot_turns += 1
         self._barrier()
         if self.size == 2:  # each rank combines both slots itself, which saves a barrier
-            return slots
+            return lambda: slots
         # Each rank reduces its own share of all slots into the first.
         share = slice(staged.size * self.rank // self.size, staged.size * (self.rank + 1) // self.size)
         total = slots[0][share]
         for slot in slots[1:]:
             combine(total, slot[share], out=total)
         self._barrier()
-        return slots[:1]
+        return lambda: slots[:1]
 
     def alltoall(self, sent: Any, sent_sizes: Sequence[int], received: Any, received_sizes: Sequence[int]) -> None:
         outgoing = _pieces(sent, sent_sizes)
@@ -95,7 +99,7 @@ class SharedMemoryTransport(MpiTransport):
         outgoing = list(map(as_bytes, outgoing))
         incoming = list(map(as_bytes, incoming))
         most = max(len(outgoing[peer]) for peer in self._peers)
-        room = self._slots.shape[2] // self.size // _CACHE_LINE_BYTES * _CACHE_LINE_BYTES
+        room = self.stage_bytes // self.size // _CACHE_LINE_BYTES * _CACHE_LINE_BYTES
         for done in itertools.count(0, room):
             slots = self._current_slots(np.uint8)
             self._slot_turns += 1
@@ -117,9 +121,8 @@ class SharedMemoryTransport(MpiTransport):
 
     def _barrier(self) -> None:
         """Wait until every rank has come to as many barriers as this one, and its writes can be seen."""
-        self._barriers += 1
-        count = self._barriers
         counters = self._counters
+        count = counters[self.rank] + 1
         self._fence()
         counters[self.rank] = count
         if min(counters) < count:
@@ -129,7 +132,7 @@ class SharedMemoryTransport(MpiTransport):
     def _absent(self) -> list[int]:
         """The ranks that have not come to the current barrier."""
         self._comm.Iprobe()  # a peer may still need our MPI to finish the last transfer
-        return [rank for rank, count in enumerate(self._counters) if count < self._barriers]
+        return [rank for rank, count in enumerate(self._counters) if count < self._counters[self.rank]]
 
 
 def _pieces(array: Any, sizes: Sequence[int]) -> list[Any]:

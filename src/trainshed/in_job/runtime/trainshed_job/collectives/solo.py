@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
-
-_STAGE_BYTES = 512 << 10
 
 
 class SoloTransport:
@@ -14,9 +12,12 @@ class SoloTransport:
 
     rank = 0
     size = 1
+    sums_floats = False
+    stage_bytes = 512 << 10
+    stages_under_way = 1
 
     def __init__(self) -> None:
-        self._stage = np.empty(_STAGE_BYTES, np.uint8)
+        self._stage = np.empty(self.stage_bytes, np.uint8)
 
     def close(self) -> None:
         pass
@@ -27,8 +28,8 @@ class SoloTransport:
     def stage(self, dtype: Any) -> Any:
         return self._stage.view(dtype)
 
-    def reduce(self, staged: Any, combine: Any) -> Sequence[Any]:
-        return (staged,)
+    def begin_reduce(self, staged: Any, combine: Any) -> Callable[[], Sequence[Any]]:
+        return lambda: (staged,)
 
     def broadcast(self, array: Any, root: int) -> None:
         pass

@@ -6,41 +6,54 @@ Every call is made by all ranks, in one order, by one thread at a time. All size
 from __future__ import annotations
 
 import functools
-from typing import Any, Sequence
+from collections import deque
+from typing import Any, Callable, Sequence
 
 import numpy as np
 from mpi4py import MPI
 
+from trainshed_job.collectives.halving import Circle
+from trainshed_job.collectives.meeting import Meeting
 from trainshed_job.collectives.waiting import Watchdog
 
-_STAGE_BYTES = 4 << 20
-_SPIN_FOR_PEERS_S = 0.002
+_PAIR_STAGE_BYTES = 256 << 10  # what two ranks swap at a time stays in a core's own cache
+_STAGE_BYTES_A_RANK = 1 << 20  # more ranks cut a stage into more blocks, and take more rounds for it
+_LARGEST_STAGE_BYTES = 32 << 20
+_MOST_GATHERED_BYTES = 64 << 10  # up to this, each rank gathers all ranks' arrays, which takes half the rounds
 _SPIN_FOR_DATA_S = 1.0  # MPI moves data only while it is being called
-_REDUCE_TAG = 1  # meetings have MPI's default tag, 0
+_REDUCE_TAG = 1  # `meeting` has the tags 0 and 5
 _SWAP_TAG = 2
 _UNSIZED_TAG = 3
 _SPLIT_TAG = 4
-_NATIVE_OPS = {np.add: MPI.SUM, np.minimum: MPI.MIN, np.maximum: MPI.MAX, np.multiply: MPI.PROD}
 
 
 class MpiTransport:
     """The few ways to move data that the operations are built on.
 
-    Calls are non-blocking and polled, since MPI's own waiting holds a core and notices no stall.
+    Calls are non-blocking and polled, since MPI's own waiting holds a core and notices no stall. Each host must have
+    `ranks_a_host` ranks in a row, unless that is 1.
     """
 
-    def __init__(self, comm: Any, watchdog: Watchdog) -> None:
+    sums_floats = False  # whether it has the `sum_floats` of `CompiledTransport`
+
+    def __init__(self, comm: Any, watchdog: Watchdog, ranks_a_host: int = 1) -> None:
         self.rank = comm.Get_rank()
         self.size = comm.Get_size()
+        self.stage_bytes = min(_STAGE_BYTES_A_RANK * self.size, _LARGEST_STAGE_BYTES)
+        self.stages_under_way = 1  # how many reductions may have begun, and not ended
+        if self.size == 2:
+            self.stage_bytes = _PAIR_STAGE_BYTES
+            self.stages_under_way = 2
         self._comm = comm
         self._watchdog = watchdog
         self._peers = [rank for rank in range(self.size) if rank != self.rank]
-        self._headers = np.zeros((self.size, 2), np.int64)
-        self._stage = np.empty(_STAGE_BYTES, np.uint8)
-        self._inbox = np.empty(_STAGE_BYTES, np.uint8)
-        # A message to and from each peer, rather than an allgather, tells who has not come.
-        self._receives = [comm.Recv_init(self._headers[peer], peer) for peer in self._peers]
-        self._meeting = self._receives + [comm.Send_init(self._headers[self.rank], peer) for peer in self._peers]
+        self._meeting = Meeting(comm, watchdog)
+        # Pairs of a stage and an inbox, used in turn. Their pages cost nothing until they are used.
+        self._stages = deque(np.empty((self.stages_under_way, 2, self.stage_bytes), np.uint8))
+        first_here = self.rank - self.rank % ranks_a_host
+        self._all = Circle(range(self.size), self.rank, self._exchange)
+        self._this_host = Circle(range(first_here, first_here + ranks_a_host), self.rank, self._exchange)
+        self._across_hosts = Circle(range(self.rank - first_here, self.size, ranks_a_host), self.rank, self._exchange)
 
     def split_off(self, ranks: Sequence[int]) -> Any:
         """A new communicator of these ranks. Unlike the other methods, only they call it."""
@@ -53,42 +66,37 @@ class MpiTransport:
 
     def close(self) -> None:
         """Give the communicator back to MPI, which has only some 2,000."""
-        for request in self._meeting:
-            request.Free()
+        self._meeting.close()
         self._comm.Free()
 
     def meet(self, first: int, second: int) -> list[tuple[int, int]]:
         """Wait for all ranks, and return the two numbers that each brought."""
-        self._headers[self.rank] = first, second
-        MPI.Prequest.Startall(self._meeting)
-        self._watchdog.wait(
-            lambda: MPI.Request.Testall(self._meeting),
-            lambda: [peer for peer, receive in zip(self._peers, self._receives) if not receive.Get_status()],
-            _SPIN_FOR_PEERS_S,
-        )
-        return list(map(tuple, self._headers.tolist()))
+        return self._meeting.meet(first, second)
 
     def stage(self, dtype: Any) -> Any:
-        """The buffer to fill before `reduce`."""
-        return self._stage.view(dtype)
+        """The buffer of `stage_bytes` to fill before the next `begin_reduce`."""
+        return self._stages[0][0].view(dtype)
 
-    def reduce(self, staged: Any, combine: Any) -> Sequence[Any]:
-        """Reduce a filled start of the stage over the ranks. Returns one array, or two still to be combined."""
-        if self.size == 2:  # one exchange, where MPI would make two
-            received = self._inbox.view(staged.dtype)[: staged.size]
-            peer = 1 - self.rank
-            self._finish(
-                self._comm.Irecv(as_bytes(received), peer, _REDUCE_TAG),
-                self._comm.Isend(as_bytes(staged), peer, _REDUCE_TAG),
-            )
-            # Both ranks combine them in the same order, and so get the same bits.
-            return (staged, received) if self.rank == 0 else (received, staged)
-        if staged.dtype.kind in "iuf" and staged.dtype.itemsize >= 4:
-            self._finish(self._comm.Iallreduce(MPI.IN_PLACE, staged, _NATIVE_OPS[combine]))
-        else:
-            element, operation = _user_operation(staged.dtype, combine)
-            self._finish(self._comm.Iallreduce(MPI.IN_PLACE, [as_bytes(staged), staged.size, element], operation))
-        return (staged,)
+    def begin_reduce(self, staged: Any, combine: Any) -> Callable[[], Sequence[Any]]:
+        """Begin to reduce a filled start of the stage over the ranks.
+
+        Returns a function that waits for the result: one array, or two that are still to be combined.
+        """
+        inbox = self._stages[0][1].view(staged.dtype)
+        self._stages.rotate()
+        if self.size == 2:
+            return self._begin_swapping(staged, inbox[: staged.size])
+        if staged.nbytes * self.size <= _MOST_GATHERED_BYTES:
+            gathered = inbox[: staged.size * self.size]
+            self._all.own_block(gathered)[:] = staged
+            self._all.allgather(gathered)
+            combine.reduce(gathered.reshape(self.size, -1), dtype=staged.dtype, out=staged)
+        else:  # within the host first, so that its link carries no more for having several ranks
+            share = self._this_host.reduce_scatter(staged, inbox, combine)
+            self._across_hosts.reduce_scatter(share, inbox, combine)
+            self._across_hosts.allgather(share)
+            self._this_host.allgather(staged)
+        return lambda: (staged,)
 
     def broadcast(self, array: Any, root: int) -> None:
         """Overwrite the array with the root's."""
@@ -122,6 +130,24 @@ class MpiTransport:
         self._finish(*requests)
         return incoming
 
+    def _begin_swapping(self, staged: Any, received: Any) -> Callable[[], Sequence[Any]]:
+        """Begin the reduction of two ranks, each of which takes the other's array."""
+        peer = 1 - self.rank
+        receive = self._comm.Irecv(as_bytes(received), peer, _REDUCE_TAG)
+        send = self._comm.Isend(as_bytes(staged), peer, _REDUCE_TAG)
+
+        def both() -> Sequence[Any]:
+            self._finish(receive, send)
+            return (staged, received) if self.rank == 0 else (received, staged)  # one order, and so the same bits
+
+        return both
+
+    def _exchange(self, sent: Sequence[Any], receiver: int, received: Sequence[Any], sender: int) -> None:
+        """Send some arrays to one rank, and fill others from another."""
+        receives = [self._comm.Irecv(as_bytes(array), sender, _REDUCE_TAG) for array in received if array.size]
+        sends = [self._comm.Isend(as_bytes(array), receiver, _REDUCE_TAG) for array in sent if array.size]
+        self._finish(*receives, *sends)
+
     def _finish(self, *requests: Any) -> None:
         """Wait until these requests of MPI's are complete."""
         self._watchdog.wait(lambda: MPI.Request.Testall(requests), lambda: self._peers, _SPIN_FOR_DATA_S)
@@ -130,14 +156,3 @@ class MpiTransport:
 def as_bytes(array: Any) -> Any:
     """A flat view of a contiguous array's bytes."""
     return array.reshape(-1).view(np.uint8)
-
-
-@functools.lru_cache(maxsize=None)
-def _user_operation(dtype: Any, combine: Any) -> tuple[Any, Any]:
-    """An MPI type and operation that reduce with NumPy, for the types that MPI cannot reduce, such as float16."""
-
-    def apply(incoming: Any, total: Any, _: Any) -> None:
-        result = np.frombuffer(total, dtype)
-        combine(np.frombuffer(incoming, dtype), result, out=result)
-
-    return MPI.BYTE.Create_contiguous(dtype.itemsize).Commit(), MPI.Op.Create(apply, commute=True)

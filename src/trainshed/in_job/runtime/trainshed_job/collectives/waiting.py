@@ -12,7 +12,7 @@ from typing import Callable, Collection, Sequence
 from trainshed_job.collectives.errors import CollectiveError, name_ranks
 
 _yield = ctypes.CDLL(None).sched_yield  # unlike os.sched_yield, it lets go of the GIL
-_CHECK_EVERY_S = 0.25
+CHECK_EVERY_S = 0.25
 _IN_FLIGHT_S = 1.0  # what a rank sent before it ended may still be on its way
 _LONGEST_SLEEP_S = 0.005
 _DEFAULT_WARNING_S = 60
@@ -27,6 +27,11 @@ def _limit(name: str, default: float) -> float:
         return float(os.environ.get(name) or default) or math.inf
     except ValueError:
         raise ValueError(f"{name} must be a number of seconds, not {os.environ[name]!r}.") from None
+
+
+def has_ended(rank: int) -> bool:
+    """Whether a rank's process has ended. The agent leaves a file for each that has."""
+    return os.path.exists(f"{os.environ.get('TRAINSHED_DEPARTED', '')}/{rank}")
 
 
 class Watchdog:
@@ -45,15 +50,16 @@ class Watchdog:
         self._warned_at = -math.inf
         self._departed_at: dict[int, float] = {}
 
+    def job_rank(self, place: int) -> int:
+        """The number in the whole job of the rank at this place among those that take part."""
+        return self._subset[place] if self._subset else place
+
     def check(self, waited: float, absent: Collection[int]) -> None:
         """Warn, or raise, about the ranks that are being waited for."""
-        if self._subset:
-            absent = [self._subset[place] for place in absent]
+        absent = [self.job_rank(place) for place in absent]
         now = time.monotonic()
-        folder = os.environ.get("TRAINSHED_DEPARTED", "")  # the agent puts a file there for each rank that has ended
-        for rank in absent:
-            if os.path.exists(f"{folder}/{rank}"):
-                self._departed_at.setdefault(rank, now)
+        for rank in filter(has_ended, absent):
+            self._departed_at.setdefault(rank, now)
         gone = [rank for rank in absent if min(waited, now - self._departed_at.get(rank, now)) > _IN_FLIGHT_S]
         if gone:
             other_cure = "" if self._subset else ", or have each call hvd.join() when it is done"
@@ -75,7 +81,7 @@ class Watchdog:
         For `spin_s` it spins, giving the core to whoever wants it. Then it sleeps a small share of the time waited.
         """
         began = time.monotonic()
-        next_check = _CHECK_EVERY_S
+        next_check = CHECK_EVERY_S
         while not is_done():
             waited = time.monotonic() - began
             if waited < spin_s:
@@ -83,5 +89,5 @@ class Watchdog:
                 continue
             time.sleep(min(waited / 50, _LONGEST_SLEEP_S))
             if waited > next_check:
-                next_check = waited + _CHECK_EVERY_S
+                next_check = waited + CHECK_EVERY_S
                 self.check(waited, absent())

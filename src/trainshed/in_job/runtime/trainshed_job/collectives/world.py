@@ -7,6 +7,7 @@ import functools
 import os
 from typing import Any, Sequence
 
+from trainshed_job.collectives import native
 from trainshed_job.collectives.errors import CollectiveError
 from trainshed_job.collectives.group import Group, Outsider
 from trainshed_job.collectives.operations import Custom
@@ -83,6 +84,7 @@ class World(Group):
         # A job of one rank may have no mpi4py, and importing it starts MPI.
         from mpi4py import MPI
 
+        from trainshed_job.collectives.compiled import CompiledTransport
         from trainshed_job.collectives.shared_memory import SharedMemoryTransport
         from trainshed_job.collectives.transport import MpiTransport
 
@@ -95,9 +97,9 @@ class World(Group):
             )
         comm, duplication = MPI.COMM_WORLD.Idup()  # apart from whatever the script itself sends
         watchdog.wait(duplication.Test, lambda: set(range(self.size)) - {self.rank}, spin_s=0.1)
-        if self.local_size == self.size:
-            return SharedMemoryTransport(comm, watchdog)
-        return MpiTransport(comm, watchdog)
+        if self.local_size < self.size:
+            return MpiTransport(comm, watchdog, self.local_size)
+        return CompiledTransport(comm, watchdog) if native.library else SharedMemoryTransport(comm, watchdog)
 
 
 def _connect_subset(whole: Any, ranks: Sequence[int], watchdog: Watchdog) -> Any:
