@@ -14,7 +14,7 @@ SOURCES := pyproject.toml $(wildcard native/*.[ch] native/*/*.[ch] native/*.py)
 # Tests spend much of their time waiting, so two cores take four of them.
 PYTEST := TRAINSHED_TEST_CACHE=$(TRAINSHED_TEST_CACHE) $(BIN)/pytest --numprocesses 4 --dist loadgroup --durations 20
 QUICK := tests/unit $(patsubst %,tests/jobs/test_%.py,contract interface python_api store)
-BENCHMARKS := startup images small_files embeddings serving pipes downloads collectives recovery overhead verdicts \
+BENCHMARKS := startup images small_files embeddings serving pipes downloads collectives many_hosts recovery overhead verdicts \
 	pages server scale mirroring faults framework_faults queueing pipelines transform
 
 # Many containers set this. Modules are compiled as they are first imported, and must then stay so.

@@ -32,27 +32,38 @@ static void arrive(struct window *window) {
         syscall(SYS_futex, &gate->arrivals, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
+// Tell the processor that this is a loop that only waits.
+static void relax(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("yield");
+#endif
+}
+
 // Sleep unless the count of arrivals has changed. Gives false if the time has run out, or a signal has come.
 static bool sleep_at(struct gate *gate, uint32_t arrivals, double seconds) {
     struct timespec limit = {.tv_sec = (time_t)seconds, .tv_nsec = (long)((seconds - (time_t)seconds) * 1e9)};
     gate->sleepers++;
-    bool is_changed = syscall(SYS_futex, &gate->arrivals, FUTEX_WAIT, arrivals, &limit, NULL, 0) == 0 || errno == EAGAIN;
+    long result = syscall(SYS_futex, &gate->arrivals, FUTEX_WAIT, arrivals, &limit, NULL, 0);
     gate->sleepers--;
-    return is_changed;
+    return result == 0 || errno == EAGAIN;
 }
 
-bool pass_barrier(struct window *window, double spin_s) {
-    if (window->is_at_barrier)
-        spin_s = 0;  // this wait is a long one already
-    else
+bool pass_barrier(struct window *window) {
+    bool is_resumed = window->is_at_barrier;
+    if (!is_resumed)
         arrive(window);
     window->is_at_barrier = true;
-    double spin_until = now_s() + spin_s;
+    double began_s = now_s() - (is_resumed ? window->patience_s : 0);
     for (;;) {
         uint32_t arrivals = window->gate->arrivals;
         if (is_open(window, arrivals))
             break;
-        if (now_s() < spin_until)
+        double waited_s = now_s() - began_s;
+        if (waited_s < window->hold_s)
+            relax();
+        else if (waited_s < window->spin_s)
             sched_yield();
         else if (!sleep_at(window->gate, arrivals, window->patience_s))
             return false;

@@ -145,7 +145,7 @@ static void collect(const struct window *window, const struct sum *sum, int64_t 
 }
 
 // Carry out the sum, with all the other ranks. Gives false if a barrier does; the next call then goes on from there.
-EXPORT bool sum_floats(struct window *window, struct sum *sum, double spin_s) {
+EXPORT bool sum_floats(struct window *window, struct sum *sum) {
     int64_t chunk_floats = part_floats(window) * window->size;
     int64_t chunks = (sum->ends[sum->arrays - 1] + chunk_floats - 1) / chunk_floats;
     for (;; sum->turns++) {
@@ -159,7 +159,7 @@ EXPORT bool sum_floats(struct window *window, struct sum *sum, double spin_s) {
         }
         if (sum->turns > chunks)  // the last turn has only read, so it needs no barrier
             return true;
-        if (!pass_barrier(window, spin_s))
+        if (!pass_barrier(window))
             return false;
     }
 }

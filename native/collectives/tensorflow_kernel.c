@@ -1,7 +1,7 @@
 // A second kernel for TensorFlow's PyFunc operation, which `horovod/tensorflow/kernel.py` chooses by a label.
 //
-// Its inputs are floats, and each has an output of its shape. PyFunc's own kernel would copy every input into a NumPy
-// array. This one hands Python their addresses, and writes an output over its input where nothing else needs that.
+// Its inputs are floats, and each has an output of its shape. PyFunc's own kernel converts each to and from a NumPy
+// array. This one hands Python only their addresses, and writes an output over its input where nothing else needs that.
 // It uses only TensorFlow's C interface, which stays the same between versions.
 #include <dlfcn.h>
 #include <stddef.h>

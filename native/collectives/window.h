@@ -21,10 +21,12 @@ struct window {
     int64_t slot_bytes;
     int64_t rank;
     int64_t size;
-    double patience_s;  // a wait gives up after this long, so that Python can look for a stall
+    double hold_s;      // a wait keeps its core for this long,
+    double spin_s;      // offers it to other threads until it has lasted this long, and then sleeps
+    double patience_s;  // a sleep ends after this long, so that Python can look for a stall
     bool is_at_barrier;
 };
 
-// Wait for all ranks: spin for `spin_s`, then sleep. Gives false if patience runs out or a signal comes first.
-// The next call then goes on waiting at the same barrier.
-EXPORT bool pass_barrier(struct window *window, double spin_s);
+// Wait for all ranks. Gives false if patience runs out or a signal comes first. The next call then goes on waiting at
+// the same barrier.
+EXPORT bool pass_barrier(struct window *window);

@@ -94,9 +94,10 @@ def _compute(token: bytes, shapes: int, shapes_bytes: int, sources: int, targets
         # Python would make this thread a new state for each call, and map memory for it. This keeps the first.
         _thread.state = ctypes.pythonapi.PyGILState_Ensure()
     try:
-        if token not in _nodes:
+        node = _nodes.get(token)
+        if not node:
             raise ValueError("this allreduce was traced in another process, and cannot run from a SavedModel.")
-        _nodes[token].run(ctypes.string_at(shapes, shapes_bytes), sources, targets)
+        node.run(ctypes.string_at(shapes, shapes_bytes), sources, targets)
     except BaseException as error:
         code = tf.errors.INVALID_ARGUMENT if isinstance(error, (ValueError, TypeError)) else tf.errors.UNKNOWN
         message = f"{type(error).__name__}: {error}\n{traceback.format_exc()}"

@@ -12,6 +12,14 @@ from typing import Any, Callable, Sequence
 # (arrays to send, to whom, arrays to fill, from whom)
 Exchange = Callable[[Sequence[Any], int, Sequence[Any], int], None]
 
+_STAGE_BYTES_A_RANK = 1 << 20
+_LARGEST_STAGE_BYTES = 32 << 20
+
+
+def stage_bytes_for(size: int) -> int:
+    """How much so many ranks reduce at a time. More of them cut that into more blocks, and take more rounds for it."""
+    return min(_STAGE_BYTES_A_RANK * size, _LARGEST_STAGE_BYTES)
+
 
 class Circle:
     """Some ranks, of which each finds its partners by counting round the circle from its own place."""

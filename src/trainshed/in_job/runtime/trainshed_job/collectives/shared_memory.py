@@ -53,7 +53,8 @@ class SharedMemoryTransport(MpiTransport):
         self._slot_turns = 0  # its lowest bit chooses the slot
         self._fence = self._window.Sync
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._spin_s = _SPIN_S if self.size <= cores else _CROWDED_SPIN_S
+        self._is_crowded = self.size > cores
+        self._spin_s = _CROWDED_SPIN_S if self._is_crowded else _SPIN_S
         if self.rank == 0:
             memory[:control_bytes] = 0
         self._fence()

@@ -12,13 +12,11 @@ from typing import Any, Callable, Sequence
 import numpy as np
 from mpi4py import MPI
 
-from trainshed_job.collectives.halving import Circle
+from trainshed_job.collectives.halving import Circle, stage_bytes_for
 from trainshed_job.collectives.meeting import Meeting
 from trainshed_job.collectives.waiting import Watchdog
 
 _PAIR_STAGE_BYTES = 256 << 10  # what two ranks swap at a time stays in a core's own cache
-_STAGE_BYTES_A_RANK = 1 << 20  # more ranks cut a stage into more blocks, and take more rounds for it
-_LARGEST_STAGE_BYTES = 32 << 20
 _MOST_GATHERED_BYTES = 64 << 10  # up to this, each rank gathers all ranks' arrays, which takes half the rounds
 _SPIN_FOR_DATA_S = 1.0  # MPI moves data only while it is being called
 _REDUCE_TAG = 1  # `meeting` has the tags 0 and 5
@@ -39,7 +37,7 @@ class MpiTransport:
     def __init__(self, comm: Any, watchdog: Watchdog, ranks_a_host: int = 1) -> None:
         self.rank = comm.Get_rank()
         self.size = comm.Get_size()
-        self.stage_bytes = min(_STAGE_BYTES_A_RANK * self.size, _LARGEST_STAGE_BYTES)
+        self.stage_bytes = stage_bytes_for(self.size)
         self.stages_under_way = 1  # how many reductions may have begun, and not ended
         if self.size == 2:
             self.stage_bytes = _PAIR_STAGE_BYTES
