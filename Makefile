@@ -14,13 +14,13 @@ SOURCES := pyproject.toml $(wildcard native/*.[ch] native/*/*.[ch] native/*.py)
 # Tests spend much of their time waiting, so two cores take four of them.
 PYTEST := TRAINSHED_TEST_CACHE=$(TRAINSHED_TEST_CACHE) $(BIN)/pytest --numprocesses 4 --dist loadgroup --durations 20
 QUICK := tests/unit $(patsubst %,tests/jobs/test_%.py,contract interface python_api store)
-BENCHMARKS := startup images small_files embeddings serving pipes downloads collectives many_hosts recovery overhead verdicts \
-	pages server scale mirroring faults framework_faults queueing pipelines transform
+BENCHMARKS := startup warm_start images small_files embeddings serving pipes downloads collectives many_hosts recovery \
+	overhead verdicts pages server scale mirroring faults framework_faults queueing pipelines transform
 
 # Many containers set this. Modules are compiled as they are first imported, and must then stay so.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-preload test-all test-gpu gpu-wheels test-setup bytecode quick fuzz check bench lock
+.PHONY: demo test test-preload test-warm test-all test-gpu gpu-wheels test-setup bytecode quick fuzz check bench lock
 
 demo: .venv/runtime.stamp
 	$(BIN)/trainshed run examples/regression
@@ -40,6 +40,9 @@ bytecode: .venv/dev.stamp
 
 test-preload: .venv/dev.stamp $(MINIO) $(TRAINSHED_TEST_CACHE)
 	$(PYTEST) --without-namespaces -m "not long" tests/jobs
+
+test-warm: .venv/dev.stamp $(MINIO) $(TRAINSHED_TEST_CACHE)
+	$(PYTEST) --warm -m "not long" -k "not ray and not preload and not unprivileged" tests/jobs
 
 # docs/gpus.md describes these two, and their variables.
 test-gpu: .venv/runtime.stamp

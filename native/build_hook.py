@@ -19,6 +19,7 @@ LIBRARIES = {
     "native/collectives": "src/trainshed/in_job/runtime/trainshed_job/collectives",
     "native/embeddings": "src/trainshed/in_job/runtime/trainshed_job/embeddings",
     "native/pipes": "src/trainshed/in_job/runtime/trainshed_job/pipes",
+    "native/warm": "src/trainshed/in_job/runtime/trainshed_job/warm",
 }
 FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE", "-O2", "-s", "-shared", "-fPIC"),

@@ -11,12 +11,14 @@ A test takes a `Shed`, a user's machine in miniature. The fixture's name says in
     ray_shed      ray
 
 `Shed` describes the modes, and `repeated_in` narrows those of `any_shed`.
-With --without-namespaces, the modes full and unprivileged have the preloaded library too.
+With --without-namespaces, the modes full and unprivileged have the preloaded library too. With --warm, the
+mode full is a `WarmShed`.
 """
 
 import functools
 import os
 import tempfile
+from collections import Counter
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -35,6 +37,7 @@ from support.images import Puller
 from support.readers import Readers
 from support.registry import running_registry
 from support.shed import Shed, long, until
+from support.warm_shed import WarmShed
 
 
 def set_variables():
@@ -109,11 +112,21 @@ def pytest_addoption(parser):
         action="store_true",
         help="give every job the preloaded library, and check that nothing is made in a tmpfs on /opt",
     )
+    parser.addoption("--warm", action="store_true", help="start the tests' scripts from a standby, where they can be")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """With --warm, tell how the jobs have started."""
+    teardowns = [report for report in terminalreporter.getreports("") if report.when == "teardown"]
+    starts = Counter(value for report in teardowns for name, value in report.user_properties if name == "start")
+    for start, count in starts.most_common():
+        terminalreporter.write_line(f"{count:5} jobs: {start}")
 
 
 def pytest_configure(config):
     """Choose a folder for the frameworks' environments, and perhaps cover /opt. The workers inherit both."""
     config.addinivalue_line("markers", "namespaces: tests what only namespaces give; --without-namespaces skips it")
+    config.addinivalue_line("markers", "cold: --warm leaves its jobs as they are")
     is_worker = hasattr(config, "workerinput")
     if config.option.without_namespaces and not is_worker:
         own_opt.cover_opt()
@@ -216,9 +229,14 @@ def shed_in(mode, request):
         pytest.skip("the full mode is already being tested without root")
     cache = caches / ("nobody" if mode == "unprivileged" else "own")
     with open_folder() as root:
-        shed = Shed(root, cache, mode, sandbox)
+        is_warm = request.config.option.warm and mode == "full" and not sandbox
+        shed = (WarmShed if is_warm and not request.node.get_closest_marker("cold") else Shed)(
+            root, cache, mode, sandbox
+        )
         shed.readers = request.getfixturevalue("readers")
         yield from leaving_no_process(shed)
+        if isinstance(shed, WarmShed):
+            request.node.user_properties += [("start", start) for start in shed.starts()]
 
 
 def leaving_no_process(shed):
@@ -227,6 +245,8 @@ def leaving_no_process(shed):
     try:
         until(lambda: not shed.processes(), "every process of the test has ended", timeout=10)
     finally:
+        for standby in shed.standbys():
+            standby.end()
         for process in shed.processes():
             with suppress(psutil.Error):
                 process.kill()

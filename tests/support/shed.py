@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from trainshed.runtimes import pip_settings
+from trainshed.runtimes.warm import standbys
 from trainshed.system.files import remove_tree
 
 from support.as_nobody import NOBODY
@@ -24,6 +25,7 @@ SHARED = REPOSITORY.parent / "shared"
 BIN = Path(sys.executable).parent
 MODES = ("full", "unprivileged", "preload", "paths", "ray")
 SANDBOX_SWITCH = {"preload": "off", "paths": "paths"}  # the values of TRAINSHED_SANDBOX
+STANDBY = "trainshed_job.warm.standby"  # in the command of one
 SHORTEST_PAUSE_S = 0.02
 LONGEST_PAUSE_S = 0.3
 
@@ -259,13 +261,18 @@ class Shed:
         return archived(self.show(name)["ModelArtifacts"]["S3ModelArtifacts"])
 
     def processes(self):
-        """Every live process that was started with this home, here or on a node."""
+        """Every live process that was started with this home, here or on a node, but for standbys."""
         found = self.cluster.processes() if self.cluster else []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.pid != os.getpid() and process.environ().get("TRAINSHED_HOME") == str(self.home):
+                is_ours = process.pid != os.getpid() and process.environ().get("TRAINSHED_HOME") == str(self.home)
+                if is_ours and STANDBY not in " ".join(process.cmdline()):
                     found.append(process)
         return found
+
+    def standbys(self):
+        """Those of this home that live."""
+        return standbys.living(self.home)
 
     def named(self, name):
         """Those of `processes` that `top` would call so."""

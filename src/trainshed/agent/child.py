@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, cast
 from trainshed.agent.link import Link
 from trainshed.agent.output import OutputStream
 from trainshed.agent.preparation import Prepared
+from trainshed.agent.variables import crash_note, own_variables
 from trainshed.core import wire
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Output
 from trainshed.core.failure import Crash
 from trainshed.core.plan import HostPlan, Process
+from trainshed.runtimes.api import RunningProcess
 from trainshed.sandbox.registry import sandbox_of
 
 if TYPE_CHECKING:
@@ -48,30 +50,20 @@ class Child:
         # A shell passes no signal on to the program that it waits for, so its whole group is addressed.
         # Python is addressed alone: its data-loading workers must live while its handler saves.
         self._as_group = process.argv[0] != "python"
-        self._crash_note = Path(plan.host.folder, f"crash-{process.role or process.rank}.json")
+        self._crash_note = Path(crash_note(plan, process))
+        self._terminal: Terminal | None = None
 
         def send_output(text: str) -> None:
             link.send(Output(time.time(), plan.host.name, process.rank, text, process.role))
 
-        variables = prepared.variables | process.env | self._own_variables(plan, pmi)
-        reader, writer = os.pipe()
-        self._terminal: Terminal | None = None
-        if console:
-            from trainshed.agent import terminal  # few jobs are interactive
-
-            self._terminal = terminal.Terminal(console, plan.host.name, process.rank or 0, output=writer)
-            writer = self._terminal.device
-        try:
-            keep = [pmi] if pmi else []
-            argv = sandbox_of(plan.host.sandbox).command(process.argv)
-            self.handle = prepared.runtime.start(
-                argv, variables, writer, keep, is_terminal=bool(console), first_step=limit.join if limit else None
-            )
-        except OSError as error:
-            advice = _why_not_found(process.argv[0], variables) if isinstance(error, FileNotFoundError) else ""
-            raise TrainshedError(f"Cannot start {process.argv[0]}: {explain(error)}{advice}") from None
-        finally:
-            os.close(writer)
+        warm = None if process.rank is None else prepared.warm.get(process.rank)
+        if warm:
+            warm.release(pmi)
+            self.handle: RunningProcess = warm
+            reader = warm.output
+        else:
+            reader, writer = os.pipe()
+            self.handle = self._start_cold(plan, prepared, writer, pmi, console, limit)
         self.output = OutputStream(reader, send_output)
 
     @property
@@ -110,19 +102,36 @@ class Child:
                 return True
         return False
 
-    def _own_variables(self, plan: HostPlan, pmi: int | None) -> dict[str, str]:
-        """The variables by which this one process reaches the agent."""
-        if self._is_in_image:
-            return {}  # it has none of Trainshed's code
-        rank = self.process.rank
-        is_probed = plan.profile and rank is not None
-        variables = {
-            "TRAINSHED_CRASH_NOTE": str(self._crash_note),
-            "TRAINSHED_PROBE": f"{plan.host.probe_folder}/{rank}" if is_probed else "",
-        }
-        if pmi:
+    def _start_cold(
+        self,
+        plan: HostPlan,
+        prepared: Prepared,
+        output: int,
+        pmi: int | None,
+        console: "socket | None",
+        limit: "MemoryLimit | None",
+    ) -> RunningProcess:
+        """Have the runtime start the process, which takes the descriptor `output` over."""
+        process = self.process
+        variables = prepared.variables | process.env | own_variables(plan, process)
+        if pmi and not self._is_in_image:
             variables["PMI_FD"] = str(pmi)
-        return variables
+        if console:
+            from trainshed.agent import terminal  # few jobs are interactive
+
+            self._terminal = terminal.Terminal(console, plan.host.name, process.rank or 0, output=output)
+            output = self._terminal.device
+        try:
+            keep = [pmi] if pmi else []
+            argv = sandbox_of(plan.host.sandbox).command(process.argv)
+            return prepared.runtime.start(
+                argv, variables, output, keep, is_terminal=bool(console), first_step=limit.join if limit else None
+            )
+        except OSError as error:
+            advice = _why_not_found(process.argv[0], variables) if isinstance(error, FileNotFoundError) else ""
+            raise TrainshedError(f"Cannot start {process.argv[0]}: {explain(error)}{advice}") from None
+        finally:
+            os.close(output)
 
 
 def _why_not_found(program: str, variables: dict[str, str]) -> str:

@@ -74,7 +74,14 @@ def _run_host(plan: HostPlan, sandbox: Sandbox, link: Link, limit: "MemoryLimit 
             consoles = _connect_to_console(plan)
             sandbox.enter(plan.host.name)
             prepared = prepare(plan, sandbox, link)
-        link.send(Ready(prepared.runtime.cached_folder, prepared.listings, prepared.packages))
+            ready = Ready(prepared.runtime.cached_folder, prepared.listings, prepared.packages)
+            if plan.standbys:
+                from trainshed.agent.warm_start import start_warm  # other jobs do not pay for it
+
+                warm = start_warm(plan, plan.standbys, prepared, limit)
+                prepared = replace(prepared, warm=warm.processes)
+                ready = replace(ready, start=warm.start, keep=warm.keep)
+        link.send(ready)
         if link.receive() == Start():
             started = prepared
             cut_short = Workload(plan, prepared, link, consoles, limit).run()

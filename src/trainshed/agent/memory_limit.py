@@ -19,8 +19,8 @@ class MemoryLimit(Protocol):
 
     size: int
 
-    def join(self) -> None:
-        """Put the calling process under the limit. It is a child of the agent, about to run its program."""
+    def join(self, pid: int = 0) -> None:
+        """Put a child of the agent under the limit, before it runs its program. 0 means the caller."""
 
     def start(self) -> None:
         """Begin to enforce it, before the first process is started."""
@@ -53,8 +53,8 @@ class KernelLimit(MemoryLimit):
         self.size = size
         self._cgroup = MemoryCgroup(size)
 
-    def join(self) -> None:
-        self._cgroup.join()
+    def join(self, pid: int = 0) -> None:
+        self._cgroup.join(pid)
 
     def start(self) -> None:
         """The kernel has begun already."""
@@ -82,7 +82,7 @@ class WatchedLimit(MemoryLimit):
         self._error: Exception | None = None
         self._closed = threading.Event()
 
-    def join(self) -> None:
+    def join(self, pid: int = 0) -> None:
         """Every descendant of the agent is watched."""
 
     def start(self) -> None:

@@ -29,6 +29,7 @@ from trainshed.system import linux, paths
 from trainshed.system.files import copy_file
 
 if TYPE_CHECKING:
+    from trainshed.agent.warm_process import WarmProcess
     from trainshed.channels.changes import Watch
     from trainshed.channels.delivery import Delivery
 
@@ -45,6 +46,7 @@ class Prepared(Struct, frozen=True):
     packages: list[str]  # the runtime's versions, if the host has chosen its own Python
     gauge: Gauge
     watches: "list[Watch]"  # over the user's files that channels show with no copy
+    warm: "dict[int, WarmProcess]" = {}  # by rank, those that wait at the import of their framework
 
 
 def prepare(plan: HostPlan, sandbox: Sandbox, link: Link) -> Prepared:

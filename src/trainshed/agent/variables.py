@@ -4,7 +4,7 @@ import os
 
 from trainshed.core import launchers
 from trainshed.core.local_paths import CHECKPOINTS
-from trainshed.core.plan import HostPlan
+from trainshed.core.plan import HostPlan, Process
 from trainshed.runtimes.api import Runtime
 from trainshed.system import nvidia_driver, paths
 
@@ -35,6 +35,22 @@ def process_variables(plan: HostPlan, runtime: Runtime) -> dict[str, str]:
         paths.HOST_VARIABLE: host.folder,
         launchers.VARIABLE: launchers.mark_of(plan.job),
     }
+
+
+def own_variables(plan: HostPlan, process: Process) -> dict[str, str]:
+    """The variables by which one process reaches the agent."""
+    if plan.environment.image:
+        return {}  # it has none of Trainshed's code
+    is_probed = plan.profile and process.rank is not None
+    return {
+        "TRAINSHED_CRASH_NOTE": crash_note(plan, process),
+        "TRAINSHED_PROBE": f"{plan.host.probe_folder}/{process.rank}" if is_probed else "",
+    }
+
+
+def crash_note(plan: HostPlan, process: Process) -> str:
+    """The file in which a process's Python notes an uncaught exception."""
+    return f"{plan.host.folder}/crash-{process.role or process.rank}.json"
 
 
 def _with_only_own_gpus(variables: dict[str, str], gpus: list[str]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from trainshed.client.transform_description import main_settings
 from trainshed.core.sagemaker import Kind
 from trainshed.core.sizes import size_text
 from trainshed.core.spec import JobSpec
-from trainshed.core.text import one_line, spreadsheet_text
+from trainshed.core.text import duration_text, one_line, spreadsheet_text
 from trainshed.system import paths
 from trainshed.tuning import lookup
 
@@ -61,6 +61,7 @@ def print_overview(job: Job) -> None:
         ("Trial of" if parent and parent.kind is Kind.TUNING else "Step of", parent.name if parent else ""),
         *([] if "spec" in record.damaged else setting_rows(record.spec)),
         ("Transform", _transform_text(description) if record.kind is Kind.TRANSFORM else ""),
+        ("Start", one_line(record.facts.start or "")),
         ("Digest", (record.facts.image or "").rpartition("@")[2]),
         ("Note", "" if "resolution" in record.damaged else record.resolution.environment.stand_in or ""),
         *result_rows(record, job.final_metrics),
@@ -90,6 +91,7 @@ def setting_rows(spec: JobSpec) -> Rows:
         ("Memory", f"{size_text(spec.memory)} for each host" if spec.memory else ""),
         ("Queue", {True: "yes", False: "no", None: ""}[spec.queue]),
         ("Priority", str(spec.priority or "")),
+        ("Keep alive", duration_text(spec.keep_alive) if spec.keep_alive else ""),
         ("Channels", "\n".join(one_line(f"{name}: {channel.source}") for name, channel in spec.channels.items())),
         ("Hyperparameters", "\n".join(f"{one_line(name)} = {value!r}" for name, value in spec.hyperparameters.items())),
     ]

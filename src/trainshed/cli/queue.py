@@ -46,6 +46,7 @@ def _as_object(present: Queue) -> dict[str, object]:
         "running": [entry._asdict() for entry in present.running],
         "waiting": [entry._asdict() for entry in present.waiting],
         "other_gpu_users": present.other_gpu_users,
+        "loaded": [each._asdict() for each in present.loaded],
     }
 
 
@@ -60,6 +61,8 @@ def _print(present: Queue, most_waiting: int | None) -> None:
     click.echo(present.summary if entries else f"No job runs or waits. {present.summary}")
     for device, user in present.other_gpu_users.items():
         click.echo(f"GPU {device} is used by {one_line(user)}.")
+    for loaded in present.loaded:
+        click.echo(loaded.summary)
 
 
 def _columns(entries: list[Entry]) -> list[Column]:

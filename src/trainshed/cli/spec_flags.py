@@ -62,6 +62,7 @@ _FLAGS: list[Callable[[Any], Any]] = [
     _flag("--memory", metavar="SIZE", help="The most that each host may use, such as 8GB. Default: no limit."),
     _flag("--queue/--no-queue", help="Whether to wait until the job's CPUs and memory are free."),
     _flag("--priority", metavar="N", type=int, help="Higher goes first in the queue; implies --queue. Default: 0."),
+    _flag("--keep-alive", metavar="SECONDS", type=float, help="Keep the framework loaded for the next job."),
     _flag("--instance-type", metavar="TYPE", help="What the script is told that it runs on. Default: local."),
     _flag("--max-run", metavar="SECONDS", type=float, help="Stop the script after this long."),
     _flag("--stop-grace", metavar="SECONDS", type=float, help="Time between SIGTERM and SIGKILL. Default: 120."),

@@ -1,5 +1,6 @@
 """This machine's queue for those who look at it, and changing a waiting job's place in it."""
 
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ from msgspec.structs import replace
 from trainshed.core.errors import InputError
 from trainshed.core.sagemaker import reference_to
 from trainshed.core.sizes import size_text
-from trainshed.core.text import counted
+from trainshed.core.text import counted, duration_text
+from trainshed.runtimes.warm import standbys
 from trainshed.store.database import open_store
 from trainshed.store.records import JobRecord
 from trainshed.store.reservations import Room, Stage, Ticket
@@ -35,6 +37,22 @@ class Entry(NamedTuple):
         return amounts_text(Room(self.cpus, self.memory), self.gpus)
 
 
+class Loaded(NamedTuple):
+    """A framework that is kept loaded for the next job."""
+
+    framework: str
+    environment: str  # its folder
+    memory: int | None  # None while it is being loaded
+    kept_for: list[str]  # the jobs, tunings and executions that have asked for it
+    until: float | None  # None while one of their jobs runs
+
+    @property
+    def summary(self) -> str:
+        state = f"is loaded ({size_text(self.memory)})" if self.memory else "is being loaded"
+        left = f", for another {duration_text(max(0, self.until - time.time()))}" if self.until else ""
+        return f"{self.framework} {state} and waits for the next job{left}."
+
+
 class Queue(NamedTuple):
     """What runs on this machine, and what waits for it."""
 
@@ -43,6 +61,7 @@ class Queue(NamedTuple):
     running: list[Entry]
     waiting: list[Entry]  # in turn
     other_gpu_users: dict[str, str]  # by the GPU's number
+    loaded: list[Loaded]
 
     @property
     def summary(self) -> str:
@@ -76,7 +95,21 @@ def present_queue(home: Path) -> Queue:
     running = [entry(ticket) for ticket in outlook.tickets if ticket.stage is not Stage.WAITING]
     waiting = [entry(ticket) for ticket in in_turn if ticket.stage is Stage.WAITING]
     others = {devices[uuid]: user for uuid, user in outside_users(devices, outlook.tickets).items()}
-    return Queue(capacity_here(), len(devices), running, waiting, others)
+    return Queue(capacity_here(), len(devices), running, waiting, others, loaded_frameworks(home))
+
+
+def loaded_frameworks(home: Path) -> list[Loaded]:
+    """The frameworks that wait for a warm start."""
+    loaded = []
+    for standby in standbys.living(home):
+        claims = standby.claims()
+        ends = [claim.until for claim in claims if claim.until]
+        until = max(ends, default=time.time()) if len(ends) == len(claims) else None
+        record = standby.record
+        loaded.append(
+            Loaded(record.framework, record.environment, standby.memory, [each.run for each in claims], until)
+        )
+    return loaded
 
 
 def move(job: JobRecord, home: Path, *, priority: int | None = None, now: bool = False) -> None:

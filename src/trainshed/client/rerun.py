@@ -66,7 +66,7 @@ def plan_rerun(
     warnings = _framework_note(earlier, spec)
     image = None if latest_code or "image" in settings else earlier.facts.image
     if has_no_snapshot or not spec.source_dir or spec.source_dir != earlier.spec.source_dir:
-        return Rerun(spec, Origin(warnings=warnings, image=image))
+        return Rerun(spec, Origin(warnings=warnings, image=image, is_rerun=True))
     changed = changed_files(earlier, paths)
     if latest_code:
         _tell_of_latest_code(earlier, changed, reporter)
@@ -87,6 +87,7 @@ def plan_rerun(
         warnings=warnings,
         version_lines="" if has_new_needs else _versions_to_keep(earlier, spec),
         image=image,
+        is_rerun=True,
     )
     return Rerun(spec, origin)
 

@@ -49,6 +49,7 @@ class Origin(NamedTuple):
     image: str | None = None  # an earlier job's image with its digest, to which this one is bound
     parallel_jobs: int = 1  # how many its parent runs at once
     launcher: str | None = None  # the job whose script has asked the API for this one
+    is_rerun: bool = False
 
 
 _FROM_THE_USER = Origin()
@@ -136,6 +137,7 @@ def _with_origin(resolution: Resolution, spec: JobSpec, origin: Origin) -> Resol
     return replace(
         resolution,
         queues_by_default=is_from_api or origin.parent is not None,
+        keeps_by_default=origin.is_rerun or origin.parent is not None,
         parallel_jobs=origin.parallel_jobs,
         launcher=origin.launcher or launchers.named_in(os.environ.get(launchers.VARIABLE, "")),
         needs_server=is_from_api and paths.SERVER_VARIABLE in os.environ,

@@ -9,6 +9,7 @@ from msgspec import Struct
 from trainshed.core.failure import Failure
 from trainshed.core.samples import Sample
 from trainshed.core.status import Phase
+from trainshed.core.warm import Keep
 
 # Two values of `Notice.progress`.
 UNMEASURED = 0.0  # the activity's size is unknown
@@ -92,6 +93,8 @@ class Ready(Struct, frozen=True, tag=True):
     environment: str  # the folder of the cached environment
     listings: dict[str, str] = {}  # a fingerprint of each sharded channel
     packages: list[str] = []  # what was installed, where each host has built its own environment
+    start: str = ""  # warm, or why not, if it has looked for a standby
+    keep: Keep | None = None
 
 
 class Failed(Struct, frozen=True, tag=True):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from trainshed.core.outputs import OutputFolder
 from trainshed.core.sagemaker import OPT_ML
 from trainshed.core.spec import Channel
+from trainshed.core.warm import StandbyPlace
 
 
 class EntryKind(StrEnum):
@@ -47,6 +48,7 @@ class Resolution(Struct, frozen=True):
     parallel_jobs: int = 1  # that share the machine's cores, as a tuning's trials do
     launcher: str | None = None  # the job from inside which it was submitted
     needs_server: bool = False  # for its S3
+    keeps_by_default: bool = False  # its framework loaded, as trials, steps and reruns do
 
 
 class SandboxFeatures(Struct, frozen=True):
@@ -182,3 +184,4 @@ class HostPlan(Struct, frozen=True):
     destinations: list[str] = []  # where the job's artifacts and checkpoints go, if it names such places
     may_use_toolkit: bool = False  # whether an image that holds AWS's training toolkit is left to start the script
     memory: int | None = None  # the most that its processes may hold, in bytes
+    standbys: StandbyPlace | None = None  # if its ranks may start warm

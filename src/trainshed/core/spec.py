@@ -84,6 +84,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     queue: bool | None = None  # None leaves it to where the job comes from
     priority: int = 0
     memory: int | None = None  # each host's limit, in bytes
+    keep_alive: float | None = None  # None leaves it to where the job comes from
 
     @property
     def runs_images_program(self) -> bool:

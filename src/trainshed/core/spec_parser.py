@@ -42,6 +42,7 @@ _SDK_NAMES = {
     "output_path": "output",
     "image_uri": "image",
     "training_image": "image",
+    "keep_alive_period_in_seconds": "keep_alive",
 }
 
 

@@ -9,6 +9,7 @@ from trainshed.core import local_paths, metric_patterns
 from trainshed.core.errors import InputError, did_you_mean
 from trainshed.core.locations import fault, is_s3, is_uri
 from trainshed.core.spec import FRAMEWORKS, JobSpec, split_framework
+from trainshed.core.warm import LONGEST_KEEP_S
 
 MAX_HOSTS = 250  # simulated hosts share one /24 of loopback addresses
 MAX_RANKS = 256
@@ -76,6 +77,8 @@ def _numbers(spec: JobSpec) -> Iterator[str]:
         yield f"priority must be from -{MAX_PRIORITY} to {MAX_PRIORITY}, not {spec.priority}."
     if spec.max_run is not None and not 0 < spec.max_run < math.inf:
         yield f"max_run must be a positive number of seconds, not {spec.max_run:g}."
+    if not 0 <= (spec.keep_alive or 0) <= LONGEST_KEEP_S:
+        yield f"keep_alive must be from 0 to {LONGEST_KEEP_S} seconds, not {spec.keep_alive:g}."
 
 
 def _image(spec: JobSpec) -> Iterator[str]:

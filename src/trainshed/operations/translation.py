@@ -188,7 +188,11 @@ def _hosts(resources: Document) -> dict[str, Any]:
         raise unsupported("More than one of ResourceConfig.InstanceGroups")
     preferred = resources.get("InstancePreferences") or [{}]
     group = group | preferred[0]  # there is always room for the first choice
-    return {"hosts": group.get("InstanceCount", 1), "instance_type": group.get("InstanceType", "local")}
+    return {
+        "hosts": group.get("InstanceCount", 1),
+        "instance_type": group.get("InstanceType", "local"),
+        "keep_alive": resources.get("KeepAlivePeriodInSeconds"),
+    }
 
 
 def _profile(config: Document) -> dict[str, Any]:

@@ -24,13 +24,11 @@ class Workspace(Struct, frozen=True):
 class RunningProcess(Protocol):
     """A process that a runtime has started. It leads a session, so `pid` is also its process group."""
 
+    returncode: int | None  # None until `Runtime.reap` or `wait` has seen its end. Below 0, the signal that ended it
+
     @property
     def pid(self) -> int:
         """Its id, as the process that asked for it sees it."""
-
-    @property
-    def returncode(self) -> int | None:
-        """None until `Runtime.reap` or `wait` has seen its end. Below 0, the signal that ended it."""
 
     def wait(self) -> int:
         """Wait for its end, and return its `returncode`."""

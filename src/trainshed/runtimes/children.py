@@ -1,7 +1,6 @@
 """Collecting the ends of the processes that a runtime has started as children of its caller."""
 
 import os
-import subprocess
 from collections.abc import Iterator, Sequence
 
 from trainshed.runtimes.api import RunningProcess
@@ -18,6 +17,6 @@ def reap(started: Sequence[RunningProcess]) -> Iterator[RunningProcess]:
         if pid == 0:
             return
         process = running.pop(pid, None)
-        if isinstance(process, subprocess.Popen):
+        if process:
             process.returncode = os.waitstatus_to_exitcode(status)
             yield process

@@ -4,10 +4,7 @@ These are the only names that Trainshed installs without being asked. They follo
 aws/deep-learning-containers, and the requirements of AWS's scikit-learn and XGBoost containers.
 """
 
-import os
-import re
-from codecs import BOM_UTF8
-from collections.abc import Iterator
+from trainshed.runtimes.source_scan import reach_of
 
 # The modules whose requirement is not their own name.
 _REQUIREMENTS = {
@@ -75,10 +72,6 @@ _IMPLIED = {
     b"rouge": ["nltk", "rouge_score"],
     b"sacrebleu": ["sacrebleu"],
 }
-_IMPORT = rb"(?m)^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|[\w., \t]+)"
-_DOCSTRING = rb'(?s)""".*?"""'
-_MOST_FILES = 200
-_MOST_BYTES = 1 << 20  # of each file
 
 
 def modules_of(framework: str) -> list[str]:
@@ -92,55 +85,9 @@ def requirement_for(module: str) -> str:
 
 
 def imported_by(script: str, code: str, framework: str) -> list[str]:
-    """The image's modules that a script imports, itself or through the modules beside it and in the folder `code`.
-
-    The files are only searched, since every job's start waits for this. What is missed is supplied when it is imported.
-    """
-    roots = list(dict.fromkeys([os.path.dirname(script), code]))
-    listed = set(modules_of(framework))
-    found = set()
-    files = [script]
-    for file in files:  # which grows meanwhile
-        source = _source(file)
+    """The image's modules that a script imports. What is missed is supplied when it is imported."""
+    reach = reach_of(script, code)
+    found = {name.partition(".")[0] for name in reach.imports}
+    for source in reach.sources:
         found |= {module for word, modules in _IMPLIED.items() if word in source for module in modules}
-        for name in _imported_names(source):
-            own = list(_own_files(name, [os.path.dirname(file)] if name.startswith(".") else roots))
-            if not own:
-                found.add(name.partition(".")[0])
-            files += [path for path in own if path not in files and len(files) < _MOST_FILES]
-    return sorted(found & listed)
-
-
-def _source(file: str) -> bytes:
-    """A file's text without its docstrings. Empty if it cannot be read, which Python itself will say."""
-    if not os.path.isfile(file):
-        return b""
-    try:
-        with open(file, "rb") as stream:
-            source = stream.read(_MOST_BYTES)
-    except OSError:
-        return b""
-    return re.sub(_DOCSTRING, b"", source.removeprefix(BOM_UTF8).replace(b"\r", b"\n"))
-
-
-def _imported_names(source: bytes) -> Iterator[str]:
-    """The dotted names in the import statements. `from a import b` gives a.b, since b may be a module."""
-    for package, names in re.findall(_IMPORT, source):
-        prefix = package if not package or package.endswith(b".") else package + b"."
-        for words in map(bytes.split, names.strip(b"()").split(b",")):
-            if words:
-                yield (prefix + words[0]).decode(errors="replace")
-    for package in re.findall(rb"(?m)^[ \t]*from[ \t]+([\w.]+)[ \t]+import[ \t]*[*\\]", source):
-        yield package.decode()
-
-
-def _own_files(name: str, roots: list[str]) -> Iterator[str]:
-    """The files in these folders that an import of this name runs."""
-    levels_up = max(0, len(name) - len(name.lstrip(".")) - 1)
-    for root in roots:
-        path = os.path.normpath(root + "/.." * levels_up)
-        for part in name.lstrip(".").split("."):
-            path += f"/{part}"
-            yield from filter(os.path.isfile, (f"{path}.py", f"{path}/__init__.py"))
-            if not os.path.isdir(path):
-                break
+    return sorted(found.intersection(modules_of(framework)))

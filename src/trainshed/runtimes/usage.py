@@ -10,14 +10,19 @@ from trainshed.system.locks import try_lock
 from trainshed.system.paths import READY_MARK
 
 
-def hold(prefix: Path, *, across_exec: bool = False) -> None:
-    """Keep the environment from `remove` until this process ends. Call it before looking whether it is built."""
+def hold(prefix: Path, *, across_exec: bool = False) -> int | None:
+    """Keep the environment from `remove` until this process ends, or closes the returned descriptor.
+
+    Call it before looking whether the environment is built.
+    """
     with suppress(OSError):  # from a cache that cannot be written, nothing is removed either
         prefix.parent.mkdir(parents=True, exist_ok=True)
         mark = os.open(_mark(prefix), os.O_RDONLY | os.O_CREAT, 0o666)
         fcntl.flock(mark, fcntl.LOCK_SH)
         os.set_inheritable(mark, across_exec)
         os.utime(mark)
+        return mark
+    return None
 
 
 def copies_of(prefix: Path) -> Path:

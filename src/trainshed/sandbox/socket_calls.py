@@ -28,6 +28,14 @@ class _Processor(Struct, frozen=True):
     calls: dict[int, str]
 
 
+class Filter(Struct, frozen=True):
+    """All that a process needs to put itself under a filter."""
+
+    system_call: int
+    flags: int
+    program: bytes
+
+
 # fmt: off
 _X86_64_CALLS = {
     257: "openat", 262: "newfstatat",  # first, since the filter tries them in this order
@@ -80,6 +88,7 @@ _RECEIVE = 0xC0502100
 _SEND = 0xC0182101
 _ADD_DESCRIPTOR = 0x40182103
 _CONTINUE = 1
+_STEP = struct.Struct("HBBI")
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")  # id, thread, flags, call, processor, instruction, arguments
 _RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
 _NEW_DESCRIPTOR = struct.Struct("QIIII")  # id, flags, ours, their number, their flags
@@ -111,21 +120,27 @@ def obstacle(*, takes_sockets: bool = True) -> str | None:
     return None
 
 
-def intercept(names: Collection[str] = ("bind", "listen", "connect")) -> int:
-    """Stop this thread, and all that it starts from now on, at those calls. Returns the descriptor for `receive`."""
+def filter_for(names: Collection[str]) -> Filter:
+    """The filter that stops a process at those calls."""
     processor = _PROCESSORS[os.uname().machine]
-    program = _filter_program(processor, names)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    header = struct.pack("HP", len(program), ctypes.addressof(code))
+    program = b"".join(_STEP.pack(*step) for step in _filter_program(processor, names))
     flags = _NEW_LISTENER | _SPEC_ALLOW
     if _linux_release() >= _OLDEST_THAT_DEFERS_SIGNALS:
         flags |= _WAIT_KILLABLE
-    arguments = (_SET_MODE_FILTER, flags, header)
+    return Filter(processor.seccomp, flags, program)
+
+
+def intercept(names: Collection[str] = ("bind", "listen", "connect")) -> int:
+    """Stop this thread, and all that it starts from now on, at those calls. Returns the descriptor for `receive`."""
+    chosen = filter_for(names)
+    code = ctypes.create_string_buffer(chosen.program)
+    header = struct.pack("HP", len(chosen.program) // _STEP.size, ctypes.addressof(code))
+    arguments = (_SET_MODE_FILTER, chosen.flags, header)
     try:
-        return linux.system_call("seccomp", processor.seccomp, *arguments)
+        return linux.system_call("seccomp", chosen.system_call, *arguments)
     except PermissionError:
         linux.forgo_new_privileges()  # what the kernel asks of a process that has none
-        return linux.system_call("seccomp", processor.seccomp, *arguments)
+        return linux.system_call("seccomp", chosen.system_call, *arguments)
 
 
 def _linux_release() -> tuple[int, ...]:
@@ -202,17 +217,16 @@ class Call:
             fcntl.ioctl(self._source, _SEND, _RESPONSE.pack(self._id, value, error, flags))
 
 
-def receive(source: int) -> Call:
-    """Wait for the next call."""
-    while True:
-        notification = bytearray(_NOTIFICATION.size)
-        try:
-            fcntl.ioctl(source, _RECEIVE, notification)
-        except OSError as error:
-            if error.errno not in (errno.EINTR, errno.ENOENT):  # the second means that the caller has gone
-                raise
-        else:
-            return Call(source, bytes(notification))
+def receive(source: int) -> Call | None:
+    """Take a call from a source that is readable. None if the caller has gone meanwhile."""
+    notification = bytearray(_NOTIFICATION.size)
+    try:
+        fcntl.ioctl(source, _RECEIVE, notification)
+    except OSError as error:
+        if error.errno not in (errno.EINTR, errno.ENOENT):
+            raise
+        return None
+    return Call(source, bytes(notification))
 
 
 def _copy_descriptor(process: int, descriptor: int) -> int:

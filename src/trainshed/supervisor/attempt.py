@@ -54,6 +54,7 @@ class Controls(Struct, frozen=True):
     stop_request: Callable[[], StopRequest]
     interruption: Callable[[], float | None]  # the grace, if one is asked for
     on_poll: Callable[[], None]
+    on_ready: Callable[[Ready], None]
     on_start: Callable[[str, Versions | None], None]  # given the environment's folder, and the hosts' own word on it
     time_left_s: float
 
@@ -121,6 +122,7 @@ class Attempt:
             case Progress(phase, message):
                 self._recorder.advance(phase, message)
             case Ready(environment, listings, packages):
+                self._controls.on_ready(event)
                 self._compare_listings(host, listings)
                 self._on_ready(host, environment, packages)
             case Began() | Arrived():

@@ -25,6 +25,7 @@ from trainshed.supervisor.attempt import Attempt, Controls, Outcome
 from trainshed.supervisor.checkpointing import Checkpointing
 from trainshed.supervisor.host_source import HostSource
 from trainshed.supervisor.recorder import Recorder
+from trainshed.supervisor.warmth import Warmth
 from trainshed.system.files import remove_tree
 from trainshed.system.paths import JobPaths
 
@@ -153,7 +154,10 @@ class AttemptRunner:
     def _run_hosts(self, plans: Sequence[HostPlan], checkpoints: Checkpointing, time_left_s: float) -> Outcome:
         interruption = partial(self._store.runs.interruption, self._job.id)
         on_start = partial(self._on_start, plans[0].environment)
-        controls = Controls(self._stop_request, interruption, checkpoints.look, on_start, time_left_s)
+        warmth = Warmth(self._store, self._job, self._paths.home, self._recorder)
+        place = warmth.place_for(plans[0].host)
+        plans = [replace(plan, standbys=place) for plan in plans]
+        controls = Controls(self._stop_request, interruption, checkpoints.look, warmth.on_ready, on_start, time_left_s)
         with closing(self._engine.start(plans)) as gang:
             self._recorder.facts.sandbox = self.hosts[0].sandbox.name
             self._recorder.advance(Phase.STARTING, "Preparing the hosts")

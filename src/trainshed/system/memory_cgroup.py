@@ -57,9 +57,9 @@ class MemoryCgroup:
     def folder(self) -> Path:
         return self._cgroup.folder
 
-    def join(self) -> None:
-        """Move the calling process in, with all that it will start."""
-        os.write(self._members, b"0")
+    def join(self, pid: int = 0) -> None:
+        """Move a process in, with all that it will start. 0 means the caller."""
+        os.write(self._members, str(pid).encode())
 
     def use(self) -> int:
         """The bytes that its processes hold, without the page cache, which the kernel takes back when it must."""

@@ -91,6 +91,11 @@ def model_copies() -> Path:
     return home() / "server" / "model-copies"
 
 
+def standbys(home_folder: Path) -> Path:
+    """The folders of the processes that hold loaded frameworks."""
+    return home_folder / "standbys"
+
+
 def kept_trainers(home_folder: Path) -> Path:
     """The code and the records of removed jobs whose models are still in use."""
     return home_folder / "kept-trainers"

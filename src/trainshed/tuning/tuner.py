@@ -16,9 +16,10 @@ from trainshed.client import resumption, submission
 from trainshed.core.errors import explain
 from trainshed.core.failure import Failure, FailureKind
 from trainshed.core.reporter import SILENT
-from trainshed.core.sagemaker import parse_hyperparameter
+from trainshed.core.sagemaker import Kind, parse_hyperparameter, reference_to
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Phase, Status, StopRequest
+from trainshed.runtimes.warm import standbys
 from trainshed.store.database import Store
 from trainshed.store.records import JobRecord, RunRecord
 from trainshed.supervisor.runs.start import launch_often
@@ -75,6 +76,7 @@ class Tuner:
         self._tuning.paths.reserve.unlink(missing_ok=True)
         phase, cause = self._verdict()
         failures = [Failure(FailureKind.SETUP, cause, time.time())] if cause else []
+        standbys.withdraw_claims(reference_to(Kind.TUNING, self._tuning.name), self._home)
         self._store.runs.end(self._tuning.id, phase, replace(self._facts, failures=failures))
 
     def _give_up(self, error: Exception) -> None:

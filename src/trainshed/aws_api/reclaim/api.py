@@ -10,6 +10,7 @@ from trainshed.aws_api.reclaim import kept_trainers, leftovers
 from trainshed.client import disk_usage
 from trainshed.core.errors import InputError, TrainshedError
 from trainshed.operations import disk_usage as endpoint_disk_usage
+from trainshed.runtimes.warm import standbys
 from trainshed.storage.embedded_s3 import Places
 from trainshed.store.database import open_store
 from trainshed.system import paths
@@ -53,7 +54,7 @@ def gc(*, older_than: float = 30, jobs: bool = False, delete: bool = False) -> D
         raise InputError(f"older_than must be a number of days, 0 or more, not {older_than!r}.")
     began_at = time.time()
     cutoff = began_at - older_than * _DAY_S
-    items = []
+    items = _loaded_frameworks(delete=delete)  # first, since each holds its environment
     owners = [disk_usage, endpoint_disk_usage, kept_trainers]
     for item in [item for owner in owners for item in owner.disk_items()]:
         is_old = item.used_at is not None and item.used_at <= cutoff
@@ -68,6 +69,17 @@ def gc(*, older_than: float = 30, jobs: bool = False, delete: bool = False) -> D
         except sqlite3.Error as error:
             raise TrainshedError(f"Cannot use the index of the embedded S3 in {folder}: {error}.") from error
     return DiskReport(items)
+
+
+def _loaded_frameworks(*, delete: bool) -> list[Usage]:
+    """The standbys, which take memory. They are reclaimed whatever their age, since the next job only starts cold."""
+    items = []
+    for standby in standbys.living(paths.home()):
+        name = f"{standby.record.framework}, kept loaded for the next job"
+        items.append(Usage("In memory", name, standby.memory or 0, None, is_reclaimed=True))
+        if delete:
+            standby.end()
+    return items
 
 
 def _embedded_s3(folder: Path, began_at: float, cutoff: float | None, *, delete: bool) -> list[Usage]:

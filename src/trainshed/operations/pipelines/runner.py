@@ -17,6 +17,7 @@ from trainshed.operations.pipelines.steps import StepRun
 from trainshed.pipelines import definition
 from trainshed.pipelines.expressions import Scope
 from trainshed.pipelines.state import Heading, StepState, StepStatus, plan_of
+from trainshed.runtimes.warm import standbys
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import RunRecord
 from trainshed.supervisor.runs.start import launch_often
@@ -41,6 +42,7 @@ def manage(store: Store, run: RunRecord, home: Path, _lock: int) -> None:
             traceback.print_exception(error)
     RunPaths.of(home, run.name, run.kind).reserve.unlink(missing_ok=True)
     failures = [Failure(FailureKind.SETUP, cause, time.time())] if cause else []
+    standbys.withdraw_claims(run.reference, home)
     store.runs.end(run.id, phase, replace(run.facts, failures=failures))
 
 

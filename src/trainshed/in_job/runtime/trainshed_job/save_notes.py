@@ -28,7 +28,10 @@ class _Open:
         self.__wrapped__ = io.open
         self.__doc__ = io.open.__doc__
         self.__module__ = "io"
-        self._notes = notes
+        self.aim(notes, folder)
+
+    def aim(self, notes: str, folder: str) -> None:
+        self.notes = notes
         self._prefix = os.path.realpath(folder) + "/"
 
     def __call__(self, *args: Any, **options: Any) -> Any:
@@ -52,8 +55,8 @@ class _Open:
         """If the file is being written in the checkpoint folder, note that, and arrange a note of its closing."""
         raw = getattr(file, "buffer", file).raw
         if raw.writable() and os.readlink(f"/proc/self/fd/{raw.fileno()}").startswith(self._prefix):
-            add(self._notes, "opened", os.fstat(raw.fileno()).st_ino)
-            raw.close = _Close(self._notes, file, raw)
+            add(self.notes, "opened", os.fstat(raw.fileno()).st_ino)
+            raw.close = _Close(self.notes, file, raw)
 
 
 class _Close:
@@ -90,12 +93,16 @@ class _Close:
 
 
 def install(notes: str, folder: str) -> None:
-    """Leave notes in that file, about the files of that folder."""
-    builtins.open = io.open = _Open(notes, folder)
+    """Leave notes in that file, about the files of that folder. A second call replaces the two."""
+    opener: Any = io.open
+    if isinstance(opener, _Open):
+        opener.aim(notes, folder)
+        return
+    opener = builtins.open = io.open = _Open(notes, folder)
     previous = sys.excepthook
 
     def hook(*exception: Any) -> None:
-        add(notes, "crashed")
+        add(opener.notes, "crashed")
         previous(*exception)
 
     sys.excepthook = hook

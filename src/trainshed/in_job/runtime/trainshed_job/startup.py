@@ -5,73 +5,88 @@ The job's variables say which hooks it needs. Each is imported only then, since 
 
 import os
 
-if "TRAINSHED_CRASH_NOTE" in os.environ:
-    from trainshed_job import crash_note
 
-    crash_note.install(os.environ["TRAINSHED_CRASH_NOTE"])
+def hook_process() -> None:
+    """Install the hooks whose values differ from job to job. A standby's fork does so again, with its own."""
+    if "TRAINSHED_CRASH_NOTE" in os.environ:
+        from trainshed_job import crash_note
 
-if os.environ.get("TRAINSHED_SYSTEM_FOLDERS"):
-    from trainshed_job import package_guard
+        crash_note.install(os.environ["TRAINSHED_CRASH_NOTE"])
 
-    package_guard.protect_system(os.environ["TRAINSHED_SYSTEM_FOLDERS"])
+    if os.environ.get("TRAINSHED_SAVE_NOTES"):
+        from trainshed_job import save_notes
 
-if os.environ.get("TRAINSHED_SAVE_NOTES"):
-    from trainshed_job import save_notes
+        save_notes.install(os.environ["TRAINSHED_SAVE_NOTES"], os.environ["TRAINSHED_CHECKPOINTS"])
 
-    save_notes.install(os.environ["TRAINSHED_SAVE_NOTES"], os.environ["TRAINSHED_CHECKPOINTS"])
+    if "TRAINSHED_GPUS" in os.environ:
+        from trainshed_job import own_gpus
 
-if os.environ.get("TRAINSHED_IMAGE_MODULES"):
-    from trainshed_job import additions
+        own_gpus.install(os.environ["TRAINSHED_GPUS"])
 
-    additions.install(os.environ["TRAINSHED_IMAGE_MODULES"])
+    if os.environ.get("TRAINSHED_SERVER"):
+        from trainshed_job import sdk
 
-if os.environ.get("TRAINSHED_PROBE"):
-    from trainshed_job import probe
+        sdk.install()
 
-    probe.install()
+    if "PMI_FD" in os.environ:
+        from trainshed_job import mpi_exit, mpi_vendor
 
-if "TRAINSHED_GPUS" in os.environ:
-    from trainshed_job import own_gpus
+        mpi_exit.install()
+        mpi_vendor.install()
 
-    own_gpus.install(os.environ["TRAINSHED_GPUS"])
 
-if os.environ.get("TRAINSHED_GPUS") and os.environ.get("TRAINSHED_GPU_CHECK", "").lower() != "off":
-    from trainshed_job import gpu_check
+def _hook_sandbox() -> None:
+    """Install the hooks that make up for what the sandbox cannot do."""
+    if os.environ.get("TRAINSHED_SYSTEM_FOLDERS"):
+        from trainshed_job import package_guard
 
-    gpu_check.install()
+        package_guard.protect_system(os.environ["TRAINSHED_SYSTEM_FOLDERS"])
 
-if os.environ.get("TRAINSHED_HOSTS"):
-    from trainshed_job import host_names
+    if os.environ.get("TRAINSHED_HOSTS"):
+        from trainshed_job import host_names
 
-    host_names.install(os.environ["TRAINSHED_HOSTS"])
+        host_names.install(os.environ["TRAINSHED_HOSTS"])
 
-if os.environ.get("TRAINSHED_LOOPBACK_ONLY"):
-    from trainshed_job import after_import
+    if os.environ.get("TRAINSHED_LOOPBACK_ONLY"):
+        from trainshed_job import after_import
 
-    def _guard_listeners(*_: object) -> None:
-        from trainshed_job import loopback_only
+        after_import.watch(("torch.distributed", "tensorflow.python.distribute"), _guard_listeners)
 
-        loopback_only.install()
 
-    after_import.watch(("torch.distributed", "tensorflow.python.distribute"), _guard_listeners)
+def _guard_listeners(*_: object) -> None:
+    from trainshed_job import loopback_only
 
-if os.environ.get("TRAINSHED_SERVER"):
-    from trainshed_job import sdk
+    loopback_only.install()
 
-    sdk.install()
 
-if os.environ.get("TRAINSHED_COMPAT"):
-    from trainshed_job import keras2
+def _hook_imports() -> None:
+    """Install the hooks that change what an import gives. Jobs share a standby only if they agree on these."""
+    if os.environ.get("TRAINSHED_IMAGE_MODULES"):
+        from trainshed_job import additions
 
-    keras2.install()
+        additions.install(os.environ["TRAINSHED_IMAGE_MODULES"])
 
-if os.environ.get("TRAINSHED_COMPAT") == "tf1":
-    from trainshed_job import tensorflow1
+    if os.environ.get("TRAINSHED_PROBE"):
+        from trainshed_job import probe
 
-    tensorflow1.install()
+        probe.install()
 
-if "PMI_FD" in os.environ:
-    from trainshed_job import mpi_exit, mpi_vendor
+    if os.environ.get("TRAINSHED_GPUS") and os.environ.get("TRAINSHED_GPU_CHECK", "").lower() != "off":
+        from trainshed_job import gpu_check
 
-    mpi_exit.install()
-    mpi_vendor.install()
+        gpu_check.install()
+
+    if os.environ.get("TRAINSHED_COMPAT"):
+        from trainshed_job import keras2
+
+        keras2.install()
+
+    if os.environ.get("TRAINSHED_COMPAT") == "tf1":
+        from trainshed_job import tensorflow1
+
+        tensorflow1.install()
+
+
+hook_process()
+_hook_imports()
+_hook_sandbox()

@@ -32,13 +32,13 @@ def is_needed(name: str, frame: FrameType) -> bool:
         return False
     asker = frames[0]
     if asker.f_code.co_name == "find_spec":  # which only looks whether the module is there
-        return len(frames) > 1 and _is_users(frames[1])
+        return len(frames) > 1 and is_users(frames[1])
     line = "".join(_lines(asker.f_code.co_filename)[asker.f_lineno - 1 : asker.f_lineno])
     is_named = name in asker.f_code.co_names or any(word in line for word in (name, *_IMPORT_ANY_NAME))
     if line and not is_named and asker.f_code.co_name != "import_module":
         return False  # compiled code is asking, whose `try` cannot be seen
     for caller in frames:
-        if _is_users(caller) or _is_required_by_pandas(caller):
+        if is_users(caller) or _is_required_by_pandas(caller):
             return True
         if _survives_import_error(caller.f_code.co_filename, caller.f_lineno):
             return False
@@ -79,7 +79,7 @@ def _callers(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     """Whether a frame runs neither an installed package, nor the standard library, nor Trainshed's own code."""
     file = frame.f_code.co_filename
     is_installed = any(f"/{name}/" in file for name in _SITE_NAMES)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # For each module that a script may import, the module of this package that wraps it.
 _ADAPTERS = {
     "torch": "torch",
+    "torch._dynamo": None,  # which the first optimizer imports. That is only timed
     "tensorflow": "tensorflow",
     "keras": "keras",
     "tf_keras": "keras",
@@ -33,7 +34,9 @@ def _attach(module: ModuleType, import_s: float) -> None:
     from trainshed_job.probe.ledger import ledger
 
     ledger.import_s += import_s
-    guarded(lambda: import_module(f"{__name__}.{_ADAPTERS[module.__name__]}").attach(module))()
+    adapter = _ADAPTERS[module.__name__]
+    if adapter:
+        guarded(lambda: import_module(f"{__name__}.{adapter}").attach(module))()
 
 
 def install() -> None:
