@@ -80,6 +80,21 @@ def profiler(session: Session) -> str:
     return f"{gpu['busy']:.0%} busy, {gpu['memory']:.1%} of its memory"
 
 
+def warm_start(session: Session) -> None:
+    """Warm jobs start CUDA themselves, draw other numbers, and train a cold job's weights"""
+    try:
+        flags = ["--gpus", 1, "--keep-alive", 300]
+        jobs = [session.run_script("warm_pytorch.py", "pytorch", *flags) for _ in range(3)]
+    finally:
+        session.call("gc", "--delete", "--older-than", 10_000)
+    starts = [json_in(session.output_of("show", job, "--json"))["Trainshed"]["Start"] for job in jobs]
+    if "needs namespaces" in starts[0]:
+        raise SkipError(starts[0])
+    equal(starts[1:], ["warm", "warm"])
+    draws, weights = zip(*(events_in(session.output_of("logs", job)) for job in jobs), strict=True)
+    equal((len({draw for *_, draw in draws}), len({each for *_, each in weights})), (3, 1))
+
+
 def pytorchs_defaults(session: Session) -> None:
     """The default handlers run TorchScript on the GPU, and with --gpus 0 on the CPU"""
     job = session.run_script("served_pytorch.py", "pytorch", "--gpus", 1)

@@ -124,4 +124,5 @@ GROUPS: dict[str, Group] = {
     "Serving PyTorch": partial(_from_outside, [commands.pytorchs_defaults, commands.pytorchs_workers]),
     "Serving TensorFlow": partial(_from_outside, [commands.tensorflows_workers]),
     "Profiler": partial(_from_outside, [commands.profiler]),
+    "A warm start": partial(_from_outside, [commands.warm_start]),
 }
