@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trainshed_job.collectives.operations import Custom
 from trainshed_job.collectives.world import connect
 from trainshed_job.embeddings import SGD, Adam, Table
 
@@ -47,6 +48,24 @@ def check_every_size_of_table_gives_its_own_rows():
         found = table.lookup(ids)
         close(found.rows[found.places], whole[ids], 0)
         assert len(found.rows) == len(np.unique(ids))
+
+
+def check_a_lookup_is_the_same_whether_or_not_the_meeting_carries_its_keys():
+    table = Table(100_000, 1)
+    whole = world.broadcast_object(table.gather(), 0)
+
+    def look_up(ids):
+        found = table.lookup(ids)
+        close(found.rows[found.places], whole[ids], 0)
+
+    for count in (8192, 8193, 0):  # rank 0 asks the last rank for just as many as fit, or for more
+        last_ranks_ids = np.flatnonzero(np.arange(table.rows) % 1024 % world.size == world.size - 1)
+        look_up(last_ranks_ids[:count] if world.rank == 0 else np.arange(5))
+    # The ranks come to one meeting with different operations.
+    beside = world.submit(Custom("beside")) if world.rank == 0 else None
+    look_up(np.arange(world.rank, 50))
+    world.wait(beside or world.submit(Custom("beside")))
+    look_up(np.arange(world.rank, 60))
 
 
 def check_a_rank_holds_only_its_share():

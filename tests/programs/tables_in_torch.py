@@ -91,6 +91,21 @@ def check_the_table_moves_only_with_its_optimizer():
     close(layer(ids).detach(), before)
 
 
+def check_a_step_takes_one_meeting_after_its_lookup():
+    layer, ids = ShardedEmbedding(9, 1, SGD(1), initializer=0), torch.tensor([3])
+    dense = torch.nn.Parameter(torch.ones(1))
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([layer.handle, dense], 0.0))
+    scheduler = layer.table.world.scheduler
+    for steps in (1, 2):
+        optimizer.zero_grad()
+        (layer(ids).sum() * dense).backward()
+        rounds = scheduler.rounds
+        optimizer.step()
+        assert scheduler.rounds == rounds + 1
+        close(layer(ids).item(), -steps)
+        optimizer.load_state_dict(optimizer.state_dict())  # which moves the step's hooks
+
+
 def check_a_sharded_model_is_not_saved_without_its_table():
     with raises("spread over the ranks"):
         torch.save(ShardedEmbedding(9, 2), io.BytesIO())

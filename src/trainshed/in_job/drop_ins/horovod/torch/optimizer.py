@@ -91,7 +91,7 @@ class _Distributed:
             return loss
 
         if closure is None:
-            self._synchronize_for_step()
+            self._synchronize_for_step(is_final=True)
         return super().step(closure and averaged_closure)  # type: ignore[misc]
 
     def zero_grad(self, *args: Any, **kwargs: Any) -> None:
@@ -111,8 +111,11 @@ class _Distributed:
             self.synchronize()
         self._is_seen_by_scaler = True
 
-    def _synchronize_for_step(self) -> None:
-        """Average the gradients, unless the script has asked to skip that, or it was done for a scaler."""
+    def _synchronize_for_step(self, *, is_final: bool = False) -> None:
+        """Average the gradients, unless the script has asked to skip that, or it was done for a scaler.
+
+        `is_final` says that no closure will compute them again before the step.
+        """
         is_done = self._is_seen_by_scaler and not self._is_midway
         if not (self._skips_synchronize or is_done):
             if self._is_synchronized:
@@ -121,6 +124,9 @@ class _Distributed:
                     " so the gradients travel twice.",
                     stacklevel=3,
                 )
+            if is_final:  # the tables' gradients can share the dense ones' meeting
+                for handle in _table_handles(self):
+                    handle.begin_step(self)
             self._synchronize_dense()  # a table's own step averages its gradient, with less traffic
         self._is_synchronized = self._is_seen_by_scaler = False
 

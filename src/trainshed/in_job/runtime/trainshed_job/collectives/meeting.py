@@ -2,11 +2,14 @@
 
 A message to each peer would make the cost grow with the number of ranks. So in each round a rank passes all that it
 knows to three others, and knows four times as much afterwards: 256 ranks need 4 rounds, and 12 messages each.
+
+Up to four ranks need one round, in which each hears from every other. Their messages can also carry a *parcel*: an
+array that the operation would otherwise send right after the meeting.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 from mpi4py import MPI
@@ -17,6 +20,10 @@ _GROWTH = 4
 _SPIN_S = 0.002
 _HEADER_TAG = 0
 _NOTE_TAG = 5  # `transport` has the tags in between
+_HEADER_WORDS = 2
+_PARCEL_START = _HEADER_WORDS + 1  # in a message; the word before it is the parcel's length
+_MOST_PARCEL_WORDS = 8192
+_NO_PARCEL = -1  # in place of the length, from a rank that has one which is too long
 
 
 class _Round(NamedTuple):
@@ -39,7 +46,10 @@ class Meeting:
         self._rank = comm.Get_rank()
         self._size = comm.Get_size()
         self._peers = [self._rank_at(distance) for distance in range(1, self._size)]
-        self._headers = np.zeros((self._size, 2), np.int64)  # this rank's, then those of `_peers`
+        self.is_direct = self._size <= _GROWTH
+        words = _PARCEL_START + _MOST_PARCEL_WORDS if self.is_direct else _HEADER_WORDS
+        self._messages = np.zeros((self._size, words), np.int64)  # this rank's, then those of `_peers`
+        self._headers = self._messages[:, :_HEADER_WORDS]
         self._rounds: list[_Round] = []
         while _GROWTH ** len(self._rounds) < self._size:
             self._rounds.append(self._plan_round(known=_GROWTH ** len(self._rounds)))
@@ -66,8 +76,36 @@ class Meeting:
             self._watchdog.wait(self._is_round_over, self._absent, _SPIN_S)
         if self._needs_notes:
             self._take_notes()  # also a rank that never waits must not let them pile up
-        headers = list(map(tuple, self._headers.tolist()))
-        return headers[-self._rank :] + headers[: -self._rank]
+        return self._by_rank(list(map(tuple, self._headers.tolist())))
+
+    def meet_with_parcels(self, first: int, second: int, parcels: Sequence[Any]) -> list[tuple[int, int]]:
+        """`meet` for ranks that meet directly, with a flat array of int64 for each rank. Its peers may call `meet`."""
+        self._number += 1
+        self._headers[0] = first, second
+        requests = self._rounds[0].requests[: len(self._peers)]
+        MPI.Prequest.Startall(requests)
+        all_fit = max(len(parcels[peer]) for peer in self._peers) <= _MOST_PARCEL_WORDS
+        self._messages[0, _HEADER_WORDS] = 0 if all_fit else _NO_PARCEL
+        for peer in self._peers:
+            message = self._messages[0, :_PARCEL_START]
+            if all_fit:
+                message = np.concatenate([message, parcels[peer]])
+                message[_HEADER_WORDS] = len(parcels[peer])
+            requests.append(self._comm.Isend(message, peer, _HEADER_TAG))
+        self._watchdog.wait(lambda: MPI.Request.Testall(requests), self._absent, _SPIN_S)
+        return self._by_rank(list(map(tuple, self._headers.tolist())))
+
+    def delivered(self, parcels: Sequence[Any]) -> list[Any] | None:
+        """Each rank's parcel for this one, once all have brought theirs. None on all ranks, if any was too long."""
+        lengths = self._messages[:, _HEADER_WORDS].tolist()
+        if _NO_PARCEL in lengths:
+            return None
+        received = [self._messages[row, _PARCEL_START:][: lengths[row]].copy() for row in range(1, self._size)]
+        return self._by_rank([parcels[self._rank], *received])
+
+    def _by_rank(self, by_distance: list[Any]) -> list[Any]:
+        """A list that begins with this rank's value and goes on with those of `_peers`, in the order of the ranks."""
+        return by_distance[-self._rank :] + by_distance[: -self._rank]
 
     def _rank_at(self, distance: int) -> int:
         return (self._rank + distance) % self._size
@@ -79,7 +117,7 @@ class Meeting:
         receives = []
         sends = []
         for distance, filled in zip(distances, rows):
-            incoming = self._headers[filled.start : filled.stop]
+            incoming = self._messages[filled.start : filled.stop]
             receives.append(self._comm.Recv_init(incoming, self._rank_at(distance), _HEADER_TAG))
             sends.append(self._comm.Send_init(self._headers[: len(filled)], self._rank_at(-distance), _HEADER_TAG))
         return _Round(receives + sends, rows)

@@ -95,6 +95,9 @@ class Operation:
 
     kind = ""  # operations are matched by their kind and their name
     rows_may_differ = False  # whether the ranks' items may differ in their first dimension
+    # For each rank, a flat array of int64 that the meeting may carry there, which saves the operation an exchange.
+    parcels: Sequence[Any] | None = None
+    delivered: list[Any] | None = None  # each rank's parcel for this one, if the meeting has carried them all
 
     def __init__(self, items: Sequence[Any], setting: Any = None, extra: Any = None) -> None:
         self.items = list(map(_contiguous, items))

@@ -109,6 +109,13 @@ class Scheduler:
             self._add(request)
         return self.wait(request, blocks_rank=blocks_rank)
 
+    def queue(self, operation: Operation, name: str | None = None) -> Request:
+        """Leave an operation for the next round, which it shares with whatever else is run before its `wait`."""
+        request = Request(operation, name)
+        with self._lock:
+            self._new.append(request)  # `_add` would wake the background thread, which would begin that round now
+        return request
+
     def submit(self, operation: Operation, name: str | None = None, *, unique: bool = False) -> Request:
         """Start an operation in the background. With `unique`, refuse a name that is still in use."""
         request = Request(operation, name)
@@ -230,7 +237,9 @@ class Scheduler:
         state = _BLOCKED if self._blocked_threads else 0
         if self._stuck_since and time.monotonic() - self._stuck_since > _DEADLOCK_S:
             state |= _OUT_OF_PATIENCE
-        headers = transport.meet(digest, len(message) << _STATE_BITS | state)
+        header = digest, len(message) << _STATE_BITS | state
+        parcels = new_requests[0].operation.parcels if new_requests and transport.carries_parcels else None
+        headers = transport.meet_with_parcels(*header, parcels) if parcels else transport.meet(*header)
         if self.timeline:
             self.timeline.mark_cycle()
         if (
@@ -241,6 +250,8 @@ class Scheduler:
         ):
             # All ranks have submitted the same, so every rank's offers are known to be equal to these.
             self._quiet_since = self._stuck_since = None
+            if parcels:
+                new_requests[0].operation.delivered = transport.delivered(parcels)
             for request in new_requests:
                 self._execute(request, dict.fromkeys(range(transport.size), request.operation.offer), check=False)
             return

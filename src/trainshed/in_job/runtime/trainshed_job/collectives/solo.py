@@ -13,6 +13,7 @@ class SoloTransport:
     rank = 0
     size = 1
     sums_floats = False
+    carries_parcels = False
     stage_bytes = 512 << 10
     stages_under_way = 1
 

@@ -46,6 +46,9 @@ class MpiTransport:
         self._watchdog = watchdog
         self._peers = [rank for rank in range(self.size) if rank != self.rank]
         self._meeting = Meeting(comm, watchdog)
+        self.carries_parcels = self._meeting.is_direct
+        self.meet_with_parcels = self._meeting.meet_with_parcels
+        self.delivered = self._meeting.delivered
         # Pairs of a stage and an inbox, used in turn. Their pages cost nothing until they are used.
         self._stages = deque(np.empty((self.stages_under_way, 2, self.stage_bytes), np.uint8))
         first_here = self.rank - self.rank % ranks_a_host

@@ -40,7 +40,8 @@ class Layout:
         depths = ids // self.lanes  # each row's index within its lane
         return self.lane_keys[ids - depths * self.lanes] + depths
 
-    def ranges(self, keys: Any) -> list[slice]:
-        """Each rank's part of these sorted keys."""
+    def split(self, keys: Any) -> tuple[list[slice], list[Any]]:
+        """Each rank's part of these sorted keys, and the places that they name in that rank's share."""
         bounds = keys.searchsorted(self._first_keys).tolist()
-        return list(map(slice, bounds, bounds[1:]))
+        ranges = list(map(slice, bounds, bounds[1:]))
+        return ranges, [keys[part] - rank * self.stride for rank, part in enumerate(ranges)]

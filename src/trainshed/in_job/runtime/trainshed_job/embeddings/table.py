@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import itertools
-import math
 import os
 from typing import Any, Callable, NamedTuple, NoReturn
 
 import numpy as np
 
-from trainshed_job.collectives import buffers
 from trainshed_job.collectives.errors import require_agreement
 from trainshed_job.collectives.operations import Allgather, Custom, Gather
+from trainshed_job.collectives.scheduler import Request
 from trainshed_job.collectives.world import connect
 from trainshed_job.embeddings import checkpoints, kernels
+from trainshed_job.embeddings.exchange import Exchange, norm_over_ranks
 from trainshed_job.embeddings.layout import Layout
 from trainshed_job.embeddings.optimizers import SGD, Optimizer
 from trainshed_job.embeddings.whole import Whole
 
 Initializer = Callable[[Any, "tuple[int, int]"], Any]  # from a NumPy generator and a shape
 
-_FLOAT = np.dtype(np.float32)
 _numbers = itertools.count()
 
 
@@ -32,15 +31,6 @@ class Lookup(NamedTuple):
     keys: Any  # of the rows, sorted
     users: Any  # the ids' flat positions, grouped by row
     starts: Any  # where each row's group starts in `users`
-
-
-class _Route(NamedTuple):
-    """Which rows the ranks want of each other, once their keys have been exchanged."""
-
-    number: int  # the same on all ranks
-    keys: Any  # those that this rank has asked for
-    ranges: list[slice]  # each rank's part of the keys
-    places: list[Any]  # for each rank, the places here that it has asked for
 
 
 class Table:
@@ -86,28 +76,17 @@ class Table:
         self.shard = np.empty(shape, np.float32)
         self.state = [np.full(shape, value, np.float32) for value in self.optimizer.initial_state]
         self._gradients: list[tuple[Any, Any]] = []
-        self._route_numbers = itertools.count()
-        self._last_route: _Route | None = None
         self._initialise(initializer, number if seed is None else seed)
         self.whole = Whole(self, number, is_readable=save_whole)
+        self._exchange = Exchange(self.shard, self.layout, self.whole)
 
     def lookup(self, ids: Any) -> Lookup:
         """Fetch the rows of these ids, of any shape. A rank that needs none passes an empty array."""
         self.whole.require_rows()
         ids = np.asarray(ids)
         keys, places, users, starts = kernels.group(self._keys(ids))
-
-        def pull(transport: Any, _all_agree: bool) -> Any:
-            self._last_route = self._route(transport, keys)
-            _, _, ranges, asked = self._last_route
-            rows, *found = buffers.allocate(_FLOAT, [(len(part), self.width) for part in (keys, *asked)])
-            found[transport.rank] = rows[ranges[transport.rank]]
-            for wanted, target in zip(asked, found):
-                kernels.take_rows(self.shard, wanted, target)
-            transport.swap(found, [rows[part] for part in ranges])
-            return rows
-
-        return Lookup(self.whole.run("lookup", pull), places.reshape(ids.shape), keys, users, starts)
+        rows = self.world.wait(self._exchange.pull(keys))
+        return Lookup(rows, places.reshape(ids.shape), keys, users, starts)
 
     def add_gradient(self, keys: Any, gradient: Any) -> None:
         """Keep the gradient of a lookup's `rows` for the next step."""
@@ -117,9 +96,17 @@ class Table:
 
     def step(self) -> None:
         """Apply the gradients added since the last step, averaged over the ranks."""
+        self.finish_step(self.begin_step())
+
+    def begin_step(self) -> Request:
+        """Have the added gradients travel with this rank's next collective. The table changes only in `finish_step`."""
         gradients = self._gradients
         self._gradients = []
-        self.update(self._push(gradients), 1 / self.world.size)
+        return self._exchange.push(gradients)
+
+    def finish_step(self, begun: Request) -> None:
+        """Apply the gradients that `begin_step` has sent."""
+        self.update(self.world.wait(begun), 1 / self.world.size)
 
     def average_at_holders(self, gradients: list[tuple[Any, Any]]) -> tuple[tuple[Any, Any], float]:
         """Average pairs of keys and gradients over the ranks.
@@ -129,20 +116,21 @@ class Table:
 
         def average(transport: Any, received: list[tuple[Any, Any]]) -> Any:
             own = kernels.summed(received, 1 / transport.size)
-            return own, _norm(transport, [own])
+            return own, norm_over_ranks(transport, [own])
 
-        return self._push(gradients, average)
+        return self.world.wait(self._exchange.push(gradients, average))
 
     def average_everywhere(self, gradients: list[tuple[Any, Any]]) -> tuple[Any, Any]:
         """Average pairs of keys and gradients over the ranks. Each gets the keys and gradients of all used rows."""
-        places, average = kernels.summed(self._push(gradients), 1 / self.world.size)
+        received = self.world.wait(self._exchange.push(gradients))
+        places, average = kernels.summed(received, 1 / self.world.size)
         own_keys = places + self.world.rank * self.layout.stride
         (keys, _), (rows, _) = self.world.run(Allgather([own_keys, average]), self.name)
         return keys, rows
 
     def norm(self, gradients: list[tuple[Any, Any]]) -> float:
         """The norm of a gradient, of which each rank passes the places and values for its own rows."""
-        return self.world.run(Custom("norm", lambda transport: _norm(transport, gradients)), self.name)
+        return self.world.run(Custom("norm", lambda transport: norm_over_ranks(transport, gradients)), self.name)
 
     def update(self, gradients: list[tuple[Any, Any]], factor: float = 1) -> None:
         """Take a step with `factor` times the sum of these pairs of places and gradients of this rank's own rows."""
@@ -200,27 +188,6 @@ class Table:
         self.whole.require_rows()
         self.whole.apply_writes()
 
-    def _push(self, gradients: list[tuple[Any, Any]], then: Callable[[Any, Any], Any] | None = None) -> Any:
-        """Send the gradients to the ranks that hold their rows. Returns the places and gradients from each rank.
-
-        With `then`, returns what that makes of the transport and of those, within the same collective.
-        """
-        keys, gradient = kernels.summed(gradients or [(np.empty(0, np.int64), np.empty((0, self.width), np.float32))])
-
-        # Usually every rank has the gradients of just the last lookup, and then the keys need not travel again.
-        route = self._last_route
-        known = route if route and np.array_equal(route.keys, keys) else None
-
-        def push(transport: Any, all_agree: bool) -> Any:
-            _, _, ranges, places = known if known and all_agree else self._route(transport, keys)
-            received = buffers.allocate(_FLOAT, [(len(part), self.width) for part in places])
-            received[transport.rank] = gradient[ranges[transport.rank]]
-            transport.swap([gradient[part] for part in ranges], received)
-            parts = list(zip(places, received))
-            return then(transport, parts) if then else parts
-
-        return self.whole.run("update", push, note=known and known.number)
-
     def _initialise(self, initializer: float | Initializer, seed: int) -> None:
         """Fill each lane from a generator of its own, so that the rows do not depend on the number of ranks."""
         for lane, values in zip(self.layout.lanes_of(self.world.rank), self.by_lane(self.shard)):
@@ -243,17 +210,3 @@ class Table:
                 f" whose ids go from 0 to {self.rows - 1}."
             )
         return keys
-
-    def _route(self, transport: Any, keys: Any) -> _Route:
-        """Tell each rank which of its rows these sorted keys name, and learn which rows the others want from here."""
-        ranges = self.layout.ranges(keys)
-        sent = [keys[part] - rank * self.layout.stride for rank, part in enumerate(ranges)]
-        return _Route(next(self._route_numbers), keys.copy(), ranges, transport.swap_unsized(sent))
-
-
-def _norm(transport: Any, gradients: list[tuple[Any, Any]]) -> float:
-    """The norm of all ranks' gradients together. Every rank gets the same bits."""
-    squares = np.empty((transport.size, 1), np.float64)
-    squares[transport.rank] = sum(kernels.sum_squares(rows) for _, rows in gradients)
-    transport.swap([squares[transport.rank]] * transport.size, list(squares))
-    return math.sqrt(squares.sum())

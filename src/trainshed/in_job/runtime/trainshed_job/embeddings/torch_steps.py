@@ -30,6 +30,7 @@ class Handle(torch.nn.Parameter):
     _keys: Any = np.empty(0, np.int64)  # of the rows that have a gradient
     _rows: Any = None  # their gradient
     _is_applied = False  # whether a step has used that gradient
+    _sending: Any = None  # the collective that takes it to the rows' ranks, once that has begun
 
     @classmethod
     def of(cls, table: Table) -> Handle:
@@ -72,22 +73,36 @@ class Handle(torch.nn.Parameter):
             if len(keys):
                 self._set_gradient(keys, rows)
 
+    def begin_step(self, optimizer: Any) -> None:
+        """Have the gradient travel with the next collective, for the step that this optimizer is about to take."""
+        step = _steps.get(optimizer)  # loading its state puts an optimizer's hooks around Horovod's `step` too
+        self._sending = step.showing(lambda: self._send(optimizer))() if step else self._send(optimizer)
+
     def step(self, optimizer: Any) -> None:
         """Update the table, after that optimizer has updated its own parameters."""
         table = self.sharded_table
-        self._take_loaded_state(optimizer)
-        # GradScaler leaves it to a fused optimizer to unscale, and to skip a step that overflowed.
-        if getattr(optimizer, "found_inf", 0):
+        sending = self._sending or self._send(optimizer)
+        self._sending = None
+        if sending is None:
             return
-        scale = getattr(optimizer, "grad_scale", None)
-        for keys, rows in self._parts():
-            table.add_gradient(keys, rows if scale is None else rows / float(scale))
-        table.step()
+        table.finish_step(sending)
         self._is_applied = True
         if table.save_whole:
             arrays = [WholeArray(table, name) for name in table.whole.state_names]
             self._published[optimizer] = arrays
             optimizer.state[self] = {"step": torch.tensor(float(table.steps)), _STATE: arrays}
+
+    def _send(self, optimizer: Any) -> Any:
+        """Queue the gradient's collective, and return it. Returns None if the optimizer is skipping this step."""
+        table = self.sharded_table
+        self._take_loaded_state(optimizer)
+        # GradScaler leaves it to a fused optimizer to unscale, and to skip a step that overflowed.
+        if getattr(optimizer, "found_inf", 0):
+            return None
+        scale = getattr(optimizer, "grad_scale", None)
+        for keys, rows in self._parts():
+            table.add_gradient(keys, rows if scale is None else rows / float(scale))
+        return table.begin_step()
 
     def _after_backward(self) -> None:
         if not self.is_averaged_by_optimizer:
@@ -115,6 +130,7 @@ class Handle(torch.nn.Parameter):
         """Make this the gradient, in place of any before."""
         self._keys = keys
         self._is_applied = False
+        self._sending = None
         self.grad = torch.from_numpy(rows).to(self.device)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Callable, Iterable, NamedTuple, Sequence
 
 import numpy as np
 
@@ -12,9 +12,18 @@ from trainshed_job.embeddings import sharing
 from trainshed_job.embeddings.checkpoints import CheckpointError
 
 if TYPE_CHECKING:
+    from trainshed_job.collectives.scheduler import Request
     from trainshed_job.embeddings.table import Table
 
 ROWS = "rows"
+
+
+class Turn(NamedTuple):
+    """What one of a table's collectives has to work with, once the ranks have met."""
+
+    transport: Any
+    all_agree: bool  # whether all ranks brought the same note
+    delivered: list[Any] | None  # each rank's parcel, if the meeting has carried them
 
 
 class Whole:
@@ -103,27 +112,32 @@ class Whole:
                 f'The weights that were loaded do not hold table "{self._table.name}". Load it with load_tables.'
             )
 
-    def run(self, kind: str, action: Callable[[Any, bool], Any], note: Any = None) -> Any:
-        """Run a collective of the table, after applying what any rank has written.
+    def queue(
+        self, kind: str, action: Callable[[Turn], Any], note: Any = None, parcels: Sequence[Any] | None = None
+    ) -> Request:
+        """Queue a collective of the table, which applies what any rank has written, and then calls `action`.
 
-        `action` gets the transport, and whether all ranks brought the same `note`.
+        The ranks compare their `note`, and the meeting may carry the `parcels`, as `Operation` describes them.
         """
 
-        def scatter_and_act(transport: Any, extras: dict[int, Any]) -> Any:
+        def scatter_and_act(transport: Any, extras: list[Any], delivered: list[Any] | None) -> Any:
+            if extras.count((note, (), None)) == len(extras):  # as nearly always, there is nothing to apply
+                return action(Turn(transport, True, delivered))
             self._scatter_writes(transport, extras)
-            return action(transport, all(theirs == note for theirs, _, _ in extras.values()))
+            return action(Turn(transport, all(theirs == note for theirs, _, _ in extras), delivered))
 
         operation = _WithExtras(kind, (note, tuple(self._written), self._written_steps), scatter_and_act)
-        return self._table.world.run(operation, self._table.name)
+        operation.parcels = parcels
+        return self._table.world.scheduler.queue(operation, self._table.name)
 
     def apply_writes(self) -> None:
         """Give every rank its share of what any rank has written. All ranks must call it."""
-        self.run("settle", lambda *_: None)
+        self._table.world.wait(self.queue("settle", lambda _: None))
 
-    def _scatter_writes(self, transport: Any, extras: dict[int, Any]) -> None:
+    def _scatter_writes(self, transport: Any, extras: list[Any]) -> None:
         """Scatter each written array from the lowest rank that wrote it. `extras` says who wrote what."""
         sources: dict[str, int] = {}
-        for rank, (_, names, steps) in sorted(extras.items(), reverse=True):
+        for rank, (_, names, steps) in reversed(list(enumerate(extras))):
             sources.update(dict.fromkeys(names, rank))
             if steps is not None:
                 self._table.steps = steps
@@ -157,12 +171,12 @@ class Whole:
 
 
 class _WithExtras(Operation):
-    """An operation that calls `action` with the transport, and with the `extra` that each rank has brought."""
+    """An operation that calls `action` with the transport, each rank's `extra`, and the delivered parcels."""
 
-    def __init__(self, kind: str, extra: Any, action: Callable[[Any, dict[int, Any]], Any]) -> None:
+    def __init__(self, kind: str, extra: Any, action: Callable[[Any, list[Any], Any], Any]) -> None:
         super().__init__([], extra=extra)
         self.kind = kind
         self._action = action
 
     def run(self, transport: Any, offers: Offers) -> Any:
-        return self._action(transport, {rank: extra for rank, (_, _, extra) in offers.items()})
+        return self._action(transport, [extra for _, _, extra in offers.values()], self.delivered)
