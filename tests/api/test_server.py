@@ -285,3 +285,26 @@ def test_an_image_becomes_the_nearest_environment(image, missing, keys, words, m
     chosen, warnings = images.with_environment(f"1.dkr.ecr.us-east-1.amazonaws.com/{image}", attempt)
     assert chosen == keys
     assert [words in warning for warning in warnings] == [True] * bool(words)
+
+
+def test_a_warm_pool_keeps_the_framework_for_the_next_job(server):
+    if not server.shed.private:
+        pytest.skip("needs namespaces")
+    resources = {"InstanceType": "ml.m5.large", "InstanceCount": 1, "KeepAlivePeriodInSeconds": 600}
+    first = server.train("import numpy", "first", ResourceConfig=resources)
+    assert first["WarmPoolStatus"] == {"Status": "Available"}
+    assert "WarmPoolStatus" not in server.train("import numpy", "second")
+    assert server.shed.show("second")["Trainshed"]["Start"] == "warm"
+
+    def update(seconds):
+        config = {"KeepAlivePeriodInSeconds": seconds}
+        server.sagemaker.update_training_job(TrainingJobName="first", ResourceConfig=config)
+
+    (standby,) = server.shed.standbys()
+    (before,) = standby.claims()
+    update(900)
+    assert standby.claims()[0].until == pytest.approx(before.until + 300, abs=2)
+    update(0)
+    assert server.wait("first")["WarmPoolStatus"] == {"Status": "Terminated"}
+    assert not standby.is_alive
+    assert "keeps no framework loaded" in refusal(update, seconds=60)

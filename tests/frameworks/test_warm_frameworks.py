@@ -45,7 +45,15 @@ draws = [numpy.random.rand()]
 rows = xgboost.DMatrix(numpy.random.RandomState(0).rand(200, 4), numpy.arange(200))
 report([draws, xgboost.train({"subsample": 0.5}, rows).predict(rows)[:5].tolist()])
 """
+HOROVOD = """
+import torch, horovod.torch as hvd
+hvd.init()
+draws = [torch.rand(1).item()]
+assert len(set(hvd.allgather(torch.tensor(draws)).tolist())) == hvd.size() == 2
+report([draws, hvd.allreduce(torch.tensor([hvd.rank() + 1.0])).tolist()])
+"""
 CASES = {
+    "horovod": (HOROVOD, ["--framework", "pytorch", "--distribution", "mpi", "--hosts", "2"]),
     "pytorch": (PYTORCH, ["--framework", "pytorch"]),
     "keras": (KERAS, ["--framework", "tensorflow"]),
     "keras 2": (KERAS, ["--framework", "tensorflow", "--compat", "keras2"]),
@@ -54,7 +62,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", ["pytorch", "keras", long("keras 2"), long("sklearn"), long("xgboost")])
+@pytest.mark.parametrize("case", ["pytorch", "keras", *map(long, ("horovod", "keras 2", "sklearn", "xgboost"))])
 def test_seeded_scripts_repeat_and_unseeded_ones_differ(shed, case):
     if not shed.private:
         pytest.skip("needs namespaces")

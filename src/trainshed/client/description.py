@@ -107,7 +107,7 @@ def _our_fields(record: JobRecord, paths: JobPaths) -> dict[str, Any]:
         "Spec": {} if "spec" in record.damaged else record.spec,
         "Folder": str(paths.folder),
         "Sandbox": "full" if facts.sandbox == "namespaces" else facts.sandbox,
-        "Start": facts.start or None,
+        "Start": facts.start,
         "Python": record.resolution.environment.python or None,
         "Image": facts.image,
         "EnvironmentFolder": facts.environment,

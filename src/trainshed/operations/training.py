@@ -5,12 +5,14 @@ from functools import partial
 from trainshed.client import description
 from trainshed.core.failure import MAX_REASON_LENGTH, FailureKind
 from trainshed.core.sagemaker import Kind, arn
+from trainshed.core.warm import LONGEST_KEEP_S
 from trainshed.operations import jobs, translation
 from trainshed.operations.context import Context
 from trainshed.operations.mlflow.config import job_variables
-from trainshed.operations.refusals import Document
+from trainshed.operations.refusals import Document, allow_only, invalid
 from trainshed.operations.remote_functions.call import is_function
 from trainshed.operations.runs import job_named, request_of
+from trainshed.runtimes.warm import standbys
 from trainshed.store.records import JobRecord
 from trainshed.system.paths import JobPaths, remote_artifacts
 
@@ -30,7 +32,28 @@ def describe_training_job(context: Context, request: Document) -> Document:
     model = "model.tar.gz" if job.spec.compress_output else "model"
     answer = {"ModelArtifacts": {"S3ModelArtifacts": f"{planned}/{model}"}}
     answer |= ours | request_of(context, job.id, job.name)
+    if job.spec.keep_alive:
+        answer["WarmPoolStatus"] = {"Status": _warm_pool_status(context, job)}
     return answer | _corrections(ours, answer, job)
+
+
+def update_training_job(context: Context, request: Document) -> Document:
+    """Change for how long the job's framework stays loaded."""
+    allow_only(request, ["TrainingJobName", "ResourceConfig"])
+    job = job_named(context, Kind.TRAINING, request["TrainingJobName"])
+    if "ResourceConfig" not in request:
+        raise invalid("UpdateTrainingJob needs a ResourceConfig, with KeepAlivePeriodInSeconds.")
+    seconds = request["ResourceConfig"]["KeepAlivePeriodInSeconds"]
+    claimed = standbys.claimed_by(job.reference, context.home)
+    if seconds > LONGEST_KEEP_S:
+        raise invalid(f"KeepAlivePeriodInSeconds must be at most {LONGEST_KEEP_S}.")
+    if seconds and not claimed:
+        raise invalid(f"{job.name} keeps no framework loaded, so there is no warm pool to keep alive.")
+    if not seconds:
+        standbys.withdraw_claims(job.reference, context.home)
+    for standby in claimed:
+        standby.change_claim(job.reference, seconds)
+    return {"TrainingJobArn": arn(Kind.TRAINING, job.name)}
 
 
 def list_training_jobs(context: Context, request: Document) -> Document:
@@ -40,6 +63,12 @@ def list_training_jobs(context: Context, request: Document) -> Document:
 def stop_training_job(context: Context, request: Document) -> Document:
     jobs.stop(context, Kind.TRAINING, request["TrainingJobName"])
     return {}
+
+
+def _warm_pool_status(context: Context, job: JobRecord) -> str:
+    if not job.phase.status.ended:
+        return "InUse"
+    return "Available" if standbys.claimed_by(job.reference, context.home) else "Terminated"
 
 
 def _corrections(ours: Document, answer: Document, job: JobRecord) -> Document:

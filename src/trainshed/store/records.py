@@ -52,7 +52,7 @@ class Facts(Struct, omit_defaults=True):
 
     supervisor_pid: int | None = None
     sandbox: str | None = None  # the name of the one that its first host had
-    start: str | None = None  # of the latest attempt: warm, or why it was cold although a standby was wanted
+    start: str | None = None  # of the latest attempt: warm, or why not, if it has looked for a standby
     environment: str | None = None
     version_lines: str = ""  # `versions` as one text, since a list of jobs must not decode every package of each
     image: str | None = None  # the job's image with its digest, to which later attempts and its model are bound

@@ -59,10 +59,10 @@ class Warmth:
             self._keep(ready.keep)
 
     def _note_start(self, start: str) -> None:
-        """Note how a host starts. The job is warm only if all are. One that has asked for nothing gets no reason."""
+        """Note how a host starts. The job is warm only if all are."""
         facts = self._recorder.facts
         if facts.start in (None, WARM):
-            facts.start = start if self._seconds or start == WARM else ""
+            facts.start = start
 
     def _keep(self, wish: Keep) -> None:
         """Claim the standby that a host has used, or start the one that it has missed. The first host's counts."""

@@ -96,7 +96,14 @@ class Standby(NamedTuple):
         with suppress(FileNotFoundError):  # it has just ended
             descriptor = os.open(self.folder / "claims" / run, os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.flock(descriptor, fcntl.LOCK_SH)
-            os.write(descriptor, f"{seconds:<20}".encode())
+            os.write(descriptor, _claim_text(seconds))
+
+    def change_claim(self, run: str, seconds: float) -> None:
+        """Change a run's seconds, which go on counting from its job's end."""
+        with suppress(FileNotFoundError), (self.folder / "claims" / run).open("r+b", buffering=0) as file:
+            before = os.fstat(file.fileno())
+            file.write(_claim_text(seconds))
+            os.utime(file.fileno(), ns=(before.st_atime_ns, before.st_mtime_ns))
 
     def connect(self) -> socket.socket:
         """A connection on which it answers once it has loaded. Raises OSError if it has ended."""
@@ -152,13 +159,22 @@ def start(loading: Loading, home: Path, run: str, seconds: float) -> None:
                 file.write(wire.encode(record))
 
 
+def claimed_by(run: str, home: Path) -> list[Standby]:
+    return [standby for standby in living(home) if (standby.folder / "claims" / run).exists()]
+
+
 def withdraw_claims(run: str, home: Path) -> None:
     """Take a run's claims back, and end the standbys that only it has wanted."""
-    for standby in living(home):
-        with suppress(FileNotFoundError):
+    for standby in claimed_by(run, home):
+        with suppress(OSError):  # it then ends when its time is up
             (standby.folder / "claims" / run).unlink()
             if all(claim.until and claim.until < time.time() for claim in standby.claims()):
                 standby.end()
+
+
+def _claim_text(seconds: float) -> bytes:
+    """Always of one length, so that a single write replaces it."""
+    return f"{seconds:020.3f}".encode()
 
 
 def _remove_the_ended(folder: Path) -> None:
