@@ -21,11 +21,12 @@ import smdistributed.dataparallel.tensorflow as sdp
 def parse_args() -> argparse.Namespace:
     inputs = Path(os.environ["SM_INPUT_DIR"])
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=50)
+    parser.add_argument("--epochs", type=int, default=70)
     parser.add_argument("--batch-size", type=int, default=4, help="for each rank")
-    parser.add_argument("--learning-rate", type=float, default=0.002, help="multiplied by the number of ranks")
+    parser.add_argument("--learning-rate", type=float, default=0.004, help="multiplied by the number of ranks")
     parser.add_argument("--dropout-rate1", type=float, default=0.01)
-    parser.add_argument("--dropout-rate2", type=float, default=0.1)
+    parser.add_argument("--dropout-rate2", type=float, default=0.05)
+    parser.add_argument("--max-height", type=int, default=120, help="taller images are scaled down to this")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--data-path", type=Path, default=inputs / "data")
     parser.add_argument("--checkpoint-path", type=Path, default=inputs.parent / "checkpoints")
@@ -70,7 +71,8 @@ def main() -> None:
     sdp.init()
     use_own_gpu()
     tf.keras.utils.set_random_seed(args.seed + sdp.rank())
-    loader, logger = DatasetLoader(args.data_path, sdp.size(), sdp.rank()), SMMetricsLogger()
+    loader = DatasetLoader(args.data_path, sdp.size(), sdp.rank(), args.max_height)
+    logger = SMMetricsLogger()
     test_pairs = loader.test  # a missing file should fail the job before the training, not after it
 
     trainer = make_trainer(loader, logger, args)

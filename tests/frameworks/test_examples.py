@@ -80,13 +80,27 @@ def scene(chance):
     return [*rows, [VOID] * SCENE_WIDTH]
 
 
+def enlarged(rows, pixel):
+    """Three times as wide and high. `pixel` makes each new pixel from the old one and its place from 0 to 8 in it."""
+    return [[pixel(old, 3 * y + x) for old in row for x in range(3)] for row in rows for y in range(3)]
+
+
 def write_scenes(shed, **counts):
+    """Scenes that are right only once scaled down: by the mean of 3x3 colours, and by the centre of 3x3 labels."""
+
+    def colour(label, place):
+        if label == VOID:
+            return COLOURS[VOID]
+        red, green, blue = COLOURS[label]
+        return (red - 64 if place == 4 else red + 8, green, blue)
+
     chance = random.Random(0)
     for split, count in counts.items():
         for number in range(count):
             rows = scene(chance)
-            shed.write(f"CamVid/{split}/{number}.png", png([[COLOURS[label] for label in row] for row in rows]))
-            shed.write(f"CamVid/{split}annot/{number}.png", png([[(label,) for label in row] for row in rows]))
+            labels = enlarged(rows, lambda label, place: (label if place == 4 else VOID,))
+            shed.write(f"CamVid/{split}/{number}.png", png(enlarged(rows, colour)))
+            shed.write(f"CamVid/{split}annot/{number}.png", png(labels))
 
 
 def unpack_camvid(shed, images_per_split):
@@ -148,7 +162,7 @@ def test_reviews_give_the_same_channels_from_a_folder_and_from_archives(shed):
     )
     assert unpacked == packed
     assert set(packed) == {"x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy", "vocabulary.json"}
-    assert b"(6, 400)" in packed["x_train.npy"]
+    assert b"(6, 600)" in packed["x_train.npy"]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +185,8 @@ def test_the_segmentation_example_learns_and_scores_every_labelled_pixel_once(sh
     example = shallow_segmentation(shed)
     write_scenes(shed, train=33, val=5, test=7)  # odd, so the second rank's shards need filling up
     prepare(shed, example, "CamVid")
-    shed.cli("run", example, "--name", "job", "--hp", "epochs=16", "--hp", "learning-rate=0.005")
+    settings = ("--hp", "epochs=16", "--hp", "learning-rate=0.01", "--hp", f"max-height={SCENE_HEIGHT}")
+    shed.cli("run", example, "--name", "job", *settings)
 
     model_path = shed.show()["ModelArtifacts"]["S3ModelArtifacts"]
     evaluation = json.loads(archived(model_path.replace("model.tar.gz", "output.tar.gz"))["evaluation.json"])

@@ -38,7 +38,7 @@ class Bottleneck(keras.layers.Layer):
         self.branch = [
             *(convolution(channels // 4, stride, stride), BatchNorm(), PReLU()),
             *(*main, BatchNorm(), PReLU()),
-            *(convolution(channels, 1), BatchNorm(), PReLU()),
+            *(convolution(channels, 1), BatchNorm(initial_scale=0.1), PReLU()),  # so a block starts near its shortcut
             keras.layers.SpatialDropout2D(dropout),
         ]
         self.activation = PReLU()

@@ -9,9 +9,13 @@ from tensorflow import keras
 class BatchNorm(keras.layers.Layer):
     """Batch normalisation on TensorFlow's fused kernel, which Keras 3's own layer does not use."""
 
+    def __init__(self, initial_scale: float = 1.0) -> None:
+        super().__init__()
+        self.initial_scale = keras.initializers.Constant(initial_scale)
+
     def build(self, shape: tuple[int | None, ...]) -> None:
         channels = shape[-1:]
-        self.scale = self.add_weight(name="scale", shape=channels, initializer="ones")
+        self.scale = self.add_weight(name="scale", shape=channels, initializer=self.initial_scale)
         self.offset = self.add_weight(name="offset", shape=channels, initializer="zeros")
         self.mean = self.add_weight(name="mean", shape=channels, initializer="zeros", trainable=False)
         self.variance = self.add_weight(name="variance", shape=channels, initializer="ones", trainable=False)

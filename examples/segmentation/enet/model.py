@@ -37,7 +37,8 @@ class ENetModel(keras.Model):
 
     def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
         height, width = tf.shape(images)[1], tf.shape(images)[2]
-        x = tf.pad(images, [(0, 0), (0, -height % SMALLEST_SCALE), (0, -width % SMALLEST_SCALE), (0, 0)])
+        x = tf.image.per_image_standardization(images)  # some scenes were filmed at dusk
+        x = tf.pad(x, [(0, 0), (0, -height % SMALLEST_SCALE), (0, -width % SMALLEST_SCALE), (0, 0)])
         x = self.initial(x, training=training)
         x, indices1 = self.down1(x, training=training)
         x = through(self.stage1, x, training)

@@ -14,7 +14,8 @@ from tensorflow import keras
 import smdistributed.dataparallel.tensorflow as sdp
 from trainer import batches
 from trainer.checkpoint import BestCheckpoint, Progress
-from trainer.scores import Scores, class_weights, confusion_matrix, weighted_loss
+from trainer.optimizer import Optimizer
+from trainer.scores import Scores, class_weights, confusion_matrix, dice_loss, weighted_loss
 
 
 @dataclass
@@ -46,8 +47,9 @@ class Trainer:
         self.params, self.model = params, model
         self.training = batches.for_training(dataset_loader.train, params.batch_size)
         self.validation = batches.for_scoring(dataset_loader.val, params.batch_size)
-        self.weights = class_weights(self._count_pixels())
-        self.optimizer = self._make_optimizer()
+        self.weights = class_weights(self._count_pixels(dataset_loader.train))
+        steps = max(1, params.epochs * len(self.training))
+        self.optimizer = Optimizer(model.trainable_variables, params.learning_rate * sdp.size(), steps)
 
         leads = sdp.rank() == 0
         self.callbacks = keras.callbacks.CallbackList(list(extra_callbacks) if leads else [], model=model)
@@ -90,17 +92,9 @@ class Trainer:
             saved.serve = tf.function(lambda images: self.model(images, training=False), input_signature=[images])
             tf.saved_model.save(saved, str(Path(model_path, "1")), signatures=saved.serve)
 
-    def _count_pixels(self) -> np.ndarray:
-        counts = sum(np.bincount(labels.numpy().ravel(), minlength=256) for _, labels in self.training)
+    def _count_pixels(self, pairs: tf.data.Dataset) -> np.ndarray:
+        counts = sum(np.bincount(labels.numpy().ravel(), minlength=256) for _, labels in pairs)
         return sum_over_ranks(counts[: self.params.num_classes])
-
-    def _make_optimizer(self) -> keras.optimizers.Optimizer:
-        steps = max(1, self.params.epochs * len(self.training))
-        optimizer = keras.optimizers.Adam(
-            keras.optimizers.schedules.CosineDecay(self.params.learning_rate * sdp.size(), steps)
-        )
-        optimizer.build(self.model.trainable_variables)
-        return optimizer
 
     def _restore(self) -> bool:
         """Give every rank the weights of rank 0, from its checkpoint if it has one. Says whether it had."""
@@ -139,9 +133,9 @@ class Trainer:
             probabilities = self.model(images, training=True)
             loss, weight = weighted_loss(labels, probabilities, self.weights)
             mean_loss = tf.math.divide_no_nan(loss, weight)  # a batch may be all void
-        variables = self.model.trainable_variables
-        gradients = sdp.DistributedGradientTape(tape).gradient(mean_loss, variables)
-        self.optimizer.apply_gradients(zip(gradients, variables))
+            objective = mean_loss + dice_loss(labels, probabilities)
+        gradients = sdp.DistributedGradientTape(tape).gradient(objective, self.model.trainable_variables)
+        self.optimizer.apply(gradients)
         return loss, weight, confusion_matrix(labels, probabilities)
 
     def _score(self, images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, ...]:

@@ -38,6 +38,16 @@ def weighted_loss(labels: tf.Tensor, probabilities: tf.Tensor, weights: np.ndarr
     return -tf.reduce_sum(pixel_weights * tf.math.log(of_truth + 1e-7)), tf.reduce_sum(pixel_weights)
 
 
+def dice_loss(labels: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
+    """One minus the classes' mean overlap with the truth. As in mean IoU, a rare class counts as much as any."""
+    classes = probabilities.shape[-1]
+    truth = tf.one_hot(labels, classes)
+    predicted = probabilities * tf.cast(labels < classes, tf.float32)[..., None]
+    shared = tf.reduce_sum(predicted * truth, axis=(0, 1, 2))
+    total = tf.reduce_sum(predicted + truth, axis=(0, 1, 2))
+    return 1 - tf.reduce_mean((2 * shared + 1) / (total + 1))
+
+
 def confusion_matrix(labels: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
     classes = probabilities.shape[-1]
     cells = tf.minimum(labels, classes) * classes + tf.argmax(probabilities, axis=-1, output_type=tf.int32)
