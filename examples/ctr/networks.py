@@ -7,6 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+BINS = 32  # for each number, of equal width
+BINNED_RANGE = 3.0  # in standard deviations, on either side of the mean
+FEATURES_PER_NUMBER = 1 + BINS
+
+
+def with_bins(numbers: Tensor) -> Tensor:
+    """Standardised numbers, and how much of each bin lies between 0 and the number.
+
+    A weighted sum of these can follow any curve, where the number alone gives a straight line.
+    """
+    bin_width = 2 * BINNED_RANGE / BINS
+    starts = torch.arange(-BINS // 2, BINS // 2, device=numbers.device)
+    filled = (numbers[:, :, None] / bin_width - starts).clamp(0, 1)
+    filled_at_zero = (-starts).clamp(0, 1)
+    return torch.cat([numbers, (filled - filled_at_zero).flatten(1)], 1)
+
 
 def _stack(inputs: int, hidden: int, dropout: float) -> nn.Sequential:
     return nn.Sequential(
@@ -21,6 +37,7 @@ class WideAndDeep(nn.Module):
     def __init__(self, numbers: int, columns: int, width: int, hidden: int, dropout: float) -> None:
         super().__init__()
         self.wide = nn.Linear(numbers, 1)
+        nn.init.zeros_(self.wide.weight)
         self.deep = nn.Sequential(_stack(numbers + columns * (width - 1), hidden, dropout), nn.Linear(hidden, 1))
 
     def forward(self, numbers: Tensor, embeddings: Tensor) -> Tensor:
@@ -34,7 +51,8 @@ class DeepFM(WideAndDeep):
     def forward(self, numbers: Tensor, embeddings: Tensor) -> Tensor:
         factors = embeddings[:, :, 1:]
         pairs = (factors.sum(1).square() - factors.square().sum(1)).sum(1, keepdim=True) / 2
-        return super().forward(numbers, embeddings) + pairs
+        columns = embeddings.shape[1]
+        return super().forward(numbers, embeddings) + pairs / columns  # at full weight, the pairs overfit at once
 
 
 class DeepAndCross(nn.Module):
@@ -90,7 +108,8 @@ class Model(nn.Module):
         self.register_buffer("deviations", torch.tensor(about["deviations"]))
 
     def logits(self, numbers: Tensor, ids: Tensor) -> Tensor:
-        return self.head((numbers - self.means) / self.deviations, self.embedding(ids))
+        standardised = (numbers - self.means) / self.deviations
+        return self.head(with_bins(standardised), self.embedding(ids))
 
     def forward(self, numbers: Tensor, ids: Tensor) -> Tensor:
         return torch.sigmoid(self.logits(numbers, ids))

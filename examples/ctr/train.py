@@ -25,10 +25,11 @@ SCORING_BATCH = 4096
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=networks.HEADS, default="wdl")
-    parser.add_argument("--epochs", type=int, default=6, help="the one with the best validation loss is kept")
+    parser.add_argument("--epochs", type=int, default=4, help="the one with the best validation loss is kept")
     parser.add_argument("--batch-size", type=int, default=256, help="of all ranks together")
-    parser.add_argument("--learning-rate", type=float, default=0.001, help="Adam's, for the dense weights")
-    parser.add_argument("--table-rate", type=float, default=0.02, help="Adagrad's, for the table")
+    parser.add_argument("--learning-rate", type=float, default=0.002, help="Adam's, for the dense weights")
+    parser.add_argument("--decay", type=float, default=0.3, help="multiplies that rate after each epoch")
+    parser.add_argument("--table-rate", type=float, default=0.08, help="Adagrad's, for the table")
     parser.add_argument("--dropout", type=float, default=0.3)
     parser.add_argument("--width", type=int, default=8, help="of an embedding")
     parser.add_argument("--hidden", type=int, default=128)
@@ -40,10 +41,12 @@ def parse_args() -> argparse.Namespace:
 def make_model(args: argparse.Namespace) -> networks.Model:
     about = prepared.about()
     sizes = about["column_sizes"]
-    optimizer = Adagrad(args.table_rate, initial_accumulator=1e-4)
+    # An accumulator that starts well above one row's squared gradient keeps the weights of rare ids small.
+    optimizer = Adagrad(args.table_rate, initial_accumulator=2.5e-4)
     # The table stays out of state_dict() and so of the commits: each rank saves only its own share, with save_tables.
     embedding = ShardedEmbedding(sum(sizes), args.width, optimizer, initializer=0.001, seed=args.seed, save_whole=False)
-    head = networks.HEADS[args.model](len(about["means"]), len(sizes), args.width, args.hidden, args.dropout)
+    numbers = len(about["means"]) * networks.FEATURES_PER_NUMBER
+    head = networks.HEADS[args.model](numbers, len(sizes), args.width, args.hidden, args.dropout)
     return networks.Model(embedding, head, about)
 
 
@@ -60,6 +63,8 @@ def train_epoch(
     model: networks.Model, optimizer: torch.optim.Optimizer, split: prepared.Split, epoch: int, args: argparse.Namespace
 ) -> None:
     model.train()
+    for group in optimizer.param_groups:
+        group["lr"] = args.learning_rate * args.decay**epoch
     order = np.random.default_rng([args.seed, epoch]).permutation(len(split.labels))
     for start in range(0, len(order), args.batch_size):
         batch = order[start : start + args.batch_size]
