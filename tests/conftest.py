@@ -16,6 +16,7 @@ mode full is a `WarmShed`.
 """
 
 import functools
+import gc
 import os
 import tempfile
 from collections import Counter
@@ -152,6 +153,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("browser"))
 
 
+def pytest_collection_finish():
+    """Keep the collector away from the tests and their imports, which it would walk through again and again."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_teardown(nextitem):
     """End the cluster unless the next test needs it. It takes seconds to start, and a tenth of a core to idle."""
@@ -176,7 +183,7 @@ def caches():
 
 @pytest.fixture(scope="session", autouse=True)
 def readers():
-    """What runs this worker's `show`, `list` and `logs`."""
+    """What runs this worker's `show`, `list`, `wait` and their like."""
     with closing(Readers()) as running:
         yield running
 
@@ -219,7 +226,9 @@ def shed_in(mode, request):
     if mode == "ray":
         cluster = request.getfixturevalue("cluster")
         cluster.repair()
-        yield from leaving_no_process(cluster.shed(os.urandom(4).hex(), caches / "own"))
+        shed = cluster.shed(os.urandom(4).hex(), caches / "own")
+        shed.readers = request.getfixturevalue("readers")
+        yield from leaving_no_process(shed)
         return
     if "preload" in (mode, sandbox) and preload.obstacle():
         pytest.skip(preload.obstacle())

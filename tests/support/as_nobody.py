@@ -37,11 +37,16 @@ def open_up(needed):
             linux.mount(f"/proc/self/fd/{handle}", str(path), flags=linux.MS_BIND | linux.MS_REC)
 
 
-if __name__ == "__main__":
-    split = sys.argv.index("--")
+def become_nobody(needed):
+    """Make this process that user's, with these paths in its reach."""
     os.umask(0o022)
-    open_up(sorted(Path(path).resolve() for path in sys.argv[1:split]))
+    open_up(sorted(Path(path).resolve() for path in needed))
     os.setgroups([])
     os.setgid(NOBODY)
     os.setuid(NOBODY)
+
+
+if __name__ == "__main__":
+    split = sys.argv.index("--")
+    become_nobody(sys.argv[1:split])
     os.execvp(sys.argv[split + 1], sys.argv[split + 1 :])

@@ -85,6 +85,7 @@ class Cluster:
         shed = Shed(root, cache, "ray")
         shed.cluster = self
         shed.prefix = self.enter(HEAD)
+        shed.usual_prefix = self.enter(HEAD)
         shed.flags = ("--engine", "ray", "--address", ADDRESS)
         shed.env |= self.settings | {"no_proxy": ",".join(ADDRESSES)}
         shed.meeting = self.root / "meeting" / name

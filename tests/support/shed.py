@@ -19,6 +19,7 @@ from trainshed.runtimes.warm import standbys
 from trainshed.system.files import remove_tree
 
 from support.as_nobody import NOBODY
+from support.readers import ONLY_READING
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SHARED = REPOSITORY.parent / "shared"
@@ -26,6 +27,7 @@ BIN = Path(sys.executable).parent
 MODES = ("full", "unprivileged", "preload", "paths", "ray")
 SANDBOX_SWITCH = {"preload": "off", "paths": "paths"}  # the values of TRAINSHED_SANDBOX
 STANDBY = "trainshed_job.warm.standby"  # in the command of one
+NEEDED_BY_NOBODY = (sys.base_prefix, sys.prefix, REPOSITORY)
 SHORTEST_PAUSE_S = 0.02
 LONGEST_PAUSE_S = 0.3
 
@@ -129,9 +131,10 @@ class Shed:
         self.meeting = self.work  # a folder that the test and every host can see
         self.work.mkdir()
         self.prefix = []  # what stands before every command
+        self.usual_prefix = []  # that of its mode, to which a test may add
         self.flags = ()  # what every `run` gets
         self.cluster = None
-        self.readers = None  # a `Readers`, which makes `cli` quicker for the commands that only read
+        self.readers = None  # a `Readers`, which makes `cli` quicker for the commands that start nothing
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "TRAINSHED_"))}
         self.env |= {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
@@ -145,8 +148,8 @@ class Shed:
         if self.sandbox in SANDBOX_SWITCH:
             self.env["TRAINSHED_SANDBOX"] = SANDBOX_SWITCH[self.sandbox]
         if mode == "unprivileged":
-            needed = (sys.base_prefix, sys.prefix, REPOSITORY)
-            self.prefix = [sys.executable, Path(__file__).with_name("as_nobody.py"), *needed, "--"]
+            self.usual_prefix = [sys.executable, Path(__file__).with_name("as_nobody.py"), *NEEDED_BY_NOBODY, "--"]
+            self.prefix = list(self.usual_prefix)
             self.env |= {"HOME": str(root), "PYTHONDONTWRITEBYTECODE": "1"}
 
     @property
@@ -184,16 +187,13 @@ class Shed:
         if self.mode == "unprivileged":
             self._give_to_nobody()
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.work} | options
-        if args[:1] == ("run",):
-            args = ("run", *self.flags, *args[1:])
-        command = [*self.prefix, program, *args]
+        command = [*self.prefix, program, *self._with_flags(args)]
         return subprocess.Popen(command, env=self.env | (env or {}), errors="replace", encoding="utf-8", **options)
 
     def cli(self, *args, expect=0, **options):
         """Run a command to its end, and check its exit code and that it printed no traceback."""
-        is_plain = not (self.prefix or options)
-        if self.readers and is_plain and self.readers.can_run(args, self.env):
-            code, stdout, stderr = self.readers.run(args, self.env, self.work)
+        if not options and self._can_fork(args, expect):
+            code, stdout, stderr = self._fork(args)
         else:
             process = self.popen(*args, **options)
             stdout, stderr = process.communicate()
@@ -263,11 +263,12 @@ class Shed:
     def processes(self):
         """Every live process that was started with this home, here or on a node, but for standbys."""
         found = self.cluster.processes() if self.cluster else []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                is_ours = process.pid != os.getpid() and process.environ().get("TRAINSHED_HOME") == str(self.home)
-                if is_ours and STANDBY not in " ".join(process.cmdline()):
-                    found.append(process)
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                if pid != os.getpid() and _has_home(pid, self.home):
+                    process = psutil.Process(pid)
+                    if STANDBY not in " ".join(process.cmdline()):
+                        found.append(process)
         return found
 
     def standbys(self):
@@ -282,6 +283,22 @@ class Shed:
                 if process.name() == name:
                     found.append(process)
         return found
+
+    def _can_fork(self, args, expect):
+        """Whether `readers` can run this command as well as a new process would."""
+        if not (self.readers and self.readers.can_run(args, self.env, expect)):
+            return False
+        return not self.prefix or (self.prefix == self.usual_prefix and args[0] in ONLY_READING)
+
+    def _fork(self, args):
+        """Have `readers` run a command. Returns its exit code, its stdout and its stderr."""
+        if self.mode != "unprivileged":
+            return self.readers.run(self._with_flags(args), self.env, self.work)
+        self._give_to_nobody()
+        return self.readers.run(self._with_flags(args), self.env, self.work, NEEDED_BY_NOBODY)
+
+    def _with_flags(self, args):
+        return ("run", *self.flags, *args[1:]) if args[:1] == ("run",) else args
 
     def _give_to_nobody(self):
         """Hand the working folder over. A running job may remove its files meanwhile."""
@@ -298,6 +315,14 @@ class Shed:
             return [], []
         folders = [*self.home.glob("jobs/*"), *self.home.glob("staging/*")]
         return sorted(folders), json.loads(self.cli("list", "--json").stdout)
+
+
+def _has_home(pid, home):
+    """Whether a process was started with this TRAINSHED_HOME. psutil takes long to parse every process's variables."""
+    if sys.platform != "linux":
+        return psutil.Process(pid).environ().get("TRAINSHED_HOME") == str(home)
+    with open(f"/proc/{pid}/environ", "rb", buffering=0) as variables:
+        return b"\0TRAINSHED_HOME=%b\0" % bytes(home) in b"\0" + variables.read()
 
 
 def archived(path):

@@ -110,12 +110,16 @@ def shown_as_installed(
     """
     records: dict[str, Path] = {}
     for distribution in metadata.distributions(path=folders):
-        name = canonical(distribution.metadata.get_all("Name", [""])[0])
-        version = distribution.metadata.get_all("Version", [""])[0]
+        fields = distribution.metadata  # which parses the file each time
+        name = canonical(fields.get_all("Name", [""])[0])
+        version = fields.get_all("Version", [""])[0]
+        needs = fields.get_all("Requires-Dist") or distribution.requires or []  # an egg has them in another file
+        lines = [f"Requires-Dist: {need}" for need in needs]
+        lines += [f"Provides-Extra: {extra}" for extra in fields.get_all("Provides-Extra") or []]
         for shown in (name, name.removesuffix("-cpu") if with_ordinary_names else name):
             if shown and version and shown not in records:
                 records[shown] = environment.site / f"{shown.replace('-', '_')}-{version}.dist-info"
-                _write_empty_record(records[shown], shown, version, distribution)
+                _write_empty_record(records[shown], [f"Name: {shown}", f"Version: {version}", *lines], distribution)
     yield set(records)
     for record in records.values():
         files = record / "RECORD"
@@ -123,13 +127,10 @@ def shown_as_installed(
             remove_tree(record)
 
 
-def _write_empty_record(record: Path, name: str, version: str, distribution: metadata.Distribution) -> None:
-    """Write a .dist-info folder that has the distribution's needs, and none of its files."""
-    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-    fields += [f"Requires-Dist: {need}" for need in distribution.requires or []]
-    fields += [f"Provides-Extra: {extra}" for extra in distribution.metadata.get_all("Provides-Extra") or []]
+def _write_empty_record(record: Path, lines: list[str], distribution: metadata.Distribution) -> None:
+    """Write a .dist-info folder that has these lines of metadata, and none of the distribution's files."""
     record.mkdir()
-    (record / "METADATA").write_text("\n".join(fields) + "\n", encoding="utf-8")
+    (record / "METADATA").write_text("\n".join(["Metadata-Version: 2.1", *lines, ""]), encoding="utf-8")
     (record / "RECORD").touch()
     entry_points = distribution.read_text("entry_points.txt")
     if entry_points:  # setuptools finds its commands there
