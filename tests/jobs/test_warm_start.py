@@ -142,16 +142,18 @@ def test_a_changed_package_is_loaded_again_and_one_that_cannot_be_forked_is_not_
     """The framework is a stand-in among the user's own packages."""
     shed.env["PYTHONPATH"] = str(shed.work / "packages")
 
-    def run(package, name):
+    def run(package, name, beginning=""):
         if package:
             shed.write("packages/xgboost.py", package)
-        said = shed.run("import xgboost\nprint('version', xgboost.version)", "--keep-alive", "60", name=name).stdout
+        script = f"{beginning}\nimport xgboost\nprint('version', xgboost.version)"
+        said = shed.run(script, "--keep-alive", "60", name=name).stdout
         until(lambda: all(standby.memory for standby in shed.standbys()), "the standby has loaded, or ended")
         return said, start_of(shed, name)
 
-    run("version = 1; print('being imported')", "first")
+    run("version = 1; print('being imported'); import random; random.random()", "first")
     said, start = run(None, "second")
     assert (start, said.count("being imported"), said.count("version 1")) == ("warm", 1, 1)
+    assert "seeds or draws random numbers" in run(None, "seeded", "import random; random.seed(1)")[1]
     thread = "import threading, time; threading.Thread(target=time.sleep, args=[60], daemon=True).start()"
     said, start = run(f"version = 22; {thread}", "third")
     assert "version 22" in said
@@ -262,3 +264,16 @@ def test_the_slowest_framework_that_a_script_imports_is_kept(imports, first):
 )
 def test_pip_is_noticed_in_code_and_not_in_comments(line, is_pip):
     assert runs_pip(Reach([line.encode()], set())) is is_pip
+
+
+@pytest.mark.long
+@pytest.mark.index
+@pytest.mark.parametrize(("python", "start"), [("3.7", "needs Python 3.8"), ("3.8", "warm"), ("3.13", "warm")])
+def test_other_pythons(shed, python, start):
+    shed.use_index()
+    flags = ["--python", python, "--with", "numpy", "--keep-alive", "60"]
+    script = "import numpy\nreport([__file__, sys.path, sys.argv, sorted(globals())])\nraise KeyboardInterrupt"
+    cold, warm = (shed.run(script, *flags, name=name, expect=1).stdout for name in ("cold", "warm"))
+    assert start in start_of(shed, "warm")
+    assert re.findall(r"^\[algo.*", warm, re.M) == re.findall(r"^\[algo.*", cold, re.M)
+    assert shed.show("warm")["FailureReason"] == shed.show("cold")["FailureReason"]

@@ -10,12 +10,11 @@ import sys
 import tempfile
 import threading
 import warnings
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Callable, NoReturn
 
-from trainshed_job.warm import audit, library
+from trainshed_job.warm import audit, library, randomness
 
 # OpenMP's runtimes go through all variables for these, so no `getenv` tells of them.
 _SCANNED_PREFIXES = ("OMP_", "GOMP_", "KMP_", "ACC_")
@@ -39,7 +38,7 @@ class Loaded:
         self.output = b""
         self.warnings: list[tuple[Any, ...]] = []
         self.folders: list[str] = []  # that it has made
-        self.generators: weakref.WeakSet[random.Random] = weakref.WeakSet()  # that the system has seeded
+        self.draws = False  # from a global generator, and so shifts the numbers of a script that has seeded it
         self._refuse = refuse
         self._files: set[str] = set()
         self._private_folders: list[str] = []
@@ -49,16 +48,19 @@ class Loaded:
         """Import `first` as a script in that folder would, and then the modules that it imports only when needed."""
         descriptors = set(_open_files())
         with self._recording(working_folder):
-            variables = dict(os.environ)
+            variables, states = dict(os.environ), randomness.global_states()
             with self._noting_reads(self.read):
                 importlib.import_module(first)
             self.changes = changes_since(variables)
-            temporary_folder = tempfile.tempdir
+            self.draws = randomness.has_drawn_since(states)
+            temporary_folder, states = tempfile.tempdir, randomness.global_states()
             with self._noting_reads(self.read_later):
                 for name in later:
                     with suppress(ImportError):  # this version, or this environment, has none
                         importlib.import_module(name)
             tempfile.tempdir = temporary_folder
+            if randomness.has_drawn_since(states):
+                self._refuse("its later imports draw random numbers")
         self.read_later -= self.read
         self.read |= self.read_later
         self.sought |= {name.partition(".")[0] for name in sys.modules}
@@ -92,19 +94,13 @@ class Loaded:
     @contextmanager
     def _recording(self, working_folder: str) -> Iterator[None]:
         """Note what imports look for, open, make, print and seed. They are told that they run in the job's folder."""
-        seed = random.Random.seed
-
-        def noting_seed(generator: random.Random, a: Any = None, *args: Any, **options: Any) -> None:
-            if a is None:
-                self.generators.add(generator)
-            seed(generator, a, *args, **options)
 
         def note_warning(message: Any, category: type, filename: str, lineno: int, *_: object) -> None:
             self.warnings.append((message, category, filename, lineno))
 
         folder = _PretendedFolder(working_folder)
         replacements = [
-            (random.Random, "seed", noting_seed),
+            (random.Random, "seed", randomness.noting_seed),
             (warnings, "showwarning", note_warning),
             (os, "getcwd", folder),
             (sys, "dont_write_bytecode", True),

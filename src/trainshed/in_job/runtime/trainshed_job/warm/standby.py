@@ -35,7 +35,7 @@ def main() -> None:
     standby = Standby(order)
     request, connection, descriptors = standby.serve()
     pmi = takeover.enter(request, connection, descriptors)
-    path = takeover.become(request, standby.changes_at_start, standby.loaded, connection, pmi)
+    path = takeover.become(request, standby.changes_at_start, connection, pmi)
     Trial(standby.loaded, order["first"], order["own"], path, connection, pmi).begin()
     script.run(request["argv"])
 

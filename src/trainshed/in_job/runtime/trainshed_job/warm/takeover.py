@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from trainshed_job import startup
-from trainshed_job.warm import library, loading, messages
+from trainshed_job.warm import library, loading, messages, randomness
 
 _AGENT = 1  # its process id in the host's namespace
 _POLL_S = 0.0005
@@ -43,7 +43,6 @@ def enter(request: dict[str, Any], connection: socket.socket, descriptors: list[
 def become(
     request: dict[str, Any],
     changes_at_start: dict[str, str | None],
-    loaded: loading.Loaded,
     connection: socket.socket,
     pmi: int | None,
 ) -> list[str]:
@@ -62,7 +61,7 @@ def become(
     loading.apply(changes_at_start)
     startup.hook_process()
     _renew_identity()
-    _reseed(loaded)
+    randomness.reseed()
     standbys_path = list(sys.path)
     given = dict.fromkeys(os.path.abspath(entry) for entry in variables["PYTHONPATH"].split(os.pathsep))
     sys.path[:] = [*given, *(entry for entry in standbys_path if entry not in given)]
@@ -108,13 +107,3 @@ def _renew_identity() -> None:
         modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
     if "trainshed_job.probe.ledger" in modules:
         modules["trainshed_job.probe.ledger"].ledger.__init__()
-
-
-def _reseed(loaded: loading.Loaded) -> None:
-    """Seed again all that the imports have seeded from the system. Python does that for `random` itself."""
-    for generator in loaded.generators:
-        generator.seed()
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
-    if "torch" in sys.modules:
-        sys.modules["torch"].default_generator.seed()

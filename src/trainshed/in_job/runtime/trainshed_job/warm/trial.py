@@ -17,7 +17,7 @@ from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from trainshed_job import supply
-from trainshed_job.warm import audit, loading, messages
+from trainshed_job.warm import audit, loading, messages, randomness
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _EVENTS_OF_DEEDS = {
@@ -52,6 +52,7 @@ class Trial:
         self._hidden = {name: module for name, module in sys.modules.items() if name.split(".", 1)[0] in own_packages}
         self._finders = list(sys.meta_path)
         self._surroundings = _surroundings()
+        self._random_states = randomness.global_states()
         self._packages = list(map(loading.stamp, standbys_path))
         self._variables = {os.fsencode(name): os.fsencode(value) for name, value in os.environ.items()}
         self._changed_variables: dict[bytes, bytes | None] = {}
@@ -84,6 +85,8 @@ class Trial:
         self._check_import_system()
         if _surroundings() != self._surroundings:
             self._give_up("changes its folder or its cores")
+        if self._loaded.draws and randomness.global_states() != self._random_states:
+            self._give_up("seeds or draws random numbers")
         self._wait_for_start()
         sys.modules.update(self._hidden)
         loading.apply(self._loaded.changes)
