@@ -108,7 +108,9 @@ def reduce_into(transport: Any, sources: Sequence[Any], targets: Sequence[Any], 
         _sum_floats(transport, sources, targets, factors)
         return
     under_way: deque[tuple[list[_Piece], Callable[[], Sequence[Any]]]] = deque()
-    for pieces, count in _stagefuls(sources, targets, transport.stage_bytes // dtype.itemsize):
+    is_uncut = sum(target.nbytes for target in targets) < transport.uncut_bytes
+    room_bytes = transport.uncut_bytes if is_uncut else transport.stage_bytes
+    for pieces, count in _stagefuls(sources, targets, room_bytes // dtype.itemsize):
         stage = transport.stage(dtype)
         for source, target, start in pieces:
             if source is None:

@@ -38,6 +38,7 @@ class SharedMemoryTransport(MpiTransport):
         super().__init__(comm, watchdog)
         self.stage_bytes = max(_SMALLEST_SLOT_BYTES, _ALL_SLOTS_BYTES >> (self.size - 1).bit_length())
         self.stages_under_way = 1
+        self.uncut_bytes = 0
         self.carries_parcels = False
         control_bytes = (self.size + 1) * _CONTROL_WORDS * _WORD_BYTES
         total = control_bytes + 2 * self.size * self.stage_bytes

@@ -16,6 +16,7 @@ class SoloTransport:
     carries_parcels = False
     stage_bytes = 512 << 10
     stages_under_way = 1
+    uncut_bytes = 0
 
     def __init__(self) -> None:
         self._stage = np.empty(self.stage_bytes, np.uint8)

@@ -17,6 +17,7 @@ from trainshed_job.collectives.meeting import Meeting
 from trainshed_job.collectives.waiting import Watchdog
 
 _PAIR_STAGE_BYTES = 256 << 10  # what two ranks swap at a time stays in a core's own cache
+_PAIR_UNCUT_BYTES = 3 * _PAIR_STAGE_BYTES  # below this, further messages would cost more than the cache saves
 _MOST_GATHERED_BYTES = 64 << 10  # up to this, each rank gathers all ranks' arrays, which takes half the rounds
 _SPIN_FOR_DATA_S = 1.0  # MPI moves data only while it is being called
 _REDUCE_TAG = 1  # `meeting` has the tags 0 and 5
@@ -39,8 +40,10 @@ class MpiTransport:
         self.size = comm.Get_size()
         self.stage_bytes = stage_bytes_for(self.size)
         self.stages_under_way = 1  # how many reductions may have begun, and not ended
+        self.uncut_bytes = 0  # a reduction below this size takes one stage, even if it exceeds `stage_bytes`
         if self.size == 2:
             self.stage_bytes = _PAIR_STAGE_BYTES
+            self.uncut_bytes = _PAIR_UNCUT_BYTES
             self.stages_under_way = 2
         self._comm = comm
         self._watchdog = watchdog
@@ -50,7 +53,8 @@ class MpiTransport:
         self.meet_with_parcels = self._meeting.meet_with_parcels
         self.delivered = self._meeting.delivered
         # Pairs of a stage and an inbox, used in turn. Their pages cost nothing until they are used.
-        self._stages = deque(np.empty((self.stages_under_way, 2, self.stage_bytes), np.uint8))
+        room = max(self.stage_bytes, self.uncut_bytes)
+        self._stages = deque(np.empty((self.stages_under_way, 2, room), np.uint8))
         first_here = self.rank - self.rank % ranks_a_host
         self._all = Circle(range(self.size), self.rank, self._exchange)
         self._this_host = Circle(range(first_here, first_here + ranks_a_host), self.rank, self._exchange)
@@ -75,7 +79,7 @@ class MpiTransport:
         return self._meeting.meet(first, second)
 
     def stage(self, dtype: Any) -> Any:
-        """The buffer of `stage_bytes` to fill before the next `begin_reduce`."""
+        """The buffer of at least `stage_bytes` to fill before the next `begin_reduce`."""
         return self._stages[0][0].view(dtype)
 
     def begin_reduce(self, staged: Any, combine: Any) -> Callable[[], Sequence[Any]]:
