@@ -7,14 +7,22 @@
 // A barrier ends the turn. A rank writes only to its own slot, which has a part for each rank: for another rank the
 // offer, and for itself the total.
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "window.h"
 
-#define MOST_SHARE_FLOATS (32 << 10)  // so that a turn's data stays in a core's own cache
+#define MOST_SHARE_FLOATS (128 << 10)  // more would leave the caches; less would take more barriers
 #define CACHE_LINE_FLOATS 16
+#define UNCACHED_FROM_FLOATS (2 << 20)  // a result of this size would leave the caches before it is read
 
 // A loop's target is either apart from a source or the very same, and then the order of its steps does not matter.
 #define IN_ANY_ORDER _Pragma("clang loop vectorize(assume_safety)")
+// A function whose loops are compiled anew for each instruction set of its callers.
+#define INLINED static inline __attribute__((always_inline))
+
+typedef float line __attribute__((vector_size(CACHE_LINE_FLOATS * sizeof(float))));
 
 struct sum {
     const float *const *sources;
@@ -94,6 +102,23 @@ static bool take_piece(const struct sum *sum, struct share *share, struct piece 
     return true;
 }
 
+// Copy a piece's total into its target. A large result that has memory of its own is written past the caches, which
+// saves reading that memory first.
+INLINED void deliver(const struct sum *sum, struct piece piece, const float *total) {
+    int64_t done = 0;
+    if (piece.target != piece.source && sum->ends[sum->arrays - 1] >= UNCACHED_FROM_FLOATS) {
+        for (; done < piece.count && (uintptr_t)(piece.target + done) % sizeof(line); done++)
+            piece.target[done] = total[done];
+        for (; done + CACHE_LINE_FLOATS <= piece.count; done += CACHE_LINE_FLOATS) {
+            line floats;
+            memcpy(&floats, total + done, sizeof floats);
+            __builtin_nontemporal_store(floats, (line *)(piece.target + done));
+        }
+        atomic_thread_fence(memory_order_seq_cst);  // such stores are not ordered by themselves
+    }
+    memcpy(piece.target + done, total + done, (piece.count - done) * sizeof(float));
+}
+
 static void offer(const struct window *window, const struct sum *sum, int64_t peer) {
     float *part = part_of(window, sum, sum->turns, window->rank, peer);
     struct share share = share_of(window, sum, sum->turns, peer);
@@ -108,8 +133,8 @@ static const float *input_of(const struct window *window, const struct sum *sum,
     return part_of(window, sum, sum->turns - 1, rank, window->rank) + piece.offset;
 }
 
-// Add all ranks' inputs in the order of the ranks, into both the piece's target and `total`.
-static void add_piece(const struct window *window, const struct sum *sum, struct piece piece, float *total) {
+// Add all ranks' inputs in the order of the ranks, into `total`.
+INLINED void add_piece(const struct window *window, const struct sum *sum, struct piece piece, float *total) {
     const float before = sum->before, divisor = sum->divisor, after = sum->after;
     const float *so_far = input_of(window, sum, piece, 0);
     float factor = before;  // what `so_far` is still to be multiplied by
@@ -123,40 +148,62 @@ static void add_piece(const struct window *window, const struct sum *sum, struct
     const float *last = input_of(window, sum, piece, window->size - 1);
     if (divisor == 1) {
         IN_ANY_ORDER for (int64_t i = 0; i < piece.count; i++)
-            piece.target[i] = total[i] = (so_far[i] * factor + last[i] * before) * after;
+            total[i] = (so_far[i] * factor + last[i] * before) * after;
     } else {
         IN_ANY_ORDER for (int64_t i = 0; i < piece.count; i++)
-            piece.target[i] = total[i] = (so_far[i] * factor + last[i] * before) / divisor * after;
+            total[i] = (so_far[i] * factor + last[i] * before) / divisor * after;
     }
 }
 
-static void add_up(const struct window *window, const struct sum *sum) {
+INLINED void add_up(const struct window *window, const struct sum *sum) {
     float *total = part_of(window, sum, sum->turns, window->rank, window->rank);
     struct share share = share_of(window, sum, sum->turns - 1, window->rank);
-    for (struct piece piece; take_piece(sum, &share, &piece);)
+    for (struct piece piece; take_piece(sum, &share, &piece);) {
         add_piece(window, sum, piece, total + piece.offset);
+        deliver(sum, piece, total + piece.offset);
+    }
 }
 
-static void collect(const struct window *window, const struct sum *sum, int64_t peer) {
+INLINED void collect(const struct window *window, const struct sum *sum, int64_t peer) {
     const float *total = part_of(window, sum, sum->turns + 1, peer, peer);  // the turn before has the next one's slots
     struct share share = share_of(window, sum, sum->turns - 2, peer);
     for (struct piece piece; take_piece(sum, &share, &piece);)
-        memcpy(piece.target, total + piece.offset, piece.count * sizeof(float));
+        deliver(sum, piece, total + piece.offset);
 }
+
+INLINED void take_turn(const struct window *window, const struct sum *sum) {
+    for (int64_t distance = 1; distance < window->size; distance++) {
+        int64_t peer = (window->rank + distance) % window->size;
+        offer(window, sum, peer);
+        collect(window, sum, peer);
+    }
+    add_up(window, sum);
+}
+
+static void (*take_fastest_turn)(const struct window *, const struct sum *) = take_turn;
+
+#ifdef __x86_64__
+#define AVX_REGISTERS 6  // the bits by which the system says that it saves them
+
+__attribute__((target("avx"))) static void take_turn_with_avx(const struct window *window, const struct sum *sum) {
+    take_turn(window, sum);
+}
+
+__attribute__((constructor, target("xsave"))) static void use_avx_if_present(void) {
+    unsigned features = 0, unused;
+    __get_cpuid(1, &unused, &unused, &features, &unused);
+    if ((features & bit_AVX) && (features & bit_OSXSAVE) && (__builtin_ia32_xgetbv(0) & AVX_REGISTERS) == AVX_REGISTERS)
+        take_fastest_turn = take_turn_with_avx;
+}
+#endif
 
 // Carry out the sum, with all the other ranks. Gives false if a barrier does; the next call then goes on from there.
 EXPORT bool sum_floats(struct window *window, struct sum *sum) {
     int64_t chunk_floats = part_floats(window) * window->size;
     int64_t chunks = (sum->ends[sum->arrays - 1] + chunk_floats - 1) / chunk_floats;
     for (;; sum->turns++) {
-        if (!window->is_at_barrier) {
-            for (int64_t distance = 1; distance < window->size; distance++) {
-                int64_t peer = (window->rank + distance) % window->size;
-                offer(window, sum, peer);
-                collect(window, sum, peer);
-            }
-            add_up(window, sum);
-        }
+        if (!window->is_at_barrier)
+            take_fastest_turn(window, sum);
         if (sum->turns > chunks)  // the last turn has only read, so it needs no barrier
             return true;
         if (!pass_barrier(window))

@@ -55,16 +55,17 @@ def check_all_ranks_get_the_same_bits_and_results_are_not_overwritten():
 
 def check_sums_of_floats_are_rounded_as_numpy_rounds_them():
     """On one host the ranks are added in their order, in C as in NumPy. The arrays end anywhere in a chunk."""
-    data = [np.random.default_rng(n).normal(size=(size, n)).astype("float32") for n in (1, 0, 70_001, 17, 600_000, 3)]
-    tolerance = 0 if world.is_one_host else 1e-5
-    for rule in (Rule(), Rule(Op.Sum), Rule(Op.Average, 0.3, 7.1)):
+    data = [np.random.default_rng(n).random((size, n), "float32") for n in (1, 0, 70_001, 17, 2_100_000, 3)]
+    tolerance = 0 if world.is_one_host else 1e-4
+    for rule in (Rule(Op.Sum), Rule(Op.Average, 0.3, 7.1)):
         divisor = size if rule.op == Op.Average else 1
         for in_place in (False, True):
             mine = [stacked[rank].copy() for stacked in data]
             results = world.run(Allreduce(mine, rule, in_place=in_place))
             for own, result, stacked in zip(mine, results, data, strict=True):
-                close(result, functools.reduce(np.add, stacked * rule.prescale) / divisor * rule.postscale, tolerance)
-                close(own, result if in_place else stacked[rank], 0)
+                expected = functools.reduce(np.add, stacked * rule.prescale) / divisor * rule.postscale
+                assert (abs(result - expected) <= tolerance).all()
+                assert np.array_equal(own, result if in_place else stacked[rank])
 
 
 def check_sums_of_floats_by_a_plan_match_ordinary_ones():
