@@ -8,28 +8,29 @@ import gc
 import io
 import os
 import sys
+import weakref
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import CodeType, TracebackType
 
 from trainshed_job.warm import library
 
-_KEPT_FOLDERS = ("site-packages", "dist-packages")
+_ALWAYS_ENDED = {"__main__", "__mp_main__", "builtins", "sys"}
 
-_loaded_modules: list[str] = []
+_spared_names: list[str] = []
 
 
 def prepare_quick_exit() -> None:
     """Call this before the framework is loaded, so that the framework's own exit handlers come first."""
-    atexit.register(_spare_loaded_modules)
+    atexit.register(_leave_spared_modules)
 
 
-def note_loaded_modules() -> None:
-    """Note the installed modules that have been loaded so far, which need not be taken apart at the exit."""
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and any(folder in file for folder in _KEPT_FOLDERS):
-            _loaded_modules.append(name)
+def spare_what_is_loaded() -> None:
+    """Exempt the modules that have been loaded so far, and their objects, from being taken apart at the exit."""
+    _spared_names.extend(sys.modules.keys() - _ALWAYS_ENDED)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(dict(sys.modules, __main__=None, __mp_main__=None)))
+    for finalizer in weakref.finalize._registry:  # type: ignore[attr-defined]
+        finalizer.atexit = False  # PyTorch's would unregister its operators, one by one
 
 
 def run(argv: list[str]) -> None:
@@ -63,11 +64,11 @@ def _report_from(code: CodeType) -> None:
     sys.excepthook = hook
 
 
-def _spare_loaded_modules() -> None:
-    """Keep Python from taking the framework apart, which takes longer than a small job. All else ends as ever."""
-    spared = [sys.modules.pop(name, None) for name in _loaded_modules]
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(spared))
-    for each in gc.get_objects():  # the job's own. A file that only the framework refers to would never be closed
+def _leave_spared_modules() -> None:
+    """Hide the spared modules from Python's finalization, which would take longer than a small job."""
+    for each in gc.get_objects():  # the job's own. A file that only such a module refers to would never be closed
         if issubclass(type(each), (io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)):
             with suppress(OSError, ValueError):
                 each.flush()
+    for name in _spared_names:
+        sys.modules.pop(name, None)

@@ -64,7 +64,7 @@ class Standby:
             _refuse(f"its import fails with {type(error).__name__}")
         self.loaded.output = _printed_at_start(order["streams"]) + self.loaded.output
         self.loaded.stamp_files(order["environment"])
-        script.note_loaded_modules()
+        script.spare_what_is_loaded()
         gc.collect()
         gc.freeze()  # so that no fork's collector visits these objects, and thereby copies their pages
         with open("/proc/self/statm") as pages:
