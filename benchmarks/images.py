@@ -1,4 +1,4 @@
-"""What an image adds to the start of a warm job. Linux only.
+"""What an image adds to the start of a usual job. Linux only.
 
 The image is in an OCI folder, and in the tests' registry on loopback, which `make test` installs.
 """

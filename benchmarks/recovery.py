@@ -1,4 +1,4 @@
-"""How soon a job goes on after a death, what Ray adds to a warm job, and how start-up grows with the hosts."""
+"""How soon a job goes on after a death, what Ray adds to a usual job, and how start-up grows with the hosts."""
 
 import os
 import re

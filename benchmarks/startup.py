@@ -1,4 +1,4 @@
-"""How long a warm job takes beside SageMaker's own launcher, what channels add, and what we hold in memory.
+"""How long a usual job takes beside SageMaker's own launcher, what channels add, and what we hold in memory.
 
 Linux only. Installing the peer needs a C compiler.
 """

@@ -84,7 +84,7 @@ def check_environment(request: EnvironmentRequest, code: Path, reporter: Reporte
             f"{name} is not installed, since Trainshed brings its own; drop_ins = false installs the real one"
         )
     if recipe and recipe.installs and not recipe.ready_mark.exists():
-        from trainshed.runtimes import builder  # a warm job does not pay for it
+        from trainshed.runtimes import builder  # a usual job does not pay for it
 
         reporter.say("Resolving the job's requirements")
         builder.check(recipe, reporter)

@@ -23,7 +23,7 @@ def from_web_address(address: str) -> str:
     found = re.fullmatch(_WEB_ADDRESS, address, re.DOTALL)
     if not found:
         return address
-    from urllib.parse import unquote  # a warm job does not load it
+    from urllib.parse import unquote  # a usual job does not load it
 
     return _S3 + "/".join(filter(None, [found["bucket"], unquote(found["path"] or "")]))
 

@@ -1,6 +1,6 @@
 """Text for people: what processes print, made safe to show, and counts, sizes and times in words.
 
-Every warm job loads this module and seldom needs the libraries, so those are imported where they are used.
+Every job loads this module and seldom needs the libraries, so those are imported where they are used.
 """
 
 import re

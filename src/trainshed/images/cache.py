@@ -1,6 +1,6 @@
 """Getting an image by its reference.
 
-Every warm job of an image loads this module, so sources and the code that pulls are imported where they are used.
+Every job of an image loads this module, so sources and the code that pulls are imported where they are used.
 """
 
 import errno

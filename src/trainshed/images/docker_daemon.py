@@ -1,6 +1,6 @@
 """Images in a running Docker daemon, or in anything else that serves Docker's API, such as Podman.
 
-Every warm job of such an image asks for its ID, so what reads the image itself is imported where it is used.
+Every job of such an image asks for its ID, so what reads the image itself is imported where it is used.
 """
 
 import os

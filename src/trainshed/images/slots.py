@@ -125,7 +125,7 @@ class Slot:
 
     def finish(self, record: Struct) -> None:
         """Declare it whole, once its files are on the disk."""
-        from trainshed.system.durability import sync_tree  # a warm job fills no slot
+        from trainshed.system.durability import sync_tree  # a usual job fills no slot
 
         sync_tree(self.folder)
         with atomic_file(self._record, durable=False) as file:

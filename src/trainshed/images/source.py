@@ -13,7 +13,7 @@ class Source(Protocol):
     """The place that one reference leads to. Its methods raise `ImageError` or OSError."""
 
     def current_digest(self) -> str:
-        """The digest of the image that the reference names now. Every warm job asks, so it must be quick."""
+        """The digest of the image that the reference names now. Every job asks, so it must be quick."""
 
     def describe(self, digest: str) -> Description:
         """The settings and the layers of the image with this digest."""

@@ -67,7 +67,7 @@ def for_request(base: Base, request: EnvironmentRequest, reporter: Reporter | No
         return sites
     addition = base.addition(requirements)
     if reporter and not is_ready(addition):
-        from trainshed.runtimes import addition_builder  # a warm job has nothing to build
+        from trainshed.runtimes import addition_builder  # a usual job has nothing to build
 
         addition_builder.try_to_build(base, requirements, reporter)
     return [*sites, str(addition.site)] if is_ready(addition) else sites
@@ -86,6 +86,6 @@ def _for_recorded(base: Base, packages: dict[str, Package], reporter: Reporter |
                 return [str(addition.site)]
     if not reporter:
         return []
-    from trainshed.runtimes import addition_builder  # a warm job has nothing to build
+    from trainshed.runtimes import addition_builder  # a usual job has nothing to build
 
     return [str(addition_builder.build_recorded(base, packages, reporter).site)]

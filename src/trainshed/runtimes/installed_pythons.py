@@ -1,4 +1,4 @@
-"""Which Pythons this machine has. uv finds them, and its answer is cached, so that a warm job starts no process."""
+"""Which Pythons this machine has. uv finds them, and its answer is cached, so that a usual job starts no process."""
 
 import json
 import os
@@ -53,7 +53,7 @@ def _search_folders() -> list[str]:
 
 def _ask_uv(search_path: str) -> list[InstalledPython]:
     """The ordinary CPythons, newest first. Frameworks have few wheels for any other kind."""
-    from trainshed.runtimes import uv  # a warm job has the cached answer
+    from trainshed.runtimes import uv  # a usual job has the cached answer
 
     variables = {"UV_PYTHON_SEARCH_PATH": search_path}
     try:

@@ -193,7 +193,7 @@ class Installer:
         self._uv(arguments, on_line=report)
         project_files = [f"--requirements={file}" for file in self._recipe.requirements.project_files]
         if project_files:
-            # Only so that a warm job needs no network. If this fails, the job's own pip will say why.
+            # Only so that a usual job needs no network. If this fails, the job's own pip will say why.
             with suppress(uv.UvError):
                 self._uv([*arguments, "--no-build-isolation", *project_files], on_line=report)
 

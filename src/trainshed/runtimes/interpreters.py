@@ -156,7 +156,7 @@ def _find_minor(wanted: Version, reporter: Reporter) -> Interpreter:
 
 
 def _download(wanted: Version, accepts: Callable[[Version], bool], reporter: Reporter) -> Interpreter:
-    from trainshed.runtimes import conda_python, installed_pythons, uv  # a warm job needs none
+    from trainshed.runtimes import conda_python, installed_pythons, uv  # a usual job needs none
 
     from_conda = wanted[:2] == _TOO_OLD_FOR_UV and conda_python.is_allowed()
     way = "downloading it from conda-forge" if from_conda else "asking uv to download it"

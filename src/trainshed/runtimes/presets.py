@@ -1,6 +1,6 @@
 """What `framework = ...` installs, so that the framework really imports.
 
-A warm job reads the table too, and would pay for importing `packaging`. So releases are plain tuples here, and what
+A usual job reads the table too, and would pay for importing `packaging`. So releases are plain tuples here, and what
 only a build needs is imported where it is used.
 """
 

@@ -67,7 +67,7 @@ class PythonRuntime(Struct, frozen=True, tag=True):
             preload.check_python(recipe.interpreter.base_executable)
         usage.hold(recipe.environment.prefix)
         if not recipe.ready_mark.exists():
-            from trainshed.runtimes import builder  # a warm job has nothing to build
+            from trainshed.runtimes import builder  # a usual job has nothing to build
 
             builder.build(recipe, reporter)
         base = base_of(recipe.environment.prefix, request, recipe.interpreter)

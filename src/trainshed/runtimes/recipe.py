@@ -149,7 +149,7 @@ def _gpu_driver() -> "Driver | None":
 class Recipe:
     """A settled request, read in full, with the cached environment that belongs to it and may not be built yet.
 
-    Making one needs no network and as a rule starts no process, which is what makes a warm job quick.
+    Making one needs no network and as a rule starts no process, which is what makes a usual job quick.
     """
 
     def __init__(self, request: EnvironmentRequest, code: Path) -> None:

@@ -1,7 +1,7 @@
 """A job's requirements, flattened into lines that uv can read from anywhere, and a key for the cache.
 
 `packaging` is not used here. It reads neither pip's options nor paths, which are all that this module looks for, and
-every warm job would pay for its import. The requirements proper go to uv as they are.
+every job would pay for its import. The requirements proper go to uv as they are.
 """
 
 import os

@@ -52,7 +52,7 @@ def tables_of(path: Path) -> dict[str, Any]:
 
 
 def _export(folder: Path) -> list[str]:
-    from trainshed.runtimes import uv  # a warm job has the cached answer
+    from trainshed.runtimes import uv  # a usual job has the cached answer
 
     with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
         output = Path(scratch, "requirements.txt")
@@ -68,7 +68,7 @@ def _check_is_current(project: dict[str, Any], lock: dict[str, Any]) -> None:
 
     uv's own check would need the index with which the lock was made.
     """
-    from packaging.requirements import InvalidRequirement, Requirement  # a warm job has the cached answer
+    from packaging.requirements import InvalidRequirement, Requirement  # a usual job has the cached answer
     from packaging.utils import canonicalize_name
 
     locked: dict[str, list[str | None]] = {}

@@ -47,7 +47,7 @@ def decode_text(data: bytes) -> str:
     if data.isascii():
         text = data.decode()
     else:
-        from charset_normalizer import from_bytes  # its import would add 5% to a warm job
+        from charset_normalizer import from_bytes  # its import would add 5% to a usual job
 
         # The library's own ranking goes by how natural a text looks, and reads a short "5 °C" as "5 Â°C".
         # So no encoding is ruled out by its looks, and the first that fits the bytes is taken.

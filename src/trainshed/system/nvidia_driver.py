@@ -63,7 +63,7 @@ def through_nvml(question: Callable[[Any], T]) -> T | None:
         ctypes.CDLL(_NVML_LIBRARY)
     except OSError:
         return None
-    import pynvml  # only now, since its import would add 5% to a warm job on a machine with no GPU
+    import pynvml  # only now, since its import would add 5% to a usual job on a machine with no GPU
 
     with suppress(pynvml.NVMLError, UnicodeDecodeError), _started(pynvml):  # some drivers for WSL garble names
         return question(pynvml)

@@ -105,7 +105,7 @@ def _platform_folder(kind: str) -> str:
     """Where this system has programs keep their "data" or their "cache"."""
     if sys.platform == "linux" and f"XDG_{kind.upper()}_HOME" not in os.environ:
         return _USUAL_ON_LINUX[kind]
-    import platformdirs  # its import would add 5% to a warm job
+    import platformdirs  # its import would add 5% to a usual job
 
     return str(getattr(platformdirs, f"user_{kind}_dir")("trainshed"))
 

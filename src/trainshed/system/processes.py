@@ -99,7 +99,7 @@ def _exit_after(action: Callable[[], object]) -> NoReturn:
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT  # the parent has had it too, and speaks for both
     except BaseException:
-        import traceback  # a warm job does not otherwise load it
+        import traceback  # a usual job does not otherwise load it
 
         os.write(2, traceback.format_exc().encode(errors="replace"))
     finally:

@@ -11,7 +11,7 @@ from trainshed.system.locks import is_locked, try_lock
 
 def claim(area: Path, name: str, *, kept_s: float) -> tuple[Path, int]:
     """A new folder, and the lock that marks it as in use. Those that have lain unused for `kept_s` are removed."""
-    import tempfile  # a warm job only sweeps
+    import tempfile  # a usual job only sweeps
 
     area.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # on a cluster's node, this makes the home
     area.mkdir(exist_ok=True)

@@ -14,7 +14,7 @@ def of(spec: JobSpec) -> Strategy:
     """The strategy of the job's `distribution`."""
     if spec.distribution in peers.STRATEGIES:
         return peers.STRATEGIES[spec.distribution]
-    from trainshed.planning.strategies import parameter_servers  # a plain warm job does without
+    from trainshed.planning.strategies import parameter_servers  # a plain job does without
 
     if spec.framework_name == "mxnet":
         return parameter_servers.MXNET
