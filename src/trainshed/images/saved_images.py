@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO
 
 from msgspec import Struct
 
@@ -25,6 +25,7 @@ from trainshed.images.reference import DIGEST, parse_reference
 from trainshed.images.slots import area
 from trainshed.storage.tar_reader import Archive
 from trainshed.storage.unpacker import MAX_HOPS, shortened
+from trainshed.system.ranged_file import RangedFile
 
 _MANIFEST = "manifest.json"
 _MAX_MEMBERS = 100_000
@@ -118,7 +119,13 @@ class SavedImages:
 
     def _open(self, name: str) -> io.BufferedReader:
         member = self._member(name)
-        return io.BufferedReader(_Range(self._file.fileno(), member.offset_data, member.size))
+        descriptor = self._file.fileno()
+        offset = member.offset_data
+
+        def read_range(start: int, end: int) -> bytes:
+            return os.pread(descriptor, end - start, offset + start)  # so that threads can read several members at once
+
+        return io.BufferedReader(RangedFile(member.size, read_range))
 
     def _member(self, name: str) -> tarfile.TarInfo:
         """The file with this name. In the old layout, a layer that comes twice is a link to the first."""
@@ -153,30 +160,3 @@ def _full_name(name: str) -> str:
     with suppress(InputError):
         return parse_reference(name).name
     return name
-
-
-class _Range(io.RawIOBase):
-    """A part of an open file, with a position of its own, so that threads can read several at once."""
-
-    def __init__(self, descriptor: int, start: int, size: int) -> None:
-        self._descriptor = descriptor
-        self._start = start
-        self._size = size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        wanted = max(0, min(len(buffer), self._size - self._position))
-        data = os.pread(self._descriptor, wanted, self._start + self._position)
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)

@@ -10,9 +10,10 @@ from typing import IO, Any
 from trainshed.core.locations import is_s3
 from trainshed.core.text import size_text
 from trainshed.operations.refusals import Document, invalid
-from trainshed.storage.transfers.blobs import Blob, Part, StorageError, TooLargeError
+from trainshed.storage.transfers.blobs import Part, StorageError, TooLargeError
 from trainshed.storage.transfers.s3 import S3
 from trainshed.system.files import MAX_TEXT_BYTES, decode_text, is_within, read_text
+from trainshed.system.ranged_file import RangedFile
 
 _READ_AHEAD_BYTES = 64 << 10
 
@@ -64,31 +65,5 @@ def _opened(s3: S3, location: str) -> IO[bytes]:
     blob = s3.find(location)
     if not blob:
         raise FileNotFoundError(location)
-    return io.BufferedReader(_RangeReader(s3, blob), _READ_AHEAD_BYTES)
-
-
-class _RangeReader(io.RawIOBase):
-    """An object in S3 as a file, of which only what is read is downloaded."""
-
-    def __init__(self, s3: S3, blob: Blob) -> None:
-        self._s3 = s3
-        self._blob = blob
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._blob.size}
-        self._position = max(0, origins[whence] + offset)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        end = min(self._position + len(buffer), self._blob.size)
-        data = self._s3.read(Part(self._blob, self._position, end))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+    file = RangedFile(blob.size, lambda start, end: s3.read(Part(blob, start, end)))
+    return io.BufferedReader(file, _READ_AHEAD_BYTES)
