@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import tarfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -79,17 +79,43 @@ def running(command: list[object], port: int, body: object, **variables: str) ->
             server.terminate()
 
 
-def compare(title: str, commands: Mapping[str, list[object]], body: object, **variables: str) -> None:
-    """Each command ends with what comes before its port."""
+@contextmanager
+def predicting(commands: Sequence[list[object]], **variables: str) -> Iterator[Callable[[float], float]]:
+    """Start copies of `predict_alone.py`. Gives a function that runs them for some seconds, and adds up their rates."""
+    options = {"env": os.environ | variables, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        processes = [stack.enter_context(subprocess.Popen(command, **options)) for command in commands]
+
+        def rate(seconds: float) -> float:
+            for process in processes:
+                print(seconds, file=process.stdin, flush=True)
+            return sum(float(process.stdout.readline()) for process in processes)
+
+        rate(0.1)  # waits for the model
+        yield rate
+
+
+def compare(
+    title: str, commands: Mapping[str, list[object]], body: object, alone: Sequence[list[object]] = (), **variables: str
+) -> None:
+    """Each of `commands` ends with what comes before its port. `alone` has a `predict_alone.py` for each worker."""
     ports = dict(zip(commands, range(9000, 9100), strict=False))
     with ExitStack() as stack:
         for name, (*command, before_port) in commands.items():
             stack.enter_context(running([*command, f"{before_port}{ports[name]}"], ports[name], body, **variables))
-        rounds = [{name: uvloop.run(load(port, body, ROUND_S)) for name, port in ports.items()} for _ in range(ROUNDS)]
+        alone_rate = stack.enter_context(predicting(alone, **variables))
+        rounds = []
+        alone_rates = []
+        for _ in range(ROUNDS):
+            rounds.append({name: uvloop.run(load(port, body, ROUND_S)) for name, port in ports.items()})
+            alone_rates.append(alone_rate(ROUND_S))
     rows = {name: list(map(statistics.median, zip(*(r[name] for r in rounds), strict=True))) for name in ports}
     (peer, _), (ours, _) = rows.values()
     figures = "; ".join(f"{name} {rate:,.0f} a second, p99 {p99:.1f} ms" for name, (rate, p99) in rows.items())
     print(f"{title}: {figures}: {ours / peer:.2f}x", flush=True)
+    if alone:
+        most = statistics.median(alone_rates)
+        print(f"    predict alone {most:,.0f} a second, of which Trainshed reaches {ours / most:.0%}", flush=True)
 
 
 def memory(serve: list[object], body: object) -> None:
@@ -131,7 +157,9 @@ def main() -> None:
                     "Trainshed": [*(bare if predict == "the default" else serve), "--workers", workers, "--port="],
                 }
                 settings = {"PREDICT": predict, "SM_MODEL_DIR": str(model), "OMP_NUM_THREADS": "1"}
-                compare(f"{predict}, workers: {workers}", commands, row, **settings)
+                loop = [peer / "python", RANKS / "predict_alone.py", json.dumps(row)]
+                alone = [loop] * workers if predict == "scikit-learn" else []
+                compare(f"{predict}, workers: {workers}", commands, row, alone, **settings)
         memory(serve, row)
         review = {"instances": [[random.Random(n).randrange(20000) for n in range(400)]]}
         sentiment = [TRAINSHED, "serve", "sentiment"]

@@ -118,10 +118,18 @@ def test_the_server_outlives_exceptions_deaths_hangs_and_large_bodies(shed):
         assert endpoint.metric("worker_restarts") == 2
 
 
-def test_workers_whose_handlers_run_pip_load_in_turn(shed):
+def test_workers_that_run_pip_as_they_load_take_turns(shed):
     busy = str(shed.work / "busy")
-    installing = f"import os, time\nos.mkdir({busy!r})\ntime.sleep(0.3)  # pip install more\nos.rmdir({busy!r})\n"
-    with serving(shed, model(shed, installing + ADDING), "--workers", "3") as endpoint:
+    installing = f"""
+        import os, subprocess, sys, time
+        subprocess.run([sys.executable, "-m", "pip", "install", "--help"], check=True, stdout=subprocess.DEVNULL)
+        os.mkdir({busy!r})
+        import pip._internal.commands.install  # a second pip of one worker does not wait for the first
+        time.sleep(0.5)
+        os.rmdir({busy!r})
+    """
+    shed.write("model/code/installing.py", installing)
+    with serving(shed, model(shed, f"import installing\n{ADDING}"), "--workers", "2") as endpoint:
         assert endpoint.invoke([[1, 2]]).value == [3]
 
 

@@ -3,7 +3,9 @@
 import json
 import select
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from http.client import parse_headers
 
 import psutil
 
@@ -47,6 +49,17 @@ def post(body, length=None):
     return b"POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s" % (length or len(body), body)
 
 
+def answer_from(stream):
+    """The status and the body of the next response."""
+    status = int(stream.readline().split()[1])
+    return status, stream.read(int(parse_headers(stream)["content-length"]))
+
+
+def answer_to(endpoint, body):
+    with begin(endpoint, post(body)) as client, client.makefile("rb") as stream:
+        return answer_from(stream)
+
+
 def test_a_replacement_worker_that_hangs_holds_up_no_request_and_is_replaced(shed):
     with obeying(shed, "--timeout", "1") as endpoint:
         shed.write("flag")
@@ -76,15 +89,54 @@ def test_stalled_clients_take_little_memory_and_are_dropped(shed):
 
 def test_the_requests_of_clients_that_have_left_are_not_run(shed):
     waiting = b"[time.sleep(0.01) for _ in iter(lambda: os.path.exists(os.environ['FLAG']), True)]"
-    marking = f"open('{shed.work}/ran', 'w')".encode().ljust(200_000)
+    marking = f"open('{shed.work}/ran', 'w')".encode()
+    large = marking.ljust(200_000)
     with obeying(shed, "--max-queue", "3") as endpoint, begin(endpoint, post(waiting)):
         until(lambda: endpoint.metric("batch_requests_sum") == 1, "the worker is busy")
-        with begin(endpoint, post(marking)), begin(endpoint, post(marking)), begin(endpoint, post(marking)):
+        with begin(endpoint, post(marking)), begin(endpoint, post(large)), begin(endpoint, post(large)):
             until(lambda: endpoint.metric("queued_requests") == 3, "the queue is full")
         until(lambda: endpoint.metric("queued_requests") == 0, "the queue is empty")
         shed.write("flag")
         assert endpoint.invoke("1").body == b"1"
         assert not (shed.work / "ran").exists()
+        assert endpoint.metric('requests_total{status="499"}') == 3
+
+
+def test_requests_in_one_piece_keep_their_order_their_errors_and_their_answer_at_the_end(shed):
+    """Such requests take the server's direct way, and any that come meanwhile or in pieces take the usual one."""
+    gate = shed.work / "gate"
+    waiting = f"any(time.sleep(0.01) for _ in iter(lambda: os.path.exists('{gate}'), True)) or 0".encode()
+    with obeying(shed, "--max-body", "900") as endpoint, begin(endpoint, post(waiting)) as client:
+        stream = client.makefile("rb")
+        until(lambda: endpoint.metric("batch_requests_sum") == 1, "the worker is busy")
+        client.sendall(post(b"1") + post(b"2")[:20])
+        gate.touch()
+        assert [answer_from(stream), answer_from(stream)] == [(200, b"0"), (200, b"1")]
+        client.sendall(post(b"2")[20:])
+        assert answer_from(stream) == (200, b"2")
+        for body, status in ((b"3", 200), (b"1 / 0", 500), (b"1" * 901, 413), (b"4", 200)):
+            client.sendall(post(body))
+            assert answer_from(stream)[0] == status
+        client.sendall(post(b"5").replace(b"Host: x", b"Origin: https://example.com"))
+        assert answer_from(stream)[0] == 403
+
+        # A quick model's worker is given requests while it is busy. Only the one that kills it may fail.
+        bodies = [b"%d" % number if number != 150 else b"os._exit(3)" for number in range(200)]
+        with ThreadPoolExecutor(24) as pool:
+            answers = list(pool.map(lambda body: answer_to(endpoint, body), bodies))
+        assert answers.pop(150)[0] == 500
+        assert answers == [(200, body) for body in bodies if body.isdigit()]
+
+        gate.unlink()
+        given = endpoint.metric("batch_requests_sum")
+        client.sendall(post(waiting))
+        until(lambda: endpoint.metric("batch_requests_sum") > given, "the worker is busy again")
+        endpoint.process.terminate()
+        server = psutil.Process(endpoint.process.pid)
+        until(lambda: "LISTEN" not in [each.status for each in server.net_connections()], "the server is ending")
+        gate.touch()
+        assert (answer_from(stream), stream.read()) == ((200, b"0"), b"")
+        assert endpoint.process.wait() == 0
 
 
 def test_one_long_text_among_many_short_ones_takes_memory_of_their_size(shed):

@@ -90,7 +90,7 @@ class App:
         body = await self._signed_body(request, claim, SAGEMAKERS_BODY_BYTES if invoked else _MOST_BYTES)
         if invoked and claim.service == "sagemaker":
             invocation = asyncio.create_task(self._endpoints.invoke(invoked[1], request.headers, body))
-            return await while_client_waits(invocation, request.receive)
+            return await while_client_waits(invocation, request.scope)
         call = Call.of(request, body)
         launcher = launchers.named_in(request.headers.get("user-agent", ""))
         limit = self._submitting if call.operation.startswith(_SUBMITTING) else None

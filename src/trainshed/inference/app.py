@@ -1,13 +1,14 @@
 """The endpoint's routes, as plain ASGI: a framework's routing would take longer than a small model."""
 
+import asyncio
 import re
 import time
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-
-import prometheus_client as prometheus
 
 from trainshed.inference.chain import Chain
 from trainshed.inference.failure_log import FailureLog
+from trainshed.inference.metrics import Metrics
 from trainshed.inference.worker import (
     ATTRIBUTES,
     EXECUTION_PARAMETERS,
@@ -21,17 +22,15 @@ from trainshed.system import paths
 from trainshed.system.http.access import IS_OWN_USER, is_bearer_of, is_loopback_origin
 from trainshed.system.http.bodies import Bodies, BodyRefusedError, ClientLeftError, while_client_waits
 from trainshed.system.http.connections import IS_REFUSED
+from trainshed.system.http.direct import Head, Respond
 
 SAGEMAKERS_BODY_BYTES = 6 * 1024 * 1024
 
 _FIRST_ERROR = 400
 _CLIENT_LEFT = 499  # only counted and logged, never sent; nginx's number for it
 _ATTRIBUTES = ATTRIBUTES.encode()
-_PASSED_ON = (b"content-type", b"accept", _ATTRIBUTES)  # the headers that every worker gets
 _OTHERS = {name.encode(): name for name in OTHER_HEADERS}
 _SAGEMAKERS_PATH = re.compile(r"/endpoints/[^/]+/invocations")  # as AWS's clients call an endpoint
-_BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
-_TIME_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Rules(NamedTuple):
@@ -50,7 +49,7 @@ class App:
         self._rules = rules
         self._failures = failures
         self._bodies = Bodies(paths.cache())
-        self._metrics = _Metrics(chain)
+        self._metrics = Metrics(chain)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         began = time.perf_counter()
@@ -59,12 +58,12 @@ class App:
         if path.startswith("/endpoints/") and _SAGEMAKERS_PATH.fullmatch(path):
             path = "/invocations"
         is_for_model = path == "/invocations" or path.startswith("/v1/models/")
-        refusal = None if path == "/ping" else self._refusal(scope, headers)
+        refusal = None if path == "/ping" else self._refusal(scope[IS_OWN_USER], headers)
         body = b""
         if refusal:
             answer = refusal
         elif is_for_model or (path == EXECUTION_PARAMETERS and self._chain.has_containers):
-            answer, body = await self._ask_model(scope["method"], path, headers, receive)
+            answer, body = await self._ask_model(scope, path, headers, receive)
         else:
             answer = self._own_answer(path)
         lacks_an_option = path == EXECUTION_PARAMETERS and answer.status == 404
@@ -75,12 +74,33 @@ class App:
         if is_for_model:
             self._metrics.note(answer.status, time.perf_counter() - began)
 
-    def _refusal(self, scope: Any, headers: dict[bytes, bytes]) -> Answer | None:
+    def invoke_directly(
+        self, head: Head, body: bytes, is_own_user: Callable[[], bool], respond: Respond
+    ) -> asyncio.Future[Answer] | None:
+        """Queue an invocation that has come whole, as a `DirectApp`. Declines all else, and all that is refused."""
+        began = time.perf_counter()
+        if head.target != b"/invocations" or head.method != b"POST" or self._refusal(is_own_user, head.headers):
+            return None
+        if len(body) > self._rules.max_body or self._chain.waiting >= self._rules.max_queue:
+            return None
+
+        def finish(asked: asyncio.Future[Answer]) -> None:
+            answer = self._drop_abandoned() if asked.cancelled() else asked.result()
+            if answer.status >= _FIRST_ERROR:
+                self._failures.note_request("POST", "/invocations", body, answer)
+            respond(answer.status, _headers(answer, head.headers), answer.body)
+            self._metrics.note(answer.status, time.perf_counter() - began)
+
+        asked = self._chain.ask(_request("POST", "/invocations", head.headers, body))
+        asked.add_done_callback(finish)
+        return asked
+
+    def _refusal(self, is_own_user: Callable[[], bool], headers: Mapping[bytes, bytes]) -> Answer | None:
         """The answer to a client that may not ask. None for one that may."""
         if self._rules.token:
             if not is_bearer_of(headers.get(b"authorization", b"").decode("latin-1"), self._rules.token):
                 return Answer.error(401, "Send the server's token as: Authorization: Bearer TOKEN")
-        elif not scope[IS_OWN_USER]():
+        elif not is_own_user():
             return Answer.error(403, "Other users of this machine need a token. See TRAINSHED_SERVE_TOKEN.")
         elif b"origin" in headers and not is_loopback_origin(headers[b"origin"].decode("latin-1")):
             return Answer.error(403, "Pages of other sites need a token. See TRAINSHED_SERVE_TOKEN.")
@@ -91,13 +111,14 @@ class App:
         if path == "/ping":
             return Answer(200, JSON, b"") if self._chain.is_ready else Answer.error(503, "No worker is ready.")
         if path == "/metrics":
-            return Answer(200, prometheus.CONTENT_TYPE_LATEST, prometheus.generate_latest(self._metrics.registry))
+            return self._metrics.answer()
         return Answer.error(404, "The paths are /invocations, /ping, /metrics, and /v1/models/NAME for a SavedModel.")
 
     async def _ask_model(
-        self, method: str, path: str, headers: dict[bytes, bytes], receive: Any
+        self, scope: Any, path: str, headers: Mapping[bytes, bytes], receive: Any
     ) -> tuple[Answer, bytes]:
         """Read the body, and wait for a worker's answer for as long as the client does. Returns both."""
+        method = scope["method"]
         body = b""
         if path == "/invocations" and method != "POST":
             return Answer.error(405, "Use POST here."), body
@@ -105,23 +126,37 @@ class App:
             self._check_queue()  # so that no body is read in vain
             body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)), self._rules.max_body)
             self._check_queue()
-            content_type, accept, attributes = (headers.get(name, b"").decode("latin-1") for name in _PASSED_ON)
-            others = [(name, headers[key].decode("latin-1")) for key, name in _OTHERS.items() if key in headers]
-            answer = self._chain.ask(Request(method, path, content_type, accept, attributes, body, others))
-            return await while_client_waits(answer, receive), body
+            answer = self._chain.ask(_request(method, path, headers, body))
+            return await while_client_waits(answer, scope), body
         except BodyRefusedError as refusal:
             advice = " Send fewer rows, or raise --max-body." if refusal.status == 413 else ""
             return Answer.error(refusal.status, f"{refusal}{advice}"), body
         except ClientLeftError:
-            self._chain.drop_cancelled()
-            return Answer.error(_CLIENT_LEFT, "The client has left without waiting for the answer."), body
+            return self._drop_abandoned(), body
+
+    def _drop_abandoned(self) -> Answer:
+        """Take a request from the queue whose client has left. Returns the answer to log for it."""
+        self._chain.drop_cancelled()
+        return Answer.error(_CLIENT_LEFT, "The client has left without waiting for the answer.")
 
     def _check_queue(self) -> None:
         if self._chain.waiting >= self._rules.max_queue:
             raise BodyRefusedError(503, f"{self._rules.max_queue} requests are waiting already.")
 
 
-def _headers(answer: Answer, asked: dict[bytes, bytes]) -> list[tuple[bytes, bytes]]:
+def _request(method: str, path: str, headers: Mapping[bytes, bytes], body: bytes) -> Request:
+    """The request as a worker gets it."""
+    content_type = headers.get(b"content-type", b"").decode("latin-1")
+    accept = headers.get(b"accept", b"").decode("latin-1")
+    attributes = headers.get(_ATTRIBUTES, b"").decode("latin-1")
+    others = []
+    for key, name in _OTHERS.items():
+        if key in headers:
+            others.append((name, headers[key].decode("latin-1")))
+    return Request(method, path, content_type, accept, attributes, body, others)
+
+
+def _headers(answer: Answer, asked: Mapping[bytes, bytes]) -> list[tuple[bytes, bytes]]:
     """The headers of an answer to a request that had the headers `asked`."""
     sent = [(b"content-length", b"%d" % len(answer.body))]
     if answer.content_type:
@@ -135,31 +170,3 @@ def _headers(answer: Answer, asked: dict[bytes, bytes]) -> list[tuple[bytes, byt
     elif answer.attributes is None and _ATTRIBUTES in asked:
         sent.append((_ATTRIBUTES, asked[_ATTRIBUTES]))
     return sent
-
-
-class _Metrics:
-    """What /metrics shows to Prometheus."""
-
-    def __init__(self, chain: Chain) -> None:
-        self.registry = prometheus.CollectorRegistry()
-        common: dict[str, Any] = {"namespace": "trainshed", "registry": self.registry}
-        self._requests = prometheus.Counter("requests", "Requests to the model", ["status"], **common)
-        self._by_status: dict[int, prometheus.Counter] = {}  # `labels` is too slow to call for each request
-        self._seconds = prometheus.Histogram(
-            "request_seconds", "From arrival to answer", buckets=_TIME_BUCKETS_S, **common
-        )
-        batches = prometheus.Histogram("batch_requests", "Taken by a worker at once", buckets=_BATCH_BUCKETS, **common)
-        for pool in chain.pools:
-            pool.on_group = batches.observe
-        prometheus.Gauge("queued_requests", "Waiting for a worker", **common).set_function(lambda: chain.waiting)
-        workers = prometheus.Gauge("workers", "With the model loaded", **common)
-        workers.set_function(lambda: sum(len(pool.loaded) for pool in chain.pools))
-        restarts = prometheus.Gauge("worker_restarts", "Since the start", **common)
-        restarts.set_function(lambda: sum(pool.restarts for pool in chain.pools))
-
-    def note(self, status: int, seconds: float) -> None:
-        """Count one request to the model."""
-        if status not in self._by_status:
-            self._by_status[status] = self._requests.labels(status)
-        self._by_status[status].inc()
-        self._seconds.observe(seconds)

@@ -53,7 +53,10 @@ class Chain:
     @property
     def waiting(self) -> int:
         """The number of requests that wait for a worker."""
-        return sum(len(pool.queue) for pool in self.pools)
+        count = 0
+        for pool in self.pools:  # each request asks for this, and a generator would take several times as long
+            count += len(pool.queue)
+        return count
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

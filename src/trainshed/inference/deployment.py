@@ -1,7 +1,6 @@
 """All that a worker needs: the model on disk, its GPUs, and its handlers with their environment, or an image."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -32,7 +31,6 @@ from trainshed.system.scratch import claim
 
 _ABANDONED_AFTER_S = 60
 _STDERR = 2
-_PIP_INSTALL = re.compile(rb"\bpip3?\b\W+install\b")  # in a command, or in a list of arguments
 
 
 class Deployment(Struct, frozen=True):
@@ -56,10 +54,6 @@ class Deployment(Struct, frozen=True):
     def is_container(self) -> bool:
         """Whether an image's own program serves the model."""
         return isinstance(self.runtime, ImageRuntime)
-
-    def runs_pip(self) -> bool:
-        """Whether the handlers may install packages as they load, into the environment that all workers share."""
-        return bool(self.handlers and _PIP_INSTALL.search(Path(self.handlers).read_bytes()))
 
     def for_worker(self, worker: int, workers: int) -> Self:
         """The deployment as the worker with this number gets it, with its share of the GPUs."""

@@ -59,6 +59,7 @@ class Member:
         self.pending: deque[Pending] = deque()
         self.progress_at = 0.0  # when it last got a group or gave an answer
         self.has_timed_out = False
+        self.is_top_up_due = False
         self._deployment = deployment
         self._on_load = on_load
         self._on_answer = on_answer
@@ -114,7 +115,10 @@ class Member:
             self.worker.kill()
 
     def _note_answer(self, request: Request, answer: Answer) -> None:
-        answered = next(pending for pending in self.pending if pending.request is request)
-        self.pending.remove(answered)
+        if self.worker.is_concurrent:
+            answered = next(pending for pending in self.pending if pending.request is request)
+            self.pending.remove(answered)
+        else:
+            answered = self.pending.popleft()
         answered.finish(answer)
         self._on_answer(self)

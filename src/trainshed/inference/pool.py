@@ -1,6 +1,7 @@
 """The workers, and the one queue before them.
 
 A free worker takes all that has queued up, within bounds. That is the batching: it adds no wait, and grows with load.
+If a model is quick and does not batch, its workers are given more as they answer, so that none waits for the server.
 A container takes requests one by one, up to as many at once as a batch may have.
 """
 
@@ -15,13 +16,15 @@ from typing import NamedTuple
 from trainshed.core.errors import TrainshedError
 from trainshed.core.reporter import Reporter
 from trainshed.core.text import duration_text
+from trainshed.inference import preemption
 from trainshed.inference.containers.worker import STARTUP_S
 from trainshed.inference.deployment import Deployment
 from trainshed.inference.member import LoadFailure, Member, Pending
 from trainshed.inference.worker import Answer, Request, Traits, named, timed_out
 
 _GROUP_BYTES = 8 << 20
-_GROUP_S = 0.003  # of requests that are not batched, and would otherwise wait for each other while a worker is free
+# The work that a worker may hold of requests that are not batched. They wait for each other even if another is free.
+_BACKLOG_S = 0.008
 _LATEST_WEIGHT = 0.1  # of the latest request, in the running mean of their times
 _MOST_FAILED_LOADS = 3
 _RESTART_PAUSE_S = 0.05  # and a second more for each load that has failed
@@ -110,14 +113,37 @@ class Pool:
                 group = [self.queue.popleft()]
             else:
                 fair_share = math.ceil(len(self.queue) / len(self._idle))
-                room = self._limits.batch if self._batches else int(_GROUP_S / self._request_s)
-                group = self._take_group(min(room, fair_share, self._limits.batch))
-            member.pending.extend(group)
+                most = self._limits.batch if self._batches else self._backlog()
+                group = self._take_group(min(most, fair_share))
+            member.progress_at = time.monotonic()
+            self._give(member, group)
             if not self._has_room(member):
                 self._idle.remove(member)
-            member.progress_at = time.monotonic()
-            member.worker.send([pending.request for pending in group])
-            self.on_group(len(group))
+
+    def _runs_low(self, member: Member) -> bool:
+        """Whether a worker that answers one by one has no more than half of its backlog left."""
+        is_one_by_one = not (self._batches or member.worker.is_concurrent)
+        return is_one_by_one and len(member.pending) * self._request_s <= _BACKLOG_S / 2
+
+    def _top_up(self, member: Member) -> None:
+        """Give more requests to a worker that is busy, and has just shown by an answer that it is not stuck."""
+        member.is_top_up_due = False
+        if self.queue and member.pending and member in self.loaded and not member.has_timed_out:
+            unanswered = len(self.queue) + sum(len(each.pending) for each in self.loaded)
+            fair_share = math.ceil(unanswered / len(self.loaded))
+            room = min(self._backlog(), fair_share) - len(member.pending)
+            if room > 0:
+                self._give(member, self._take_group(room))
+                preemption.hold_back()
+
+    def _backlog(self) -> int:
+        """How many requests a worker may hold that are not batched."""
+        return min(int(_BACKLOG_S / self._request_s), self._limits.batch)
+
+    def _give(self, member: Member, group: list[Pending]) -> None:
+        member.pending.extend(group)
+        member.worker.send([pending.request for pending in group])
+        self.on_group(len(group))
 
     def _has_room(self, member: Member) -> bool:
         if member.worker.is_concurrent:
@@ -147,12 +173,14 @@ class Pool:
         if self._has_room(member) and member not in self._idle:
             self._idle.append(member)
             self._dispatch()
+            if len(self._idle) == len(self.loaded):
+                preemption.allow()
+        elif not member.is_top_up_due and self._runs_low(member):
+            member.is_top_up_due = True
+            self._loop.call_soon(self._top_up, member)  # after the other answers that have come with this one
 
     async def _keep_a_worker(self, number: int) -> None:
         """Keep one worker running, always on the same GPUs, until the model turns out not to load."""
-        if number and self._deployment.runs_pip():
-            while len(self.loaded) < number:  # several pips at once would tear each other's files
-                await asyncio.sleep(0.01)
         deployment = self._deployment.for_worker(number, self._limits.workers)
         usual_load_s = STARTUP_S if deployment.is_container else math.inf
         failure = await self._run_worker(deployment, self._limits.first_load_s or usual_load_s)
@@ -188,6 +216,7 @@ class Pool:
 
     async def _run_worker(self, deployment: Deployment, load_limit_s: float) -> LoadFailure | None:
         """Start a worker and wait for its end. Returns why the model did not load, if it did not."""
+        preemption.allow()  # or the worker would inherit it
         member = Member(deployment, self._limits.timeout_s, self._admit, self._on_answer)
         outcome = await member.run(load_limit_s, is_isolated=self._limits.is_isolated)
         if isinstance(outcome, LoadFailure):

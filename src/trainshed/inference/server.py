@@ -32,13 +32,15 @@ async def serve(
     chain = Chain(stages, Reporter.of_texts(failures.note_worker), is_direct=is_direct)
     timeout_s = sum(stage.limits.timeout_s for stage in stages)
     send_timeout_s = min(SEND_TIMEOUT_S, max(_MIN_SEND_TIMEOUT_S, timeout_s))
+    app = App(chain, rules, failures)
     server = HttpServer(
-        App(chain, rules, failures),
+        app,
         on_ready=on_ready,
         drain_s=round(2 * timeout_s) + 1,
         send_timeout_s=send_timeout_s,
         max_connections=rules.max_queue + _SPARE_CONNECTIONS,
         on_refusal=failures.note_refusal,
+        direct_app=app.invoke_directly,
     )
     async with chain.running():
         chain.broken.add_done_callback(lambda _: server.stop())

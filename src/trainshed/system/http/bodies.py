@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import IO, TypeVar
 
-from starlette.types import Receive
+from starlette.types import Receive, Scope
 
 from trainshed.core.errors import explain
 from trainshed.core.text import size_text
+from trainshed.system.http.connections import CANCEL_IF_CLIENT_LEAVES
 
 T = TypeVar("T")
 
@@ -83,20 +84,13 @@ def _check_size(size: int, max_bytes: int) -> None:
         raise BodyRefusedError(413, f"The body is over {max_bytes:,} bytes.")
 
 
-async def while_client_waits(answer: asyncio.Future[T], receive: Receive) -> T:
+async def while_client_waits(answer: asyncio.Future[T], scope: Scope) -> T:
     """Await `answer`, which is cancelled if the client leaves first. The request's body must have been read."""
-
-    async def cancel_on_disconnect() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        answer.cancel()
-
-    watcher = asyncio.create_task(cancel_on_disconnect())
+    scope[CANCEL_IF_CLIENT_LEAVES](answer)
     try:
         return await answer
     except asyncio.CancelledError:
-        if watcher.done():
-            raise ClientLeftError from None
-        raise
-    finally:
-        watcher.cancel()
+        task = asyncio.current_task()
+        if task and task.cancelling():  # the server is ending
+            raise
+        raise ClientLeftError from None

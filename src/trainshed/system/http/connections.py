@@ -3,6 +3,7 @@
 uvicorn itself waits for ever for a request that has begun or an answer that is not read, and takes headers of any size.
 """
 
+import asyncio
 import json
 from collections.abc import Callable
 from http import HTTPStatus
@@ -15,6 +16,8 @@ from trainshed.system.http.access import IS_OWN_USER
 
 # A key of a request's scope, set once the connection has refused it. The application sees only that the client is gone.
 IS_REFUSED = "trainshed.is_refused"
+# A key of every request's scope. Its value is a function that takes a future, and cancels it if the connection closes.
+CANCEL_IF_CLIENT_LEAVES = "trainshed.cancel_if_client_leaves"
 
 KEEP_ALIVE_S = 75  # longer than a load balancer's, so that it is the one to close
 
@@ -31,6 +34,7 @@ class Connection(HttpToolsProtocol):
     _silent_s = 0  # for how long the client has made no progress worth the name
     _received_bytes = 0  # in that time
     _is_own_user: bool | None = None  # None until an application has asked
+    _awaited: asyncio.Future[Any] | None = None  # the answer that the client is waiting for
 
     def __init__(self, *, on_refusal: Callable[[int, str], None], **uvicorns: Any) -> None:
         super().__init__(**uvicorns)
@@ -53,6 +57,7 @@ class Connection(HttpToolsProtocol):
         self._silent_s = 0
         super().on_message_begin()
         self.scope[IS_OWN_USER] = self._is_from_own_user  # type: ignore[literal-required]
+        self.scope[CANCEL_IF_CLIENT_LEAVES] = self._cancel_if_client_leaves  # type: ignore[literal-required]
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
@@ -63,6 +68,19 @@ class Connection(HttpToolsProtocol):
         self._header_bytes = 0
         self._note_progress()
         super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._awaited = None
+        if self.pipeline:
+            super().on_response_complete()
+        else:  # uvicorn would also set a timer after each answer, but `count_second` closes an idle connection
+            self._note_progress()
+            self.flow.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._awaited:
+            self._awaited.cancel()
 
     def resume_writing(self) -> None:
         self._note_progress()
@@ -96,6 +114,13 @@ class Connection(HttpToolsProtocol):
     def _note_progress(self) -> None:
         self._silent_s = 0
         self._received_bytes = 0
+
+    def _cancel_if_client_leaves(self, answer: asyncio.Future[Any]) -> None:
+        if self.transport.is_closing():
+            answer.cancel()
+        else:
+            self._awaited = answer
+            self.flow.resume_reading()  # a large body pauses it, and only by reading is the end noticed
 
     def _is_from_own_user(self) -> bool:
         """Whether this process's own user is at the other end. The kernel is asked once for a connection."""

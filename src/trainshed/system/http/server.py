@@ -11,6 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from trainshed.system.http.connections import KEEP_ALIVE_S, Connection
+from trainshed.system.http.direct import DirectApp, DirectConnection
 
 SEND_TIMEOUT_S = 20  # for a client that has stalled in the middle of a request; S3 allows as long
 
@@ -31,7 +32,8 @@ class HttpServer(uvicorn.Server):
     Start it on the main thread, with `run([listener])` or `await serve([listener])`. It calls `on_ready` once a
     signal would end it in good order. At its end it takes no new connection, and has `drain_s` to answer what it
     has been asked. Beyond `max_connections`, a request gets 503. `on_refusal` is told the status and the reason for
-    each request that is refused before the application could answer it.
+    each request that is refused before the application could answer it. `direct_app` is offered plain
+    requests before the application, as `direct.py` describes.
     """
 
     def __init__(
@@ -43,10 +45,12 @@ class HttpServer(uvicorn.Server):
         send_timeout_s: float = SEND_TIMEOUT_S,
         max_connections: int | None = None,
         on_refusal: Callable[[int, str], None] | None = None,
+        direct_app: DirectApp | None = None,
     ) -> None:
+        connection = partial(DirectConnection, direct_app=direct_app) if direct_app else Connection
         config = uvicorn.Config(
             app,
-            http=partial(Connection, on_refusal=on_refusal or (lambda *_: None)),  # type: ignore[arg-type]
+            http=partial(connection, on_refusal=on_refusal or (lambda *_: None)),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             interface="asgi3",

@@ -28,6 +28,11 @@ def hook_process() -> None:
 
         sdk.install()
 
+    if os.environ.get("TRAINSHED_LOADING_WORKER"):
+        from trainshed_job import pip_turns
+
+        pip_turns.install()
+
     if "PMI_FD" in os.environ:
         from trainshed_job import mpi_exit, mpi_vendor
 

@@ -16,6 +16,7 @@ from trainshed_job.serving.defaults.objects import row_width
 from trainshed_job.serving.messages import JSON, Answer, RefusalError, Request, error_answer
 
 _STAGES = ("input_fn", "predict_fn", "output_fn")
+_STATUSES = range(100, 600)
 HANDLER_NAMES = ("model_fn", "transform_fn", *_STAGES)
 
 
@@ -167,7 +168,9 @@ def as_answer(result: Any, accept: str) -> Answer:
         status = result.status_code
     if not isinstance(body, (str, bytes, bytearray)):
         body = json.dumps(body, default=formats.to_lists)
+    if status not in _STATUSES:
+        raise ValueError(f"{status!r} cannot be the status of an answer")
     kind = str(kind or JSON)
     if not (kind.isascii() and kind.isprintable()):
         raise ValueError(f"{kind!r} cannot be a content type")
-    return Answer(body.encode() if isinstance(body, str) else bytes(body), kind.strip(), status)
+    return Answer(body.encode() if isinstance(body, str) else bytes(body), kind.strip(), int(status))

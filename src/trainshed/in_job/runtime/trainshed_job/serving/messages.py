@@ -1,12 +1,13 @@
 """The requests and answers that pass between the server and a worker, on one socket.
 
 A group of requests is a line of JSON that lists their fields and the lengths of their bodies, and then the bodies.
-An answer is a line of JSON with its status, its type, its notes and the length of its body, and then the body.
+An answer is its status and three lengths in binary, and then those parts: its type, any notes as JSON, and its body.
 """
 
 from __future__ import annotations
 
 import json
+import struct
 import sys
 import traceback
 from typing import BinaryIO, NamedTuple, Sequence
@@ -16,6 +17,7 @@ from trainshed_job.serving.users_code import users_line
 JSON = "application/json"
 
 _ERROR_STATUSES = range(400, 600)
+_ANSWER_HEAD = struct.Struct("<IIIQ")
 
 
 class Request(NamedTuple):
@@ -75,7 +77,7 @@ def _is_toolkit_error(error: BaseException) -> bool:
 
 
 def read_group(stream: BinaryIO) -> list[Request]:
-    """The next group: all requests that had queued up for this worker. Empty once the server has closed the socket."""
+    """The next group: the requests that the server has sent together. Empty once the server has closed the socket."""
     line = stream.readline()
     if not line:
         return []
@@ -84,5 +86,7 @@ def read_group(stream: BinaryIO) -> list[Request]:
 
 def encoded(answer: Answer) -> bytes:
     """An answer as the bytes to send to the server."""
-    head = [answer.status, answer.content_type, answer.notes, len(answer.body)]
-    return json.dumps(head).encode() + b"\n" + answer.body
+    content_type = answer.content_type.encode(errors="surrogatepass")
+    notes = json.dumps(answer.notes).encode() if answer.notes else b""
+    head = _ANSWER_HEAD.pack(answer.status, len(content_type), len(notes), len(answer.body))
+    return b"".join([head, content_type, notes, answer.body])

@@ -16,6 +16,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from trainshed_job import pip_turns
 from trainshed_job.gpu_check.hooks import GpusUnseen
 from trainshed_job.serving import keras_files, shared_libs
 from trainshed_job.serving.handlers import HANDLER_NAMES, Handlers
@@ -65,7 +66,8 @@ def _serve() -> None:
     settings = json.loads(sys.argv[2])
     link.set_inheritable(False)
     try:
-        model = _load(settings)
+        with pip_turns.loading(settings["pip_turns"]):
+            model = _load(settings)
     except GpusUnseen as error:
         link.sendall(encoded(error_answer(RefusalError(str(error)))))
         return
