@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only there are 
 
 LIBRARIES = {"click", "isal", "msgspec"}
 SLOW_STANDARD_MODULES = """
-    argparse asyncio concurrent configparser dataclasses email hashlib http importlib.metadata logging multiprocessing
+    argparse asyncio concurrent configparser dataclasses email http importlib.metadata logging multiprocessing
     random ssl tempfile tomllib traceback zipfile
 """.split()  # noqa: SIM905
 UNUSED_PARTS = r"""(?x)

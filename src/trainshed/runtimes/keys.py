@@ -1,26 +1,17 @@
 """Cache keys."""
 
+import hashlib
 import json
 import os
-import sys
-from importlib import import_module
 from pathlib import Path
-
-# `hashlib` loads OpenSSL, which would add 2% to every job. CPython has a SHA-256 of its own, which will do for keys.
-try:
-    _sha256 = import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
-except ImportError:
-    _sha256 = import_module("hashlib").sha256
 
 
 def digest(parts: object) -> str:
     """A short name for any value that JSON can hold."""
-    return str(_sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20])
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
 
 def content_digest(path: Path) -> str:
-    import hashlib  # it is quicker for whole files
-
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
