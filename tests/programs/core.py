@@ -53,6 +53,12 @@ def check_all_ranks_get_the_same_bits_and_results_are_not_overwritten():
     assert len(set(world.allgather_object(kept.tobytes()))) == 1
 
 
+def check_sums_around_the_size_that_two_hosts_swap_in_one_message():
+    for count in (100_000, 196_607, 196_608):
+        data = np.random.default_rng(count).random((size, count), "float32")
+        close(np.concatenate(world.run(Allreduce(np.array_split(data[rank], 3), Rule(Op.Sum)))), data.sum(0))
+
+
 def check_sums_of_floats_are_rounded_as_numpy_rounds_them():
     """On one host the ranks are added in their order, in C as in NumPy. The arrays end anywhere in a chunk."""
     data = [np.random.default_rng(n).random((size, n), "float32") for n in (1, 0, 70_001, 17, 2_100_000, 3)]
