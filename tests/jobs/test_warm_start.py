@@ -13,7 +13,9 @@ import pytest
 from trainshed.runtimes.source_scan import Reach
 from trainshed.runtimes.warm.frameworks import framework_of, runs_pip
 
-from support.shed import reports, until
+from support import pipelines
+from support.api import Server
+from support.shed import reports, train, until
 
 pytestmark = [pytest.mark.namespaces, pytest.mark.cold]
 
@@ -54,8 +56,19 @@ if os.access(Path(numpy.__file__).parent, os.W_OK):
     Path(numpy.__file__).with_name("left").touch()
 unclosed = numpy.kept_by_the_framework = open(model / "unclosed", "w")
 unclosed.write("whole")
+class Closing:
+    def __del__(self): print("closed", json.dumps("at the exit"))
+closing = Closing()
 def fail(): raise ValueError("as planned")
 fail()
+"""
+SPAWNING = """
+if __name__ != "__main__":
+    sys.exit(os.system("echo deed >> /opt/ml/model/deeds"))
+import multiprocessing
+child = multiprocessing.get_context("spawn").Process()
+child.start()
+child.join()
 """
 
 
@@ -92,6 +105,7 @@ def test_a_warm_job_cannot_be_told_from_a_cold_one(full_shed):
     assert told["warm"]["own"] == [None, False, "warm"]
     assert all(one != other for one, other in zip(told["warm"]["random"], told["warmer"]["random"], strict=True))
     assert logs["warm"] == logs["cold"]
+    assert logs["warm"][-1].endswith('closed "at the exit"')
     assert shed.show("warm")["FailureReason"] == shed.show("cold")["FailureReason"]
     assert shed.model("warm") == {"unclosed": "whole"}
     assert re.search(r"Start +warm\n", shed.cli("show", "warm").stdout)
@@ -107,6 +121,7 @@ def test_a_script_that_could_tell_starts_cold_and_does_nothing_twice(shed):
         "False and os.system('pip -q install x')": "the script runs pip",
         "os.system('echo deed >> /opt/ml/model/deeds')": "the script runs a program before",
         "with open(model / 'deeds', 'a') as file: print('deed', file=file)": "the script writes a file before",
+        SPAWNING: "the script runs a program before",
         "sys.path.insert(0, 'vendored')": "vendored/pickle.py shadows a module that is loaded with numpy",
         "sys.exit()": "the script ended before it imported numpy",
         "env['OF_THE_SCRIPT'] = '1'; import urllib3": "warm",
@@ -115,13 +130,24 @@ def test_a_script_that_could_tell_starts_cold_and_does_nothing_twice(shed):
         name = f"job-{number}"
         said = shed.run(f"print('begun')\n{beginning}\nimport numpy", "--keep-alive", "60", name=name).stdout
         assert start in start_of(shed, name)
-        assert said.count("begun") == 1
+        assert said.count("begun") == (2 if beginning is SPAWNING else 1)
         assert shed.model(name) == ({"deeds": "deed\n"} if "deed" in beginning else {})
     assert len(shed.standbys()) == 1
 
     shed.write("code/numbers.py", "print('own numbers')")
     assert "own numbers" in shed.run("import numbers\nif False:\n    import numpy", "--keep-alive", "60").stdout
     assert start_of(shed) == "cold: /opt/ml/code/numbers.py shadows a module that is loaded with numpy"
+
+
+def test_what_the_script_leaves_open_is_closed_though_the_framework_holds_its_function(shed):
+    keep_numpy(shed)
+    opening = "import numpy, wave\nsound = wave.open('/opt/ml/model/{}', 'wb')\nsound.setparams({})\n"
+    settings = (1, 1, 100, 0, "NONE", "")
+    holding = "setattr(numpy, __name__, lambda: None)\n"
+    shed.write("code/helper.py", opening.format("helper", settings) + holding)
+    shed.run("import helper\n" + opening.format("main", settings) + holding)
+    assert start_of(shed) == "warm"
+    assert {name: text[:4] for name, text in shed.model().items()} == {"helper": "RIFF", "main": "RIFF"}
 
 
 def test_another_value_of_a_variable_that_the_import_reads_gets_its_own_standby(shed):
@@ -150,8 +176,10 @@ def test_a_changed_package_is_loaded_again_and_one_that_cannot_be_forked_is_not_
         until(lambda: all(standby.memory for standby in shed.standbys()), "the standby has loaded, or ended")
         return said, start_of(shed, name)
 
-    run("version = 1; print('being imported'); import random; random.random()", "first")
-    said, start = run(None, "second")
+    shed.write("packages/optional.py")
+    looking = "import importlib.util; importlib.util.find_spec('optional')"
+    run("version = 1; print('being imported'); import random; random.random()\n" + looking, "first")
+    said, start = run(None, "second", "import optional")
     assert (start, said.count("being imported"), said.count("version 1")) == ("warm", 1, 1)
     assert "seeds or draws random numbers" in run(None, "seeded", "import random; random.seed(1)")[1]
     thread = "import threading, time; threading.Thread(target=time.sleep, args=[60], daemon=True).start()"
@@ -160,6 +188,16 @@ def test_a_changed_package_is_loaded_again_and_one_that_cannot_be_forked_is_not_
     assert start.endswith("packages/xgboost.py has changed since xgboost was loaded")
     assert run(None, "fourth")[1] == "cold: xgboost cannot be kept loaded: its import starts threads"
     assert not shed.standbys()
+
+
+def test_a_standby_that_is_led_into_another_folder_leaves_it_alone(shed):
+    precious = shed.write("data/precious", "kept")
+    shed.write("packages/xgboost.py", f"import os; os.chdir({str(precious.parent)!r})")
+    shed.env["PYTHONPATH"] = str(shed.work / "packages")
+    for name in ("first", "job"):
+        shed.run("import xgboost", "--keep-alive", "60", name=name)
+    assert "changes the working folder" in start_of(shed)
+    assert os.listdir(precious.parent) == ["precious"]
 
 
 def test_warm_ranks_have_their_own_hosts_limits_and_signals(shed):
@@ -229,6 +267,39 @@ def test_tunings_and_reruns_keep_the_framework_by_themselves(shed):
     for name in ("again", "once-more"):
         shed.cli("rerun", "search-001", "--name", name)
     assert start_of(shed, "once-more") == "warm"
+
+
+@pytest.mark.long
+def test_a_warm_job_spawns_reads_a_pipe_and_resumes_from_its_checkpoint(shed):
+    keep_numpy(shed)
+    shed.write("data/rows", "1 2 3")
+    script = """
+    import multiprocessing, numpy
+    def total(text): return int(numpy.array(text.split(), int).sum())
+    if __name__ == "__main__":
+        saved = Path("/opt/ml/checkpoints/total")
+        if not saved.exists():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                saved.write_text(str(pool.apply(total, [Path("/opt/ml/input/data/train_0").read_text()])))
+            print("up")
+            time.sleep(60)
+        (model / "total").write_text(saved.read_text())
+    """
+    shed.start(script, *train("data", "Pipe"))
+    assert start_of(shed) == "warm"
+    shed.cli("interrupt", "job")
+    shed.cli("wait", "job")
+    assert (start_of(shed), shed.model()) == ("warm", {"total": "6"})
+
+
+@pytest.mark.long
+def test_a_pipelines_steps_keep_the_framework_until_its_end(shed):
+    with Server(shed) as server:
+        first = pipelines.processing_step(server, "first", "import numpy")
+        pipelines.create(server, first, pipelines.processing_step(server, "second", "import numpy", after=["first"]))
+        steps = pipelines.finished(server, pipelines.start(server))
+        assert start_of(shed, f"processing:{pipelines.made_by(steps['second'])}") == "warm"
+        assert not shed.standbys()
 
 
 def test_a_job_without_namespaces_says_why_it_is_cold(preload_shed):

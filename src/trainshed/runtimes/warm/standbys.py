@@ -224,6 +224,7 @@ def _spawn(loading: Loading, folder: Path) -> None:
         preloads = loading.variables.get("LD_PRELOAD")
         order = {name: getattr(loading, name) for name in ("environment", "working_folder", "first", "later", "own")}
         order |= {"listener": listener.fileno(), "held": descriptors, "streams": reader, "preloads": preloads}
+        order["folder"] = str(folder.absolute())
         process = subprocess.Popen(
             [*loading.command, "-c", _PROGRAM, json.dumps(order)],
             env=loading.variables | {"LD_PRELOAD": f"/proc/self/fd/{library}:{preloads or ''}"},

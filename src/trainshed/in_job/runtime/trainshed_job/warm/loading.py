@@ -150,6 +150,8 @@ class Loaded:
             names.update(map(os.fsdecode, native.read().split()))
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "os.chdir":
+            self._refuse("its import changes the working folder")
         if event == "tempfile.mkdtemp":
             self._private_folders.append(audit.path_in(args))
         if event not in _FILE_EVENTS:

@@ -11,13 +11,14 @@ import sys
 import weakref
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from types import CodeType, TracebackType
+from types import CodeType, ModuleType, TracebackType
 
 from trainshed_job.warm import library
 
 _ALWAYS_ENDED = {"__main__", "__mp_main__", "builtins", "sys"}
 
 _spared_names: list[str] = []
+_own_folders: list[str] = []  # of the script's modules
 
 
 def prepare_quick_exit() -> None:
@@ -39,6 +40,9 @@ def run(argv: list[str]) -> None:
     sys.argv[:] = argv
     path = os.path.join(os.getcwd(), argv[0]) if sys.version_info >= (3, 9) else argv[0]
     names = vars(sys.modules["__main__"])
+    _thaw(sys.modules["__main__"])
+    _thaw(names)
+    _own_folders.extend(os.path.dirname(each) + "/" for each in (path, os.path.realpath(path)))
     names.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
     with open(path, "rb") as file:
         code = compile(file.read(), path, "exec", dont_inherit=True)
@@ -49,6 +53,12 @@ def run(argv: list[str]) -> None:
     except BaseException:
         _report_from(code)
         raise
+
+
+def _thaw(frozen: object) -> None:
+    """Undo `gc.freeze` for one object. Otherwise it is never collected, and nothing that it refers to is closed."""
+    ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(frozen))
+    ctypes.pythonapi.PyObject_GC_Track(ctypes.py_object(frozen))
 
 
 def _report_from(code: CodeType) -> None:
@@ -72,3 +82,17 @@ def _leave_spared_modules() -> None:
                 each.flush()
     for name in _spared_names:
         sys.modules.pop(name, None)
+    _have_own_modules_emptied()
+
+
+def _have_own_modules_emptied() -> None:
+    """See that the script's globals are released, even if a spared module holds one of its functions.
+
+    Python empties the modules that outlive its last collection, from the end of `sys.modules`. So each of the script's
+    is made to live as long as its globals, and goes behind the libraries that their objects need for closing.
+    """
+    for name, module in reversed(list(sys.modules.items())):
+        names = vars(module) if type(module) is ModuleType else {}
+        if name == "__main__" or str(names.get("__file__")).startswith(tuple(_own_folders)):
+            names["__trainshed_module__"] = module
+            sys.modules[name] = sys.modules.pop(name)

@@ -14,7 +14,7 @@ import shutil
 import socket
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NoReturn
 
 from trainshed_job.warm import audit, library, loading, messages, script, takeover
@@ -45,6 +45,9 @@ class Standby:
 
     def __init__(self, order: dict[str, Any]) -> None:
         """Load what `order` names."""
+        if not os.path.samefile(".", order["folder"]):
+            os.chdir(order["folder"])
+            _refuse("its Python changes the working folder as it starts")
         if not hasattr(sys, "addaudithook"):
             _refuse("that needs Python 3.8")
         if not library.is_preloaded():
@@ -82,29 +85,31 @@ class Standby:
                     if taken:
                         return taken
             elif not _is_claimed() or _is_memory_short():
-                _end()
+                self._end()
 
     def _answer(self, connection: socket.socket) -> tuple[dict[str, Any], socket.socket, list[int]] | None:
         """Refuse a request, or fork. Returns it only in the fork."""
-        connection.settimeout(_REQUEST_S)
-        request, descriptors = messages.receive(connection)
-        connection.settimeout(None)
-        changed = self.loaded.changed_file()
-        if changed:
-            messages.send(connection, {"cold": f"{changed} has changed since {self._order['first']} was loaded"})
-            _end()
-        refusal = self._refusal(request)
-        if not refusal and os.fork() == 0:
-            self._listener.close()
-            for descriptor in self._order["held"]:
-                os.close(descriptor)
-            return request, connection, descriptors
-        for descriptor in descriptors:
-            os.close(descriptor)
-        with connection:
+        with ExitStack() as unless_forked:  # no later fork may inherit what belongs to this job
+            unless_forked.enter_context(connection)
+            connection.settimeout(_REQUEST_S)
+            request, descriptors = messages.receive(connection)
+            connection.settimeout(None)
+            for descriptor in descriptors:
+                unless_forked.callback(os.close, descriptor)
+            changed = self.loaded.changed_file()
+            if changed:
+                messages.send(connection, {"cold": f"{changed} has changed since {self._order['first']} was loaded"})
+                self._end()
+            refusal = self._refusal(request)
             if refusal:
                 messages.send(connection, refusal)
-        return None
+            if refusal or os.fork():
+                return None
+            unless_forked.pop_all()
+        self._listener.close()
+        for descriptor in self._order["held"]:
+            os.close(descriptor)
+        return request, connection, descriptors
 
     def _refusal(self, request: dict[str, Any]) -> dict[str, Any] | None:
         """The answer to a request for which this process would not do."""
@@ -125,6 +130,10 @@ class Standby:
         for name in sorted(self.loaded.read_later.intersection(request["mentioned"]).difference(variables)):
             return {"cold": f"the script may set {name}, which {framework} reads as it loads", "unfit": True}
         return None
+
+    def _end(self) -> NoReturn:
+        shutil.rmtree(self._order["folder"], ignore_errors=True)
+        os._exit(0)
 
 
 def _initial_variables() -> dict[str, str]:
@@ -178,9 +187,3 @@ def _refuse(reason: str) -> NoReturn:
         _write("refusal", reason)
     finally:
         os._exit(1)
-
-
-def _end() -> NoReturn:
-    with suppress(OSError):
-        shutil.rmtree(os.getcwd())
-    os._exit(0)

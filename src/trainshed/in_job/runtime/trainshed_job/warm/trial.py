@@ -6,6 +6,7 @@ be done a second time. Before any such deed the fork gives up, and the agent dro
 
 from __future__ import annotations
 
+import _posixsubprocess
 import os
 import socket
 import stat
@@ -21,7 +22,7 @@ from trainshed_job.warm import audit, loading, messages, randomness
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _EVENTS_OF_DEEDS = {
-    "runs a program": "subprocess.Popen os.system os.exec os.fork os.forkpty os.posix_spawn os.spawn",
+    "runs a program": "subprocess.Popen os.system os.exec os.fork os.forkpty os.posix_spawn os.spawn trainshed.spawn",
     "changes a file": "os.mkdir os.remove os.rename os.rmdir os.link os.symlink os.truncate os.chmod os.chown os.utime",
     "opens a database": "sqlite3.connect",
     "uses the network": "socket.bind socket.connect socket.sendto socket.sendmsg",
@@ -29,6 +30,8 @@ _EVENTS_OF_DEEDS = {
     "starts a thread": "_thread.start_new_thread _thread.start_joinable_thread",
 }
 _DEEDS = {event: deed for deed, events in _EVENTS_OF_DEEDS.items() for event in events.split()}
+
+_usual_fork_exec = _posixsubprocess.fork_exec
 
 
 class Trial:
@@ -62,6 +65,7 @@ class Trial:
         for name in self._hidden:
             del sys.modules[name]
         sys.meta_path.insert(0, self)
+        _posixsubprocess.fork_exec = _audited_fork_exec
         audit.listen(self._on_event)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
@@ -79,6 +83,7 @@ class Trial:
     def exec_module(self, module: ModuleType) -> None:
         """End the trial. If the script has passed it, wait until the job starts, and do what the import did."""
         audit.listen(None)
+        _posixsubprocess.fork_exec = _usual_fork_exec
         sys.meta_path.remove(self)
         self._check_variables()
         self._check_import_path()
@@ -131,7 +136,11 @@ class Trial:
         if list(map(loading.stamp, self._standbys_path)) != self._packages:
             self._give_up("changes the installed packages")
         for name, module in self._modules.items():
-            if sys.modules.get(name) is not module or (module is None and sys.modules.get(name, ...) is None):
+            if module is None:  # the framework has only looked for it, and must have found what the script has
+                is_same = name not in sys.modules or _is_from(name, self._standbys_path)
+            else:
+                is_same = sys.modules.get(name) is module
+            if not is_same:
                 self._give_up(f"replaces the module {name}")
         ahead = sys.meta_path[: sys.meta_path.index(PathFinder)] if PathFinder in sys.meta_path else sys.meta_path
         if any(finder not in self._finders for finder in ahead):
@@ -151,6 +160,12 @@ class Trial:
     def _give_up(self, deed: str) -> NoReturn:
         audit.listen(None)
         messages.give_up(self._connection, f"the script {deed} before it imports {self._framework}")
+
+
+def _audited_fork_exec(*args: Any) -> int:
+    """Stands in for the call by which multiprocessing and joblib start a Python, of which no audit event tells."""
+    sys.audit("trainshed.spawn")
+    return _usual_fork_exec(*args)
 
 
 def _deed(event: str, args: tuple[Any, ...]) -> str | None:
@@ -176,6 +191,13 @@ def _is_importing_a_library() -> bool:
     while frame and (frame.f_code.co_name != "<module>" or supply.is_users(frame)):
         frame = frame.f_back
     return frame is not None
+
+
+def _is_from(name: str, folders: list[str]) -> bool:
+    """Whether the module that has been imported under this name is the one that these folders hold."""
+    spec = getattr(sys.modules[name], "__spec__", None)
+    found = PathFinder.find_spec(name, folders)
+    return bool(spec and found and found.origin == spec.origin)
 
 
 def _surroundings() -> tuple[object, ...]:
