@@ -12,8 +12,8 @@ from pathlib import Path
 
 from reviews import LayoutError, Review, read_reviews
 
-REVIEW_LENGTH = 600
-VOCABULARY_SIZE = 30_000
+REVIEW_LENGTH = 400
+VOCABULARY_SIZE = 20_000
 MARKERS = ("<padding>", "<start>", "<unknown>")
 PADDING, START, UNKNOWN = range(len(MARKERS))
 WORD = re.compile(r"\w+(?:'\w+)*")

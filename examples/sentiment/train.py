@@ -16,8 +16,6 @@ from tensorflow import keras
 
 import horovod.tensorflow.keras as hvd
 
-PADDING = 0  # the id that prepare.py fills short reviews with
-
 
 class Reviews(NamedTuple):
     tokens: np.ndarray
@@ -29,10 +27,10 @@ class Reviews(NamedTuple):
 
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--batch-size", type=int, default=32, help="for each rank")
-    parser.add_argument("--learning-rate", type=float, default=0.0015, help="multiplied by the number of ranks")
-    parser.add_argument("--embedding-size", type=int, default=48)
+    parser.add_argument("--learning-rate", type=float, default=0.001, help="multiplied by the number of ranks")
+    parser.add_argument("--embedding-size", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--train", type=Path, default=os.environ["SM_CHANNEL_TRAIN"])
     parser.add_argument("--test", type=Path, default=os.environ["SM_CHANNEL_TEST"])
@@ -59,21 +57,19 @@ def equal_shard(reviews: Reviews) -> Reviews:
 
 
 def make_model(length: int, vocabulary_size: int, embedding_size: int) -> keras.Model:
-    """Filters look for phrases of four words. The verdict weighs each filter's best match, and all its matches."""
-    tokens = keras.Input((length,), dtype="int32", name="tokens")
-    words = keras.layers.Embedding(vocabulary_size, embedding_size)(tokens)
-    words = keras.layers.Dropout(0.4, noise_shape=(None, length, 1))(words)  # drops whole words
-    words = keras.layers.SpatialDropout1D(0.1)(words)
-    matches = keras.layers.Conv1D(96, 4, padding="causal", activation="relu")(words)
-
-    is_word = keras.ops.cast(keras.ops.not_equal(tokens, PADDING), "float32")
-    word_count = keras.ops.sum(is_word, axis=1, keepdims=True)
-    # Divided by the root of the length, the sum varies as much in a long review as in a short one.
-    all_matches = keras.ops.einsum("rw,rwf->rf", is_word, matches) / (4 * keras.ops.sqrt(word_count + 1))
-    best_match = keras.layers.GlobalMaxPooling1D()(matches)
-
-    features = keras.layers.Dropout(0.3)(keras.layers.concatenate([best_match, all_matches]))
-    return keras.Model(tokens, keras.layers.Dense(1, activation="sigmoid")(features))
+    return keras.Sequential(
+        [
+            keras.Input((length,), dtype="int32", name="tokens"),
+            keras.layers.Embedding(vocabulary_size, embedding_size),
+            keras.layers.SpatialDropout1D(0.3),
+            keras.layers.Conv1D(250, 3, activation="relu"),
+            keras.layers.GlobalMaxPooling1D(),
+            keras.layers.Dropout(0.3),
+            keras.layers.Dense(250, activation="relu"),
+            keras.layers.Dropout(0.2),
+            keras.layers.Dense(1, activation="sigmoid"),
+        ]
+    )
 
 
 def print_epoch(epoch: int, logs: dict[str, float]) -> None:
@@ -88,12 +84,6 @@ def fit(state: hvd.elastic.KerasState, reviews: Reviews, rate: float, args: argp
     if state.epoch:  # or it would repeat the first epoch's order, and with that its dropout
         keras.utils.set_random_seed(args.seed + hvd.rank() + hvd.size() * state.epoch)
     held_out = len(reviews.labels) // 10
-    decay = hvd.callbacks.LearningRateScheduleCallback(
-        initial_lr=rate,
-        multiplier=lambda epoch: (args.epochs - epoch) / (args.epochs - 1),
-        start_epoch=1,
-        staircase=False,
-    )
     state.model.fit(
         *equal_shard(reviews.select(slice(held_out, None))),
         validation_data=tuple(equal_shard(reviews.select(slice(held_out)))),
@@ -103,7 +93,7 @@ def fit(state: hvd.elastic.KerasState, reviews: Reviews, rate: float, args: argp
         verbose=0,
         callbacks=[
             hvd.callbacks.LearningRateWarmupCallback(initial_lr=rate, warmup_epochs=1),
-            decay,
+            hvd.callbacks.LearningRateScheduleCallback(initial_lr=rate, multiplier=0.25, start_epoch=1),
             hvd.callbacks.MetricAverageCallback(),
             hvd.elastic.UpdateEpochStateCallback(state),
             hvd.elastic.CommitStateCallback(state, batches_per_commit=sys.maxsize),  # so only after each epoch

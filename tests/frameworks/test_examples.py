@@ -162,7 +162,7 @@ def test_reviews_give_the_same_channels_from_a_folder_and_from_archives(shed):
     )
     assert unpacked == packed
     assert set(packed) == {"x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy", "vocabulary.json"}
-    assert b"(6, 600)" in packed["x_train.npy"]
+    assert b"(6, 400)" in packed["x_train.npy"]
 
 
 @pytest.mark.parametrize(
