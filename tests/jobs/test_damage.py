@@ -70,6 +70,7 @@ def add_twin(shed):
     )
 
 
+@pytest.mark.cold  # its job must have the id 1
 def test_whatever_is_damaged_the_commands_and_the_page_go_on_and_name_the_job(here, monkeypatch):
     here.run("print('loss=2'); print('loss=1')", *METRIC)
     monkeypatch.setenv("TRAINSHED_CACHE", str(here.root / "empty-cache"))  # gc would measure the shared one
@@ -102,6 +103,7 @@ def test_whatever_is_damaged_the_commands_and_the_page_go_on_and_name_the_job(he
             assert (here.home / "jobs/job/output/model.tar.gz").exists()
 
 
+@pytest.mark.cold  # its job must have the id 1
 def test_a_run_of_an_unknown_kind_never_costs_the_job_of_its_name_anything(shed):
     shed.run("(model / 'm').write_text('1')")
     add_twin(shed)
@@ -117,6 +119,7 @@ def test_a_run_of_an_unknown_kind_never_costs_the_job_of_its_name_anything(shed)
     assert (len(json.loads(shed.cli("list", "--json").stdout)), shed.model()) == (1, {"m": "1"})
 
 
+@pytest.mark.cold  # its job must have the id 1
 def test_the_sagemaker_api_lists_and_describes_beside_a_damaged_job(shed, server):
     shed.run("")
     add_twin(shed)

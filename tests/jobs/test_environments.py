@@ -141,6 +141,7 @@ def test_a_build_that_is_cut_off_is_made_again(local_shed, ending):
     assert BUILDING in local_shed.run("import mxnet", *flags, name="again").stderr
 
 
+@pytest.mark.cold  # no other job may fill its cache
 def test_a_framework_that_does_not_import_fails_the_job_and_is_not_cached(shed):
     wheels = with_wheels(shed)
     make_wheel(wheels, "mxnet", "1.9.1", code="raise ImportError('built for another NumPy')")

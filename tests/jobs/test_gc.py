@@ -12,6 +12,7 @@ from support.shed import train
 DAY = r"\d{4}-\d\d-\d\d"
 
 
+@pytest.mark.cold  # a standby would be reclaimed too
 def test_only_what_is_old_and_unused_is_reclaimed(shed, bucket):
     cache = shed.root / "cache"
     shed.env["TRAINSHED_CACHE"] = str(cache)

@@ -45,6 +45,7 @@ def with_tiny_image(shed):
     return wheels
 
 
+@pytest.mark.cold  # its index has no NumPy
 def test_a_job_gets_what_it_imports_and_keeps_its_pins_and_its_one_environment(local_shed):
     wheels = with_tiny_image(local_shed)
     flags = (*SKLEARN, "--with", "alpha==1.0")
@@ -71,6 +72,7 @@ def test_a_job_gets_what_it_imports_and_keeps_its_pins_and_its_one_environment(l
     assert len(list((local_shed.cache / "environments").glob("*/ready"))) == 1
 
 
+@pytest.mark.cold  # its index has no NumPy
 def test_recorded_versions_of_added_packages_come_back(shed):
     wheels = with_tiny_image(shed)
     assert shed.report("import six; report(six.version)", *SKLEARN, name="first") == "1.0"

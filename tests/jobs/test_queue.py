@@ -48,6 +48,7 @@ def diary(shed):
     return [line.split() for line in (shed.work / "diary").read_text().splitlines()]
 
 
+@pytest.mark.cold  # it reads all that `queue` prints
 def test_jobs_go_by_priority_and_age_and_most_need_no_process_meanwhile(small):
     small.start(HOLD, "--cpus", "2", name="holder")
     for name, flag in {"a": "--queue", "b": "--queue", "c": "--queue", "d": "--priority=1", "e": "--queue"}.items():
@@ -154,6 +155,7 @@ def test_a_job_that_waits_for_one_that_it_has_launched_lends_it_the_room(small):
     assert small.show("parent")["TrainingJobStatus"] == "Completed"
 
 
+@pytest.mark.cold  # it reads all that `queue` prints
 def test_gpu_jobs_wait_in_order_and_pass_over_other_programs(shed, nvidia):
     driver = nvidia(shed, 4)
     driver.start_program(0, "python", pid=4121)

@@ -49,6 +49,7 @@ def test_list_wait_and_rm(shed):
     assert not list(shed.home.glob("jobs/*"))
 
 
+@pytest.mark.cold  # no other job may make its home
 def test_a_dry_run_prints_each_host_and_records_nothing(shed):
     printed = shed.run("", "--dry-run", "--hosts", "2", "--hp", "title=a b", "--", "--rank", "{rank}").stdout
     assert "python -- train.py --title 'a b' --rank 1" in printed

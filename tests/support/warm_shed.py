@@ -46,7 +46,7 @@ class WarmShed(Shed):
         folder = self.root / "first-job"
         folder.mkdir(exist_ok=True)
         (folder / "first.py").write_text("import numpy")
-        command = ["run", folder / "first.py", "--name", "first-job", "--keep-alive", "60", *flags]
+        command = ["run", folder / "first.py", "--name", "first-job", "--keep-alive", "60", "--gpus", "0", *flags]
         for each in (command, ["rm", "first-job", "--force"]):
             Shed.popen(self, *each, env=env).communicate()
         shutil.rmtree(folder)
