@@ -3,6 +3,8 @@
 import os
 import re
 
+import pytest
+
 from trainshed.client.environment_names import environment_name
 from trainshed.core.sagemaker import Kind
 from trainshed.store.database import open_store
