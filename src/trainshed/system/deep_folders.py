@@ -6,13 +6,12 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-
-from msgspec import Struct
+from typing import NamedTuple  # not msgspec, since `make` loads this module before that is installed
 
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Found(Struct, frozen=True):
+class Found(NamedTuple):
     """An entry of a folder. The descriptor `parent` is valid until the walk goes on."""
 
     parent: int
@@ -20,7 +19,7 @@ class Found(Struct, frozen=True):
     status: os.stat_result
 
 
-class _Level(Struct, frozen=True):
+class _Level(NamedTuple):
     """A folder that the walk is in, and the names in it that are still to come."""
 
     name: str
