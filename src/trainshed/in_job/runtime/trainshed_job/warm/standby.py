@@ -11,6 +11,7 @@ import json
 import os
 import select
 import shutil
+import signal
 import socket
 import sys
 import time
@@ -20,6 +21,7 @@ from typing import Any, NoReturn
 from trainshed_job.warm import audit, library, loading, messages, script, takeover
 from trainshed_job.warm.trial import Trial
 
+_LOAD_S = 600
 _POLL_S = 1
 _REQUEST_S = 5
 _PIPE_BYTES = 1 << 16
@@ -32,7 +34,9 @@ def main() -> None:
     order = json.loads(sys.argv[1])
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
+    signal.alarm(_LOAD_S)  # which ends a process whose import hangs
     standby = Standby(order)
+    signal.alarm(0)
     request, connection, descriptors = standby.serve()
     pmi = takeover.enter(request, connection, descriptors)
     path = takeover.become(request, standby.changes_at_start, connection, pmi)
