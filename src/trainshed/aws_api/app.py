@@ -76,6 +76,8 @@ class App:
                 response = mlflow_api.refusal(_as_refusal(error))
             else:
                 response = protocols.refusal(_as_refusal(error), request, service)
+            # An error from a thread is part of a cycle. Its frames may hold an open object, whose files cannot go.
+            traceback.clear_frames(error.__traceback__)
         await response(scope, receive, send)
 
     async def _answer(self, request: Request, claim: signatures.Claim) -> Response:

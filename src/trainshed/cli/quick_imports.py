@@ -6,8 +6,6 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # with Python's 700, the imports that come later set off dozens
-
 
 def import_client() -> None:
     """Import most of what any command needs. The later imports of this process and its forks are quicker too."""
@@ -18,7 +16,6 @@ def import_client() -> None:
     import trainshed.client.api  # noqa: F401
 
     gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
 
 

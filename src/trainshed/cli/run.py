@@ -1,5 +1,6 @@
 """`trainshed run`."""
 
+import gc
 import os
 import shlex
 import signal
@@ -22,6 +23,8 @@ from trainshed.core.plan import HostPlan, Process
 from trainshed.core.spec import JobSpec
 from trainshed.core.status import Status
 from trainshed.system import paths
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # with Python's 700, the imports of a job's processes set off dozens
 
 interactive_flag = click.option(
     "--interactive", "-i", is_flag=True, help="Give the script this terminal, so that breakpoint() works."
@@ -58,6 +61,7 @@ def run(
         target = None
     if target is None and not flags["image"]:
         raise click.UsageError("Missing argument 'TARGET'.")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     spec = api.load_spec(target, **settings_of(flags, args))
     start(spec, Origin(), interactive=interactive, detach=detach, dry_run=dry_run)
 
