@@ -138,7 +138,7 @@ def test_an_archive_counts_the_bytes_that_it_has_read(tmp_path, monkeypatch):
     members = [Member(name=name, path=str(tmp_path / name), status=status, host="algo-1") for name in ("quick", "slow")]
     notices = []
     with ThreadPoolExecutor() as pool:
-        pool.submit(write_archive, members, tmp_path / "model.tar.gz", threads=1, reporter=Reporter(notices.append))
+        pool.submit(write_archive, members, tmp_path / "model.tar.gz", reporter=Reporter(notices.append))
         try:
             until(lambda: notices and notices[-1].progress == 0.5, "half of the archive is reported")
             assert notices[-1].text.startswith("Writing model.tar.gz: 1.0 kB of 2.0 kB")
