@@ -601,3 +601,40 @@ def test_an_archive_that_torch_ended_without_all_its_tensors_is_cut():
 def test_names_tell_which_files_belong_together(name, folder, number):
     checkpoint = names.checkpoint_of(name)
     assert (checkpoint.folder, checkpoint.number) == (folder, number)
+
+
+SAVING_ALL_THE_TIME = """
+import itertools, pathlib, shutil, time
+for step in itertools.count(1):
+    pathlib.Path(f"step-{step}").mkdir()
+    for name in (f"step-{step}/weights", "model", "optimizer"):
+        pathlib.Path(name).write_text(str(step))
+    shutil.rmtree(f"step-{step - 2}", ignore_errors=True)
+    time.sleep(0.02)
+"""
+
+
+def test_a_script_that_saves_faster_than_its_host_answers_is_published_and_never_left_waiting(rig_of):
+    rig = rig_of()
+    source = rig.sources["algo-1"]
+    take = source.take
+
+    def take_late(*args, **options):
+        time.sleep(0.5)
+        return take(*args, **options)
+
+    def is_published():
+        files = rig.after_a_pass()
+        with open("/proc/locks") as locks:
+            assert not [line for line in locks if "LEASE" in line and str(os.getpid()) in line.split()]
+        time.sleep(0.1)
+        return "model" in files and any(name.startswith("step-") for name in files) and files
+
+    source.take = take_late
+    with subprocess.Popen([sys.executable, "-c", SAVING_ALL_THE_TIME], cwd=rig.folder) as script:
+        try:
+            files = until(is_published, "a whole state is published", timeout=40)
+        finally:
+            script.kill()
+    assert files.pop("model") == files.pop("optimizer")
+    assert files == {f"step-{text}/weights": text for text in files.values()}

@@ -41,5 +41,8 @@ class RemoteSource:
         copy_names = {entry.name for entry in arrived}
         return [each.name for each in wanted if each.copy_name not in copy_names]
 
+    def unpin(self) -> None:
+        self._client.call(requests.Unpin())
+
     def close(self) -> None:
         """A daemon's watch ends with it."""

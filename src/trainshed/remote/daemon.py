@@ -182,6 +182,9 @@ class Daemon:
                 self._stream.reply(self._checkpoints.disruptions())
             case requests.Take():
                 self._send_checkpoints(request, Path(self._host.folder, "stage"))
+            case requests.Unpin():
+                self._checkpoints.unpin()
+                self._stream.reply()
 
     def _receive(self, sent: Sequence[FileEntry], wanted: list[int], folder: Path) -> None:
         """Ask for the contents of the entries with these indexes, and write them."""

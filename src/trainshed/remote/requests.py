@@ -90,7 +90,7 @@ class TakeSurvey(Struct, frozen=True, tag=True):
 
 
 class ReportDisruptions(Struct, frozen=True, tag=True):
-    """Tell when the host's processes were signalled, failed or died. The answer is an `Disruptions`."""
+    """Tell when the host's processes were signalled, failed or died. The answer is a `Disruptions`."""
 
 
 class Take(Struct, frozen=True, tag=True):
@@ -98,6 +98,10 @@ class Take(Struct, frozen=True, tag=True):
 
     wanted: list[Wanted]
     has_ended: bool
+
+
+class Unpin(Struct, frozen=True, tag=True):
+    """Let go of the checkpoint files that the last survey has pinned."""
 
 
 class WaitForAgent(Struct, frozen=True, tag=True):
@@ -127,6 +131,6 @@ class Forget(Struct, frozen=True, tag=True):
     """All that is worth keeping has arrived, so the daemon leaves nothing behind."""
 
 
-CheckpointRequest = AdoptOwnVersions | Watch | TakeSurvey | ReportDisruptions | Take
+CheckpointRequest = AdoptOwnVersions | Watch | TakeSurvey | ReportDisruptions | Take | Unpin
 ImageRequest = HoldImage | ImportImage
 Request = Put | PutData | Write | ImageRequest | CheckpointRequest | WaitForAgent | Get | GetSaved | Forget

@@ -53,25 +53,16 @@ class Mirror:
         self._committed_at = 0.0
         self._next_check_at = time.monotonic() + _CHECK_PAUSE_S
         self._idle_surveys: list[Survey | None] | None = None  # the last surveys, if they left nothing to do
+        self._pinning: set[int] = set()  # the hosts whose scripts may be waiting for this pass
 
     def run_pass(self, moment: Moment = Moment.RUNNING) -> None:
         """Publish what can be. A pass that raises has lost nothing, and can be run again."""
         self._settle_failed_commit()
         self._look_for_lost_files(moment)
-        surveys = self._on_each_host(lambda host: self._sources[host].survey())
-        self.out_of_reach = [name for survey in surveys if survey for name in survey.out_of_reach]
-        if not self._lost_in_place and self._idle_surveys and _entries(surveys) == _entries(self._idle_surveys):
-            return
-        items = self._ledger.items(surveys)
-        self._unpublished = [item for item in items if item.is_changed]
-        has_work = bool(self._unpublished) or any(item.is_gone for item in items)
-        self._idle_surveys = None if has_work else surveys
-        lost_hosts = [host for host, survey in enumerate(surveys) if survey is None]
-        if any(map(self._ledger.has_written, lost_hosts)):
-            return  # what the others have written since may need files that went with it
         try:
-            self._publish(items, moment, may_remove=not lost_hosts)
+            self._act_on(self._on_each_host(self._survey), moment)
         finally:
+            self._unpin()
             self._clear_stage()
 
     def set_aside_the_rest(self) -> list[str]:
@@ -89,6 +80,26 @@ class Mirror:
             copy.replace(self._aside / name)
         remove_tree(stage)
         return sorted({item.name for item in held})
+
+    def _survey(self, host: int) -> Survey:
+        survey = self._sources[host].survey()
+        if survey.has_pins:
+            self._pinning.add(host)
+        return survey
+
+    def _act_on(self, surveys: list[Survey | None], moment: Moment) -> None:
+        """Enter the surveys, and publish if they show anything new."""
+        self.out_of_reach = [name for survey in surveys if survey for name in survey.out_of_reach]
+        if not self._lost_in_place and self._idle_surveys and _entries(surveys) == _entries(self._idle_surveys):
+            return
+        items = self._ledger.items(surveys)
+        self._unpublished = [item for item in items if item.is_changed]
+        has_work = bool(self._unpublished) or any(item.is_gone for item in items)
+        self._idle_surveys = None if has_work else surveys
+        lost_hosts = [host for host, survey in enumerate(surveys) if survey is None]
+        if any(map(self._ledger.has_written, lost_hosts)):
+            return  # what the others have written since may need files that went with it
+        self._publish(items, moment, may_remove=not lost_hosts)
 
     def _publish(self, items: list[Item], moment: Moment, *, may_remove: bool) -> None:
         """Select the changes that make a whole state, copy them to the stage, and commit them.
@@ -111,6 +122,7 @@ class Mirror:
                 are_disruptions_final = True
             elif publish <= copies.keys():
                 break
+        self._unpin()
         for item in selection.doubtful:
             self._keep_version_before(item)
         self._commit(self._ledger.plan(publish, remove), copies)
@@ -160,7 +172,12 @@ class Mirror:
 
         def take_from(host: int) -> set[str]:
             own = [each for item, each in wanted.items() if item.host == host]
-            return set(self._sources[host].take(own, stage, has_ended=has_ended)) if own else set()
+            if not own:
+                self._unpin_host(host)
+                return set()
+            missed = set(self._sources[host].take(own, stage, has_ended=has_ended))
+            self._pinning.discard(host)
+            return missed
 
         missed_names = self._on_each_host(take_from)
         missed = set()
@@ -171,6 +188,16 @@ class Mirror:
             else:
                 copies[item] = stage / each.copy_name
         return missed
+
+    def _unpin(self) -> None:
+        """Let all scripts go on that wait for a copy which will not be made."""
+        if self._pinning:
+            self._on_each_host(self._unpin_host)
+
+    def _unpin_host(self, host: int) -> None:
+        if host in self._pinning:
+            self._pinning.discard(host)
+            self._sources[host].unpin()
 
     def _keep_version_before(self, item: Item) -> None:
         """Copy the item's published version into `aside`, since it is about to be replaced or removed in doubt."""

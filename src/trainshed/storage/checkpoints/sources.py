@@ -34,6 +34,9 @@ class Source(Protocol):
     def take(self, wanted: "Sequence[Wanted]", stage: Path, *, has_ended: bool) -> list[str]:
         """Copy these versions into `stage`. Returns the names of those that had changed or gone meanwhile."""
 
+    def unpin(self) -> None:
+        """Let go of the versions that the last survey has pinned, if nothing is to be taken."""
+
     def close(self) -> None:
         """Stop watching."""
 
@@ -65,6 +68,9 @@ class LocalSource:
 
     def take(self, wanted: "Sequence[Wanted]", stage: Path, *, has_ended: bool) -> list[str]:
         return self._folder.take(wanted, stage, has_ended=has_ended)
+
+    def unpin(self) -> None:
+        self._folder.unpin()
 
     def close(self) -> None:
         self._folder.close()

@@ -68,6 +68,7 @@ class Survey(Struct, frozen=True):
     entries: dict[str, Entry]
     disruptions: Disruptions
     out_of_reach: list[str] = []  # names that are too long or too deep to be mirrored
+    has_pins: bool = False  # whether the script is kept from rewriting files, until `take` or `unpin`
 
 
 class Wanted(Struct, frozen=True, array_like=True):

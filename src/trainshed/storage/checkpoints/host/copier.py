@@ -11,6 +11,7 @@ from typing import BinaryIO
 from trainshed.storage.checkpoints.host.databases import copy_database
 from trainshed.storage.checkpoints.host.logs import Logs
 from trainshed.storage.checkpoints.host.open_files import keep_writers_out, open_to_read
+from trainshed.storage.checkpoints.host.pins import Pins
 from trainshed.storage.checkpoints.host.scan import GONE, identity_of, is_same_content
 from trainshed.storage.checkpoints.survey import Kind, Proof, Wanted
 from trainshed.system.files import copy_content
@@ -26,9 +27,10 @@ class Copier:
     Otherwise a script that saves faster than we copy would never have anything published.
     """
 
-    def __init__(self, folder: str, logs: Logs) -> None:
+    def __init__(self, folder: str, logs: Logs, pins: Pins) -> None:
         self._folder = folder
         self._logs = logs
+        self._pins = pins
         self._rewritten_under_copy: set[str] = set()
 
     def take(self, wanted: Sequence[Wanted], stage: Path, *, has_ended: bool) -> list[str]:
@@ -36,7 +38,7 @@ class Copier:
         by_size = sorted(wanted, key=lambda each: each.entry.size)
         missed = []
         with ExitStack() as stack:
-            held = {each.name: self._open(each, stack) for each in by_size[-_MAX_HELD_OPEN:]}
+            held = self._open_ahead(by_size, stack)
             for each in by_size:
                 with ExitStack() as own_stack:
                     file = held[each.name] if each.name in held else self._open(each, own_stack)
@@ -44,7 +46,19 @@ class Copier:
                         missed.append(each.name)
                     if file:
                         file.close()  # which lets a waiting writer in
+        self._pins.note_copies(missed_any=bool(missed))
         return missed
+
+    def _open_ahead(self, by_size: Sequence[Wanted], stack: ExitStack) -> dict[str, BinaryIO | None]:
+        """The wanted files that are pinned, and the largest of the others. Pins that are not wanted are let go."""
+        held: dict[str, BinaryIO | None] = {}
+        for each in by_size:
+            if pinned := self._pins.hand_over(each.name):
+                held[each.name] = stack.enter_context(pinned)
+        self._pins.release()
+        return held | {
+            each.name: self._open(each, stack) for each in by_size[-_MAX_HELD_OPEN:] if each.name not in held
+        }
 
     def _open(self, wanted: Wanted, stack: ExitStack) -> BinaryIO | None:
         """Open a file or log for copying. None for any other kind of entry, and if it is no longer a file."""

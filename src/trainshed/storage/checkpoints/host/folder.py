@@ -18,6 +18,7 @@ from trainshed.storage.checkpoints.host.history import History
 from trainshed.storage.checkpoints.host.logs import Logs
 from trainshed.storage.checkpoints.host.note_reader import NoteReader
 from trainshed.storage.checkpoints.host.open_files import keep_writers_out, open_to_read
+from trainshed.storage.checkpoints.host.pins import Pins
 from trainshed.storage.checkpoints.host.scan import identity_of, scan
 from trainshed.storage.checkpoints.host.timing import Timing
 from trainshed.storage.checkpoints.survey import Disruptions, Entry, Kind, Proof, Survey, Wanted
@@ -37,7 +38,8 @@ class HostFolder:
         self._folder = str(folder)
         self._notes = NoteReader(notes)
         self._logs = Logs()
-        self._copier = Copier(self._folder, self._logs)
+        self._pins = Pins()
+        self._copier = Copier(self._folder, self._logs, self._pins)
         self._watcher: Watcher | None = None
         self._entries: dict[str, Entry] = {}  # also of names that have gone, and may come back
         self._timing = Timing(self._folder, empty_at)
@@ -53,6 +55,7 @@ class HostFolder:
 
     def close(self) -> None:
         """Stop watching."""
+        self.unpin()
         if self._watcher:
             self._watcher.close()
             self._watcher = None
@@ -65,8 +68,13 @@ class HostFolder:
         """Copy these versions into `stage`. Returns the names of those that had changed or gone meanwhile."""
         return self._copier.take(wanted, stage, has_ended=has_ended)
 
+    def unpin(self) -> None:
+        """Let go of the versions that the last survey has pinned."""
+        self._pins.release()
+
     def survey(self, *, is_restored: bool = False) -> Survey:
         """List the folder. `is_restored` says that nothing in it was written by this attempt."""
+        self.unpin()
         started_at = time.time()
         touched = self._watcher.touched() if self._watcher else set()
         found, out_of_reach = scan(self._folder, self._watcher.watch) if self._watcher else scan(self._folder)
@@ -85,7 +93,7 @@ class HostFolder:
         self._entries |= entries
         self._timing.note_survey(started_at)
         self._forget_gone(set(entries))
-        return Survey(entries, self.disruptions(), out_of_reach)
+        return Survey(entries, self.disruptions(), out_of_reach, has_pins=bool(self._pins))
 
     def _file(self, name: str, status: os.stat_result, journals: list[os.stat_result], is_restored: bool) -> Entry:
         """Describe a file. Writers are kept out meanwhile, so that all the facts are about one version."""
@@ -102,7 +110,10 @@ class HostFolder:
                 if is_restored:
                     self._logs.note_published(name, file, status.st_size, is_restored=True)
                 entry = self._with_times(name, status, entry, history, is_restored)
-                return self._with_content(name, file, status, entry)
+                entry = self._with_content(name, file, status, entry)
+                if entry.kind is Kind.FILE and not entry.is_open:
+                    self._pins.offer(name, file)
+                return entry
         except OSError:  # it is being replaced
             if is_restored:
                 raise
