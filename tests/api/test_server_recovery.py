@@ -5,6 +5,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
@@ -32,6 +33,10 @@ def model_fn(folder):
     wait_for(word)
     return word
 def transform_fn(model, body, content_type, accept):
+    if body == "reread":
+        open(os.environ["WORK"] + "/rereading", "w").close()
+        wait_for("reread")
+        return open(os.environ["SM_MODEL_DIR"] + "/word").read(), "text/plain"
     open(os.environ["WORK"] + "/asked", "a").write(body)
     if body == "wait":
         wait_for("answer")
@@ -117,9 +122,14 @@ def test_a_creation_and_an_update_go_on_after_a_restart(server):
     restart(server)
     assert until(endpoint.ask, "the former model answers") == "first"
     assert endpoint.describe()["EndpointStatus"] == "Updating"
-    shed.write("second")
-    endpoint.wait()
-    assert (endpoint.describe()["EndpointConfigName"], endpoint.ask()) == ("second", "second")
+    with ThreadPoolExecutor() as client:
+        last_answer = client.submit(endpoint.ask, "reread")
+        until((shed.work / "rereading").exists, "the former model has a request")
+        shed.write("second")
+        endpoint.wait()
+        assert (endpoint.describe()["EndpointConfigName"], endpoint.ask()) == ("second", "second")
+        shed.write("reread")
+        assert last_answer.result() == "first"
     until(lambda: len(list(shed.home.glob("server/model-copies/point/*"))) == 1, "the former model's copy has gone")
 
     impatient = api.ONCE.merge(Config(signature_version="v4", read_timeout=0.5))

@@ -40,6 +40,7 @@ class Keeper:
     def __init__(self, home: Path) -> None:
         self._lock = threading.Lock()  # taken before the store's
         self._runners: dict[str, dict[RunnerKey, Runner]] = {}  # by the endpoints' names, in lower case
+        self._ending: dict[str, list[Runner]] = {}  # those that may still be answering what they were asked
         self._routes: dict[str, list[Route]] = {}  # the variants that take the endpoints' requests
         self._traffic = Traffic()
         self._home = home
@@ -132,12 +133,18 @@ class Keeper:
         return document
 
     def _end_others(self, name: str, wanted: list[Document], document: Document) -> None:
-        """End the runners of variants that have been replaced, rolled back or deleted, and remove their files."""
+        """End the runners of variants that have been replaced, rolled back or deleted, and remove their files.
+
+        Unless the endpoint is deleted, the files stay until the last answer that may need them has been given.
+        """
         runners = self._runners[name]
-        unwanted = runners.keys() - set(map(RunnerKey.of, wanted))
-        for key in unwanted:
-            runners.pop(key).end()
-        if unwanted or not document:
+        ending = self._ending.setdefault(name, [])
+        for key in runners.keys() - set(map(RunnerKey.of, wanted)):
+            ending.append(runners.pop(key))
+            ending[-1].end()
+        have_ended = bool(ending) and not any(runner.thread.is_alive() for runner in ending)
+        if have_ended or not document:
+            del self._ending[name]
             model_copies.remove_others(name, _copy_ids(document))
         if not document:
             log_of(name).unlink(missing_ok=True)  # a runner that was starting may have made it again
