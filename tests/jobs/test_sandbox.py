@@ -114,3 +114,8 @@ def test_doctor_fails_on_a_home_that_cannot_be_made(shed):
 def test_on_ubuntu_the_remedy_is_an_apparmor_profile():
     settings = {"kernel.apparmor_restrict_unprivileged_userns": "1"}
     assert "apparmor_parser" in sandbox_remedy("mount on /: Permission denied", settings.get)
+
+
+def test_hosts_which_share_dev_shm_do_not_share_process_ids(full_shed):
+    seen = reports(full_shed.run("report(os.getpid())", "--hosts", "4").stdout)
+    assert len(set(seen.values())) >= 3  # two may meet by chance

@@ -65,6 +65,7 @@ def enter(host_name: str) -> None:
     linux.mount("", "/", flags=linux.MS_REC | linux.MS_SLAVE)
     linux.mount("proc", "/proc", "proc", linux.MS_NOSUID | linux.MS_NODEV | linux.MS_NOEXEC)
     linux.set_hostname(host_name)
+    _scatter_process_ids()
 
 
 def show_tree(tree: str, folders: Mapping[str, str], addresses: Mapping[str, str]) -> dict[str, str]:
@@ -150,6 +151,17 @@ def rehearse(action: Callable[[], None]) -> str | None:
     if answer == "ok":
         return None
     return answer or "the process that tried them was killed"
+
+
+def _scatter_process_ids() -> None:
+    """Number this namespace's further processes from a random start.
+
+    Hosts share /dev/shm, where libraries name files after a process id. If two processes with one id start together,
+    LLVM's and Intel's OpenMP abort.
+    """
+    with suppress(OSError):  # a kernel may be built without this setting
+        limit = int(Path("/proc/sys/kernel/pid_max").read_bytes())
+        Path("/proc/sys/kernel/ns_last_pid").write_text(str(1 + int.from_bytes(os.urandom(4)) % (limit - 1)))
 
 
 def _circumstances() -> bytes:
