@@ -328,6 +328,16 @@ def gpu_shed(shed, nvidia):
 
 
 @pytest.fixture
+def cut_off_shed(shed):
+    """A shed for the real SDKs, in whose settings the image "plain" is the Python that runs the tests."""
+    if namespace_obstacle():
+        pytest.skip("the SDKs are run only in a network namespace")
+    shed.home.mkdir()
+    (shed.home / "settings.toml").write_text("[images]\nplain = {}\n")
+    return shed
+
+
+@pytest.fixture
 def here(shed, monkeypatch):
     """`shed`, for the Python API in this very process."""
     for name, value in shed.env.items():

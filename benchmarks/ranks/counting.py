@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from trainshed_job.collectives.operations import Allreduce
+from trainshed_job.collectives.allreduce import Allreduce
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.waiting import Watchdog
 from trainshed_job.collectives.world import connect

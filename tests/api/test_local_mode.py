@@ -6,8 +6,6 @@ import tarfile
 import pytest
 from botocore.exceptions import ClientError
 
-from trainshed.sandbox import namespaces
-
 from support import sdk
 from support.api import channel
 from support.image_servers import Daemon
@@ -71,11 +69,7 @@ signal.pause()
 
 
 @pytest.fixture
-def ready(shed):
-    if namespaces.obstacle():
-        pytest.skip("the SDKs are run only in a network namespace")
-    shed.home.mkdir()
-    (shed.home / "settings.toml").write_text("[images]\nplain = {}\n")
+def ready(shed, cut_off_shed):
     shed.write("code/scale.py", SCALE)
     shed.write("code/endless.py", ENDLESS)
     shed.write("data/factor", "3")

@@ -5,8 +5,6 @@ import json
 import pytest
 from botocore.exceptions import ClientError
 
-from trainshed.sandbox import namespaces
-
 from support import s3, sdk
 from support.api import Server, archive, channel
 from support.endpoints import CSV, serving
@@ -19,16 +17,6 @@ def model_fn(folder):
 def transform_fn(model, body, content_type, accept):
     return (body if isinstance(body, str) else body.decode()).upper(), "text/csv"
 """
-
-
-@pytest.fixture
-def cut_off_shed(shed):
-    """A shed for the real SDKs, in whose settings the image "plain" is the Python that runs the tests."""
-    if namespaces.obstacle():
-        pytest.skip("the SDKs are run only in a network namespace")
-    shed.home.mkdir()
-    (shed.home / "settings.toml").write_text("[images]\nplain = {}\n")
-    return shed
 
 
 def reclaim(shed):

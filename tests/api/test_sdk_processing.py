@@ -2,8 +2,6 @@
 
 import pytest
 
-from trainshed.sandbox import namespaces
-
 from support import sdk
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
@@ -63,11 +61,7 @@ run("local", "file://counts")
 
 
 @pytest.fixture(autouse=True)
-def ready(shed):
-    if namespaces.obstacle():
-        pytest.skip("the SDKs are run only in a network namespace")
-    shed.home.mkdir()
-    (shed.home / "settings.toml").write_text("[images]\nplain = {}\n")
+def ready(shed, cut_off_shed):
     shed.write("code/count.py", COUNT)
     shed.write("code/helper.py", HELPER)
     shed.write("alone.py", COUNT.replace("from helper import count\n", HELPER))

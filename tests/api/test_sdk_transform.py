@@ -2,8 +2,6 @@
 
 import pytest
 
-from trainshed.sandbox import namespaces
-
 from support import sdk
 
 pytestmark = [pytest.mark.index, pytest.mark.timeout(900)]
@@ -54,11 +52,7 @@ assert s3.get_object(Bucket="bucket", Key="out/rows.csv.out")["Body"].read() == 
 
 
 @pytest.fixture(autouse=True)
-def ready(shed):
-    if namespaces.obstacle():
-        pytest.skip("the SDKs are run only in a network namespace")
-    shed.home.mkdir()
-    (shed.home / "settings.toml").write_text("[images]\nplain = {}\n")
+def ready(shed, cut_off_shed):
     shed.write("scale.py", SCALE)
     shed.write("factor", "10")
     shed.write("rows.csv", "a,1\nb,2\n")

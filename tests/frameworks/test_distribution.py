@@ -13,7 +13,7 @@ MPI = ("--distribution", "mpi", "--with", "numpy", "--max-run", "120")
 THREE = (*MPI, "--processes-per-host", "3")
 JOINED = """
 import numpy as np
-from trainshed_job.collectives.operations import Allreduce
+from trainshed_job.collectives.allreduce import Allreduce
 from trainshed_job.collectives.reduction import Rule
 from trainshed_job.collectives.world import connect
 world = connect()

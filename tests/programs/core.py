@@ -13,8 +13,9 @@ from mpi4py import MPI
 from horovod.common import basics as hvd
 from horovod.common.process_sets import group_of
 from trainshed_job.collectives import native
+from trainshed_job.collectives.allreduce import Allreduce
 from trainshed_job.collectives.float_sum import FloatSum, Plan
-from trainshed_job.collectives.operations import Allgather, Allreduce, Alltoall, Broadcast, Reducescatter, Rows
+from trainshed_job.collectives.operations import Allgather, Alltoall, Broadcast, Reducescatter, Rows
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.world import connect
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 from trainshed.agent.link import Link
 from trainshed.agent.output import OutputStream
 from trainshed.agent.preparation import Prepared
-from trainshed.agent.variables import crash_note, own_variables
+from trainshed.agent.variables import crash_note
 from trainshed.core import wire
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Output
@@ -113,7 +113,7 @@ class Child:
     ) -> RunningProcess:
         """Have the runtime start the process, which takes the descriptor `output` over."""
         process = self.process
-        variables = prepared.variables | process.env | own_variables(plan, process)
+        variables = prepared.variables_of(process, plan)
         if pmi and not self._is_in_image:
             variables["PMI_FD"] = str(pmi)
         if console:

@@ -14,7 +14,7 @@ from trainshed.agent.link import Link
 from trainshed.agent.listeners import confine_listeners
 from trainshed.agent.own_system import protect_system
 from trainshed.agent.own_tmp import give_own_tmp
-from trainshed.agent.variables import process_variables
+from trainshed.agent.variables import own_variables, process_variables
 from trainshed.channels.gauge import Gauge
 from trainshed.core.errors import TrainshedError, explain
 from trainshed.core.events import Failed, Output, Progress
@@ -47,6 +47,10 @@ class Prepared(Struct, frozen=True):
     gauge: Gauge
     watches: "list[Watch]"  # over the user's files that channels show with no copy
     warm: "dict[int, WarmProcess]" = {}  # by rank, those that wait at the import of their framework
+
+    def variables_of(self, process: Process, plan: HostPlan) -> dict[str, str]:
+        """All variables of one process, whether it starts warm or cold."""
+        return self.variables | process.env | own_variables(plan, process)
 
 
 def prepare(plan: HostPlan, sandbox: Sandbox, link: Link) -> Prepared:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainshed.agent.preparation import Prepared
-from trainshed.agent.variables import own_variables
 from trainshed.agent.warm_process import ColdStartError, WarmProcess
 from trainshed.core.plan import HostPlan, Process
 from trainshed.core.sagemaker import OPT_ML
@@ -87,7 +86,7 @@ class _Search:
 
     def fork(self, process: Process) -> WarmProcess:
         """A fork that has begun to run this rank's script. Raises `ColdStartError`."""
-        variables = self._prepared.variables | process.env | own_variables(self._plan, process)
+        variables = self._prepared.variables_of(process, self._plan)
         loading = self._loading(variables)
         request = {
             "first": loading.first,

@@ -34,6 +34,20 @@ def summarise(record: JobRecord) -> dict[str, str]:
     }
 
 
+def summarise_as(word: str, record: JobRecord) -> dict[str, Any]:
+    """A processing or transform job's entry in its list. `word` begins the names of that kind's own fields."""
+    failures = record.facts.failures
+    summary = {
+        f"{word}JobName": record.name,
+        f"{word}JobArn": sagemaker.arn(record.kind, record.name),
+        f"{word}JobStatus": record.phase.status.value,
+        "CreationTime": time_text(record.created_at),
+        f"{word}EndTime": record.ended_at and time_text(record.ended_at),
+        "FailureReason": failures[0].reason if failures else None,
+    }
+    return {key: value for key, value in summary.items() if value}
+
+
 def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]:
     """The job as plain JSON values.
 

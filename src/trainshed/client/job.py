@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from trainshed.client.log_view import ON_STDERR, LogView
+from trainshed.client.waiting import wait_for_end
 from trainshed.contracts import training
 from trainshed.core.errors import InputError, JobFailedError, JobNotFoundError
 from trainshed.core.events import LogEntry, Output
@@ -147,12 +148,7 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Status:
         """Wait for the end. After `timeout` seconds, raise TimeoutError and leave the job running."""
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        pauses = log.poll_pauses()
-        while self._is_live():
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"{self.name} is still {self.record.phase} after {timeout:g} s.")
-            time.sleep(next(pauses))
+        wait_for_end(self.name, self._is_live, lambda: self.record.phase, timeout)
         return self.status
 
     def check(self) -> Self:

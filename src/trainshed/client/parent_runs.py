@@ -1,7 +1,5 @@
 """What the handles on tunings and on pipelines' executions share. Both are managed runs that submit other runs."""
 
-import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +8,11 @@ from typing import ClassVar, Self
 
 from trainshed.client.job import Job
 from trainshed.client.log_view import LogView
+from trainshed.client.waiting import wait_for_end
 from trainshed.core.errors import JobFailedError, JobNotFoundError
 from trainshed.core.events import LogEntry
 from trainshed.core.sagemaker import JOB_KINDS, Kind
 from trainshed.core.status import Status
-from trainshed.store import log
 from trainshed.store.database import Store, open_store
 from trainshed.store.records import RunRecord
 from trainshed.supervisor.runs import removal
@@ -70,12 +68,7 @@ class ParentRun(ABC):
 
     def wait(self, timeout: float | None = None) -> Status:
         """Wait for the end. After `timeout` seconds, raise TimeoutError and leave the run going."""
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        pauses = log.poll_pauses()
-        while self._is_live():
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"{self.name} is still {self._status_word()} after {timeout:g} s.")
-            time.sleep(next(pauses))
+        wait_for_end(self.name, self._is_live, self._status_word, timeout)
         return self.status
 
     def check(self) -> Self:

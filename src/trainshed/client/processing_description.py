@@ -4,7 +4,6 @@ from typing import Any
 
 from trainshed.client import description
 from trainshed.client.description import time_text
-from trainshed.core import sagemaker
 from trainshed.store.database import Store
 from trainshed.store.records import JobRecord
 from trainshed.system.paths import JobPaths
@@ -12,17 +11,8 @@ from trainshed.system.paths import JobPaths
 
 def summarise(record: JobRecord) -> dict[str, Any]:
     """The job's entry in ListProcessingJobs."""
-    facts = record.facts
-    summary = {
-        "ProcessingJobName": record.name,
-        "ProcessingJobArn": sagemaker.arn(record.kind, record.name),
-        "ProcessingJobStatus": record.phase.status.value,
-        "CreationTime": time_text(record.created_at),
-        "ProcessingEndTime": record.ended_at and time_text(record.ended_at),
-        "FailureReason": facts.failures[0].reason if facts.failures else None,
-        "ExitMessage": facts.exit_message,
-    }
-    return {key: value for key, value in summary.items() if value}
+    message = record.facts.exit_message
+    return description.summarise_as("Processing", record) | ({"ExitMessage": message} if message else {})
 
 
 def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]:

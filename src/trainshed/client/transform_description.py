@@ -5,7 +5,6 @@ from typing import Any
 
 from trainshed.client import description
 from trainshed.client.description import time_text
-from trainshed.core import sagemaker
 from trainshed.store.database import Store
 from trainshed.store.records import JobRecord
 from trainshed.system.paths import JobPaths
@@ -26,16 +25,7 @@ _SHOWN = """
 
 def summarise(record: JobRecord) -> dict[str, Any]:
     """The job's entry in ListTransformJobs."""
-    failures = record.facts.failures
-    summary = {
-        "TransformJobName": record.name,
-        "TransformJobArn": sagemaker.arn(record.kind, record.name),
-        "TransformJobStatus": record.phase.status.value,
-        "CreationTime": time_text(record.created_at),
-        "TransformEndTime": record.ended_at and time_text(record.ended_at),
-        "FailureReason": failures[0].reason if failures else None,
-    }
-    return {key: value for key, value in summary.items() if value}
+    return description.summarise_as("Transform", record)
 
 
 def describe(record: JobRecord, store: Store, paths: JobPaths) -> dict[str, Any]:

@@ -30,13 +30,13 @@ class Warmth:
         self._home = home
         self._recorder = recorder
         self._has_kept = False
-        parent = store.runs.parent_of(job.id) if job.spec.keep_alive is None else None
-        # A tuning or an execution takes its claims back when it ends.
-        claimant = (store.runs.with_id(parent) if parent else None) or job
-        self._claimant = claimant.reference
+        self._claimant = job.reference
         self._seconds = job.spec.keep_alive or 0
         if job.spec.keep_alive is None and job.resolution.keeps_by_default:
             self._seconds = USUAL_KEEP_S
+            parent_id = store.runs.parent_of(job.id)
+            if parent := parent_id and store.runs.with_id(parent_id):
+                self._claimant = parent.reference  # a tuning or an execution takes its claims back when it ends
         recorder.facts.start = None
 
     def place_for(self, host: Host) -> StandbyPlace | None:
@@ -74,6 +74,7 @@ class Warmth:
         try:
             if wish.loading:
                 standbys.start(wish.loading, self._home, self._claimant, self._seconds)
+                return
             for standby in standbys.living(self._home):
                 if standby.folder.name == wish.standby:
                     standby.claim(self._claimant, self._seconds)

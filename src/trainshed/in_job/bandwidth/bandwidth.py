@@ -16,7 +16,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from trainshed_job.collectives.operations import Allreduce
+from trainshed_job.collectives.allreduce import Allreduce
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.world import World, connect
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from horovod.common.compression import compressions
 from horovod.common.process_sets import group_of
+from trainshed_job.collectives.allreduce import Allreduce
 from trainshed_job.collectives.group import Group
-from trainshed_job.collectives.operations import Allgather, Allreduce, Alltoall, Broadcast, Reducescatter, Rows
+from trainshed_job.collectives.operations import Allgather, Alltoall, Broadcast, Reducescatter, Rows
 from trainshed_job.collectives.reduction import Op, Rule
 from trainshed_job.collectives.world import rule_of
 

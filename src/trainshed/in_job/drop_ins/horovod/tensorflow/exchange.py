@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from horovod.tensorflow import bridge, kernel, nccl, unused
+from trainshed_job.collectives.allreduce import Allreduce
 from trainshed_job.collectives.group import Group
-from trainshed_job.collectives.operations import Allreduce, Rows
+from trainshed_job.collectives.operations import Rows
 from trainshed_job.collectives.reduction import Rule
 
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from horovod.common import basics
 from horovod.common.devices import IS_FORCED
 from horovod.tensorflow import bridge, cluster
-from trainshed_job.collectives.operations import Allreduce
+from trainshed_job.collectives.allreduce import Allreduce
 from trainshed_job.collectives.reduction import Op, Rule
 
 _GROUP_KEY = 7001  # any number that is the same on all ranks

@@ -18,7 +18,8 @@ import torch.distributed as dist
 
 from horovod.common.devices import IS_FORCED, uses_nccl
 from horovod.torch.arrays import to_array, to_tensor
-from trainshed_job.collectives.operations import Allreduce, Offers
+from trainshed_job.collectives.allreduce import Allreduce
+from trainshed_job.collectives.operations import Offers
 from trainshed_job.collectives.reduction import Op, Rule
 
 _OPS = {Op.Average: "SUM", Op.Sum: "SUM", Op.Min: "MIN", Op.Max: "MAX", Op.Product: "PRODUCT"}

@@ -9,8 +9,9 @@ import torch
 from horovod.torch import nccl
 from horovod.torch.arrays import store, to_array, to_tensor
 from horovod.torch.handles import Handle
+from trainshed_job.collectives.allreduce import Allreduce
 from trainshed_job.collectives.group import Group
-from trainshed_job.collectives.operations import Allgather, Allreduce, Alltoall, Broadcast, Reducescatter
+from trainshed_job.collectives.operations import Allgather, Alltoall, Broadcast, Reducescatter
 from trainshed_job.collectives.reduction import Rule
 
 

@@ -13,7 +13,8 @@ from typing import Any, Sequence
 import numpy as np
 
 from trainshed_job.collectives import reduction
-from trainshed_job.collectives.operations import Allreduce, Offers
+from trainshed_job.collectives.allreduce import Allreduce
+from trainshed_job.collectives.operations import Offers
 from trainshed_job.collectives.reduction import Rule
 
 

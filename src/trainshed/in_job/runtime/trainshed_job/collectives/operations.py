@@ -62,12 +62,12 @@ def _form(item: Any) -> tuple[str, tuple[int, ...], bool] | None:
     return _type_name(item.dtype), item.shape, False
 
 
-def _distinct_forms(offers: Offers) -> list[Any]:
+def distinct_forms(offers: Offers) -> list[Any]:
     """The forms of the offers, in the order of the ranks. Those of ranks that announced the same are there once."""
     return list({id(forms): forms for _, forms, _ in offers.values()}.values())
 
 
-def _gather(transport: Any, mine: Any, counts: Sequence[int]) -> Any:
+def gather_rows(transport: Any, mine: Any, counts: Sequence[int]) -> Any:
     """The rows of all ranks in one array. `counts` says how many each rank has."""
     (gathered,) = buffers.allocate(mine.dtype, [(sum(counts), *mine.shape[1:])])
     row_bytes = math.prod(mine.shape[1:]) * mine.dtype.itemsize
@@ -134,7 +134,7 @@ class Operation:
         settings = {rank: str(setting) for rank, (setting, _, _) in offers.items()}
         require_agreement("the root or reduction", settings)
         require_agreement("the number of tensors", {rank: len(forms) for rank, (_, forms, _) in offers.items()})
-        for index, variants in enumerate(zip(*_distinct_forms(offers))):
+        for index, variants in enumerate(zip(*distinct_forms(offers))):
             if len({(type_name, shape) for type_name, shape, _ in filter(None, variants)}) <= 1:
                 continue
             present = {rank: forms[index] for rank, (_, forms, _) in offers.items() if forms[index]}
@@ -147,107 +147,6 @@ class Operation:
             else:
                 shapes = {rank: shape for rank, (_, shape, _) in present.items()}
                 require_agreement(f"the shape of {which}", shapes)
-
-
-class Allreduce(Operation):
-    """Gives every rank each item, reduced over the ranks by a `Rule`.
-
-    Items are arrays, `Rows` or None. None counts as zeros, and stays None if every rank has it.
-
-    The result is sparse where no rank's item is dense. With `in_place`, dense items are overwritten.
-    """
-
-    kind = "allreduce"
-
-    def __init__(self, items: Sequence[Any], rule: Rule, *, in_place: bool = False) -> None:
-        super().__init__(items, _setting(rule))
-        self._rule = rule
-        self._in_place = in_place
-
-    @staticmethod
-    def offer_for(forms: Sequence[Any], rule: Rule) -> Any:
-        """The offer of an allreduce of items that have these forms."""
-        return _setting(rule), tuple(forms), None
-
-    @classmethod
-    def standing_in(cls, offer: Any) -> Allreduce:
-        """The operation by which a rank that has called join() contributes zeros to another rank's offer."""
-        (op, prescale, postscale), forms, _ = offer
-        return cls([None] * len(forms), Rule(Op(op), prescale, postscale))
-
-    def check(self, offers: Offers, size: int) -> None:
-        """Raise unless the offers fit together. Sums and averages go on without the ranks that have joined."""
-        rules = {rank: Rule(Op(op), prescale, postscale) for rank, ((op, prescale, postscale), _, _) in offers.items()}
-        require_agreement("the reduction", {rank: str(rule) for rank, rule in rules.items()})
-        if self._rule.op in (Op.Sum, Op.Average, Op.Adasum):
-            self._check_forms(offers)
-        else:
-            super().check(offers, size)
-
-    def run(self, transport: Any, offers: Offers) -> list[Any]:
-        results: list[Any] = [None] * len(self.items)
-        dense: dict[str, list[tuple[int, tuple[int, ...]]]] = {}  # for each type, its items' indexes and shapes
-        for index, variants in enumerate(zip(*_distinct_forms(offers))):
-            form = _densest(variants)
-            if form is None:
-                continue
-            type_name, shape, is_sparse = form
-            if is_sparse and self._rule.op in (Op.Sum, Op.Average):
-                results[index] = self._gather_rows(transport, self.items[index], form)
-            else:
-                dense.setdefault(type_name, []).append((index, shape))
-        for type_name, members in dense.items():
-            for (index, _), result in zip(members, self._reduce(transport, np.dtype(type_name), members)):
-                results[index] = result
-        return results
-
-    def _reduce(self, transport: Any, dtype: Any, members: Sequence[tuple[int, tuple[int, ...]]]) -> list[Any]:
-        """Reduce the items of one type together, as dense arrays. `members` has the index and shape of each."""
-        sources = [item.dense() if type(item) is Rows else item for item in (self.items[i] for i, _ in members)]
-        if self._in_place:
-            targets = [np.empty(shape, dtype) if own is None else own for own, (_, shape) in zip(sources, members)]
-        else:
-            targets = buffers.allocate(dtype, [shape for _, shape in members])
-        if self._rule.op != Op.Adasum:
-            reduction.reduce_into(transport, sources, targets, self._rule)
-            return targets
-        for source, target in zip(sources, targets):
-            mine = np.zeros_like(target) if source is None else source
-            vectors = _gather(transport, mine.reshape(1, -1), [1] * transport.size)
-            factor = self._rule.prescale * self._rule.postscale
-            target[...] = (reduction.adasum(list(vectors)) * factor).reshape(target.shape)
-        return targets
-
-    def _gather_rows(self, transport: Any, mine: Rows | None, form: Any) -> Rows:
-        """Sum or average a sparse item by gathering all ranks' rows.
-
-        Their number is no part of the offers, which would then differ in every step.
-        """
-        type_name, shape, _ = form
-        mine = mine or Rows(np.empty(0, np.int64), np.empty((0, *shape[1:]), type_name), shape)
-        counts = [count for count, _ in transport.meet(len(mine.indices), 0)]
-        values = _gather(transport, mine.values, counts)
-        reduction.scale(values, self._rule.prescale, values)
-        reduction.finish(values, self._rule, transport.size)
-        return Rows(_gather(transport, mine.indices.astype(np.int64, copy=False), counts), values, shape)
-
-
-def _setting(rule: Rule) -> tuple[int, float, float]:
-    """A rule as the setting of an offer."""
-    return int(rule.op), rule.prescale, rule.postscale
-
-
-def _densest(forms: Sequence[Any]) -> Any:
-    """Of the ranks' forms of one item, a dense one; failing that, a sparse one; failing that, None."""
-    sparse = None
-    for form in forms:
-        if form is None:
-            continue
-        _, _, is_sparse = form
-        if not is_sparse:
-            return form
-        sparse = sparse or form
-    return sparse
 
 
 class Allgather(Operation):
@@ -266,7 +165,7 @@ class Allgather(Operation):
             for _, forms, _ in offers.values():
                 _, shape, _ = forms[index]
                 counts.append(shape[0])
-            results.append((_gather(transport, item, counts), counts))
+            results.append((gather_rows(transport, item, counts), counts))
         return results
 
 
@@ -372,7 +271,7 @@ class Objects(Operation):
 
     def run(self, transport: Any, offers: Offers) -> Callable[[], list[Any]]:
         sizes = [size for _, _, size in offers.values()]
-        pieces = np.split(_gather(transport, self._data, sizes), np.cumsum(sizes)[:-1])
+        pieces = np.split(gather_rows(transport, self._data, sizes), np.cumsum(sizes)[:-1])
         return lambda: [pickle.loads(piece) for piece in pieces if piece.size]
 
 

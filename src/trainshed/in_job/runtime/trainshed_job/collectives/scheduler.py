@@ -21,8 +21,9 @@ from typing import Any, Callable, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
+from trainshed_job.collectives.allreduce import Allreduce
 from trainshed_job.collectives.errors import CollectiveError, MismatchError, name_ranks
-from trainshed_job.collectives.operations import Allreduce, Custom, Offers, Operation
+from trainshed_job.collectives.operations import Custom, Offers, Operation
 from trainshed_job.collectives.timeline import Timeline
 from trainshed_job.collectives.waiting import Watchdog
 
