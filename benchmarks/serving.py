@@ -23,7 +23,7 @@ CLIENTS, ROUNDS, ROUND_S = 32, 5, 2
 PEER = ["flask", "gunicorn", "gevent", "packaging", "scikit-learn"]
 UNTRAINED = """
 import os, train
-model = train.make_model(400, 20000, 100)
+model = train.make_classifier(train.make_model(400, 20000, 100))
 model.export(os.environ["SM_MODEL_DIR"] + "/1", verbose=False)
 """
 

@@ -1,4 +1,4 @@
-"""A convolutional network that tells good reviews from bad, with Horovod's Keras API: an ordinary SageMaker script."""
+"""Tells good reviews from bad, with Horovod's Keras API: an ordinary SageMaker script."""
 
 from __future__ import annotations
 
@@ -13,8 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 from tensorflow import keras
+from tensorflow.keras import ops
 
 import horovod.tensorflow.keras as hvd
+
+PAIR_BUCKETS = 1_000_003  # pairs of words share so many weights
+LINEAR_SHARE = 2 / 3  # of the verdict; the convolutional network has the rest
 
 
 class Reviews(NamedTuple):
@@ -56,10 +60,9 @@ def equal_shard(reviews: Reviews) -> Reviews:
     return reviews.select(slice(hvd.rank(), count - count % hvd.size(), hvd.size()))
 
 
-def make_model(length: int, vocabulary_size: int, embedding_size: int) -> keras.Model:
-    return keras.Sequential(
+def convolutional_logit(tokens: keras.KerasTensor, vocabulary_size: int, embedding_size: int) -> keras.KerasTensor:
+    network = keras.Sequential(
         [
-            keras.Input((length,), dtype="int32", name="tokens"),
             keras.layers.Embedding(vocabulary_size, embedding_size),
             keras.layers.SpatialDropout1D(0.3),
             keras.layers.Conv1D(250, 3, activation="relu"),
@@ -67,9 +70,45 @@ def make_model(length: int, vocabulary_size: int, embedding_size: int) -> keras.
             keras.layers.Dropout(0.3),
             keras.layers.Dense(250, activation="relu"),
             keras.layers.Dropout(0.2),
-            keras.layers.Dense(1, activation="sigmoid"),
+            keras.layers.Dense(1),
         ]
     )
+    return network(tokens)
+
+
+def linear_logit(tokens: keras.KerasTensor, vocabulary_size: int) -> keras.KerasTensor:
+    """The sum of a weight for each distinct word, and for each distinct pair of neighbouring words."""
+    pairs = ops.mod(tokens[:, :-1] * vocabulary_size + tokens[:, 1:], PAIR_BUCKETS)
+    features = ops.sort(ops.concatenate([tokens, pairs + vocabulary_size], axis=1))
+    is_new = ops.not_equal(features, ops.roll(features, 1, axis=1))
+    weights = keras.layers.Embedding(vocabulary_size + PAIR_BUCKETS, 1, embeddings_initializer="zeros")(features)
+    return ops.sum(weights[:, :, 0] * ops.cast(is_new, "float32"), axis=1, keepdims=True)
+
+
+def make_model(length: int, vocabulary_size: int, embedding_size: int) -> keras.Model:
+    """Gives two logits for each review. Each is trained on the label by itself, so they make different mistakes."""
+    tokens = keras.Input((length,), dtype="int32", name="tokens")
+    logits = [convolutional_logit(tokens, vocabulary_size, embedding_size), linear_logit(tokens, vocabulary_size)]
+    return keras.Model(tokens, ops.concatenate(logits, axis=1))
+
+
+def chance_of_positive(logits: tf.Tensor) -> tf.Tensor:
+    """The two logits' joint verdict."""
+    return ops.sigmoid((1 - LINEAR_SHARE) * logits[:, :1] + LINEAR_SHARE * logits[:, 1:])
+
+
+def loss(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    both_labels = ops.tile(ops.reshape(labels, (-1, 1)), (1, 2))
+    return keras.losses.binary_crossentropy(both_labels, logits, from_logits=True)
+
+
+def accuracy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    return keras.metrics.binary_accuracy(ops.reshape(labels, (-1, 1)), chance_of_positive(logits))
+
+
+def make_classifier(model: keras.Model) -> keras.Model:
+    """The model as it is scored and served: from word ids to one probability."""
+    return keras.Model(model.input, chance_of_positive(model.output))
 
 
 def print_epoch(epoch: int, logs: dict[str, float]) -> None:
@@ -120,14 +159,15 @@ def main() -> None:
 
     model = make_model(training.tokens.shape[1], len(json.loads(vocabulary.read_text())), args.embedding_size)
     rate = args.learning_rate * hvd.size()
-    # A batch holds nearly as many tokens as the embedding has rows, so a sparse gradient would be no smaller.
+    # A batch holds nearly as many tokens as the vocabulary has words, so sparse gradients would save little.
     optimizer = hvd.DistributedOptimizer(keras.optimizers.Adam(rate), sparse_as_dense=True)
-    model.compile(optimizer, loss="binary_crossentropy", metrics=["accuracy"])
+    model.compile(optimizer, loss=loss, metrics=[accuracy])
     fit(hvd.elastic.KerasState(model, epoch=0), training, rate, args)
-    correct, scored = count_correct(model, test)
+    classifier = make_classifier(model)
+    correct, scored = count_correct(classifier, test)
     if hvd.rank() == 0:
         print(f"test_accuracy={correct / scored:.4f} test_reviews={scored} steps={int(optimizer.iterations)}")
-        model.export(str(args.model_dir / "1"), verbose=False)
+        classifier.export(str(args.model_dir / "1"), verbose=False)
         shutil.copyfile(vocabulary, args.model_dir / vocabulary.name)
 
 
