@@ -1,7 +1,9 @@
 """From raw field notes on penguins to an approved model behind an endpoint, with SageMaker's SDK 2."""
 
 import argparse
+import logging
 import sys
+import warnings
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -37,6 +39,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--least-accuracy", type=float, default=0.9, help="of a model that is approved")
     least_accuracy = parser.parse_args().least_accuracy
+    logging.disable(logging.WARNING)  # the SDK's notices would bury the result
+    warnings.filterwarnings("ignore", module="sagemaker")
 
     session = sagemaker.Session()
     role = sagemaker.get_execution_role()

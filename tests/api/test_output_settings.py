@@ -3,6 +3,7 @@
 import pytest
 from botocore.exceptions import ClientError
 
+from support import api
 from support.shed import until
 
 SCRIPT = """
@@ -68,3 +69,10 @@ def test_places_that_cannot_take_the_results_are_refused_at_once(server):
     for words, fields in cases.items():
         with pytest.raises(ClientError, match=words):
             server.sagemaker.create_training_job(**server.request(**fields))
+
+
+def test_a_local_path_outside_opt_ml_needs_no_namespaces(preload_shed):
+    config = {"S3Uri": "s3://bucket/kept", "LocalPath": "/state/of-training"}
+    with api.Server(preload_shed) as server:
+        server.train("Path('/state/of-training/step').write_text('7')", CheckpointConfig=config)
+        assert server.get("s3://bucket/kept/step") == b"7"

@@ -1,7 +1,11 @@
 """What the server's jobs get of the shells that use it."""
 
+import re
+
+from trainshed.aws_api import shell_variables
+
 from support import api
-from support.shed import reports
+from support.shed import REPOSITORY, reports
 
 
 def test_a_job_gets_no_shells_variables_but_the_pip_settings_of_the_latest(shed):
@@ -13,3 +17,10 @@ def test_a_job_gets_no_shells_variables_but_the_pip_settings_of_the_latest(shed)
         server.sagemaker.create_training_job(**server.request(script, Environment={"OWN": "given"}))
         shed.cli("wait", "job")
     assert reports(shed.cli("logs", "job").stdout)["algo-1"] == [None, None, "2", "given"]
+
+
+def test_every_switch_in_the_manual_reaches_the_servers_jobs():
+    manual = "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
+    switches = dict.fromkeys(re.findall(r"(TRAINSHED_\w+)=(?:on|off)\b", manual), "on")
+    assert "TRAINSHED_OPEN_SYSTEM" in switches
+    assert shell_variables.passed_on(switches) == switches

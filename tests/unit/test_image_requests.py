@@ -27,6 +27,8 @@ def home(tmp_path, monkeypatch):
     ("image", "reference"),
     [
         (f"{AT_AWS}/pytorch-training:2.3.0-cpu-py311", None),
+        (f"{AT_AWS}/pytorch-trcomp-training:1.13.1-gpu-py39", None),
+        (f"{AT_AWS}/huggingface-pytorch-trcomp-training:1.11.0-transformers4.21.1-gpu-py38-cu113", None),
         ("localhost:5000/mapped:1", None),
         ("localhost:5000/mine:1", "localhost:5000/mine:1"),
         ("localhost:5000/pca:1", "localhost:5000/pca:1"),

@@ -21,6 +21,8 @@ class Place(NamedTuple):
 
 def default_places(name: str, request: dict[str, Any]) -> list[Place]:
     """The default places that the request of a job or a tuning shows it to have used."""
+    if "AppSpecification" in request:  # a processing job's outputs are often the only copy of a user's data
+        return []
     if "TransformOutput" in request:
         output = request["TransformOutput"]["S3OutputPath"].rstrip("/")
         is_default = re.fullmatch(rf"{_DEFAULT_BUCKET}/{re.escape(name)}", output)

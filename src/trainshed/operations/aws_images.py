@@ -11,10 +11,10 @@ _REPOSITORIES = {
     r"sagemaker-scikit-learn": "sklearn",
     r"sagemaker-xgboost": "xgboost",
     r"tensorflow-(training|inference)(-graviton|-arm64)?|sagemaker-tensorflow(-scriptmode|-serving)?": "tensorflow",
-    r"pytorch-(training|inference)(-graviton|-arm64)?|sagemaker-pytorch(-serving)?": "pytorch",
+    r"pytorch-(training|trcomp-training|inference)(-graviton|-arm64)?|sagemaker-pytorch(-serving)?": "pytorch",
     r"mxnet-(training|inference)|sagemaker-mxnet(-serving)?": "mxnet",
 }
-_HUGGINGFACE = r"huggingface-(pytorch|tensorflow)-(?:training|inference)"
+_HUGGINGFACE = r"huggingface-(pytorch|tensorflow)-(?:training|trcomp-training|inference)"
 _STUDIO = r"sagemaker-(base-python|data-science|distribution)(-[\w.-]+)?"
 _VERSION = r"[0-9]{1,9}\.[0-9]{1,9}(?:\.[0-9]{1,9})?"
 # After the dash comes the image's own edition, and not the library's.

@@ -15,7 +15,6 @@ from trainshed.operations.launching import Site
 from trainshed.operations.refusals import Document, allow_only, invalid, unsupported
 from trainshed.operations.remote_functions import translation as functions
 from trainshed.operations.remote_functions.call import is_function
-from trainshed.sandbox import namespaces
 
 T = TypeVar("T")
 
@@ -87,6 +86,8 @@ def _runs_in_own_image(request: Document) -> bool:
 
 def _in_own_image(request: Document, values: Document, site: Site, action: Callable[[JobSpec, list[str]], T]) -> T:
     """As `with_spec`, for a job whose image is used as it is."""
+    if values.get("profile_steps"):
+        raise unsupported("ProfilerConfig's DetailedProfilingConfig with an image of your own")
     image = request["AlgorithmSpecification"]["TrainingImage"]
     if is_function(request):
         values = merge(values, {"environment": functions.AS_ROOT})
@@ -160,11 +161,9 @@ def _local_path(config: Document, field: str) -> str | None:
 
 
 def _check_can_be_given(path: str | None, field: str) -> None:
-    """Refuse a LocalPath that only a mount could give, on a machine that allows none."""
-    is_outside = path and local_paths.below(local_paths.normal(path), OPT_ML) is None
-    obstacle = namespaces.obstacle() if is_outside else None
-    if obstacle:
-        raise invalid(f"A {field}.LocalPath outside {OPT_ML} needs namespaces ({obstacle}). See `trainshed doctor`.")
+    """Refuse a LocalPath outside /opt/ml on a machine that has only plain paths."""
+    if path and local_paths.below(local_paths.normal(path), OPT_ML) is None:
+        launching.require_opt_ml(f"A {field}.LocalPath outside {OPT_ML}")
 
 
 def _metrics(definitions: list[Document]) -> dict[str, str]:

@@ -71,6 +71,7 @@ class Keeper:
         with self._lock:
             self._is_closed = True
             runners = [runner for each in self._runners.values() for runner in each.values()]
+            runners += [runner for each in self._ending.values() for runner in each]
         self._has_news.set()
         for runner in runners:
             runner.end()
