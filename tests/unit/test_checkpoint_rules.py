@@ -13,6 +13,7 @@ import time
 import uuid
 import zipfile
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
@@ -603,38 +604,52 @@ def test_names_tell_which_files_belong_together(name, folder, number):
     assert (checkpoint.folder, checkpoint.number) == (folder, number)
 
 
+def test_hosts_files_are_first_published_from_one_save(rig_of):
+    rig = rig_of(2)
+    for host, number in ((0, 1), (1, 1), (0, 2)):
+        write(rig.hosts[host], {f"model-rank{host}": f"save {number}"})
+        time.sleep(0.3)  # or two writes would count as one save
+    assert rig.stays(0.5) == {}
+    rig.save({"model-rank1": "save 2"}, host=1)
+    assert held(rig.store) == {"model-rank0": "save 2", "model-rank1": "save 2"}
+
+
 SAVING_ALL_THE_TIME = """
-import itertools, pathlib, shutil, time
+import itertools, pathlib, shutil, sys, time
+log = open(sys.argv[1] + "/train.log", "a", buffering=1)
 for step in itertools.count(1):
-    pathlib.Path(f"step-{step}").mkdir()
-    for name in (f"step-{step}/weights", "model", "optimizer"):
-        pathlib.Path(name).write_text(str(step))
-    shutil.rmtree(f"step-{step - 2}", ignore_errors=True)
+    print(step, file=log)
+    for host in map(pathlib.Path, sys.argv[1:]):
+        (host / f"step-{step}").mkdir()
+        for name in (f"step-{step}/{host.name}", f"model-of-{host.name}"):
+            (host / name).write_text(str(step))
+        shutil.rmtree(host / f"step-{step - 2}", ignore_errors=True)
     time.sleep(0.02)
 """
 
 
-def test_a_script_that_saves_faster_than_its_host_answers_is_published_and_never_left_waiting(rig_of):
-    rig = rig_of()
-    source = rig.sources["algo-1"]
-    take = source.take
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_a_script_that_saves_faster_than_its_hosts_answer_is_published_and_never_left_waiting(rig_of, hosts):
+    rig = rig_of(hosts)
 
-    def take_late(*args, **options):
-        time.sleep(0.5)
+    def take_late(take, delay_s, *args, **options):
+        time.sleep(delay_s)
         return take(*args, **options)
 
-    def is_published():
+    def whole_state():
         files = rig.after_a_pass()
         with open("/proc/locks") as locks:
             assert not [line for line in locks if "LEASE" in line and str(os.getpid()) in line.split()]
         time.sleep(0.1)
-        return "model" in files and any(name.startswith("step-") for name in files) and files
+        files.pop("train.log", None)
+        return "model-of-algo-1" in files and any(name.startswith("step-") for name in files) and files
 
-    source.take = take_late
-    with subprocess.Popen([sys.executable, "-c", SAVING_ALL_THE_TIME], cwd=rig.folder) as script:
+    for source, delay_s in zip(rig.sources.values(), (0.3, 0.7), strict=False):
+        source.take = partial(take_late, source.take, delay_s)
+    with subprocess.Popen([sys.executable, "-c", SAVING_ALL_THE_TIME, *rig.hosts]) as script:
         try:
-            files = until(is_published, "a whole state is published", timeout=40)
+            files = until(whole_state, "a whole state is published", timeout=40)
         finally:
             script.kill()
-    assert files.pop("model") == files.pop("optimizer")
-    assert files == {f"step-{text}/weights": text for text in files.values()}
+    assert len({files.pop(f"model-of-{host}") for host in rig.sources}) == 1
+    assert files == {f"step-{step}/{host}": step for step in files.values() for host in rig.sources}

@@ -22,8 +22,8 @@ class RemoteSource:
     def watch(self) -> None:
         self._client.call(requests.Watch())
 
-    def survey(self, *, is_restored: bool = False) -> Survey:
-        survey: Survey = self._client.call(requests.TakeSurvey(is_restored), Survey)
+    def survey(self, *, is_restored: bool = False, pins: bool = False) -> Survey:
+        survey: Survey = self._client.call(requests.TakeSurvey(is_restored, pins), Survey)
         for name in survey.entries:
             if {"", ".", ".."}.intersection(name.split("/")):
                 raise TrainshedError(

@@ -176,8 +176,8 @@ class Daemon:
             case requests.Watch():
                 self._checkpoints.watch()
                 self._stream.reply()
-            case requests.TakeSurvey(is_restored):
-                self._stream.reply(self._checkpoints.survey(is_restored=is_restored))
+            case requests.TakeSurvey(is_restored, pins):
+                self._stream.reply(self._checkpoints.survey(is_restored=is_restored, pins=pins))
             case requests.ReportDisruptions():
                 self._stream.reply(self._checkpoints.disruptions())
             case requests.Take():

@@ -87,6 +87,7 @@ class TakeSurvey(Struct, frozen=True, tag=True):
     """List the checkpoint folder. The answer is a `Survey`."""
 
     is_restored: bool
+    pins: bool
 
 
 class ReportDisruptions(Struct, frozen=True, tag=True):

@@ -3,10 +3,12 @@
 A pass surveys the hosts, selects the changes that make a whole state, copies them to the stage, and commits.
 """
 
+import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +27,7 @@ T = TypeVar("T")
 
 _HOSTS_AT_ONCE = 8
 _LOG_PAUSE_S = 1.0  # logs change all the time, and alone are worth a commit only this often
+_PIN_AFTER_S = 2.0  # pins make the script wait, so versions may be missed for this long first
 _CHECK_PAUSE_S = 2.0  # at least, between two checks of the place for lost files
 _CHECK_SHARE = 0.02  # the largest share of the time that those checks may take
 
@@ -53,14 +56,16 @@ class Mirror:
         self._committed_at = 0.0
         self._next_check_at = time.monotonic() + _CHECK_PAUSE_S
         self._idle_surveys: list[Survey | None] | None = None  # the last surveys, if they left nothing to do
+        self._pin_from = math.inf  # from this time on, surveys are to pin their versions
         self._pinning: set[int] = set()  # the hosts whose scripts may be waiting for this pass
 
     def run_pass(self, moment: Moment = Moment.RUNNING) -> None:
         """Publish what can be. A pass that raises has lost nothing, and can be run again."""
         self._settle_failed_commit()
         self._look_for_lost_files(moment)
+        survey = partial(self._survey, pins=time.monotonic() >= self._pin_from)
         try:
-            self._act_on(self._on_each_host(self._survey), moment)
+            self._act_on(self._on_each_host(survey), moment)
         finally:
             self._unpin()
             self._clear_stage()
@@ -81,8 +86,8 @@ class Mirror:
         remove_tree(stage)
         return sorted({item.name for item in held})
 
-    def _survey(self, host: int) -> Survey:
-        survey = self._sources[host].survey()
+    def _survey(self, host: int, *, pins: bool) -> Survey:
+        survey = self._sources[host].survey(pins=pins)
         if survey.has_pins:
             self._pinning.add(host)
         return survey
@@ -118,6 +123,8 @@ class Mirror:
                 return
             if not publish <= copies.keys():
                 missed |= self._take(publish - copies.keys(), self._open_stage(), copies, has_ended)
+            if missed:
+                self._pin_from = min(self._pin_from, time.monotonic() + _PIN_AFTER_S)
             if not are_disruptions_final and self._have_disruptions_changed(publish, items):
                 are_disruptions_final = True
             elif publish <= copies.keys():
@@ -126,6 +133,8 @@ class Mirror:
         for item in selection.doubtful:
             self._keep_version_before(item)
         self._commit(self._ledger.plan(publish, remove), copies)
+        if not missed and any(item.entry.kind is Kind.FILE for item in publish):
+            self._pin_from = math.inf
 
     def _to_copy_again(self, selection: Selection, items: list[Item]) -> set[Item]:
         """The published versions that the place has lost, or that must move within it."""

@@ -25,8 +25,11 @@ class Source(Protocol):
     def watch(self) -> None:
         """From now on, follow the writes as they happen. This starts a thread, so it must come after any fork."""
 
-    def survey(self, *, is_restored: bool = False) -> "Survey":
-        """List the folder. `is_restored` says that nothing in it was written by this attempt."""
+    def survey(self, *, is_restored: bool = False, pins: bool = False) -> "Survey":
+        """List the folder. `is_restored` says that nothing in it was written by this attempt.
+
+        With `pins`, the new versions are kept as they are until `take` or `unpin`.
+        """
 
     def disruptions(self) -> "Disruptions":
         """Report what may have cut a save short, up to now."""
@@ -60,8 +63,8 @@ class LocalSource:
     def watch(self) -> None:
         self._folder.watch()
 
-    def survey(self, *, is_restored: bool = False) -> "Survey":
-        return self._folder.survey(is_restored=is_restored)
+    def survey(self, *, is_restored: bool = False, pins: bool = False) -> "Survey":
+        return self._folder.survey(is_restored=is_restored, pins=pins)
 
     def disruptions(self) -> "Disruptions":
         return self._folder.disruptions()

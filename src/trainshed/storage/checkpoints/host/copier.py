@@ -46,7 +46,6 @@ class Copier:
                         missed.append(each.name)
                     if file:
                         file.close()  # which lets a waiting writer in
-        self._pins.note_copies(missed_any=bool(missed))
         return missed
 
     def _open_ahead(self, by_size: Sequence[Wanted], stack: ExitStack) -> dict[str, BinaryIO | None]:

@@ -72,8 +72,8 @@ class HostFolder:
         """Let go of the versions that the last survey has pinned."""
         self._pins.release()
 
-    def survey(self, *, is_restored: bool = False) -> Survey:
-        """List the folder. `is_restored` says that nothing in it was written by this attempt."""
+    def survey(self, *, is_restored: bool = False, pins: bool = False) -> Survey:
+        """List the folder. `Source.survey` explains the arguments."""
         self.unpin()
         started_at = time.time()
         touched = self._watcher.touched() if self._watcher else set()
@@ -87,7 +87,7 @@ class HostFolder:
             if before and before.identity == _identity(status, journals) and not before.is_open and name not in touched:
                 entries[name] = before
             elif stat.S_ISREG(status.st_mode):
-                entries[name] = self._file(name, status, journals, is_restored)
+                entries[name] = self._file(name, status, journals, is_restored, pins)
             else:
                 entries[name] = self._link_or_folder(name, status, is_restored)
         self._entries |= entries
@@ -95,7 +95,9 @@ class HostFolder:
         self._forget_gone(set(entries))
         return Survey(entries, self.disruptions(), out_of_reach, has_pins=bool(self._pins))
 
-    def _file(self, name: str, status: os.stat_result, journals: list[os.stat_result], is_restored: bool) -> Entry:
+    def _file(
+        self, name: str, status: os.stat_result, journals: list[os.stat_result], is_restored: bool, pins: bool
+    ) -> Entry:
         """Describe a file. Writers are kept out meanwhile, so that all the facts are about one version."""
         path = f"{self._folder}/{name}"
         try:
@@ -111,8 +113,8 @@ class HostFolder:
                     self._logs.note_published(name, file, status.st_size, is_restored=True)
                 entry = self._with_times(name, status, entry, history, is_restored)
                 entry = self._with_content(name, file, status, entry)
-                if entry.kind is Kind.FILE and not entry.is_open:
-                    self._pins.offer(name, file)
+                if pins and entry.kind is Kind.FILE and not entry.is_open:
+                    self._pins.add(name, file)
                 return entry
         except OSError:  # it is being replaced
             if is_restored:

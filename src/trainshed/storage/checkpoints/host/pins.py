@@ -5,37 +5,26 @@ more often than that would have replaced every version by then, and nothing woul
 """
 
 import os
-import time
 from typing import BinaryIO
 
-_PATIENCE_S = 2.0  # pins make the script wait, so versions may be missed for this long first
 _MAX_PINS = 256
 
 
 class Pins:
-    """Surveyed files that are held open with their leases, once copies have missed their versions for a while.
+    """Surveyed files that are held open with their leases.
 
     A pinned file can still be read after it is deleted or replaced. Whoever opens it for writing waits.
     """
 
     def __init__(self) -> None:
         self._files: dict[str, BinaryIO] = {}
-        self._missing_since: float | None = None
 
     def __bool__(self) -> bool:
         return bool(self._files)
 
-    def note_copies(self, *, missed_any: bool) -> None:
-        """Record how a round of copying has gone."""
-        if not missed_any:
-            self._missing_since = None
-        elif self._missing_since is None:
-            self._missing_since = time.monotonic()
-
-    def offer(self, name: str, file: BinaryIO) -> None:
-        """Pin a file that a survey has open, if pins are needed."""
-        is_needed = self._missing_since is not None and time.monotonic() - self._missing_since >= _PATIENCE_S
-        if is_needed and len(self._files) < _MAX_PINS:
+    def add(self, name: str, file: BinaryIO) -> None:
+        """Pin a file that a survey has open, unless too many are."""
+        if len(self._files) < _MAX_PINS:
             self._files[name] = os.fdopen(os.dup(file.fileno()), "rb")
 
     def hand_over(self, name: str) -> BinaryIO | None:

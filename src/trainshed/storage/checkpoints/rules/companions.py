@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from trainshed.storage.checkpoints import names
-from trainshed.storage.checkpoints.rules.items import SAME_SAVE_S, Item, Moment
+from trainshed.storage.checkpoints.rules.items import MAX_DOUBT_S, SAME_SAVE_S, Item, Moment
 from trainshed.storage.checkpoints.rules.signs import was_saved_on_signal
 
 
@@ -19,14 +19,17 @@ def out_of_step(items: Sequence[Item], blocked: set[Item], moment: Moment) -> se
     """The further files of one checkpoint that must wait, given the `blocked` ones that are unfinished or missing."""
     members = [item for item in items if item.is_in_every_save and _last_saved_at(item)]
     runs = list(_runs(members))
+    groups = _rank_groups([item for item in members if item.published])
     waiting = set(blocked)
     if moment is not Moment.COMPLETED:
         for run in runs:
             waiting |= _ahead_of_followers(run)
-        waiting |= _ahead_of_other_ranks(members)
+        for group in groups:
+            waiting |= _ahead_of_other_ranks(group)
+        waiting |= _new_and_uneven(members)
     while True:  # each file that waits may hold up others
         before = len(waiting)
-        for group in (*runs, *_rank_groups(members)):
+        for group in (*runs, *groups):
             waiting |= _tied_to(waiting, group)
         if len(waiting) == before:
             return waiting - blocked
@@ -68,25 +71,28 @@ def _ahead_of_followers(run: Sequence[Item]) -> set[Item]:
     return ahead
 
 
-def _rank_groups(members: Sequence[Item]) -> Iterator[list[Item]]:
-    """The published files that differ only in the rank or the host that writes them."""
+def _rank_groups(members: Sequence[Item]) -> list[list[Item]]:
+    """The files that differ only in the rank or the host that writes them."""
     groups: dict[str, list[Item]] = defaultdict(list)
     for item in members:
-        if item.published:
-            groups[names.without_rank(item.name)].append(item)
-    return (group for group in groups.values() if len(group) > 1)
+        groups[names.without_rank(item.name)].append(item)
+    return [group for group in groups.values() if len(group) > 1]
 
 
-def _ahead_of_other_ranks(members: Sequence[Item]) -> set[Item]:
-    """The files that are one write ahead of the same file of another rank or host."""
-    ahead = set()
+def _ahead_of_other_ranks(group: Sequence[Item]) -> set[Item]:
+    """The files of a group that are one write ahead of another rank's or host's."""
+    counts = {(item.entry.writes, _lead(item)) for item in group if not item.is_gone}
+    ahead = {item for item in group if (item.entry.writes - 1, _lead(item) - 1) in counts}
+    return {item for item in ahead if item.is_changed and item.quiet_s < SAME_SAVE_S}
+
+
+def _new_and_uneven(members: Sequence[Item]) -> set[Item]:
+    """The groups of which nothing is published yet, and in which one rank is a write ahead. Each waits as a whole."""
+    uneven: set[Item] = set()
     for group in _rank_groups(members):
-        counts = {(item.entry.writes, _lead(item)) for item in group if not item.is_gone}
-        for item in group:
-            is_ahead = (item.entry.writes - 1, _lead(item) - 1) in counts
-            if item.is_changed and is_ahead and item.quiet_s < SAME_SAVE_S:
-                ahead.add(item)
-    return ahead
+        if all(item.is_new and item.held_s < MAX_DOUBT_S for item in group) and _ahead_of_other_ranks(group):
+            uneven.update(group)
+    return uneven
 
 
 def _tied_to(waiting: set[Item], group: Sequence[Item]) -> set[Item]:
