@@ -71,7 +71,11 @@ EXPORTED int trainshed_show_as(const char *texts, size_t command_size, size_t si
     return prctl(PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map, 0);
 }
 
+/* Once it is set, the exit is a whole one after all. */
+EXPORTED int trainshed_needs_destructors = 0;
+
 static void exit_now(int status, void *unused) {
+    if (trainshed_needs_destructors) return;
     fflush(NULL);
     _exit(status);
 }

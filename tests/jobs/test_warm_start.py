@@ -3,15 +3,18 @@
 import json
 import os
 import re
+import shutil
 import signal
+import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import psutil
 import pytest
 
 from trainshed.runtimes.source_scan import Reach
-from trainshed.runtimes.warm.frameworks import framework_of, runs_pip
+from trainshed.runtimes.warm.frameworks import framework_of, runs_pip, variables_it_may_set
 
 from support import pipelines
 from support.api import Server
@@ -39,7 +42,7 @@ report({
         "path": [sys.path, sys.executable, os.getcwd(), tempfile.gettempdir()],
         "host": [socket.gethostname(), platform.node(), is_confined],
         "status": {name: value for name, value in status.items() if name.startswith(kept)},
-        "limits": read("/proc/self/limits"),
+        "limits": [read("/proc/self/limits"), read("/proc/self/oom_score_adj")],
         "session": os.getsid(0) == os.getpid(),
         "descriptors": sorted(os.listdir("/proc/self/fd")),
         "streams": [(each.seekable(), each.write_through, each.encoding) for each in (sys.stdout, sys.stderr)],
@@ -124,6 +127,7 @@ def test_a_script_that_could_tell_starts_cold_and_does_nothing_twice(shed):
         SPAWNING: "the script runs a program before",
         "sys.path.insert(0, 'vendored')": "vendored/pickle.py shadows a module that is loaded with numpy",
         "sys.exit()": "the script ended before it imported numpy",
+        "import atexit; atexit.register(os._exit, 0); env['ABSENT']": "the script ended before it imported numpy",
         "env['OF_THE_SCRIPT'] = '1'; import urllib3": "warm",
     }
     for number, (beginning, start) in enumerate(beginnings.items()):
@@ -148,6 +152,16 @@ def test_what_the_script_leaves_open_is_closed_though_the_framework_holds_its_fu
     shed.run("import helper\n" + opening.format("main", settings) + holding)
     assert start_of(shed) == "warm"
     assert {name: text[:4] for name, text in shed.model().items()} == {"helper": "RIFF", "main": "RIFF"}
+
+
+def test_the_jobs_own_library_is_unloaded_at_the_exit(shed):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    source = '#include <stdio.h>\n__attribute__((destructor)) static void end(void) { puts("unloaded"); }'
+    keep_numpy(shed)
+    subprocess.run(["cc", "-shared", "-fPIC", shed.write("own.c", source), "-o", shed.work / "code/own.so"], check=True)
+    assert "unloaded" in shed.run("import ctypes, numpy\nctypes.CDLL('./own.so')").stdout
+    assert start_of(shed) == "warm"
 
 
 def test_another_value_of_a_variable_that_the_import_reads_gets_its_own_standby(shed):
@@ -245,6 +259,8 @@ def test_a_killed_standby_costs_only_a_cold_start(shed):
     keep_numpy(shed)
     (standby,) = shed.standbys()
     (process,) = [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(standby.folder)]
+    until(lambda: standby.memory, "NumPy is loaded")
+    assert Path(f"/proc/{process.pid}/oom_score_adj").read_text() == "1000\n"
     os.kill(process.pid, signal.SIGKILL)
     until(lambda: not standby.is_alive, "it has ended")
     shed.cli("rerun", "first", "--name", "second")
@@ -335,6 +351,19 @@ def test_the_slowest_framework_that_a_script_imports_is_kept(imports, first):
 )
 def test_pip_is_noticed_in_code_and_not_in_comments(line, is_pip):
     assert runs_pip(Reach([line.encode()], set())) is is_pip
+
+
+@pytest.mark.parametrize(
+    ("line", "names"),
+    [
+        ('os.environ["SET"] = "1"', ["SET"]),
+        ("os.environ.update({'SET': '1'}, ALSO='2')", ["ALSO", "SET"]),
+        ('os.putenv("SET", "1")', ["SET"]),
+        ('if os.environ["SET"] == "1": choose("ABSENT")', ["ABSENT"]),
+    ],
+)
+def test_a_variable_that_the_job_has_counts_only_where_the_script_assigns_it(line, names):
+    assert variables_it_may_set(Reach([line.encode()], set()), ["SET"]) == names
 
 
 @pytest.mark.long

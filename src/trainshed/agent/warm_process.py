@@ -26,7 +26,7 @@ class ColdStartError(Exception):
 
     def __init__(self, reason: str, *, holds_for_all: bool = False) -> None:
         super().__init__(reason)
-        self.holds_for_all = holds_for_all  # so no other standby would do either
+        self.holds_for_all = holds_for_all  # so no other standby would do either, nor any for the other ranks
 
 
 class WarmProcess:
@@ -43,7 +43,7 @@ class WarmProcess:
     @classmethod
     def of(cls, standby: Standby, request: dict[str, Any]) -> "WarmProcess | None":
         """Have a standby fork into this sandbox. None if it has ended. Raises `ColdStartError` if it refuses."""
-        framework = standby.record.framework
+        framework = request["first"]
         with ExitStack() as unless_forked:
             output, its_output = os.pipe()
             unless_forked.callback(os.close, output)
@@ -69,7 +69,7 @@ class WarmProcess:
             for listener in listeners:
                 interception.answer_from(listener)
             unless_forked.pop_all()
-        return cls(answer["pid"], output, connection, request["first"])
+        return cls(answer["pid"], output, connection, framework)
 
     def wait_for_import(self) -> None:
         """Wait until the script imports its framework. If it cannot go on warm, end it, and raise `ColdStartError`."""

@@ -55,6 +55,8 @@ def start_warm(plan: HostPlan, place: StandbyPlace, prepared: Prepared, limit: "
                 limit.join(forks[rank].pid)
         except ColdStartError as obstacle:
             obstacles.append(obstacle)
+            if obstacle.holds_for_all:
+                break
     for rank, fork in list(forks.items()):
         try:
             fork.wait_for_import()
@@ -82,7 +84,7 @@ class _Search:
         if frameworks.runs_pip(script):
             raise ColdStartError("the script runs pip")
         self._framework = framework
-        self._mentioned = frameworks.mentioned_variables(script)
+        self._may_set = frameworks.variables_it_may_set(script, prepared.variables_of(first, plan))
 
     def fork(self, process: Process) -> WarmProcess:
         """A fork that has begun to run this rank's script. Raises `ColdStartError`."""
@@ -95,7 +97,7 @@ class _Search:
             "variables": variables,
             "shared_path": loading.variables["PYTHONPATH"],
             "own_names": [name for name in variables if name not in loading.variables],
-            "mentioned": self._mentioned,
+            "may_set": self._may_set,
             "uses_pmi": process.uses_mpi,
         }
         found = [each for each in standbys.in_folder(Path(self._place.folder)) if each.record.key == loading.key]

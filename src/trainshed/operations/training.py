@@ -49,10 +49,11 @@ def update_training_job(context: Context, request: Document) -> Document:
         raise invalid(f"KeepAlivePeriodInSeconds must be at most {LONGEST_KEEP_S}.")
     if seconds and not claimed:
         raise invalid(f"{job.name} keeps no framework loaded, so there is no warm pool to keep alive.")
-    if not seconds:
+    if seconds:
+        for standby in claimed:
+            standby.change_claim(job.reference, seconds)
+    else:
         standbys.withdraw_claims(job.reference, context.home)
-    for standby in claimed:
-        standby.change_claim(job.reference, seconds)
     return {"TrainingJobArn": arn(Kind.TRAINING, job.name)}
 
 

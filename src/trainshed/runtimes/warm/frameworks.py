@@ -1,12 +1,15 @@
 """The frameworks that a standby can load, and what a script's text tells of its use of them."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from trainshed.runtimes.source_scan import Reach
 
 _PIP_INSTALL = re.compile(rb"\bpip3?\b[^\w\n]+(?:-\S+\W+)*install\b")  # in a command, or in a list of arguments
 _QUOTED_VARIABLE = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
+# As in environ["NAME"] = x, update({"NAME": x}), update(NAME=x) and putenv("NAME", x).
+_ASSIGNED_VARIABLE = re.compile(rb"""([A-Z][A-Z0-9_]+)(?:["']\]\s*\+?=(?!=)|["']\s*:|=(?!=))|putenv\(\s*["'](\w+)""")
 
 
 class Framework(NamedTuple):
@@ -52,6 +55,9 @@ def runs_pip(script: Reach) -> bool:
     return any(_PIP_INSTALL.search(line.partition(b"#")[0]) for line in lines)
 
 
-def mentioned_variables(script: Reach) -> list[str]:
-    """The texts in the script that could be the names of variables."""
-    return sorted({name.decode() for source in script.sources for name in _QUOTED_VARIABLE.findall(source)})
+def variables_it_may_set(script: Reach, present: Collection[str]) -> list[str]:
+    """The variables that the script seems to assign, and all others that it names unless they are `present` already."""
+    text = b"\n".join(script.sources)
+    named = {name.decode() for name in _QUOTED_VARIABLE.findall(text)}
+    assigned = {b"".join(groups).decode() for groups in _ASSIGNED_VARIABLE.findall(text)}
+    return sorted(assigned | named.difference(present))

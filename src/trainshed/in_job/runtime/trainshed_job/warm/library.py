@@ -37,6 +37,11 @@ def skip_destructors() -> None:
     _checked(_process.trainshed_skip_destructors(), "on_exit")
 
 
+def keep_destructors() -> None:
+    """Undo `skip_destructors`."""
+    ctypes.c_int.in_dll(_process, "trainshed_needs_destructors").value = 1
+
+
 def join_namespace(descriptor: int) -> None:
     _checked(_process.setns(descriptor, 0), "setns")
 

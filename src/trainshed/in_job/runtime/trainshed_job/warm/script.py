@@ -7,6 +7,7 @@ import ctypes
 import gc
 import io
 import os
+import re
 import sys
 import weakref
 from contextlib import suppress
@@ -16,6 +17,7 @@ from types import CodeType, ModuleType, TracebackType
 from trainshed_job.warm import library
 
 _ALWAYS_ENDED = {"__main__", "__mp_main__", "builtins", "sys"}
+_JOBS_OWN_FILE = re.compile(r" /(opt/ml|tmp)/(?!.*/site-packages/)")
 
 _spared_names: list[str] = []
 _own_folders: list[str] = []  # of the script's modules
@@ -83,6 +85,14 @@ def _leave_spared_modules() -> None:
     for name in _spared_names:
         sys.modules.pop(name, None)
     _have_own_modules_emptied()
+    if _has_own_native_code():
+        library.keep_destructors()
+
+
+def _has_own_native_code() -> bool:
+    """Whether the job has loaded a library that no package brought. It may write its files only as it is unloaded."""
+    with open("/proc/self/maps", errors="replace") as maps:
+        return any(" r-xp " in line and _JOBS_OWN_FILE.search(line) for line in maps)
 
 
 def _have_own_modules_emptied() -> None:

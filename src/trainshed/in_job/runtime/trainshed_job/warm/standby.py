@@ -26,6 +26,7 @@ _POLL_S = 1
 _REQUEST_S = 5
 _PIPE_BYTES = 1 << 16
 _LEAST_FREE_SHARE = 0.05  # of the machine's memory
+_FIRST_TO_BE_KILLED = "1000"  # so under a container's limit, the standby goes before any job
 _READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ", "MALLOC_", "GLIBC_")  # by Python, the loader or the C library
 
 
@@ -58,9 +59,9 @@ class Standby:
             _refuse("that needs a Python that uses glibc")
         self._order = order
         self._listener = socket.socket(fileno=order["listener"])
-        self._variables: dict[str, Any] = _initial_variables()
-        self.changes_at_start = loading.changes_since(self._variables)  # by Python and by Trainshed's hooks
-        self._variables["LD_PRELOAD"] = order["preloads"]  # without our library
+        self.changes_at_start = loading.changes_since(_initial_variables())  # by Python and by Trainshed's hooks
+        self._hashes = _hashes({**_initial_variables(), "LD_PRELOAD": order["preloads"]})  # without our library
+        self._usual_oom_score = _swap_oom_score(_FIRST_TO_BE_KILLED)
         loading.apply({"LD_PRELOAD": order["preloads"]})
         audit.install()
         script.prepare_quick_exit()
@@ -110,6 +111,7 @@ class Standby:
             if refusal or os.fork():
                 return None
             unless_forked.pop_all()
+        _swap_oom_score(self._usual_oom_score)
         self._listener.close()
         for descriptor in self._order["held"]:
             os.close(descriptor)
@@ -120,10 +122,8 @@ class Standby:
         framework = self._order["first"]
         if request["first"] not in sys.modules:
             return {"cold": f"{request['first']} was not loaded"}
-        variables = {**request["variables"], "PYTHONPATH": request["shared_path"]}
-        different = [
-            name for name in {*variables, *self._variables} if variables.get(name) != self._variables.get(name)
-        ]
+        hashes = _hashes({**request["variables"], "PYTHONPATH": request["shared_path"]})
+        different = {name for name, _ in hashes.items() ^ self._hashes.items()}
         read = sorted(name for name in different if self.loaded.depends_on(name) or name.startswith(_READ_AT_START))
         for name in read:
             if name in request["own_names"]:
@@ -131,7 +131,7 @@ class Standby:
         if read:
             return {"cold": f"{framework} was loaded with another value of {', '.join(read)}"}
         # These are read long after the script has imported the framework, when it could no longer start again.
-        for name in sorted(self.loaded.read_later.intersection(request["mentioned"]).difference(variables)):
+        for name in sorted(self.loaded.read_later.intersection(request["may_set"])):
             return {"cold": f"the script may set {name}, which {framework} reads as it loads", "unfit": True}
         return None
 
@@ -145,6 +145,19 @@ def _initial_variables() -> dict[str, str]:
     with open("/proc/self/environ", "rb") as file:
         entries = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0") if entry]
     return {name: value for name, _, value in entries}
+
+
+def _hashes(variables: dict[str, str | None]) -> dict[str, int]:
+    """What variables are compared by. Their values may be one job's secrets, which later jobs must not be handed."""
+    return {name: hash(value) for name, value in variables.items() if value is not None}
+
+
+def _swap_oom_score(score: str) -> str:
+    """Set how readily the kernel kills this process when memory runs out, and return the setting before."""
+    with open("/proc/self/oom_score_adj", "r+b", buffering=0) as file:
+        before = file.read().decode()
+        file.write(score.encode())
+    return before
 
 
 def _printed_at_start(pipe: int) -> bytes:

@@ -22,7 +22,7 @@ from trainshed_job.warm import audit, loading, messages, randomness
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _EVENTS_OF_DEEDS = {
-    "runs a program": "subprocess.Popen os.system os.exec os.fork os.forkpty os.posix_spawn os.spawn trainshed.spawn",
+    "runs a program": "subprocess.Popen os.system os.exec os.fork os.forkpty os.posix_spawn trainshed.spawn",
     "changes a file": "os.mkdir os.remove os.rename os.rmdir os.link os.symlink os.truncate os.chmod os.chown os.utime",
     "opens a database": "sqlite3.connect",
     "uses the network": "socket.bind socket.connect socket.sendto socket.sendmsg",
@@ -106,6 +106,8 @@ class Trial:
         if event in ("os.putenv", "os.unsetenv"):
             self._changed_variables[os.fsencode(args[0])] = os.fsencode(args[1]) if args[1:] else None
             return
+        if event == "sys.excepthook":  # the script has failed, and the agent learns that from the closed connection
+            os._exit(1)
         deed = _deed(event, args)
         if deed and not _is_importing_a_library():  # which does the same in every process
             self._give_up(deed)
