@@ -608,10 +608,35 @@ def test_hosts_files_are_first_published_from_one_save(rig_of):
     rig = rig_of(2)
     for host, number in ((0, 1), (1, 1), (0, 2)):
         write(rig.hosts[host], {f"model-rank{host}": f"save {number}"})
-        time.sleep(0.3)  # or two writes would count as one save
     assert rig.stays(0.5) == {}
     rig.save({"model-rank1": "save 2"}, host=1)
     assert held(rig.store) == {"model-rank0": "save 2", "model-rank1": "save 2"}
+
+
+def test_hosts_files_stay_of_one_save_though_one_host_saves_twice_in_quick_succession(rig_of):
+    rig = rig_of(2, restored={"rank0": "0", "rank1": "0"})
+    write(rig.hosts[0], {"rank0": "1"})
+    time.sleep(0.3)
+    for host, number in ((1, 1), (1, 2), (0, 2)):
+        write(rig.hosts[host], {f"rank{host}": str(number)})
+    assert rig.die() == {"rank0": "2", "rank1": "2"}
+
+
+def test_a_quick_second_save_that_only_one_host_has_made_is_set_aside(rig_of):
+    rig = rig_of(2, restored={"rank0": "0", "rank1": "0"})
+    for host, number in ((0, 1), (1, 1), (0, 2)):
+        write(rig.hosts[host], {f"rank{host}": str(number)})
+    assert rig.die() == {"rank0": "0", "rank1": "0"}
+
+
+def test_all_hosts_saves_on_the_signal_are_kept_though_it_came_between_their_usual_saves(rig_of):
+    rig = rig_of(2, restored={"rank0": "0", "rank1": "0"})
+    write(rig.hosts[0], {"rank0": "1"})
+    time.sleep(0.3)
+    rig.note(notes.SIGNALLED)
+    for host in (0, 1):
+        write(rig.hosts[host], {f"rank{host}": "2"})
+    assert rig.end(Moment.ENDED) == {"rank0": "2", "rank1": "2"}
 
 
 SAVING_ALL_THE_TIME = """

@@ -36,6 +36,7 @@ class Entry(Struct, frozen=True, array_like=True):
     size: int = 0
     serial: int = 0  # tells two versions apart that were written within one tick of the clock
     writes: int = 0  # how often this name was saved in this attempt
+    closes: int = 0  # how often it was closed after writing; some libraries do that several times a save
     is_open: bool = False  # for writing
     began_at: float = 0
     closed_at: float = 0  # for a file that is still open, the time of the survey

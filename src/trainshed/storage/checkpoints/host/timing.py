@@ -52,6 +52,7 @@ class Timing:
             entry,
             serial=before.serial,
             writes=before.writes,
+            closes=before.closes,
             began_at=began_at,
             first_closed_at=before.first_closed_at or events.first_closed_at,
             previous_size=before.previous_size if before.is_open or before is _NEVER_SEEN else before.size,
@@ -61,25 +62,28 @@ class Timing:
             return replace(entry, closed_at=time.time(), writes=entry.writes + events.writes - counted.writes)
         self._counted[name] = events
         if was_seen_closing:
-            entry = _closed_as_seen(entry, events, events.writes - counted.writes)
+            entry = _closed_as_seen(entry, events, counted)
         elif history and not before.is_open and is_same_content(before.identity, entry.identity):
             return replace(before, identity=entry.identity)  # only its mode or its links have changed
         else:
             closed_at = time.time() if before.is_open else status.st_ctime
             proof = Proof.CUT if is_disk_full(self._folder) else Proof.NONE
-            entry = replace(entry, writes=entry.writes + 1, closed_at=closed_at, proof=proof)
+            entry = replace(entry, writes=entry.writes + 1, closes=entry.closes + 1, closed_at=closed_at, proof=proof)
         entry = replace(entry, first_closed_at=entry.first_closed_at or entry.closed_at)
         if events.folder_renamed_at >= max(status.st_ctime, events.closed_at):
             return replace(entry, came_with_folder=True, proof=Proof.CERTAIN)
         return entry
 
 
-def _closed_as_seen(entry: Entry, events: History, new_writes: int) -> Entry:
-    """Complete the entry of a version whose closing the watcher has seen."""
+def _closed_as_seen(entry: Entry, events: History, counted: History) -> Entry:
+    """Complete the entry of a version whose closing the watcher has seen. It includes the `counted` events already."""
     proof = Proof.NONE
     if events.was_renamed:
         proof = Proof.CERTAIN
     elif events.met_full_disk:
         proof = Proof.CUT
-    writes = entry.writes + new_writes
-    return replace(entry, serial=entry.serial + 1, writes=writes, closed_at=events.closed_at, proof=proof)
+    writes = entry.writes + events.writes - counted.writes
+    closes = entry.closes + events.closes - counted.closes
+    return replace(
+        entry, serial=entry.serial + 1, writes=writes, closes=closes, closed_at=events.closed_at, proof=proof
+    )

@@ -55,6 +55,12 @@ class Item:
         return not (self.stands_alone or is_marker or is_seldom_written)
 
     @property
+    def was_begun_after_signal(self) -> bool:
+        """Whether the script began this version after it had been told to stop."""
+        signalled_at = self.disruptions.signalled_at
+        return signalled_at is not None and self.entry.began_at > signalled_at
+
+    @property
     def quiet_s(self) -> float:
         """For how long the script ran on undisturbed after it had closed or removed this file."""
         since = self.entry.closed_at if self.gone_at is None else self.gone_at

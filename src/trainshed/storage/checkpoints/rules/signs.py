@@ -31,10 +31,12 @@ def is_quiet(items: Sequence[Item]) -> bool:
 def was_saved_on_signal(items: Sequence[Item]) -> bool:
     """Whether the script wrote these files in answer to SIGTERM, and then exited by itself."""
     written = [item for item in items if item.is_changed and not item.stands_alone]
-    return bool(written) and all(
-        item.disruptions.has_ended_in_order and item.entry.began_at > (item.disruptions.signalled_at or 0)
-        for item in written
-    )
+    return bool(written) and all(map(is_answer_to_signal, written))
+
+
+def is_answer_to_signal(item: Item) -> bool:
+    """Whether the script wrote this version after SIGTERM, and then exited by itself. It may be published already."""
+    return item.was_begun_after_signal and item.disruptions.has_ended_in_order
 
 
 def lacks_a_known_file(items: Sequence[Item]) -> bool:
