@@ -2,6 +2,7 @@
 
 import json
 import socket
+from contextlib import suppress
 from itertools import combinations
 
 from trainshed.system.locks import is_locked
@@ -41,8 +42,9 @@ def test_jobs_wait_for_their_instances_cores_and_for_a_server_that_is_down(shed)
         with socket.socket() as squatter:  # so that the server must move
             squatter.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             until(lambda: not shed.processes(), "nothing holds the port")
-            squatter.bind(("127.0.0.1", server.access["port"]))
-            squatter.listen()
+            with suppress(OSError):  # another test may have been given the port, which does as well
+                squatter.bind(("127.0.0.1", server.access["port"]))
+                squatter.listen()
             server.start()
             server.sagemaker, server.s3 = server.client("sagemaker"), server.client("s3")
             first, second = server.wait("a"), server.wait("c")

@@ -89,9 +89,11 @@ def test_a_jobs_own_script_serves_it_with_a_real_model_folder_and_a_context(loca
         def output_fn(prediction, accept): return {"accept": accept, "all": prediction}
         if __name__ == "__main__":
             open(os.environ["SM_MODEL_DIR"] + "/weights", "w").write("trained")
+            open(os.environ["SM_MODEL_DIR"] + "/" + os.environ["MARK"], "w").close()
         """,
     )
-    local_shed.cli("run", "code/train.py", "--name", "job", "--env", "KEPT=yes")
+    mark = f"MARK={local_shed.root.name}"  # other tests' models are in the same cache
+    local_shed.cli("run", "code/train.py", "--name", "job", "--env", "KEPT=yes", "--env", mark)
     with serving(local_shed, "job") as endpoint:
         local_shed.cli("rm", "job")
         answer = endpoint.invoke("\ufeffé\r\n\r\n", CSV, X_Amzn_SageMaker_Custom_Attributes="a=1").value
@@ -99,7 +101,8 @@ def test_a_jobs_own_script_serves_it_with_a_real_model_folder_and_a_context(loca
         assert (answer["accept"], data, rest) == (JSON, "'é\\n'", ["trained", "yes", "helped", "a=1"])
         assert (folder == "/opt/ml/model") == local_shed.has_opt_ml
         assert endpoint.invoke("é", "image/png").value["all"][0] == repr("é".encode())
-    assert not list(local_shed.cache.glob("serving/*/model/weights"))
+        [unpacked] = local_shed.cache.glob(f"serving/*/model/{local_shed.root.name}")
+    assert not unpacked.parent.exists()
 
 
 def test_the_server_outlives_exceptions_deaths_hangs_and_large_bodies(shed):

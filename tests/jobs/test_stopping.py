@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from functools import partial
 
 import psutil
 import pytest
@@ -101,7 +102,8 @@ def test_ctrl_c_stops_and_a_second_one_ends_it_at_once(any_shed):
 def test_a_closed_terminal_does_not_end_the_job(shed, number):
     go = shed.work / "go"
     script = shed.script(f"print('up')\nwhile not os.path.exists({str(go)!r}): time.sleep(0.01)\nprint('done')")
-    run = shed.popen("run", script, "--name", "job", start_new_session=True)
+    heed_hangups = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    run = shed.popen("run", script, "--name", "job", start_new_session=True, preexec_fn=heed_hangups)
     read_until(run, "up")
     os.killpg(run.pid, number)
     run.communicate()
