@@ -66,7 +66,7 @@ def test_predict_takes_a_prefix(shed, bucket):
     shed.write("row.json", "[1]")
     shed.cli("predict", f"{bucket.uri}/plain/", "--input", "row.json", "--output", "answer")
     assert (shed.work / "answer").read_text() == "code/inference.py\n"
-    said = shed.refused("serve", f"{bucket.uri}/plain/", "--max-unpacked", "0.0000001")
+    said = shed.refused("serve", f"{bucket.uri}/plain/", "--port", "0", "--max-unpacked", "0.0000001")
     assert "see --max-unpacked" in said
 
 
