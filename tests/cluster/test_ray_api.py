@@ -358,7 +358,8 @@ def test_a_processing_job_takes_two_nodes(ray_shed):
 @pytest.mark.index
 def test_a_host_logs_to_mlflow_through_its_gateway(ray_shed):
     mlflow.install(ray_shed)
-    (packages,) = sdk.environment(ray_shed.cache, "sdk3").parent.glob("lib/*/site-packages")
+    client = sdk.environment(ray_shed.cache, "sdk3").parent.resolve()  # a job does not see the link in /tmp
+    (packages,) = client.glob("lib/*/site-packages")
     ray_shed.script(f"""
     sys.path.insert(0, {str(packages)!r})
     import mlflow
