@@ -402,7 +402,8 @@ def check_the_best_model_is_kept():
     callback.set_model(model)
     with raises("Set its filepath"):
         callback.on_train_begin()
-    callback.filepath = f"best-{rank}.keras"
+    ending = "keras" if IS_KERAS_3 else "h5"  # Keras 2.14's own callback cannot write .keras
+    callback.filepath = f"best-{rank}.{ending}"
     callback.on_train_begin()
     for epoch, loss in enumerate([3.0, 1.0, 2.0]):
         model.weights[-1].assign([loss])
