@@ -6,7 +6,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from support import s3, sdk
-from support.api import Server, archive, channel
+from support.api import Server, archive
 from support.endpoints import CSV, serving
 from support.model_registry import BUCKET, deploy, put, register, train
 from support.shed import until
@@ -103,19 +103,6 @@ def test_a_transform_and_an_endpoint_take_a_version_of_two_containers(server):
     until(lambda: sagemaker.describe_endpoint(EndpointName="point")["EndpointStatus"] != "Creating", "it has started")
     answer = server.client("sagemaker-runtime").invoke_endpoint(EndpointName="point", Body="3", ContentType=CSV)
     assert answer["Body"].read() == b"HI FIRST 3!\n"
-
-
-@pytest.mark.long
-def test_a_repacked_version_leads_to_the_job_that_trained_it(server, shed):
-    trained = train(server, "first")["ModelDataUrl"]
-    settings = {"inference_script": '"serve.py"', "model_archive": json.dumps(trained)}
-    repacked = server.train(
-        "(model / 'code').touch()", "repack", HyperParameters=settings, InputDataConfig=[channel("training", trained)]
-    )
-    server.sagemaker.create_model_package_group(ModelPackageGroupName="words")
-    register(server, "words", {"Image": "plain", "ModelDataUrl": repacked["ModelArtifacts"]["S3ModelArtifacts"]})
-    trainings = json.loads(shed.cli("models", "words/1", "--json").stdout)["trainings"]
-    assert trainings == [{"job": "first", "is_removed": False, "metrics": {"train:loss": 0.25}}]
 
 
 @pytest.mark.long

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import api
+from support import api, model_registry
 
 # It does what the SDKs' script does.
 REPACK = """
@@ -22,10 +22,10 @@ def predict_fn(rows, factor): return rows * factor
 """
 
 
-def test_a_repacked_model_is_served_in_the_environment_that_trained_it(shed, server):
-    if not shed.has_opt_ml:
+def repack(server, trained):
+    """Repack an archive as a pipeline does, in the job "repack", and return the new archive's URI."""
+    if not server.shed.has_opt_ml:
         pytest.skip("the script names /opt/ml")
-    trained = server.train("(model / 'factor').write_text('3')")["ModelArtifacts"]["S3ModelArtifacts"]
     code = server.put("code.tar.gz", api.archive({"_repack_script_launcher.sh": REPACK, "serve.py": HANDLERS}))
     request = server.request(
         name="repack",
@@ -39,7 +39,12 @@ def test_a_repacked_model_is_served_in_the_environment_that_trained_it(shed, ser
         "sagemaker_submit_directory": json.dumps(code),
     }
     server.sagemaker.create_training_job(**request)
-    repacked = server.wait("repack")["ModelArtifacts"]["S3ModelArtifacts"]
+    return server.wait("repack")["ModelArtifacts"]["S3ModelArtifacts"]
+
+
+def test_a_repacked_model_is_served_in_the_environment_that_trained_it(shed, server):
+    trained = server.train("(model / 'factor').write_text('3')")["ModelArtifacts"]["S3ModelArtifacts"]
+    repacked = repack(server, trained)
 
     def predictions(model):
         files = ("--input", shed.write("rows.csv", "1\n2\n"), "--output", "out")
@@ -52,3 +57,11 @@ def test_a_repacked_model_is_served_in_the_environment_that_trained_it(shed, ser
     for job in ("repack", "job"):
         assert "kept for the model tripler" in shed.cli("rm", job).stdout
     assert predictions(repacked) == [3, 6]
+
+
+def test_a_repacked_version_leads_to_the_job_that_trained_it(shed, server):
+    repacked = repack(server, model_registry.train(server, "first")["ModelDataUrl"])
+    server.sagemaker.create_model_package_group(ModelPackageGroupName="words")
+    model_registry.register(server, "words", {"Image": "plain", "ModelDataUrl": repacked})
+    trainings = json.loads(shed.cli("models", "words/1", "--json").stdout)["trainings"]
+    assert trainings == [{"job": "first", "is_removed": False, "metrics": {"train:loss": 0.25}}]

@@ -254,7 +254,7 @@ def test_a_wheel_is_built_with_no_compiler_and_works_from_a_path_with_a_space(sh
     zipfile.ZipFile(wheel).extractall(installed)
     libraries = {(path.parent.name, path.name) for path in installed.rglob("*.so")}
     names = ("libtrainshed-aarch64.so", "libtrainshed-x86_64.so")
-    packages = ("sandbox", "collectives", "embeddings", "pipes")
+    packages = ("sandbox", "collectives", "embeddings", "pipes", "warm")
     assert libraries == {(package, name) for package in packages for name in names}
     script = "report([os.getcwd(), [line for line in open('/proc/self/maps') if 'libtrainshed' in line][0]])"
     folder, mapping = reports(shed.run(script, env={"PYTHONPATH": str(installed)}).stdout)["algo-1"]
